@@ -1,0 +1,1 @@
+"""Devices, providers, the worker and failure messages."""
