@@ -1,0 +1,25 @@
+"""How to start the Windows Python. Cheap to import, on every system."""
+
+import sys
+from pathlib import Path
+
+from oxinb.runtime.wine.state import State, setup_dir
+
+
+def python_command() -> list[str] | None:
+    """Return the command prefix of the Windows Python, or None without a current, verified set-up."""
+    folder = setup_dir()
+    if sys.platform != "linux" or not State.read(folder).ready:
+        return None
+    return unverified_command(folder)
+
+
+def installed_versions() -> dict[str, str]:
+    """Return the versions of wine, vkd3d and mesa; empty unless the set-up is ready."""
+    state = State.read(setup_dir())
+    return state.versions if state.ready else {}
+
+
+def unverified_command(folder: Path) -> list[str]:
+    # -I -S: the script needs only the standard library, and starts sooner without site-packages.
+    return [sys.executable, "-I", "-S", str(Path(__file__).with_name("sandbox.py")), str(folder)]
