@@ -18,7 +18,8 @@ wineserver --wait
 def make_prefix(folder: Path, report: Report) -> None:
     prefix = emptied(folder / "prefix")
     report("starting Wine for the first time")
-    run([*bubblewrap(folder), "--bind", prefix, "/prefix", "sh", "-ec", _BOOT])
+    # When something goes wrong in there, Wine waits for a click on a dialog that nobody can see.
+    run([*bubblewrap(folder), "--bind", prefix, "/prefix", "sh", "-ec", _BOOT], seconds=600)
     (prefix / ".update-timestamp").write_text("disable\n")
     (prefix / "wineserver").unlink(missing_ok=True)  # names the socket folder of the server that just ended
     system32 = prefix / "drive_c/windows/system32"

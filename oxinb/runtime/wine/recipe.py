@@ -19,6 +19,7 @@ DEBIAN_PACKAGES = (
     "mesa-vulkan-drivers",
 )
 # Taken without their dependencies, which are for sound, video and windows.
+# Wine warns that FreeType is missing, but with FreeType and nothing else of the desktop, wineboot hangs.
 WINE_PACKAGES = ("libwine", "libwine-dev", "libz-mingw-w64", "wine-common", "wine64", "wine64-tools")
 
 SANDBOX_PACKAGES = ("bubblewrap>=0.8",)

@@ -18,7 +18,8 @@ _ENVIRONMENT = {
     "USER": "oxinb",
     "VKD3D_DEBUG": "err",
     "WINEDEBUG": "-all",
-    "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe,winemenubuilder.exe=d",
+    # With no display, explorer.exe can start copies of itself without end.
+    "WINEDLLOVERRIDES": "explorer.exe,mscoree,mshtml,winedbg.exe,winemenubuilder.exe=d",
     "WINELOADER": f"{WINE_DIR}/wine",
     "WINEPREFIX": "/prefix",
     "WINESERVER": f"{WINE_DIR}/wineserver",

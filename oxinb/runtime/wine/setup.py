@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Never
 
 from tqdm import tqdm
 
@@ -16,9 +17,9 @@ from oxinb.runtime.wine.state import State, setup_dir
 from oxinb.runtime.wine.tools import Report
 
 # Measured; they drift with Debian's packages.
-_DOWNLOAD_BYTES = 450e6
-_DISK_BYTES = 1.8e9
-_PEAK_BYTES = 3.2e9
+_DOWNLOAD_BYTES = 430e6
+_DISK_BYTES = 1.7e9
+_PEAK_BYTES = 2.9e9
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,7 @@ def _exclusive(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _progress(*, total: int, done: int) -> Iterator["tqdm[None]"]:
+def _progress(*, total: int, done: int) -> Iterator["tqdm[Never]"]:
     """A bar whose clock keeps running while a step is silent."""
     layout = "{n}/{total} |{bar:12}| {elapsed} {desc}{postfix}"
     stop = threading.Event()

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -16,6 +17,7 @@ def run(
     *,
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
+    seconds: float = threading.TIMEOUT_MAX,
 ) -> list[str]:
     """Run a program to its end and return the lines that it printed."""
     lines = []
@@ -29,6 +31,14 @@ def run(
         text=True,
         errors="replace",
     ) as process:
+        overdue = threading.Event()
+
+        def give_up() -> None:
+            overdue.set()
+            process.kill()
+
+        deadline = threading.Timer(seconds, give_up)
+        deadline.start()
         try:
             for line in process.stdout or ():
                 lines.append(line.rstrip())
@@ -37,9 +47,12 @@ def run(
         except BaseException:
             process.kill()
             raise
+        finally:
+            deadline.cancel()
     if process.returncode:
         ending = "\n".join(lines[-15:])
-        raise OxinbError(f"{Path(command[0]).name} exited with status {process.returncode}:\n{ending}")
+        fate = f"ran over {seconds:g} s" if overdue.is_set() else f"exited with status {process.returncode}"
+        raise OxinbError(f"{Path(command[0]).name} {fate}:\n{ending}")
     return lines
 
 
