@@ -1,0 +1,71 @@
+"""Progress and cancellation of long work, for whoever is watching: a terminal, a cell or a widget."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+Report = Callable[[str, float], None]
+
+
+class Cancelled(KeyboardInterrupt):
+    """A watcher's request to stop, handled wherever an interrupted cell is."""
+
+
+@dataclass(frozen=True)
+class Watcher:
+    """Receives (what is being done, fraction finished), and can ask for the work to stop."""
+
+    report: Report
+    cancel: threading.Event = field(default_factory=threading.Event)
+
+
+_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+_nested: ContextVar[bool] = ContextVar("nested", default=False)
+
+
+@contextmanager
+def watched_by(watcher: Watcher) -> Iterator[None]:
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+
+
+def stop_if_cancelled() -> None:
+    watcher = _watcher.get()
+    if watcher and watcher.cancel.is_set():
+        raise Cancelled
+
+
+@contextmanager
+def progress() -> Iterator[Report]:
+    """Yield a function to report progress with. Of nested pieces of work only the outermost is shown."""
+    if _nested.get():
+        yield lambda _doing, _fraction: None
+        return
+    token = _nested.set(True)
+    try:
+        if watcher := _watcher.get():
+            yield watcher.report
+        else:
+            with _progress_bar() as report:
+                yield report
+    finally:
+        _nested.reset(token)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Report]:
+    from tqdm.auto import tqdm  # imports ipywidgets in a notebook
+
+    layout = "{desc} {bar} {percentage:3.0f}%"
+    with tqdm(total=1.0, leave=False, disable=None, bar_format=layout, miniters=0) as bar:
+
+        def report(doing: str, fraction: float) -> None:
+            bar.set_description_str(doing, refresh=False)
+            bar.update(min(fraction, 1.0) - bar.n)
+
+        yield report

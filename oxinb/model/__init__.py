@@ -1,0 +1,1 @@
+"""Loading, node identity, shapes, inputs and samples."""

@@ -1,0 +1,116 @@
+"""The loaded model."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+from onnx import ModelProto
+
+from oxinb.errors import OxinbError
+from oxinb.model import sources, walk
+from oxinb.model.identity import identify
+from oxinb.model.parsing import parse, require_complete
+from oxinb.model.values import ValueType
+from oxinb.model.weights import locations, resolve_weights
+from oxinb.model.working_copy import WorkingCopy
+from oxinb.paths import PathLike
+from oxinb.wording import count
+
+
+class Model:
+    """An ONNX model, as `oxinb.load` returns it. The file that it came from is never written to."""
+
+    def __init__(self, name: str, copy: WorkingCopy, file_names: Mapping[str, str], address: str | None) -> None:
+        self.name = name
+        self._copy = copy
+        self._file_names = file_names
+        self._address = address
+
+    @property
+    def inputs(self) -> pd.DataFrame:
+        """What must be fed: name, type, shape."""
+        return _describe(self._copy.inputs)
+
+    @property
+    def outputs(self) -> pd.DataFrame:
+        """What comes back: name, type, shape."""
+        return _describe(self._copy.outputs)
+
+    @property
+    def opsets(self) -> dict[str, int]:
+        """The version of each operator domain."""
+        return {domain or "ai.onnx": version for domain, version in self._copy.opsets.items()}
+
+    @property
+    def nodes(self) -> pd.DataFrame:
+        """The file's nodes, those of subgraphs included: id, name, op, domain, graph."""
+        rows = [
+            (node.name, self._node_name(node.name, node.op_type), node.op_type, node.domain, path)
+            for path, node in walk.nodes(self._copy.proto.graph)
+        ]
+        return pd.DataFrame(rows, columns=["id", "name", "op", "domain", "graph"])
+
+    def _node_name(self, node_id: str, op: str) -> str:
+        return self._file_names.get(node_id) or f"{op} ({node_id})"
+
+    def __repr__(self) -> str:
+        def signature(values: Mapping[str, ValueType]) -> str:
+            return ", ".join(f"{name}: {each.name} {each.shape_text}" for name, each in values.items())
+
+        opsets = ", ".join(f"{domain} {version}" for domain, version in self.opsets.items())
+        return (
+            f"Model '{self.name}': {count(len(self._file_names), 'node')}, opsets {opsets}\n"
+            f"  inputs:  {signature(self._copy.inputs)}\n  outputs: {signature(self._copy.outputs)}"
+        )
+
+    def _repr_html_(self) -> str:
+        from oxinb.views.reprs import model_html
+
+        return model_html(self)
+
+
+ModelLike = Model | ModelProto | bytes | PathLike
+
+
+def _describe(values: Mapping[str, ValueType]) -> pd.DataFrame:
+    rows = [(name, each.name, each.shape_text) for name, each in values.items()]
+    return pd.DataFrame(rows, columns=["name", "type", "shape"])
+
+
+def load(model: ModelLike) -> Model:
+    """Load a model from a path, bytes, a ModelProto, "sample:NAME" or "hf://ORG/REPO/PATH".
+
+    The argument is not changed, and external weights are not read. A Model is returned as it is.
+    """
+    if isinstance(model, Model):
+        return model
+    if not isinstance(model, ModelProto | bytes | bytearray | memoryview | str | os.PathLike):
+        raise OxinbError(
+            "A model is a path, bytes, a ModelProto, 'sample:NAME' or 'hf://ORG/REPO/PATH', "
+            f"not {type(model).__name__}."
+        )
+    file = address = None
+    if isinstance(model, str | os.PathLike):
+        file, address = sources.locate(model), os.fspath(model)
+    try:
+        if isinstance(model, ModelProto):
+            proto = WorkingCopy(model).edit()
+        else:
+            proto = parse(_read(file) if file else bytes(model))  # type: ignore[arg-type]
+        require_complete(proto)
+        if address and address.startswith("hf://"):
+            for location in {entry.value for _, entry in locations(proto)}:
+                sources.download(f"{address.rpartition('/')[0]}/{location}")
+        copy = WorkingCopy(proto, resolve_weights(proto, file))
+        return Model(file.name if file else "model", copy, identify(proto), address)
+    except OxinbError as error:
+        subject = f"'{address}'" if address else "the model"
+        raise OxinbError(f"Cannot load {subject}. {error}") from error
+
+
+def _read(file: Path) -> bytes:
+    try:
+        return file.read_bytes()
+    except (OSError, ValueError) as error:
+        raise OxinbError(f"{getattr(error, 'strerror', None) or error}: {file}") from error

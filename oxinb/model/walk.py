@@ -1,0 +1,116 @@
+"""Walks over an ONNX graph and the graphs nested in it."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
+
+MAIN = "main"
+
+
+def bodies(node: NodeProto) -> Iterator[tuple[str, GraphProto]]:
+    """The graphs that a node holds, each with the name of its attribute."""
+    for attribute in node.attribute:
+        if attribute.type == AttributeProto.GRAPH:
+            yield attribute.name, attribute.g
+
+
+def graphs(graph: GraphProto, path: str = MAIN) -> Iterator[tuple[str, GraphProto]]:
+    """Every graph, outermost first, with a path such as `main/n3:body`."""
+    yield path, graph
+    for node in graph.node:
+        for name, body in bodies(node):
+            yield from graphs(body, f"{path}/{node.name}:{name}")
+
+
+def nodes(graph: GraphProto, path: str = MAIN) -> Iterator[tuple[str, NodeProto]]:
+    """Every node with the path of its graph; a node comes just before those of its bodies."""
+    for node in graph.node:
+        yield path, node
+        for name, body in bodies(node):
+            yield from nodes(body, f"{path}/{node.name}:{name}")
+
+
+def owner(path: str) -> str | None:
+    """The id of the node that holds the graph at `path`."""
+    return None if path == MAIN else path.rpartition("/")[2].partition(":")[0]
+
+
+def given(graph: GraphProto) -> list[str]:
+    """The names that exist before any node of the graph has run."""
+    return [*(value.name for value in graph.input), *weight_names(graph)]
+
+
+def weight_names(graph: GraphProto) -> list[str]:
+    return [*(each.name for each in graph.initializer), *(each.values.name for each in graph.sparse_initializer)]
+
+
+def captured(node: NodeProto) -> list[str]:
+    """The outer values that a node's bodies read."""
+    names: dict[str, None] = {}
+    for _, body in bodies(node):
+        local = {*given(body), *(name for inner in body.node for name in inner.output)}
+        used = [*(name for inner in body.node for name in reads(inner)), *(out.name for out in body.output)]
+        names.update((name, None) for name in used if name not in local)
+    return list(names)
+
+
+def reads(node: NodeProto) -> list[str]:
+    """Every value that a node needs, including those that only its bodies name."""
+    return [*filter(None, node.input), *captured(node)]
+
+
+def stored_tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
+    """Initializers and tensor attributes, wherever they are."""
+    every_node = [node for function in model.functions for node in function.node]
+    for _, graph in graphs(model.graph):
+        yield from graph.initializer
+        every_node += graph.node
+    for node in every_node:
+        yield from (attribute.t for attribute in node.attribute if attribute.type == AttributeProto.TENSOR)
+
+
+def attributes(node: NodeProto) -> dict[str, Any]:
+    """A node's attributes as Python values, with text decoded."""
+
+    def decoded(value: Any) -> Any:
+        if isinstance(value, list):
+            return [decoded(item) for item in value]
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    return {each.name: decoded(onnx.helper.get_attribute_value(each)) for each in node.attribute}
+
+
+def rename_values(graph: GraphProto, new_names: Mapping[str, str]) -> None:
+    """Rename values, in place, wherever this graph and its bodies name them."""
+    for _, each in graphs(graph):
+        named: list[ValueInfoProto | TensorProto] = [*each.input, *each.output, *each.value_info, *each.initializer]
+        for value in named + [sparse.values for sparse in each.sparse_initializer]:
+            if value.name in new_names:
+                value.name = new_names[value.name]
+        for node in each.node:
+            for names in (node.input, node.output):
+                for index, name in enumerate(names):
+                    if name in new_names:
+                        names[index] = new_names[name]
+
+
+def replace_nodes(graph: GraphProto, new_nodes: list[NodeProto]) -> None:
+    """Make `new_nodes` the graph's nodes. They are copied, so earlier references no longer edit the graph."""
+    old = len(graph.node)
+    graph.node.extend(new_nodes)
+    del graph.node[:old]
+
+
+def constant_value(node: NodeProto) -> TensorProto | None:
+    """The dense tensor that a Constant node holds; None for any other node."""
+    if node.op_type != "Constant" or node.domain or len(node.attribute) != 1 or len(node.output) != 1:
+        return None
+    value = onnx.helper.get_attribute_value(node.attribute[0])
+    kind = node.attribute[0].name.removeprefix("value_").removesuffix("s")
+    element = {"float": TensorProto.FLOAT, "int": TensorProto.INT64, "string": TensorProto.STRING}.get(kind)
+    if element is None:
+        return value if isinstance(value, TensorProto) else None
+    dims, values = ([len(value)], value) if isinstance(value, list) else ([], [value])
+    return onnx.helper.make_tensor(node.output[0], element, dims, values)
