@@ -38,9 +38,7 @@ def check() -> None:
         )
     debian_keyring()
     debian_mirror()
-    probe = subprocess.run(
-        [sys.executable, "-I", "-S", "-c", _NAMESPACE_PROBE], capture_output=True, text=True
-    )
+    probe = subprocess.run([sys.executable, "-I", "-S", "-c", _NAMESPACE_PROBE], capture_output=True, text=True)
     if probe.returncode:
         raise OxinbError(
             f"Wine runs in a namespace, and this system does not allow one ({probe.stderr.strip()}). Ask "
@@ -54,9 +52,7 @@ def check_space(folder: Path, needed: int) -> None:
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise OxinbError(f"The Wine set-up goes in {folder}, but {nearest} is no writable folder. {remedy}")
     if (free := shutil.disk_usage(nearest).free) < needed:
-        raise OxinbError(
-            f"The Wine set-up needs {needed / 1e9:.1f} GB and {nearest} has {free / 1e9:.1f} GB. {remedy}"
-        )
+        raise OxinbError(f"The Wine set-up needs {needed / 1e9:.1f} GB and {nearest} has {free / 1e9:.1f} GB. {remedy}")
 
 
 def debian_keyring() -> Path:

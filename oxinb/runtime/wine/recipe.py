@@ -42,6 +42,5 @@ def fingerprints() -> dict[str, str]:
         "bridge": (debian, bridge),
     }
     return {
-        step: hashlib.sha256(repr((REVISION, parts)).encode()).hexdigest()[:16]
-        for step, parts in ingredients.items()
+        step: hashlib.sha256(repr((REVISION, parts)).encode()).hexdigest()[:16] for step, parts in ingredients.items()
     }

@@ -94,9 +94,7 @@ def _become_windows_python(folder: Path, arguments: list[str]) -> None:
     scratch, claim = claim_scratch(folder / "scratch")
     _delete_when_released(scratch)
     # Each worker has its own wineserver, which rewrites the registry: give it a copy.
-    shutil.copytree(
-        folder / "prefix", scratch / "prefix", symlinks=True, ignore=shutil.ignore_patterns("drive_c")
-    )
+    shutil.copytree(folder / "prefix", scratch / "prefix", symlinks=True, ignore=shutil.ignore_patterns("drive_c"))
     command = bubblewrap(
         folder,
         WINEPREFIX="/tmp/prefix",

@@ -1,0 +1,173 @@
+"""A Python that runs models for the notebook. It keeps one worker alive, and replaces it when it is lost."""
+
+import atexit
+import hashlib
+import os
+import shlex
+import shutil
+import sys
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from oxinb.activity import stop_if_cancelled
+from oxinb.errors import OxinbError
+from oxinb.model.working_copy import WorkingCopy
+from oxinb.runtime.failures import RuntimeFailure, explain, loses_device
+from oxinb.runtime.process import Process
+from oxinb.runtime.wine import launch
+
+COMMAND_VARIABLE = "OXINB_DIRECTML_PYTHON"
+_DEFAULT_TIME_LIMIT = 300.0
+_START_TIME_LIMIT = 60.0
+_CHUNK_BYTES = 16 * 2**20
+
+
+def time_limit() -> float:
+    setting = os.environ.get("OXINB_TIMEOUT") or _DEFAULT_TIME_LIMIT
+    try:
+        return float(setting)
+    except ValueError:
+        raise OxinbError(f"OXINB_TIMEOUT is a number of seconds, not '{setting}'.") from None
+
+
+class Host:
+    def __init__(self, command: Sequence[str]) -> None:
+        self.command = tuple(command)
+        self.is_local = self.command == (sys.executable,)
+        self.generation = 0  # counts workers, so that a session can tell that its own has gone
+        self.unused_sessions: deque[int] = deque()  # filled by the garbage collector, which must not block
+        self._process: Process | None = None
+        self._facts: dict[str, Any] = {}
+        self._lock = threading.RLock()
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """Runtime version, providers, system and the like."""
+        if not self._facts:
+            self.call("describe")
+        return self._facts
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process and self._process.alive else None
+
+    @contextmanager
+    def reserved(self) -> Iterator[None]:
+        """Hold a live worker for this thread alone: DirectML is not thread-safe, and timings need quiet."""
+        while not self._lock.acquire(timeout=0.05):
+            stop_if_cancelled()
+        try:
+            stop_if_cancelled()
+            if self.pid is None:
+                self._start()
+            yield
+        finally:
+            self._lock.release()
+
+    def call(self, operation: str, doing: str = "answering", extra_seconds: float = 0, **arguments: Any) -> Any:
+        with self.reserved():
+            assert self._process
+            release = [self.unused_sessions.popleft() for _ in range(len(self.unused_sessions))]
+            request = {"operation": operation, "arguments": arguments, "release": release}
+            try:
+                reply = self._process.exchange(request, time_limit() + extra_seconds, doing)
+            except BaseException:
+                self.stop()
+                raise
+            if "failure" in reply:
+                if loses_device(reply["failure"]):
+                    self.stop()
+                raise RuntimeFailure(explain(reply["failure"]), reply["failure"])
+            return reply["result"]
+
+    def upload(self, copy: WorkingCopy) -> dict[str, str | None]:
+        """Make sure that the worker has the model and its weights, and return how it knows them."""
+        weights = self._upload_weights(copy.weights_folder, copy.weight_files) if copy.weights_folder else None
+        if not self.call("has", key=copy.digest):
+            data = copy.proto.SerializeToString()
+            for offset in range(0, len(data), _CHUNK_BYTES):
+                end = offset + _CHUNK_BYTES
+                self._put(copy.digest, "model.onnx", offset, data[offset:end], last=end >= len(data))
+        return {"model": copy.digest, "weights": weights}
+
+    def stop(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.finish()
+            if self.is_local and self._facts:
+                shutil.rmtree(self._facts["folder"], ignore_errors=True)
+
+    def _start(self) -> None:
+        self.stop()
+        abandoned = self._facts.get("folder")
+        self._process = Process(self.command, _START_TIME_LIMIT)
+        self.generation += 1
+        self._facts = self.call("describe", extra_seconds=_START_TIME_LIMIT)
+        if abandoned:
+            self.call("sweep", extra_seconds=_START_TIME_LIMIT, name=PureWindowsPath(abandoned).name)
+
+    def _upload_weights(self, folder: Path, names: list[str]) -> str | None:
+        if self.is_local or not names:
+            return str(folder) if names else None
+        try:
+            # Hashing gigabytes would take longer than sending them, so the key is where and when they were written.
+            stats = {name: (folder / name).stat() for name in names}
+            stamp = [(str(folder), name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()]
+            key = hashlib.sha256(repr(stamp).encode()).hexdigest()
+            if not self.call("has", key=key):
+                for name, stat in stats.items():
+                    with (folder / name).open("rb") as stream:
+                        for offset in range(0, stat.st_size or 1, _CHUNK_BYTES):
+                            last = name == names[-1] and offset + _CHUNK_BYTES >= stat.st_size
+                            self._put(key, name, offset, stream.read(_CHUNK_BYTES), last=last)
+        except OSError as error:
+            raise OxinbError(f"Cannot read the weights file '{error.filename}': {error.strerror}.") from error
+        return key
+
+    def _put(self, key: str, name: str, offset: int, data: bytes, *, last: bool) -> None:
+        self.call("put", "receiving the model", key=key, name=name, offset=offset, data=data, last=last)
+
+
+_hosts: dict[tuple[int, tuple[str, ...]], Host] = {}
+
+
+def host_for(command: Sequence[str]) -> Host:
+    # By process id too: a forked child must not talk to its parent's worker.
+    return _hosts.setdefault((os.getpid(), tuple(command)), Host(command))
+
+
+def local_host() -> Host:
+    return host_for([sys.executable])
+
+
+def directml_host() -> Host:
+    """Where DirectML is, if it is anywhere: the user's command, else the Wine set-up, else this Python."""
+    if setting := os.environ.get(COMMAND_VARIABLE, "").strip():
+        return host_for(_split_command(setting))
+    return host_for(launch.python_command() or [sys.executable])
+
+
+def _split_command(setting: str) -> list[str]:
+    if os.path.isfile(setting):  # noqa: PTH113 - Path.is_file raises on a long command
+        return [setting]
+    lexer = shlex.shlex(setting, posix=True)
+    lexer.whitespace_split, lexer.commenters, lexer.escape = (
+        True,
+        "",
+        "",
+    )  # backslashes belong to Windows paths
+    try:
+        return list(lexer)
+    except ValueError as error:
+        raise OxinbError(f"{COMMAND_VARIABLE} is not a command that can be read ({error}): {setting}") from error
+
+
+@atexit.register
+def stop_workers() -> None:
+    for (pid, _), host in list(_hosts.items()):
+        if pid == os.getpid():
+            host.stop()

@@ -1,0 +1,159 @@
+"""One worker process: starting it, exchanging messages under a time limit, and ending it."""
+
+import base64
+import contextlib
+import json
+import os
+import subprocess
+import tempfile
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from concurrent import futures
+from importlib import resources
+from typing import Any
+
+import psutil
+
+from oxinb.activity import stop_if_cancelled
+from oxinb.runtime.failures import WorkerLost
+from oxinb.runtime.worker import wire
+from oxinb.wording import shorten
+
+_POLL_SECONDS = 0.05
+
+# Makes the sources importable as the package `oxinb_worker`, with nothing written to disk.
+_LOADER = """
+import importlib.util, os, sys, traceback
+class Finder:
+    def find_spec(self, name, path, target=None):
+        if name.partition(".")[0] == "oxinb_worker":
+            return importlib.util.spec_from_loader(name, self, is_package="." not in name)
+    def create_module(self, spec):
+        return None
+    def exec_module(self, module):
+        file = (module.__name__.partition(".")[2] or "__init__") + ".py"
+        exec(compile(SOURCES[file], file, "exec"), vars(module))
+sys.meta_path.insert(0, Finder())
+sys.path[:] = filter(None, sys.path)
+try:
+    importlib.import_module("oxinb_worker.serve").main()
+except BaseException:
+    traceback.print_exc()
+os._exit(1)
+"""
+
+
+def _bootstrap() -> bytes:
+    """One line for Python's prompt. A `-c` argument would be taken apart by the shell behind ssh."""
+    files = resources.files("oxinb.runtime.worker").iterdir()
+    sources = {file.name: file.read_text("utf-8") for file in files if file.name.endswith(".py")}
+    program = base64.b64encode(zlib.compress(f"SOURCES = {json.dumps(sources)}{_LOADER}".encode()))
+    return b"import base64, zlib; exec(zlib.decompress(base64.b64decode(b'%b')))\n" % program
+
+
+class Process:
+    def __init__(self, command: Sequence[str], time_limit: float) -> None:
+        self._command = " ".join(command)
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the process
+        # Pipes cannot be read with a time limit on Windows, so a thread does it. It also starts the
+        # process, because on Linux a sandbox ends with the thread that started it.
+        self._thread = futures.ThreadPoolExecutor(1, thread_name_prefix="oxinb-worker")
+        try:
+            self._child = self._thread.submit(self._spawn, command).result()
+        except OSError as error:
+            self._thread.shutdown()
+            self._log.close()
+            raise WorkerLost(f"Could not start '{self._command}': {error.strerror}.") from error
+        self._wait_for(self._greet, time_limit, "starting")
+
+    @property
+    def pid(self) -> int:
+        return self._child.pid
+
+    @property
+    def alive(self) -> bool:
+        return self._child.poll() is None
+
+    def exchange(self, request: dict[str, Any], time_limit: float, doing: str) -> Any:
+        def talk() -> Any:
+            assert self._child.stdin and self._child.stdout
+            wire.send(self._child.stdin, request)
+            return wire.receive(self._child.stdout)
+
+        return self._wait_for(talk, time_limit, doing)
+
+    def kill(self) -> None:
+        """End the process and all that it started: on Windows a virtual environment's python.exe is a launcher."""
+        family = []
+        if self.alive:
+            with contextlib.suppress(psutil.Error):
+                family = psutil.Process(self.pid).children(recursive=True)
+        for member in family:
+            with contextlib.suppress(psutil.Error):
+                member.kill()
+        self._child.kill()
+        self._child.wait()
+        self._thread.shutdown(wait=False)
+        for stream in (self._child.stdin, self._child.stdout, self._log):
+            with contextlib.suppress(OSError):
+                assert stream
+                stream.close()
+
+    def finish(self) -> None:
+        """Give an idle worker a moment to remove its files, then end it."""
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            assert self._child.stdin
+            self._child.stdin.close()
+            self._child.wait(2)
+        self.kill()
+
+    def _spawn(self, command: Sequence[str]) -> "subprocess.Popen[bytes]":
+        return subprocess.Popen(
+            [*command, "-u", "-q", "-i"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env={**os.environ, "PYTHONSTARTUP": ""},
+            # A group of its own, so that interrupting an unrelated cell does not reach it.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+
+    def _greet(self) -> None:
+        assert self._child.stdin and self._child.stdout
+        self._child.stdin.write(_bootstrap())
+        self._child.stdin.flush()
+        if wire.READY not in self._child.stdout:  # skips whatever a login shell prints first
+            raise EOFError
+
+    def _wait_for(self, task: Callable[[], Any], time_limit: float, doing: str) -> Any:
+        deadline = time.monotonic() + time_limit
+        try:
+            future = self._thread.submit(task)
+            while not futures.wait([future], _POLL_SECONDS).done:
+                stop_if_cancelled()
+                if time.monotonic() > deadline:
+                    raise WorkerLost(
+                        f"The worker gave no answer for {time_limit:g} s while {doing}, and was stopped. "
+                        "If the model is just slow, set OXINB_TIMEOUT to more seconds."
+                    )
+            try:
+                return future.result()
+            except (EOFError, OSError, json.JSONDecodeError) as error:
+                raise WorkerLost(self._obituary(doing)) from error
+        except BaseException:
+            # Also on an interruption: a call into the runtime cannot be stopped in any other way.
+            self.kill()
+            raise
+
+    def _obituary(self, doing: str) -> str:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._child.wait(1)
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))
+        lines = self._log.read().replace(b"\0", b"").decode(errors="replace").replace(">>> ", "").split("\n")
+        last_words = next((f" Its last words: {shorten(line, 300)}" for line in reversed(lines) if line.strip()), "")
+        return (
+            f"The worker ({shorten(self._command, 80)}) ended or lost its connection while {doing} "
+            f"(exit code {self._child.returncode}). The next call starts a new one.{last_words}"
+        )

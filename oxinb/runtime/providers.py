@@ -1,0 +1,93 @@
+"""What to run a model on, and with which options."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+
+from oxinb.errors import OxinbError
+from oxinb.wording import quoted
+
+CPU, DIRECTML = "cpu", "directml"
+LEVELS = {
+    "none": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "all": "ORT_ENABLE_ALL",
+}
+
+
+def short_name(runtime_name: str) -> str:
+    """`DmlExecutionProvider` is `directml`, `CUDAExecutionProvider` is `cuda`."""
+    name = runtime_name.strip().lower().removesuffix("executionprovider")
+    return DIRECTML if name == "dml" else name
+
+
+@dataclass(frozen=True)
+class Provider:
+    """A provider with options. `name` is "cpu", "directml", "directml:1" or another that the runtime has.
+
+    label: its name in tables and charts; by default made from the name and the options.
+    fusion: False turns DirectML's graph fusion off.
+    threads: CPU threads per operator; by default the runtime decides.
+    optimization: "none", "basic", "extended" or "all".
+    pin: declare the inputs with the shapes that are fed, so that the runtime can fold and fuse.
+    config: further session configuration entries of ONNX Runtime.
+    """
+
+    name: str
+    _: KW_ONLY
+    label: str = ""
+    fusion: bool = True
+    threads: int | None = None
+    optimization: str = "all"
+    pin: bool = False
+    config: Mapping[str, str] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not re.fullmatch(r"\s*\w+(:\d{1,4})?\s*", self.name):
+            raise OxinbError(f"A provider is named like 'cpu', 'directml' or 'directml:1', not {self.name!r}.")
+        if self.optimization not in LEVELS:
+            raise OxinbError(f"optimization is one of {quoted(LEVELS)}, not {self.optimization!r}.")
+        if self.threads is not None and not (isinstance(self.threads, int) and 1 <= self.threads <= 1024):
+            raise OxinbError(f"threads is a whole number from 1 to 1024, not {self.threads!r}.")
+
+    @property
+    def _kind(self) -> str:
+        return short_name(self.name.partition(":")[0])
+
+    @property
+    def _device_id(self) -> int | None:
+        index = self.name.partition(":")[2]
+        return int(index) if index else None
+
+    @property
+    def _default_label(self) -> str:
+        options = (
+            not self.fusion and "no fusion",
+            self.pin and "pinned",
+            self.threads and f"threads={self.threads}",
+            self.optimization != "all" and f"optimization={self.optimization}",
+            *(f"{key}={value}" for key, value in self.config.items()),
+        )
+        name = self._kind if self._device_id is None else f"{self._kind}:{self._device_id}"
+        return f"{name} ({', '.join(str(each) for each in options if each)})" if any(options) else name
+
+
+ProviderLike = str | Provider
+
+
+def labelled(providers: ProviderLike | Sequence[ProviderLike]) -> list[Provider]:
+    """The providers as objects, each with a label of its own."""
+    given = [providers] if isinstance(providers, str | Provider) else list(providers)
+    if not given:
+        raise OxinbError("Name at least one provider, such as providers=('cpu', 'directml').")
+    result: dict[str, Provider] = {}
+    for each in given:
+        provider = each if isinstance(each, Provider) else Provider(each)
+        label = base = provider.label or provider._default_label
+        repeat = 1
+        while label in result:
+            repeat += 1
+            label = f"{base} #{repeat}"
+        result[label] = replace(provider, label=label)
+    return list(result.values())

@@ -1,0 +1,97 @@
+"""The notebook's handle on a session that lives in a worker."""
+
+import itertools
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+import onnx
+
+from oxinb.model.inputs import Feeds
+from oxinb.model.values import Array, numpy_type, type_name
+from oxinb.model.working_copy import WorkingCopy
+from oxinb.runtime.engine import Engine
+from oxinb.runtime.failures import RuntimeFailure, WorkerLost, explain
+from oxinb.runtime.providers import short_name
+from oxinb.runtime.worker.wire import Bits
+
+Outputs = dict[str, Any]
+
+_handles = itertools.count()
+
+
+class WorkerSession:
+    """Created at once; created again, on the next run, if its worker has been replaced."""
+
+    def __init__(self, engine: Engine, copy: WorkingCopy, node_names: Mapping[str, str] | None = None) -> None:
+        self.engine = engine
+        self._copy = copy
+        self._node_names = node_names
+        self._handle = next(_handles)
+        self._release = weakref.finalize(self, engine.host.unused_sessions.append, self._handle)
+        self._open()
+
+    def run(self, feeds: Feeds) -> tuple[Outputs, float]:
+        """The outputs by name, and the call's milliseconds."""
+        host = self.engine.host
+        with host.reserved():
+            if self._generation != host.generation:
+                self._open()
+            with self._explained("run", "could not run the model"):
+                wired = {name: _to_wire(value) for name, value in feeds.items()}
+                reply = host.call("run", "running the model", handle=self._handle, feeds=wired)
+        return {name: _from_wire(value) for name, value in reply["outputs"].items()}, reply["ms"]
+
+    def time(self, seconds: float) -> Array:
+        """Milliseconds of repeated calls with the feeds of the last `run`."""
+        host = self.engine.host
+        with host.reserved(), self._explained("run", "failed in a repeated run"):
+            if self._generation != host.generation:
+                raise WorkerLost("The worker ended while timing the model. The next call starts a new one.")
+            return np.asarray(host.call("time", "timing the model", seconds, handle=self._handle, seconds=seconds))
+
+    def close(self) -> None:
+        host = self.engine.host
+        self._release()
+        if host.pid is not None:
+            host.call("release", handles=[])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type:
+            self._release()  # the worker hears of it with the next call
+        else:
+            self.close()
+
+    def _open(self) -> None:
+        host = self.engine.host
+        with host.reserved(), self._explained("creation", "could not create a session"):
+            reply = host.call("open", "creating a session", handle=self._handle, setup=self.engine.setup(self._copy))
+            self._generation = host.generation
+        self.create_ms: float = reply["ms"]
+        # None where the runtime keeps no record.
+        self.devices_used = None if reply["providers"] is None else {short_name(n) for n in reply["providers"]}
+
+    @contextmanager
+    def _explained(self, stage: str, what: str) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeFailure as failure:
+            message = f"{self.engine.title} {what}. {explain(failure.raw, self._node_names)}"
+            raise RuntimeFailure(message, failure.raw, stage) from None
+
+
+def _to_wire(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype.type.__module__ == "ml_dtypes":
+        return Bits(type_name(onnx.helper.np_dtype_to_tensor_dtype(value.dtype)), value.view(f"u{value.itemsize}"))
+    return value
+
+
+def _from_wire(value: Any) -> Any:
+    if isinstance(value, Bits):
+        return value.raw.view(numpy_type(onnx.TensorProto.DataType.Value(value.element.upper())))
+    return value

@@ -1,0 +1,79 @@
+"""The worker's main loop."""
+
+import locale
+import os
+import queue
+import sys
+import threading
+from collections.abc import Callable
+from typing import IO, Any
+
+from . import wire
+from .store import Store
+
+
+def message_of(error: BaseException) -> str:
+    """On a non-English Windows the runtime's message is not UTF-8, and raising it raises this in its place."""
+    if isinstance(error, UnicodeDecodeError):
+        return bytes(error.object).decode(locale.getpreferredencoding(False), errors="replace")
+    return str(error) or type(error).__name__
+
+
+def _private_streams() -> tuple[IO[bytes], IO[bytes]]:
+    """Move the channel off the standard streams, so that nothing the runtime prints can reach it."""
+    requests, replies = os.dup(0), os.dup(1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.setmode(requests, os.O_BINARY)
+        msvcrt.setmode(replies, os.O_BINARY)
+    return os.fdopen(requests, "rb"), os.fdopen(replies, "wb")
+
+
+def _listen(requests: IO[bytes], inbox: "queue.SimpleQueue[Any]", store: Store) -> None:
+    """Reads in a thread of its own, so that the worker ends with its notebook even in the middle of a run."""
+    try:
+        while True:
+            inbox.put(wire.receive(requests))
+    finally:
+        store.discard()
+        os._exit(0)
+
+
+def _answer(operations: dict[str, Callable[..., Any]], request: dict[str, Any]) -> dict[str, Any]:
+    try:
+        operations["release"](request["release"])
+        return {"result": operations[request["operation"]](**request["arguments"])}
+    except Exception as error:
+        return {"failure": message_of(error)}
+
+
+def main() -> None:
+    requests, replies = _private_streams()
+    from . import graphs, machine, sessions
+
+    store = Store()
+    live = sessions.Sessions(store)
+    operations: dict[str, Callable[..., Any]] = {
+        "describe": lambda: {**machine.describe(), "folder": str(store.folder)},
+        "adapters": machine.adapters,
+        "power": machine.power,
+        "kernels": graphs.kernels,
+        "has": store.has,
+        "put": store.put,
+        "sweep": store.sweep,
+        "partition": lambda **arguments: graphs.partition(store, **arguments),
+        "compile": lambda **arguments: graphs.compile_graph(store, **arguments),
+        "open": live.open,
+        "run": live.run,
+        "time": live.time,
+        "release": live.release,
+    }
+    inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests, inbox, store), daemon=True).start()
+    replies.write(b"\n" + wire.READY)
+    replies.flush()
+    while True:
+        wire.send(replies, _answer(operations, inbox.get()))

@@ -1,0 +1,140 @@
+"""Creates, runs and times sessions."""
+
+import ctypes
+import gc
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from .store import Store
+from .wire import Bits
+
+Setup = dict[str, Any]
+
+_QUIET = 4
+# Types that run() refuses or returns as raw integers: ONNX's number for each, and an integer of its width.
+_BEYOND_NUMPY = {
+    "bfloat16": (16, np.uint16),
+    "float8e4m3fn": (17, np.uint8),
+    "float8e4m3fnuz": (18, np.uint8),
+    "float8e5m2": (19, np.uint8),
+    "float8e5m2fnuz": (20, np.uint8),
+    "float8e8m0": (24, np.uint8),
+}
+
+
+def session_options(store: Store, setup: Setup) -> Any:
+    options = ort.SessionOptions()
+    options.log_severity_level = _QUIET
+    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, setup["level"])
+    options.intra_op_num_threads = setup["threads"]
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    for key, value in setup["config"].items():
+        options.add_session_config_entry(key, value)
+    if setup["weights"]:
+        # A key of the store, or an absolute path where the notebook shares this file system.
+        folder = str(store.folder / setup["weights"])
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+    return options
+
+
+def assignment(session: Any) -> list[tuple[str, str, str]] | None:
+    """(provider, operator, node name) for each node. Runtimes before 1.24 keep no such record."""
+    if not hasattr(session, "get_provider_graph_assignment_info"):
+        return None
+    parts = session.get_provider_graph_assignment_info()
+    return [(part.ep_name, node.op_type, node.name) for part in parts for node in part.get_nodes()]
+
+
+def _element(declared: str) -> str:
+    return declared.removeprefix("tensor(").removesuffix(")")
+
+
+def _to_runtime(value: Any) -> Any:
+    if isinstance(value, Bits):
+        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(value.raw, _BEYOND_NUMPY[value.element][0])
+    return value
+
+
+def _from_runtime(value: Any) -> Any:
+    element = _element(value.data_type())
+    if element not in _BEYOND_NUMPY:
+        return value.numpy()
+    raw = np.empty(value.shape(), _BEYOND_NUMPY[element][1])
+    if raw.size:
+        ctypes.memmove(raw.ctypes.data, value.data_ptr(), raw.nbytes)
+    return Bits(element, raw)
+
+
+@dataclass
+class _Live:
+    session: Any
+    needs_ort_values: bool
+    feeds: dict[str, Any] = field(default_factory=dict)
+
+    def feed(self, feeds: dict[str, Any]) -> None:
+        self.feeds = {name: _to_runtime(value) for name, value in feeds.items()}
+        if self.needs_ort_values:
+            plain = {name: value for name, value in self.feeds.items() if isinstance(value, np.ndarray)}
+            self.feeds.update((name, ort.OrtValue.ortvalue_from_numpy(value)) for name, value in plain.items())
+
+    def call(self) -> Any:
+        run = self.session.run_with_ort_values if self.needs_ort_values else self.session.run
+        return run(None, self.feeds)
+
+
+class Sessions:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._live: dict[int, _Live] = {}
+        ort.set_default_logger_severity(_QUIET)
+
+    def open(self, handle: int, setup: Setup) -> dict[str, Any]:
+        model, options = self._store.model(setup["model"]), session_options(self._store, setup)
+        provider = (setup["provider"], setup["provider_options"])
+        start = time.perf_counter()
+        session = ort.InferenceSession(model, options, providers=[provider], enable_fallback=False)
+        elapsed = time.perf_counter() - start
+        session.disable_fallback()
+        if setup["provider"] not in session.get_providers():
+            raise RuntimeError(f"The runtime did not start {setup['provider']}.")
+        self._live[handle] = _Live(session, any(_element(o.type) in _BEYOND_NUMPY for o in session.get_outputs()))
+        record = assignment(session)
+        return {
+            "ms": elapsed * 1e3,
+            "providers": None if record is None else sorted({row[0] for row in record}),
+        }
+
+    def run(self, handle: int, feeds: dict[str, Any]) -> dict[str, Any]:
+        """Run once, and keep the feeds for `time`."""
+        live = self._live[handle]
+        live.feed(feeds)
+        start = time.perf_counter()
+        values = live.call()
+        elapsed = time.perf_counter() - start
+        if live.needs_ort_values:
+            values = [_from_runtime(value) for value in values]
+        names = [output.name for output in live.session.get_outputs()]
+        return {"ms": elapsed * 1e3, "outputs": dict(zip(names, values, strict=True))}
+
+    def time(self, handle: int, seconds: float) -> Any:
+        """Call for `seconds`, and at least once. Returns each call's milliseconds."""
+        call, clock = self._live[handle].call, time.perf_counter
+        samples: list[float] = []
+        gc.disable()
+        try:
+            deadline = clock() + seconds
+            while not samples or clock() < deadline:
+                start = clock()
+                call()
+                samples.append(clock() - start)
+        finally:
+            gc.enable()
+        return np.array(samples) * 1e3
+
+    def release(self, handles: list[int]) -> None:
+        for handle in handles:
+            self._live.pop(handle, None)

@@ -1,0 +1,44 @@
+"""The worker's own copies of models and weights, kept by hash."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+_PREFIX = "oxinb-worker-"
+_MOST_ENTRIES = 12
+
+
+class Store:
+    """A temporary folder of entries. An entry is a folder: a model, or a model's external weights."""
+
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
+        self._complete: dict[str, None] = {}  # least recently used first
+
+    def has(self, key: str) -> bool:
+        if key not in self._complete or not (self.folder / key).is_dir():
+            return False
+        self._complete[key] = self._complete.pop(key)
+        return True
+
+    def put(self, key: str, name: str, offset: int, data: bytes, last: bool) -> None:
+        file = self.folder / key / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("ab" if offset else "wb") as stream:
+            stream.write(data)
+        if last:
+            self._complete[key] = None
+            for old in list(self._complete)[:-_MOST_ENTRIES]:
+                del self._complete[old]
+                shutil.rmtree(self.folder / old, ignore_errors=True)
+
+    def model(self, key: str) -> bytes:
+        return (self.folder / key / "model.onnx").read_bytes()
+
+    def sweep(self, name: str) -> None:
+        """Remove the folder of the worker that this one replaces, which had no chance to."""
+        if name.startswith(_PREFIX):
+            shutil.rmtree(self.folder.with_name(name), ignore_errors=True)
+
+    def discard(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
