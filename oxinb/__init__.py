@@ -1,0 +1,34 @@
+"""Where, why, how fast and how accurately an ONNX model runs on DirectML.
+
+Only the names below are public. The modules behind them may change in any release.
+"""
+
+from oxinb.errors import OxinbError, OxinbWarning
+from oxinb.measure.compare import compare
+from oxinb.measure.comparison import Comparison
+from oxinb.measure.session import Session
+from oxinb.model.model import Model, load
+from oxinb.placement.place import place
+from oxinb.placement.result import Placement
+from oxinb.results.result import load_run
+from oxinb.runtime.devices import devices
+from oxinb.runtime.providers import Provider
+
+__all__ = [  # noqa: RUF022 - grouped as a table of contents
+    # Models and machines
+    "load",
+    "Model",
+    "devices",
+    "Provider",
+    "Session",
+    # Questions
+    "place",
+    "compare",
+    # Answers
+    "Placement",
+    "Comparison",
+    "load_run",
+    # Trouble
+    "OxinbError",
+    "OxinbWarning",
+]

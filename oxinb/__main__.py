@@ -1,0 +1,3 @@
+from oxinb.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Latency, numeric error, and the public Session."""

@@ -1,0 +1,77 @@
+"""The result of `compare`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from oxinb.measure import comparison_findings, statistics
+from oxinb.measure.verdict import judged
+from oxinb.model.values import Array
+from oxinb.placement.result import Placement
+from oxinb.results.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Comparison(Result, kind="comparison"):
+    """Speed and agreement of several providers. The first provider is the reference.
+
+    latency: a row for each provider.  errors: a row for each other provider and output.
+    samples: every timed call, with its round.  inputs: what was fed, without the values.
+    """
+
+    latency: pd.DataFrame
+    errors: pd.DataFrame
+    samples: pd.DataFrame
+    inputs: pd.DataFrame
+    placement: Placement | None
+    _precision: str
+    _histograms: Array  # a row for each row of `errors`
+
+    @property
+    def winner(self) -> str | None:
+        """The label of the clearly fastest provider; None when too close to call, or when one did not run."""
+        if self.latency["fell_back"].any() or self.latency["ran_on"].isna().any():
+            return None
+        return statistics.clear_winner(statistics.round_medians(self.samples))
+
+    @property
+    def passed(self) -> bool | None:
+        """False if any output is beyond its tolerance, True if all were tested and none is, else None."""
+        verdicts = list(self.errors["passed"])
+        if False in verdicts:
+            return False
+        return True if verdicts and None not in verdicts and self.latency["ran_on"].notna().all() else None
+
+    def with_tolerance(self, tolerance: float | None) -> "Comparison":
+        """The same measurements, judged again. None restores the defaults."""
+        return replace(self, errors=judged(self.errors, self._precision, tolerance))
+
+    def plot_latency(self, ax: "Axes | None" = None) -> "Axes":
+        """Bars of the median call, with intervals. Save with `ax.figure.savefig("latency.svg")`."""
+        from oxinb.views.charts.latency import plot_latency
+
+        return plot_latency(self, ax)
+
+    def plot_error(self, ax: "Axes | None" = None) -> "Axes":
+        """Each output's largest error against its tolerance."""
+        from oxinb.views.charts.error import plot_error
+
+        return plot_error(self, ax)
+
+    def _headlines(self) -> dict[str, Any]:
+        return {"winner": self.winner, "passed": self.passed}
+
+    def _findings(self) -> list[str]:
+        return comparison_findings.findings(self)
+
+    def _charts(self) -> dict[str, Callable[[Any], Any]]:
+        own = {"latency": self.plot_latency, "error": self.plot_error}
+        return own | (self.placement._charts() if self.placement else {})
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        return {"latency": self.latency, "errors": self.errors, "inputs": self.inputs}

@@ -1,0 +1,1 @@
+"""Where each node runs, why, and what that costs."""

@@ -1,0 +1,42 @@
+"""Reads each node's device from the runtime's own record."""
+
+from collections import Counter, defaultdict
+
+from oxinb.model import walk
+from oxinb.model.working_copy import WorkingCopy
+from oxinb.placement.placed_graph import PlacedGraph, placed_graph
+from oxinb.placement.runtime_graph import runtime_graph
+from oxinb.runtime.engine import Engine
+from oxinb.runtime.providers import CPU
+
+
+def observed_devices(engine: Engine, copy: WorkingCopy, placed: PlacedGraph) -> dict[str, str]:
+    """The device of each placed node, by id."""
+    ids = list(placed.links)
+    devices = _from_record(placed) if placed.optimised else {}
+    if len(devices) < len(ids):
+        # Ask again, about the placed graph itself, in which every node has a name.
+        named = placed_graph(engine, copy, with_weights=True).copy
+        again = runtime_graph(engine.with_options(optimization="none"), named).assignment or ()
+        devices = {name: device for device, _, name in again} | devices
+    return {node_id: devices.get(node_id, CPU) for node_id in ids}
+
+
+def _from_record(placed: PlacedGraph) -> dict[str, str]:
+    """The nodes that the record leaves no doubt about.
+
+    It knows a node by operator and name, and expanded functions' nodes have no names.
+    It omits the float16 nodes that reach the CPU by being widened.
+    """
+    recorded: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for device, op, name in placed.assignment or ():
+        recorded[op, name][device] += 1
+    alike = defaultdict(list)
+    for _, node in walk.nodes(placed.copy.proto.graph):
+        alike[node.op_type, placed.links[node.name].runtime_name].append(node.name)
+    devices = {}
+    for key, ids in alike.items():
+        elsewhere = {device: number for device, number in recorded[key].items() if device != CPU}
+        if not elsewhere or (not recorded[key][CPU] and sum(elsewhere.values()) >= len(ids)):
+            devices.update(dict.fromkeys(ids, next(iter(elsewhere), CPU)))
+    return devices

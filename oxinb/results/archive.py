@@ -1,0 +1,152 @@
+"""The saved-run format: a zip with a manifest, JSON tables and .npy arrays. See docs/format.md."""
+
+import dataclasses
+import io
+import json
+import math
+import types
+import typing
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from oxinb.errors import OxinbError
+from oxinb.paths import PathLike, atomic_write
+
+VERSION = 1
+_MANIFEST = "manifest.json"
+_MOST_BYTES = 2 * 2**30
+_ROWS_AS_ARRAYS = 1000  # longer numeric columns are stored as .npy
+_COLUMN_TYPES = ("bool", "int32", "int64", "float32", "float64", "str", "object")
+
+
+def write(path: PathLike, kind: str, result: Any) -> None:
+    with atomic_write(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
+        fields = _encode(result, kind, archive)
+        manifest = {"format": "oxinb", "version": VERSION, "kind": kind, **fields}
+        archive.writestr(_MANIFEST, json.dumps(manifest, indent=1, allow_nan=False))
+
+
+def read(path: PathLike, kinds: Mapping[str, type]) -> Any:
+    try:
+        with zipfile.ZipFile(Path(path).expanduser()) as archive:
+            if (unpacked := sum(entry.file_size for entry in archive.infolist())) > _MOST_BYTES:
+                raise OxinbError(f"'{path}' unpacks to {unpacked:,} bytes; the limit is {_MOST_BYTES:,}.")
+            manifest = json.loads(archive.read(_MANIFEST))
+            if manifest["version"] > VERSION or manifest["kind"] not in kinds:
+                raise OxinbError(
+                    f"'{path}' holds a '{manifest['kind']}' in format version {manifest['version']}, which this "
+                    "oxinb does not know. Upgrade oxinb."
+                )
+            return _decode(manifest, kinds[manifest["kind"]], archive)
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise OxinbError(f"Cannot open '{path}': {error.strerror}.") from error
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        OSError,
+        EOFError,
+        LookupError,
+        ValueError,
+        TypeError,
+        RuntimeError,
+    ) as error:
+        raise OxinbError(f"'{path}' is not a result saved by oxinb, or it is damaged ({error}).") from error
+
+
+def records(table: pd.DataFrame) -> list[dict[Any, Any]]:
+    """A table's rows for strict JSON, in which NaN becomes null and infinity the text "inf"."""
+
+    def plain(cell: Any) -> Any:
+        if isinstance(cell, float) and not math.isfinite(cell):
+            return None if math.isnan(cell) else str(cell)
+        return cell
+
+    return [{name: plain(cell) for name, cell in row.items()} for row in table.to_dict("records")]
+
+
+def _encode(value: Any, place: str, archive: zipfile.ZipFile) -> Any:
+    if dataclasses.is_dataclass(value):
+        names = {field.name.lstrip("_"): field.name for field in _saved_fields(value)}
+        return {key: _encode(getattr(value, name), f"{place}/{key}", archive) for key, name in names.items()}
+    if isinstance(value, pd.DataFrame):
+        columns = [_encode_column(value[name], f"{place}/{i}", archive) for i, name in enumerate(value.columns)]
+        archive.writestr(f"{place}.json", json.dumps(columns, allow_nan=False))
+        return f"{place}.json"
+    if isinstance(value, np.ndarray):
+        with archive.open(f"{place}.npy", "w", force_zip64=True) as entry:
+            np.save(entry, value, allow_pickle=False)
+        return f"{place}.npy"
+    if isinstance(value, bytes):
+        archive.writestr(f"{place}.bin", value)
+        return f"{place}.bin"
+    if isinstance(value, Mapping):
+        return {key: _encode(item, f"{place}/{i}", archive) for i, (key, item) in enumerate(value.items())}
+    if isinstance(value, tuple | list):
+        return [_encode(item, f"{place}/{i}", archive) for i, item in enumerate(value)]
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)  # JSON has no NaN or infinity
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _encode_column(column: "pd.Series[Any]", place: str, archive: zipfile.ZipFile) -> dict[str, Any]:
+    dtype = str(column.dtype)
+    values: Any
+    if dtype in ("str", "object"):
+        values = [None if isinstance(cell, float) and math.isnan(cell) else cell for cell in column]
+    else:
+        values = column.to_numpy() if len(column) > _ROWS_AS_ARRAYS else column.tolist()
+    return {"name": column.name, "type": dtype, "values": _encode(values, place, archive)}
+
+
+def _decode(stored: Any, hint: Any, archive: zipfile.ZipFile) -> Any:
+    """Builds only what the result's own field types ask for, so a file cannot choose what is run."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union):
+        return None if stored is None else _decode(stored, arguments[0], archive)
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+        hints = typing.get_type_hints(hint)
+        present = [field.name for field in _saved_fields(hint) if field.name.lstrip("_") in stored]
+        return hint(**{name: _decode(stored[name.lstrip("_")], hints[name], archive) for name in present})
+    if hint is pd.DataFrame:
+        return pd.DataFrame({each["name"]: _decode_column(each, archive) for each in json.loads(archive.read(stored))})
+    if hint is bytes:
+        return archive.read(stored)
+    if origin is np.ndarray:
+        return _load_array(stored, archive)
+    if origin is tuple:
+        return tuple(_decode(item, arguments[0], archive) for item in stored)
+    if origin in (dict, Mapping):
+        return {key: _decode(item, arguments[1], archive) for key, item in dict(stored).items()}
+    if hint is float:
+        return float(stored)
+    if not isinstance(stored, hint):
+        raise TypeError(f"expected {hint.__name__}, found {type(stored).__name__}")
+    return stored
+
+
+def _decode_column(column: dict[str, Any], archive: zipfile.ZipFile) -> "pd.Series[Any]":
+    values, dtype = column["values"], column["type"]
+    if dtype not in _COLUMN_TYPES:
+        raise TypeError(f"a column of type {dtype}")
+    if dtype == "str":  # whatever type this pandas gives to text
+        return pd.Series(values) if values else pd.Series(values, dtype=str)
+    if dtype == "object":
+        return pd.Series(values, dtype=object)
+    return pd.Series(_load_array(values, archive) if isinstance(values, str) else np.array(values, dtype))
+
+
+def _load_array(name: str, archive: zipfile.ZipFile) -> Any:
+    try:
+        return np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
+    except MemoryError as error:
+        raise ValueError("an array claims more data than the file holds") from error
+
+
+def _saved_fields(cls: Any) -> list[dataclasses.Field[Any]]:
+    return [field for field in dataclasses.fields(cls) if field.metadata.get("saved", True)]

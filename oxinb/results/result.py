@@ -1,0 +1,93 @@
+"""The base of every result."""
+
+import dataclasses
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pandas as pd
+
+from oxinb.paths import PathLike
+from oxinb.results import archive
+from oxinb.results.provenance import Provenance
+
+_KINDS: dict[str, type] = {}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result(ABC):
+    """Plain data about a model. The fields of a subclass are its saved format: add, but never rename."""
+
+    _kind: ClassVar[str]
+
+    model: str
+    provenance: Provenance
+
+    def __init_subclass__(cls, kind: str) -> None:
+        cls._kind = kind
+        _KINDS[kind] = cls
+
+    @property
+    def summary(self) -> str:
+        """The findings, the most important first, one a line."""
+        return "\n".join(self._findings())
+
+    def save(self, path: PathLike) -> None:
+        """Write a file that `oxinb.load_run` opens. An existing file is replaced only by a complete one."""
+        archive.write(path, self._kind, self)
+
+    def save_charts(self, folder: PathLike, *, format: str = "png") -> list[Path]:
+        """Write each chart into `folder` as "png", "svg" or "pdf", and return the files."""
+        from oxinb.views.export import save_charts
+
+        return save_charts(self, folder, format)
+
+    def to_json(self) -> str:
+        """The findings, the provenance and the tables as one JSON object."""
+        tables = {name: archive.records(table) for name, table in self._tables().items()}
+        about = {"kind": self._kind, "model": self.model, **self._headlines(), "findings": self._findings()}
+        return json.dumps({**about, "provenance": dataclasses.asdict(self.provenance), **tables}, indent=1)
+
+    def _headlines(self) -> dict[str, Any]:
+        """The single values that a program would ask for."""
+        return {}
+
+    @abstractmethod
+    def _findings(self) -> list[str]: ...
+
+    @abstractmethod
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        """The public tables by attribute name, in the order in which they are shown."""
+
+    @abstractmethod
+    def _charts(self) -> dict[str, Callable[[Any], Any]]:
+        """The plot methods that have something to show, by name."""
+
+    def _origin(self) -> str:
+        """The line under every table and chart."""
+        return f"{self.model} · {self.provenance}"
+
+    def __repr__(self) -> str:
+        return f"{self.summary}\n[{self._origin()}]"
+
+    def _repr_html_(self) -> str:
+        from oxinb.views.reprs import result_html
+
+        return result_html(self)
+
+
+def load_run(path: PathLike) -> Any:
+    """Open a saved result of any kind. It says from then on that it is recorded, not live."""
+    return _as_recorded(archive.read(path, _KINDS))
+
+
+def _as_recorded(value: Any) -> Any:
+    if isinstance(value, Provenance):
+        return dataclasses.replace(value, recorded=True)
+    if isinstance(value, Result):
+        fields = {field.name: _as_recorded(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return dataclasses.replace(value, **fields)
+    return value

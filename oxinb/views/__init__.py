@@ -1,0 +1,1 @@
+"""Charts, reprs and reports. They only read results."""

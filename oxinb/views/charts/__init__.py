@@ -1,0 +1,1 @@
+"""Matplotlib charts. Each takes a result and optional axes, and returns the axes."""

@@ -1,0 +1,71 @@
+"""Charts of numeric error."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from oxinb.measure.comparison import Comparison
+from oxinb.measure.comparison_findings import agreement
+from oxinb.model.values import Array
+from oxinb.views.charts import frame
+from oxinb.views.palette import FAILED, MUTED, device_colour
+
+ERROR_LABEL = "largest error, relative to the value and its tensor's scale"
+_MOST_ROWS = 60
+
+
+class ErrorScale:
+    """A log axis with a place at each end for what a logarithm cannot show: zero, and NaN or Inf."""
+
+    def __init__(self, values: Iterable[float]) -> None:
+        ordinary = [value for value in values if 0 < value < math.inf] or [1e-6, 1e-3]
+        low = max(math.floor(math.log10(min(ordinary))), -16)
+        high = min(max(math.ceil(math.log10(max(ordinary))), low + 2), 16)
+        low = min(low, high - 2)
+        self._step = math.ceil((high - low) / 7)
+        self._powers = range(low, high + self._step, self._step)
+        self.zero, self.beyond = 10.0 ** (low - self._step), 10.0 ** (self._powers[-1] + self._step)
+
+    def position(self, values: Iterable[float]) -> Array:
+        array = np.array(list(values), float)
+        inside = np.clip(array, 10.0 ** self._powers[0], 10.0 ** self._powers[-1])
+        return np.where(array == 0, self.zero, np.where(np.isfinite(array), inside, self.beyond))
+
+    def apply(self, ax: Axes, axis: str = "x") -> None:
+        margin = 10 ** (self._step / 2)
+        ax.set(**{f"{axis}scale": "log", f"{axis}lim": (self.zero / margin, self.beyond * margin)})
+        ticks = [self.zero, *(10.0**power for power in self._powers), self.beyond]
+        labels = ["exact", *(f"1e{power}" for power in self._powers), "NaN, Inf,\nunequal"]
+        target = ax.xaxis if axis == "x" else ax.yaxis
+        target.set_ticks(ticks, labels, fontsize=9)
+        target.set_ticks([], minor=True)
+
+
+def plot_error(run: Comparison, ax: Axes | None = None) -> Axes:
+    tested = run.errors[run.errors["passed"].notna()]
+    rows = tested.sort_values("error", ascending=False, kind="stable")[:_MOST_ROWS]
+    ax = frame.axes_for(ax, len(rows) + 1)
+    if rows.empty:
+        frame.nothing_to_draw(ax, run._findings()[0])
+        return frame.finish(ax, agreement(run), run)
+    scale = ErrorScale([*rows["error"], *rows["tolerance"]])
+    x, y = scale.position(rows["error"]), np.arange(len(rows))
+    passed = rows["passed"].to_numpy(bool)
+    colours = rows["provider"].map(run.latency.set_index("provider")["ran_on"]).map(device_colour).to_numpy()
+    ax.hlines(y, scale.zero, x, colors=list(np.where(passed, colours, FAILED)), alpha=0.5)
+    ax.scatter(scale.position(rows["tolerance"]), y, 220, marker="|", color=MUTED, label="tolerance")
+    if passed.any():
+        ax.scatter(x[passed], y[passed], 45, list(colours[passed]), label="within it", zorder=3)
+    if not passed.all():
+        ax.scatter(x[~passed], y[~passed], 70, FAILED, marker="X", label="beyond it", zorder=3)
+    several = tested["provider"].nunique() > 1
+    frame.label_rows(
+        ax, [f"{r['provider']}: " * several + " ".join(r["output"].split()) for r in rows.to_dict("records")]
+    )
+    scale.apply(ax)
+    ax.set_xlabel(ERROR_LABEL)
+    frame.legend(ax)
+    caveat = f"The worst {len(rows)} of {len(tested)} outputs." if len(rows) < len(tested) else ""
+    return frame.finish(ax, agreement(run), run, caveat)

@@ -1,0 +1,99 @@
+"""What all charts share: the figure, the finding as title, the provenance as footer, and users' text as text."""
+
+import textwrap
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from oxinb.results.result import Result
+from oxinb.views.palette import MUTED
+from oxinb.wording import shorten
+
+OWN_FIGURE = "oxinb chart"  # the label of a figure that a chart may resize
+_WIDTH_INCHES = 8.0
+_WIDE_FONTS = ("Microsoft YaHei", "PingFang SC", "Noto Sans CJK SC", "Noto Sans CJK JP", "WenQuanYi Zen Hei")
+
+
+@cache
+def as_text() -> dict[str, Any]:
+    """Properties for any text that may hold a user's name: no maths markup, and Chinese glyphs if installed."""
+    installed = {font.name for font in font_manager.fontManager.ttflist}
+    return {
+        "parse_math": False,
+        "usetex": False,
+        "fontfamily": ["DejaVu Sans", *(f for f in _WIDE_FONTS if f in installed)],
+    }
+
+
+def axes_for(ax: Axes | None, rows: float) -> Axes:
+    """The caller's axes, or those of a new figure whose height grows with its rows."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        figure, ax = pyplot.subplots(layout="constrained")
+        figure.set_label(OWN_FIGURE)
+    if isinstance(ax.figure, Figure) and ax.figure.get_label() == OWN_FIGURE:
+        ax.figure.set_size_inches(_WIDTH_INCHES, 2.0 + 0.27 * rows)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.set_axisbelow(True)
+    return ax
+
+
+def label_rows(ax: Axes, labels: Sequence[str]) -> None:
+    """Name rows 0, 1, 2... from the top down."""
+    short = ["\n".join(shorten(line, 44) for line in label.split("\n")[:2]) for label in labels]
+    ax.set_yticks(range(len(short)), short, fontsize=9, **as_text())
+    ax.set_ylim(max(len(short), 1) - 0.4, -0.6)
+    ax.tick_params(axis="y", length=0)
+    ax.grid(axis="x", color=MUTED, alpha=0.25)
+
+
+def note(ax: Axes, text: str, x: float, y: float, **options: Any) -> None:
+    """A few words to the right of a point."""
+    ax.annotate(text, (x, y), (6, 0), textcoords="offset points", va="center", fontsize=9, **as_text(), **options)
+
+
+def legend(ax: Axes) -> None:
+    if ax.get_legend_handles_labels()[0]:
+        for text in ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9).get_texts():
+            text.set(**as_text())
+
+
+def finish(ax: Axes, finding: str, result: Result | str, caveat: str = "") -> Axes:
+    """Put the finding above the chart and the provenance below it, so that neither is lost in an export."""
+    figure = ax.figure
+    origin = result if isinstance(result, str) else result._origin()
+    alone = len(figure.axes) == 1
+    inches = figure.bbox.width / figure.dpi / (1 if alone else 1.3 * len({a.bbox.x0 for a in figure.axes}))
+    title = textwrap.fill(finding, max(30, int(inches * 10.5)))
+    lines = (line for each in (caveat, *origin.split("\n")) for line in textwrap.wrap(each, max(40, int(inches * 16))))
+    if alone:
+        figure.suptitle(title, x=0.01, ha="left", fontsize=11, **as_text())
+        figure.supxlabel("\n".join(lines), x=0.01, ha="left", fontsize=7, color=MUTED, **as_text())
+    else:
+        ax.set_title(title, loc="left", fontsize=10, **as_text())
+        below: dict[str, Any] = {
+            "xycoords": (ax.transAxes, ax.xaxis.label if ax.axison else ax),
+            "textcoords": "offset points",
+            "va": "top",
+        }
+        ax.annotate("\n".join(lines), (0, 0), (0, -6), fontsize=7, color=MUTED, **below, **as_text())
+    return ax
+
+
+def nothing_to_draw(ax: Axes, why: str) -> None:
+    ax.set_axis_off()
+    ax.text(
+        0.5,
+        0.5,
+        textwrap.fill(why, 90),
+        ha="center",
+        va="center",
+        transform=ax.transAxes,
+        color=MUTED,
+        **as_text(),
+    )

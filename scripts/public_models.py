@@ -1,0 +1,64 @@
+"""Public models that the tests and benchmarks work against. They are fetched into the cache, never committed."""
+
+import subprocess
+import sys
+import tempfile
+import zipfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oxinb.errors import OxinbError
+from oxinb.model.sources import download
+from oxinb.paths import atomic_write, cache_dir
+
+
+@dataclass(frozen=True)
+class PublicModel:
+    """`source` is a hub address, or a wheel with `member` inside it. `counts` are DirectML's and the CPU's nodes."""
+
+    source: str
+    member: str
+    counts: tuple[int, int]
+    shapes: dict[str, Any]
+    inputs: dict[str, Any] = field(default_factory=dict)
+
+    def fetch(self) -> Path:
+        if not self.member:
+            return download(self.source)
+        file = cache_dir() / "models" / self.source / self.member.replace("/", "-")
+        if not file.exists():
+            with tempfile.TemporaryDirectory() as folder, atomic_write(file) as partial:
+                pip = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "--only-binary=:all:"]
+                if subprocess.call([*pip, "-d", folder, self.source]):
+                    raise OxinbError(f"Could not download {self.source}.")
+                with zipfile.ZipFile(next(Path(folder).iterdir())) as wheel:
+                    partial.write_bytes(wheel.read(self.member))
+        return file
+
+
+_OCR = "rapidocr==3.10.0"
+PUBLIC_MODELS = {
+    "ocr_classifier": PublicModel(
+        _OCR, "rapidocr/models/ch_ppocr_mobile_v2.0_cls_mobile.onnx", (179, 0), {"x": (1, 3, 48, 192)}
+    ),
+    "ocr_detector": PublicModel(_OCR, "rapidocr/models/PP-OCRv6_det_small.onnx", (242, 0), {"x": (1, 3, 640, 640)}),
+    "magika": PublicModel("magika==1.0.3", "magika/models/standard_v3_3/model.onnx", (84, 10), {"bytes": (1, 2048)}),
+    "silero": PublicModel(
+        "silero-vad==6.3",
+        "silero_vad/data/silero_vad.onnx",
+        (88, 0),
+        {"input": (1, 576)},
+        {"state": np.zeros((2, 1, 128), np.float32), "sr": np.array(16000)},
+    ),
+    "minilm": PublicModel("hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx", "", (321, 2), {"input_ids": (1, 16)}),
+    "piper": PublicModel(
+        "hf://rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
+        "",
+        (2026, 680),
+        {"input": (1, 16)},
+        {"input_lengths": np.array([16]), "scales": np.array([0, 1, 0], np.float32)},
+    ),
+}

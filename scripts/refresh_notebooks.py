@@ -1,0 +1,36 @@
+"""Runs the notebooks and stores their outputs, so that they can be read without a kernel."""
+
+import sys
+import tempfile
+from typing import Any
+
+import nbformat
+from nbclient import NotebookClient
+
+from oxinb.paths import bundled
+
+_WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+def _without_widgets(outputs: list[Any]) -> list[Any]:
+    """A widget is dead once its kernel is. Keep its static form; a progress bar has none."""
+    kept = [each for each in outputs if _WIDGET not in each.get("data", {}) or "text/html" in each["data"]]
+    for each in kept:
+        each.get("data", {}).pop(_WIDGET, None)
+    return kept
+
+
+def main(pattern: str = "") -> None:
+    for path in sorted(bundled("notebooks").glob(f"{pattern}*.ipynb")):
+        notebook = nbformat.read(path, as_version=4)  # type: ignore[no-untyped-call]
+        with tempfile.TemporaryDirectory() as folder:
+            resources = {"metadata": {"path": folder}}
+            NotebookClient(notebook, record_timing=False, store_widget_state=False, resources=resources).execute()
+        for cell in notebook.cells:
+            if cell.cell_type == "code":
+                cell.outputs = _without_widgets(cell.outputs)
+        nbformat.write(notebook, path)  # type: ignore[no-untyped-call]
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

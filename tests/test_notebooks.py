@@ -1,0 +1,25 @@
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from oxinb.paths import bundled
+
+NOTEBOOKS = sorted(bundled("notebooks").glob("*.ipynb"))
+
+
+def execute(path, folder):
+    notebook = nbformat.read(path, as_version=4)
+    NotebookClient(notebook, timeout=300, resources={"metadata": {"path": str(folder)}}).execute()
+    return str([cell.get("outputs") for cell in notebook.cells])
+
+
+@pytest.mark.directml
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_with_directml(path, tmp_path):
+    assert "(observed)" in execute(path, tmp_path) or path.stem != "01-tour"
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_without_directml_it_runs_to_the_end_and_claims_nothing(path, tmp_path, no_directml):
+    shown = execute(path, tmp_path)
+    assert "DirectML was not tested" in shown or path.stem != "01-tour"
