@@ -17,6 +17,7 @@ from oxinb.errors import OxinbError
 from oxinb.results.archive import records
 from oxinb.results.result import Result
 from oxinb.runtime.devices import verify_directml
+from oxinb.runtime.probes import ADAPTER_TYPES
 from oxinb.runtime.providers import CPU, DIRECTML
 from oxinb.wording import count, shorten
 
@@ -84,6 +85,10 @@ def _parser() -> argparse.ArgumentParser:
     each = model_command("place", _place, "Show which nodes DirectML takes, and which fall to the CPU.")
     each.add_argument("--pin", action="store_true", help="declare the inputs with these shapes")
     each.add_argument("--provider", default=DIRECTML, help="the adapter, such as directml:1")
+    each.add_argument("--observe", action="store_true", default=None, help="ask DirectML, or exit 2")
+    each.add_argument("--predict", dest="observe", action="store_false", help="do not ask DirectML")
+    each.add_argument("--adapter-types", nargs="*", choices=ADAPTER_TYPES, help="predict for an adapter with these")
+    each.add_argument("--fail-on-fallback", action="store_true", help="exit 1 if a CPU node does real work")
 
     each = model_command("compare", _compare, "Time the providers, and compare their outputs.")
     each.add_argument("--provider", action="append", help="repeat it; the first is the reference (cpu, directml)")
@@ -122,6 +127,7 @@ def _doctor(options: argparse.Namespace) -> int:
                 row["software"] and "software adapter: its timings say nothing about a GPU",
                 row["through_wine"] and "through Wine",
                 row["runtime"] and f"ONNX Runtime {row['runtime']}",
+                row["types"] and f"supports {row['types']}",
                 row["default"] and "the default",
             )
             print(f"{row['provider']:<11} {'usable' if row['usable'] else 'not usable. ' + row['why_not']}")
@@ -153,9 +159,16 @@ def _agrees() -> bool:
 
 
 def _place(options: argparse.Namespace) -> int:
-    placement = oxinb.place(options.model, shapes=dict(options.shape), pin=options.pin, provider=options.provider)
-    _deliver(placement, options, placement.nodes.loc[placement.nodes["device"] == CPU, ["name", "op"]])
-    return FINE
+    placement = oxinb.place(
+        options.model,
+        shapes=dict(options.shape),
+        pin=options.pin,
+        observe=options.observe,
+        provider=options.provider,
+        adapter_types=options.adapter_types,
+    )
+    _deliver(placement, options, placement.causes.drop(columns="detail"))
+    return CHECK_FAILED if options.fail_on_fallback and len(placement.causes) else FINE
 
 
 def _compare(options: argparse.Namespace) -> int:

@@ -22,11 +22,12 @@ from oxinb.model.model import Model, ModelLike, load
 from oxinb.model.sizes import Shapes
 from oxinb.model.values import Array
 from oxinb.placement.place import place_on
+from oxinb.placement.result import Placement
 from oxinb.results.provenance import Provenance
 from oxinb.runtime.devices import engines_for
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure
-from oxinb.runtime.providers import CPU, DIRECTML, ProviderLike, labelled
+from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, labelled
 from oxinb.runtime.session import Outputs, WorkerSession
 
 
@@ -82,7 +83,6 @@ def compare(
         samples = time_in_rounds(running, seconds, seed, report)
         sessions.close()
         report("Placing the nodes", 1)
-        observable = next((engine for engine in engines if engine.adapter), None)
         return Comparison(
             model=model.name,
             provenance=Provenance.of(each.engine for each in entrants),
@@ -90,7 +90,7 @@ def compare(
             errors=errors,
             samples=samples,
             inputs=fed.table,
-            placement=place_on(observable, model, fed.shapes) if observable else None,
+            placement=_placement(engines, model, fed),
             _precision=precision,
             _histograms=histograms,
         )
@@ -105,6 +105,17 @@ def _enter(engine: Engine, model: Model, fed: Inputs, fallback: bool, sessions: 
             raise
         return _Entrant(engine, failure=str(failure))
     return _Entrant(runner.engine, runner.session, outputs, first_ms)
+
+
+def _placement(engines: list[Engine], model: Model, fed: Inputs) -> Placement | None:
+    """That of the first DirectML provider. A model that only another provider can load has none."""
+    predicting = Engine(engines[0].host, Provider(DIRECTML)).on_cpu("No DirectML provider was named.")
+    try:
+        return place_on(
+            next((each for each in engines if each.provider._kind == DIRECTML), predicting), model, fed.shapes
+        )
+    except OxinbError:
+        return None
 
 
 def _latency(entrants: list[_Entrant], samples: pd.DataFrame) -> pd.DataFrame:

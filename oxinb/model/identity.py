@@ -21,7 +21,7 @@ def identify(model: ModelProto) -> dict[str, str]:
     undecodable: dict[Any, str] = {name: text(name) for name in _value_names(model.graph) if isinstance(name, bytes)}
     if undecodable:
         walk.rename_values(model.graph, undecodable)
-    _sort(model.graph, outer=set())
+    sort_nodes(model.graph)
     make_values_unique(model.graph)
     names = {}
     for index, (_, node) in enumerate(walk.nodes(model.graph)):
@@ -44,7 +44,7 @@ def make_values_unique(graph: GraphProto) -> None:
     seen: set[str] = set()
     last_suffix: Counter[str] = Counter()
     for _, each in walk.graphs(graph):
-        defined = _defined(each)
+        defined = walk.defined(each)
         new_names = {}
         for name in defined & seen:
             while (fresh := f"{name}_{last_suffix[name] + 2}") in taken:
@@ -56,20 +56,20 @@ def make_values_unique(graph: GraphProto) -> None:
         seen |= defined | set(new_names.values())
 
 
-def _defined(graph: GraphProto) -> set[str]:
-    return {*walk.given(graph), *(name for node in graph.node for name in node.output if name)}
-
-
 def _value_names(graph: GraphProto) -> list[str]:
-    return [name for _, each in walk.graphs(graph) for name in _defined(each)]
+    return [name for _, each in walk.graphs(graph) for name in walk.defined(each)]
 
 
 def _label(node: NodeProto) -> str:
     return text(node.name) or f"{text(node.op_type)} -> {', '.join(node.output)}"
 
 
+def sort_nodes(graph: GraphProto) -> None:
+    """Order the nodes so that each follows what it reads, keeping their order where that allows."""
+    _sort(graph, outer=set())
+
+
 def _sort(graph: GraphProto, outer: set[str]) -> None:
-    """Order the nodes so that each follows what it reads, keeping the file's order where that allows."""
     nodes = list(graph.node)
     producer: dict[str, int] = {}
     for index, node in enumerate(nodes):

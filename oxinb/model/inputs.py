@@ -9,8 +9,9 @@ import pandas as pd
 from onnx import TensorProto
 
 from oxinb.errors import OxinbError
-from oxinb.model.generation import generate
+from oxinb.model.generation import Generator
 from oxinb.model.sizes import Shapes, check_shape, choose_sizes
+from oxinb.model.usage import Usage
 from oxinb.model.values import Array, Shape, ValueType, is_float, numpy_type
 from oxinb.model.working_copy import WorkingCopy
 from oxinb.wording import quoted
@@ -49,7 +50,7 @@ def make_inputs(copy: WorkingCopy, given: Mapping[str, Any] | None, shapes: Shap
         if name in (shapes or {}) and asked.shapes.get(name) != actual:
             raise OxinbError(f"shapes asks for {asked.shapes.get(name)} for '{name}', but its value is {actual}.")
     sizes = choose_sizes(copy.inputs, {**(shapes or {}), **shapes_of(own)})
-    random = np.random.default_rng(seed)
+    generator = Generator(Usage(copy), seed)
     feeds, rows = {}, []
     for name, declared in copy.inputs.items():
         shape = sizes.shapes.get(name)
@@ -58,7 +59,7 @@ def make_inputs(copy: WorkingCopy, given: Mapping[str, Any] | None, shapes: Shap
         elif shape is None:
             raise OxinbError(f"The file declares no shape for input '{name}'. Pass shapes={{'{name}': (...)}}.")
         else:
-            feeds[name], how = generate(name, declared, shape, random)
+            feeds[name], how = generator.value(name, declared, shape)
         origin = "the model" if declared.shape is not None else "oxinb" if name in sizes.chosen else "you"
         rows.append((name, declared.name, str(list(shape or ())), origin, how))
     return Inputs(feeds, pd.DataFrame(rows, columns=["name", "type", "shape", "shape_from", "values"]))

@@ -1,7 +1,7 @@
 """The loaded model."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -12,20 +12,28 @@ from oxinb.model import sources, walk
 from oxinb.model.identity import identify
 from oxinb.model.parsing import parse, require_complete
 from oxinb.model.values import ValueType
-from oxinb.model.weights import locations, resolve_weights
+from oxinb.model.weights import copy_weights, locations, resolve_weights
 from oxinb.model.working_copy import WorkingCopy
-from oxinb.paths import PathLike
+from oxinb.paths import PathLike, atomic_write
 from oxinb.wording import count
 
 
 class Model:
     """An ONNX model, as `oxinb.load` returns it. The file that it came from is never written to."""
 
-    def __init__(self, name: str, copy: WorkingCopy, file_names: Mapping[str, str], address: str | None) -> None:
+    def __init__(
+        self,
+        name: str,
+        copy: WorkingCopy,
+        file_names: Mapping[str, str],
+        address: str | None = None,
+        files: Sequence[Path] = (),
+    ) -> None:
         self.name = name
         self._copy = copy
         self._file_names = file_names
         self._address = address
+        self._files = files
 
     @property
     def inputs(self) -> pd.DataFrame:
@@ -50,6 +58,37 @@ class Model:
             for path, node in walk.nodes(self._copy.proto.graph)
         ]
         return pd.DataFrame(rows, columns=["id", "name", "op", "domain", "graph"])
+
+    def to_proto(self) -> ModelProto:
+        """A new ModelProto with the file's node names. External weights stay references."""
+        proto = self._copy.edit()
+        for _, graph in walk.graphs(proto.graph):
+            taken: set[str] = set()
+            for node in graph.node:
+                name = self._file_names[node.name]
+                node.name = f"{name}_{node.name}" if name in taken else name  # the runtime refuses duplicates
+                taken.update(filter(None, [name]))
+        return proto
+
+    def save(self, path: PathLike) -> None:
+        """Write the model as an ONNX file. External weights are copied into `PATH.data`."""
+        target = Path(path).expanduser()
+        data_file = target.with_name(f"{target.name}.data")
+        for each in (target, data_file):
+            if any(each.exists() and own.exists() and each.samefile(own) for own in self._files):
+                raise OxinbError(f"'{each}' is the original, which oxinb never writes to. Choose another name.")
+        proto = self.to_proto()
+        with atomic_write(target) as partial:
+            if self._copy.weights_folder and locations(proto):
+                copy_weights(proto, self._copy.weights_folder, data_file)
+            partial.write_bytes(proto.SerializeToString())
+
+    def _derive(self, proto: ModelProto, name: str, names: Mapping[str, str] | None = None) -> "Model":
+        """A model from an edited working copy, which it takes over. Nodes that still have an id keep their name."""
+        names = names or self._file_names
+        for _, node in walk.nodes(proto.graph):
+            node.name = names.get(node.name, node.name)
+        return Model(name, self._copy.derive(proto), identify(proto), files=self._files)
 
     def _node_name(self, node_id: str, op: str) -> str:
         return self._file_names.get(node_id) or f"{op} ({node_id})"
@@ -103,7 +142,8 @@ def load(model: ModelLike) -> Model:
             for location in {entry.value for _, entry in locations(proto)}:
                 sources.download(f"{address.rpartition('/')[0]}/{location}")
         copy = WorkingCopy(proto, resolve_weights(proto, file))
-        return Model(file.name if file else "model", copy, identify(proto), address)
+        files = [*filter(None, [file]), *(Path(copy.weights_folder or "", name) for name in copy.weight_files)]
+        return Model(file.name if file else "model", copy, identify(proto), address, files)
     except OxinbError as error:
         subject = f"'{address}'" if address else "the model"
         raise OxinbError(f"Cannot load {subject}. {error}") from error

@@ -1,6 +1,6 @@
 """Walks over an ONNX graph and the graphs nested in it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import onnx
@@ -42,6 +42,11 @@ def given(graph: GraphProto) -> list[str]:
     return [*(value.name for value in graph.input), *weight_names(graph)]
 
 
+def defined(graph: GraphProto) -> set[str]:
+    """Every name that the graph itself defines; those of its bodies are not included."""
+    return {*given(graph), *(name for node in graph.node for name in node.output if name)}
+
+
 def weight_names(graph: GraphProto) -> list[str]:
     return [*(each.name for each in graph.initializer), *(each.values.name for each in graph.sparse_initializer)]
 
@@ -50,7 +55,7 @@ def captured(node: NodeProto) -> list[str]:
     """The outer values that a node's bodies read."""
     names: dict[str, None] = {}
     for _, body in bodies(node):
-        local = {*given(body), *(name for inner in body.node for name in inner.output)}
+        local = defined(body)
         used = [*(name for inner in body.node for name in reads(inner)), *(out.name for out in body.output)]
         names.update((name, None) for name in used if name not in local)
     return list(names)
@@ -114,3 +119,29 @@ def constant_value(node: NodeProto) -> TensorProto | None:
         return value if isinstance(value, TensorProto) else None
     dims, values = ([len(value)], value) if isinstance(value, list) else ([], [value])
     return onnx.helper.make_tensor(node.output[0], element, dims, values)
+
+
+def constants_to_initializers(graph: GraphProto) -> None:
+    """Turn Constant nodes into initializers, in place, as the runtime does when it loads a model."""
+    for _, each in graphs(graph):
+        for index in reversed(range(len(each.node))):
+            if (tensor := constant_value(each.node[index])) is not None:
+                each.initializer.append(tensor)
+                each.initializer[-1].name = each.node[index].output[0]
+                del each.node[index]
+
+
+def connected_groups(size: int, pairs: Iterable[tuple[int, int]]) -> list[int]:
+    """For items 0 to size - 1, the smallest item that each is connected to through `pairs`."""
+    leader = list(range(size))
+
+    def find(item: int) -> int:
+        while leader[item] != item:
+            leader[item] = leader[leader[item]]
+            item = leader[item]
+        return item
+
+    for pair in pairs:
+        low, high = sorted(map(find, pair))
+        leader[high] = low
+    return [find(item) for item in range(size)]

@@ -1,4 +1,4 @@
-"""Checks a model's external data without reading it."""
+"""A model's external data: checked and copied without ever being held in memory."""
 
 import os
 from pathlib import Path
@@ -10,6 +10,10 @@ from oxinb.model import walk
 from oxinb.model.identity import text
 from oxinb.model.parsing import LFS_POINTER
 from oxinb.model.values import ValueType
+from oxinb.paths import atomic_write
+
+_ALIGNMENT = 4096  # so that the runtime can map the file
+_CHUNK_BYTES = 2**24
 
 
 def locations(model: ModelProto) -> list[tuple[TensorProto, StringStringEntryProto]]:
@@ -37,13 +41,28 @@ def resolve_weights(model: ModelProto, model_file: Path | None) -> Path | None:
     sizes = {name: _checked_size(name, file, folder) for name, file in files.items()}
     for tensor, entry in external:
         name = text(entry.value)
-        if (needed := _end_of(tensor)) > sizes[name]:
+        if (needed := _extent(tensor)[1]) > sizes[name]:
             raise OxinbError(
                 f"Its weights file '{name}' is too short: {sizes[name]:,} bytes, where at least {needed:,} "
                 "are expected. Download it again."
             )
         entry.value = files[name].relative_to(folder).as_posix()
     return folder
+
+
+def copy_weights(model: ModelProto, folder: Path, data_file: Path) -> None:
+    """Gather the external data that `model` uses in one new file, and make `model` name that."""
+    with atomic_write(data_file) as partial, partial.open("wb") as out:
+        for tensor, entry in locations(model):
+            start, end = _extent(tensor)
+            out.seek(-out.tell() % _ALIGNMENT, os.SEEK_CUR)
+            place = {"location": data_file.name, "offset": out.tell(), "length": end - start}
+            with (folder / entry.value).open("rb") as source:
+                source.seek(start)
+                for offset in range(start, end, _CHUNK_BYTES):
+                    out.write(source.read(min(_CHUNK_BYTES, end - offset)))
+            del tensor.external_data[:]
+            tensor.external_data.extend(StringStringEntryProto(key=k, value=str(v)) for k, v in place.items())
 
 
 def _checked_size(name: str, file: Path, folder: Path) -> int:
@@ -60,9 +79,10 @@ def _checked_size(name: str, file: Path, folder: Path) -> int:
     return file.stat().st_size
 
 
-def _end_of(tensor: TensorProto) -> int:
+def _extent(tensor: TensorProto) -> tuple[int, int]:
     fields = {entry.key: entry.value for entry in tensor.external_data}
     try:
-        return int(fields.get("offset", 0)) + int(fields.get("length") or ValueType.of_stored(tensor).bytes or 0)
+        start = int(fields.get("offset", 0))
+        return start, start + int(fields.get("length") or ValueType.of_stored(tensor).bytes or 0)
     except ValueError as error:
         raise OxinbError(f"The position of weight '{tensor.name}' in its file is not a number.") from error

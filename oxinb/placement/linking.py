@@ -23,7 +23,9 @@ class Link:
     sources: list[str]
 
 
-class _File:
+class FileIndex:
+    """The file's nodes by id and by the values that they produce."""
+
     def __init__(self, graph: GraphProto) -> None:
         self.nodes = {node.name: node for _, node in walk.nodes(graph)}
         self.position = {name: index for index, name in enumerate(self.nodes)}
@@ -46,20 +48,22 @@ class _File:
         return {origin for origin in found if self.nodes[origin].op_type not in _DO_NOTHING} or found
 
     def producers(self, name: str) -> Iterator[NodeProto]:
-        """The node that produces a value, and for an If those that produce it in each branch."""
+        """The node that produces a value, then those that would if it, an If or a no-op, were optimised away."""
         if name in self.producer:
             node = self.nodes[self.producer[name]]
             yield node
+            if node.op_type in (*_DO_NOTHING, "Cast"):
+                yield from self.producers(node.input[0])
             for _, branch in walk.bodies(node) if node.op_type == "If" else ():
                 yield from self.producers(branch.output[list(node.output).index(name)].name)
 
 
 def link(file_graph: GraphProto, placed: GraphProto) -> dict[str, Link]:
     """Name each node of `placed` by its id, in place, and return the links by id."""
-    file = _File(file_graph)
+    file = FileIndex(file_graph)
     nodes = [node for _, node in walk.nodes(placed)]
-    _restore_inlined_names(file, placed, nodes)
-    own = _surviving_ids(file, nodes)
+    restore_inlined_names(file, placed)
+    own = surviving_ids(file, nodes)
     sources = _sources(file, placed, nodes, own)
     survivors = set(own.values())
     made_from = Counter(each[0] for index, each in enumerate(sources) if each and index not in own)
@@ -77,15 +81,15 @@ def link(file_graph: GraphProto, placed: GraphProto) -> dict[str, Link]:
     return links
 
 
-def _restore_inlined_names(file: _File, placed: GraphProto, nodes: list[NodeProto]) -> None:
+def restore_inlined_names(file: FileIndex, placed: GraphProto) -> None:
     """When it inlines the branch of a constant If, the runtime puts a prefix on the branch's values."""
-    defined = {name for node in nodes for name in node.output}
+    defined = {name for _, node in walk.nodes(placed) for name in node.output}
     plain = {name: _INLINED_BRANCH.sub("", name) for name in defined}
     if restored := {old: new for old, new in plain.items() if new in file.producer and new not in defined}:
         walk.rename_values(placed, restored)
 
 
-def _surviving_ids(file: _File, nodes: list[NodeProto]) -> dict[int, str]:
+def surviving_ids(file: FileIndex, nodes: list[NodeProto]) -> dict[int, str]:
     """By position, the nodes that are still the file's, though perhaps under another name."""
     found = {node.name: index for index, node in enumerate(nodes) if node.name in file.nodes}
     for index, node in enumerate(nodes):
@@ -100,7 +104,7 @@ def _surviving_ids(file: _File, nodes: list[NodeProto]) -> dict[int, str]:
     return {index: node_id for node_id, index in found.items()}
 
 
-def _sources(file: _File, placed: GraphProto, nodes: list[NodeProto], own: dict[int, str]) -> list[list[str]]:
+def _sources(file: FileIndex, placed: GraphProto, nodes: list[NodeProto], own: dict[int, str]) -> list[list[str]]:
     alive = {name for _, each in walk.graphs(placed) for name in walk.given(each)}
     alive.update(name for node in nodes for name in node.output)
     survivors = set(own.values())

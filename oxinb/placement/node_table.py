@@ -12,6 +12,7 @@ from oxinb.wording import quoted
 
 REMOVED = "removed"
 _COLUMNS = ["id", "name", "op", "domain", "graph", "device", "reason", "real_work", "detail", "sources"]
+_DEFAULTS = {"reason": "", "real_work": False, "root": "", "partition": -1, "flops": 0.0}
 
 
 def placed_names(model: Model, placed: PlacedGraph) -> dict[str, str]:
@@ -44,27 +45,16 @@ def node_table(model: Model, placed: PlacedGraph, findings: Mapping[str, Mapping
             "domain": node.domain,
             "graph": path,
         }
-        rows.append(
-            {
-                **own,
-                "reason": "",
-                "real_work": False,
-                "detail": detail,
-                "sources": sources,
-                **findings[node.name],
-            }
-        )
+        rows.append({**own, **_DEFAULTS, "detail": detail, "sources": sources, **findings[node.name]})
     survivors = {each.sources[0] for each in placed.links.values() if each.sources}
     for node_id, row in file.items():
         if node_id not in survivors:
             gone = "A constant." if row["op"] == "Constant" else "Folded away or found unnecessary before placement."
-            about = {
-                "device": REMOVED,
-                "reason": "",
-                "real_work": False,
-                "detail": merged_into.get(node_id, gone),
-            }
-            rows.append({**row, **about, "sources": [node_id]})
+            rows.append(
+                {**row, **_DEFAULTS, "device": REMOVED, "detail": merged_into.get(node_id, gone), "sources": [node_id]}
+            )
     position = {node_id: index for index, node_id in enumerate(file)}
     rows.sort(key=lambda row: (row["device"] == REMOVED, position[row["sources"][0]] if row["sources"] else 0))
-    return pd.DataFrame(rows, columns=list(dict.fromkeys([*_COLUMNS, *(key for row in rows[:1] for key in row)])))
+    return pd.DataFrame(rows, columns=[*_COLUMNS, "root", "partition", "flops"]).astype(
+        {"real_work": bool, "flops": float}
+    )

@@ -17,7 +17,7 @@ def observed_devices(engine: Engine, copy: WorkingCopy, placed: PlacedGraph) -> 
     if len(devices) < len(ids):
         # Ask again, about the placed graph itself, in which every node has a name.
         named = placed_graph(engine, copy, with_weights=True).copy
-        again = runtime_graph(engine.with_options(optimization="none"), named).assignment or ()
+        again = runtime_graph(engine.with_options(optimization="none"), named).assignment
         devices = {name: device for device, _, name in again} | devices
     return {node_id: devices.get(node_id, CPU) for node_id in ids}
 
@@ -29,7 +29,7 @@ def _from_record(placed: PlacedGraph) -> dict[str, str]:
     It omits the float16 nodes that reach the CPU by being widened.
     """
     recorded: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    for device, op, name in placed.assignment or ():
+    for device, op, name in placed.assignment:
         recorded[op, name][device] += 1
     alike = defaultdict(list)
     for _, node in walk.nodes(placed.copy.proto.graph):

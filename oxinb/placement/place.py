@@ -1,41 +1,157 @@
 """`place`: where each node of a model runs."""
 
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
 from oxinb.errors import OxinbError
+from oxinb.model import walk
+from oxinb.model.inference import Inference
 from oxinb.model.model import Model, ModelLike, load
 from oxinb.model.sizes import Shapes, choose_sizes
-from oxinb.placement.node_table import node_table
+from oxinb.model.working_copy import WorkingCopy
+from oxinb.placement import outline
+from oxinb.placement.arithmetic import operations
+from oxinb.placement.extraction import extract
+from oxinb.placement.hazards import find_hazards
+from oxinb.placement.kernels import directml_kernels
+from oxinb.placement.node_table import node_table, placed_names
 from oxinb.placement.observation import observed_devices
-from oxinb.placement.placed_graph import placed_graph
+from oxinb.placement.partitions import find_partitions
+from oxinb.placement.placed_graph import PlacedGraph, placed_graph
+from oxinb.placement.prediction import predict
+from oxinb.placement.reasons import explain_nodes
 from oxinb.placement.result import Placement
+from oxinb.placement.transfers import find_transfers
 from oxinb.results.provenance import Provenance
+from oxinb.runtime import probes
 from oxinb.runtime.devices import engines_for
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.failures import explain
+from oxinb.runtime.failures import RuntimeFailure, explain
+from oxinb.runtime.host import local_host
 from oxinb.runtime.providers import DIRECTML, ProviderLike, labelled
+from oxinb.wording import listing, quoted
+
+
+@dataclass(frozen=True)
+class _Decision:
+    """Who got each node. `with_weights` makes the placed graph again, whole."""
+
+    source: str
+    placed: PlacedGraph
+    devices: dict[str, str]
+    adapter_types: Collection[str]
+    with_weights: Callable[[], PlacedGraph]
+    notes: list[str]
 
 
 def place(
-    model: ModelLike, *, shapes: Shapes | None = None, pin: bool = False, provider: ProviderLike = DIRECTML
+    model: ModelLike,
+    *,
+    shapes: Shapes | None = None,
+    pin: bool = False,
+    observe: bool | None = None,
+    provider: ProviderLike = DIRECTML,
+    adapter_types: Collection[str] | None = None,
 ) -> Placement:
-    """Find out which nodes DirectML takes and which fall to the CPU. Needs no input values."""
-    (engine,) = engines_for(labelled(provider))
-    if engine.fell_back:
-        raise OxinbError(f"Placement cannot be observed here. {engine.fell_back}")
-    return place_on(engine.with_options(pin=True) if pin else engine, load(model), shapes)
+    """Find out which nodes DirectML takes, which fall to the CPU, and why. Needs no input values.
+
+    observe: True asks DirectML or raises; False predicts; by default it asks where DirectML is present.
+    shapes: the sizes that transfers are worked out for. With `pin` the inputs are also declared so.
+    adapter_types: predict for an adapter with these of "float16", "int8", "int64", "float64", "int4" and
+        "float16-shaders". The default is all but the last.
+    """
+    model = load(model)
+    (chosen,) = labelled([provider])
+    if chosen._kind != DIRECTML:
+        raise OxinbError(f"place() shows what DirectML takes, so its provider cannot be '{chosen.name}'.")
+    if adapter_types is not None:
+        if observe:
+            raise OxinbError("adapter_types describes an adapter to predict for, so it cannot go with observe=True.")
+        if unknown := sorted(set(adapter_types) - set(probes.ADAPTER_TYPES)):
+            raise OxinbError(f"adapter_types has {quoted(unknown)}; it can have {quoted(probes.ADAPTER_TYPES)}.")
+    if observe is False or adapter_types is not None:
+        engine = Engine(local_host(), chosen).on_cpu("A prediction was asked for.")
+    else:
+        (engine,) = engines_for([chosen])
+        if observe and engine.fell_back:
+            raise OxinbError(f"Placement cannot be observed here. {engine.fell_back}")
+    return place_on(engine.with_options(pin=True) if pin else engine, model, shapes, adapter_types)
 
 
-def place_on(engine: Engine, model: Model, shapes: Shapes | None) -> Placement:
+def place_on(
+    engine: Engine, model: Model, shapes: Shapes | None, adapter_types: Collection[str] | None = None
+) -> Placement:
+    """Observes if the engine has an adapter, and predicts otherwise."""
     sizes = choose_sizes(model._copy.inputs, shapes)
     copy = model._copy.pinned(sizes.shapes) if engine.provider.pin else model._copy
-    placed = placed_graph(engine, copy)
-    failure = explain(placed.failure, model._file_names) if placed.failure else ""
-    if failure and not placed.assignment:
-        raise OxinbError(f"The runtime cannot load '{model.name}'. {failure}")
-    devices = observed_devices(engine, copy, placed)
+    try:
+        decision = _observe(engine, model, copy) if engine.adapter else _predict(engine, model, copy, adapter_types)
+    except RuntimeFailure as failure:
+        raise OxinbError(f"The runtime cannot load '{model.name}'. {explain(failure.raw, model._file_names)}") from None
+    placed, devices = decision.placed, decision.devices
+    known, names = Inference(placed.copy, sizes.shapes), placed_names(model, placed)
+    rows = explain_nodes(known, devices, names, decision.adapter_types)
+    _add_costs(rows, known, devices)
+    notes = decision.notes
+    if not placed.optimised:
+        notes.append("The runtime wrote no optimised graph, so these are the file's own nodes.")
+    if sizes.chosen:
+        chosen = listing(
+            (f"'{name}' {list(sizes.shapes[name])}" for name in copy.inputs if name in sizes.chosen), most=4
+        )
+        notes.append(
+            f"{'Pinned to' if engine.provider.pin else 'Sizes are for'} {chosen}. Pass shapes= to change that."
+        )
     return Placement(
         model=model.name,
         provenance=Provenance.of([engine]),
-        source="observed",
-        nodes=node_table(model, placed, {node_id: {"device": device} for node_id, device in devices.items()}),
-        notes=(f"The nodes were placed, but no session could be created. {failure}",) if failure else (),
+        source=decision.source,
+        nodes=node_table(model, placed, rows),
+        transfers=find_transfers(known, devices, names),
+        warnings=find_hazards(known, devices, names, fusion=engine.provider.fusion),
+        shapes=sizes.shapes,
+        notes=tuple(notes),
+        _wiring=outline.wiring(known),
+        _values=outline.values(known),
+        _extract=lambda ids, name: extract(model, decision.with_weights(), sizes.shapes, ids, name),
     )
+
+
+def _observe(engine: Engine, model: Model, copy: WorkingCopy) -> _Decision:
+    assert engine.adapter
+    placed, notes = placed_graph(engine, copy), []
+    if placed.failure and not placed.assignment and not placed.optimised:
+        raise RuntimeFailure(placed.failure)
+    if placed.failure:
+        notes.append(
+            f"The nodes were placed, but no session could be created. {explain(placed.failure, model._file_names)}"
+        )
+    if (runtime := engine.host.facts["runtime"]) != (rules := directml_kernels().runtime):
+        notes.append(f"Observed on ONNX Runtime {runtime}, but the reasons follow the rules of {rules}.")
+    types = probes.adapter_types(engine.host, engine.adapter)
+    devices = observed_devices(engine, copy, placed)
+    return _Decision("observed", placed, devices, types, lambda: placed_graph(engine, copy, with_weights=True), notes)
+
+
+def _predict(engine: Engine, model: Model, copy: WorkingCopy, adapter_types: Collection[str] | None) -> _Decision:
+    types = probes.DEFAULT_ADAPTER_TYPES if adapter_types is None else adapter_types
+    prediction = predict(engine, copy, types)
+    notes = [
+        f"Predicted by the rules of ONNX Runtime {directml_kernels().runtime}, for an adapter with {listing(types)}."
+    ]
+    if failure := prediction.placed.failure:
+        notes.append(f"The CPU cannot create a session of this model. {explain(failure, model._file_names)}")
+
+    def with_weights() -> PlacedGraph:
+        return predict(engine, copy, types, with_weights=True).placed
+
+    return _Decision("predicted", prediction.placed, prediction.devices, types, with_weights, notes)
+
+
+def _add_costs(rows: dict[str, dict[str, Any]], known: Inference, devices: dict[str, str]) -> None:
+    graphs = (graph for _, graph in walk.graphs(known.copy.proto.graph))
+    for number, nodes in enumerate(each for graph in graphs for each in find_partitions(graph, devices)):
+        for node in nodes:
+            row = rows[node.name]
+            row.update(partition=number, flops=operations(known.site(node)) if row["real_work"] else 0.0)

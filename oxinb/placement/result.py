@@ -1,14 +1,17 @@
 """The result of `place`."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from oxinb.errors import OxinbError
+from oxinb.model.model import Model
+from oxinb.placement import findings
 from oxinb.results.result import Result
 from oxinb.runtime.providers import CPU, DIRECTML
-from oxinb.wording import count
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,16 +19,61 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Placement(Result, kind="placement"):
-    """Where each node runs. `source` is "observed" or "predicted"."""
+    """Where each node runs, and why. `source` is "observed" or "predicted".
+
+    nodes: a row for each placed node, then for each node of the file that was removed.
+    transfers: a row for each copy between CPU and GPU memory, with sizes for the input `shapes`.
+    warnings: nodes that DirectML takes but then refuses, computes differently, or cannot fuse.
+    """
 
     source: str
     nodes: pd.DataFrame
+    transfers: pd.DataFrame
+    warnings: pd.DataFrame
+    shapes: dict[str, tuple[int, ...]]
     notes: tuple[str, ...] = ()
+    _wiring: pd.DataFrame
+    _values: pd.DataFrame
+    _extract: Callable[[Collection[str], str], Model] | None = field(default=None, metadata={"saved": False})
 
     @property
     def counts(self) -> dict[str, int]:
         """The number of nodes on each device."""
         return {device: int((self.nodes["device"] == device).sum()) for device in (DIRECTML, CPU)}
+
+    @property
+    def share(self) -> dict[str, float | None]:
+        """DirectML's share of the "nodes", and of the estimated "arithmetic" of those whose size is known."""
+        on_directml, on_cpu = self.counts.values()
+        flops = self.nodes["flops"]
+        return {
+            "nodes": on_directml / (on_directml + on_cpu) if on_directml + on_cpu else None,
+            "arithmetic": float(flops[self.nodes["device"] == DIRECTML].sum() / flops.sum()) if flops.sum() else None,
+        }
+
+    @cached_property
+    def causes(self) -> pd.DataFrame:
+        """The causes of fallbacks that do real work, the costliest first."""
+        return findings.causes(self.nodes, self.transfers)
+
+    @cached_property
+    def partitions(self) -> pd.DataFrame:
+        """The connected runs of nodes on one device. Within a graph they can run in this order."""
+        groups = self.nodes[self.nodes["partition"] >= 0].groupby("partition")
+        table = groups.agg(
+            device=("device", "first"), graph=("graph", "first"), nodes=("id", "size"), first=("name", "first")
+        )
+        flops = groups["flops"].sum().where(groups["flops"].count() == table["nodes"])
+        return table.assign(flops=flops, real_work=groups["real_work"].any()).reset_index()
+
+    def extract(self, partition: int) -> Model:
+        """One partition as a model of its own, with inputs of the sizes that it gets for `shapes`."""
+        ids = list(self.nodes.loc[self.nodes["partition"] == partition, "id"])
+        if partition < 0 or not ids:
+            raise OxinbError(f"There is no partition {partition}: they are numbered 0 to {len(self.partitions) - 1}.")
+        if self._extract is None:
+            raise OxinbError("A saved placement holds no weights. Place the model again to take a partition out.")
+        return self._extract(ids, f"{self.model}, partition {partition}")
 
     def plot_operators(self, ax: "Axes | None" = None) -> "Axes":
         """Bars of the number of nodes per operator type and device."""
@@ -34,17 +82,13 @@ class Placement(Result, kind="placement"):
         return plot_operators(self, ax)
 
     def _headlines(self) -> dict[str, Any]:
-        return {"source": self.source, "counts": self.counts}
+        return {"source": self.source, "counts": self.counts, "share": self.share, "shapes": self.shapes}
 
     def _findings(self) -> list[str]:
-        on_directml, on_cpu = self.counts.values()
-        return [
-            f"DirectML takes {on_directml:,} of {count(on_directml + on_cpu, 'node')} ({self.source}).",
-            *self.notes,
-        ]
+        return findings.findings(self)
 
     def _tables(self) -> dict[str, pd.DataFrame]:
-        return {"nodes": self.nodes}
+        return {name: getattr(self, name) for name in ("causes", "warnings", "nodes", "transfers", "partitions")}
 
     def _charts(self) -> dict[str, Callable[[Any], Any]]:
         return {"operators": self.plot_operators}

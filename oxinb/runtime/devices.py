@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 
 import pandas as pd
@@ -10,7 +11,7 @@ from oxinb.errors import OxinbError
 from oxinb.runtime.engine import Adapter, Engine
 from oxinb.runtime.failures import WorkerLost
 from oxinb.runtime.host import COMMAND_VARIABLE, Host, directml_host, host_for, local_host
-from oxinb.runtime.probes import prove
+from oxinb.runtime.probes import adapter_types, prove
 from oxinb.runtime.providers import CPU, DIRECTML, Provider, short_name
 from oxinb.wording import listing, quoted
 
@@ -19,36 +20,45 @@ class DirectMLAbsent(OxinbError):
     """There is no usable DirectML adapter; the message says why."""
 
 
+@dataclass
+class _Row:
+    provider: str
+    adapter: str = ""
+    driver: str = ""
+    usable: bool = False
+    why_not: str = ""
+    software: bool = False
+    default: bool = False
+    through_wine: bool = False
+    runtime: str = ""
+    types: str = ""
+
+
 def devices() -> pd.DataFrame:
     """A row for the CPU and for each adapter, in `device_id` order.
 
-    Columns: provider, adapter, driver, usable, why_not, software, default, through_wine, runtime.
-    An adapter is usable once a small model has given the right values on it.
+    Columns: provider, adapter, driver, usable, why_not, software, default, through_wine, runtime, types.
+    An adapter is usable once a small model has given the right values on it. `types` lists what it
+    supports beyond float32 and 32-bit integers.
     """
     local = local_host().facts
-    rows = [(CPU, local["processor"], "", True, "", False, False, False, local["runtime"])]
+    rows = [_Row(CPU, local["processor"], usable=True, runtime=local["runtime"])]
     try:
         host = directml_host()
-        usable = _usable_adapters(host)
+        default = _usable_adapters(host)[:1]
         for each in _adapters(host):
             fault = _fault(host, each)
-            default = each in usable[:1]
-            about = (each.software, default, bool(host.facts["wine"]), host.facts["runtime"])
-            rows.append((f"{DIRECTML}:{each.device_id}", each.name, each.driver, not fault, fault, *about))
+            row = _Row(f"{DIRECTML}:{each.device_id}", each.name, each.driver, not fault, fault, each.software)
+            row.default, row.through_wine, row.runtime = (
+                each in default,
+                bool(host.facts["wine"]),
+                host.facts["runtime"],
+            )
+            row.types = "" if fault else ", ".join(adapter_types(host, each))
+            rows.append(row)
     except (DirectMLAbsent, WorkerLost) as absent:
-        rows.append((DIRECTML, "", "", False, str(absent), False, False, False, ""))
-    columns = [
-        "provider",
-        "adapter",
-        "driver",
-        "usable",
-        "why_not",
-        "software",
-        "default",
-        "through_wine",
-        "runtime",
-    ]
-    return pd.DataFrame(rows, columns=columns)
+        rows.append(_Row(DIRECTML, why_not=str(absent)))
+    return pd.DataFrame(rows)
 
 
 def engines_for(providers: Sequence[Provider]) -> list[Engine]:

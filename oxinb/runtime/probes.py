@@ -1,5 +1,7 @@
 """Tiny models that show whether DirectML works on an adapter."""
 
+from functools import cache
+
 import numpy as np
 import onnx
 
@@ -7,7 +9,7 @@ from oxinb.errors import OxinbError
 from oxinb.model.working_copy import WorkingCopy
 from oxinb.runtime.engine import Adapter, Engine
 from oxinb.runtime.host import Host
-from oxinb.runtime.providers import DIRECTML, Provider
+from oxinb.runtime.providers import DIRECTML, Provider, short_name
 from oxinb.runtime.session import WorkerSession
 
 _PROOF = """
@@ -19,6 +21,33 @@ proof (float[1, 4, 8, 8] x, float[6, 4, 3, 3] w, float[6, 5] m) => (float[1, 6, 
 }
 """
 _DIRECTML_ONLY = Provider(DIRECTML, config={"session.disable_cpu_ep_fallback": "1"})
+
+
+# What an adapter may lack, each with a node that DirectML takes only where it is there.
+_TYPE_PROBES = {
+    "float16": "(float16[2] x) => (float16[2] y) { y = Abs(x) }",
+    "int8": "(int8[2] x) => (int8[2] y) { y = Abs(x) }",
+    "int64": "(int64[2] x) => (int64[2] y) { y = Abs(x) }",
+    "float64": "(double[2, 2] x) => (double[2, 2] y) { y = Transpose(x) }",
+    "int4": "(int4[2] x, float s) => (float[2] y) { y = DequantizeLinear(x, s) }",
+    "float16-shaders": "(float16[1, 4, 2] x) => (float16[1, 4, 2] y) { y = DFT(x) }",
+}
+ADAPTER_TYPES = tuple(_TYPE_PROBES)
+DEFAULT_ADAPTER_TYPES = ADAPTER_TYPES[:-1]
+
+
+@cache
+def adapter_types(host: Host, adapter: Adapter) -> tuple[str, ...]:
+    """Which of `ADAPTER_TYPES` the adapter has. The runtime does not say, so ask it to place a node of each."""
+    engine = Engine(host, Provider(DIRECTML, optimization="none"), adapter)
+
+    def takes(graph: str) -> bool:
+        model = WorkingCopy(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> probe {graph}'))
+        with host.reserved():
+            reply = host.call("partition", "probing the adapter", setup=engine.setup(model), with_weights=False)
+        return any(short_name(provider) == DIRECTML for provider, _, _ in reply["assignment"])
+
+    return tuple(name for name, graph in _TYPE_PROBES.items() if takes(graph))
 
 
 def prove(host: Host, adapter: Adapter) -> None:

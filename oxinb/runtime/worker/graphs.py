@@ -1,8 +1,12 @@
 """Asks the runtime what it made of a model: the graph that it partitions, and who got each node."""
 
+import os
+import re
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import onnxruntime as ort
 from onnxruntime.capi import _pybind_state as native
@@ -11,6 +15,7 @@ from .serve import message_of
 from .sessions import Setup, assignment, session_options
 from .store import Store
 
+_VERBOSE = 0
 _WEIGHTS = "weights.bin"
 _INLINE_BYTES = 1024  # room for the 100-element constants that placement looks at
 
@@ -23,30 +28,42 @@ def _collect(graph_file: Path, with_weights: bool) -> dict[str, bytes | None]:
     }
 
 
+def _options(store: Store, setup: Setup) -> Any:
+    options = session_options(store, setup)
+    options.add_session_config_entry("session.disable_prepacking", "1")  # the session will never run
+    return options
+
+
 def partition(store: Store, setup: Setup, with_weights: bool) -> dict[str, Any]:
     """Create a session, and return its assignment and optimised graph. A failure comes with what is left."""
     with tempfile.TemporaryDirectory(dir=store.folder, ignore_cleanup_errors=True) as folder:
         graph_file = Path(folder, "graph.onnx")
-        options = session_options(store, setup)
+        options = _options(store, setup)
         options.optimized_model_filepath = str(graph_file)
         for key, value in (("file_name", _WEIGHTS), ("min_size_in_bytes", str(_INLINE_BYTES))):
             options.add_session_config_entry(f"session.optimized_model_external_initializers_{key}", value)
-        options.add_session_config_entry("session.disable_prepacking", "1")
-        # The public class drops the session, and the record with it, when initialisation fails.
-        session = native.InferenceSession(options, store.model(setup["model"]), False, False)
+        keeps_record = hasattr(native.InferenceSession, "get_provider_graph_assignment_info")
+        if not keeps_record:
+            options.log_severity_level = _VERBOSE
         failure = None
-        try:
-            session.initialize_session([setup["provider"]], [setup["provider_options"]], set())
-        except Exception as error:
-            failure = message_of(error)
-        return {"assignment": assignment(session), "failure": failure, **_collect(graph_file, with_weights)}
+        with Path(folder, "log").open("w+b") as log:
+            with _standard_error_to(log):
+                # The public class drops the session, and the record with it, when initialisation fails.
+                session = native.InferenceSession(options, store.model(setup["model"]), False, False)
+                try:
+                    session.initialize_session([setup["provider"]], [setup["provider_options"]], set())
+                except Exception as error:
+                    failure = message_of(error)
+            log.seek(0)
+            record = assignment(session) if keeps_record else _logged_assignment(log.read())
+        return {"assignment": record, "failure": failure, **_collect(graph_file, with_weights)}
 
 
 def compile_graph(store: Store, setup: Setup, with_weights: bool) -> dict[str, Any]:
     """The compiler writes the graph just after partitioning: before casts are inserted or kernels can fail."""
     with tempfile.TemporaryDirectory(dir=store.folder, ignore_cleanup_errors=True) as folder:
         graph_file = Path(folder, "graph.onnx")
-        options = session_options(store, setup)
+        options = _options(store, setup)
         try:
             if setup["provider"] != "CPUExecutionProvider":
                 options.add_provider(setup["provider"], setup["provider_options"])
@@ -62,14 +79,43 @@ def compile_graph(store: Store, setup: Setup, with_weights: bool) -> dict[str, A
         return {"failure": None, **_collect(graph_file, with_weights)}
 
 
-def kernels(provider: str) -> list[dict[str, Any]]:
-    return [
-        {
-            "domain": each.domain,
-            "op": each.op_name,
-            "versions": each.version_range,
-            "types": each.type_constraints,
-        }
-        for each in native.get_all_opkernel_def()
-        if each.provider == provider
-    ]
+def kernels(provider: str) -> dict[str, Any]:
+    """A provider's kernels, and the schemas of their operators."""
+    own = [each for each in native.get_all_opkernel_def() if each.provider == provider]
+    operators = {(each.domain, each.op_name) for each in own}
+
+    def parameters(formal: list[Any]) -> list[str]:
+        return [each.typeStr for each in formal]
+
+    return {
+        "kernels": [(each.domain, each.op_name, each.version_range, each.type_constraints) for each in own],
+        "schemas": [
+            (each.domain, each.name, each.since_version, parameters(each.inputs), parameters(each.outputs))
+            for each in native.get_all_operator_schema()
+            if (each.domain, each.name) in operators
+        ],
+    }
+
+
+@contextmanager
+def _standard_error_to(log: IO[bytes]) -> Iterator[None]:
+    original = os.dup(2)
+    os.dup2(log.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(original, 2)
+        os.close(original)
+
+
+def _logged_assignment(log: bytes) -> list[tuple[str, str, str]]:
+    """The "Node placements" lines. Where one provider has every node, they are not listed: "*" stands for all."""
+    found, provider = [], ""
+    for line in log.replace(b"\0", b"").decode(errors="replace").splitlines():  # Windows logs in UTF-16
+        entry = line.partition("VerifyEachNodeIsAssignedToAnEp]")[2].removesuffix("\x1b[m").strip()
+        if heading := re.match(r"(All nodes|Node\(s\)) placed on \[(\w+)\]", entry):
+            provider = heading[2]
+            found += [(provider, "*", "*")] if heading[1] == "All nodes" else []
+        elif node := re.fullmatch(r"(\w+) \((.*)\)", entry):
+            found.append((provider, node[1], node[2]))
+    return found

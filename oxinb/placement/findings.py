@@ -1,0 +1,89 @@
+"""A placement in sentences, the costliest cause first."""
+
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from oxinb.placement.hazards import UNFUSED
+from oxinb.placement.reasons import SHAPE_ARITHMETIC
+from oxinb.runtime.providers import CPU
+from oxinb.wording import count, listing, shorten, size
+
+if TYPE_CHECKING:
+    from oxinb.placement.result import Placement
+
+# Round figures for a desktop machine, only ever used to put causes in order.
+_OPERATIONS_PER_SECOND, _BYTES_PER_SECOND, _SECONDS_PER_CROSSING = 5e10, 5e9, 1e-4
+_MOST_CAUSES, _MOST_WARNINGS = 4, 3
+
+
+def fallback_costs(nodes: pd.DataFrame, transfers: pd.DataFrame) -> pd.DataFrame:
+    """The CPU nodes that do real work, with their crossings, bytes and cost, the costliest first."""
+    working = nodes[(nodes["device"] == CPU) & nodes["real_work"]]
+    caused = transfers.groupby("cause_id")["bytes"]
+    crossings = working["id"].map(caused.size()).fillna(0).astype(int)
+    copied = working["id"].map(caused.sum())
+    cost = working["flops"].fillna(0) / _OPERATIONS_PER_SECOND + copied.fillna(0) / _BYTES_PER_SECOND
+    unknown = working["id"].isin(transfers.loc[transfers["bytes"].isna(), "cause_id"])
+    table = working.assign(
+        crossings=crossings,
+        bytes=copied.fillna(0).mask(unknown).astype(float),
+        cost=cost + crossings * _SECONDS_PER_CROSSING,
+    )
+    return table.sort_values("cost", ascending=False, kind="stable")
+
+
+def causes(nodes: pd.DataFrame, transfers: pd.DataFrame) -> pd.DataFrame:
+    by_id = nodes.set_index("id")
+    costs = fallback_costs(nodes, transfers)
+    # A node that follows another fallback counts towards that; those that follow a shape count together.
+    blamed = costs["root"].where(costs["root"].map(by_id["device"]) == CPU, costs["id"])
+    reasons = blamed.map(by_id["reason"])
+    groups = blamed.map(by_id["detail"]).where(reasons != SHAPE_ARITHMETIC, "")
+    rows = []
+    for _, group in costs.assign(blamed=blamed).groupby(groups, sort=False):
+        first = by_id.loc[group["blamed"].iloc[0]]
+        totals = [group[column].sum(skipna=False) for column in ("flops", "crossings", "bytes", "cost")]
+        rows.append((first["op"], first["reason"], len(group), *totals, group["name"].iloc[0], first["detail"]))
+    columns = ["op", "reason", "nodes", "flops", "crossings", "bytes", "cost", "example", "detail"]
+    table = pd.DataFrame(rows, columns=columns).sort_values("cost", ascending=False, kind="stable")
+    return table.drop(columns="cost").reset_index(drop=True)
+
+
+def headline(placement: "Placement") -> str:
+    on_directml, on_cpu = placement.counts.values()
+    if not on_directml + on_cpu:
+        return f"Every node is folded away before placement ({placement.source})."
+    sentence = f"DirectML takes {on_directml:,} of {count(on_directml + on_cpu, 'node')}"
+    if on_cpu and (share := placement.share["arithmetic"]) is not None:
+        percent = "over 99%" if 0.99 < share < 1 else "under 1%" if 0 < share < 0.01 else f"{share:.0%}"
+        unknown = placement.nodes["flops"].isna().sum()
+        sentence += f" and {percent} of the estimated arithmetic"
+        sentence += f", not counting {count(unknown, 'node')} of unknown size" if unknown else ""
+    return f"{sentence} ({placement.source})."
+
+
+def findings(placement: "Placement") -> list[str]:
+    sentences = [headline(placement)]
+    warnings = placement.warnings
+    for detail, rows in list(warnings[warnings["kind"] != UNFUSED].groupby("detail", sort=False))[:_MOST_WARNINGS]:
+        sentences.append(f"Warning for {listing((_name(name) for name in rows['name']), most=2)}: {detail}")
+    table = placement.causes
+    for row in table[:_MOST_CAUSES].to_dict("records"):
+        who = _name(row["example"]) + (f" and {row['nodes'] - 1:,} more run" if row["nodes"] > 1 else " runs")
+        copies = (
+            f", with {count(row['crossings'], 'copy', 'copies')} ({size(row['bytes'])})" if row["crossings"] else ""
+        )
+        sentences.append(f"{who} on the CPU{copies}. {row['detail']}")
+    if len(table) > _MOST_CAUSES:
+        sentences.append(f"There are {count(len(table) - _MOST_CAUSES, 'lesser cause')} in .causes.")
+    nodes = placement.nodes
+    if harmless := int(((nodes["device"] == CPU) & ~nodes["real_work"]).sum()):
+        sentences.append(
+            f"{count(harmless, 'CPU node computes', 'CPU nodes compute')} only on shapes, which is harmless."
+        )
+    return [*sentences, *warnings.loc[warnings["kind"] == UNFUSED, "detail"][:1], *placement.notes]
+
+
+def _name(name: str) -> str:
+    return f"'{shorten(name, 50)}'"
