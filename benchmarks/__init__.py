@@ -1,1 +1,1 @@
-"""Measurements of the figures that the docs quote. Run them as `python -m benchmarks.NAME`."""
+"""Measurements of the figures that the docs quote. Run them with `python -m benchmarks`."""

@@ -21,7 +21,3 @@ def measure() -> dict[str, float]:
         "MB after 50": megabytes[-1],
         "ratio, 50 to 5": megabytes[-1] / megabytes[4],
     }
-
-
-if __name__ == "__main__":
-    print(measure())

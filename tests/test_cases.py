@@ -3,20 +3,29 @@
 import pytest
 
 import oxinb
-from tests.helpers import CASES, case
-
-pytestmark = pytest.mark.directml
+from tests.helpers import CASES, SOURCES, case
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_observed_placement(name):
+@pytest.mark.parametrize("source", SOURCES)
+def test_placement_and_reasons(name, source):
     expected = CASES[name]
-    placement = oxinb.place(case(name), shapes=expected.get("shapes"))
-    assert (placement.source, placement.counts) == ("observed", expected["counts"])
-    devices = placement.nodes.set_index("name")["device"]
-    assert {node: devices[node] for node in expected["placement"]} == expected["placement"]
+    placement = oxinb.place(case(name), shapes=expected.get("shapes"), observe=source == "observed")
+    assert (placement.source, placement.counts) == (source, expected["counts"])
+    nodes = placement.nodes.set_index("name")
+    assert {node: nodes["device"][node] for node in expected["placement"]} == expected["placement"]
+    assert nodes["reason"][nodes["device"] == "cpu"].to_dict() == expected["reasons"]
 
 
+@pytest.mark.parametrize("name", CASES)
+def test_a_warning_foretells_the_outcome(name):
+    expected = CASES[name]
+    kinds = set(oxinb.place(case(name), shapes=expected.get("shapes"), observe=False).warnings["kind"]) - {"unfused"}
+    refused = expected["outcome"].startswith("fails") and not expected["reasons"]
+    assert kinds == ({"refused"} if refused else {expected["outcome"]} & {"differs"})
+
+
+@pytest.mark.directml
 @pytest.mark.parametrize("name", CASES)
 def test_outcome(name):
     expected = CASES[name]

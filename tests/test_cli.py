@@ -47,6 +47,13 @@ def test_setup_asks_first(tmp_path, monkeypatch, capsys):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(("name", "code"), [("conv_opset22", 1), ("shape_chain_divide", 0), ("conv_small", 0)])
+def test_only_a_fallback_that_does_real_work_fails_the_guard(name, code, no_directml, capsys):
+    assert main(["place", str(case(name)), "--fail-on-fallback", "--json"]) == code
+    printed = json.loads(capsys.readouterr().out)
+    assert printed["source"] == "predicted" and printed["nodes"] and printed["transfers"]
+
+
 @pytest.mark.directml
 def test_place_and_doctor(capsys):
     assert main(["place", str(case("conv_opset22")), "--json"]) == 0

@@ -16,10 +16,12 @@ def execute(path, folder):
 @pytest.mark.directml
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_with_directml(path, tmp_path):
-    assert "(observed)" in execute(path, tmp_path) or path.stem != "01-tour"
+    shown = execute(path, tmp_path)
+    assert "live" in shown and "DirectML needs Windows" not in shown
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_without_directml_it_runs_to_the_end_and_claims_nothing(path, tmp_path, no_directml):
     shown = execute(path, tmp_path)
+    assert "(observed)" not in shown or "recorded" in shown
     assert "DirectML was not tested" in shown or path.stem != "01-tour"

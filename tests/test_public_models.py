@@ -2,13 +2,15 @@ import pytest
 
 import oxinb
 from scripts.public_models import PUBLIC_MODELS
+from tests.helpers import SOURCES
 
 
-@pytest.mark.directml
+@pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize("name", PUBLIC_MODELS)
-def test_node_counts_and_every_node_accounted_for(name, public):
+def test_node_counts_and_every_node_accounted_for(name, source, public):
     model = public(name)
-    placement = oxinb.place(model)
+    placement = oxinb.place(model, observe=source == "observed")
+    assert "unknown" not in set(placement.nodes["reason"])
     assert tuple(placement.counts.values()) == PUBLIC_MODELS[name].counts
     assert placement.nodes["id"].is_unique
     assert set(placement.nodes["sources"].explode()) == set(model.nodes["id"])

@@ -1,0 +1,113 @@
+"""Predicted against observed placement: ONNX's node tests, random graphs and the public models. Needs DirectML."""
+
+import itertools
+import subprocess
+import sys
+import tempfile
+import warnings
+import zipfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+import oxinb
+from benchmarks.random_graphs import random_model
+from oxinb.model import walk
+from oxinb.model.model import ModelLike
+from oxinb.paths import atomic_write, cache_dir
+from oxinb.runtime.devices import engines_for
+from scripts.public_models import PUBLIC_MODELS
+
+_OLDER_ONNX = "onnx==1.16.2"  # its wheel ships the node tests at older opsets
+_NEWEST_IR_VERSION = 13
+
+
+def _nodes(placement: oxinb.Placement) -> Counter[tuple[str, str, str]]:
+    """Nodes made from one of the file's are numbered in no fixed order, so they count by their origin."""
+    placed = placement.nodes[placement.nodes["device"] != "removed"]
+    return Counter(
+        zip(placed["id"].str.partition(".")[0] if len(placed) else [], placed["op"], placed["device"], strict=True)
+    )
+
+
+def disagreement(model: ModelLike) -> list[str] | None:
+    """How the prediction differs from the observation; None where the runtime does not accept the model."""
+    try:
+        model = oxinb.load(model)
+        observed = oxinb.place(model, observe=True)
+    except oxinb.OxinbError:
+        return None
+    if any("no session" in note for note in observed.notes):
+        return None
+    seen, predicted = _nodes(observed), _nodes(oxinb.place(model, observe=False))
+    sides = (("observed", seen - predicted), ("predicted", predicted - seen))
+    return [f"{side} {op} on {device}" for side, nodes in sides for _, op, device in nodes.elements()]
+
+
+def memcpy_counts(model: oxinb.Model) -> tuple[Counter[str], Counter[str]]:
+    """The copies that oxinb predicts, and the Memcpy nodes of the runtime's fully optimised model."""
+    transfers = oxinb.place(model, observe=False).transfers
+    predicted = transfers.loc[transfers["memcpy"], "direction"]
+    (engine,) = engines_for([oxinb.Provider("directml")])
+    saved = engine.host.call("partition", setup=engine.setup(model._copy), with_weights=False)["graph"]
+    direction = {"MemcpyFromHost": "cpu->directml", "MemcpyToHost": "directml->cpu"}
+    operators = (node.op_type for _, node in walk.nodes(onnx.load_from_string(saved).graph))
+    return Counter(predicted), Counter(direction[op] for op in operators if op in direction)
+
+
+def node_tests() -> Iterator[tuple[str, bytes]]:
+    file = cache_dir() / "models" / f"node-tests-{onnx.__version__}.zip"
+    if not file.exists():
+        with atomic_write(file) as partial, zipfile.ZipFile(partial, "w") as tests:
+            for name, data in itertools.chain(_current_node_tests(), _older_node_tests()):
+                tests.writestr(name, data)
+    with zipfile.ZipFile(file) as tests:
+        yield from ((name, tests.read(name)) for name in tests.namelist())
+
+
+def _current_node_tests() -> Iterator[tuple[str, bytes]]:
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings(action="ignore"):
+        cases = collect_testcases(None)
+    for case in cases:
+        assert case.model
+        case.model.ir_version = min(case.model.ir_version, _NEWEST_IR_VERSION)
+        yield case.name, case.model.SerializeToString()
+
+
+def _older_node_tests() -> Iterator[tuple[str, bytes]]:
+    with tempfile.TemporaryDirectory() as folder:
+        pip = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "--only-binary=:all:"]
+        subprocess.check_call([*pip, "--python-version=3.11", "-d", folder, _OLDER_ONNX])
+        with zipfile.ZipFile(next(Path(folder).iterdir())) as wheel:
+            for name in wheel.namelist():
+                if "/data/node/" in name and name.endswith("model.onnx"):
+                    yield f"1.16/{name.split('/')[-2]}", wheel.read(name)
+
+
+def _tally(models: Iterable[tuple[str, ModelLike]], most: int | None = None) -> dict[str, Any]:
+    outcomes = ((name, found) for name, model in models if (found := disagreement(model)) is not None)
+    accepted = dict(itertools.islice(outcomes, most))
+    misses = {name: sorted(set(found)) for name, found in accepted.items() if found}
+    return {"accepted": len(accepted), "equal, %": 100 - 100 * len(misses) / len(accepted), "misses": misses}
+
+
+def measure() -> dict[str, Any]:
+    figures = {
+        "node tests": _tally(node_tests()),
+        "random graphs": _tally(((f"seed {seed}", random_model(seed)) for seed in itertools.count()), 2000),
+    }
+    for name, about in PUBLIC_MODELS.items():
+        model = oxinb.load(about.fetch())
+        predicted, real = memcpy_counts(model)
+        differing = disagreement(model)
+        figures[name] = {
+            "nodes that differ": differing,
+            "copies predicted": predicted.total(),
+            "copies match": predicted == real,
+        }
+    return figures
