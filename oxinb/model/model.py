@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
@@ -53,11 +54,21 @@ class Model:
     @property
     def nodes(self) -> pd.DataFrame:
         """The file's nodes, those of subgraphs included: id, name, op, domain, graph."""
-        rows = [
-            (node.name, self._node_name(node.name, node.op_type), node.op_type, node.domain, path)
+        return pd.DataFrame(self._nodes.values(), columns=["id", "name", "op", "domain", "graph"])
+
+    @cached_property
+    def _nodes(self) -> dict[str, dict[str, str]]:
+        """The rows of `nodes`, by id."""
+        return {
+            node.name: {
+                "id": node.name,
+                "name": self._file_names.get(node.name) or f"{node.op_type} ({node.name})",
+                "op": node.op_type,
+                "domain": node.domain,
+                "graph": path,
+            }
             for path, node in walk.nodes(self._copy.proto.graph)
-        ]
-        return pd.DataFrame(rows, columns=["id", "name", "op", "domain", "graph"])
+        }
 
     def to_proto(self) -> ModelProto:
         """A new ModelProto with the file's node names. External weights stay references."""
@@ -89,9 +100,6 @@ class Model:
         for _, node in walk.nodes(proto.graph):
             node.name = names.get(node.name, node.name)
         return Model(name, self._copy.derive(proto), identify(proto), files=self._files)
-
-    def _node_name(self, node_id: str, op: str) -> str:
-        return self._file_names.get(node_id) or f"{op} ({node_id})"
 
     def __repr__(self) -> str:
         def signature(values: Mapping[str, ValueType]) -> str:

@@ -17,7 +17,7 @@ _DEFAULTS = {"reason": "", "real_work": False, "root": "", "partition": -1, "flo
 
 def placed_names(model: Model, placed: PlacedGraph) -> dict[str, str]:
     """The name to show for each placed node."""
-    file_names = dict(zip(*(model.nodes[column] for column in ("id", "name")), strict=True))
+    file_names = {node_id: row["name"] for node_id, row in model._nodes.items()}
     return {
         node.name: file_names.get(node.name)
         or f"{file_names.get(node.name.partition('.')[0], 'runtime')}/{node.op_type}"
@@ -27,8 +27,7 @@ def placed_names(model: Model, placed: PlacedGraph) -> dict[str, str]:
 
 def node_table(model: Model, placed: PlacedGraph, findings: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
     """`findings` has, by id, the device of each placed node and whatever else is known of it."""
-    file = {row["id"]: row for row in model.nodes.to_dict("records")}
-    names = placed_names(model, placed)
+    file, names = model._nodes, placed_names(model, placed)
     rows: list[dict[Any, Any]] = []
     merged_into: dict[str, str] = {}
     for path, node in walk.nodes(placed.copy.proto.graph):

@@ -1,12 +1,11 @@
 """Shares a graph's nodes out between DirectML and the CPU as the runtime would, without DirectML."""
 
 import contextlib
-import itertools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import onnx.inliner
-from onnx import GraphProto, NodeProto, TensorProto, helper
+from onnx import GraphProto, NodeProto
 
 from oxinb.model import walk
 from oxinb.model.functions import expand_nodes, runtime_can_expand
@@ -14,13 +13,14 @@ from oxinb.model.identity import sort_nodes
 from oxinb.model.inference import Inference, Site
 from oxinb.model.values import type_name
 from oxinb.model.working_copy import WorkingCopy
-from oxinb.placement.kernels import KernelTable, cpu_kernels, directml_kernels, type_key
+from oxinb.placement.kernels import cpu_kernels, directml_kernels
 from oxinb.placement.linking import link
 from oxinb.placement.placed_graph import PlacedGraph, file_nodes
 from oxinb.placement.queries import HOST_OUTPUT_OPERATORS, host_inputs
 from oxinb.placement.restoring import collapse_expansions, restore_casts
 from oxinb.placement.rules import refusal
-from oxinb.placement.runtime_graph import INSERTED_CAST, runtime_graph
+from oxinb.placement.runtime_graph import runtime_graph
+from oxinb.placement.widening import widened
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure
 from oxinb.runtime.providers import CPU, DIRECTML
@@ -45,7 +45,7 @@ def predict(
     failure = graph.failure
     if graph.proto is None:
         with contextlib.suppress(RuntimeFailure):
-            graph = runtime_graph(engine, _widened(source, cpu_kernels(engine.host)), with_weights=with_weights)
+            graph = runtime_graph(engine, widened(source, cpu_kernels(engine.host)), with_weights=with_weights)
     proto = graph.proto or file_nodes(source)
     collapse_expansions(source.proto.graph, proto.graph)
     if graph.may_lack_casts:
@@ -69,36 +69,6 @@ def predict(
     links = link(copy.proto.graph, proto.graph)
     placed = PlacedGraph(copy.derive(proto), links, graph.proto is not None, failure=failure)
     return Prediction(placed, dict(zip(links, in_order, strict=True)))
-
-
-def _widened(copy: WorkingCopy, kernels: KernelTable) -> WorkingCopy:
-    """A copy of which the CPU can make a session: nodes on types that it lacks get casts like the runtime's own."""
-    known, proto, numbers = Inference(copy, {}), copy.edit(), itertools.count()
-
-    def widen(graph: GraphProto) -> None:
-        nodes = []
-        for node in graph.node:
-            for _, body in walk.bodies(node):
-                widen(body)
-            site = known.site(node)
-            operator = kernels.find(site)
-            candidates = operator.kernels_at(site.opset) if operator and not kernels.matches(site) else []
-            refusals = filter(None, (each.refused_type(site) for each in candidates))
-            lacking = {found for found, accepted in refusals if "float32" in accepted}
-            before: list[NodeProto] = []
-            after: list[NodeProto] = []
-            for names, casts in ((node.input, before), (node.output, after)):
-                for index, name in enumerate(names):
-                    if lacking and type_key(site.type_of(name)) in lacking:
-                        wide = names[index] = f"{INSERTED_CAST}{name}_token_{next(numbers)}"
-                        ends = ([name], [wide]) if casts is before else ([wide], [name])
-                        to = TensorProto.FLOAT if casts is before else site.type_of(name).element
-                        casts.append(helper.make_node("Cast", *ends, name=wide, to=to))
-            nodes += [*before, node, *after]
-        walk.replace_nodes(graph, nodes)
-
-    widen(proto.graph)
-    return copy.derive(proto)
 
 
 def key(node: NodeProto) -> str:

@@ -77,6 +77,12 @@ def restore_casts(source: WorkingCopy, placed: GraphProto) -> None:
         for index, name in enumerate(file.nodes[node_id].input[: len(node.input)]):
             if name and node.input[index] and node.input[index] != name:
                 node.input[index] = restored(name, node.input[index])
+    for graph in graphs.values():
+        for name in (output.name for output in graph.output):
+            cast, maker = in_file.get(name), in_graph.get(name)
+            if cast and maker and cast.op_type == "Cast" != maker.op_type and cast.input[0] not in homes:
+                maker.output[list(maker.output).index(name)] = cast.input[0]
+                graph.node.append(cast)
     sort_nodes(placed)
 
 
@@ -107,6 +113,7 @@ def collapse_expansions(source: GraphProto, placed: GraphProto) -> None:
         return
     file, producers = FileIndex(source), _producers(source)
     restore_inlined_names(file, placed)
+    _name_exposed_values(file, placed)
     present = {name: graph for _, graph in walk.graphs(placed) for name in walk.defined(graph)}
 
     def collapse(graph: GraphProto) -> None:
@@ -121,6 +128,19 @@ def collapse_expansions(source: GraphProto, placed: GraphProto) -> None:
             walk.replace_nodes(graph, nodes)
 
     collapse(placed)
+
+
+def _name_exposed_values(file: FileIndex, placed: GraphProto) -> None:
+    """Where a body's last Cast was cancelled, its reader has an inner value in place of the operator's output."""
+    nodes = [node for _, node in walk.nodes(placed)]
+    made = {name for node in nodes for name in node.output}
+    names = {
+        read: wanted
+        for position, node_id in surviving_ids(file, nodes).items()
+        for read, wanted in zip(nodes[position].input, file.nodes[node_id].input, strict=False)
+        if _INNER_VALUE.match(read) and not _INNER_VALUE.match(wanted) and wanted not in made
+    }
+    walk.rename_values(placed, names)
 
 
 def _expansions(graph: GraphProto) -> list[list[NodeProto]]:

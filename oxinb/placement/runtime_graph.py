@@ -90,20 +90,20 @@ def _embed(weights: bytes, proto: ModelProto) -> None:
 
 def _is_added(node: NodeProto) -> bool:
     copies = node.op_type in ("MemcpyFromHost", "MemcpyToHost") and node.name.startswith("Memcpy")
-    return copies or node.name.startswith(INSERTED_CAST)
+    return copies or node.name.startswith(INSERTED_CAST) or node.doc_string == INSERTED_CAST
 
 
 def _remove_added_nodes(graph: GraphProto) -> None:
     """Take out copies and casts, and give the values around them their names from before."""
     old_names = {
-        name: re.sub(r"_token_\d+(_\d+)?$", "", name.removeprefix(INSERTED_CAST))
+        name: re.sub(r"_token_\d+(_\d+)?$", "", name.replace(INSERTED_CAST, ""))
         for _, node in walk.nodes(graph)
         for name in node.output
-        if name.startswith(INSERTED_CAST)
+        if INSERTED_CAST in name
     }
     for node in (each for _, each in walk.nodes(graph) if _is_added(each)):
         (source,), (target,) = node.input, node.output
-        if node.op_type == "MemcpyFromHost" or (node.op_type == "Cast" and target.startswith(INSERTED_CAST)):
+        if node.op_type == "MemcpyFromHost" or (node.op_type == "Cast" and INSERTED_CAST in target):
             old_names[target] = source
         else:
             old_names[source] = target

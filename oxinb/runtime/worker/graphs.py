@@ -30,7 +30,9 @@ def _collect(graph_file: Path, with_weights: bool) -> dict[str, bytes | None]:
 
 def _options(store: Store, setup: Setup) -> Any:
     options = session_options(store, setup)
-    options.add_session_config_entry("session.disable_prepacking", "1")  # the session will never run
+    # The session will never run, and planning its buffers takes minutes on a large graph with dynamic shapes.
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    options.enable_mem_reuse = False
     return options
 
 

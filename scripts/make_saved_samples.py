@@ -1,0 +1,27 @@
+"""Adds to tests/saved/ a file of each kind that the current format version lacks. Those that are there stay."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import oxinb
+from oxinb.results import archive
+from oxinb.results.result import Result
+
+FOLDER = Path(__file__).parents[1] / "tests" / "saved"
+MAKERS: dict[str, Callable[[], Result]] = {
+    "placement": lambda: oxinb.place("sample:transformer"),
+    "comparison": lambda: oxinb.compare("sample:cnn_opset22", seconds=0.05),
+}
+
+
+def main() -> None:
+    for kind, make in MAKERS.items():
+        file = FOLDER / f"v{archive.VERSION}-{kind}.oxinb"
+        if not file.exists():
+            result = make()
+            result.save(file)
+            file.with_suffix(".json").write_text(result.to_json(), "utf-8", newline="\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,25 @@
+"""What a released oxinb saved must open in every later one. Each file has the JSON that it gave back then."""
+
+import json
+
+import pytest
+
+import oxinb
+from oxinb.results import archive
+from oxinb.results.result import _KINDS
+from scripts.make_saved_samples import FOLDER
+
+
+def test_every_kind_has_a_file_of_the_current_version():
+    assert [kind for kind in _KINDS if not (FOLDER / f"v{archive.VERSION}-{kind}.oxinb").exists()] == []
+
+
+@pytest.mark.parametrize("file", sorted(FOLDER.glob("*.oxinb")), ids=lambda file: file.stem)
+def test_a_released_file_opens_whole(file, tmp_path):
+    result = oxinb.load_run(file)
+    then, now = json.loads(file.with_suffix(".json").read_text("utf-8")), json.loads(result.to_json())
+    for name in result._tables().keys() & then.keys():
+        assert len(now[name]) == len(then[name])
+        assert all(old.items() <= new.items() for old, new in zip(then[name], now[name], strict=True))
+    assert "recorded" in repr(result) and result._repr_html_()
+    assert all(chart.stat().st_size for chart in result.save_charts(tmp_path, format="svg"))
