@@ -1,0 +1,1 @@
+"""The explorer: ipywidgets for its controls, anywidget for its graph."""
