@@ -7,6 +7,7 @@ from oxinb.errors import OxinbError, OxinbWarning
 from oxinb.measure.compare import compare
 from oxinb.measure.comparison import Comparison
 from oxinb.measure.session import Session
+from oxinb.measure.side_by_side import SideBySide, side_by_side
 from oxinb.model.model import Model, load
 from oxinb.placement.place import place
 from oxinb.placement.result import Placement
@@ -24,9 +25,11 @@ __all__ = [  # noqa: RUF022 - grouped as a table of contents
     # Questions
     "place",
     "compare",
+    "side_by_side",
     # Answers
     "Placement",
     "Comparison",
+    "SideBySide",
     "load_run",
     # Trouble
     "OxinbError",

@@ -67,6 +67,8 @@ def _parser() -> argparse.ArgumentParser:
         added.add_argument("--save", metavar="FILE", help="save the result, for oxinb.load_run")
         added.add_argument("--charts", metavar="FOLDER", type=Path, help="save the charts there")
         added.add_argument("--format", choices=("png", "svg", "pdf"), default="png", help="of the charts")
+        added.add_argument("--tables", metavar="FOLDER", type=Path, help="save the tables there, as CSV")
+        added.add_argument("--report", metavar="FILE", type=Path, help="write an HTML report")
         return added
 
     each = command("lab", _lab, "Copy the notebooks to a folder and open JupyterLab, which gets any other option.")
@@ -200,6 +202,10 @@ def _deliver(result: Result, options: argparse.Namespace, *tables: pd.DataFrame)
         result.save(options.save)
     if options.charts:
         result.save_charts(options.charts, format=options.format)
+    if options.tables:
+        result.save_tables(options.tables)
+    if options.report:
+        result.report(options.report)
 
 
 def _printable(text: str) -> str:

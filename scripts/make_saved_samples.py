@@ -11,6 +11,9 @@ FOLDER = Path(__file__).parents[1] / "tests" / "saved"
 MAKERS: dict[str, Callable[[], Result]] = {
     "placement": lambda: oxinb.place("sample:transformer"),
     "comparison": lambda: oxinb.compare("sample:cnn_opset22", seconds=0.05),
+    "side_by_side": lambda: oxinb.side_by_side(
+        *(oxinb.compare(f"sample:{name}", seconds=0.05) for name in ("cnn", "cnn_opset22"))
+    ),
 }
 
 

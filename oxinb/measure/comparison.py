@@ -57,11 +57,35 @@ class Comparison(Result, kind="comparison"):
 
         return plot_latency(self, ax)
 
+    def plot_distribution(self, ax: "Axes | None" = None) -> "Axes":
+        """How the times of each provider's calls are spread."""
+        from oxinb.views.charts.timing import plot_distribution
+
+        return plot_distribution(self, ax)
+
+    def plot_run_order(self, ax: "Axes | None" = None) -> "Axes":
+        """The calls in the order in which they ran, which shows drift and pauses."""
+        from oxinb.views.charts.timing import plot_run_order
+
+        return plot_run_order(self, ax)
+
+    def plot_startup(self, ax: "Axes | None" = None) -> "Axes":
+        """Session creation, the first run and the steady state."""
+        from oxinb.views.charts.latency import plot_startup
+
+        return plot_startup(self, ax)
+
     def plot_error(self, ax: "Axes | None" = None) -> "Axes":
         """Each output's largest error against its tolerance."""
         from oxinb.views.charts.error import plot_error
 
         return plot_error(self, ax)
+
+    def plot_error_histogram(self, ax: "Axes | None" = None) -> "Axes":
+        """How the errors of each output's elements are spread, against its tolerance."""
+        from oxinb.views.charts.error_histogram import plot_error_histogram
+
+        return plot_error_histogram(self, ax)
 
     def _headlines(self) -> dict[str, Any]:
         return {"winner": self.winner, "passed": self.passed}
@@ -70,8 +94,15 @@ class Comparison(Result, kind="comparison"):
         return comparison_findings.findings(self)
 
     def _charts(self) -> dict[str, Callable[[Any], Any]]:
-        own = {"latency": self.plot_latency, "error": self.plot_error}
+        names = ("latency", "distribution", "run_order", "startup", "error", "error_histogram")
+        own = {name: getattr(self, f"plot_{name}") for name in names}
         return own | (self.placement._charts() if self.placement else {})
 
     def _tables(self) -> dict[str, pd.DataFrame]:
         return {"latency": self.latency, "errors": self.errors, "inputs": self.inputs}
+
+    def _raw_tables(self) -> dict[str, pd.DataFrame]:
+        return {"samples": self.samples}
+
+    def _placed(self) -> Placement | None:
+        return self.placement

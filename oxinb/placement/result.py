@@ -3,12 +3,14 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from oxinb.errors import OxinbError
 from oxinb.model.model import Model
+from oxinb.paths import PathLike
 from oxinb.placement import findings
 from oxinb.results.result import Result
 from oxinb.runtime.providers import CPU, DIRECTML
@@ -81,6 +83,18 @@ class Placement(Result, kind="placement"):
 
         return plot_operators(self, ax)
 
+    def plot_transfers(self, ax: "Axes | None" = None) -> "Axes":
+        """Bars of the copies between CPU and GPU memory, the largest first."""
+        from oxinb.views.charts.placement import plot_transfers
+
+        return plot_transfers(self, ax)
+
+    def save_graph(self, path: PathLike) -> Path:
+        """Write the graph as a static SVG file."""
+        from oxinb.views.export import save_graph
+
+        return save_graph(self, path)
+
     def _headlines(self) -> dict[str, Any]:
         return {"source": self.source, "counts": self.counts, "share": self.share, "shapes": self.shapes}
 
@@ -91,7 +105,10 @@ class Placement(Result, kind="placement"):
         return {name: getattr(self, name) for name in ("causes", "warnings", "nodes", "transfers", "partitions")}
 
     def _charts(self) -> dict[str, Callable[[Any], Any]]:
-        return {"operators": self.plot_operators}
+        return {"operators": self.plot_operators, "transfers": self.plot_transfers}
+
+    def _placed(self) -> "Placement":
+        return self
 
     def _origin(self) -> str:
         return f"{self.model} · {self.source} placement · {self.provenance}"

@@ -6,13 +6,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
 
 from oxinb.paths import PathLike
 from oxinb.results import archive
 from oxinb.results.provenance import Provenance
+
+if TYPE_CHECKING:
+    from oxinb.placement.result import Placement
 
 _KINDS: dict[str, type] = {}
 
@@ -45,6 +48,18 @@ class Result(ABC):
 
         return save_charts(self, folder, format)
 
+    def save_tables(self, folder: PathLike, *, format: str = "csv") -> list[Path]:
+        """Write each table into `folder` as "csv" or "json", and return the files."""
+        from oxinb.views.export import save_tables
+
+        return save_tables(self, folder, format)
+
+    def report(self, path: PathLike, *more_results: "Result") -> Path:
+        """Write one offline HTML file, with a further section for each further result. It holds no weights or data."""
+        from oxinb.views.report import save_report
+
+        return save_report(path, self, *more_results)
+
     def to_json(self) -> str:
         """The findings, the provenance and the tables as one JSON object."""
         tables = {name: archive.records(table) for name, table in self._tables().items()}
@@ -66,8 +81,20 @@ class Result(ABC):
     def _charts(self) -> dict[str, Callable[[Any], Any]]:
         """The plot methods that have something to show, by name."""
 
+    def _raw_tables(self) -> dict[str, pd.DataFrame]:
+        """Tables that are exported, but too long to be worth showing."""
+        return {}
+
+    def _placed(self) -> "Placement | None":
+        """The placement to draw as this result's graph."""
+        return None
+
+    def _node_columns(self) -> dict[str, dict[str, float | str]]:
+        """What else the graph can be coloured by: for each title, a value by placed node id."""
+        return {}
+
     def _origin(self) -> str:
-        """The line under every table and chart."""
+        """The line under every table and chart; a line each where there are several runs."""
         return f"{self.model} · {self.provenance}"
 
     def __repr__(self) -> str:
@@ -87,6 +114,8 @@ def load_run(path: PathLike) -> Any:
 def _as_recorded(value: Any) -> Any:
     if isinstance(value, Provenance):
         return dataclasses.replace(value, recorded=True)
+    if isinstance(value, tuple):
+        return tuple(map(_as_recorded, value))
     if isinstance(value, Result):
         fields = {field.name: _as_recorded(getattr(value, field.name)) for field in dataclasses.fields(value)}
         return dataclasses.replace(value, **fields)

@@ -1,40 +1,116 @@
-"""Charts as files, drawn without pyplot so that nothing shows up in a notebook or opens a window."""
+"""Charts, tables and graphs as files. Charts are drawn without pyplot, so nothing shows up or opens a window."""
 
+import dataclasses
 import io
+import json
+import threading
 import warnings
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import matplotlib
+import pandas as pd
 from matplotlib.figure import Figure
 
 from oxinb.errors import OxinbError
 from oxinb.paths import PathLike, atomic_write
+from oxinb.placement.result import Placement
+from oxinb.results.archive import records
 from oxinb.results.result import Result
 from oxinb.views.charts.frame import OWN_FIGURE
+from oxinb.views.spreadsheet import csv_bytes
 from oxinb.wording import quoted
 
 CHART_FORMATS = ("png", "svg", "pdf")
+TABLE_FORMATS = ("csv", "json")
+_DRAWING = threading.Lock()  # matplotlib's settings belong to the whole process
 
 
-def chart_bytes(result: Result, name: str, format: str, dpi: int = 150) -> bytes:
+def chart_bytes(result: Result, name: str, format: str, dpi: int = 150, *, transparent: bool = False) -> bytes:
+    """May be called from any thread."""
     if format not in CHART_FORMATS:
         raise OxinbError(f"Charts are saved as {quoted(CHART_FORMATS)}, not '{format}'.")
-    figure = Figure(layout="constrained")
-    figure.set_label(OWN_FIGURE)
-    result._charts()[name](figure.add_subplot())
+    charts = result._charts()
+    _require("chart", name, charts)
     buffer = io.BytesIO()
-    # Text stays text in SVG and PDF, where it can be searched.
-    with matplotlib.rc_context({"svg.fonttype": "none", "pdf.fonttype": 42}), warnings.catch_warnings():
+    with _DRAWING, _searchable_text(), warnings.catch_warnings():
         if format == "svg":  # the viewer's fonts draw it
             warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure.savefig(buffer, format=format, dpi=dpi)
+        figure = Figure(layout="constrained")
+        figure.set_label(OWN_FIGURE)
+        charts[name](figure.add_subplot())
+        figure.savefig(buffer, format=format, dpi=dpi, transparent=transparent)
     return buffer.getvalue()
 
 
+def owned_tables(result: Result) -> dict[str, tuple[Result, pd.DataFrame]]:
+    """Every table with the result that it comes from: the placement's have a provenance of their own."""
+    tables = {name: (result, table) for name, table in (result._tables() | result._raw_tables()).items()}
+    placement = result._placed()
+    if placement is not None and placement is not result:
+        for name, table in placement._tables().items():
+            tables[f"placement_{name}" if name in tables else name] = (placement, table)
+    return tables
+
+
+def table_names(result: Result) -> list[str]:
+    return list(owned_tables(result))
+
+
+def table_bytes(result: Result, name: str, format: str) -> bytes:
+    if format not in TABLE_FORMATS:
+        raise OxinbError(f"Tables are saved as {quoted(TABLE_FORMATS)}, not '{format}'.")
+    tables = owned_tables(result)
+    _require("table", name, tables)
+    owner, table = tables[name]
+    if format == "csv":
+        return csv_bytes(table, owner._origin())
+    about = {"table": name, "model": owner.model, "origin": owner._origin()}
+    whole = {**about, "provenance": dataclasses.asdict(owner.provenance), "rows": records(table)}
+    return json.dumps(whole, allow_nan=False).encode("ascii")
+
+
 def save_charts(result: Result, folder: PathLike, format: str) -> list[Path]:
-    files = {name: Path(folder, f"{name}.{format}") for name in result._charts()}
-    for name, file in files.items():
-        data = chart_bytes(result, name, format)
-        with atomic_write(file) as partial:
-            partial.write_bytes(data)
-    return list(files.values())
+    return [write(Path(folder, f"{name}.{format}"), chart_bytes(result, name, format)) for name in result._charts()]
+
+
+def save_tables(result: Result, folder: PathLike, format: str) -> list[Path]:
+    return [write(Path(folder, f"{name}.{format}"), table_bytes(result, name, format)) for name in table_names(result)]
+
+
+def save_graph(placement: Placement, path: PathLike) -> Path:
+    from oxinb.views.graph.svg import graph_svg
+
+    return write(with_suffix(path, "A graph", ".svg"), graph_svg(placement).encode("utf-8", "replace"))
+
+
+def with_suffix(path: PathLike, what: str, *suffixes: str) -> Path:
+    """Also keeps a slip of the hand from overwriting the model."""
+    if Path(path).suffix.lower() not in suffixes:
+        raise OxinbError(f"{what} is saved under a name that ends in '{suffixes[0]}', not as '{path}'.")
+    return Path(path)
+
+
+def write(path: Path, data: bytes) -> Path:
+    with atomic_write(path) as partial:
+        partial.write_bytes(data)
+    return path.expanduser()
+
+
+def _require(what: str, name: str, available: Collection[str]) -> None:
+    if name not in available:
+        raise OxinbError(f"There is no {what} '{name}'. This result has {quoted(available, most=20)}.")
+
+
+@contextmanager
+def _searchable_text() -> Iterator[None]:
+    """Not `rc_context`, which would also undo whatever the notebook's thread sets meanwhile."""
+    wanted: dict[Any, Any] = {"svg.fonttype": "none", "pdf.fonttype": 42}
+    before = {key: matplotlib.rcParams[key] for key in wanted}
+    matplotlib.rcParams.update(wanted)
+    try:
+        yield
+    finally:
+        matplotlib.rcParams.update(before)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from oxinb.measure.comparison import Comparison
@@ -44,28 +45,43 @@ class ErrorScale:
 
 
 def plot_error(run: Comparison, ax: Axes | None = None) -> Axes:
-    tested = run.errors[run.errors["passed"].notna()]
-    rows = tested.sort_values("error", ascending=False, kind="stable")[:_MOST_ROWS]
-    ax = frame.axes_for(ax, len(rows) + 1)
+    rows, caveat = worst(tested(run))
+    return frame.finish(error_dots(ax, rows, run._findings()[0] if rows.empty else ""), agreement(run), run, caveat)
+
+
+def tested(run: Comparison) -> pd.DataFrame:
+    """The errors that have a verdict, each with a label, a colour and its position in `run.errors`."""
+    rows = run.errors.assign(position=range(len(run.errors)))[run.errors["passed"].notna()]
+    several = rows["provider"].nunique() > 1
+    devices = dict(zip(run.latency["provider"], run.latency["ran_on"], strict=True))
+    return rows.assign(
+        label=[" ".join(r["output"].split()) + f"\n{r['provider']}" * several for r in rows.to_dict("records")],
+        colour=[device_colour(devices[provider]) for provider in rows["provider"]],
+    )
+
+
+def worst(rows: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """As many as a chart can hold, failures first, and a caveat if that is not all."""
+    ordered = rows.sort_values(["passed", "error"], ascending=[True, False], kind="stable")
+    return ordered[:_MOST_ROWS], f"The worst {_MOST_ROWS} of {len(rows)} outputs." if len(rows) > _MOST_ROWS else ""
+
+
+def error_dots(ax: Axes | None, rows: pd.DataFrame, why_empty: str) -> Axes:
+    ax = frame.axes_for(ax, sum(1.5 if "\n" in label else 1 for label in rows["label"]) + 1)
     if rows.empty:
-        frame.nothing_to_draw(ax, run._findings()[0])
-        return frame.finish(ax, agreement(run), run)
+        frame.nothing_to_draw(ax, why_empty)
+        return ax
     scale = ErrorScale([*rows["error"], *rows["tolerance"]])
     x, y = scale.position(rows["error"]), np.arange(len(rows))
-    passed = rows["passed"].to_numpy(bool)
-    colours = rows["provider"].map(run.latency.set_index("provider")["ran_on"]).map(device_colour).to_numpy()
+    passed, colours = rows["passed"].to_numpy(bool), rows["colour"].to_numpy()
     ax.hlines(y, scale.zero, x, colors=list(np.where(passed, colours, FAILED)), alpha=0.5)
     ax.scatter(scale.position(rows["tolerance"]), y, 220, marker="|", color=MUTED, label="tolerance")
     if passed.any():
         ax.scatter(x[passed], y[passed], 45, list(colours[passed]), label="within it", zorder=3)
     if not passed.all():
         ax.scatter(x[~passed], y[~passed], 70, FAILED, marker="X", label="beyond it", zorder=3)
-    several = tested["provider"].nunique() > 1
-    frame.label_rows(
-        ax, [f"{r['provider']}: " * several + " ".join(r["output"].split()) for r in rows.to_dict("records")]
-    )
+    frame.label_rows(ax, list(rows["label"]))
     scale.apply(ax)
     ax.set_xlabel(ERROR_LABEL)
     frame.legend(ax)
-    caveat = f"The worst {len(rows)} of {len(tested)} outputs." if len(rows) < len(tested) else ""
-    return frame.finish(ax, agreement(run), run, caveat)
+    return ax

@@ -70,7 +70,9 @@ def finish(ax: Axes, finding: str, result: Result | str, caveat: str = "") -> Ax
     alone = len(figure.axes) == 1
     inches = figure.bbox.width / figure.dpi / (1 if alone else 1.3 * len({a.bbox.x0 for a in figure.axes}))
     title = textwrap.fill(finding, max(30, int(inches * 10.5)))
-    lines = (line for each in (caveat, *origin.split("\n")) for line in textwrap.wrap(each, max(40, int(inches * 16))))
+    lines = [line for each in (caveat, *origin.split("\n")) for line in textwrap.wrap(each, max(40, int(inches * 16)))]
+    if isinstance(figure, Figure) and figure.get_label() == OWN_FIGURE:  # long texts must not squeeze the chart
+        figure.set_figheight(figure.get_figheight() + 0.12 * max(len(lines) - 3, 0) + 0.2 * title.count("\n"))
     if alone:
         figure.suptitle(title, x=0.01, ha="left", fontsize=11, **as_text())
         figure.supxlabel("\n".join(lines), x=0.01, ha="left", fontsize=7, color=MUTED, **as_text())

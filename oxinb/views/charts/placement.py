@@ -2,14 +2,16 @@
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from oxinb.placement.result import Placement
+from oxinb.placement.transfers import DOWNLOAD, UPLOAD
 from oxinb.runtime.providers import CPU, DIRECTML
 from oxinb.views.charts import frame
 from oxinb.views.palette import device_colour
+from oxinb.wording import count, shorten, size
 
-_MOST_ROWS = 40
+_MOST_ROWS, _MOST_TRANSFERS = 40, 20
 
 
 def plot_operators(placement: Placement, ax: Axes | None = None) -> Axes:
@@ -35,3 +37,46 @@ def plot_operators(placement: Placement, ax: Axes | None = None) -> Axes:
         ax.set_xlabel("nodes")
         frame.legend(ax)
     return frame.finish(ax, placement._findings()[0], placement)
+
+
+def plot_transfers(placement: Placement, ax: Axes | None = None) -> Axes:
+    transfers = placement.transfers
+    table = transfers.sort_values("bytes", ascending=False, kind="stable")[:_MOST_TRANSFERS].reset_index(drop=True)
+    ax = frame.axes_for(ax, 1.5 * len(table) + 1)
+    if table.empty:
+        frame.nothing_to_draw(ax, placement._findings()[0])
+        return frame.finish(ax, f"Nothing is copied between CPU and GPU memory ({placement.source}).", placement)
+    for direction, device, hatch, label in (
+        (DOWNLOAD, CPU, "///", "to the CPU"),
+        (UPLOAD, DIRECTML, "", "to DirectML"),
+    ):
+        if len(rows := table[table["direction"] == direction]):
+            widths, colour = rows["bytes"].fillna(0), device_colour(device)
+            ax.barh(rows.index, widths, 0.7, color=colour, hatch=hatch, edgecolor="white", lw=0, label=label)
+    labels = []
+    for y, row in enumerate(table.to_dict("records")):
+        text = size(row["bytes"]) + " each iteration" * row["per_iteration"]
+        frame.note(ax, text, 0 if pd.isna(row["bytes"]) else row["bytes"], y)
+        cause = f"for {shorten(row['cause'], 40)}" if row["cause_id"] else row["cause"]
+        labels.append(f"{shorten(row['tensor'], 44)}\n{cause}")
+    frame.label_rows(ax, labels)
+    ax.set_xlim(0, max(1.45 * table["bytes"].fillna(0).max(), 4))
+    ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    ax.xaxis.set_major_formatter(EngFormatter("B", usetex=False, useMathText=False))
+    ax.set_xlabel("size of the copy")
+    frame.legend(ax)
+    caveat = f"The largest {len(table)} of {len(transfers):,} copies." if len(table) < len(transfers) else ""
+    return frame.finish(ax, _transfer_finding(placement), placement, caveat)
+
+
+def _transfer_finding(placement: Placement) -> str:
+    transfers = placement.transfers
+    known = transfers["bytes"].dropna()
+    total = size(known.sum() if len(known) else None)
+    if len(known) and (len(known) < len(transfers) or transfers["per_iteration"].any()):
+        total = f"at least {total}"
+    inside = int((transfers["cause_id"] != "").sum())
+    return (
+        f"{count(len(transfers), 'copy', 'copies')} between CPU and GPU memory ({total}), "
+        f"{inside or 'none'} of them inside the model ({placement.source})."
+    )

@@ -1,0 +1,31 @@
+"""Charts of separate runs together."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from oxinb.measure import side_by_side_findings as findings
+from oxinb.measure.comparison_findings import measured, shown_label
+from oxinb.measure.side_by_side import SideBySide
+from oxinb.views.charts import frame
+from oxinb.views.charts.error import error_dots, tested, worst
+from oxinb.views.charts.latency import median_bars
+
+
+def plot_latency(both: SideBySide, ax: Axes | None = None) -> Axes:
+    rows = [
+        {**row, "run": label} for label, run in both._labelled().items() for row in measured(run).to_dict("records")
+    ]
+    devices = list(dict.fromkeys(row["ran_on"] for row in rows))
+    rows.sort(key=lambda row: devices.index(row["ran_on"]))
+    ax = median_bars(ax, rows, [f"{shown_label(row)}\n{row['run']}" for row in rows])
+    return frame.finish(ax, findings.latency_changes(both)[0], both, findings.caveats(both))
+
+
+def plot_error(both: SideBySide, ax: Axes | None = None) -> Axes:
+    tables = []
+    for label, run in both._labelled().items():
+        rows = tested(run)
+        tables.append(rows.assign(label=[each.replace("\n", ", ") + f"\n{label}" for each in rows["label"]]))
+    rows, caveat = worst(pd.concat([table for table in tables if len(table)] or tables[:1], ignore_index=True))
+    ax = error_dots(ax, rows, "No run compared any output.")
+    return frame.finish(ax, findings.agreement(both), both, f"Each run has its own reference. {caveat}")
