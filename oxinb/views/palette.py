@@ -8,3 +8,7 @@ MUTED = "#808080"
 
 def device_colour(device: str) -> str:
     return DEVICE_COLOURS.get(device, OTHER_DEVICE)
+
+
+CATEGORY_COLOURS = ("#D55E00", "#009E73", "#CC79A7", "#56B4E9", "#F0E442", "#882255", "#999933", "#7F6BD8")
+RISING_COLOURS = ("#FDE0A0", "#FDB863", "#F4833B", "#DE4A2B", "#B3123B")

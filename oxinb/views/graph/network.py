@@ -1,0 +1,141 @@
+"""A placement's nodes in an order in which they can run, and the values that flow between them."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from oxinb.model.walk import MAIN
+from oxinb.placement.findings import fallback_costs
+from oxinb.placement.node_table import REMOVED
+from oxinb.placement.result import Placement
+from oxinb.runtime.providers import CPU, DIRECTML
+
+Row = dict[str, Any]
+ValueKey = tuple[str, str]  # graph and name
+_DEVICE_LABELS = {DIRECTML: "DirectML", CPU: "CPU"}
+
+
+class Flow(NamedTuple):
+    """An end is None where the value is an input, a constant or one of the model's outputs."""
+
+    source: int | None
+    target: int | None
+    value: ValueKey
+    copy: Row | None
+
+
+class Network:
+    """Nodes are known by their position in `rows`: the `placed` ones, bodies before their holder, then the removed."""
+
+    def __init__(self, placement: Placement) -> None:
+        self.placement = placement
+        rows = records(placement.nodes)
+        self.wiring = {row["id"]: row for row in records(placement._wiring)}
+        self.values = {(row["graph"], row["name"]): row for row in records(placement._values)}
+        self.warnings = _by(records(placement.warnings), "id")
+        self._copies = _by(records(placement.transfers), "tensor")
+        placed = {row["id"]: row for row in rows if row["device"] != REMOVED}
+        self._producers = {
+            (row["graph"], name): id for id, row in placed.items() for name in self.wiring[id]["outputs"] if name
+        }
+        reads = list(self._reads(placed))
+        self.rows = [*self._in_order(placed, reads), *(row for row in rows if row["device"] == REMOVED)]
+        self.placed = len(placed)
+        self.position = {row["id"]: index for index, row in enumerate(self.rows)}
+        self.flows = [self._flow(value, reader) for value, reader in reads]
+        costs = fallback_costs(placement.nodes, placement.transfers)[["id", "crossings", "bytes"]]
+        self.fallbacks = {self.position[row["id"]]: {**row, "rank": n} for n, row in enumerate(records(costs), 1)}
+        self.neighbours: dict[int, list[int]] = defaultdict(list)
+        for source, target, _, _ in self.flows:
+            if source is not None and target is not None:
+                self.neighbours[source].append(target)
+                self.neighbours[target].append(source)
+
+    def find(self, graph: str, name: str) -> ValueKey:
+        """The value that `name` means in `graph`, which may be an outer graph's."""
+        while (graph, name) not in self.values and "/" in graph:
+            graph = graph.rpartition("/")[0]
+        return graph, name
+
+    def graph_title(self, graph: str) -> str:
+        holder, attribute = holder_of(graph)
+        return f"{attribute} of {self.rows[self.position[holder]]['name']}" if holder in self.position else graph
+
+    def device_label(self, device: str) -> str:
+        return _DEVICE_LABELS.get(device, device)
+
+    def around(self, node: int, *, steps: int, most: int) -> list[int]:
+        """`node` and its nearest neighbours."""
+        found = {node: None}
+        for _ in range(steps):
+            found |= dict.fromkeys(other for each in list(found)[:most] for other in self.neighbours[each])
+        return list(found)[:most]
+
+    def _reads(self, placed: dict[str, Row]) -> Iterator[tuple[ValueKey, str]]:
+        for id, row in placed.items():
+            for name in dict.fromkeys(self.wiring[id]["inputs"]):
+                if name and (value := self.find(row["graph"], name)) in self.values:
+                    yield value, id
+        for value, row in self.values.items():
+            if row["role"] == "output":
+                yield value, holder_of(row["graph"])[0]
+
+    def _flow(self, value: ValueKey, reader: str) -> Flow:
+        target = self.position.get(reader)
+        graph, device = (MAIN, CPU) if target is None else (self.rows[target]["graph"], self.rows[target]["device"])
+        copy = None
+        for each in self._copies.get(value[1], ()):
+            arrives = each["direction"].endswith(f">{device}") or (reader and each["cause_id"] == reader)
+            if arrives and graph in (each["graph"], each["graph"].rpartition("/")[0]):
+                copy = each
+        return Flow(self.position.get(self._producers.get(value, "")), target, value, copy)
+
+    def _in_order(self, placed: dict[str, Row], reads: list[tuple[ValueKey, str]]) -> list[Row]:
+        """As near to the file's order as the flows allow, with each body in one run."""
+        rows, number = list(placed.values()), {id: index for index, id in enumerate(placed)}
+        waiting, readers = [0] * len(rows), defaultdict(list)
+        for value, reader in reads:
+            if value in self._producers and reader:
+                while reader and (graph := placed[reader]["graph"]) != value[0]:
+                    reader = holder_of(graph)[0]
+                if reader:
+                    waiting[number[reader]] += 1
+                    readers[number[self._producers[value]]].append(number[reader])
+        ready, graphs = [index for index, count in enumerate(waiting) if not count], defaultdict(list)
+        while ready:
+            index = heapq.heappop(ready)
+            graphs[holder_of(rows[index]["graph"])[0]].append(rows[index])
+            for each in readers[index]:
+                waiting[each] -= 1
+                if not waiting[each]:
+                    heapq.heappush(ready, each)
+
+        def held_by(holder: str) -> Iterator[Row]:
+            for row in sorted(graphs[holder], key=lambda row: row["graph"]):
+                if row["id"] in graphs:
+                    yield from held_by(row["id"])
+                yield row
+
+        return list(held_by(""))
+
+
+def holder_of(graph: str) -> tuple[str, str]:
+    """The id of the node that holds a graph, and its attribute. Both are empty for the main graph."""
+    holder, _, attribute = graph.rpartition("/")[2].partition(":")
+    return ("", "") if graph == MAIN else (holder, attribute)
+
+
+def records(table: pd.DataFrame) -> list[Row]:
+    """Several times faster than `to_dict`."""
+    names = list(table.columns)
+    return [dict(zip(names, row, strict=True)) for row in zip(*(table[name].tolist() for name in names), strict=True)]
+
+
+def _by(rows: list[Row], column: str) -> dict[str, list[Row]]:
+    found: dict[str, list[Row]] = {}
+    for row in rows:
+        found.setdefault(row[column], []).append(row)
+    return found

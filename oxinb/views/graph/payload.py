@@ -1,0 +1,60 @@
+"""What the browser is given: the script, the style sheet, and the graph as plain data."""
+
+import json
+from functools import cache
+from importlib import resources
+from typing import Any
+
+from oxinb.runtime.providers import CPU
+from oxinb.views.graph.network import Network
+from oxinb.views.graph.scene import Scene
+from oxinb.views.graph.svg import scene_markup
+from oxinb.wording import count
+
+_SHARED_SCRIPTS = ("dom.js", "canvas.js", "table.js", "details.js", "graph.js")
+
+
+@cache
+def static(name: str) -> str:
+    return (resources.files(__package__) / "static" / name).read_text(encoding="utf-8")
+
+
+def script(host: str) -> str:
+    """The shared scripts, then the one that connects them to a kernel or to a page."""
+    return "\n".join(map(static, (*_SHARED_SCRIPTS, host)))
+
+
+def to_json(value: Any) -> str:
+    """Safe inside a script element."""
+    return json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+
+
+def nodes_data(network: Network) -> dict[str, Any]:
+    rows = network.rows
+    kinds: dict[tuple[str, str, str], int] = {}
+    kind = [kinds.setdefault((row["op"], row["device"], row["reason"]), len(kinds)) for row in rows]
+    return {
+        "ids": [row["id"] for row in rows],
+        "names": [row["name"] for row in rows],
+        "kind": kind,
+        "kinds": [(op, network.device_label(device), reason) for op, device, reason in kinds],
+        "fallbacks": list(network.fallbacks),
+        "verdict": _verdict(network),
+        "source": network.placement.source,
+    }
+
+
+def scene_data(network: Network, scene: Scene) -> dict[str, Any]:
+    boxes = [(box.rows.start, box.rows.stop, box.x, box.y, box.width, box.height) for box in scene.boxes]
+    return {"markup": scene_markup(network, scene), "boxes": boxes, "width": scene.width, "height": scene.height}
+
+
+def _verdict(network: Network) -> str:
+    if network.fallbacks:
+        row = network.rows[next(iter(network.fallbacks))]
+        return f"{count(len(network.fallbacks), 'fallback')} to the CPU. The costliest is {row['op']} ({row['reason']})."
+    if not network.placed:
+        return "No fallback: every node is folded away before placement."
+    if harmless := sum(row["device"] == CPU for row in network.rows):
+        return f"No fallback. {count(harmless, 'CPU node computes', 'CPU nodes compute')} only on shapes, harmlessly."
+    return f"No fallback: every node runs on {network.device_label(network.rows[0]['device'])}."

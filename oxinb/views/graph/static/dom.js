@@ -1,0 +1,19 @@
+/** Strings among the children become text, never markup. */
+function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+function button(label, title, onclick) {
+  return element("button", { type: "button", title, onclick }, label);
+}
+
+function describe(nodes, node) {
+  const [op, device, reason] = nodes.kinds[nodes.kind[node]];
+  return { id: nodes.ids[node], name: nodes.names[node], op, device, reason };
+}
+
+function span(start, stop) {
+  return Array.from({ length: stop - start }, (_, offset) => start + offset);
+}

@@ -1,0 +1,123 @@
+"""A scene as SVG. Its own colours suit a white page; in the widget and the report a style sheet themes it."""
+
+import html
+import re
+import textwrap
+
+from oxinb.placement.findings import headline
+from oxinb.placement.result import Placement
+from oxinb.runtime.providers import CPU, DIRECTML
+from oxinb.views.graph.folding import Folding
+from oxinb.views.graph.network import Network
+from oxinb.views.graph.scene import Arrow, Box, Scene, make_scene, text_width
+from oxinb.views.palette import FAILED, MUTED, device_colour
+from oxinb.wording import shorten
+
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_INK, _FAINT, _PAPER = "#1a1a1a", "#555555", "#ffffff"
+
+
+def graph_svg(placement: Placement) -> str:
+    """The graph as it first opens, with a legend and the provenance, on its own white ground."""
+    network = Network(placement)
+    scene = make_scene(network, Folding(network))
+    width = max(scene.width, 640)
+    parts, y = [], 8
+    for text, style in ((headline(placement), 'font-size="12" font-weight="600"'), (placement._origin(), "")):
+        for line in textwrap.wrap(text, int(width / (7.5 if style else 6.2))):
+            y += 16
+            parts.append(f'<text x="16" y="{y}" {style}>{_escaped(line)}</text>')
+    x = 16.0
+    keys = [(device_colour(each), 12, network.device_label(each)) for each in (DIRECTML, CPU)]
+    for colour, height, label in [*keys, (FAILED, 3, "copy between devices, with its size")]:
+        parts.append(f'<rect x="{x}" y="{y + 18 - height / 2}" width="18" height="{height}" fill="{colour}"/>')
+        parts.append(f'<text x="{x + 23}" y="{y + 22}">{_escaped(label)}</text>')
+        x += text_width(label, 10) + 40
+    size = f'width="{width:.0f}" height="{scene.height + y + 30:.0f}"'
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} viewBox="0 0 {width:.0f} {scene.height + y + 30:.0f}" '
+        f'font-family="system-ui, Segoe UI, Helvetica, Arial, sans-serif" font-size="10" fill="{_INK}">'
+        f'<rect {size} fill="{_PAPER}"/>{"".join(parts)}'
+        f'<g transform="translate({(width - scene.width) / 2:.0f} {y + 30})">{scene_markup(network, scene)}</g></svg>'
+    )
+
+
+def scene_markup(network: Network, scene: Scene) -> str:
+    arrows = sorted(scene.arrows, key=lambda arrow: arrow.crossing)
+    boxes = (_box(network, box) for box in scene.boxes)
+    return "".join([*map(_arrow, arrows), *boxes, *(_label(arrow) for arrow in arrows if arrow.label)])
+
+
+def _escaped(text: str) -> str:
+    return html.escape(_NOT_XML.sub("\ufffd", text))
+
+
+def _arrow(arrow: Arrow) -> str:
+    (x, y), steps = arrow.route[-1], ["M{:.0f} {:.0f}".format(*arrow.route[0])]
+    for (x1, y1), (x2, y2) in zip(arrow.route[2::2], arrow.route[3::2], strict=True):
+        y2 -= 6 * (y2 == y)
+        steps.append(f"V{y1:.0f}C{x1:.0f} {(y1 + y2) / 2:.0f} {x2:.0f} {(y1 + y2) / 2:.0f} {x2:.0f} {y2:.0f}")
+    kind, colour, weight, head = ("crossing", FAILED, 3, 5.5) if arrow.crossing else ("flow", MUTED, 1, 3.5)
+    return (
+        f'<g class="{kind}"><path d="{"".join(steps)}" fill="none" stroke="{colour}" stroke-width="{weight}"/>'
+        f'<path d="M{x:.0f} {y:.0f}l{-head} -8h{2 * head}z" fill="{colour}"/></g>'
+    )
+
+
+def _label(arrow: Arrow) -> str:
+    text = _escaped(arrow.label)
+    if not arrow.crossing:
+        x, y = arrow.route[0]
+        return f'<text class="faint" x="{x + 6:.0f}" y="{y + 12:.0f}" font-size="9" fill="{_FAINT}">{text}</text>'
+    (x1, y1), (x2, y2) = arrow.route[-2:]
+    x, y, width = (x1 + x2) / 2, (y1 + y2) / 2 - 3, text_width(arrow.label, 10) + 10
+    return (
+        f'<rect class="paper" x="{x - width / 2:.0f}" y="{y - 8:.0f}" width="{width:.0f}" height="15" rx="7" '
+        f'fill="{_PAPER}" stroke="{FAILED}"/><text class="ink" x="{x:.0f}" y="{y + 3:.0f}" font-size="10" '
+        f'font-weight="600" text-anchor="middle">{text}</text>'
+    )
+
+
+def _box(network: Network, box: Box) -> str:
+    top = 18 if box.flag else 0
+    shape = f'width="{box.width}" height="{box.height}" rx="{5 if box.rows else 15}"'
+    colour = device_colour(next(iter(box.devices))) if box.rows else MUTED
+    outline = f'stroke="{colour}" stroke-width="{2.5 if box.fallback and box.kind == "node" else 1}"'
+    if box.kind == "constant" or (set(box.devices) == {CPU} and not box.fallback):
+        outline += ' stroke-dasharray="4 3"'
+    parts = [f"<title>{_escaped(shorten(box.tooltip, 300))}</title>"]
+    if box.kind == "group":
+        parts.append(f'<rect class="paper" x="4" y="-4" {shape} fill="{_PAPER}" stroke="{MUTED}"/>')
+    parts.append(f'<rect class="paper halo" {shape} fill="{_PAPER}"/>')
+    opacity = 0.4 if box.fallback and box.kind == "node" else 0.2 if box.rows else 0.1
+    parts.append(f'<rect class="tint" {shape} fill="{colour}" fill-opacity="{opacity}" {outline}/>')
+    if box.flag:
+        parts.append(
+            f'<rect width="{box.width}" height="18" rx="4" fill="#B34700"/><text x="{box.width / 2}" y="13" '
+            f'text-anchor="middle" font-size="11" font-weight="700" fill="{_PAPER}">{box.flag}</text>'
+        )
+    at = 'x="10"' if box.rows else f'x="{box.width / 2}" text-anchor="middle"'
+    first, second = (top + 17, top + 32) if box.rows else (15, 27)
+    parts.append(
+        f'<text class="ink" {at} y="{first}" font-size="{13 if box.rows else 11}" font-weight="600">'
+        f"{_escaped(box.title)}</text>"
+        f'<text class="faint subtitle" {at} y="{second}" font-size="10" fill="{_FAINT}">{_escaped(box.subtitle)}</text>'
+    )
+    if box.badge:
+        width = text_width(box.badge, 10) + 8
+        if box.fallback:
+            place = f'x="{box.width - width - 6}" y="{top + 6}" width="{width}" height="14" rx="3"'
+            parts.append(f'<rect {place} fill="{device_colour(CPU)}"/>')
+        ink = f'fill="{_INK}" font-weight="700"' if box.fallback else 'class="ink"'
+        place = f'x="{box.width - width / 2 - 6}" y="{top + 16.5}" text-anchor="middle" font-size="10"'
+        parts.append(f"<text {place} {ink}>{box.badge}</text>")
+    hook = ""
+    if box.kind == "group":
+        hook, left = f'data-group="{box.rows.start}"', 10.0
+        for device, nodes in box.devices.items():
+            width = (box.width - 20) * nodes / len(box.rows)
+            parts.append(f'<rect x="{left:.1f}" y="39" width="{width:.1f}" height="5" fill="{device_colour(device)}"/>')
+            left += width
+    elif box.rows:
+        hook = f'data-node="{_escaped(network.rows[box.rows.start]["id"])}"'
+    return f'<g class="box {box.kind}" {hook} transform="translate({box.x:.0f} {box.y:.0f})">{"".join(parts)}</g>'

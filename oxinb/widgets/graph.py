@@ -1,0 +1,144 @@
+"""The graph in a notebook. Python folds and lays out; the browser pans, searches and colours."""
+
+import uuid
+from typing import Any
+from weakref import WeakKeyDictionary, proxy
+
+import anywidget
+import traitlets
+
+from oxinb.errors import OxinbError
+from oxinb.placement.result import Placement
+from oxinb.views.graph.colouring import ARITHMETIC, DEVICE, REASON, Columns, colourings
+from oxinb.views.graph.details import node_details
+from oxinb.views.graph.folding import Folding
+from oxinb.views.graph.network import Network
+from oxinb.views.graph.payload import nodes_data, scene_data, script, static, to_json
+from oxinb.views.graph.scene import make_scene
+from oxinb.wording import quoted
+
+_NEIGHBOURHOOD_STEPS, _NEIGHBOURHOOD_NODES = 2, 60
+
+
+class _View:
+    """One placement, as the user left it."""
+
+    def __init__(self, placement: Placement) -> None:
+        self.network = network = Network(placement)
+        network.placement = proxy(placement)  # or the cache of views would keep its own keys alive
+        self.folding = Folding(network)
+        self.nodes = to_json({**nodes_data(network), "key": uuid.uuid4().hex})
+        self.selected: str = next((row["id"] for row in network.fallbacks.values()), "")
+        self.only: list[int] = []
+        self.constants = False
+        self.columns: Columns = {}
+        self.colourings = ""
+        self.lay_out()
+
+    def lay_out(self) -> None:
+        scene = make_scene(self.network, self.folding, only=self.only, constants=self.constants)
+        self.scene = to_json({**scene_data(self.network, scene), "alone": bool(self.only), "constants": self.constants})
+
+    def set_columns(self, columns: Columns) -> None:
+        copied = {title: dict(values) for title, values in columns.items()}
+        if copied != self.columns or not self.colourings:
+            self.colourings, self.columns = to_json(colourings(self.network, copied)), copied
+
+    def reveal(self, node: int) -> None:
+        if node >= self.network.placed or node in self.only:
+            return
+        if self.only:
+            self.act("neighbourhood", node)
+        elif self.folding.reveal(node):
+            self.lay_out()
+
+    def act(self, action: str, node: int) -> None:
+        network = self.network
+        if action == "constants":
+            self.constants = not self.constants
+        elif action == "neighbourhood" and 0 <= node < network.placed:
+            self.only = network.around(node, steps=_NEIGHBOURHOOD_STEPS, most=_NEIGHBOURHOOD_NODES)
+        elif action in (changes := {"open": self.folding.open, "close": self.folding.close}):
+            self.only = []
+            changes[action](node)
+        elif action == "whole":
+            self.only = []
+            self.folding.reveal(node)
+        self.lay_out()
+
+
+class GraphWidget(anywidget.AnyWidget):
+    """selected: a node's id, or "". Setting it brings the node into view. colour: the title of what colours nodes."""
+
+    _esm = script("widget.js")
+    _css = static("graph.css")
+
+    selected = traitlets.Unicode("").tag(sync=True)
+    colour = traitlets.Unicode(DEVICE).tag(sync=True)
+    # JSON as text, which ipywidgets passes on without walking through it.
+    _nodes = traitlets.Unicode("null").tag(sync=True)
+    _scene = traitlets.Unicode("null").tag(sync=True)
+    _colourings = traitlets.Unicode("[]").tag(sync=True)
+    _details = traitlets.Unicode("null").tag(sync=True)
+
+    def __init__(self) -> None:
+        self._shown: WeakKeyDictionary[Placement, _View] = WeakKeyDictionary()
+        self._placement: Placement | None = None
+        self._view: _View | None = None
+        super().__init__()
+        self.on_msg(self._on_message)
+
+    def show(self, placement: Placement, columns: Columns | None = None, colour: str | None = None) -> None:
+        """Draw `placement`, as it was left if it was shown before. Without `colour` the present one stays if it can."""
+        columns = columns or {}
+        if colour is not None:
+            _check_colour(colour, columns)
+        if placement not in self._shown:
+            self._shown[placement] = _View(placement)
+        view = self._shown[placement]
+        view.set_columns(columns)
+        self._placement, self._view = placement, view
+        with self.hold_sync():
+            self._nodes, self._colourings = view.nodes, view.colourings
+            self.colour = colour or (self.colour if self.colour in _titles(columns) else DEVICE)
+            self.selected = view.selected
+            self._publish(view)
+
+    def _publish(self, view: _View) -> None:
+        node = view.network.position.get(view.selected)
+        sections = [] if node is None else node_details(view.network, node, view.columns)
+        with self.hold_sync():
+            self._scene, self._details = view.scene, to_json({"id": view.selected, "sections": sections})
+
+    @traitlets.validate("selected")
+    def _valid_selected(self, proposal: Any) -> Any:
+        if (id := proposal["value"]) and not (self._view and id in self._view.network.position):
+            raise OxinbError(f"The graph has no node with the id '{id}'. Take one from placement.nodes['id'].")
+        return id
+
+    @traitlets.validate("colour")
+    def _valid_colour(self, proposal: Any) -> Any:
+        _check_colour(proposal["value"], self._view.columns if self._view else {})
+        return proposal["value"]
+
+    @traitlets.observe("selected")
+    def _on_selected(self, _: Any) -> None:
+        if (view := self._view) and view.selected != self.selected:
+            view.selected = self.selected
+            if self.selected:
+                view.reveal(view.network.position[self.selected])
+            self._publish(view)
+
+    def _on_message(self, _: object, content: dict[str, Any], buffers: object) -> None:
+        if (view := self._view) and "action" in content:
+            view.act(content["action"], content["node"])
+            self._publish(view)
+
+
+def _titles(columns: Columns) -> list[str]:
+    return [DEVICE, REASON, ARITHMETIC, *columns]
+
+
+def _check_colour(colour: str, columns: Columns) -> None:
+    if colour not in _titles(columns):
+        raise OxinbError(f"Nodes cannot be coloured by '{colour}'. Choose from {quoted(_titles(columns))}.")
