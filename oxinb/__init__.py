@@ -14,6 +14,7 @@ from oxinb.placement.result import Placement
 from oxinb.results.result import load_run
 from oxinb.runtime.devices import devices
 from oxinb.runtime.providers import Provider
+from oxinb.widgets.explore import explore
 
 __all__ = [  # noqa: RUF022 - grouped as a table of contents
     # Models and machines
@@ -25,6 +26,7 @@ __all__ = [  # noqa: RUF022 - grouped as a table of contents
     # Questions
     "place",
     "compare",
+    "explore",
     "side_by_side",
     # Answers
     "Placement",

@@ -29,6 +29,12 @@ def test_compare_saves_and_an_untested_directml_fails_the_check(no_directml, tmp
     assert oxinb.load_run(tmp_path / "r.oxinb").passed is None and (tmp_path / "latency.svg").exists()
 
 
+def test_place_writes_a_report_and_tables(tmp_path):
+    files = ["--report", str(tmp_path / "report.html"), "--tables", str(tmp_path)]
+    assert main(["place", str(case("conv_opset22")), "--predict", *files]) == 0
+    assert all("predicted placement" in (tmp_path / name).read_text("utf-8") for name in ("report.html", "nodes.csv"))
+
+
 def test_bad_input_exits_2_without_a_traceback():
     done = subprocess.run([sys.executable, "-m", "oxinb", "place", "missing.onnx"], capture_output=True, text=True)
     assert done.returncode == 2 and done.stderr.startswith("oxinb: Cannot load 'missing.onnx'")

@@ -22,7 +22,7 @@ def _providers(run: Comparison) -> str:
 
 
 def _adapters(run: Comparison) -> str:
-    return ", ".join(each.name + " (software)" * each.software for each in run.provenance.adapters) or "none"
+    return ", ".join(each.name for each in run.provenance.adapters) or "none"
 
 
 def _placement(run: Comparison) -> str:

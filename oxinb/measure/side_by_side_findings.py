@@ -69,9 +69,11 @@ def latency_changes(both: "SideBySide") -> list[str]:
             now = f"{shown_label(row)} takes {duration(row['median_ms'])} in '{label}'"
             other = "" if shown_label(base) == shown_label(row) else f" for {shown_label(base)}"
             then = f"{duration(base['median_ms'])}{other} in '{first_label}'"
-            factor = _clear_factor(row, base) if _enough_rounds(run) and _enough_rounds(first) else 0.0
-            verdict = f"{factor:.3g} times as {'fast' if row['median_ms'] < base['median_ms'] else 'slow'}"
-            changes.append((factor, f"{now}, against {then}: {verdict if factor else 'no clear change'}."))
+            factor, verdict = 0.0, "too few rounds to tell"
+            if _enough_rounds(run) and _enough_rounds(first):
+                factor, word = _clear_factor(row, base), "fast" if row["median_ms"] < base["median_ms"] else "slow"
+                verdict = f"{factor:.3g} times as {word}" if factor else "no clear change"
+            changes.append((factor, f"{now}, against {then}: {verdict}."))
     return [sentence for _, sentence in sorted(changes, key=lambda change: -change[0])]
 
 

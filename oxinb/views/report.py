@@ -14,6 +14,7 @@ from oxinb.views import export
 from oxinb.views.html import templates
 
 _MOST_ROWS = 500
+_FROM_VALUES = ["scale"]  # a tensor's mean magnitude, which for a single element is its value
 
 
 def report_html(result: Result, *more: Result) -> str:
@@ -45,7 +46,11 @@ def _section(result: Result) -> dict[str, Any]:
         "findings": findings,
         "graph": "" if placement is None else graph_html(placement, result._node_columns() or None),
         "charts": [_inline_chart(result, name) for name in result._charts()],
-        "tables": {name: table for name, (_, table) in export.owned_tables(result).items() if name not in raw},
+        "tables": {
+            name: table.drop(columns=_FROM_VALUES, errors="ignore")
+            for name, (_, table) in export.owned_tables(result).items()
+            if name not in raw
+        },
         "left_out": raw,
         "origins": "\n".join(dict.fromkeys(origins)).split("\n"),
     }

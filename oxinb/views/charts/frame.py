@@ -1,5 +1,6 @@
 """What all charts share: the figure, the finding as title, the provenance as footer, and users' text as text."""
 
+import logging
 import textwrap
 from collections.abc import Sequence
 from functools import cache
@@ -22,11 +23,18 @@ _WIDE_FONTS = ("Microsoft YaHei", "PingFang SC", "Noto Sans CJK SC", "Noto Sans 
 def as_text() -> dict[str, Any]:
     """Properties for any text that may hold a user's name: no maths markup, and Chinese glyphs if installed."""
     installed = {font.name for font in font_manager.fontManager.ttflist}
+    logging.getLogger(font_manager.__name__).addFilter(_worth_logging)
     return {
         "parse_math": False,
         "usetex": False,
         "fontfamily": ["DejaVu Sans", *(f for f in _WIDE_FONTS if f in installed)],
     }
+
+
+def _worth_logging(record: logging.LogRecord) -> bool:
+    """Not that a spare font lacks the normal weight, which would be printed under every chart."""
+    message = record.getMessage()
+    return not ("font weight" in message and any(font in message for font in _WIDE_FONTS))
 
 
 def axes_for(ax: Axes | None, rows: float) -> Axes:

@@ -18,7 +18,7 @@ _STAGES = {"create_ms": ("creation", "s"), "first_ms": ("first run", "^"), "medi
 
 def plot_latency(run: Comparison, ax: Axes | None = None) -> Axes:
     rows = measured(run).to_dict("records")
-    ax = median_bars(ax, rows, [row_label(row) for row in rows])
+    ax = median_bars(ax, rows, [_row_label(row) for row in rows])
     return finish(ax, speed(run), run)
 
 
@@ -46,7 +46,7 @@ def plot_startup(run: Comparison, ax: Axes | None = None) -> Axes:
             ax.hlines(y + offset, scale.low, x, colour, alpha=0.5)
             ax.scatter(x, y + offset, 36, colour, marker=marker, zorder=3)
             frame.note(ax, f"{stage} {duration(row[column])}", x, y + offset)
-    frame.label_rows(ax, [row_label(row) for row in rows])
+    frame.label_rows(ax, [shown_label(row) for row in rows])
     scale.apply(ax, "time", room=0.4)
     slowest = max(rows, key=lambda row: row["create_ms"] + row["first_ms"])
     finding = (
@@ -56,7 +56,7 @@ def plot_startup(run: Comparison, ax: Axes | None = None) -> Axes:
     return finish(ax, finding, run, scale.caveat)
 
 
-def row_label(row: Row) -> str:
+def _row_label(row: Row) -> str:
     return f"{shown_label(row)}\n{row['adapter']}".strip()
 
 

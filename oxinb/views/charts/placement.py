@@ -57,7 +57,7 @@ def plot_transfers(placement: Placement, ax: Axes | None = None) -> Axes:
     for y, row in enumerate(table.to_dict("records")):
         text = size(row["bytes"]) + " each iteration" * row["per_iteration"]
         frame.note(ax, text, 0 if pd.isna(row["bytes"]) else row["bytes"], y)
-        cause = f"for {shorten(row['cause'], 40)}" if row["cause_id"] else row["cause"]
+        cause = f"due to {shorten(row['cause'], 36)}" if row["cause_id"] else row["cause"]
         labels.append(f"{shorten(row['tensor'], 44)}\n{cause}")
     frame.label_rows(ax, labels)
     ax.set_xlim(0, max(1.45 * table["bytes"].fillna(0).max(), 4))

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from oxinb.measure.comparison import Comparison
 from oxinb.measure.comparison_findings import measured, shown_label
 from oxinb.views.charts import frame
-from oxinb.views.charts.latency import finish, row_label
+from oxinb.views.charts.latency import finish
 from oxinb.views.charts.time_scale import TimeScale
 from oxinb.views.palette import MUTED, device_colour
 from oxinb.wording import count, duration, shorten
@@ -33,7 +33,7 @@ def plot_distribution(run: Comparison, ax: Axes | None = None) -> Axes:
         for value, marker, name in ((row["median_ms"], "^", "median"), (tail, "d", "95th percentile")):
             ax.scatter(scale.position(value), y + 0.39, 26, MUTED, marker=marker, label="" if y else name)
         tails.append((tail / (row["median_ms"] or math.inf), tail, y))
-    frame.label_rows(ax, [row_label(row) for row in rows])
+    frame.label_rows(ax, [shown_label(row) for row in rows])
     scale.apply(ax, "time per call")
     frame.legend(ax)
     _, tail, y = max(tails)
@@ -58,8 +58,8 @@ def plot_run_order(run: Comparison, ax: Axes | None = None) -> Axes:
         low, middle, high = np.array([np.quantile(scale.position(times[group]), [0, 0.5, 1]) for group in groups]).T
         colour = device_colour(row["ran_on"])
         ax.vlines(x, low, high, colour, alpha=0.3, lw=0.8)
-        label = shorten(shown_label(row), 30)
-        ax.plot(x, middle, ls="", marker=marker, ms=4.5, mew=0.9, mfc="none", color=colour, label=f" {label}")
+        label = f" {shorten(shown_label(row), 30)}"  # a legend skips labels that start with an underscore
+        ax.plot(x, middle, ls="", marker=marker, ms=5.5, mew=1.1, mfc="none", color=colour, label=label)
         grouped |= len(own) > _MOST_MARKS
         third = math.ceil(len(own) / 3)
         early, late = (float(np.median(scale.position(times[part]))) for part in (own[:third], own[-third:]))
