@@ -96,12 +96,12 @@ def test_it_comes_back_with_every_run_marked_as_recorded(live, saved, tmp_path):
 
 
 def test_mistakes_are_named(live):
-    for runs, labels, words in (
+    for runs, labels, message in (
         ([live], None, "two runs or more"),
         ([live, FOLDER / "v1-placement.oxinb"], None, "not a Placement"),
         ([[live, live]], None, "not a list"),
         ([live, live], ["a", "a"], "2 different names"),
         ([live, live], "ab", "2 different names"),
     ):
-        with pytest.raises(oxinb.OxinbError, match=words):
+        with pytest.raises(oxinb.OxinbError, match=message):
             oxinb.side_by_side(*runs, labels=labels)
