@@ -8,7 +8,7 @@ from oxinb.model.walk import MAIN
 from oxinb.views.graph.network import Network
 
 _WHOLE_MODEL, _WHOLE_GROUP = 250, 40  # up to these sizes every node is drawn
-_SMALLEST_GROUP, _FEWEST_PARTS, _MOST_PARTS = 3, 10, 30
+_SMALLEST_GROUP, _FEWEST_PARTS, _MOST_PARTS = 3, 4, 30
 _FALLBACKS_SHOWN, _NEIGHBOURS_SHOWN = 8, 7
 
 
@@ -22,7 +22,7 @@ class Folding:
     def runs(self) -> list[range]:
         return [range(*ends) for ends in pairwise(sorted(self._cuts))]
 
-    def reset(self) -> None:
+    def reset(self, *, whole_up_to: int = _WHOLE_MODEL) -> None:
         """Fold a large model, leaving its costliest fallbacks in view."""
         network, everything = self._network, range(self._network.placed)
         self._cuts = {0, network.placed}
@@ -30,12 +30,12 @@ class Folding:
         in_main = [index for index in everything if network.rows[index]["graph"] == MAIN]
         if network.placed <= _WHOLE_GROUP:
             self._isolate(everything)
-        elif len(in_main) <= _WHOLE_MODEL:
+        elif len(in_main) <= whole_up_to:
             self._isolate(in_main)
             self._cuts.update(_changes(everything, [_outermost_body(network.rows[i]["graph"]) for i in everything]))
         else:
-            while len(self._cuts) <= _FEWEST_PARTS:
-                self._split(max(self.runs, key=len))
+            while len(largest := max(self.runs, key=len)) > max(network.placed / _FEWEST_PARTS, _WHOLE_GROUP):
+                self._split(largest)
         costliest = list(network.fallbacks)[:_FALLBACKS_SHOWN]
         self._isolate(costliest)
         if costliest:
@@ -64,7 +64,7 @@ class Folding:
     def close(self, node: int) -> None:
         """Fold the group that `node` last came out of, or everything if there is none."""
         if (run := next((each for each in reversed(self._opened) if node in each), None)) is None:
-            return self.reset()
+            return self.reset(whole_up_to=0)
         self._cuts.difference_update(run[1:])
         self._opened = [each for each in self._opened if each.start not in run]
 

@@ -38,7 +38,7 @@ def lay_out(sizes: Sequence[Point], edges: Sequence[tuple[int, int]]) -> Layout:
         for each in above[item]:
             below[each].append(item)
     room = [width + _BOX_GAP for width, _ in sizes] + [float(_LANE_GAP)] * (len(rank) - boxes)
-    x = _centres(rows, above, below, room)
+    x = _centres(rows, above, below, room, boxes)
     left = min((centre - each / 2 for centre, each in zip(x, room, strict=True)), default=0) - _MARGIN
     x = [round(centre - left) for centre in x]
 
@@ -47,11 +47,11 @@ def lay_out(sizes: Sequence[Point], edges: Sequence[tuple[int, int]]) -> Layout:
         tops.append(bottoms[-1] + _ROW_GAP)
         bottoms.append(tops[-1] + max((sizes[item][1] for item in items if item < boxes), default=0))
     corners = [(x[box] - sizes[box][0] / 2, tops[rank[box]]) for box in range(boxes)]
+    arrivals = [{item: n for n, item in enumerate(sorted(each, key=x.__getitem__), 1)} for each in above[:boxes]]
     routes = []
     for source, target in edges:
         lane = lanes[source][: rank[target] - rank[source]]
-        arrivals = sorted(above[target], key=x.__getitem__)
-        port = corners[target][0] + sizes[target][0] * (arrivals.index(lane[-1]) + 1) / (len(arrivals) + 1)
+        port = corners[target][0] + sizes[target][0] * arrivals[target][lane[-1]] / (len(arrivals[target]) + 1)
         route = [(x[source], corners[source][1] + sizes[source][1])] * 2
         for row, (upper, lower) in enumerate(pairwise([*(x[each] for each in lane), round(port)]), rank[source] + 1):
             if upper != lower or row == rank[target]:
@@ -81,8 +81,12 @@ def _ranks(boxes: int, edges: Sequence[tuple[int, int]]) -> list[int]:
     return rank
 
 
-def _centres(rows: list[list[int]], above: list[list[int]], below: list[list[int]], room: list[float]) -> list[float]:
-    """Sweep down and up, moving each item towards its neighbours in the row before."""
+def _centres(
+    rows: list[list[int]], above: list[list[int]], below: list[list[int]], room: list[float], boxes: int
+) -> list[float]:
+    """Sweep down and up, moving each item towards its neighbours in the row before. Lanes give way to boxes."""
+    above, below = ([[i for i in each if i < boxes] or each for each in side] for side in (above, below))
+    weight = [1000 if item < boxes else 1 for item in range(len(room))]
     x = [0.0] * len(room)
     for sweep in range(2 * _SWEEPS + 1):
         near, far, ordered = (below, above, rows[::-1]) if sweep % 2 else (above, below, rows)
@@ -92,7 +96,7 @@ def _centres(rows: list[list[int]], above: list[list[int]], below: list[list[int
                 others = near[item] or far[item]
                 wanted[item] = x[others[0]] if len(others) == 1 else _mean([x[each] for each in others], x[item])
             row.sort(key=wanted.__getitem__)
-            _spread(row, wanted, room, x)
+            _spread(row, wanted, room, weight, x)
     return x
 
 
@@ -100,18 +104,18 @@ def _mean(numbers: list[float], otherwise: float) -> float:
     return sum(numbers) / len(numbers) if numbers else otherwise
 
 
-def _spread(row: list[int], wanted: dict[int, float], room: list[float], x: list[float]) -> None:
+def _spread(row: list[int], wanted: dict[int, float], room: list[float], weight: list[int], x: list[float]) -> None:
     """The nearest places without overlap: items that collide move as one block (isotonic regression)."""
-    blocks: list[tuple[float, int]] = []
+    blocks: list[tuple[float, int, int]] = []
     offsets, used = [], 0.0
     for item in row:
         offsets.append(used + room[item] / 2)
         used += room[item]
-        total, count = wanted[item] - offsets[-1], 1
-        while blocks and blocks[-1][0] / blocks[-1][1] > total / count:
+        total, mass, count = (wanted[item] - offsets[-1]) * weight[item], weight[item], 1
+        while blocks and blocks[-1][0] / blocks[-1][1] > total / mass:
             earlier = blocks.pop()
-            total, count = total + earlier[0], count + earlier[1]
-        blocks.append((total, count))
-    shifts = (total / count for total, count in blocks for _ in range(count))
+            total, mass, count = total + earlier[0], mass + earlier[1], count + earlier[2]
+        blocks.append((total, mass, count))
+    shifts = (total / mass for total, mass, count in blocks for _ in range(count))
     for item, offset, shift in zip(row, offsets, shifts, strict=True):
         x[item] = offset + shift

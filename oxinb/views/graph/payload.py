@@ -40,6 +40,7 @@ def nodes_data(network: Network) -> dict[str, Any]:
         "kinds": [(op, network.device_label(device), reason) for op, device, reason in kinds],
         "fallbacks": list(network.fallbacks),
         "verdict": _verdict(network),
+        "findings": network.placement._findings(),
         "source": network.placement.source,
     }
 
@@ -52,7 +53,9 @@ def scene_data(network: Network, scene: Scene) -> dict[str, Any]:
 def _verdict(network: Network) -> str:
     if network.fallbacks:
         row = network.rows[next(iter(network.fallbacks))]
-        return f"{count(len(network.fallbacks), 'fallback')} to the CPU. The costliest is {row['op']} ({row['reason']})."
+        return (
+            f"{count(len(network.fallbacks), 'fallback')} to the CPU. The costliest is {row['op']} ({row['reason']})."
+        )
     if not network.placed:
         return "No fallback: every node is folded away before placement."
     if harmless := sum(row["device"] == CPU for row in network.rows):

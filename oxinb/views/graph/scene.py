@@ -33,7 +33,10 @@ class Box:
 
     def __post_init__(self) -> None:
         self.title, self.subtitle = shorten(self.title, _LONGEST_LABEL), shorten(self.subtitle, 36)
-        widest = max(text_width(self.title, 13) + text_width(self.badge, 11) + 8, text_width(self.subtitle, 10))
+        widest = max(
+            text_width(self.title, 15 if self.rows else 12) + text_width(self.badge, 11) + 10,
+            text_width(self.subtitle, 10),
+        )
         self.width = 2 * round(max(widest + 22, 170 if self.flag else 110 if self.rows else 60) / 2)
         self.height = {"node": 40, "group": 50}.get(self.kind, 34) + (18 if self.flag else 0)
 
@@ -101,10 +104,12 @@ def make_scene(network: Network, folding: Folding, *, only: Sequence[int] = (), 
     for box, corner in zip(boxes, layout.corners, strict=True):
         box.x, box.y = corner
     labelled = {source for (source, _), flows in bundles.items() if any(flow.copy for flow in flows)}
-    arrows = []
-    for ((source, target), flows), route in zip(bundles.items(), layout.routes, strict=True):
-        copies = {flow.value: flow.copy["bytes"] for flow in flows if flow.copy}
-        label = size(sum(copies.values())) if copies else ""
+    arrows, counted = [], set[int]()
+    highest_first = sorted(zip(bundles.items(), layout.routes, strict=True), key=lambda each: each[1][-1][1])
+    for ((source, target), flows), route in highest_first:
+        copies = {id(flow.copy): flow.copy["bytes"] for flow in flows if flow.copy}
+        label = "" if counted.issuperset(copies) else size(sum(copies.values()))  # one copy can feed many nodes
+        counted.update(copies)
         if source not in labelled and boxes[source].kind == "node":
             labelled.add(source)
             label = shorten(network.values[flows[0].value]["shape"], 24)

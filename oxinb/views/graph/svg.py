@@ -70,7 +70,7 @@ def _label(arrow: Arrow) -> str:
         x, y = arrow.route[0]
         return f'<text class="faint" x="{x + 6:.0f}" y="{y + 12:.0f}" font-size="9" fill="{_FAINT}">{text}</text>'
     (x1, y1), (x2, y2) = arrow.route[-2:]
-    x, y, width = (x1 + x2) / 2, (y1 + y2) / 2 - 3, text_width(arrow.label, 10) + 10
+    x, y, width = (x1 + 3 * x2) / 4, (y1 + y2) / 2, text_width(arrow.label, 10) + 10
     return (
         f'<rect class="paper" x="{x - width / 2:.0f}" y="{y - 8:.0f}" width="{width:.0f}" height="15" rx="7" '
         f'fill="{_PAPER}" stroke="{FAILED}"/><text class="ink" x="{x:.0f}" y="{y + 3:.0f}" font-size="10" '
@@ -87,7 +87,7 @@ def _box(network: Network, box: Box) -> str:
         outline += ' stroke-dasharray="4 3"'
     parts = [f"<title>{_escaped(shorten(box.tooltip, 300))}</title>"]
     if box.kind == "group":
-        parts.append(f'<rect class="paper" x="4" y="-4" {shape} fill="{_PAPER}" stroke="{MUTED}"/>')
+        parts.append(f'<rect class="paper" x="4" y="4" {shape} fill="{_PAPER}" stroke="{MUTED}"/>')
     parts.append(f'<rect class="paper halo" {shape} fill="{_PAPER}"/>')
     opacity = 0.4 if box.fallback and box.kind == "node" else 0.2 if box.rows else 0.1
     parts.append(f'<rect class="tint" {shape} fill="{colour}" fill-opacity="{opacity}" {outline}/>')

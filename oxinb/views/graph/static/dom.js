@@ -9,6 +9,10 @@ function button(label, title, onclick) {
   return element("button", { type: "button", title, onclick }, label);
 }
 
+function onEnter(target, act) {
+  target.addEventListener("keydown", (event) => event.key === "Enter" && act());
+}
+
 function describe(nodes, node) {
   const [op, device, reason] = nodes.kinds[nodes.kind[node]];
   return { id: nodes.ids[node], name: nodes.names[node], op, device, reason };

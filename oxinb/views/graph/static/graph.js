@@ -12,7 +12,8 @@ class Graph {
     this.colour = element("select", { onchange: () => host.colour(this.colour.value) });
     this.search = element("input", { type: "search", placeholder: "Search name or operator", title: "Enter goes to the next match" });
     this.search.oninput = () => this.find();
-    this.search.onkeydown = (event) => event.key === "Enter" && this.step(this.listed);
+    onEnter(this.search, () => this.step(this.listed));
+    for (const each of [this.search, this.canvas.root]) each.dataset.lmSuppressShortcuts = "true"; // JupyterLab's
     this.buttons = {
       next: button("Next fallback", "From the costliest down", () => this.step(this.state.nodes.fallbacks)),
       fit: button("Fit", "Show the whole graph", () => this.canvas.fit()),
@@ -40,6 +41,10 @@ class Graph {
     const [newNodes, newScene, newSelection] = ["nodes", "scene", "selected"].map((key) => state[key] !== before[key]);
     this.node = state.nodes.ids.indexOf(state.selected);
     if (newNodes) this.introduce(state.nodes);
+    if (newSelection && this.node >= 0 && this.matches && !this.matches.includes(this.node)) {
+      this.search.value = ""; // or the table would lack the selected row
+      this.match();
+    }
     if (newScene || newNodes) canvas.draw(state.scene);
     if (newScene || newSelection || newNodes) this.group = null;
     if (newScene || newNodes || state.colour !== before.colour || state.colourings !== before.colourings) this.paint();
@@ -94,7 +99,7 @@ class Graph {
     this.details.replaceChildren(...(
       group ? groupPanel(nodes, group, open)
       : node >= 0 ? nodePanel(nodes, node, details?.id === selected ? details.sections : [])
-      : [sentence("Click a node for its attributes, shapes and placement.")]));
+      : [...heading("Findings", "Click a node for its details."), ...nodes.findings.map(sentence)]));
     for (const action of ["neighbourhood", "constants", "close"]) buttons[action].hidden = !this.host.can(action);
     buttons.next.disabled = !nodes.fallbacks.length;
     buttons.neighbourhood.disabled = !scene.alone && !this.canvas.boxOf(node);
@@ -129,10 +134,6 @@ class Graph {
     if (box.isGroup) {
       this.group = box;
       return this.refresh();
-    }
-    if (this.matches && !this.matches.includes(box.start)) {
-      this.search.value = "";
-      this.match();
     }
     this.clicked = box.start === this.node ? null : this.state.nodes.ids[box.start];
     this.select(box.start);

@@ -29,7 +29,7 @@ class NodeTable {
         ...cells("td", [name, op, device, reason, ...(extra ? [values[node] ?? ""] : [])]));
       row.dataset.node = id;
       row.onclick = () => this.onPick(node);
-      row.onkeydown = (event) => event.key === "Enter" && this.onPick(node);
+      onEnter(row, row.onclick);
       return row;
     });
     const head = element("tr", {}, ...cells("th", ["name", "operator", "device", "reason", ...(extra ? [title] : [])]));
