@@ -73,7 +73,8 @@ def make_scene(network: Network, folding: Folding, *, only: Sequence[int] = (), 
     def terminal(flow: Flow, kind: str, reader: int | None = None) -> int:
         if (key := (flow.value, kind, reader)) not in terminals:
             value, terminals[key] = network.values[flow.value], len(boxes)
-            boxes.append(Box(kind, value["name"], f"{value['type']} {value['shape']}", f"{kind} {value['name']}"))
+            title = ": ".join(filter(None, (holder_of(value["graph"])[1], value["name"])))
+            boxes.append(Box(kind, title, f"{value['type']} {value['shape']}", f"{kind} {value['name']}"))
         return terminals[key]
 
     bundles: dict[tuple[int, int], list[Flow]] = defaultdict(list)
