@@ -1,30 +1,41 @@
-"""Makes the README's pictures with the product itself."""
+"""Takes the README's screenshot. With a folder as argument, takes one of each public model in each theme instead."""
 
+import sys
+import tempfile
 from pathlib import Path
 
-import oxinb
+from playwright.sync_api import Browser
+
+from scripts.browser import Lab, chromium, close_notebook, jupyter_lab, run_cell
 from scripts.public_models import PUBLIC_MODELS
 
 PICTURES = Path(__file__).parents[1] / "docs" / "pictures"
 
 
-def main() -> None:
-    from matplotlib import pyplot
+def _screenshots(lab: Lab, browser: Browser, name: str, files: dict[str, Path]) -> None:
+    about = PUBLIC_MODELS[name]
+    (lab.folder / f"{name}.onnx").write_bytes(about.fetch().read_bytes())
+    page = lab.notebook(browser, f"import oxinb\noxinb.explore('{name}.onnx', shapes={about.shapes})").page
+    run_cell(page, 0)
+    for theme, file in files.items():
+        page.locator(".oxinb-graph svg").first.wait_for()
+        if theme == "Dark":
+            page.evaluate("void jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'})")
+        page.wait_for_timeout(2500)
+        page.screenshot(path=file)
+    page.evaluate("jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Light'})")
+    close_notebook(page)
 
-    about = PUBLIC_MODELS["magika"]
-    model = oxinb.load(about.fetch())
-    model.name = "magika"
-    run = oxinb.compare(model, shapes=about.shapes, seconds=2, fallback=False)
-    assert run.placement
-    figure, axes = pyplot.subplot_mosaic(
-        [["where", "speed"], ["where", "error"]], figsize=(14, 6.5), layout="constrained"
-    )
-    run.placement.plot_operators(axes["where"])
-    run.plot_latency(axes["speed"])
-    run.plot_error(axes["error"])
-    PICTURES.mkdir(exist_ok=True)
-    figure.savefig(PICTURES / "tour.png", dpi=90)
+
+def main(folder: str = "") -> None:
+    with tempfile.TemporaryDirectory() as scratch, jupyter_lab(Path(scratch)) as lab, chromium() as browser:
+        if not folder:
+            _screenshots(lab, browser, "piper", {"Light": PICTURES / "explorer.png"})
+        for name in PUBLIC_MODELS if folder else ():
+            _screenshots(
+                lab, browser, name, {theme: Path(folder, f"{name}-{theme}.png") for theme in ("Light", "Dark")}
+            )
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

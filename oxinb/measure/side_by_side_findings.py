@@ -78,7 +78,7 @@ def latency_changes(both: "SideBySide") -> list[str]:
 
 
 def _enough_rounds(run: Comparison) -> bool:
-    return run.samples["round"].nunique() >= statistics._FEWEST_ROUNDS_FOR_A_WINNER
+    return run.samples["round"].nunique() >= statistics.FEWEST_ROUNDS_FOR_A_WINNER
 
 
 def _clear_factor(one: Mapping[Any, Any], other: Mapping[Any, Any]) -> float:

@@ -8,7 +8,7 @@ import pandas as pd
 from oxinb.model.values import Array
 
 NOISE_BAND = 1.05
-_FEWEST_ROUNDS_FOR_A_WINNER = 5
+FEWEST_ROUNDS_FOR_A_WINNER = 5
 _RESAMPLES = 2000
 
 
@@ -33,7 +33,7 @@ def speedup(rounds: pd.DataFrame, reference: str, provider: str) -> tuple[float,
 
 def clear_winner(rounds: pd.DataFrame) -> str | None:
     """The provider that beats every other by more than the noise band, if there is one."""
-    if len(rounds.columns) < 2 or len(rounds) < _FEWEST_ROUNDS_FOR_A_WINNER:
+    if len(rounds.columns) < 2 or len(rounds) < FEWEST_ROUNDS_FOR_A_WINNER:
         return None
     best = str(rounds.median().idxmin())
     others = (label for label in rounds.columns if label != best)

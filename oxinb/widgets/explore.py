@@ -1,0 +1,26 @@
+"""`explore`, apart from the explorer so that importing oxinb loads no widget library."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from oxinb.model.model import ModelLike
+from oxinb.model.sizes import Shapes
+from oxinb.results.result import Result
+
+if TYPE_CHECKING:
+    from oxinb.widgets.explorer import Explorer
+
+
+def explore(
+    model: ModelLike | Result = "sample:cnn_opset22",
+    *,
+    shapes: Shapes | None = None,
+    inputs: Mapping[str, Any] | None = None,
+) -> "Explorer":
+    """Placement, latency and error in one widget. `model` may also be a placement or a comparison, or its file.
+
+    `shapes` and `inputs` are as for `compare`, and hold for this first model.
+    """
+    from oxinb.widgets.explorer import Explorer
+
+    return Explorer(model, shapes, inputs)

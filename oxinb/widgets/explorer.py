@@ -1,0 +1,190 @@
+"""The explorer: ties the controls to the kept results, and those to the pages."""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import ipywidgets as widgets
+import pandas as pd
+
+from oxinb.errors import OxinbError
+from oxinb.measure.comparison import Comparison
+from oxinb.model.model import Model, ModelLike
+from oxinb.model.sizes import Shapes
+from oxinb.placement.result import Placement
+from oxinb.results.result import Result
+from oxinb.runtime.devices import devices
+from oxinb.runtime.providers import CPU
+from oxinb.widgets.choice import Choice
+from oxinb.widgets.dimensions import Dimensions
+from oxinb.widgets.jobs import Jobs
+from oxinb.widgets.pages import Pages, Shown
+from oxinb.widgets.picker import Opener, Picker, open_address
+from oxinb.widgets.settings import FITTED, Settings
+from oxinb.widgets.shelf import Shelf
+
+_TOLERANCES = {"default": None} | {f"1e{power}": float(f"1e{power}") for power in range(-9, 1)}
+
+
+def _row(*controls: widgets.Widget) -> widgets.HBox:
+    return widgets.HBox(controls).add_class("oxinb-row")
+
+
+class Explorer:
+    """What `oxinb.explore` returns. Its properties give what is on show, and follow the clicks."""
+
+    def __init__(self, source: ModelLike | Result, shapes: Shapes | None, inputs: Mapping[str, Any] | None) -> None:
+        self._subject: Model | Result | None = None
+        self._inputs: Mapping[str, Any] | None = None
+        self._last_run: Comparison | None = None
+        self._lock = threading.RLock()  # clicks and finished jobs both redraw
+        self._shelf, self._jobs = Shelf(), Jobs()
+        self._pages = Pages(self._jobs.attempt)
+        self._picker = Picker(self._picked)
+        self._settings = Settings(devices(), self._changed)
+        self._dimensions = Dimensions(self._changed)
+        self._seconds = widgets.BoundedFloatText(2, min=0.1, max=3600, description="Seconds", **FITTED)
+        self._slider = widgets.SelectionSlider(
+            options=list(_TOLERANCES), description="Tolerance", continuous_update=False, style=FITTED["style"]
+        )
+        self._slider.observe(lambda _: self._jobs.attempt(self._redraw), "value")
+        self._run_button = widgets.Button(description="Run", icon="play", button_style="primary")
+        self._run_button.on_click(lambda _: self._start_run())
+        rows = [
+            _row(*self._picker.controls),
+            _row(*self._settings.controls),
+            _row(self._run_button, self._seconds, self._slider, self._dimensions.box, self._jobs.progress),
+        ]
+        self._box = widgets.VBox([*rows, self._jobs.message, self._pages.summary, self._pages.tabs])
+        for name in ("oxinb-explorer", "tex2jax_ignore", "mathjax_ignore"):
+            self._box.add_class(name)
+        self._open(open_address(source), shapes or {}, inputs)
+
+    @property
+    def model(self) -> Model | None:
+        """None while a saved result is on show."""
+        return self._subject if isinstance(self._subject, Model) else None
+
+    @property
+    def placement(self) -> Placement | None:
+        return self._pages.shown.placement
+
+    @property
+    def run(self) -> Comparison | None:
+        """The comparison on show, judged by the tolerance control."""
+        return self._pages.shown.run
+
+    @property
+    def runs(self) -> dict[str, Comparison]:
+        """Every variant of this model that has been run, by label."""
+        return self._shelf.runs_of(self.model, self._tolerance) if self.model else {}
+
+    @property
+    def node(self) -> "pd.Series[Any] | None":
+        """The selected row of `placement.nodes`."""
+        if self.placement is None:
+            return None
+        rows = self.placement.nodes[self.placement.nodes["id"] == self._pages.graph.selected]
+        return rows.iloc[0] if len(rows) else None
+
+    @property
+    def code(self) -> str:
+        """A few lines that give the same results without the widget."""
+        return self._choice(self.model).code(self._tolerance) if self.model else ""
+
+    def measure(self) -> Comparison | None:
+        """Press Run, and wait for the result. None if the run fails; the widget says why."""
+        self._jobs.wait()
+        self._start_run()
+        self._jobs.wait()
+        return self.run if self.model and self._shelf.run(self._choice(self.model)) else None
+
+    @property
+    def _tolerance(self) -> float | None:
+        return _TOLERANCES[self._slider.value]
+
+    def _choice(self, model: Model) -> Choice:
+        return Choice(model, self._settings.provider, dict(self._dimensions.shapes), self._inputs, self._seconds.value)
+
+    def _picked(self, opener: Opener) -> None:
+        self._jobs.say("")
+        self._jobs.submit("Opening", lambda: self._open(opener(), {}, None))
+
+    def _open(self, subject: Model | Result, shapes: Shapes, inputs: Mapping[str, Any] | None) -> None:
+        """Nothing changes until the new model has been placed, so a failure leaves the old one on show."""
+        if isinstance(subject, Model):
+            self._shelf.place(replace(self._choice(subject), shapes=shapes, inputs=inputs))
+        elif not isinstance(subject, Comparison | Placement):
+            raise OxinbError(f"The explorer opens models, placements and comparisons, not a {subject._kind}.")
+        with self._lock:
+            self._subject, self._inputs, self._last_run = subject, inputs, None
+            declared = subject._copy.inputs if isinstance(subject, Model) else {}
+            self._dimensions.reset(
+                {name: each for name, each in declared.items() if name not in (inputs or {})}, shapes
+            )
+            self._picker.show((subject._address or subject.name) if isinstance(subject, Model) else subject.model)
+            self._redraw()
+
+    def _changed(self) -> None:
+        self._jobs.say("")
+        self._jobs.attempt(self._follow_controls)
+
+    def _follow_controls(self) -> None:
+        if self.model and self._shelf.placement(self._choice(self.model)) is None:
+            self._jobs.submit("Placing the nodes", self._place)
+        else:
+            self._redraw()
+
+    def _place(self) -> None:
+        if self.model:
+            self._shelf.place(self._choice(self.model))
+            self._redraw()
+
+    def _start_run(self) -> None:
+        if self.model is None or self._run_button.disabled:
+            return
+        choice = self._choice(self.model)
+
+        def work() -> None:
+            self._shelf.measure(choice)
+            self._place()
+            self._pages.prepare()
+
+        self._jobs.say("")
+        self._jobs.submit("Starting", work)
+
+    def _redraw(self) -> None:
+        with self._lock:
+            subject, tolerance = self._subject, self._tolerance
+            self._run_button.disabled = self.model is None or bool(self._settings.obstacle)
+            if isinstance(subject, Model):
+                self._pages.show(self._kept(self._choice(subject), tolerance))
+            elif subject:
+                run = self._shelf.judged(subject, tolerance) if isinstance(subject, Comparison) else None
+                self._pages.show(Shown(subject._placed(), run, remark="A saved result: pick its model to run it here."))
+
+    def _kept(self, choice: Choice, tolerance: float | None) -> Shown:
+        placement, run = self._shelf.placement(choice) or self.placement, self._shelf.run(choice)
+        self._last_run = run or self._last_run
+        self._dimensions.fill(choice.sizes)
+        remarks = (
+            self._settings.obstacle and f"DirectML cannot run here. {self._settings.obstacle}",
+            self._last_run and not run and "The figures are those of the last run. Press Run for these settings.",
+            choice.provider._kind == CPU and "The graph shows what DirectML would take.",
+        )
+        return Shown(
+            placement,
+            self._last_run and self._shelf.judged(self._last_run, tolerance),
+            self._shelf.variants(choice.model, tolerance),
+            " ".join(str(each) for each in remarks if each),
+            choice.code(tolerance),
+        )
+
+    def __repr__(self) -> str:
+        return repr(self._pages.shown.main)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        """With a static form too, for a notebook that is read without its kernel."""
+        static = self._pages.static_html()
+        return {**self._box._repr_mimebundle_(**options), "text/plain": repr(self), "text/html": static}

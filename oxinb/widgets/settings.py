@@ -1,0 +1,55 @@
+"""The controls for the provider and its variants."""
+
+from collections.abc import Callable
+from typing import Any
+
+import ipywidgets as widgets
+import pandas as pd
+
+from oxinb.runtime.providers import CPU, DIRECTML, LEVELS, Provider
+from oxinb.wording import shorten
+
+FITTED = {"style": {"description_width": "initial"}, "layout": {"width": "auto"}}
+_THREADS = {"auto": None} | {str(number): number for number in (1, 2, 4, 8, 16, 32)}
+
+
+def _label(row: dict[Any, Any]) -> str:
+    if row["provider"] == CPU:
+        return "CPU"
+    remark = " (unavailable)" if not row["usable"] else ""
+    adapter = f"{row['provider'].removeprefix(DIRECTML).replace(':', ' ')}: {shorten(row['adapter'], 44)}"
+    return f"DirectML{adapter if row['adapter'] else ''}{remark}"
+
+
+class Settings:
+    def __init__(self, devices: pd.DataFrame, changed: Callable[[], None]) -> None:
+        self._rows = {DIRECTML if row["default"] else row["provider"]: row for row in devices.to_dict("records")}
+        self._provider = widgets.ToggleButtons(
+            options=[(_label(row), name) for name, row in self._rows.items()],
+            value=DIRECTML if DIRECTML in self._rows else list(self._rows)[-1],
+            tooltips=[row["why_not"] or row["adapter"] for row in self._rows.values()],
+            style={"button_width": "auto"},
+        )
+        self._fusion = widgets.Checkbox(True, description="Fusion", indent=False, **FITTED)
+        self._pin = widgets.Checkbox(False, description="Pin shapes", indent=False, **FITTED)
+        self._level = widgets.Dropdown(options=list(LEVELS), value="all", description="Optimisation", **FITTED)
+        self._threads = widgets.Dropdown(options=list(_THREADS), description="CPU threads", **FITTED)
+        self.controls = [self._provider, self._fusion, self._pin, self._level, self._threads]
+        for control in self.controls:
+            control.observe(lambda _: changed(), "value")
+
+    @property
+    def provider(self) -> Provider:
+        name = self._provider.value
+        return Provider(
+            name,
+            fusion=self._fusion.value or name == CPU,
+            pin=self._pin.value,
+            optimization=self._level.value,
+            threads=_THREADS[self._threads.value],
+        )
+
+    @property
+    def obstacle(self) -> str:
+        """Why the chosen provider cannot run here, if it cannot."""
+        return str(self._rows[self._provider.value]["why_not"])

@@ -1,0 +1,53 @@
+"""The results that the explorer has kept, so that going back to a choice costs nothing."""
+
+from collections.abc import Hashable
+from functools import lru_cache
+
+from oxinb.measure.compare import compare
+from oxinb.measure.comparison import Comparison
+from oxinb.measure.side_by_side import SideBySide, side_by_side
+from oxinb.model.model import Model
+from oxinb.placement.place import place
+from oxinb.placement.result import Placement
+from oxinb.widgets.choice import Choice
+from oxinb.wording import listing
+
+
+class Shelf:
+    def __init__(self) -> None:
+        self._placements: dict[Hashable, Placement] = {}
+        self._runs: dict[Hashable, tuple[Choice, Comparison]] = {}
+        # The same objects each time, because their charts are kept by identity.
+        self.judged = lru_cache(64)(Comparison.with_tolerance)
+        self._together = lru_cache(16)(lambda runs, labels: side_by_side(*runs, labels=labels))
+
+    def placement(self, choice: Choice) -> Placement | None:
+        return self._placements.get(choice.key(choice.placing))
+
+    def place(self, choice: Choice) -> None:
+        if self.placement(choice) is None:
+            placement = place(choice.model, shapes=choice.fed_shapes, provider=choice.placing)
+            self._placements[choice.key(choice.placing)] = placement
+
+    def run(self, choice: Choice) -> Comparison | None:
+        return self._runs.get(choice.key(choice.provider), (choice, None))[1]
+
+    def measure(self, choice: Choice) -> Comparison:
+        run = compare(choice.model, choice.providers, choice.inputs, choice.shapes, choice.seconds)
+        self._runs[choice.key(choice.provider)] = choice, run
+        return run
+
+    def runs_of(self, model: Model, tolerance: float | None) -> dict[str, Comparison]:
+        """By a label that names the variant, and the sizes if those differ."""
+        kept = [(choice, run) for choice, run in list(self._runs.values()) if choice.model is model]
+        varying = [name for name in model._copy.inputs if len({each.sizes.get(name) for each, _ in kept}) > 1]
+
+        def label(choice: Choice) -> str:
+            sizes = listing(f"{name} {list(choice.sizes.get(name, ()))}" for name in varying)
+            return choice.provider._default_label + (f", {sizes}" if varying else "")
+
+        return {label(choice): self.judged(run, tolerance) for choice, run in kept}
+
+    def variants(self, model: Model, tolerance: float | None) -> SideBySide | None:
+        runs = self.runs_of(model, tolerance)
+        return self._together(tuple(runs.values()), tuple(runs)) if len(runs) > 1 else None

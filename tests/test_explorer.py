@@ -1,0 +1,74 @@
+"""The explorer's Python side. Setting a control's value is what a click does."""
+
+import numpy as np
+import pytest
+
+import oxinb
+from tests.helpers import case, parse
+
+TWO_INPUTS = "g (float[N, ?] a, float[N, 4] b) => (float[N, 4] y) { y = Add(a, b) }"
+
+
+def quick(model, **options):
+    explorer = oxinb.explore(model, **options)
+    explorer._seconds.value = 0.1
+    explorer._settings._provider.value = "cpu"
+    return explorer
+
+
+def test_results_are_kept_for_each_variant():
+    explorer = quick("sample:cnn")
+    plain = explorer.measure()
+    explorer._settings._threads.value = "1"
+    assert "last run" in explorer._pages.summary.html
+    assert list(explorer.measure().latency["provider"]) == ["cpu", "cpu (threads=1)"]
+    explorer._settings._threads.value = "auto"
+    assert explorer.run is plain
+    assert list(explorer.runs) == ["cpu", "cpu (threads=1)"]
+
+
+def test_its_code_gives_the_same_results():
+    explorer = quick("sample:transformer", shapes={"batch": 2})
+    explorer._settings._pin.value = True
+    explorer._slider.value = "1e-2"
+    run = explorer.measure()
+    names = {}
+    exec(explorer.code, names)
+    assert names["placement"].nodes.equals(explorer.placement.nodes)
+    assert names["run"].inputs.equals(run.inputs)
+    assert names["run"].errors[["provider", "tolerance"]].equals(run.errors[["provider", "tolerance"]])
+
+
+def test_dimensions_follow_their_boxes_and_a_failure_keeps_the_last_run():
+    explorer = quick(parse(TWO_INPUTS), shapes={"a": (2, 4)})
+    batch, width = explorer._dimensions.box.children
+    batch.value = 3
+    good = explorer.measure()
+    assert list(good.inputs["shape"]) == ["[3, 4]", "[3, 4]"]
+    width.value = 5
+    assert explorer.measure() is None
+    assert "could not run" in explorer._jobs.message.value and explorer.run is good
+
+
+def test_own_inputs_are_fed():
+    explorer = quick(parse(TWO_INPUTS), inputs={"a": np.ones((5, 4), np.float32)})
+    assert explorer.measure().inputs["values"][0] == "yours"
+    assert explorer.placement.shapes["b"] == (5, 4)
+
+
+def test_an_absent_provider_is_shown_with_its_reason(no_directml):
+    explorer = oxinb.explore(case("conv_opset22"))
+    assert "DirectML cannot run here" in explorer._pages.summary.html and "(predicted)" in repr(explorer)
+    assert explorer.measure() is None
+
+
+def test_a_saved_run_is_shown_as_recorded(tmp_path):
+    oxinb.compare("sample:cnn", ("cpu", "cpu"), seconds=0.05).save(tmp_path / "run.oxinb")
+    explorer = oxinb.explore(tmp_path / "run.oxinb")
+    assert explorer.model is None and "recorded" in explorer._pages.summary.html
+    assert "data:image/svg+xml" in explorer._repr_mimebundle_()["text/html"]
+
+
+def test_a_first_model_that_cannot_be_loaded_raises():
+    with pytest.raises(oxinb.OxinbError, match="no sample"):
+        oxinb.explore("sample:nothing")
