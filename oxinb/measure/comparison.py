@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from oxinb.measure import comparison_findings, statistics
+from oxinb.measure import comparison_findings
+from oxinb.measure.contest import winner
 from oxinb.measure.verdict import judged
 from oxinb.model.values import Array
 from oxinb.placement.result import Placement
@@ -29,15 +30,14 @@ class Comparison(Result, kind="comparison"):
     samples: pd.DataFrame
     inputs: pd.DataFrame
     placement: Placement | None
+    pace_ms: float = 0.0
     _precision: str
     _histograms: Array  # a row for each row of `errors`
 
     @property
     def winner(self) -> str | None:
         """The label of the clearly fastest provider; None when too close to call, or when one did not run."""
-        if self.latency["fell_back"].any() or self.latency["ran_on"].isna().any():
-            return None
-        return statistics.clear_winner(statistics.round_medians(self.samples))
+        return winner(self.latency, self.samples)
 
     @property
     def passed(self) -> bool | None:

@@ -1,31 +1,71 @@
 """Times sessions against each other: short blocks, in a shuffled order each round."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from oxinb.activity import Report
+from oxinb.measure.statistics import FEWEST_ROUNDS_FOR_A_WINNER
+from oxinb.model.values import Array
 from oxinb.runtime.session import WorkerSession
 
-_ROUNDS = 40
+_BLOCKS_IN_A_BUDGET = 50
+_LONGEST_BLOCK_SECONDS = 0.25
 _FEWEST_ROUNDS = 3
-_WARM_UP_SHARE = 0.1
+_OVERTIME = 3  # times the budget, to reach enough rounds for a winner
+_WARM_UP_SHARE = 0.3
+_STILL_FALLING = 0.9
+_SLOW_CALL_MS = 200  # beside such a call a cold start does not count
 
 
-def time_in_rounds(sessions: Mapping[str, WorkerSession], seconds: float, seed: int, report: Report) -> pd.DataFrame:
-    """A row for each call: provider, round, ms. Each session must have been run, which gives it its feeds."""
-    start, budget = time.monotonic(), seconds * len(sessions)
-    for label, session in sessions.items():
-        report(f"Warming up {label}", 0)
-        session.time(seconds * _WARM_UP_SHARE)
-    random, labels = np.random.default_rng(seed), list(sessions)
+@dataclass
+class Contender:
+    """A session that has been run, which gives it its feeds, and one way of calling it."""
+
+    label: str
+    session: WorkerSession
+    on_device: bool = False
+    settled: bool = False
+    warm_ms: float = np.inf
+
+    def time(self, seconds: float, pace: float) -> Array:
+        return self.session.time(seconds, pace=pace, lead_in=self.warm_ms < _SLOW_CALL_MS, on_device=self.on_device)
+
+
+def time_in_rounds(
+    contenders: Sequence[Contender], seconds: float, seed: int, report: Report, pace: float = 0
+) -> pd.DataFrame:
+    """A row for each call, in run order: provider, on_device, round, ms. `seconds` is for each provider."""
+    start, budget = time.monotonic(), seconds * len({each.label for each in contenders})
+    block = min(seconds / _BLOCKS_IN_A_BUDGET, _LONGEST_BLOCK_SECONDS)
+    for each in contenders:
+        report(f"Warming up {each.label}", 0)
+        _warm_up(each, block, budget * _WARM_UP_SHARE / len(contenders))
+    random, previous = np.random.default_rng(seed), contenders[-1]
     blocks, number = [], 0
-    while number < _FEWEST_ROUNDS or time.monotonic() - start < budget:
-        for index in random.permutation(len(labels)):
-            samples = sessions[labels[index]].time(seconds / _ROUNDS)
-            blocks.append(pd.DataFrame({"provider": labels[index], "round": number, "ms": samples}))
+    while number < _FEWEST_ROUNDS or time.monotonic() - start < budget * (
+        _OVERTIME if number < FEWEST_ROUNDS_FOR_A_WINNER else 1
+    ):
+        for each in (contenders[index] for index in random.permutation(len(contenders))):
+            if each.session is not previous.session:
+                each.session.engine.host.call("rest")
+            calls = {"provider": each.label, "on_device": each.on_device, "round": number}
+            blocks.append(calls | {"ms": each.time(block, pace)})
+            previous = each
             report("Timing", (time.monotonic() - start) / max(budget, 1e-9))
         number += 1
-    return pd.concat(blocks, ignore_index=True)
+    return pd.concat(map(pd.DataFrame, blocks), ignore_index=True)
+
+
+def _warm_up(contender: Contender, block: float, seconds: float) -> None:
+    """Until three blocks in a row show no gain, or the time is up."""
+    deadline = time.monotonic() + seconds
+    medians: list[float] = []
+    while not contender.settled and (len(medians) < 2 or time.monotonic() < deadline):
+        medians.append(float(np.median(contender.time(block, 0))))
+        enough = len(medians) >= (3 if time.monotonic() < deadline else 2)
+        contender.settled = enough and medians[-1] >= _STILL_FALLING * max(medians[-3:])
+    contender.warm_ms = medians[-1]

@@ -1,6 +1,6 @@
 """What a model is fed: the user's own values, checked, and generated ones for the rest."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,9 @@ from oxinb.model.working_copy import WorkingCopy
 from oxinb.wording import quoted
 
 Feeds = dict[str, Any]
+Given = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
+
+_MOST_TRIALS = 1000
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,19 @@ class Inputs:
 
 def shapes_of(feeds: Feeds) -> dict[str, Shape]:
     return {name: value.shape for name, value in feeds.items() if isinstance(value, np.ndarray)}
+
+
+def make_trials(copy: WorkingCopy, given: Given, shapes: Shapes | None, seed: int, trials: int) -> list[Inputs]:
+    """Each of the user's sets of inputs; or, where values are made up, `trials` sets."""
+    if not (isinstance(trials, int) and 1 <= trials <= _MOST_TRIALS):
+        raise OxinbError(f"trials is a whole number from 1 to {_MOST_TRIALS:,}, not {trials!r}.")
+    sets: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
+    if not sets:
+        raise OxinbError("inputs is an empty list. Give at least one dict of arrays, or None.")
+    made = [make_inputs(copy, each, shapes, seed + number) for number, each in enumerate(sets)]
+    if len(made) == 1 and made[0].hint():
+        made += [make_inputs(copy, sets[0], shapes, seed + number) for number in range(1, trials)]
+    return made
 
 
 def make_inputs(copy: WorkingCopy, given: Mapping[str, Any] | None, shapes: Shapes | None, seed: int) -> Inputs:

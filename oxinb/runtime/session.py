@@ -44,13 +44,14 @@ class WorkerSession:
                 reply = host.call("run", "running the model", handle=self._handle, feeds=wired)
         return {name: _from_wire(value) for name, value in reply["outputs"].items()}, reply["ms"]
 
-    def time(self, seconds: float) -> Array:
+    def bind(self) -> None:
+        """Prepare `time(on_device=True)`, with the feeds of the last `run`."""
+        self._repeat("bind", 0)
+
+    def time(self, seconds: float, *, pace: float = 0, lead_in: bool = False, on_device: bool = False) -> Array:
         """Milliseconds of repeated calls with the feeds of the last `run`."""
-        host = self.engine.host
-        with host.reserved(), self._explained("run", "failed in a repeated run"):
-            if self._generation != host.generation:
-                raise WorkerLost("The worker ended while timing the model. The next call starts a new one.")
-            return np.asarray(host.call("time", "timing the model", seconds, handle=self._handle, seconds=seconds))
+        block = {"seconds": seconds, "pace": pace, "lead_in": lead_in}
+        return np.asarray(self._repeat("time", seconds + pace, on_device=on_device, **block))
 
     def close(self) -> None:
         host = self.engine.host
@@ -66,6 +67,13 @@ class WorkerSession:
             self._release()  # the worker hears of it with the next call
         else:
             self.close()
+
+    def _repeat(self, operation: str, extra_seconds: float, **arguments: Any) -> Any:
+        host = self.engine.host
+        with host.reserved(), self._explained("run", "failed in a repeated run"):
+            if self._generation != host.generation:
+                raise WorkerLost("The worker ended while timing the model. The next call starts a new one.")
+            return host.call(operation, "timing the model", extra_seconds, handle=self._handle, **arguments)
 
     def _open(self) -> None:
         host = self.engine.host

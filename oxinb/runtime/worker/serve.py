@@ -52,7 +52,7 @@ def _answer(operations: dict[str, Callable[..., Any]], request: dict[str, Any]) 
 
 def main() -> None:
     requests, replies = _private_streams()
-    from . import graphs, machine, sessions
+    from . import clock, graphs, machine, sessions
 
     store = Store()
     live = sessions.Sessions(store)
@@ -68,7 +68,9 @@ def main() -> None:
         "compile": lambda **arguments: graphs.compile_graph(store, **arguments),
         "open": live.open,
         "run": live.run,
+        "bind": live.bind,
         "time": live.time,
+        "rest": clock.rest,
         "release": live.release,
     }
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()

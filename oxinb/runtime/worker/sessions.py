@@ -1,7 +1,6 @@
 """Creates, runs and times sessions."""
 
 import ctypes
-import gc
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
+from .clock import time_block
 from .store import Store
 from .wire import Bits
 
@@ -69,11 +69,16 @@ def _from_runtime(value: Any) -> Any:
     return Bits(element, raw)
 
 
+def _can_stay_on_device(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.size > 0
+
+
 @dataclass
 class _Live:
     session: Any
     needs_ort_values: bool
     feeds: dict[str, Any] = field(default_factory=dict)
+    binding: Any = None
 
     def feed(self, feeds: dict[str, Any]) -> None:
         self.feeds = {name: _to_runtime(value) for name, value in feeds.items()}
@@ -84,6 +89,10 @@ class _Live:
     def call(self) -> Any:
         run = self.session.run_with_ort_values if self.needs_ort_values else self.session.run
         return run(None, self.feeds)
+
+    def call_on_device(self) -> None:
+        self.session.run_with_iobinding(self.binding)
+        self.binding.synchronize_outputs()  # a run returns as soon as the work is submitted
 
 
 class Sessions:
@@ -120,20 +129,28 @@ class Sessions:
         names = [output.name for output in live.session.get_outputs()]
         return {"ms": elapsed * 1e3, "outputs": dict(zip(names, values, strict=True))}
 
-    def time(self, handle: int, seconds: float) -> Any:
-        """Call for `seconds`, and at least once. Returns each call's milliseconds."""
-        call, clock = self._live[handle].call, time.perf_counter
-        samples: list[float] = []
-        gc.disable()
-        try:
-            deadline = clock() + seconds
-            while not samples or clock() < deadline:
-                start = clock()
-                call()
-                samples.append(clock() - start)
-        finally:
-            gc.enable()
-        return np.array(samples) * 1e3
+    def bind(self, handle: int) -> None:
+        """Keep the feeds and the outputs in GPU memory for `time`, and check that the outputs stay the same."""
+        live = self._live[handle]
+        expected = live.call()
+        if not all(map(_can_stay_on_device, [*live.feeds.values(), *expected])):
+            raise ValueError("Only numeric tensors that are not empty can be kept on the device.")
+        binding = live.session.io_binding()
+        for name, value in live.feeds.items():
+            # This copies now, through the session's own allocator. An OrtValue would always land on adapter 0.
+            binding.bind_cpu_input(name, value)
+        for output in live.session.get_outputs():
+            binding.bind_output(output.name, "dml")
+        binding.synchronize_inputs()
+        live.binding = binding
+        live.call_on_device()
+        for plain, bound in zip(expected, binding.copy_outputs_to_cpu(), strict=True):
+            if plain.shape != bound.shape or not np.allclose(plain, bound, 1e-2, 1e-4, equal_nan=True):
+                raise ValueError("The outputs change when they are kept on the device.")
+
+    def time(self, handle: int, on_device: bool, **block: Any) -> Any:
+        live = self._live[handle]
+        return time_block(live.call_on_device if on_device else live.call, **block)
 
     def release(self, handles: list[int]) -> None:
         for handle in handles:
