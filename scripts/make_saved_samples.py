@@ -11,6 +11,10 @@ FOLDER = Path(__file__).parents[1] / "tests" / "saved"
 MAKERS: dict[str, Callable[[], Result]] = {
     "placement": lambda: oxinb.place("sample:transformer"),
     "comparison": lambda: oxinb.compare("sample:cnn_opset22", seconds=0.05),
+    "sweep": lambda: oxinb.sweep("sample:cnn", batch=[1, 4], seconds=0.05),
+    "profile": lambda: oxinb.profile("sample:cnn", "directml", runs=2),
+    "isolation": lambda: oxinb.isolate(FOLDER.parent / "cases" / "split_gate.onnx"),
+    "layer_errors": lambda: oxinb.layer_errors("sample:float16_overflow", ("cpu", "cpu"), isolated=True),
     "side_by_side": lambda: oxinb.side_by_side(
         *(oxinb.compare(f"sample:{name}", seconds=0.05) for name in ("cnn", "cnn_opset22"))
     ),

@@ -52,7 +52,7 @@ def _answer(operations: dict[str, Callable[..., Any]], request: dict[str, Any]) 
 
 def main() -> None:
     requests, replies = _private_streams()
-    from . import clock, graphs, machine, sessions
+    from . import clock, graphs, machine, profiles, sessions
 
     store = Store()
     live = sessions.Sessions(store)
@@ -66,6 +66,7 @@ def main() -> None:
         "sweep": store.sweep,
         "partition": lambda **arguments: graphs.partition(store, **arguments),
         "compile": lambda **arguments: graphs.compile_graph(store, **arguments),
+        "profile": lambda **arguments: profiles.profile(store, **arguments),
         "open": live.open,
         "run": live.run,
         "bind": live.bind,
