@@ -1,0 +1,1 @@
+"""Error tensor by tensor, and the first node that goes wrong."""

@@ -1,0 +1,59 @@
+"""One provider's way through the pieces, with the values that it carries from each to the next."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from onnx import ModelProto
+
+from oxinb.measure.layers.float32 import widen
+from oxinb.measure.layers.pieces import ALONE, Piece, Pieces, Values
+from oxinb.model.inputs import shapes_of
+from oxinb.runtime.engine import Engine
+from oxinb.runtime.failures import RuntimeFailure, WorkerLost
+from oxinb.runtime.session import WorkerSession
+
+
+@dataclass
+class Track:
+    """After a `failure` it has no more values."""
+
+    engine: Engine
+    pieces: Pieces
+    node_names: Mapping[str, str]
+    values: Values
+    in_float32: bool = False
+    failure: str = ""
+    failure_alone: str = ""
+
+    def advance(self, piece: Piece) -> None:
+        if self.failure:
+            return
+        try:
+            self.values.update(self._run(*self.pieces.exposed(piece, self.values)))
+        except (RuntimeFailure, WorkerLost) as error:
+            self.failure = str(error)
+            self.values.clear()
+
+    def alone(self, piece: Piece, reference: Values) -> Values:
+        """What each node gives when it is fed the reference's values."""
+        try:
+            found = self._run(*self.pieces.apart(piece, reference))
+        except (RuntimeFailure, WorkerLost) as error:
+            self.failure_alone = self.failure_alone or str(error)
+            return {}
+        return {name.removesuffix(ALONE): value for name, value in found.items()}
+
+    def forget(self, piece: Piece) -> None:
+        for name in piece.spent:
+            self.values.pop(name, None)
+
+    def _run(self, model: ModelProto, feeds: Values) -> Values:
+        if not model.graph.output:
+            return {}
+        if self.in_float32:
+            widen(model)
+        copy = self.pieces.copy.derive(model)
+        if self.engine.provider.pin:
+            copy = copy.pinned(shapes_of(feeds))
+        with WorkerSession(self.engine, copy, self.node_names) as session:
+            return session.run(feeds)[0]
