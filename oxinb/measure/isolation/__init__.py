@@ -1,0 +1,1 @@
+"""Shrinks a model that goes wrong to the fewest nodes that still do."""

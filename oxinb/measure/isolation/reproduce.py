@@ -1,0 +1,140 @@
+"""Shows a fault of ONNX Runtime with the model beside this file. It needs only onnxruntime and numpy.
+
+Exit code 1: the fault shows. 0: it does not. 2: it could not be tested. The settings are in reproduce.json.
+"""
+
+import json
+import subprocess
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).resolve().parent
+ABSENT, SHOWN, UNTESTED = 0, 1, 2
+
+
+def say(text: object) -> None:
+    print(str(text).encode("ascii", "backslashreplace").decode(), flush=True)
+
+
+def value_of(stored: Any, arrays: Any) -> Any:
+    if stored is None:
+        return None
+    if isinstance(stored, list):
+        return [value_of(item, arrays) for item in stored]
+    if "map" in stored:
+        return dict(stored["map"])
+    array = arrays[stored["array"]]
+    if "onnx_type" in stored:
+        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, stored["onnx_type"])
+    return array.astype(object) if array.dtype.kind == "U" else array
+
+
+def create(provider: str, provider_options: Any, level: str, threads: int, config: Any) -> Any:
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, level)
+    options.intra_op_num_threads = threads
+    for key, value in config.items():
+        options.add_session_config_entry(key, value)
+    # Left to itself the runtime would try again on the CPU, and hide the fault.
+    session = ort.InferenceSession(
+        str(HERE / "reproducer.onnx"), options, providers=[(provider, provider_options)], enable_fallback=False
+    )
+    session.disable_fallback()
+    if provider not in session.get_providers():
+        say(f"The runtime did not start {provider}.")
+        sys.exit(UNTESTED)
+    return session
+
+
+def flattened(value: Any) -> tuple[Any, Any]:
+    """The elements of a tensor, sequence or map, and its layout."""
+    if isinstance(value, dict):
+        return np.array([value[key] for key in sorted(value)]), sorted(value)
+    if isinstance(value, list):
+        items = [flattened(item) for item in value]
+        return np.concatenate([item for item, _ in items] or [[]]), [layout for _, layout in items]
+    return np.ravel(value), np.shape(value)
+
+
+def error_of(expected_value: Any, actual_value: Any) -> float:
+    """The largest |actual - expected| / (|expected| + mean |expected|)."""
+    (expected, expected_layout), (actual, layout) = flattened(expected_value), flattened(actual_value)
+    say(f"  expected {expected_layout} {expected[:6]}\n  actual   {layout} {actual[:6]}")
+    if layout != expected_layout:
+        return float("inf")
+    if actual.dtype.kind != "f":
+        return 0.0 if np.array_equal(expected, actual) else float("inf")
+    finite = np.isfinite(expected) & np.isfinite(actual)
+    if not np.array_equal(expected[~finite], actual[~finite], equal_nan=True):
+        return float("inf")
+    expected, actual = expected[finite].astype(float), actual[finite].astype(float)
+    scale = (np.abs(expected).mean() if expected.size else 0) or 1.0
+    return float((np.abs(actual - expected) / (np.abs(expected) + scale)).max(initial=0))
+
+
+def attempt(case: Any) -> int:
+    with np.load(HERE / "inputs.npz", allow_pickle=False) as arrays:
+        feeds = {name: value_of(stored, arrays) for name, stored in case["inputs"].items()}
+    stage = "creation"
+    try:
+        session = create(**case["session"])
+        stage = "run"
+        actual = dict(zip([each.name for each in session.get_outputs()], session.run(None, feeds), strict=True))
+    except Exception as error:
+        # A message in the system's own language may not be UTF-8.
+        message = error.object.decode(errors="replace") if isinstance(error, UnicodeDecodeError) else str(error)
+        say(f"Failed at {stage}: {message}")
+        return SHOWN if stage == case["fault"] and case["code"] in message else UNTESTED
+    verdict = ABSENT
+    for name, tolerance in case["tolerances"].items():
+        (expected,) = create("CPUExecutionProvider", {}, case["reference_level"], 0, {}).run([name], feeds)
+        say(f"Output {name!r}:")
+        found = error_of(expected, actual[name])
+        say(f"  error {found:.3g}, tolerance {tolerance:g}")
+        verdict = SHOWN if found > tolerance else verdict
+    return verdict
+
+
+def attempt_in_child(case: Any) -> int:
+    """A crash or a hang can only be watched from outside."""
+    command = [sys.executable, str(Path(__file__).resolve()), "--child"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, encoding="ascii", errors="replace") as child:
+        assert child.stdout
+        say(child.stdout.readline().strip())  # the time limit starts once the child has loaded the runtime
+        try:
+            code = child.wait(case["seconds"])
+        except subprocess.TimeoutExpired:
+            child.kill()
+            say(f"No answer for {case['seconds']:g} s.")
+            return SHOWN if case["fault"] == "hang" else UNTESTED
+        say(f"{child.stdout.read()}The process ended with exit code {code}.")
+    return code if code in (ABSENT, UNTESTED) else SHOWN if case["fault"] == "crash" else UNTESTED
+
+
+def main() -> int:
+    case = json.loads((HERE / "reproduce.json").read_text("utf-8"))
+    provider = case["session"]["provider"]
+    if provider not in ort.get_available_providers():
+        say(f"This onnxruntime has no {provider}.")
+        return UNTESTED
+    if "--child" in sys.argv:
+        say("Started a second process.")
+        return attempt(case)
+    say(f"ONNX Runtime {ort.__version__}, {provider}")
+    verdict = attempt_in_child(case) if case["fault"] in ("crash", "hang") else attempt(case)
+    say(["The fault does not show.", "The fault shows.", "Something else went wrong."][verdict])
+    return verdict
+
+
+if __name__ == "__main__":
+    try:
+        import numpy as np
+        import onnxruntime as ort
+
+        sys.exit(main())
+    except Exception:  # Python's own exit code would be 1, which here means that the fault shows
+        traceback.print_exc()
+        sys.exit(UNTESTED)

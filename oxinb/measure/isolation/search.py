@@ -1,0 +1,50 @@
+"""Finds a small set of nodes that still fails, in few trials. It knows nothing of models."""
+
+from collections.abc import Callable, Sequence
+
+Fails = Callable[[Sequence[int]], bool]
+
+
+def shrink(neighbours: Sequence[set[int]], fails: Fails) -> list[int]:
+    """Nodes are in running order, and fail together. No single node of the result can be left out."""
+    prefix = _shortest_prefix(len(neighbours), fails)
+    nearest = _by_distance(prefix - 1, neighbours)
+    size = 1
+    while size < prefix and not fails(nearest[:size]):
+        size *= 2
+    return _minimal(sorted(nearest[:size]), fails)
+
+
+def _shortest_prefix(count: int, fails: Fails) -> int:
+    """A prefix needs no values from elsewhere, so this works also where the CPU cannot run the model."""
+    healthy, faulty = 0, count
+    while faulty - healthy > 1:
+        middle = (healthy + faulty) // 2
+        healthy, faulty = (healthy, middle) if fails(range(middle)) else (middle, faulty)
+    return faulty
+
+
+def _by_distance(last: int, neighbours: Sequence[set[int]]) -> list[int]:
+    """The nodes up to `last`, those connected most closely to it first."""
+    order, seen = [last], {last}
+    for node in order:
+        further = sorted((each for each in neighbours[node] - seen if each < last), reverse=True)
+        seen.update(further)
+        order += further
+    return order + [each for each in reversed(range(last)) if each not in seen]
+
+
+def _minimal(nodes: list[int], fails: Fails) -> list[int]:
+    """Delta debugging: leave out ever smaller runs of nodes."""
+    size = max(len(nodes) // 2, 1)
+    while True:
+        before, start = len(nodes), 0
+        while start < len(nodes):
+            rest = nodes[:start] + nodes[start + size :]
+            if rest and fails(rest):
+                nodes = rest
+            else:
+                start += size
+        if size == 1 and len(nodes) == before:
+            return nodes
+        size = max(size // 2, 1)
