@@ -97,6 +97,7 @@ def test_bad_options(option):
 
 @pytest.mark.directml
 def test_real_faults():
+    assert oxinb.layer_errors("sample:cnn").table["passed"].eq(True).all()
     assert oxinb.layer_errors(case("fp16_square_overflow")).first_bad == "mul_1"
     assert "only when fused" in oxinb.layer_errors(case("split_gate")).summary
     assert "oxinb.isolate" in oxinb.layer_errors(case("matmul_rank5")).summary

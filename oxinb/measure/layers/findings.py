@@ -54,6 +54,8 @@ def headline(layers: "LayerErrors") -> str:
         return f"The first bad node on {where} is '{node}' ({row['op']}): '{tensor}' {what}."
     if fused := _only_when_fused(layers):
         return f"{listing(fused)} is wrong only when fused: with its tensors exposed, no node is bad."
+    if tested.empty and table["finding"].str.endswith("could not run").any():
+        return "No tensors were compared."
     if tested.empty:
         return f"No tensors were compared. On {layers._reference}, no node turns finite inputs into NaN or Inf."
     return (

@@ -20,7 +20,7 @@ from oxinb.runtime.engine import Engine
 from oxinb.runtime.providers import CPU, Provider
 from oxinb.wording import count
 
-_COPIES_IN_WORKER = 2
+_COPIES_IN_WORKER = 6  # the runtime's arena and other layouts take several times the tensors' own size
 _OUTPUT_COLUMNS = ["provider", "output", "type", "error", "exposed_error", "non_finite"]
 
 

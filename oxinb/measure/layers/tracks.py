@@ -1,6 +1,7 @@
 """One provider's way through the pieces, with the values that it carries from each to the next."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from onnx import ModelProto
@@ -8,8 +9,10 @@ from onnx import ModelProto
 from oxinb.measure.layers.float32 import widen
 from oxinb.measure.layers.pieces import ALONE, Piece, Pieces, Values
 from oxinb.model.inputs import shapes_of
+from oxinb.model.working_copy import WorkingCopy
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, WorkerLost
+from oxinb.runtime.providers import DIRECTML
 from oxinb.runtime.session import WorkerSession
 
 
@@ -55,5 +58,14 @@ class Track:
         copy = self.pieces.copy.derive(model)
         if self.engine.provider.pin:
             copy = copy.pinned(shapes_of(feeds))
-        with WorkerSession(self.engine, copy, self.node_names) as session:
+        with self._open(copy) as session:
             return session.run(feeds)[0]
+
+    def _open(self, copy: WorkingCopy) -> WorkerSession:
+        """DirectML can lose an exposed tensor, and then fails: by fusing an activation, or once it is a constant."""
+        engine = self.engine
+        if engine.runs_on == DIRECTML and engine.provider.optimization != "none":
+            with suppress(RuntimeFailure):
+                return WorkerSession(engine.with_options(optimization="basic"), copy, self.node_names)
+            engine = engine.with_options(optimization="none")
+        return WorkerSession(engine, copy, self.node_names)
