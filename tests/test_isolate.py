@@ -180,9 +180,9 @@ def test_a_fault_of_fusion_follows_the_providers_options():
 
 @pytest.mark.directml
 def test_nodes_that_only_link_others_are_wired_past():
-    # Among these neighbours the fault of Split is a refusal, which needs seven nodes as they stand.
+    # Among these neighbours the fault of Split is a refusal, which reaches past a Cast that changes nothing.
     result = isolate_buried("split_gate", "early")
-    assert "split_1" in result.nodes and len(result.nodes) <= 5
+    assert "split_1" in result.nodes and "Cast" not in list(result.table["op"])
 
 
 @pytest.mark.directml
