@@ -13,13 +13,13 @@ from scripts.public_models import PUBLIC_MODELS
 
 # The clock starts when the placement is ready, and stops in the frame after the first box is on the page.
 _EXPLORE = """import time, oxinb
-from oxinb.widgets import explorer as _, shelf
-place = shelf.place
+from oxinb.widgets import choice, explorer as _
+place = choice.place
 def timed(*arguments, **options):
     placement = place(*arguments, **options)
     print("ready", time.time() * 1e3)
     return placement
-shelf.place = timed
+choice.place = timed
 oxinb.explore({path!r})"""
 _PAINTED = """() => new Promise(done => {
     const look = () => document.querySelector(".oxinb-graph svg :is([data-node], [data-group])")

@@ -1,9 +1,11 @@
 """The explorer's Python side. Setting a control's value is what a click does."""
 
+import markupsafe
 import numpy as np
 import pytest
 
 import oxinb
+from oxinb.widgets.analyses import ANALYSES
 from tests.helpers import case, parse
 
 TWO_INPUTS = "g (float[N, ?] a, float[N, 4] b) => (float[N, 4] y) { y = Add(a, b) }"
@@ -72,3 +74,15 @@ def test_a_saved_run_is_shown_as_recorded(tmp_path):
 def test_a_first_model_that_cannot_be_loaded_raises():
     with pytest.raises(oxinb.OxinbError, match="no sample"):
         oxinb.explore("sample:nothing")
+
+
+@pytest.mark.parametrize("name", ANALYSES)
+def test_each_analysis_fills_its_tab_the_code_and_the_report(name):
+    explorer = quick("sample:transformer")
+    explorer._start_analysis(name, explorer._pages.shown.offers[name][0])
+    explorer._jobs.wait()
+    assert explorer._jobs.message.value == ""
+    result = explorer.results[name]
+    assert result._kind == name and f"{name} = oxinb." in explorer.code
+    report = explorer._pages._file(explorer.placement, {"action": "report", "name": "", "format": ""})[1]
+    assert markupsafe.escape(result._findings()[0]) in report.decode()

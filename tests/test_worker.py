@@ -167,3 +167,14 @@ def test_failure_codes_are_explained_whatever_the_language_of_windows(code, word
         raw.decode()
     message = explain(serve.message_of(raised.value), {"n3": "encoder/conv"})
     assert words in message and "encoder/conv" in message and "incorrect" in message
+
+
+@pytest.mark.directml
+def test_a_session_outlives_those_created_after_it():
+    with oxinb.Session("sample:cnn", fallback=False) as older:
+        expected = older.run()["scores"]
+        with oxinb.Session("sample:cnn", fallback=False) as newer:
+            newer.run()
+        np.testing.assert_array_equal(older.run()["scores"], expected)
+        oxinb.place("sample:cnn", observe=True)
+        np.testing.assert_array_equal(older.run()["scores"], expected)

@@ -9,19 +9,18 @@ from onnx import ModelProto
 
 from oxinb.activity import progress
 from oxinb.errors import OxinbError
+from oxinb.measure.compare import placement_for
 from oxinb.measure.profile_links import kernel_sources, plainly_named
 from oxinb.measure.profile_result import COPIES, UNLINKED, Profile
 from oxinb.model.inputs import Inputs, make_inputs
 from oxinb.model.model import Model, ModelLike, load
 from oxinb.model.sizes import Shapes
-from oxinb.placement.place import place_on
-from oxinb.placement.result import Placement
 from oxinb.results.provenance import Provenance
 from oxinb.runtime.devices import engines_for
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, explain
-from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, labelled, short_name
-from oxinb.runtime.session import _to_wire
+from oxinb.runtime.providers import CPU, ProviderLike, labelled, short_name
+from oxinb.runtime.session import to_wire
 
 _MOST_RUNS = 1000
 _MOVES = ("Transpose", "Reshape", "Cast")
@@ -68,13 +67,13 @@ def profile(
             run_ms=float(np.median(recorded["runs"])) / 1e3,
             kernel_share=float(np.median(ms.sum(axis=0) * 1e3 / np.maximum(recorded["runs"], 1))),
             inputs=fed.table,
-            placement=_placement(engine, model, fed),
+            placement=placement_for([engine], model, fed),
         )
 
 
 def _record(engine: Engine, model: Model, fed: Inputs, runs: int) -> tuple[dict[str, Any], list[list[str]]]:
     copy, renamed = plainly_named(model._copy.pinned(fed.shapes) if engine.provider.pin else model._copy)
-    feeds = {renamed.get(name, name): _to_wire(value) for name, value in fed.feeds.items()}
+    feeds = {renamed.get(name, name): to_wire(value) for name, value in fed.feeds.items()}
     try:
         with engine.host.reserved():
             setup = engine.with_options(fusion=False).setup(copy)
@@ -130,13 +129,3 @@ def _ranked(rows: list[dict[str, Any]], before: list[str], after: list[str]) -> 
     table["share"] = table["ms"] / (table["ms"].sum() or 1)
     table["measures"] = ["CPU time" if device == CPU else "submission time" for device in table["device"]]
     return table.sort_values("ms", ascending=False, kind="stable", ignore_index=True)
-
-
-def _placement(engine: Engine, model: Model, fed: Inputs) -> Placement | None:
-    """The graph to colour. A profile of the CPU needs no DirectML, so its placement is predicted."""
-    if engine.provider._kind != DIRECTML:
-        engine = Engine(engine.host, Provider(DIRECTML)).on_cpu("No DirectML provider was named.")
-    try:
-        return place_on(engine, model, fed.shapes)
-    except OxinbError:
-        return None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from oxinb.errors import OxinbError
-from oxinb.model.sizes import Shapes, _role, choose_sizes
+from oxinb.model.sizes import Shapes, axis_role, choose_sizes
 from oxinb.model.values import Shape, ValueType
 from oxinb.wording import listing, quoted
 
@@ -82,7 +82,7 @@ def _dimensions(inputs: Declared) -> dict[str, Axes]:
     for place, dim in dynamic.items():
         if dim:
             found.setdefault(dim, []).append(place)
-    batch = [(name, axis) for name, axis in dynamic if _role(inputs[name], axis) == BATCH]
+    batch = [(name, axis) for name, axis in dynamic if axis_role(inputs[name], axis) == BATCH]
     batch = batch or [place for place, dim in dynamic.items() if place[1] == 0 and (dim or "unk").startswith("unk")]
     if BATCH in found:
         batch = [*found[BATCH], *(place for place in batch if not dynamic[place])]

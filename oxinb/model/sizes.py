@@ -41,7 +41,7 @@ def choose_sizes(inputs: Mapping[str, ValueType], shapes: Shapes | None) -> Size
                 if not isinstance(dim, int):
                     if dim not in asked:
                         chosen.add(name)
-                    default = _DEFAULT_SIZES[_role(declared, axis)]
+                    default = _DEFAULT_SIZES[axis_role(declared, axis)]
                     dim = named.setdefault(dim, default) if dim else default
                 sizes.append(dim)
             result[name] = tuple(sizes)
@@ -56,7 +56,7 @@ def check_shape(name: str, declared: ValueType, shape: Shape) -> None:
         raise OxinbError(f"Input '{name}' has shape {declared.shape_text}, which {shape} does not fit.")
 
 
-def _role(declared: ValueType, axis: int) -> str:
+def axis_role(declared: ValueType, axis: int) -> str:
     dims = declared.dims or ()
     for role, pattern in _ROLE_BY_NAME:
         if re.search(pattern, str(dims[axis] or ""), re.IGNORECASE):

@@ -40,7 +40,7 @@ class WorkerSession:
             if self._generation != host.generation:
                 self._open()
             with self._explained("run", "could not run the model"):
-                wired = {name: _to_wire(value) for name, value in feeds.items()}
+                wired = {name: to_wire(value) for name, value in feeds.items()}
                 reply = host.call("run", "running the model", handle=self._handle, feeds=wired)
         return {name: _from_wire(value) for name, value in reply["outputs"].items()}, reply["ms"]
 
@@ -93,7 +93,7 @@ class WorkerSession:
             raise RuntimeFailure(message, failure.raw, stage) from None
 
 
-def _to_wire(value: Any) -> Any:
+def to_wire(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.type.__module__ == "ml_dtypes":
         return Bits(type_name(onnx.helper.np_dtype_to_tensor_dtype(value.dtype)), value.view(f"u{value.itemsize}"))
     return value

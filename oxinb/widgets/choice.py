@@ -1,14 +1,17 @@
 """What the explorer's controls ask for, and the same as code."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
+from oxinb.measure.compare import compare
 from oxinb.model.inputs import checked, shapes_of
 from oxinb.model.model import Model
 from oxinb.model.sizes import Shapes, choose_sizes
 from oxinb.model.values import Shape
+from oxinb.placement.place import place
 from oxinb.runtime.providers import CPU, DIRECTML, Provider
+from oxinb.widgets.calls import Call
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,9 +23,9 @@ class Choice:
     seconds: float
 
     @property
-    def providers(self) -> tuple[Provider, ...]:
+    def providers(self) -> list[Provider]:
         """The plain CPU is the reference of every run."""
-        return tuple(dict.fromkeys([Provider(CPU), self.provider]))
+        return list(dict.fromkeys([Provider(CPU), self.provider]))
 
     @property
     def placing(self) -> Provider:
@@ -41,30 +44,20 @@ class Choice:
         """Equal for choices that give the same result on `provider`."""
         return self.model, tuple(self.sizes.items()), provider
 
-    def code(self, tolerance: float | None) -> str:
+    @property
+    def feeding(self) -> dict[str, Any]:
+        return {"inputs": self.inputs, "shapes": self.shapes}
+
+    @property
+    def place(self) -> Call:
+        return Call(place, {"shapes": self.fed_shapes, "provider": self.placing})
+
+    def compare(self, tolerance: float | None = None) -> Call:
+        return Call(compare, {**self.feeding, "seconds": self.seconds, "tolerance": tolerance}, (self.providers,))
+
+    def code(self, calls: Mapping[str, Call]) -> str:
         model = self.model
         load = f"oxinb.load({model._address!r})" if model._address else f"oxinb.load({model.name!r})  # put its path"
-        providers = f"[{', '.join(map(provider_code, self.providers))}]"
-        placing = _arguments(shapes=self.fed_shapes, provider=_Code(provider_code(self.placing)))
-        own = _Code("inputs") if self.inputs else None
-        running = _arguments(inputs=own, shapes=self.shapes, seconds=self.seconds, tolerance=tolerance)
-        return (
-            f"import oxinb\n\nmodel = {load}\nplacement = oxinb.place(model, {placing})\n"
-            f"run = oxinb.compare(model, {providers}, {running})\n"
+        return "\n".join(
+            ["import oxinb\n", f"model = {load}", *(f"{to} = {call.code()}" for to, call in calls.items())]
         )
-
-
-class _Code(str):
-    def __repr__(self) -> str:
-        return str(self)
-
-
-def _arguments(**values: Any) -> str:
-    return ", ".join(f"{name}={value!r}" for name, value in values.items() if value not in (None, {}))
-
-
-def provider_code(provider: Provider) -> str:
-    plain = Provider(provider.name)
-    names = [each.name for each in fields(provider) if getattr(provider, each.name) != getattr(plain, each.name)]
-    options = _arguments(**{name: getattr(provider, name) for name in names})
-    return f"oxinb.Provider({provider.name!r}, {options})" if options else repr(provider.name)

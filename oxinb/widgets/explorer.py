@@ -1,14 +1,14 @@
 """The explorer: ties the controls to the kept results, and those to the pages."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import ipywidgets as widgets
 import pandas as pd
 
-from oxinb.errors import OxinbError
 from oxinb.measure.comparison import Comparison
 from oxinb.model.model import Model, ModelLike
 from oxinb.model.sizes import Shapes
@@ -16,6 +16,7 @@ from oxinb.placement.result import Placement
 from oxinb.results.result import Result
 from oxinb.runtime.devices import devices
 from oxinb.runtime.providers import CPU
+from oxinb.widgets.analyses import ANALYSES
 from oxinb.widgets.choice import Choice
 from oxinb.widgets.dimensions import Dimensions
 from oxinb.widgets.jobs import Jobs
@@ -40,7 +41,7 @@ class Explorer:
         self._last_run: Comparison | None = None
         self._lock = threading.RLock()  # clicks and finished jobs both redraw
         self._shelf, self._jobs = Shelf(), Jobs()
-        self._pages = Pages(self._jobs.attempt)
+        self._pages = Pages(self._jobs.attempt, self._start_analysis)
         self._picker = Picker(self._picked)
         self._settings = Settings(devices(), self._changed)
         self._dimensions = Dimensions(self._changed)
@@ -81,6 +82,11 @@ class Explorer:
         return self._shelf.runs_of(self.model, self._tolerance) if self.model else {}
 
     @property
+    def results(self) -> dict[str, Result]:
+        """What the further tabs show, such as "layer_errors" or "sweep"."""
+        return dict(self._pages.shown.more)
+
+    @property
     def node(self) -> "pd.Series[Any] | None":
         """The selected row of `placement.nodes`."""
         if self.placement is None:
@@ -91,7 +97,7 @@ class Explorer:
     @property
     def code(self) -> str:
         """A few lines that give the same results without the widget."""
-        return self._choice(self.model).code(self._tolerance) if self.model else ""
+        return self._pages.shown.code
 
     def measure(self) -> Comparison | None:
         """Press Run, and wait for the result. None if the run fails; the widget says why."""
@@ -115,8 +121,6 @@ class Explorer:
         """Nothing changes until the new model has been placed, so a failure leaves the old one on show."""
         if isinstance(subject, Model):
             self._shelf.place(replace(self._choice(subject), shapes=shapes, inputs=inputs))
-        elif not isinstance(subject, Comparison | Placement):
-            raise OxinbError(f"The explorer opens models, placements and comparisons, not a {subject._kind}.")
         with self._lock:
             self._subject, self._inputs, self._last_run = subject, inputs, None
             declared = subject._copy.inputs if isinstance(subject, Model) else {}
@@ -142,12 +146,17 @@ class Explorer:
             self._redraw()
 
     def _start_run(self) -> None:
-        if self.model is None or self._run_button.disabled:
-            return
-        choice = self._choice(self.model)
+        if self.model and not self._run_button.disabled:
+            self._start(partial(self._shelf.measure, self._choice(self.model)))
 
+    def _start_analysis(self, name: str, button: str) -> None:
+        if self.model:
+            choice = self._choice(self.model)
+            self._start(partial(self._shelf.analyse, choice, name, ANALYSES[name].offers(choice)[button]))
+
+    def _start(self, measure: Callable[[], None]) -> None:
         def work() -> None:
-            self._shelf.measure(choice)
+            measure()
             self._place()
             self._pages.prepare()
 
@@ -161,24 +170,32 @@ class Explorer:
             if isinstance(subject, Model):
                 self._pages.show(self._kept(self._choice(subject), tolerance))
             elif subject:
-                run = self._shelf.judged(subject, tolerance) if isinstance(subject, Comparison) else None
-                self._pages.show(Shown(subject._placed(), run, remark="A saved result: pick its model to run it here."))
+                result = self._shelf.judged(subject, tolerance)
+                run = result if isinstance(result, Comparison) else None
+                more = {} if isinstance(result, Comparison | Placement) else {result._kind: result}
+                self._pages.show(Shown(result._placed(), run, more, remark="Pick this result's model to run it here."))
 
     def _kept(self, choice: Choice, tolerance: float | None) -> Shown:
-        placement, run = self._shelf.placement(choice) or self.placement, self._shelf.run(choice)
+        shelf = self._shelf
+        run, analyses = shelf.run(choice), shelf.analyses(choice)
         self._last_run = run or self._last_run
         self._dimensions.fill(choice.sizes)
+        more = {name: shelf.judged(result, tolerance) for name, (_, result) in analyses.items()}
+        if variants := shelf.variants(choice.model, tolerance):
+            more[variants._kind] = variants
         remarks = (
             self._settings.obstacle and f"DirectML cannot run here. {self._settings.obstacle}",
             self._last_run and not run and "The figures are those of the last run. Press Run for these settings.",
             choice.provider._kind == CPU and "The graph shows what DirectML would take.",
         )
+        calls = {"placement": choice.place, "run": choice.compare(tolerance)}
         return Shown(
-            placement,
-            self._last_run and self._shelf.judged(self._last_run, tolerance),
-            self._shelf.variants(choice.model, tolerance),
-            " ".join(str(each) for each in remarks if each),
-            choice.code(tolerance),
+            placement=shelf.placement(choice) or self.placement,
+            run=self._last_run and shelf.judged(self._last_run, tolerance),
+            more=more,
+            offers={name: tuple(each.offers(choice)) for name, each in ANALYSES.items()},
+            remark=" ".join(str(each) for each in remarks if each),
+            code=choice.code(calls | {name: call for name, (call, _) in analyses.items()}),
         )
 
     def __repr__(self) -> str:

@@ -2,23 +2,29 @@
 
 from collections.abc import Hashable
 from functools import lru_cache
+from typing import Any
 
-from oxinb.measure.compare import compare
 from oxinb.measure.comparison import Comparison
 from oxinb.measure.side_by_side import SideBySide, side_by_side
 from oxinb.model.model import Model
-from oxinb.placement.place import place
 from oxinb.placement.result import Placement
+from oxinb.results.result import Result
+from oxinb.widgets.calls import Call
 from oxinb.widgets.choice import Choice
 from oxinb.wording import listing
+
+
+def _judged(result: Any, tolerance: float | None) -> Any:
+    return result.with_tolerance(tolerance) if hasattr(result, "with_tolerance") else result
 
 
 class Shelf:
     def __init__(self) -> None:
         self._placements: dict[Hashable, Placement] = {}
         self._runs: dict[Hashable, tuple[Choice, Comparison]] = {}
+        self._analyses: dict[Hashable, dict[str, tuple[Call, Result]]] = {}
         # The same objects each time, because their charts are kept by identity.
-        self.judged = lru_cache(64)(Comparison.with_tolerance)
+        self.judged = lru_cache(64)(_judged)
         self._together = lru_cache(16)(lambda runs, labels: side_by_side(*runs, labels=labels))
 
     def placement(self, choice: Choice) -> Placement | None:
@@ -26,16 +32,19 @@ class Shelf:
 
     def place(self, choice: Choice) -> None:
         if self.placement(choice) is None:
-            placement = place(choice.model, shapes=choice.fed_shapes, provider=choice.placing)
-            self._placements[choice.key(choice.placing)] = placement
+            self._placements[choice.key(choice.placing)] = choice.place.make(choice.model)
 
     def run(self, choice: Choice) -> Comparison | None:
         return self._runs.get(choice.key(choice.provider), (choice, None))[1]
 
-    def measure(self, choice: Choice) -> Comparison:
-        run = compare(choice.model, choice.providers, choice.inputs, choice.shapes, choice.seconds)
-        self._runs[choice.key(choice.provider)] = choice, run
-        return run
+    def measure(self, choice: Choice) -> None:
+        self._runs[choice.key(choice.provider)] = choice, choice.compare().make(choice.model)
+
+    def analyses(self, choice: Choice) -> dict[str, tuple[Call, Result]]:
+        return self._analyses.setdefault(choice.key(choice.provider), {})
+
+    def analyse(self, choice: Choice, name: str, call: Call) -> None:
+        self._analyses[choice.key(choice.provider)] = {**self.analyses(choice), name: (call, call.make(choice.model))}
 
     def runs_of(self, model: Model, tolerance: float | None) -> dict[str, Comparison]:
         """By a label that names the variant, and the sizes if those differ."""

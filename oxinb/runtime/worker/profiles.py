@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime as ort
 
-from .sessions import _BEYOND_NUMPY, Setup, _element, _Live, session_options
+from .sessions import Live, Setup, session_options
 from .store import Store
 
 _KERNEL = "_kernel_time"
@@ -38,16 +37,13 @@ def profile(store: Store, setup: Setup, feeds: dict[str, Any], runs: int) -> dic
         options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights.bin")
         options.enable_profiling = True
         options.profile_file_prefix = str(Path(folder, "profile"))
-        provider = (setup["provider"], setup["provider_options"])
-        session = ort.InferenceSession(store.model(setup["model"]), options, [provider], enable_fallback=False)
-        session.disable_fallback()
-        live = _Live(session, any(_element(each.type) in _BEYOND_NUMPY for each in session.get_outputs()))
+        live = Live(store, setup, options)
         try:
             live.feed(feeds)
             for _ in range(runs + 1):
                 live.call()
         finally:
-            session.end_profiling()
+            live.session.end_profiling()
         with next(Path(folder).glob("profile*.json")).open(encoding="utf-8", errors="replace") as lines:
             recorded = list(_runs(json.loads(line.rstrip(", \r\n")) for line in lines if line.startswith("{")))[1:]
         kernels = list(dict.fromkeys(kernel for _, own, _ in recorded for kernel in own))

@@ -2,12 +2,12 @@
 
 import ctypes
 import time
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 
+from . import newest
 from .clock import time_block
 from .store import Store
 from .wire import Bits
@@ -27,6 +27,7 @@ _BEYOND_NUMPY = {
 
 
 def session_options(store: Store, setup: Setup) -> Any:
+    newest.expect_another(setup)
     options = ort.SessionOptions()
     options.log_severity_level = _QUIET
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, setup["level"])
@@ -73,12 +74,21 @@ def _can_stay_on_device(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.size > 0
 
 
-@dataclass
-class _Live:
-    session: Any
-    needs_ort_values: bool
-    feeds: dict[str, Any] = field(default_factory=dict)
-    binding: Any = None
+class Live:
+    """A session, with the feeds of its last run."""
+
+    def __init__(self, store: Store, setup: Setup, options: Any) -> None:
+        model, provider = store.model(setup["model"]), (setup["provider"], setup["provider_options"])
+        start = time.perf_counter()
+        self.session = ort.InferenceSession(model, options, providers=[provider], enable_fallback=False)
+        self.create_ms = (time.perf_counter() - start) * 1e3
+        self.session.disable_fallback()
+        if setup["provider"] not in self.session.get_providers():
+            raise RuntimeError(f"The runtime did not start {setup['provider']}.")
+        self.setup = setup
+        self.needs_ort_values = any(_element(each.type) in _BEYOND_NUMPY for each in self.session.get_outputs())
+        self.feeds: dict[str, Any] = {}
+        self.binding: Any = None
 
     def feed(self, feeds: dict[str, Any]) -> None:
         self.feeds = {name: _to_runtime(value) for name, value in feeds.items()}
@@ -98,28 +108,18 @@ class _Live:
 class Sessions:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._live: dict[int, _Live] = {}
+        self._live: dict[int, Live] = {}
         ort.set_default_logger_severity(_QUIET)
 
     def open(self, handle: int, setup: Setup) -> dict[str, Any]:
-        model, options = self._store.model(setup["model"]), session_options(self._store, setup)
-        provider = (setup["provider"], setup["provider_options"])
-        start = time.perf_counter()
-        session = ort.InferenceSession(model, options, providers=[provider], enable_fallback=False)
-        elapsed = time.perf_counter() - start
-        session.disable_fallback()
-        if setup["provider"] not in session.get_providers():
-            raise RuntimeError(f"The runtime did not start {setup['provider']}.")
-        self._live[handle] = _Live(session, any(_element(o.type) in _BEYOND_NUMPY for o in session.get_outputs()))
-        record = assignment(session)
-        return {
-            "ms": elapsed * 1e3,
-            "providers": None if record is None else sorted({row[0] for row in record}),
-        }
+        live = self._live[handle] = Live(self._store, setup, session_options(self._store, setup))
+        newest.created(setup, live.session)
+        record = assignment(live.session)
+        return {"ms": live.create_ms, "providers": None if record is None else sorted({row[0] for row in record})}
 
     def run(self, handle: int, feeds: dict[str, Any]) -> dict[str, Any]:
         """Run once, and keep the feeds for `time`."""
-        live = self._live[handle]
+        live = self._ready(handle)
         live.feed(feeds)
         start = time.perf_counter()
         values = live.call()
@@ -131,7 +131,7 @@ class Sessions:
 
     def bind(self, handle: int) -> None:
         """Keep the feeds and the outputs in GPU memory for `time`, and check that the outputs stay the same."""
-        live = self._live[handle]
+        live = self._ready(handle)
         expected = live.call()
         if not all(map(_can_stay_on_device, [*live.feeds.values(), *expected])):
             raise ValueError("Only numeric tensors that are not empty can be kept on the device.")
@@ -149,9 +149,14 @@ class Sessions:
                 raise ValueError("The outputs change when they are kept on the device.")
 
     def time(self, handle: int, on_device: bool, **block: Any) -> Any:
-        live = self._live[handle]
+        live = self._ready(handle)
         return time_block(live.call_on_device if on_device else live.call, **block)
 
     def release(self, handles: list[int]) -> None:
         for handle in handles:
-            self._live.pop(handle, None)
+            if live := self._live.pop(handle, None):
+                newest.released(live.setup, live.session)
+
+    def _ready(self, handle: int) -> Live:
+        newest.ensure_alive(self._live[handle].setup)
+        return self._live[handle]

@@ -1,0 +1,60 @@
+"""The further questions that the explorer can put, each on a tab of its own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from oxinb.measure.isolation.isolate import isolate
+from oxinb.measure.layers.layer_errors import layer_errors
+from oxinb.measure.profile import profile
+from oxinb.measure.sweep import sweep
+from oxinb.widgets.calls import Call
+from oxinb.widgets.choice import Choice
+from oxinb.wording import shorten
+
+_SWEEP_FACTORS = (1, 2, 4, 8)
+_MOST_SWEEPS = 8
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """`offers` gives the calls that can be made for a choice, by the text of their button."""
+
+    title: str
+    about: str
+    offers: Callable[[Choice], dict[str, Call]]
+
+
+def _layers(choice: Choice) -> dict[str, Call]:
+    return {
+        "Measure each layer": Call(layer_errors, choice.feeding, (choice.providers,)),
+        "Each on its own too": Call(layer_errors, {**choice.feeding, "isolated": True}, (choice.providers,)),
+    }
+
+
+def _sweeps(choice: Choice) -> dict[str, Call]:
+    offers, sizes = {}, choice.sizes
+    for name, declared in choice.model._copy.inputs.items():
+        for axis, dim in enumerate(declared.dims or ()):
+            if not isinstance(dim, int) and not choice.inputs:
+                shape = sizes[name]
+                points = [shape[axis] * factor for factor in _SWEEP_FACTORS]
+                over = {dim: points} if dim else {name: [(*shape[:axis], each, *shape[axis + 1 :]) for each in points]}
+                keywords = {"providers": choice.providers, "shapes": choice.shapes, "seconds": choice.seconds}
+                offers[f"Vary {shorten(dim or f'{name}[{axis}]', 30)}"] = Call(sweep, keywords, (over,))
+    return dict(list(offers.items())[:_MOST_SWEEPS])
+
+
+ANALYSES = {
+    "profile": Analysis(
+        "Profile",
+        "The time of each node. The graph can then be coloured by it.",
+        lambda choice: {"Profile": Call(profile, choice.feeding, (choice.provider,))},
+    ),
+    "sweep": Analysis("Sweep", "Latency at up to eight times the size of a dynamic dimension.", _sweeps),
+    "layer_errors": Analysis("Layers", "The error of each tensor. The graph can then be coloured by it.", _layers),
+    "isolation": Analysis(
+        "Isolate",
+        "Shrinks a failure or a wrong output to the fewest nodes, ready for a bug report.",
+        lambda choice: {"Isolate the fault": Call(isolate, choice.feeding, (choice.provider,))},
+    ),
+}
