@@ -19,7 +19,7 @@ def _ratios(name: str) -> dict[str, float]:
     feeds = make_inputs(model._copy, None, about.shapes, 0).feeds
     ratios = []
     for _ in range(_TURNS):
-        reported = oxinb.compare(model, ["cpu"], feeds, seconds=_SECONDS).latency["median_ms"].iloc[0]
+        reported = oxinb.compare(model, ["cpu", "cpu"], feeds, seconds=_SECONDS / 2).latency["median_ms"].iloc[0]
         session = onnxruntime.InferenceSession(about.fetch(), providers=["CPUExecutionProvider"])
         call = timeit.Timer(lambda session=session: session.run(None, feeds))  # type: ignore[misc]
         bare = statistics.median(call.repeat(int(_SECONDS * 1e3 / reported), number=1)) * 1e3
@@ -29,4 +29,4 @@ def _ratios(name: str) -> dict[str, float]:
 
 
 def measure() -> dict[str, dict[str, float]]:
-    return {name: _ratios(name) for name in ("magika", "minilm")}
+    return {name: _ratios(name) for name in ("ocr_classifier", "magika", "minilm")}

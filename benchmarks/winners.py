@@ -9,6 +9,7 @@ import numpy as np
 
 import oxinb
 from oxinb.measure.contest import Contest, contest, enter, timed
+from oxinb.measure.timing import considerate
 from oxinb.model.inputs import make_inputs
 from oxinb.runtime.devices import engines_for
 from oxinb.runtime.providers import labelled
@@ -38,7 +39,7 @@ def false_winners() -> int:
 
 def _narrow_against(width: int, seed: int) -> Contest:
     """A true difference: the same model, fed a wider image."""
-    model, engines = classifier(), engines_for(labelled(["cpu", "cpu"]))
+    model, engines = classifier(), map(considerate, engines_for(labelled(["cpu", "cpu"])))
     feeds = [make_inputs(model._copy, None, {"x": (1, 3, 48, each)}, 0) for each in (width, 192)]
     with contextlib.ExitStack() as sessions:
         entrants = [enter(engine, model, fed, False, sessions) for engine, fed in zip(engines, feeds, strict=True)]
@@ -50,17 +51,12 @@ def _ratio(contests: list[Contest]) -> float:
 
 
 def true_difference() -> dict[str, float]:
-    gain = _ratio([_narrow_against(288, seed) for seed in range(3)]) - 1
-    width = 192 + 2 * round(48 * 0.15 / gain)
+    width = min((216, 224, 232), key=lambda each: abs(_ratio([_narrow_against(each, 0)]) - 1.15))
     contests = [_narrow_against(width, seed) for seed in range(TRIALS)]
     return {"ratio": _ratio(contests), "found in 100": sum(each.winner == "cpu #2" for each in contests)}
 
 
 def measure() -> dict[str, object]:
+    figures = {"a true difference": true_difference(), "false winners in 100": false_winners()}
     with _busy_process():
-        busy = false_winners()
-    return {
-        "false winners in 100": false_winners(),
-        "false winners in 100, with another process busy": busy,
-        "a true difference": true_difference(),
-    }
+        return figures | {"false winners in 100, with another process busy": false_winners()}

@@ -13,7 +13,7 @@ from oxinb.activity import Report, progress
 from oxinb.errors import OxinbError
 from oxinb.measure import statistics
 from oxinb.measure.runner import Runner
-from oxinb.measure.timing import Contender, time_in_rounds
+from oxinb.measure.timing import Contender, considerate, time_in_rounds
 from oxinb.model.inputs import Inputs
 from oxinb.model.model import Model
 from oxinb.runtime.engine import Engine
@@ -82,7 +82,7 @@ def entered(
         entrants = []
         for engine in engines:
             report(f"Creating a session on {engine.provider.label}", 0)
-            entrants.append(enter(engine, model, fed, fallback, sessions))
+            entrants.append(enter(considerate(engine) if len(engines) > 1 else engine, model, fed, fallback, sessions))
         if not any(each.session for each in entrants):
             raise OxinbError(" ".join([*dict.fromkeys(each.failure for each in entrants), fed.hint()]).strip())
         yield entrants

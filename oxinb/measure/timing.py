@@ -10,15 +10,21 @@ import pandas as pd
 from oxinb.activity import Report
 from oxinb.measure.statistics import FEWEST_ROUNDS_FOR_A_WINNER
 from oxinb.model.values import Array
+from oxinb.runtime.engine import Engine
 from oxinb.runtime.session import WorkerSession
 
-_BLOCKS_IN_A_BUDGET = 50
+_BLOCKS_IN_A_BUDGET = 200  # short, so that a round's blocks meet the same noise
 _LONGEST_BLOCK_SECONDS = 0.25
 _FEWEST_ROUNDS = 3
 _OVERTIME = 3  # times the budget, to reach enough rounds for a winner
-_WARM_UP_SHARE = 0.3
+_WARM_UP_SHARE, _WARM_UP_BLOCKS = 0.3, 4
 _STILL_FALLING = 0.9
-_SLOW_CALL_MS = 200  # beside such a call a cold start does not count
+_SLOW_CALL_MS = 50  # beside such a call a cold start does not count
+
+
+def considerate(engine: Engine) -> Engine:
+    """For a session that takes turns with others: its threads would spin for some 40 ms into the next one's block."""
+    return engine.with_options(config={"session.force_spinning_stop": "1", **engine.provider.config})
 
 
 @dataclass
@@ -43,18 +49,17 @@ def time_in_rounds(
     block = min(seconds / _BLOCKS_IN_A_BUDGET, _LONGEST_BLOCK_SECONDS)
     for each in contenders:
         report(f"Warming up {each.label}", 0)
-        _warm_up(each, block, budget * _WARM_UP_SHARE / len(contenders))
-    random, previous = np.random.default_rng(seed), contenders[-1]
+        _warm_up(each, block * _WARM_UP_BLOCKS, budget * _WARM_UP_SHARE / len(contenders))
+    # Each gets as long as the slowest, or a GPU would idle through most of the run and lower its clocks.
+    block = min(max(block, *(each.warm_ms / 1e3 for each in contenders)), _LONGEST_BLOCK_SECONDS, seconds / 10)
+    random = np.random.default_rng(seed)
     blocks, number = [], 0
     while number < _FEWEST_ROUNDS or time.monotonic() - start < budget * (
         _OVERTIME if number < FEWEST_ROUNDS_FOR_A_WINNER else 1
     ):
         for each in (contenders[index] for index in random.permutation(len(contenders))):
-            if each.session is not previous.session:
-                each.session.engine.host.call("rest")
             calls = {"provider": each.label, "on_device": each.on_device, "round": number}
             blocks.append(calls | {"ms": each.time(block, pace)})
-            previous = each
             report("Timing", (time.monotonic() - start) / max(budget, 1e-9))
         number += 1
     return pd.concat(map(pd.DataFrame, blocks), ignore_index=True)

@@ -7,9 +7,6 @@ from typing import Any
 
 import numpy as np
 
-_LOOK_SECONDS = 0.016  # Windows counts CPU time in steps of 15.6 ms
-_MOST_LOOKS = 20
-
 
 def time_block(call: Callable[[], object], seconds: float, pace: float, lead_in: bool) -> Any:
     """Call for `seconds` and at least once, at most every `pace` seconds. Returns each call's milliseconds."""
@@ -30,15 +27,3 @@ def time_block(call: Callable[[], object], seconds: float, pace: float, lead_in:
     finally:
         gc.enable()
     return np.array(samples) * 1e3
-
-
-def rest() -> None:
-    """Wait until the process is idle: a session's threads spin for about 40 ms after its last call.
-
-    The runtime can be told not to spin, but then each call pays for waking them, which a user's would not.
-    """
-    for _ in range(_MOST_LOOKS):
-        before = time.process_time()
-        time.sleep(_LOOK_SECONDS)
-        if time.process_time() - before < _LOOK_SECONDS / 4:
-            return

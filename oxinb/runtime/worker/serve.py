@@ -52,7 +52,7 @@ def _answer(operations: dict[str, Callable[..., Any]], request: dict[str, Any]) 
 
 def main() -> None:
     requests, replies = _private_streams()
-    from . import clock, graphs, machine, profiles, sessions
+    from . import graphs, machine, profiles, sessions
 
     store = Store()
     live = sessions.Sessions(store)
@@ -71,7 +71,6 @@ def main() -> None:
         "run": live.run,
         "bind": live.bind,
         "time": live.time,
-        "rest": clock.rest,
         "release": live.release,
     }
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
