@@ -95,10 +95,12 @@ class Model:
             partial.write_bytes(proto.SerializeToString())
 
     def _derive(self, proto: ModelProto, name: str, names: Mapping[str, str] | None = None) -> "Model":
-        """A model from an edited working copy, which it takes over. Nodes that still have an id keep their name."""
+        """A model from an edited working copy, which it takes over. Ids in node names become the file's names."""
         names = names or self._file_names
         for _, node in walk.nodes(proto.graph):
-            node.name = names.get(node.name, node.name)
+            node_id, slash, part = node.name.partition("/")
+            if node_id in names:
+                node.name = names[node_id] and names[node_id] + slash + part
         return Model(name, self._copy.derive(proto), identify(proto), files=self._files)
 
     def __repr__(self) -> str:

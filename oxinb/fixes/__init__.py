@@ -1,0 +1,1 @@
+"""Rewrites, one a file, and their verification."""

@@ -1,0 +1,39 @@
+"""Applies one fix without `advise`, and checks that the outputs stay the same."""
+
+import numpy as np
+
+import oxinb
+from oxinb.fixes.fix import Case
+from oxinb.model.inputs import make_inputs
+
+
+def case_of(model, shapes=None, inputs=None, **more):
+    model = oxinb.load(model)
+    fed = make_inputs(model._copy, inputs, shapes, 0)
+    return Case(model, oxinb.Provider("directml"), oxinb.place(model, shapes=fed.shapes, observe=False), fed, **more)
+
+
+def fixed(fix, case):
+    change = fix.propose(case)
+    assert change, f"{fix.name} proposes nothing"
+    return case.model._derive(change.proto, "fixed")
+
+
+def outputs_of(model, feeds, provider="cpu"):
+    with oxinb.Session(model, provider, fallback=False) as session:
+        return session.run(feeds)
+
+
+def assert_same_outputs(expected, actual, tolerance=1e-5):
+    assert list(expected) == list(actual)
+    for name, value in expected.items():
+        assert (value.dtype, value.shape) == (actual[name].dtype, actual[name].shape)
+        np.testing.assert_allclose(actual[name], value, rtol=tolerance, atol=tolerance)
+
+
+def assert_exact(fix, model, shapes=None, inputs=None):
+    """Returns the fixed model."""
+    case = case_of(model, shapes, inputs)
+    after = fixed(fix, case)
+    assert_same_outputs(outputs_of(case.model, case.fed.feeds), outputs_of(after, case.fed.feeds))
+    return after
