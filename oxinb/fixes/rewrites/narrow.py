@@ -1,0 +1,77 @@
+"""Computes in a 32-bit type the nodes whose own type DirectML does not take."""
+
+from collections.abc import Collection
+
+from onnx import NodeProto, TensorProto
+
+from oxinb.fixes.fix import NARROW, Case, Change, Fix
+from oxinb.fixes.precision import MOVES, adapter_types, runs
+from oxinb.fixes.retyping import Retyped, retyped
+from oxinb.model import walk
+from oxinb.model.inference import Site
+from oxinb.model.values import type_name
+from oxinb.placement.hazards import HAZARDS
+from oxinb.placement.reasons import shape_values
+from oxinb.placement.rules import refusal
+from oxinb.wording import count, listing
+
+_HAZARDS = [each for each in HAZARDS if each.name in ("reduce-float64", "reduce-int32")]
+_FLOATS: dict[int, int] = {TensorProto.DOUBLE: TensorProto.FLOAT}
+_INTEGERS: dict[int, int] = {TensorProto.INT64: TensorProto.INT32, TensorProto.UINT64: TensorProto.UINT32}
+_AS_FLOATS: dict[int, int] = dict.fromkeys((TensorProto.INT64, TensorProto.INT32), TensorProto.FLOAT)
+_CHOICES = (_FLOATS, _INTEGERS, _FLOATS | _INTEGERS, _AS_FLOATS)  # the least change first
+
+
+def _propose(case: Case) -> Change | None:
+    types = adapter_types(case)
+    nodes = [node for _, node in walk.nodes(case.model._copy.proto.graph)]
+    ids = case.falling_back("type") | case.warned_of(*(each.name for each in _HAZARDS))
+    if case.placement is None:
+        ids = {node.name for node in nodes}
+    if not ids:
+        return None
+    shapes, sites = shape_values(case.known), {}
+    for node in nodes:
+        if node.name in ids and shapes.isdisjoint(node.output) and not _runs(case.known.site(node), types):
+            choices = (Retyped(node, case.known, swaps) for swaps in _CHOICES)
+            if site := next((each for each in choices if _runs(each, types)), None):
+                sites[node.name] = site
+    sites |= _between(case, nodes, sites, types)
+    # Narrowing a cast by itself would only put another beside it.
+    useful = (run for run in runs([site.node for site in sites.values()]) if any(n.op_type != "Cast" for n in run))
+    sites = {node.name: sites[node.name] for run in useful for node in run}
+    if not sites:
+        return None
+    swaps = {(case.known.declared[name].element, new) for site in sites.values() for name, new in site.changed.items()}
+    how = listing(f"{type_name(old)} as {type_name(new)}" for old, new in sorted(swaps))
+    return Change(f"Compute {how} in {count(len(sites), 'node')}.", retyped(case, sites))
+
+
+def _runs(site: Site, types: Collection[str]) -> bool:
+    hazards = (each for each in _HAZARDS if site.node.op_type in each.operators.split())
+    return not refusal(site, types) and not any(each.applies(site) for each in hazards)
+
+
+def _between(
+    case: Case, nodes: list[NodeProto], sites: dict[str, Retyped], types: Collection[str]
+) -> dict[str, Retyped]:
+    """Nodes that only move data from one narrowed node to another, and would otherwise cost two casts."""
+    made = {name: site.swaps for site in sites.values() for name in site.node.output if name in site.changed}
+    after = []
+    for node in nodes:
+        swaps = next((made[name] for name in node.input if name in made), _AS_FLOATS)
+        if node.name not in sites and node.op_type in MOVES and swaps is not _AS_FLOATS:
+            site = Retyped(node, case.known, swaps)
+            if node.output[0] in site.changed and _runs(site, types):
+                after.append(site)
+                made |= dict.fromkeys(node.output, swaps)
+    wanted = {name for site in sites.values() for name in site.node.input}
+    found = {}
+    for site in reversed(after):
+        if not wanted.isdisjoint(site.node.output):
+            found[site.node.name] = site
+            wanted.update(site.node.input)
+    return found
+
+
+FIX = Fix("narrow", _propose, NARROW)
