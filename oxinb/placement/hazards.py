@@ -13,6 +13,7 @@ from oxinb.runtime.providers import DIRECTML
 from oxinb.wording import count
 
 REFUSED, DIFFERS, UNFUSED = "refused", "differs", "unfused"
+SPLIT_HAZARDS = ("fused-split",)
 _COLUMNS = ["id", "name", "op", "kind", "hazard", "detail"]
 
 
