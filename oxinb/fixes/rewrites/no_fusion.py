@@ -3,12 +3,14 @@
 from oxinb.fixes.fix import Case, Change, Fix
 from oxinb.placement.hazards import SPLIT_HAZARDS
 
-# Also worth trying without a warning, whenever DirectML fails or gives wrong values.
-CHANGE = Change("Turn DirectML's graph fusion off.", options={"fusion": False})
+
+def without_fusion(case: Case) -> Change | None:
+    """Whatever the warnings say: worth trying whenever DirectML fails or gives wrong values."""
+    return Change("Turn DirectML's graph fusion off.", options={"fusion": False}) if case.provider.fusion else None
 
 
 def _propose(case: Case) -> Change | None:
-    return CHANGE if case.provider.fusion and case.warned_of(*SPLIT_HAZARDS) else None
+    return without_fusion(case) if case.warned_of(*SPLIT_HAZARDS) else None
 
 
 FIX = Fix("no-fusion", _propose)
