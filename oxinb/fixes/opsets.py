@@ -1,0 +1,109 @@
+"""Chooses the opset that suits DirectML, and moves a whole model there."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import onnx
+from onnx import ModelProto, helper
+
+from oxinb.fixes.drafts import Draft, expand, function_body
+from oxinb.fixes.editing import Patch
+from oxinb.fixes.fix import CannotFix
+from oxinb.fixes.gelu_formulas import write_gelu
+from oxinb.fixes.revisions import OLDEST_REVIEWED, Inexpressible
+from oxinb.fixes.versions import is_revised, restate
+from oxinb.model.inference import Site
+from oxinb.placement.kernels import directml_kernels
+from oxinb.placement.rules import NEWEST_OPSET
+
+NEWEST_IR_VERSION = helper.find_min_ir_version_for([helper.make_opsetid("", NEWEST_OPSET)])
+_IR_WITH_NODE_METADATA = 10
+_ONLY_STEP_UP = {20: 21}  # for ConstantOfShape; the one change of meaning is GroupNormalization's
+
+
+def ranked_opsets(draft: Draft) -> list[int]:
+    """Those at which no operator loses its kernel: the most kernels first, then the highest.
+
+    The model's own is among them if the runtime knows it, so that those before it are the improvements.
+    """
+    used = Counter(op for node in draft.nodes() for op in _placed_operators(draft.known.site(node)))
+    operators = directml_kernels().operators
+
+    def served(opset: int) -> set[str]:
+        return {op for op in used if op in operators and operators[op].kernels_at(opset)}
+
+    needed = served(draft.opset) if draft.opset <= NEWEST_OPSET else set()
+    opsets = [*range(min(draft.opset, NEWEST_OPSET), OLDEST_REVIEWED - 1, -1)] or [draft.opset]
+    opsets += [_ONLY_STEP_UP[draft.opset]] if draft.opset in _ONLY_STEP_UP else []
+    harmless = [opset for opset in opsets if needed <= served(opset)]
+    return sorted(harmless, key=lambda opset: -sum(used[op] for op in served(opset)))
+
+
+def better_opsets(draft: Draft) -> list[int]:
+    ranked = ranked_opsets(draft)
+    return ranked[: ranked.index(draft.opset)] if draft.opset in ranked else ranked
+
+
+def moved_to_first(draft: Draft, opsets: list[int]) -> Draft:
+    """At the first of these opsets that can express the model. Otherwise the error is that of the first."""
+    if draft.opset > onnx.defs.onnx_opset_version():
+        raise CannotFix(f"The model has opset {draft.opset}, which onnx {onnx.__version__} does not know. Update onnx.")
+    errors = []
+    for opset in opsets:
+        try:
+            return _moved(draft, opset)
+        except CannotFix as error:
+            errors.append(error)
+    raise errors[0] if errors else CannotFix("No other opset keeps the kernels that the model has.")
+
+
+def _placed_operators(site: Site) -> Iterator[str]:
+    """The node's operator, or those of the body that stands in for it."""
+    if directml_kernels().find(site) or (body := function_body(site)) is None:
+        yield site.node.op_type
+    else:
+        yield from (node.op_type for node in body.node)
+
+
+def _moved(draft: Draft, opset: int) -> Draft:
+    if draft.proto.functions:
+        raise CannotFix(f"The local function '{draft.proto.functions[0].name}' has an opset of its own.")
+
+    def expand_if_inexpressible(patch: Patch) -> None:
+        try:
+            restate(Patch(patch.site, set()), opset)
+            _check_kernel(patch.site, opset)
+        except Inexpressible as why:
+            if patch.site.node.op_type == "Gelu":
+                write_gelu(patch, opset)
+            elif not directml_kernels().matches(patch.site):
+                expand(patch)
+            if not patch.nodes:
+                raise CannotFix(f"{draft.label(patch.site.node)} cannot move to opset {opset}: {why}.") from None
+
+    # Bodies are written for the model's own opset, so all are expanded before anything is restated.
+    while True:
+        revised = [node for node in draft.nodes() if is_revised(node.op_type, draft.opset, opset)]
+        if (expanded := draft.rewritten(revised, expand_if_inexpressible)) is draft:
+            break
+        draft = expanded
+    restated = draft.rewritten(revised, lambda patch: restate(patch, opset))
+    proto = draft.model._copy.edit() if restated is draft else restated.proto
+    _declare(proto, opset)
+    return Draft.of(draft, proto)
+
+
+def _check_kernel(site: Site, opset: int) -> None:
+    """An older kernel may take fewer types."""
+    operator = directml_kernels().find(site)
+    has_kernel = site.opset <= NEWEST_OPSET and directml_kernels().matches(site)
+    if operator and has_kernel and all(kernel.refused_type(site) for kernel in operator.kernels_at(opset)):
+        raise Inexpressible("it would lose its DirectML kernel")
+
+
+def _declare(proto: ModelProto, opset: int) -> None:
+    for each in proto.opset_import:
+        if not each.domain:
+            each.version = opset
+    needed = helper.find_min_ir_version_for(list(proto.opset_import), ignore_unknown=True)
+    proto.ir_version = max(needed, min(proto.ir_version, _IR_WITH_NODE_METADATA))
