@@ -99,6 +99,13 @@ def test_a_pinned_model_fuses():
             ' { y = Slice(x, a, b, "", s) }',
             17,
         ),
+        (
+            "reshape-allowzero",
+            "(float[N, 2, 3] x) => (float[N, 6] y) <int64[1] m = {-1}>"
+            " { n = Shape<end = 1>(x) s = Concat<axis = 0>(n, m) y = Reshape<allowzero = 1>(x, s) }",
+            17,
+        ),
+        ("unread-split", "(float[1, 8] x) => (float[1, 4] y) { r = Relu(x) a, b = Split<axis = 1>(r) y = Neg(a) }", 17),
         ("reduce-int32", "(int32[4] x) => (int32[1] y) { y = ReduceMean(x) }", 18),
         ("reduce-float64", "(double[4] x) => (double[1] y) { y = ReduceMax(x) }", 20),
         ("reduce-float64", "(double[4] x) => (double[1] y) { y = ReduceMin(x) }", 20),
@@ -110,6 +117,22 @@ def test_what_is_flagged_as_refused_is_refused(hazard, graph, opset):
     assert hazard in set(predicted(model).warnings["hazard"])
     with pytest.raises(oxinb.OxinbError, match="DirectML could not"):
         oxinb.Session(model, fallback=False).run()
+
+
+@pytest.mark.directml
+@pytest.mark.parametrize(
+    ("use", "wrong"),
+    [
+        ("s = Sigmoid(b) y = Mul(a, s)", True),
+        ("s = Sigmoid(b) g = Mul(b, s) y = Mul(a, g)", False),
+        ("s = Sigmoid(b) t = Tanh(a) y = Mul(t, s)", False),
+        ("y = Neg(a)", False),
+    ],
+)
+def test_a_split_is_flagged_only_where_it_goes_wrong(use, wrong):
+    model = parse(f"g (float[2, 8] x) => (float[2, 4] y) {{ r = Neg(x) a, b = Split<axis = 1>(r) {use} }}")
+    assert list(predicted(model).warnings["hazard"]) == ["fused-split"] * wrong
+    assert oxinb.compare(model, seconds=0, fallback=False).passed != wrong
 
 
 @pytest.mark.parametrize("model", ["sample:cnn_opset22", "sample:transformer"])

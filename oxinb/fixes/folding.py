@@ -41,6 +41,8 @@ def folded(copy: WorkingCopy) -> ModelProto:
         result: ModelProto = onnx_ir.to_proto(model)
     except Exception as error:  # the libraries raise in many ways on what they do not support
         raise CannotFix(f"The shape arithmetic could not be folded: {error}") from error
+    del result.graph.input[:]  # inference makes up names for dimensions
+    result.graph.input.extend(proto.graph.input)
     _declare_outputs(result.graph, copy.proto.graph)
     del result.graph.value_info[:]
     for node in result.graph.node:

@@ -9,11 +9,13 @@ from oxinb.model import walk
 from oxinb.model.inference import Inference, Site
 from oxinb.model.values import type_name
 from oxinb.placement.queries import HOST_OUTPUT_OPERATORS, host_inputs
+from oxinb.placement.split_faults import drops_parts, gates_itself
+from oxinb.placement.tracing import always_holds
 from oxinb.runtime.providers import DIRECTML
 from oxinb.wording import count
 
 REFUSED, DIFFERS, UNFUSED = "refused", "differs", "unfused"
-SPLIT_HAZARDS = ("fused-split",)
+FUSED_SPLIT, UNREAD_SPLIT = SPLIT_HAZARDS = ("fused-split", "unread-split")
 _COLUMNS = ["id", "name", "op", "kind", "hazard", "detail"]
 
 
@@ -70,7 +72,7 @@ HAZARDS = (
         "reshape-allowzero",
         REFUSED,
         "Reshape",
-        lambda n: n.get("allowzero") and -1 in n.constant(1),
+        lambda n: n.get("allowzero") and always_holds(n.known, n.node.input[1], -1),
         "DirectML refuses Reshape with allowzero=1 and a -1 in the shape. Set allowzero=0, which means the same there.",
     ),
     Hazard(
@@ -145,8 +147,10 @@ HAZARDS = (
     ),
 )
 _FUSED_SPLIT = (
-    "In a fused graph, a Split fed by Conv or MatMul gives wrong values. Turn graph fusion off, or use Slice nodes."
+    "In a fused graph, one part of a Split times the Sigmoid of another gives wrong values. "
+    "Use Slice nodes, or turn graph fusion off."
 )
+_UNREAD_SPLIT = "In a fused graph, DirectML can refuse a Split of which only one part is used. Use a Slice node."
 
 
 def find_hazards(
@@ -157,7 +161,6 @@ def find_hazards(
         sites = [known.site(node) for node in graph.node if devices[node.name] == DIRECTML]
         holder = next((node for node in graph.node if any(walk.bodies(node))), None)
         dynamic = {site.node.name: site.node for site in sites if _is_dynamic(site)}
-        convolved = {site.node.output[0] for site in sites if site.node.op_type in ("Conv", "MatMul", "Gemm")}
         found = [
             (site.node, each.kind, each.name, each.detail)
             for site in sites
@@ -176,8 +179,11 @@ def find_hazards(
             )
             found.append((holder, UNFUSED, "control-flow", detail))
         elif fusion:
-            splits = (site.node for site in sites if site.node.op_type == "Split" and site.node.name not in dynamic)
-            found += [(node, DIFFERS, "fused-split", _FUSED_SPLIT) for node in splits if node.input[0] in convolved]
+            splits = [site for site in sites if site.node.op_type == "Split" and site.node.name not in dynamic]
+            found += [(site.node, DIFFERS, FUSED_SPLIT, _FUSED_SPLIT) for site in splits if gates_itself(site)]
+            found += [
+                (site.node, REFUSED, UNREAD_SPLIT, _UNREAD_SPLIT) for site in splits if drops_parts(site, devices)
+            ]
             if dynamic and len(sites) > 1:
                 detail = (
                     f"Dynamic shapes keep DirectML from fusing {len(dynamic):,} of its {count(len(sites), 'node')}, "

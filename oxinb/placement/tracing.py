@@ -25,6 +25,10 @@ class Links:
     def is_read(self, name: str) -> bool:
         return name in self.outputs or bool(self.readers.get(name))
 
+    def only_reader(self, name: str) -> NodeProto | None:
+        readers = self.readers.get(name, [])
+        return readers[0] if len(readers) == 1 and name not in self.outputs else None
+
 
 _LINKS: WeakKeyDictionary[Inference, Links] = WeakKeyDictionary()
 
