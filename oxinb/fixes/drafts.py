@@ -6,12 +6,12 @@ from functools import cached_property
 import onnx.inliner
 from onnx import GraphProto, ModelProto, NodeProto, helper
 
+from oxinb.fixes.bodies import function_body
 from oxinb.fixes.editing import Patch, patched
 from oxinb.fixes.fix import CannotFix, Case
 from oxinb.model import walk
-from oxinb.model.functions import body_of
 from oxinb.model.identity import make_values_unique
-from oxinb.model.inference import Inference, Site, without_weights
+from oxinb.model.inference import Inference, without_weights
 from oxinb.model.model import Model
 
 
@@ -81,13 +81,6 @@ def expand(patch: Patch) -> None:
     graph = GraphProto(node=nodes)
     _name_after(patch.site.node.name, list(graph.node))
     patch.nodes += graph.node
-
-
-def function_body(site: Site) -> GraphProto | None:
-    try:
-        return body_of(site)
-    except (ValueError, RuntimeError):  # ONNX cannot build some bodies without types or ranks
-        return None
 
 
 def _name_after(name: str, nodes: list[NodeProto]) -> None:

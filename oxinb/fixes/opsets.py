@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import onnx
 from onnx import ModelProto, helper
 
-from oxinb.fixes.drafts import Draft, expand, function_body
+from oxinb.fixes.bodies import function_body
+from oxinb.fixes.drafts import Draft, expand
 from oxinb.fixes.editing import Patch
 from oxinb.fixes.fix import CannotFix
 from oxinb.fixes.gelu_formulas import write_gelu
@@ -76,7 +77,7 @@ def _moved(draft: Draft, opset: int) -> Draft:
         except Inexpressible as why:
             if patch.site.node.op_type == "Gelu":
                 write_gelu(patch, opset)
-            elif not directml_kernels().matches(patch.site):
+            elif not _has_kernel(patch.site):
                 expand(patch)
             if not patch.nodes:
                 raise CannotFix(f"{draft.label(patch.site.node)} cannot move to opset {opset}: {why}.") from None
@@ -93,11 +94,14 @@ def _moved(draft: Draft, opset: int) -> Draft:
     return Draft.of(draft, proto)
 
 
+def _has_kernel(site: Site) -> bool:
+    return site.opset <= NEWEST_OPSET and directml_kernels().matches(site)
+
+
 def _check_kernel(site: Site, opset: int) -> None:
     """An older kernel may take fewer types."""
     operator = directml_kernels().find(site)
-    has_kernel = site.opset <= NEWEST_OPSET and directml_kernels().matches(site)
-    if operator and has_kernel and all(kernel.refused_type(site) for kernel in operator.kernels_at(opset)):
+    if operator and _has_kernel(site) and all(kernel.refused_type(site) for kernel in operator.kernels_at(opset)):
         raise Inexpressible("it would lose its DirectML kernel")
 
 

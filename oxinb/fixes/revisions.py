@@ -190,6 +190,7 @@ REVISIONS: dict[tuple[str, int], Undo] = {
     ("QuantizeLinear", 23): _implied_by_scale("precision"),
     ("DequantizeLinear", 23): _implied_by_scale("output_dtype"),
     **{(op, 24): _cast_rounding for op in ("Cast", "CastLike")},
+    **{(op, 29): _lacks("reduction", "mean") for op in ("ScatterElements", "ScatterND")},
     ("Mod", 28): _mod,
     ("Gemm", 29): _gemm,
     ("HammingWindow", 29): _other_coefficients,

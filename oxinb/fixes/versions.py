@@ -45,7 +45,7 @@ def restate(patch: Patch, opset: int) -> None:
         while len(names) > most:
             if names.pop():
                 raise Inexpressible(f"it has no {kind} {len(names)} there")
-    if len(node.input) < target.min_input:
+    if sum(map(bool, node.input)) < sum(each.option.name == "Single" for each in target.inputs):
         raise Inexpressible("it needs more inputs there")
     _check_types(site, node, target)
 

@@ -4,7 +4,8 @@ import contextlib
 
 from onnx import NodeProto
 
-from oxinb.fixes.drafts import Draft, expand, function_body, origin
+from oxinb.fixes.bodies import function_body
+from oxinb.fixes.drafts import Draft, expand, origin
 from oxinb.fixes.fix import CannotFix, Case, Change, Fix
 from oxinb.fixes.opsets import better_opsets, moved_to_first
 from oxinb.placement.kernels import directml_kernels
@@ -12,7 +13,9 @@ from oxinb.wording import count, listing
 
 
 def _propose(case: Case) -> Change | None:
-    if not (ids := case.falling_back("no-kernel")):
+    # The runtime may fail to load a model for want of any kernel, as it does with Swish at opset 25.
+    ids = case.falling_back("no-kernel") if case.placement is not None else set(case.model._file_names)
+    if not ids:
         return None
     draft = Draft.of(case)
     nodes = found = _expandable(draft, ids)
