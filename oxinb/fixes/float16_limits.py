@@ -1,13 +1,12 @@
 """Which nodes of a float32 model float16 would spoil, and why."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 from onnx import NodeProto, TensorProto
 
 from oxinb.fixes.fix import Case
-from oxinb.fixes.precision import MOVES
+from oxinb.fixes.precision import MOVES, runs
 from oxinb.fixes.retyping import read, stored_values
 from oxinb.fixes.survey import survey
 from oxinb.measure.layers.rows import FLOAT16_MAX, magnitude
@@ -19,7 +18,11 @@ _PASS_MASKS_ON = (*MOVES, "Add", "Sub", "Mul", "Neg", "Cast", "Sum")
 _TAKE_EPSILONS = ("Add", "Max", "Clip")
 _PASS_EPSILONS_ON = (*MOVES, "Sqrt", "Reciprocal", "Pow", "Cast")
 _AVERAGES = ("ReduceMean", "ReduceSum")
-_BEFORE_ROOT = (*_AVERAGES, "Pow", "Mul", "Sub", "Reshape", "Cast")
+_IN_NORMALISATIONS = (
+    *_AVERAGES,
+    *("Sub", "Mul", "Div", "Pow", "Sqrt", "Reciprocal", "Max", "Clip"),
+    *("Reshape", "Expand", "Squeeze", "Unsqueeze", "Cast"),
+)
 
 
 def spoilt(case: Case) -> Iterator[tuple[str, str]]:
@@ -51,33 +54,21 @@ def spoilt(case: Case) -> Iterator[tuple[str, str]]:
 
 
 def _normalisations(case: Case, nodes: list[NodeProto]) -> Iterator[str]:
-    """Those written out around a Sqrt. They square their input, and the runtime fails on one of mixed types."""
-    stored = stored_values(case.model._copy.proto)
-    producers = {name: node for node in nodes for name in node.output}
-    readers = defaultdict(list)
-    for node in nodes:
-        for name in node.input:
-            readers[name].append(node)
+    """Those written out as arithmetic around a Sqrt, which stay whole.
 
-    def sources(of: list[NodeProto], ops: tuple[str, ...]) -> list[NodeProto]:
-        found = {name: producers[name] for node in of for name in node.input if name in producers}
-        return [node for node in found.values() if node.op_type in ops]
+    Their variance can cancel on inputs unlike the one measured, and the runtime fails on one of mixed types.
+    """
+    stored = stored_values(case.model._copy.proto).keys()
+    adding_constants = [node for node in nodes if node.op_type == "Add" and not stored.isdisjoint(node.input)]
+    arithmetic = [node for node in nodes if node.op_type in _IN_NORMALISATIONS]
+    for run in runs([node for node in adding_constants + arithmetic if _gives_float32(case, node)]):
+        ops = {node.op_type for node in run}
+        if "Sqrt" in ops and not ops.isdisjoint(_AVERAGES):
+            yield from (node.name for node in run)
 
-    for root in (node for node in nodes if node.op_type == "Sqrt"):
-        members = step = [root, *sources([root], _TAKE_EPSILONS)]
-        for _ in range(4):  # the mean of the squares of the differences from the mean
-            step = sources(step, _BEFORE_ROOT)
-            members = members + step
-        if not any(node.op_type in _AVERAGES for node in members):
-            continue
-        step = [root]
-        for op in ("Reciprocal", "Div", "Mul", "Mul", "Add"):
-            following = [each for node in step for each in readers[node.output[0]] if each.op_type == op]
-            if op == "Add":  # a bias, not the next block
-                following = [each for each in following if not stored.keys().isdisjoint(each.input)]
-            step = following or step
-            members = members + following
-        yield from (node.name for node in members)
+
+def _gives_float32(case: Case, node: NodeProto) -> bool:
+    return case.known.site(node).type_of(node.output[0]).element == TensorProto.FLOAT
 
 
 def _beyond_range(case: Case, nodes: list[NodeProto]) -> set[str]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection
 
-from onnx import NodeProto, TensorProto
+from onnx import ModelProto, NodeProto, TensorProto
 
-from oxinb.fixes.fix import NARROW, Case, Change, Fix
+from oxinb.fixes.editing import Patch
+from oxinb.fixes.fix import NARROW, CannotFix, Case, Change, Fix
 from oxinb.fixes.precision import MOVES, adapter_types, runs
-from oxinb.fixes.retyping import Retyped, retyped
+from oxinb.fixes.retyping import Retyped, read, retyped, stored_values
 from oxinb.model import walk
 from oxinb.model.inference import Site
 from oxinb.model.values import type_name
@@ -19,6 +20,7 @@ _HAZARDS = [each for each in HAZARDS if each.name in ("reduce-float64", "reduce-
 _FLOATS: dict[int, int] = {TensorProto.DOUBLE: TensorProto.FLOAT}
 _INTEGERS: dict[int, int] = {TensorProto.INT64: TensorProto.INT32, TensorProto.UINT64: TensorProto.UINT32}
 _AS_FLOATS: dict[int, int] = dict.fromkeys((TensorProto.INT64, TensorProto.INT32), TensorProto.FLOAT)
+_HIGHEST_POWER = 31
 _CHOICES = (_FLOATS, _INTEGERS, _FLOATS | _INTEGERS, _AS_FLOATS)  # the least change first
 
 
@@ -44,7 +46,32 @@ def _propose(case: Case) -> Change | None:
         return None
     swaps = {(case.known.declared[name].element, new) for site in sites.values() for name, new in site.changed.items()}
     how = listing(f"{type_name(old)} as {type_name(new)}" for old, new in sorted(swaps))
-    return Change(f"Compute {how} in {count(len(sites), 'node')}.", retyped(case, sites))
+    proto = retyped(case, sites)
+    _multiply_out_powers(case, proto, sites)
+    return Change(f"Compute {how} in {count(len(sites), 'node')}.", proto)
+
+
+def _multiply_out_powers(case: Case, proto: ModelProto, sites: dict[str, Retyped]) -> None:
+    """DirectML takes an int32 Pow with one constant exponent, and then refuses it. In float32 it is inexact."""
+    stored = stored_values(proto)
+    taken = {name for _, graph in walk.graphs(proto.graph) for name in walk.defined(graph)}
+
+    def replacement(node: NodeProto) -> list[NodeProto]:
+        if node.name not in sites or node.op_type != "Pow" or node.input[1] not in stored:
+            return [node]
+        base, exponent = sites[node.name].input(0), read(case.model._copy, stored[node.input[1]])
+        if "int" not in base.name or exponent.size != 1:
+            return [node]
+        if exponent.item() not in range(1, _HIGHEST_POWER + 1) or exponent.ndim > len(base.dims or ()):
+            raise CannotFix(f"DirectML refuses Pow of integers with the constant exponent {exponent.tolist()}.")
+        patch, product = Patch(case.known.site(node), taken), node.input[0]
+        for _ in range(int(exponent.item()) - 1):
+            product = patch.add("Mul", product, node.input[0])
+        patch.add("Identity", product, to=node.output[0])
+        return patch.nodes
+
+    for _, graph in reversed(list(walk.graphs(proto.graph))):
+        walk.replace_nodes(graph, [each for node in graph.node for each in replacement(node)])
 
 
 def _runs(site: Site, types: Collection[str]) -> bool:
