@@ -45,6 +45,15 @@ def test_picks_the_highest_opset_with_the_most_kernels(model, opset):
     assert after._file_names == oxinb.load(model)._file_names
 
 
+def test_goes_lower_where_that_removes_shape_arithmetic():
+    weights = "int64 first = {0}, int64[1] zero = {0}, int64[1] six = {6}"
+    body = "s = Shape(x)\n n = Gather(s, first)\n u = Unsqueeze(n, zero)\n to = Concat<axis = 0>(u, six)"
+    model = parse(f"g (float[N, 2, 3] x) => (float[N, 6] y) <{weights}> {{ {body}\n y = Reshape(x, to) }}", 23)
+    after = assert_exact(FIX, model)
+    assert opset_of(after) == 18
+    assert oxinb.place(after, observe=False).counts == {"directml": 1, "cpu": 0}
+
+
 def test_leaves_a_model_without_such_fallbacks():
     assert FIX.propose(case_of("sample:cnn")) is None
 

@@ -19,13 +19,14 @@ from oxinb.placement.rules import NEWEST_OPSET
 
 NEWEST_IR_VERSION = helper.find_min_ir_version_for([helper.make_opsetid("", NEWEST_OPSET)])
 _IR_WITH_NODE_METADATA = 10
+_LAST_WITH_RESHAPE_FUSION = 18  # above it, the runtime leaves Shape, Gather and Concat before a Reshape
 _ONLY_STEP_UP = {20: 21}  # for ConstantOfShape; the one change of meaning is GroupNormalization's
 
 
-def ranked_opsets(draft: Draft) -> list[int]:
-    """Those at which no operator loses its kernel: the most kernels first, then the highest.
+def ranked_opsets(draft: Draft) -> dict[int, int]:
+    """Those at which no operator loses its kernel, each with the number of nodes that have one.
 
-    The model's own is among them if the runtime knows it, so that those before it are the improvements.
+    The most kernels come first, then the highest opset; but one that spares shape arithmetic goes before a higher one.
     """
     used = Counter(op for node in draft.nodes() for op in _placed_operators(draft.known.site(node)))
     operators = directml_kernels().operators
@@ -36,13 +37,15 @@ def ranked_opsets(draft: Draft) -> list[int]:
     needed = served(draft.opset) if draft.opset <= NEWEST_OPSET else set()
     opsets = [*range(min(draft.opset, NEWEST_OPSET), OLDEST_REVIEWED - 1, -1)] or [draft.opset]
     opsets += [_ONLY_STEP_UP[draft.opset]] if draft.opset in _ONLY_STEP_UP else []
-    harmless = [opset for opset in opsets if needed <= served(opset)]
-    return sorted(harmless, key=lambda opset: -sum(used[op] for op in served(opset)))
+    if used["Shape"] and used["Reshape"] and any(each.shape is None for each in draft.model._copy.inputs.values()):
+        opsets.sort(key=lambda opset: opset > _LAST_WITH_RESHAPE_FUSION)
+    counts = {opset: sum(used[op] for op in served(opset)) for opset in opsets if needed <= served(opset)}
+    return dict(sorted(counts.items(), key=lambda item: -item[1]))
 
 
 def better_opsets(draft: Draft) -> list[int]:
     ranked = ranked_opsets(draft)
-    return ranked[: ranked.index(draft.opset)] if draft.opset in ranked else ranked
+    return [opset for opset, kernels in ranked.items() if kernels > ranked.get(draft.opset, -1)]
 
 
 def moved_to_first(draft: Draft, opsets: list[int]) -> Draft:

@@ -12,6 +12,8 @@ from oxinb.fixes.revisions import NEWEST_REVIEWED, REVISIONS, Inexpressible
 from oxinb.model.inference import Site
 from oxinb.model.values import ValueType
 
+_REQUIRED = OpSchema.FormalParameterOption.Single
+
 
 @cache
 def schema_at(op: str, opset: int) -> OpSchema | None:
@@ -45,7 +47,7 @@ def restate(patch: Patch, opset: int) -> None:
         while len(names) > most:
             if names.pop():
                 raise Inexpressible(f"it has no {kind} {len(names)} there")
-    if sum(map(bool, node.input)) < sum(each.option.name == "Single" for each in target.inputs):
+    if sum(map(bool, node.input)) < sum(each.option == _REQUIRED for each in target.inputs):
         raise Inexpressible("it needs more inputs there")
     _check_types(site, node, target)
 
