@@ -211,7 +211,6 @@ def small(inputs, body):
         (negative_pads, case("pad_negative_opset10")),
         (negative_pads, small("float[4, 5] x", ints("q", [1, -1, -2, 1]) + "p = Neg(q) z = Pad(x, p)")),
         (split_to_slices, case("split_gate")),
-        (split_to_slices, small("float[1, 8] x", "r = Relu(x) a, b = Split<axis = 1, num_outputs = 2>(r) z = Neg(a)")),
         (
             slice_axes,
             small("float[4] x", ints("a", [0]) + ints("e", [4]) + ints("s", [2]) + 'z = Slice(x, a, e, "", s)'),
@@ -225,3 +224,11 @@ def test_directml_then_runs_it_and_agrees(module, model):
     placement = oxinb.place(after, observe=True)
     assert set(placement.nodes.query("device == 'cpu'")["reason"]) <= {"shape-arithmetic"}
     assert set(placement.warnings["kind"]) <= {"unfused"}
+
+
+@pytest.mark.directml
+def test_a_split_with_an_unread_part_needs_fusion_off_since_its_slice_is_refused_too():
+    before = case_of(small("float[1, 8] x", "r = Relu(x) a, b = Split<axis = 1, num_outputs = 2>(r) z = Neg(a)"))
+    assert split_to_slices.FIX.propose(before) is None
+    provider = oxinb.Provider("directml", **no_fusion.FIX.propose(before).options)
+    assert_same_outputs(*(outputs_of(before.model, before.fed.feeds, each) for each in ("cpu", provider)))

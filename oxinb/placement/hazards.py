@@ -150,7 +150,7 @@ _FUSED_SPLIT = (
     "In a fused graph, one part of a Split times the Sigmoid of another gives wrong values. "
     "Use Slice nodes, or turn graph fusion off."
 )
-_UNREAD_SPLIT = "In a fused graph, DirectML can refuse a Split of which only one part is used. Use a Slice node."
+_UNREAD_SPLIT = "In a fused graph, DirectML can refuse a Split of which only one part is used. Turn graph fusion off."
 
 
 def find_hazards(

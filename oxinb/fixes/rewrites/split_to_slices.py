@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 from oxinb.fixes.editing import Patch, change_of
 from oxinb.fixes.fix import Case, Change, Fix
 from oxinb.fixes.slicing import FIRST_OPSET_WITH_INPUTS, Indices, add_slice
-from oxinb.placement.hazards import SPLIT_HAZARDS
+from oxinb.placement.hazards import FUSED_SPLIT
 from oxinb.placement.tracing import links, stored_elements
 
 
@@ -40,7 +40,7 @@ def _rewrite(patch: Patch) -> None:
 
 
 def _propose(case: Case) -> Change | None:
-    return change_of(case, case.warned_of(*SPLIT_HAZARDS), _rewrite, "Replace Split by Slice nodes ({}).")
+    return change_of(case, case.warned_of(FUSED_SPLIT), _rewrite, "Replace Split by Slice nodes ({}).")
 
 
 FIX = Fix("split-to-slices", _propose)
