@@ -4,14 +4,16 @@ Only the names below are public. The modules behind them may change in any relea
 """
 
 from oxinb.errors import OxinbError, OxinbWarning
+from oxinb.fixes.advice import Advice
+from oxinb.fixes.advise import advise
 from oxinb.measure.compare import compare
 from oxinb.measure.comparison import Comparison
 from oxinb.measure.isolation.isolate import isolate
 from oxinb.measure.isolation.result import Isolation
-from oxinb.measure.profile import profile
-from oxinb.measure.profile_result import Profile
 from oxinb.measure.layers.layer_errors import layer_errors
 from oxinb.measure.layers.result import LayerErrors
+from oxinb.measure.profile import profile
+from oxinb.measure.profile_result import Profile
 from oxinb.measure.session import Session
 from oxinb.measure.side_by_side import SideBySide, side_by_side
 from oxinb.measure.sweep import sweep
@@ -38,11 +40,13 @@ __all__ = [  # noqa: RUF022 - grouped as a table of contents
     "sweep",
     "profile",
     "isolate",
+    "advise",
     "explore",
     "side_by_side",
     # Answers
     "Placement",
     "Comparison",
+    "Advice",
     "LayerErrors",
     "Sweep",
     "Profile",

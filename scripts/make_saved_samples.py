@@ -10,6 +10,7 @@ from oxinb.results.result import Result
 FOLDER = Path(__file__).parents[1] / "tests" / "saved"
 MAKERS: dict[str, Callable[[], Result]] = {
     "placement": lambda: oxinb.place("sample:transformer"),
+    "advice": lambda: oxinb.advise("sample:cnn_opset22"),
     "comparison": lambda: oxinb.compare("sample:cnn_opset22", seconds=0.05),
     "sweep": lambda: oxinb.sweep("sample:cnn", batch=[1, 4], seconds=0.05),
     "profile": lambda: oxinb.profile("sample:cnn", "directml", runs=2),

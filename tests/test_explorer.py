@@ -6,6 +6,7 @@ import pytest
 
 import oxinb
 from oxinb.widgets.analyses import ANALYSES
+from oxinb.widgets.downloads import file_for
 from tests.helpers import case, parse
 
 TWO_INPUTS = "g (float[N, ?] a, float[N, 4] b) => (float[N, 4] y) { y = Add(a, b) }"
@@ -84,5 +85,22 @@ def test_each_analysis_fills_its_tab_the_code_and_the_report(name):
     assert explorer._jobs.message.value == ""
     result = explorer.results[name]
     assert result._kind == name and f"{name} = oxinb." in explorer.code
-    report = explorer._pages._file(explorer.placement, {"action": "report", "name": "", "format": ""})[1]
+    report = file_for({"action": "report", "name": "", "format": ""}, explorer.placement, explorer._pages.shown)[1]
     assert markupsafe.escape(result._findings()[0]) in report.decode()
+
+
+@pytest.mark.directml
+def test_applied_advice_stands_beside_the_original():
+    explorer = oxinb.explore(case("conv_opset22"))
+    explorer._seconds.value = 0.1
+    explorer._start_analysis("advice", "Advise")
+    explorer._jobs.wait()
+    model = file_for({"action": "model", "name": "lower-opset", "format": ""}, explorer.results["advice"], None)[1]
+    assert oxinb.load(model).opsets["ai.onnx"] < 22
+    explorer._apply("lower-opset")
+    explorer._jobs.wait()
+    assert explorer.placement.counts["cpu"] == 0
+    assert explorer.results["side_by_side"].labels == ("directml", "directml after lower-opset")
+    names = {}
+    exec(explorer.code, names)
+    assert names["placement"].counts["cpu"] == 0

@@ -92,6 +92,7 @@ def test_a_pinned_model_fuses():
             "(float[2, 1, 2, 1, 2, 1, 2, 1, 2] x) => (float[2, 1, 2, 1, 2, 1, 2, 1, 2] y) { y = Transpose(x) }",
             17,
         ),
+        ("pow-int32", "(int32[4] x) => (int32[4] y) <int32 e = {2}> { y = Pow(x, e) }", 17),
         ("conv-axes", "(float[1, 1, 2, 2, 2, 2] x) => (float[1, 1, 1, 1, 1, 1] y) { y = Conv(x, x) }", 17),
         (
             "slice-steps",

@@ -7,8 +7,6 @@ from onnx import NodeProto
 from oxinb.fixes.fix import Case
 from oxinb.model import walk
 from oxinb.runtime import probes
-from oxinb.runtime.devices import engines_for
-from oxinb.runtime.providers import labelled
 
 MOVES = (
     *("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Expand", "Tile"),
@@ -17,13 +15,7 @@ MOVES = (
 
 
 def adapter_types(case: Case) -> set[str]:
-    """The optional types that the adapter has. A prediction shows only in its reasons which it did without."""
-    if case.placement is None:
-        return set(probes.DEFAULT_ADAPTER_TYPES)
-    if case.placement.source == "observed" and (engine := engines_for(labelled([case.provider]))[0]).adapter:
-        return set(probes.adapter_types(engine.host, engine.adapter))
-    details = " ".join(case.placement.nodes["detail"].dropna())
-    return {each for each in probes.DEFAULT_ADAPTER_TYPES if f"the adapter lacks {each}." not in details}
+    return set(case.placement._adapter_types if case.placement else probes.DEFAULT_ADAPTER_TYPES)
 
 
 def runs(nodes: list[NodeProto]) -> list[list[NodeProto]]:

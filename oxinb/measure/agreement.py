@@ -22,7 +22,7 @@ from oxinb.runtime.providers import CPU
 from oxinb.runtime.session import Outputs
 
 RANDOM = "random: the reference differs from itself"
-_REPEATABLE = 1e-4  # a reference whose threads add up in another order stays below this
+REPEATABLE = 1e-4  # a reference whose threads add up in another order stays below this
 _EXTRAS = ["inputs", "noise_floor", "repeat_error", "top1", "top5", "constant"]
 
 
@@ -101,7 +101,7 @@ def _compare(
                 tally.add(name, value, repeated)
             row = asdict(tally.worst)
             row["top1"], row["top5"] = np.mean(tally.tops, axis=0) if tally.tops else (math.nan, math.nan)
-            if again[name] > _REPEATABLE:
+            if again[name] > REPEATABLE:
                 row |= {"error": math.nan, "finding": RANDOM, "top1": math.nan, "top5": math.nan}
             flat = as_tensor(value)[0].ravel()
             constant = name not in varying and (done > 1 or (flat.size > 1 and bool((flat == flat[0]).all())))

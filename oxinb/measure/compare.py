@@ -6,7 +6,7 @@ from oxinb.activity import progress
 from oxinb.errors import OxinbError
 from oxinb.measure.agreement import measure_errors
 from oxinb.measure.comparison import Comparison
-from oxinb.measure.contest import check_seconds, entered, timed
+from oxinb.measure.contest import check_amounts, entered, timed
 from oxinb.measure.verdict import judged, precision_of
 from oxinb.model.inputs import Given, Inputs, make_trials
 from oxinb.model.model import Model, ModelLike, load
@@ -39,7 +39,7 @@ def compare(
     fallback: let the CPU stand in for a provider that is absent or refuses the model.
     pace_ms: start a call only this often, as for video frames, rather than back to back.
     """
-    check_seconds(seconds=seconds, pace_ms=pace_ms)
+    check_amounts(seconds=seconds, pace_ms=pace_ms)
     model = load(model)
     fed = make_trials(model._copy, inputs, shapes, seed, trials)
     with progress() as report:

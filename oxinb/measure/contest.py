@@ -59,7 +59,7 @@ def winner(latency: pd.DataFrame, samples: pd.DataFrame) -> str | None:
     return statistics.clear_winner(statistics.round_medians(samples))
 
 
-def check_seconds(**amounts: Any) -> None:
+def check_amounts(**amounts: Any) -> None:
     for name, amount in amounts.items():
         if not (isinstance(amount, int | float) and 0 <= amount < math.inf):
             raise OxinbError(f"{name} is a number, 0 or more; not {amount!r}.")

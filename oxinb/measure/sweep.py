@@ -9,7 +9,7 @@ import pandas as pd
 from oxinb.activity import progress, stop_if_cancelled
 from oxinb.errors import OxinbError
 from oxinb.measure import statistics
-from oxinb.measure.contest import Contest, check_seconds, contest, entered, timed
+from oxinb.measure.contest import Contest, check_amounts, contest, entered, timed
 from oxinb.measure.sweep_points import Point, plan
 from oxinb.measure.sweep_result import Sweep
 from oxinb.model.inputs import Inputs, checked, make_inputs, shapes_of
@@ -50,7 +50,7 @@ def sweep(
     `over` takes the same as a dict, for names that cannot be keywords. `shapes` and `inputs` set what stays fixed.
     An interruption returns the points that were finished.
     """
-    check_seconds(seconds=seconds)
+    check_amounts(seconds=seconds)
     if not isinstance(over, Mapping | None):
         raise OxinbError(f"The second argument is a dict, such as {{'batch': [1, 4, 16]}}; not {over!r}.")
     model = load(model)

@@ -83,16 +83,23 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         """Write the model as an ONNX file. External weights are copied into `PATH.data`."""
-        target = Path(path).expanduser()
-        data_file = target.with_name(f"{target.name}.data")
-        for each in (target, data_file):
-            if any(each.exists() and own.exists() and each.samefile(own) for own in self._files):
-                raise OxinbError(f"'{each}' is the original, which oxinb never writes to. Choose another name.")
+        target, data_file = self._check_not_own(path)
         proto = self.to_proto()
         with atomic_write(target) as partial:
             if self._copy.weights_folder and locations(proto):
                 copy_weights(proto, self._copy.weights_folder, data_file)
             partial.write_bytes(proto.SerializeToString())
+
+    def _check_not_own(self, path: PathLike) -> tuple[Path, Path]:
+        """The two files that `save` would write."""
+        target = Path(path).expanduser()
+        if not target.name:
+            raise OxinbError(f"'{path}' names no file. Give one, such as 'fixed.onnx'.")
+        data_file = target.with_name(f"{target.name}.data")
+        for each in (target, data_file):
+            if any(each.exists() and own.exists() and each.samefile(own) for own in self._files):
+                raise OxinbError(f"'{each}' is the original, which oxinb never writes to. Choose another name.")
+        return target, data_file
 
     def _derive(self, proto: ModelProto, name: str, names: Mapping[str, str] | None = None) -> "Model":
         """A model from an edited working copy, which it takes over. Ids in node names become the file's names."""

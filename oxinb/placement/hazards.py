@@ -104,6 +104,13 @@ HAZARDS = (
         "DirectML refuses this reduction on float64. Cast to float32 first.",
     ),
     Hazard(
+        "pow-int32",
+        REFUSED,
+        "Pow",
+        lambda n: _element(n) == "int32" and len(n.constant(1)) == 1,
+        "DirectML refuses Pow on int32 with one constant exponent. Multiply it out, or cast to float32.",
+    ),
+    Hazard(
         "resize-antialias",
         DIFFERS,
         "Resize",

@@ -112,6 +112,7 @@ def place_on(
         warnings=find_hazards(known, devices, names, fusion=engine.provider.fusion),
         shapes=sizes.shapes,
         notes=tuple(notes),
+        _adapter_types=tuple(decision.adapter_types),
         _wiring=outline.wiring(known),
         _values=outline.values(known),
         _extract=lambda ids, name: extract(model, decision.with_weights(), sizes.shapes, ids, name),

@@ -13,6 +13,7 @@ from oxinb.model.model import Model
 from oxinb.paths import PathLike
 from oxinb.placement import findings
 from oxinb.results.result import Result
+from oxinb.runtime.probes import DEFAULT_ADAPTER_TYPES
 from oxinb.runtime.providers import CPU, DIRECTML
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ class Placement(Result, kind="placement"):
     warnings: pd.DataFrame
     shapes: dict[str, tuple[int, ...]]
     notes: tuple[str, ...] = ()
+    _adapter_types: tuple[str, ...] = DEFAULT_ADAPTER_TYPES
     _wiring: pd.DataFrame
     _values: pd.DataFrame
     _extract: Callable[[Collection[str], str], Model] | None = field(default=None, metadata={"saved": False})

@@ -10,13 +10,16 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
 
-from oxinb.paths import PathLike
+from oxinb.errors import OxinbError
+from oxinb.paths import PathLike, bundled
 from oxinb.results import archive
 from oxinb.results.provenance import Provenance
+from oxinb.wording import quoted
 
 if TYPE_CHECKING:
     from oxinb.placement.result import Placement
 
+RECORDED = "recorded:"
 _KINDS: dict[str, type] = {}
 
 
@@ -106,8 +109,21 @@ class Result(ABC):
         return result_html(self)
 
 
+def recording_names() -> list[str]:
+    return sorted(each.stem for each in (bundled("data") / "recorded").glob("*.oxinb"))
+
+
 def load_run(path: PathLike) -> Any:
-    """Open a saved result of any kind. It says from then on that it is recorded, not live."""
+    """Open a saved result of any kind, or "recorded:NAME", one from a real GPU that comes with oxinb.
+
+    It says from then on that it is recorded, not live.
+    """
+    if isinstance(path, str) and path.startswith(RECORDED):
+        if (name := path.removeprefix(RECORDED)) not in recording_names():
+            raise OxinbError(
+                f"There is no recording '{name}'. These come with oxinb: {quoted(recording_names(), most=60)}."
+            )
+        path = bundled("data") / "recorded" / f"{name}.oxinb"
     return _as_recorded(archive.read(path, _KINDS))
 
 

@@ -45,14 +45,11 @@ class Engine:
         """Send the model, and return all that the worker needs to make a session of it."""
         provider = self.provider
         device_id = self.adapter.device_id if self.adapter else provider._device_id
-        config = {key: str(value) for key, value in provider.config.items()}
-        if not provider.fusion:
-            config["ep.dml.disable_graph_fusion"] = "1"
         return {
             **self.host.upload(copy),
             "provider": next(name for name in self.host.facts["providers"] if short_name(name) == self.runs_on),
             "provider_options": {} if device_id is None or self.runs_on == CPU else {"device_id": str(device_id)},
             "level": LEVELS[provider.optimization],
             "threads": provider.threads or 0,
-            "config": config,
+            "config": provider._entries,
         }

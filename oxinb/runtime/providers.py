@@ -61,6 +61,12 @@ class Provider:
         return int(index) if index else None
 
     @property
+    def _entries(self) -> dict[str, str]:
+        """ONNX Runtime's session configuration for these options."""
+        entries = {key: str(value) for key, value in self.config.items()}
+        return entries if self.fusion else entries | {"ep.dml.disable_graph_fusion": "1"}
+
+    @property
     def _default_label(self) -> str:
         options = (
             not self.fusion and "no fusion",

@@ -1,8 +1,10 @@
 """The further questions that the explorer can put, each on a tab of its own."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from oxinb.fixes.advise import advise
+from oxinb.fixes.fix import COSTS
 from oxinb.measure.isolation.isolate import isolate
 from oxinb.measure.layers.layer_errors import layer_errors
 from oxinb.measure.profile import profile
@@ -44,7 +46,16 @@ def _sweeps(choice: Choice) -> dict[str, Call]:
     return dict(list(offers.items())[:_MOST_SWEEPS])
 
 
+def _advice(choice: Choice) -> dict[str, Call]:
+    keywords = {**choice.feeding, "provider": replace(choice.placing, pin=False)}
+    return {
+        "Advise": Call(advise, keywords),
+        "Also allow pinning, float16 and narrowing": Call(advise, {**keywords, "allow": COSTS}),
+    }
+
+
 ANALYSES = {
+    "advice": Analysis("Advice", "Tries the fixes that fit the model, and verifies each.", _advice),
     "profile": Analysis(
         "Profile",
         "The time of each node. The graph can then be coloured by it.",

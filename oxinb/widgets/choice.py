@@ -21,6 +21,7 @@ class Choice:
     shapes: Shapes
     inputs: Mapping[str, Any] | None
     seconds: float
+    origin: "Origin | None" = None
 
     @property
     def providers(self) -> list[Provider]:
@@ -56,8 +57,27 @@ class Choice:
         return Call(compare, {**self.feeding, "seconds": self.seconds, "tolerance": tolerance}, (self.providers,))
 
     def code(self, calls: Mapping[str, Call]) -> str:
+        lines = [*self._loading(), *(f"{name} = {call.code()}" for name, call in calls.items())]
+        return "\n".join(["import oxinb\n", *lines])
+
+    @property
+    def first_model(self) -> Model:
+        """The model before any advice was applied."""
+        return self.origin.choice.first_model if self.origin else self.model
+
+    def _loading(self) -> list[str]:
+        if origin := self.origin:
+            return [*origin.choice._loading(), f"model = {origin.advising.code()}.candidates[{origin.name!r}]"]
         model = self.model
-        load = f"oxinb.load({model._address!r})" if model._address else f"oxinb.load({model.name!r})  # put its path"
-        return "\n".join(
-            ["import oxinb\n", f"model = {load}", *(f"{to} = {call.code()}" for to, call in calls.items())]
-        )
+        return [
+            f"model = oxinb.load({model._address or model.name!r})" + ("" if model._address else "  # put its path")
+        ]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The advice that a model came from."""
+
+    choice: Choice
+    advising: Call
+    name: str

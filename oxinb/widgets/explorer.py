@@ -9,6 +9,7 @@ from typing import Any
 import ipywidgets as widgets
 import pandas as pd
 
+from oxinb.fixes.advice import Advice
 from oxinb.measure.comparison import Comparison
 from oxinb.model.model import Model, ModelLike
 from oxinb.model.sizes import Shapes
@@ -17,13 +18,14 @@ from oxinb.results.result import Result
 from oxinb.runtime.devices import devices
 from oxinb.runtime.providers import CPU
 from oxinb.widgets.analyses import ANALYSES
-from oxinb.widgets.choice import Choice
+from oxinb.widgets.choice import Choice, Origin
 from oxinb.widgets.dimensions import Dimensions
 from oxinb.widgets.jobs import Jobs
-from oxinb.widgets.pages import Pages, Shown
+from oxinb.widgets.pages import Pages
 from oxinb.widgets.picker import Opener, Picker, open_address
 from oxinb.widgets.settings import FITTED, Settings
 from oxinb.widgets.shelf import Shelf
+from oxinb.widgets.shown import Shown
 
 _TOLERANCES = {"default": None} | {f"1e{power}": float(f"1e{power}") for power in range(-9, 1)}
 
@@ -38,10 +40,11 @@ class Explorer:
     def __init__(self, source: ModelLike | Result, shapes: Shapes | None, inputs: Mapping[str, Any] | None) -> None:
         self._subject: Model | Result | None = None
         self._inputs: Mapping[str, Any] | None = None
+        self._origin: Origin | None = None
         self._last_run: Comparison | None = None
         self._lock = threading.RLock()  # clicks and finished jobs both redraw
         self._shelf, self._jobs = Shelf(), Jobs()
-        self._pages = Pages(self._jobs.attempt, self._start_analysis)
+        self._pages = Pages(self._jobs.attempt, self._start_analysis, self._apply)
         self._picker = Picker(self._picked)
         self._settings = Settings(devices(), self._changed)
         self._dimensions = Dimensions(self._changed)
@@ -79,7 +82,7 @@ class Explorer:
     @property
     def runs(self) -> dict[str, Comparison]:
         """Every variant of this model that has been run, by label."""
-        return self._shelf.runs_of(self.model, self._tolerance) if self.model else {}
+        return self._shelf.runs_of(self._choice(self.model).first_model, self._tolerance) if self.model else {}
 
     @property
     def results(self) -> dict[str, Result]:
@@ -111,23 +114,27 @@ class Explorer:
         return _TOLERANCES[self._slider.value]
 
     def _choice(self, model: Model) -> Choice:
-        return Choice(model, self._settings.provider, dict(self._dimensions.shapes), self._inputs, self._seconds.value)
+        shapes = dict(self._dimensions.shapes)
+        return Choice(model, self._settings.provider, shapes, self._inputs, self._seconds.value, self._origin)
 
     def _picked(self, opener: Opener) -> None:
         self._jobs.say("")
         self._jobs.submit("Opening", lambda: self._open(opener(), {}, None))
 
-    def _open(self, subject: Model | Result, shapes: Shapes, inputs: Mapping[str, Any] | None) -> None:
+    def _open(
+        self, subject: Model | Result, shapes: Shapes, inputs: Mapping[str, Any] | None, origin: Origin | None = None
+    ) -> None:
         """Nothing changes until the new model has been placed, so a failure leaves the old one on show."""
         if isinstance(subject, Model):
             self._shelf.place(replace(self._choice(subject), shapes=shapes, inputs=inputs))
         with self._lock:
-            self._subject, self._inputs, self._last_run = subject, inputs, None
+            self._subject, self._inputs, self._last_run, self._origin = subject, inputs, None, origin
             declared = subject._copy.inputs if isinstance(subject, Model) else {}
             self._dimensions.reset(
                 {name: each for name, each in declared.items() if name not in (inputs or {})}, shapes
             )
-            self._picker.show((subject._address or subject.name) if isinstance(subject, Model) else subject.model)
+            name = (subject._address or subject.name) if isinstance(subject, Model) else subject.model
+            self._picker.show(f"{name} after {origin.name}" if origin else name)
             self._redraw()
 
     def _changed(self) -> None:
@@ -153,6 +160,26 @@ class Explorer:
         if self.model:
             choice = self._choice(self.model)
             self._start(partial(self._shelf.analyse, choice, name, ANALYSES[name].offers(choice)[button]))
+
+    def _apply(self, name: str) -> None:
+        """Go on with a candidate as the model, and run it beside what it came from."""
+        if self.model is None:
+            return
+        before = self._choice(self.model)
+        advising, advice = self._shelf.analyses(before)["advice"]
+        assert isinstance(advice, Advice)
+        candidate, can_run = advice.candidates[name], not self._settings.obstacle
+
+        def work() -> None:
+            if can_run and not self._shelf.run(before):
+                self._shelf.measure(before)
+            self._open(candidate, before.sizes, before.inputs, Origin(before, advising, name))
+            self._settings.set_fusion(candidate.provider.fusion)
+            if can_run:
+                self._shelf.measure(self._choice(candidate))
+            self._pages.open_tab("Variants" if can_run else "Graph")
+
+        self._start(work)
 
     def _start(self, measure: Callable[[], None]) -> None:
         def work() -> None:
@@ -181,10 +208,11 @@ class Explorer:
         self._last_run = run or self._last_run
         self._dimensions.fill(choice.sizes)
         more = {name: shelf.judged(result, tolerance) for name, (_, result) in analyses.items()}
-        if variants := shelf.variants(choice.model, tolerance):
+        if variants := shelf.variants(choice.first_model, tolerance):
             more[variants._kind] = variants
         remarks = (
             self._settings.obstacle and f"DirectML cannot run here. {self._settings.obstacle}",
+            not (self._settings.has_gpu or run) and "There is no GPU here; Samples… has runs recorded on one.",
             self._last_run and not run and "The figures are those of the last run. Press Run for these settings.",
             choice.provider._kind == CPU and "The graph shows what DirectML would take.",
         )

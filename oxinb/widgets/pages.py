@@ -1,49 +1,27 @@
-"""The explorer's tabs. They only draw results, and hand them out as files."""
+"""The explorer's tabs. They only draw results, and pass their buttons on."""
 
 import base64
-import shutil
-import tempfile
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
 
-from oxinb.measure.comparison import Comparison
+from oxinb.fixes.advice import Advice
 from oxinb.measure.isolation.result import Isolation
-from oxinb.placement.result import Placement
 from oxinb.results.result import Result
-from oxinb.views.export import chart_bytes, table_bytes, table_names
+from oxinb.views.export import chart_bytes, table_names
 from oxinb.views.graph.svg import graph_svg
 from oxinb.views.html import templates
-from oxinb.views.report import report_html
 from oxinb.widgets.analyses import ANALYSES
+from oxinb.widgets.downloads import file_for
 from oxinb.widgets.graph import GraphWidget
 from oxinb.widgets.sheet import Sheet
+from oxinb.widgets.shown import Shown
 
 _macros: Any = templates.get_template("explorer.html").module
 _SCREEN_DPI = 120
-
-
-@dataclass(frozen=True)
-class Shown:
-    """`more` has the variants and the analyses by name; `offers` has the buttons that start each analysis."""
-
-    placement: Placement | None = None
-    run: Comparison | None = None
-    more: Mapping[str, Result] = field(default_factory=dict)
-    offers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    remark: str = ""
-    code: str = ""
-
-    @property
-    def main(self) -> Result | None:
-        return self.run or self.placement or next(iter(self.more.values()), None)
-
-    def result(self, name: str) -> Result | None:
-        return {"placement": self.placement, "run": self.run, **self.more}.get(name)
 
 
 @dataclass(frozen=True)
@@ -70,15 +48,23 @@ _PAGES = (
 def _own_buttons(result: Result) -> str:
     if isinstance(result, Isolation) and result._bundle:
         return str(_macros.button("Download the reproducer", "reproducer"))
+    if isinstance(result, Advice):
+        changed = (name for name, each in result._candidates.items() if each.fixes)
+        return str(_macros.candidates(sorted(changed, key=lambda name: name != result._best["candidate"])))
     return ""
 
 
 class Pages:
-    def __init__(self, attempt: Callable[[Callable[[], object]], None], start: Callable[[str, str], None]) -> None:
-        """`start` gets the name of an analysis and the text of the button that was pressed."""
+    def __init__(
+        self,
+        attempt: Callable[[Callable[[], object]], None],
+        start: Callable[[str, str], None],
+        apply: Callable[[str], None],
+    ) -> None:
+        """`start` gets the name of an analysis and the text of its button; `apply` gets a candidate's name."""
         self.shown = Shown()
         self.graph = GraphWidget()
-        self._attempt, self._start = attempt, start
+        self._attempt, self._start, self._apply = attempt, start, apply
         self._html = lru_cache(64)(self._render)
         self.summary, self._export = Sheet(self._pressed), Sheet(self._pressed)
         self._sheets = {Sheet(self._pressed): page for page in _PAGES}
@@ -95,6 +81,9 @@ class Pages:
             columns = {title: each for result in shown.more.values() for title, each in result._node_columns().items()}
             self.graph.show(shown.placement, columns)
         self._draw_open_tab()
+
+    def open_tab(self, title: str) -> None:
+        self.tabs.selected_index = self.tabs.titles.index(title)
 
     def prepare(self) -> None:
         """Draw the closed tabs' charts ahead of time."""
@@ -127,25 +116,7 @@ class Pages:
         page = self._sheets.get(sheet)
         if page and button["action"] == "start":
             self._attempt(lambda: self._start(page.source, button["name"]))
+        elif button["action"] == "apply":
+            self._attempt(lambda: self._apply(button["name"]))
         elif result := self.shown.result(page.source) if page else self.shown.main:
-            self._attempt(lambda: sheet.download(*self._file(result, button), button["view"]))
-
-    def _file(self, result: Result, button: dict[str, str]) -> tuple[str, bytes]:
-        name, format = button["name"], button["format"]
-        match button["action"]:
-            case "chart":
-                return f"{name}.{format}", chart_bytes(result, name, format)
-            case "table":
-                return f"{name}.{format}", table_bytes(result, name, format)
-            case "graph" if self.shown.placement:
-                return "graph.svg", graph_svg(self.shown.placement).encode()
-            case "report":
-                more = (each for each in self.shown.more.values() if each is not result)
-                return "report.html", report_html(result, *more).encode()
-        with tempfile.TemporaryDirectory() as folder:
-            if button["action"] == "reproducer" and isinstance(result, Isolation):
-                result.export(inside := Path(folder, "reproducer"))
-                file = Path(shutil.make_archive(str(inside), "zip", inside))
-            else:
-                result.save(file := Path(folder, f"{result._kind}.oxinb"))
-            return file.name, file.read_bytes()
+            self._attempt(lambda: sheet.download(*file_for(button, result, self.shown), button["view"]))

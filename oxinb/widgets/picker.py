@@ -8,7 +8,7 @@ import ipywidgets as widgets
 
 from oxinb.model.model import Model, load
 from oxinb.model.sources import sample_names
-from oxinb.results.result import Result, load_run
+from oxinb.results.result import RECORDED, Result, load_run, recording_names
 from oxinb.widgets.upload import Upload
 
 Opener = Callable[[], Model | Result]
@@ -18,13 +18,14 @@ def open_address(address: Any) -> Model | Result:
     if isinstance(address, Result):
         return address
     text = os.fspath(address).strip('" ') if isinstance(address, str | os.PathLike) else ""
-    return load_run(text) if text.lower().endswith(".oxinb") else load(address)
+    return load_run(text) if text.lower().endswith(".oxinb") or text.startswith(RECORDED) else load(address)
 
 
 class Picker:
     def __init__(self, picked: Callable[[Opener], None]) -> None:
         self._picked = picked
         self._listed: dict[str, str] = {name: f"sample:{name}" for name in sample_names()}
+        self._listed |= {f"recorded on a GPU: {name}": RECORDED + name for name in recording_names()}
         self._samples = widgets.Dropdown(options=["Samples…", *self._listed], layout={"width": "130px"})
         self._address = widgets.Text(
             placeholder="A path, hf://ORG/REPO/PATH or a saved .oxinb file",

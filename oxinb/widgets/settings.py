@@ -24,6 +24,7 @@ def _label(row: dict[Any, Any]) -> str:
 class Settings:
     def __init__(self, devices: pd.DataFrame, changed: Callable[[], None]) -> None:
         self._rows = {DIRECTML if row["default"] else row["provider"]: row for row in devices.to_dict("records")}
+        self.has_gpu = bool((devices["default"] & ~devices["software"]).any())
         self._provider = widgets.ToggleButtons(
             options=[(_label(row), name) for name, row in self._rows.items()],
             value=DIRECTML if DIRECTML in self._rows else list(self._rows)[-1],
@@ -48,6 +49,9 @@ class Settings:
             optimization=self._level.value,
             threads=_THREADS[self._threads.value],
         )
+
+    def set_fusion(self, fusion: bool) -> None:
+        self._fusion.value = fusion
 
     @property
     def obstacle(self) -> str:

@@ -47,13 +47,14 @@ class Shelf:
         self._analyses[choice.key(choice.provider)] = {**self.analyses(choice), name: (call, call.make(choice.model))}
 
     def runs_of(self, model: Model, tolerance: float | None) -> dict[str, Comparison]:
-        """By a label that names the variant, and the sizes if those differ."""
-        kept = [(choice, run) for choice, run in list(self._runs.values()) if choice.model is model]
+        """Those of the model and of its fixed forms, labelled by variant, and by sizes if those differ."""
+        kept = [(choice, run) for choice, run in list(self._runs.values()) if choice.first_model is model]
         varying = [name for name in model._copy.inputs if len({each.sizes.get(name) for each, _ in kept}) > 1]
 
         def label(choice: Choice) -> str:
             sizes = listing(f"{name} {list(choice.sizes.get(name, ()))}" for name in varying)
-            return choice.provider._default_label + (f", {sizes}" if varying else "")
+            fix = f" after {choice.origin.name}" if choice.origin else ""
+            return choice.provider._default_label + fix + (f", {sizes}" if varying else "")
 
         return {label(choice): self.judged(run, tolerance) for choice, run in kept}
 

@@ -1,0 +1,82 @@
+"""Records comparisons, sweeps and advice on a real GPU: `python -m benchmarks.gpu FOLDER [MODEL...]`.
+
+The files in data/recorded come from this, and `measure` quotes them.
+"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+import oxinb
+from oxinb.model.sources import sample_names
+from oxinb.results.result import RECORDED, Result, recording_names
+from oxinb.wording import duration
+from scripts.public_models import PUBLIC_MODELS
+
+_BATCHES = {
+    "ocr_detector": (1, 2, 4),
+    **dict.fromkeys(["cnn", "transformer", "ocr_classifier", "magika"], (1, 4, 16, 64)),
+}
+
+
+def conv_stack() -> onnx.ModelProto:
+    """Eight times Conv and Relu on 1x64x128x128, at opset 22."""
+    layers = "".join(f"c{i} = Conv <pads = [1, 1, 1, 1]> (x{i}, w{i}) x{i + 1} = Relu(c{i}) " for i in range(8))
+    signature = "(float[1, 64, 128, 128] x0) => (float[1, 64, 128, 128] x8)"
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 22]> stack {signature} {{{layers}}}')
+    weights = np.random.default_rng(0).normal(0, (2 / (64 * 9)) ** 0.5, (8, 64, 64, 3, 3)).astype(np.float32)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(each, f"w{i}") for i, each in enumerate(weights))
+    return model
+
+
+def record(name: str, folder: Path) -> None:
+    about = PUBLIC_MODELS.get(name)
+    model = oxinb.load(about.fetch() if about else conv_stack() if name == "conv_stack" else f"sample:{name}")
+    model.name = name
+    fed: dict[str, Any] = {"shapes": about.shapes, "inputs": about.inputs} if about else {}
+
+    def keep(result: Result) -> None:
+        result.save(folder / f"{name}-{result._kind}.oxinb")
+        print(f"{name}: {result.summary}\n", flush=True)
+
+    keep(oxinb.compare(model, seconds=2, fallback=False, **fed))
+    keep(oxinb.advise(model, allow=("pin",), **fed))
+    if name in _BATCHES:
+        keep(oxinb.sweep(model, batch=_BATCHES[name], **fed))
+
+
+def main(folder: str, *names: str) -> None:
+    devices = oxinb.devices()
+    if not (devices["default"] & ~devices["software"]).any():
+        sys.exit("Recordings need DirectML on a real GPU, and 'oxinb doctor' finds none.")
+    for name in names or ["conv_stack", *sample_names(), *PUBLIC_MODELS]:
+        try:
+            record(name, Path(folder))
+        except oxinb.OxinbError as error:
+            print(f"{name} was not recorded whole. {error}", flush=True)
+
+
+def measure() -> dict[str, str]:
+    figures = {}
+    for name in (each for each in recording_names() if each.endswith("-advice")):
+        advice = oxinb.load_run(RECORDED + name)
+        figures["recorded on"] = str(advice.provenance)
+        rows = advice.table.set_index("candidate")
+        on_directml = rows[rows["status"].isin(["best", "verified"]) & (rows["directml"] == "agrees")]
+        best, before = advice._best, float(rows["median_ms"]["original"])
+        change = f"{duration(before) if before > 0 else 'wrong on DirectML'} → {duration(best['median_ms'])}"
+        gain = f", {best['speedup']:.2f} times ({best['speedup_low']:.2f} to {best['speedup_high']:.2f})" * (before > 0)
+        other = (
+            f"the CPU takes {duration(rows['median_ms']['stay on the CPU'])}"
+            if best["directml"] == "agrees"
+            else f"DirectML takes {duration(on_directml['median_ms'].min())} at best"
+        )
+        figures[advice.model] = f"{change}{gain}: {best['candidate']} ({other})"
+    return figures
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

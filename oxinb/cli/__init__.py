@@ -1,0 +1,37 @@
+"""The `oxinb` command. Exit codes: 0 fine, 1 a check that was asked for failed, 2 bad input."""
+
+import argparse
+import io
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+
+from oxinb.cli import machine, models
+from oxinb.cli.common import BAD_INPUT, INTERRUPTED, printable
+from oxinb.errors import OxinbError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    options, unknown = parser.parse_known_args(argv)
+    if unknown and "passes_options_on" not in options:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    options.unknown = unknown
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a Windows code page cannot hold every node name
+    try:
+        return int(options.command(options))
+    except OxinbError as error:
+        print(f"oxinb: {printable(str(error))}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="oxinb", description="See how an ONNX model runs on DirectML.")
+    parser.add_argument("--version", action="version", version=f"oxinb {metadata.version('oxinb')}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for group in (machine, models):
+        group.add_commands(commands)
+    return parser

@@ -1,0 +1,83 @@
+"""What the commands share: exit codes, options, and printing a result."""
+
+import argparse
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeAlias
+
+import pandas as pd
+
+from oxinb.results.result import Result
+from oxinb.wording import shorten
+
+FINE, CHECK_FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+
+def command(
+    commands: Commands, name: str, run: Callable[[argparse.Namespace], int], does: str
+) -> argparse.ArgumentParser:
+    # Abbreviations would stop working when a flag is added.
+    added = commands.add_parser(name, help=does, description=does, allow_abbrev=False)
+    added.set_defaults(command=run)
+    return added
+
+
+def model_command(
+    commands: Commands, name: str, run: Callable[[argparse.Namespace], int], does: str
+) -> argparse.ArgumentParser:
+    added = command(commands, name, run, does)
+    added.add_argument("model", help="a path, sample:NAME or hf://ORG/REPO/PATH")
+    added.add_argument(
+        "--shape",
+        type=_shape,
+        action="append",
+        default=[],
+        metavar="NAME=SIZES",
+        help="x=1x3x48x192, or batch=4",
+    )
+    return with_output_options(added)
+
+
+def with_output_options(added: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    added.add_argument("--json", action="store_true", help="print the findings and tables as JSON")
+    added.add_argument("--save", metavar="FILE", help="save the result, for oxinb.load_run")
+    added.add_argument("--charts", metavar="FOLDER", type=Path, help="save the charts there")
+    added.add_argument("--format", choices=("png", "svg", "pdf"), default="png", help="of the charts")
+    added.add_argument("--tables", metavar="FOLDER", type=Path, help="save the tables there, as CSV")
+    added.add_argument("--report", metavar="FILE", type=Path, help="write an HTML report")
+    return added
+
+
+def _shape(text: str) -> tuple[str, tuple[int, ...] | int]:
+    name, _, sizes = text.rpartition("=")
+    words = re.split(r"\s*[x×*,]\s*", sizes.lower().strip(" []()").rstrip(","))  # noqa: RUF001
+    if not name.strip() or not all(word.isdecimal() for word in words):
+        raise argparse.ArgumentTypeError(f"'{text}' is not like x=1x3x48x192 (an input) or batch=4 (a dimension)")
+    return name.strip(), tuple(map(int, words)) if len(words) > 1 else int(words[0])
+
+
+def deliver(result: Result, options: argparse.Namespace, *tables: pd.DataFrame) -> None:
+    if options.json:
+        print(result.to_json())
+    else:
+        print(printable(repr(result)))
+        for table in (each for each in tables if len(each)):
+            cells = table.head(30).map(lambda cell: shorten(cell, 60) if isinstance(cell, str) else cell)
+            print("\n" + printable(cells.to_string(index=False, float_format="{:.4g}".format, na_rep="-")))
+            if len(table) > len(cells):
+                print(f"... and {len(table) - len(cells):,} more; --json gives them all.")
+    if options.save:
+        result.save(options.save)
+    if options.charts:
+        result.save_charts(options.charts, format=options.format)
+    if options.tables:
+        result.save_tables(options.tables)
+    if options.report:
+        result.report(options.report)
+
+
+def printable(text: str) -> str:
+    """Names come from the user's file, and a terminal would obey their control characters."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)

@@ -1,0 +1,82 @@
+"""The commands about this machine: lab, doctor and setup."""
+
+import argparse
+import json
+from pathlib import Path
+
+import oxinb
+from oxinb import lab
+from oxinb.cli.common import CHECK_FAILED, FINE, Commands, command
+from oxinb.errors import OxinbError
+from oxinb.results.archive import records
+from oxinb.runtime.devices import verify_directml
+from oxinb.wording import count
+
+
+def add_commands(commands: Commands) -> None:
+    each = command(
+        commands, "lab", _lab, "Copy the notebooks to a folder and open JupyterLab, which gets any other option."
+    )
+    each.add_argument("folder", nargs="?", type=Path, default=Path("oxinb-notebooks"))
+    each.set_defaults(passes_options_on=True)
+    each.add_argument("--copy-only", action="store_true", help="do not start JupyterLab")
+
+    each = command(commands, "doctor", _doctor, "List the adapters, and prove DirectML on each.")
+    each.add_argument("--json", action="store_true")
+    each.add_argument("--check", action="store_true", help="exit 1 unless DirectML is usable")
+
+    each = command(commands, "setup", _setup, "Set up DirectML on Linux, through Wine.")
+    each.add_argument("what", choices=["wine"])
+    each.add_argument("--yes", "-y", action="store_true", help="do not ask first")
+    each.add_argument("--remove", action="store_true", help="remove the set-up")
+
+
+def _lab(options: argparse.Namespace) -> int:
+    copied = lab.copy_notebooks(options.folder)
+    print(f"Copied {count(len(copied), 'notebook')} to {options.folder}. Any that were there are left as they are.")
+    if not options.copy_only:
+        lab.open_lab(options.folder, options.unknown)
+    return FINE
+
+
+def _doctor(options: argparse.Namespace) -> int:
+    table = oxinb.devices()
+    if options.json:
+        print(json.dumps(records(table), indent=1))
+    else:
+        for row in table.to_dict("records"):
+            about = (
+                row["adapter"],
+                row["driver"] and f"driver {row['driver']}",
+                row["software"] and "software adapter: its timings say nothing about a GPU",
+                row["through_wine"] and "through Wine",
+                row["runtime"] and f"ONNX Runtime {row['runtime']}",
+                row["types"] and f"supports {row['types']}",
+                row["default"] and "the default",
+            )
+            print(f"{row['provider']:<11} {'usable' if row['usable'] else 'not usable. ' + row['why_not']}")
+            print(f"{'':<11} {', '.join(filter(None, about))}".rstrip())
+    return CHECK_FAILED if options.check and not table["default"].any() else FINE
+
+
+def _setup(options: argparse.Namespace) -> int:
+    from oxinb.runtime.wine import setup
+
+    if options.remove:
+        print("Removed the Wine set-up." if setup.remove() else "There is no Wine set-up to remove.")
+    elif setup.is_ready():
+        print("DirectML through Wine is already set up. 'oxinb doctor' checks it.")
+    else:
+        print(setup.describe())
+        if not (options.yes or _agrees()):
+            raise OxinbError("Nothing was installed. Pass --yes to go ahead without being asked.")
+        setup.install(verify_directml)
+        print("DirectML through Wine is set up, and its values are right.")
+    return FINE
+
+
+def _agrees() -> bool:
+    try:
+        return input("Go ahead? [y/N] ").strip().lower() in ("y", "yes")
+    except EOFError:
+        return False
