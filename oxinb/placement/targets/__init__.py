@@ -1,0 +1,1 @@
+"""Other backends, each a table of the operators that it takes."""
