@@ -16,11 +16,15 @@ from oxinb.measure.profile import profile
 from oxinb.measure.profile_result import Profile
 from oxinb.measure.session import Session
 from oxinb.measure.side_by_side import SideBySide, side_by_side
+from oxinb.measure.survey.result import Survey, SurveyChanges
+from oxinb.measure.survey.survey import survey
 from oxinb.measure.sweep import sweep
 from oxinb.measure.sweep_result import Sweep
+from oxinb.model.builder.graph import Graph
 from oxinb.model.model import Model, load
 from oxinb.placement.place import place
 from oxinb.placement.result import Placement
+from oxinb.placement.targets.comparison import TargetComparison, compare_targets
 from oxinb.results.result import load_run
 from oxinb.runtime.devices import devices
 from oxinb.runtime.providers import Provider
@@ -30,14 +34,17 @@ __all__ = [  # noqa: RUF022 - grouped as a table of contents
     # Models and machines
     "load",
     "Model",
+    "Graph",
     "devices",
     "Provider",
     "Session",
     # Questions
     "place",
+    "compare_targets",
     "compare",
     "layer_errors",
     "sweep",
+    "survey",
     "profile",
     "isolate",
     "advise",
@@ -45,10 +52,13 @@ __all__ = [  # noqa: RUF022 - grouped as a table of contents
     "side_by_side",
     # Answers
     "Placement",
+    "TargetComparison",
     "Comparison",
     "Advice",
     "LayerErrors",
     "Sweep",
+    "Survey",
+    "SurveyChanges",
     "Profile",
     "Isolation",
     "SideBySide",
