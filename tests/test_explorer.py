@@ -104,3 +104,12 @@ def test_applied_advice_stands_beside_the_original():
     names = {}
     exec(explorer.code, names)
     assert names["placement"].counts["cpu"] == 0
+
+
+def test_switching_between_targets(no_directml):
+    explorer = oxinb.explore("sample:cnn")
+    for typed, shown in (("oxionnx", "oxionnx"), ("no such target", "oxionnx"), ("", "")):
+        explorer._settings._target.value = typed
+        explorer._jobs.wait()
+        assert explorer.placement.target == shown
+        assert ("no such target" in explorer._jobs.message.value) == (typed != shown)

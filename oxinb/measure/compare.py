@@ -7,6 +7,7 @@ from oxinb.errors import OxinbError
 from oxinb.measure.agreement import measure_errors
 from oxinb.measure.comparison import Comparison
 from oxinb.measure.contest import check_amounts, entered, timed
+from oxinb.measure.timing import taking_turns
 from oxinb.measure.verdict import judged, precision_of
 from oxinb.model.inputs import Given, Inputs, make_trials
 from oxinb.model.model import Model, ModelLike, load
@@ -45,7 +46,7 @@ def compare(
     with progress() as report:
         report("Starting the worker", 0)
         engines = engines_for(labelled(providers))
-        with entered(engines, model, fed[0], fallback, report) as entrants:
+        with entered(taking_turns(engines, seconds), model, fed[0], fallback, report) as entrants:
             report("Comparing the outputs", 0)
             errors, histograms = measure_errors(entrants, model, fed)
             precision = precision_of(model._copy)

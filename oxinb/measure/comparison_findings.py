@@ -20,6 +20,9 @@ _DRIFT, _SPREAD = 0.1, 0.2
 
 def findings(run: "Comparison") -> list[str]:
     sentences = [*_absences(run), speed(run)]
+    sentences += [
+        f"{row['provider']}: {row['routing']}" for row in run.latency.to_dict("records") if row.get("routing")
+    ]
     if run.provenance.software_adapter:
         sentences.append(SOFTWARE_CAVEAT)
     if run.errors["passed"].notna().any():

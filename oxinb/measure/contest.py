@@ -13,7 +13,7 @@ from oxinb.activity import Report, progress
 from oxinb.errors import OxinbError
 from oxinb.measure import statistics
 from oxinb.measure.runner import Runner
-from oxinb.measure.timing import Contender, considerate, time_in_rounds
+from oxinb.measure.timing import Contender, taking_turns, time_in_rounds
 from oxinb.model.inputs import Inputs
 from oxinb.model.model import Model
 from oxinb.runtime.engine import Engine
@@ -69,7 +69,7 @@ def contest(
     engines: Sequence[Engine], model: Model, fed: Inputs, *, seconds: float, fallback: bool = True, seed: int = 0
 ) -> Contest:
     """Time fresh sessions against each other."""
-    with progress() as report, entered(engines, model, fed, fallback, report) as entrants:
+    with progress() as report, entered(taking_turns(engines, seconds), model, fed, fallback, report) as entrants:
         return timed(entrants, seconds, seed, report)
 
 
@@ -82,7 +82,7 @@ def entered(
         entrants = []
         for engine in engines:
             report(f"Creating a session on {engine.provider.label}", 0)
-            entrants.append(enter(considerate(engine) if len(engines) > 1 else engine, model, fed, fallback, sessions))
+            entrants.append(enter(engine, model, fed, fallback, sessions))
         if not any(each.session for each in entrants):
             raise OxinbError(" ".join([*dict.fromkeys(each.failure for each in entrants), fed.hint()]).strip())
         yield entrants
@@ -133,6 +133,7 @@ def timed(
                 "settled": label in plain and plain[label].settled,
                 "asked_for": engine.provider._kind,
                 "adapter": engine.adapter.name if engine.adapter else "",
+                "routing": entrant.session.routing if entrant.session else "",
                 "fell_back": bool(engine.fell_back),
                 "cause": entrant.failure or engine.fell_back or "",
             }

@@ -3,9 +3,11 @@
 from typing import Self
 
 from oxinb.errors import OxinbError
+from oxinb.measure.routed_session import RoutedSession
 from oxinb.model.inputs import Feeds
 from oxinb.model.model import Model
 from oxinb.model.values import Shape
+from oxinb.placement.targets.target import load_target
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure
 from oxinb.runtime.providers import CPU
@@ -16,6 +18,8 @@ class Runner:
     """Creates its session at once. `engine` changes when the work falls back, and then holds the cause."""
 
     def __init__(self, engine: Engine, model: Model, shapes: dict[str, Shape], *, fallback: bool) -> None:
+        if engine.provider.target:
+            load_target(engine.provider.target)  # a wrong one is an error also where DirectML is absent
         if engine.fell_back and not fallback:
             raise OxinbError(f"'{engine.provider.label}' cannot be used here. {engine.fell_back}")
         self.engine = engine
@@ -53,7 +57,8 @@ class Runner:
         self.session.__exit__(error_type)
 
     def _open(self, engine: Engine) -> WorkerSession:
-        return WorkerSession(engine, self._copy, self._model._file_names)
+        kind = RoutedSession if engine.provider.target and not engine.fell_back else WorkerSession
+        return kind(engine, self._copy, self._model._file_names)
 
     def _open_on_cpu(self, failure: RuntimeFailure) -> WorkerSession:
         if self.engine.runs_on == CPU or not self._fallback:

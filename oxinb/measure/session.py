@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 from oxinb.errors import OxinbError, OxinbWarning
@@ -9,6 +10,7 @@ from oxinb.measure.runner import Runner
 from oxinb.model.inputs import checked, make_inputs
 from oxinb.model.model import ModelLike, load
 from oxinb.model.sizes import Shapes, choose_sizes
+from oxinb.paths import PathLike
 from oxinb.runtime.devices import engines_for
 from oxinb.runtime.providers import DIRECTML, ProviderLike, labelled
 from oxinb.wording import quoted
@@ -19,6 +21,7 @@ class Session:
     with one warning, and `ran_on` says so; `fallback=False` raises instead.
 
     `shapes` gives the sizes for a provider that pins them, and for `run()` without inputs.
+    `target` runs another backend's routing on ONNX Runtime's kernels, as `routing` then says.
     """
 
     def __init__(
@@ -28,11 +31,13 @@ class Session:
         *,
         fallback: bool = True,
         shapes: Shapes | None = None,
+        target: PathLike | None = None,
     ) -> None:
         self._model = load(model)
         self._shapes = shapes
         sizes = choose_sizes(self._model._copy.inputs, shapes)
-        (engine,) = engines_for(labelled([provider]))
+        (chosen,) = labelled([provider])
+        (engine,) = engines_for([chosen if target is None else replace(chosen, target=target)])
         self._runner = Runner(engine, self._model, sizes.shapes, fallback=fallback)
         self._closed = self._warned = False
         self._warn_once()
@@ -46,6 +51,11 @@ class Session:
     def fallback_cause(self) -> str | None:
         """Why the CPU stands in for the provider that was asked for, if it does."""
         return self._runner.engine.fell_back
+
+    @property
+    def routing(self) -> str | None:
+        """What runs where, if a target's routing is being run."""
+        return self._runner.session.routing or None
 
     def run(self, inputs: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """The outputs by name. Without `inputs`, seeded ones are made up."""
@@ -74,7 +84,7 @@ class Session:
         engine = self._runner.engine
         where = f"{self.ran_on} ({engine.adapter.name})" if engine.adapter else self.ran_on
         return f"Session of '{self._model.name}' on {where}" + (
-            f", fell back: {engine.fell_back}" if engine.fell_back else ""
+            f", fell back: {engine.fell_back}" if engine.fell_back else f". {self.routing}" if self.routing else ""
         )
 
     def _warn_once(self) -> None:

@@ -11,20 +11,33 @@ from oxinb.activity import Report
 from oxinb.measure.statistics import FEWEST_ROUNDS_FOR_A_WINNER
 from oxinb.model.values import Array
 from oxinb.runtime.engine import Engine
+from oxinb.runtime.providers import CPU
 from oxinb.runtime.session import WorkerSession
 
-_BLOCKS_IN_A_BUDGET = 200  # short, so that a round's blocks meet the same noise
+_STOP_SPINNING = "session.force_spinning_stop"
+_ENOUGH_SECONDS_TO_WAIT = 1
+_SHORT_BLOCKS, _LONG_BLOCKS = 200, 40  # in a budget; the shorter, the more alike the noise that a round's blocks meet
 _LONGEST_BLOCK_SECONDS = 0.25
 _FEWEST_ROUNDS = 3
 _OVERTIME = 3  # times the budget, to reach enough rounds for a winner
-_WARM_UP_SHARE, _WARM_UP_BLOCKS = 0.3, 4
+_WARM_UP_SHARE = 0.3
 _STILL_FALLING = 0.9
 _SLOW_CALL_MS = 50  # beside such a call a cold start does not count
 
 
 def considerate(engine: Engine) -> Engine:
-    """For a session that takes turns with others: its threads would spin for some 40 ms into the next one's block."""
-    return engine.with_options(config={"session.force_spinning_stop": "1", **engine.provider.config})
+    """Its threads stop spinning when a call returns, rather than some 40 ms into another session's turn."""
+    return engine.with_options(config={_STOP_SPINNING: "1", **engine.provider.config})
+
+
+def taking_turns(engines: Sequence[Engine], seconds: float) -> list[Engine]:
+    """Waiting out the spinning keeps a session as a user's would be, but leaves few rounds.
+
+    Stopping it adds a few percent to a short call, which is fair between two CPU providers, and needed in a hurry.
+    """
+    on_cpu = sum(each.runs_on == CPU for each in engines)
+    hurried = len(engines) > 1 and seconds < _ENOUGH_SECONDS_TO_WAIT
+    return [considerate(each) if on_cpu > 1 or hurried else each for each in engines]
 
 
 @dataclass
@@ -46,18 +59,22 @@ def time_in_rounds(
 ) -> pd.DataFrame:
     """A row for each call, in run order: provider, on_device, round, ms. `seconds` is for each provider."""
     start, budget = time.monotonic(), seconds * len({each.label for each in contenders})
-    block = min(seconds / _BLOCKS_IN_A_BUDGET, _LONGEST_BLOCK_SECONDS)
+    spinning = [each for each in contenders if each.session.engine.provider.config.get(_STOP_SPINNING) != "1"]
+    block = min(seconds / (_LONG_BLOCKS if spinning else _SHORT_BLOCKS), _LONGEST_BLOCK_SECONDS)
     for each in contenders:
         report(f"Warming up {each.label}", 0)
-        _warm_up(each, block * _WARM_UP_BLOCKS, budget * _WARM_UP_SHARE / len(contenders))
+        _warm_up(each, min(seconds / _LONG_BLOCKS, _LONGEST_BLOCK_SECONDS), budget * _WARM_UP_SHARE / len(contenders))
     # Each gets as long as the slowest, or a GPU would idle through most of the run and lower its clocks.
     block = min(max(block, *(each.warm_ms / 1e3 for each in contenders)), _LONGEST_BLOCK_SECONDS, seconds / 10)
-    random = np.random.default_rng(seed)
+    random, previous = np.random.default_rng(seed), contenders[-1]
     blocks, number = [], 0
     while number < _FEWEST_ROUNDS or time.monotonic() - start < budget * (
         _OVERTIME if number < FEWEST_ROUNDS_FOR_A_WINNER else 1
     ):
         for each in (contenders[index] for index in random.permutation(len(contenders))):
+            if previous in spinning and previous.session is not each.session:
+                each.session.engine.host.call("rest")
+            previous = each
             calls = {"provider": each.label, "on_device": each.on_device, "round": number}
             blocks.append(calls | {"ms": each.time(block, pace)})
             report("Timing", (time.monotonic() - start) / max(budget, 1e-9))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from oxinb.errors import OxinbError
 from oxinb.model.working_copy import WorkingCopy
 from oxinb.runtime.host import Host
 from oxinb.runtime.providers import CPU, DIRECTML, LEVELS, Provider, short_name
@@ -44,6 +45,8 @@ class Engine:
     def setup(self, copy: WorkingCopy) -> dict[str, Any]:
         """Send the model, and return all that the worker needs to make a session of it."""
         provider = self.provider
+        if provider.target and not self.fell_back:
+            raise OxinbError("A target's routing can be run by Session, compare and sweep only.")
         device_id = self.adapter.device_id if self.adapter else provider._device_id
         return {
             **self.host.upload(copy),

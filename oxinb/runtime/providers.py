@@ -1,10 +1,13 @@
 """What to run a model on, and with which options."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from pathlib import Path
 
 from oxinb.errors import OxinbError
+from oxinb.paths import PathLike
 from oxinb.wording import quoted
 
 CPU, DIRECTML = "cpu", "directml"
@@ -31,6 +34,7 @@ class Provider:
     threads: CPU threads per operator; by default the runtime decides.
     optimization: "none", "basic", "extended" or "all".
     pin: declare the inputs with the shapes that are fed, so that the runtime can fold and fuse.
+    target: run another backend's routing: that target's partitions on DirectML, the rest on the CPU.
     config: further session configuration entries of ONNX Runtime.
     """
 
@@ -41,11 +45,18 @@ class Provider:
     threads: int | None = None
     optimization: str = "all"
     pin: bool = False
+    target: PathLike | None = None
     config: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"\s*\w+(:\d{1,4})?\s*", self.name):
             raise OxinbError(f"A provider is named like 'cpu', 'directml' or 'directml:1', not {self.name!r}.")
+        if self.target is not None and (self._kind != DIRECTML or not isinstance(self.target, str | os.PathLike)):
+            raise OxinbError(
+                f"target is a name or a path, and goes with DirectML; not {self.target!r} on '{self.name}'."
+            )
+        if self.target == DIRECTML:  # the real provider's own routing
+            object.__setattr__(self, "target", None)
         if self.optimization not in LEVELS:
             raise OxinbError(f"optimization is one of {quoted(LEVELS)}, not {self.optimization!r}.")
         if self.threads is not None and not (isinstance(self.threads, int) and 1 <= self.threads <= 1024):
@@ -69,6 +80,7 @@ class Provider:
     @property
     def _default_label(self) -> str:
         options = (
+            self.target and f"{Path(self.target).name} routing",
             not self.fusion and "no fusion",
             self.pin and "pinned",
             self.threads and f"threads={self.threads}",

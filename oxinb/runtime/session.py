@@ -25,6 +25,8 @@ _handles = itertools.count()
 class WorkerSession:
     """Created at once; created again, on the next run, if its worker has been replaced."""
 
+    routing = ""  # a sentence, where the model runs in parts
+
     def __init__(self, engine: Engine, copy: WorkingCopy, node_names: Mapping[str, str] | None = None) -> None:
         self.engine = engine
         self._copy = copy

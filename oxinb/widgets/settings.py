@@ -6,6 +6,7 @@ from typing import Any
 import ipywidgets as widgets
 import pandas as pd
 
+from oxinb.placement.targets.target import target_names
 from oxinb.runtime.providers import CPU, DIRECTML, LEVELS, Provider
 from oxinb.wording import shorten
 
@@ -35,7 +36,16 @@ class Settings:
         self._pin = widgets.Checkbox(False, description="Pin shapes", indent=False, **FITTED)
         self._level = widgets.Dropdown(options=list(LEVELS), value="all", description="Optimisation", **FITTED)
         self._threads = widgets.Dropdown(options=list(_THREADS), description="CPU threads", **FITTED)
-        self.controls = [self._provider, self._fusion, self._pin, self._level, self._threads]
+        self._target = widgets.Combobox(
+            options=target_names(),
+            placeholder="ONNX Runtime",
+            description="Target",
+            tooltip="Another backend's operators: a name, or the path of your own CSV or JSON file",
+            continuous_update=False,
+            style=FITTED["style"],
+            layout={"width": "170px"},
+        )
+        self.controls = [self._provider, self._target, self._fusion, self._pin, self._level, self._threads]
         for control in self.controls:
             control.observe(lambda _: changed(), "value")
 
@@ -46,6 +56,7 @@ class Settings:
             name,
             fusion=self._fusion.value or name == CPU,
             pin=self._pin.value,
+            target=None if name == CPU else self._target.value.strip(' "') or None,
             optimization=self._level.value,
             threads=_THREADS[self._threads.value],
         )

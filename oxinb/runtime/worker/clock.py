@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+_LOOK_SECONDS = 0.016  # Windows counts CPU time in steps of 15.6 ms
+_MOST_LOOKS = 20
+
 
 def time_block(call: Callable[[], object], seconds: float, pace: float, lead_in: bool) -> Any:
     """Call for `seconds` and at least once, at most every `pace` seconds. Returns each call's milliseconds."""
@@ -27,3 +30,12 @@ def time_block(call: Callable[[], object], seconds: float, pace: float, lead_in:
     finally:
         gc.enable()
     return np.array(samples) * 1e3
+
+
+def rest() -> None:
+    """Wait until the process is idle, which it is once the last session's threads have stopped spinning."""
+    for _ in range(_MOST_LOOKS):
+        before = time.process_time()
+        time.sleep(_LOOK_SECONDS)
+        if time.process_time() - before < _LOOK_SECONDS / 4:
+            return

@@ -11,8 +11,8 @@ from typing import IO, Any
 import onnxruntime as ort
 from onnxruntime.capi import _pybind_state as native
 
+from .live import Setup, assignment, session_options
 from .serve import message_of
-from .sessions import Setup, assignment, session_options
 from .store import Store
 
 _VERBOSE = 0

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .sessions import Live, Setup, session_options
+from .live import Live, Setup, session_options
 from .store import Store
 
 _KERNEL = "_kernel_time"

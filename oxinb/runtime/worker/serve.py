@@ -52,7 +52,7 @@ def _answer(operations: dict[str, Callable[..., Any]], request: dict[str, Any]) 
 
 def main() -> None:
     requests, replies = _private_streams()
-    from . import graphs, machine, profiles, sessions
+    from . import clock, graphs, machine, profiles, sessions
 
     store = Store()
     live = sessions.Sessions(store)
@@ -68,9 +68,11 @@ def main() -> None:
         "compile": lambda **arguments: graphs.compile_graph(store, **arguments),
         "profile": lambda **arguments: profiles.profile(store, **arguments),
         "open": live.open,
+        "link": live.link,
         "run": live.run,
         "bind": live.bind,
         "time": live.time,
+        "rest": clock.rest,
         "release": live.release,
     }
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()

@@ -1,121 +1,32 @@
-"""Creates, runs and times sessions."""
+"""Creates, runs and times sessions, each known by the handle that the notebook gave it."""
 
-import ctypes
 import time
 from typing import Any
 
-import numpy as np
 import onnxruntime as ort
 
 from . import newest
 from .clock import time_block
+from .live import QUIET, Live, Setup, assignment, session_options
+from .relay import Relay
 from .store import Store
-from .wire import Bits
-
-Setup = dict[str, Any]
-
-_QUIET = 4
-# Types that run() refuses or returns as raw integers: ONNX's number for each, and an integer of its width.
-_BEYOND_NUMPY = {
-    "bfloat16": (16, np.uint16),
-    "float8e4m3fn": (17, np.uint8),
-    "float8e4m3fnuz": (18, np.uint8),
-    "float8e5m2": (19, np.uint8),
-    "float8e5m2fnuz": (20, np.uint8),
-    "float8e8m0": (24, np.uint8),
-}
-
-
-def session_options(store: Store, setup: Setup) -> Any:
-    newest.expect_another(setup)
-    options = ort.SessionOptions()
-    options.log_severity_level = _QUIET
-    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, setup["level"])
-    options.intra_op_num_threads = setup["threads"]
-    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    for key, value in setup["config"].items():
-        options.add_session_config_entry(key, value)
-    if setup["weights"]:
-        # A key of the store, or an absolute path where the notebook shares this file system.
-        folder = str(store.folder / setup["weights"])
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
-    return options
-
-
-def assignment(session: Any) -> list[tuple[str, str, str]] | None:
-    """(provider, operator, node name) for each node. Runtimes before 1.24 keep no such record."""
-    if not hasattr(session, "get_provider_graph_assignment_info"):
-        return None
-    parts = session.get_provider_graph_assignment_info()
-    return [(part.ep_name, node.op_type, node.name) for part in parts for node in part.get_nodes()]
-
-
-def _element(declared: str) -> str:
-    return declared.removeprefix("tensor(").removesuffix(")")
-
-
-def _to_runtime(value: Any) -> Any:
-    if isinstance(value, Bits):
-        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(value.raw, _BEYOND_NUMPY[value.element][0])
-    return value
-
-
-def _from_runtime(value: Any) -> Any:
-    element = _element(value.data_type())
-    if element not in _BEYOND_NUMPY:
-        return value.numpy()
-    raw = np.empty(value.shape(), _BEYOND_NUMPY[element][1])
-    if raw.size:
-        ctypes.memmove(raw.ctypes.data, value.data_ptr(), raw.nbytes)
-    return Bits(element, raw)
-
-
-def _can_stay_on_device(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.size > 0
-
-
-class Live:
-    """A session, with the feeds of its last run."""
-
-    def __init__(self, store: Store, setup: Setup, options: Any) -> None:
-        model, provider = store.model(setup["model"]), (setup["provider"], setup["provider_options"])
-        start = time.perf_counter()
-        self.session = ort.InferenceSession(model, options, providers=[provider], enable_fallback=False)
-        self.create_ms = (time.perf_counter() - start) * 1e3
-        self.session.disable_fallback()
-        if setup["provider"] not in self.session.get_providers():
-            raise RuntimeError(f"The runtime did not start {setup['provider']}.")
-        self.setup = setup
-        self.needs_ort_values = any(_element(each.type) in _BEYOND_NUMPY for each in self.session.get_outputs())
-        self.feeds: dict[str, Any] = {}
-        self.binding: Any = None
-
-    def feed(self, feeds: dict[str, Any]) -> None:
-        self.feeds = {name: _to_runtime(value) for name, value in feeds.items()}
-        if self.needs_ort_values:
-            plain = {name: value for name, value in self.feeds.items() if isinstance(value, np.ndarray)}
-            self.feeds.update((name, ort.OrtValue.ortvalue_from_numpy(value)) for name, value in plain.items())
-
-    def call(self) -> Any:
-        run = self.session.run_with_ort_values if self.needs_ort_values else self.session.run
-        return run(None, self.feeds)
-
-    def call_on_device(self) -> None:
-        self.session.run_with_iobinding(self.binding)
-        self.binding.synchronize_outputs()  # a run returns as soon as the work is submitted
 
 
 class Sessions:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._live: dict[int, Live] = {}
-        ort.set_default_logger_severity(_QUIET)
+        self._live: dict[int, Any] = {}  # each a Live or a Relay
+        ort.set_default_logger_severity(QUIET)
 
     def open(self, handle: int, setup: Setup) -> dict[str, Any]:
         live = self._live[handle] = Live(self._store, setup, session_options(self._store, setup))
         newest.created(setup, live.session)
         record = assignment(live.session)
         return {"ms": live.create_ms, "providers": None if record is None else sorted({row[0] for row in record})}
+
+    def link(self, handle: int, stages: list[int], outputs: list[str]) -> None:
+        """Make one relay of open sessions, which gives up their own handles."""
+        self._live[handle] = Relay([self._live.pop(each) for each in stages], outputs)
 
     def run(self, handle: int, feeds: dict[str, Any]) -> dict[str, Any]:
         """Run once, and keep the feeds for `time`."""
@@ -124,29 +35,10 @@ class Sessions:
         start = time.perf_counter()
         values = live.call()
         elapsed = time.perf_counter() - start
-        if live.needs_ort_values:
-            values = [_from_runtime(value) for value in values]
-        names = [output.name for output in live.session.get_outputs()]
-        return {"ms": elapsed * 1e3, "outputs": dict(zip(names, values, strict=True))}
+        return {"ms": elapsed * 1e3, "outputs": live.outputs(values)}
 
     def bind(self, handle: int) -> None:
-        """Keep the feeds and the outputs in GPU memory for `time`, and check that the outputs stay the same."""
-        live = self._ready(handle)
-        expected = live.call()
-        if not all(map(_can_stay_on_device, [*live.feeds.values(), *expected])):
-            raise ValueError("Only numeric tensors that are not empty can be kept on the device.")
-        binding = live.session.io_binding()
-        for name, value in live.feeds.items():
-            # This copies now, through the session's own allocator. An OrtValue would always land on adapter 0.
-            binding.bind_cpu_input(name, value)
-        for output in live.session.get_outputs():
-            binding.bind_output(output.name, "dml")
-        binding.synchronize_inputs()
-        live.binding = binding
-        live.call_on_device()
-        for plain, bound in zip(expected, binding.copy_outputs_to_cpu(), strict=True):
-            if plain.shape != bound.shape or not np.allclose(plain, bound, 1e-2, 1e-4, equal_nan=True):
-                raise ValueError("The outputs change when they are kept on the device.")
+        self._ready(handle).bind()
 
     def time(self, handle: int, on_device: bool, **block: Any) -> Any:
         live = self._ready(handle)
@@ -155,8 +47,8 @@ class Sessions:
     def release(self, handles: list[int]) -> None:
         for handle in handles:
             if live := self._live.pop(handle, None):
-                newest.released(live.setup, live.session)
+                live.release()
 
-    def _ready(self, handle: int) -> Live:
-        newest.ensure_alive(self._live[handle].setup)
+    def _ready(self, handle: int) -> Any:
+        self._live[handle].prepare()
         return self._live[handle]

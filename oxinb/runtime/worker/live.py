@@ -1,0 +1,133 @@
+"""One session of the runtime: its options, and the values that go in and out."""
+
+import ctypes
+import time
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from . import newest
+from .store import Store
+from .wire import Bits
+
+Setup = dict[str, Any]
+
+QUIET = 4
+# Types that run() refuses or returns as raw integers: ONNX's number for each, and an integer of its width.
+_BEYOND_NUMPY = {
+    "bfloat16": (16, np.uint16),
+    "float8e4m3fn": (17, np.uint8),
+    "float8e4m3fnuz": (18, np.uint8),
+    "float8e5m2": (19, np.uint8),
+    "float8e5m2fnuz": (20, np.uint8),
+    "float8e8m0": (24, np.uint8),
+}
+
+
+def session_options(store: Store, setup: Setup) -> Any:
+    newest.expect_another(setup)
+    options = ort.SessionOptions()
+    options.log_severity_level = QUIET
+    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, setup["level"])
+    options.intra_op_num_threads = setup["threads"]
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    for key, value in setup["config"].items():
+        options.add_session_config_entry(key, value)
+    if setup["weights"]:
+        # A key of the store, or an absolute path where the notebook shares this file system.
+        folder = str(store.folder / setup["weights"])
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+    return options
+
+
+def assignment(session: Any) -> list[tuple[str, str, str]] | None:
+    """(provider, operator, node name) for each node. Runtimes before 1.24 keep no such record."""
+    if not hasattr(session, "get_provider_graph_assignment_info"):
+        return None
+    parts = session.get_provider_graph_assignment_info()
+    return [(part.ep_name, node.op_type, node.name) for part in parts for node in part.get_nodes()]
+
+
+def _element(declared: str) -> str:
+    return declared.removeprefix("tensor(").removesuffix(")")
+
+
+def _to_runtime(value: Any) -> Any:
+    if isinstance(value, Bits):
+        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(value.raw, _BEYOND_NUMPY[value.element][0])
+    return value
+
+
+def _from_runtime(value: Any) -> Any:
+    element = _element(value.data_type())
+    if element not in _BEYOND_NUMPY:
+        return value.numpy()
+    raw = np.empty(value.shape(), _BEYOND_NUMPY[element][1])
+    if raw.size:
+        ctypes.memmove(raw.ctypes.data, value.data_ptr(), raw.nbytes)
+    return Bits(element, raw)
+
+
+def _can_stay_on_device(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.size > 0
+
+
+class Live:
+    """A session, with the feeds of its last run."""
+
+    def __init__(self, store: Store, setup: Setup, options: Any) -> None:
+        model, provider = store.model(setup["model"]), (setup["provider"], setup["provider_options"])
+        start = time.perf_counter()
+        self.session = ort.InferenceSession(model, options, providers=[provider], enable_fallback=False)
+        self.create_ms = (time.perf_counter() - start) * 1e3
+        self.session.disable_fallback()
+        if setup["provider"] not in self.session.get_providers():
+            raise RuntimeError(f"The runtime did not start {setup['provider']}.")
+        self.setup = setup
+        self.output_names = [each.name for each in self.session.get_outputs()]
+        self.needs_ort_values = any(_element(each.type) in _BEYOND_NUMPY for each in self.session.get_outputs())
+        self.feeds: dict[str, Any] = {}
+        self.binding: Any = None
+
+    def feed(self, feeds: dict[str, Any]) -> None:
+        self.feeds = {name: _to_runtime(value) for name, value in feeds.items()}
+        if self.needs_ort_values:
+            plain = {name: value for name, value in self.feeds.items() if isinstance(value, np.ndarray)}
+            self.feeds.update((name, ort.OrtValue.ortvalue_from_numpy(value)) for name, value in plain.items())
+
+    def call(self) -> Any:
+        run = self.session.run_with_ort_values if self.needs_ort_values else self.session.run
+        return run(None, self.feeds)
+
+    def call_on_device(self) -> None:
+        self.session.run_with_iobinding(self.binding)
+        self.binding.synchronize_outputs()  # a run returns as soon as the work is submitted
+
+    def outputs(self, values: list[Any]) -> dict[str, Any]:
+        plain = map(_from_runtime, values) if self.needs_ort_values else values
+        return dict(zip(self.output_names, plain, strict=True))
+
+    def bind(self) -> None:
+        """Keep the feeds and the outputs in GPU memory for `time`, and check that the outputs stay the same."""
+        expected = self.call()
+        if not all(map(_can_stay_on_device, [*self.feeds.values(), *expected])):
+            raise ValueError("Only numeric tensors that are not empty can be kept on the device.")
+        binding = self.session.io_binding()
+        for name, value in self.feeds.items():
+            # This copies now, through the session's own allocator. An OrtValue would always land on adapter 0.
+            binding.bind_cpu_input(name, value)
+        for output in self.session.get_outputs():
+            binding.bind_output(output.name, "dml")
+        binding.synchronize_inputs()
+        self.binding = binding
+        self.call_on_device()
+        for plain, bound in zip(expected, binding.copy_outputs_to_cpu(), strict=True):
+            if plain.shape != bound.shape or not np.allclose(plain, bound, 1e-2, 1e-4, equal_nan=True):
+                raise ValueError("The outputs change when they are kept on the device.")
+
+    def prepare(self) -> None:
+        newest.ensure_alive(self.setup)
+
+    def release(self) -> None:
+        newest.released(self.setup, self.session)
