@@ -10,9 +10,12 @@ from oxinb.results.result import Result
 FOLDER = Path(__file__).parents[1] / "tests" / "saved"
 MAKERS: dict[str, Callable[[], Result]] = {
     "placement": lambda: oxinb.place("sample:transformer"),
+    "target_comparison": lambda: oxinb.compare_targets("sample:transformer"),
     "advice": lambda: oxinb.advise("sample:cnn_opset22"),
     "comparison": lambda: oxinb.compare("sample:cnn_opset22", seconds=0.05),
     "sweep": lambda: oxinb.sweep("sample:cnn", batch=[1, 4], seconds=0.05),
+    "survey": lambda: oxinb.survey(["Relu", "Det", "And"], sizes=[256, 1024], seconds=0.01),
+    "survey_changes": lambda: oxinb.survey("Relu", sizes=4096, seconds=0.01).changes_since("recorded:survey"),
     "profile": lambda: oxinb.profile("sample:cnn", "directml", runs=2),
     "isolation": lambda: oxinb.isolate(FOLDER.parent / "cases" / "split_gate.onnx"),
     "layer_errors": lambda: oxinb.layer_errors("sample:float16_overflow", ("cpu", "cpu"), isolated=True),

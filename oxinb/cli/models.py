@@ -18,6 +18,7 @@ def add_commands(commands: Commands) -> None:
     each.add_argument("--observe", action="store_true", default=None, help="ask DirectML, or exit 2")
     each.add_argument("--predict", dest="observe", action="store_false", help="do not ask DirectML")
     each.add_argument("--adapter-types", nargs="*", choices=ADAPTER_TYPES, help="predict for an adapter with these")
+    each.add_argument("--target", help="predict for oxionnx, basic, basic-1.0 to basic-1.3, or a CSV or JSON file")
     each.add_argument("--fail-on-fallback", action="store_true", help="exit 1 if a CPU node does real work")
 
     each = model_command(commands, "compare", _compare, "Time the providers, and compare their outputs.")
@@ -48,6 +49,7 @@ def _place(options: argparse.Namespace) -> int:
         observe=options.observe,
         provider=options.provider,
         adapter_types=options.adapter_types,
+        target=options.target,
     )
     deliver(placement, options, placement.causes.drop(columns="detail"))
     return CHECK_FAILED if options.fail_on_fallback and len(placement.causes) else FINE

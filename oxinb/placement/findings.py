@@ -6,6 +6,7 @@ import pandas as pd
 
 from oxinb.placement.hazards import UNFUSED
 from oxinb.placement.reasons import SHAPE_ARITHMETIC
+from oxinb.placement.targets.target import NOT_STATED
 from oxinb.runtime.providers import CPU
 from oxinb.wording import count, listing, shorten, size
 
@@ -50,15 +51,22 @@ def causes(nodes: pd.DataFrame, transfers: pd.DataFrame) -> pd.DataFrame:
     return table.drop(columns="cost").reset_index(drop=True)
 
 
+def percent(share: float) -> str:
+    return "over 99%" if 0.99 < share < 1 else "under 1%" if 0 < share < 0.01 else f"{share:.0%}"
+
+
 def headline(placement: "Placement") -> str:
     on_directml, on_cpu = placement.counts.values()
     if not on_directml + on_cpu:
+        if placement.target:
+            return f"The model has no node for {placement._taker} to take ({placement.source})."
         return f"Every node is folded away before placement ({placement.source})."
-    sentence = f"DirectML takes {on_directml:,} of {count(on_directml + on_cpu, 'node')}"
+    who = f"Target '{placement.target}'" if placement.target else "DirectML"
+    verb = "plans to take" if placement._planned else "takes"
+    sentence = f"{who} {verb} {on_directml:,} of {count(on_directml + on_cpu, 'node')}"
     if on_cpu and (share := placement.share["arithmetic"]) is not None:
-        percent = "over 99%" if 0.99 < share < 1 else "under 1%" if 0 < share < 0.01 else f"{share:.0%}"
         unknown = placement.nodes["flops"].isna().sum()
-        sentence += f" and {percent} of the estimated arithmetic"
+        sentence += f" and {percent(share)} of the estimated arithmetic"
         sentence += f", not counting {count(unknown, 'node')} of unknown size" if unknown else ""
     return f"{sentence} ({placement.source})."
 
@@ -82,6 +90,8 @@ def findings(placement: "Placement") -> list[str]:
         sentences.append(
             f"{count(harmless, 'CPU node computes', 'CPU nodes compute')} only on shapes, which is harmless."
         )
+    if placement.target and len(unstated := nodes["op"][[NOT_STATED in each for each in nodes["detail"]]]):
+        sentences.append(f"Taken with {NOT_STATED}: {listing(unstated.unique(), most=13)}.")
     return [*sentences, *warnings.loc[warnings["kind"] == UNFUSED, "detail"][:1], *placement.notes]
 
 

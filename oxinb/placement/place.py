@@ -6,9 +6,9 @@ from typing import Any
 
 from oxinb.errors import OxinbError
 from oxinb.model import walk
-from oxinb.model.inference import Inference
+from oxinb.model.inference import Inference, without_weights
 from oxinb.model.model import Model, ModelLike, load
-from oxinb.model.sizes import Shapes, choose_sizes
+from oxinb.model.sizes import Shapes, Sizes, choose_sizes
 from oxinb.model.working_copy import WorkingCopy
 from oxinb.placement import outline
 from oxinb.placement.arithmetic import operations
@@ -22,6 +22,8 @@ from oxinb.placement.placed_graph import PlacedGraph, placed_graph
 from oxinb.placement.prediction import predict
 from oxinb.placement.reasons import explain_nodes
 from oxinb.placement.result import Placement
+from oxinb.placement.targets.placing import explain_routing, own_graph
+from oxinb.placement.targets.target import Target, TargetLike, target_or_none
 from oxinb.placement.transfers import find_transfers
 from oxinb.results.provenance import Provenance
 from oxinb.runtime import probes
@@ -29,7 +31,7 @@ from oxinb.runtime.devices import engines_for
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, explain
 from oxinb.runtime.host import local_host
-from oxinb.runtime.providers import DIRECTML, ProviderLike, labelled
+from oxinb.runtime.providers import CPU, DIRECTML, ProviderLike, labelled
 from oxinb.wording import listing, quoted
 
 
@@ -53,6 +55,7 @@ def place(
     observe: bool | None = None,
     provider: ProviderLike = DIRECTML,
     adapter_types: Collection[str] | None = None,
+    target: TargetLike | None = None,
 ) -> Placement:
     """Find out which nodes DirectML takes, which fall to the CPU, and why. Needs no input values.
 
@@ -60,11 +63,19 @@ def place(
     shapes: the sizes that transfers are worked out for. With `pin` the inputs are also declared so.
     adapter_types: predict for an adapter with these of "float16", "int8", "int64", "float64", "int4" and
         "float16-shaders". The default is all but the last.
+    target: predict for another backend's table of operators: "oxionnx", "basic", "basic-1.0" to "basic-1.3", or
+        the path of a CSV or JSON file.
     """
     model = load(model)
     (chosen,) = labelled([provider])
     if chosen._kind != DIRECTML:
         raise OxinbError(f"place() shows what DirectML takes, so its provider cannot be '{chosen.name}'.")
+    if table := target_or_none(chosen.target if target is None else target):
+        if observe:
+            raise OxinbError(f"Target '{table.name}' is a table, so it cannot be observed. Leave out observe=True.")
+        if adapter_types is not None:
+            raise OxinbError(f"Target '{table.name}' states its own types. Leave out adapter_types.")
+        return _place_for(table, Engine(local_host(), chosen), model, shapes, pin=pin or chosen.pin)
     if adapter_types is not None:
         if observe:
             raise OxinbError("adapter_types describes an adapter to predict for, so it cannot go with observe=True.")
@@ -83,6 +94,8 @@ def place_on(
     engine: Engine, model: Model, shapes: Shapes | None, adapter_types: Collection[str] | None = None
 ) -> Placement:
     """Observes if the engine has an adapter, and predicts otherwise."""
+    if target := target_or_none(engine.provider.target):
+        return _place_for(target, engine, model, shapes, pin=engine.provider.pin)
     sizes = choose_sizes(model._copy.inputs, shapes)
     copy = model._copy.pinned(sizes.shapes) if engine.provider.pin else model._copy
     try:
@@ -96,13 +109,6 @@ def place_on(
     notes = decision.notes
     if not placed.optimised:
         notes.append("The runtime wrote no optimised graph, so these are the file's own nodes.")
-    if sizes.chosen:
-        chosen = listing(
-            (f"'{name}' {list(sizes.shapes[name])}" for name in copy.inputs if name in sizes.chosen), most=4
-        )
-        notes.append(
-            f"{'Pinned to' if engine.provider.pin else 'Sizes are for'} {chosen}. Pass shapes= to change that."
-        )
     return Placement(
         model=model.name,
         provenance=Provenance.of([engine]),
@@ -111,12 +117,46 @@ def place_on(
         transfers=find_transfers(known, devices, names),
         warnings=find_hazards(known, devices, names, fusion=engine.provider.fusion),
         shapes=sizes.shapes,
-        notes=tuple(notes),
+        notes=(*notes, *_size_notes(sizes, pin=engine.provider.pin)),
         _adapter_types=tuple(decision.adapter_types),
         _wiring=outline.wiring(known),
         _values=outline.values(known),
         _extract=lambda ids, name: extract(model, decision.with_weights(), sizes.shapes, ids, name),
     )
+
+
+def _place_for(target: Target, engine: Engine, model: Model, shapes: Shapes | None, *, pin: bool) -> Placement:
+    sizes = choose_sizes(model._copy.inputs, shapes)
+
+    def graph_of(copy: WorkingCopy) -> PlacedGraph:
+        return own_graph(copy.pinned(sizes.shapes) if pin else copy)
+
+    placed = graph_of(model._copy.derive(without_weights(model._copy)))
+    known, names = Inference(placed.copy, sizes.shapes), placed_names(model, placed)
+    rows = explain_routing(known, target)
+    devices = {node_id: row["device"] for node_id, row in rows.items()}
+    _add_costs(rows, known, devices)
+    return Placement(
+        model=model.name,
+        provenance=Provenance.of([engine.on_cpu("A target is predicted.")]),
+        source="predicted",
+        target=target.name,
+        nodes=node_table(model, placed, rows),
+        transfers=find_transfers(known, devices, names, cpu_slots=False),
+        warnings=find_hazards(known, dict.fromkeys(devices, CPU), names, fusion=False),  # they are DirectML's own
+        shapes=sizes.shapes,
+        notes=(*target.notes, *_size_notes(sizes, pin=pin)),
+        _planned=target.planned,
+        _wiring=outline.wiring(known),
+        _values=outline.values(known),
+        _extract=lambda ids, name: extract(model, graph_of(model._copy), sizes.shapes, ids, name),
+    )
+
+
+def _size_notes(sizes: Sizes, *, pin: bool) -> list[str]:
+    chosen = [f"'{name}' {list(shape)}" for name, shape in sizes.shapes.items() if name in sizes.chosen]
+    note = f"{'Pinned to' if pin else 'Sizes are for'} {listing(chosen, most=4)}. Pass shapes= to change that."
+    return [note] if chosen else []
 
 
 def _observe(engine: Engine, model: Model, copy: WorkingCopy) -> _Decision:

@@ -15,6 +15,7 @@ from oxinb.placement import findings
 from oxinb.results.result import Result
 from oxinb.runtime.probes import DEFAULT_ADAPTER_TYPES
 from oxinb.runtime.providers import CPU, DIRECTML
+from oxinb.wording import shorten
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,6 +28,7 @@ class Placement(Result, kind="placement"):
     nodes: a row for each placed node, then for each node of the file that was removed.
     transfers: a row for each copy between CPU and GPU memory, with sizes for the input `shapes`.
     warnings: nodes that DirectML takes but then refuses, computes differently, or cannot fuse.
+    target: empty for ONNX Runtime's DirectML. Otherwise the device "directml" is that target's GPU side.
     """
 
     source: str
@@ -35,6 +37,8 @@ class Placement(Result, kind="placement"):
     warnings: pd.DataFrame
     shapes: dict[str, tuple[int, ...]]
     notes: tuple[str, ...] = ()
+    target: str = ""
+    _planned: bool = False
     _adapter_types: tuple[str, ...] = DEFAULT_ADAPTER_TYPES
     _wiring: pd.DataFrame
     _values: pd.DataFrame
@@ -97,8 +101,18 @@ class Placement(Result, kind="placement"):
 
         return save_graph(self, path)
 
+    @property
+    def _taker(self) -> str:
+        """What to call the device "directml"."""
+        return f"target '{shorten(self.target, 30)}'" if self.target else "DirectML"
+
+    @property
+    def _caveat(self) -> str:
+        """What a picture of a target's placement must say."""
+        return " ".join(self.notes) if self.target else ""
+
     def _headlines(self) -> dict[str, Any]:
-        return {"source": self.source, "counts": self.counts, "share": self.share, "shapes": self.shapes}
+        return {name: getattr(self, name) for name in ("source", "target", "counts", "share", "shapes")}
 
     def _findings(self) -> list[str]:
         return findings.findings(self)
@@ -113,4 +127,5 @@ class Placement(Result, kind="placement"):
         return self
 
     def _origin(self) -> str:
-        return f"{self.model} · {self.source} placement · {self.provenance}"
+        whose = f" for target '{self.target}', not ONNX Runtime's DirectML" if self.target else ""
+        return f"{self.model} · {self.source} placement{whose} · {self.provenance}"

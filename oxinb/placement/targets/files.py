@@ -18,6 +18,7 @@ from oxinb.wording import count, quoted, shorten
 
 _MOST_BYTES = 1_000_000
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "gb18030"]
+_END = "\uffff"  # an unclosed quotation mark would swallow the rest of the file, and this with it
 _NAMING = {"operator", "onnx"}
 _Lines = list[tuple[int, list[str]]]
 
@@ -77,11 +78,16 @@ def _csv(text: str) -> Contents:
 
 
 def _lines(text: str, separator: str) -> _Lines:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(f"{text}\n{_END}", newline=None), delimiter=separator, skipinitialspace=True)
+    lines, start = [], 1
     try:
-        lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        for cells in reader:
+            if cells and _END in cells[-1] and cells != [_END]:
+                raise csv.Error("a cell never ends")
+            lines.append((start, [cell.strip() for cell in cells]))
+            start = reader.line_num + 1
     except csv.Error as error:
-        raise OxinbError(f"line {reader.line_num}: This is not CSV ({error}). Check its quotation marks.") from None
+        raise OxinbError(f"line {start}: This is not CSV ({error}). Check its quotation marks.") from None
     return [(number, cells) for number, cells in lines if any(map(plain, cells)) and not cells[0].startswith("#")]
 
 

@@ -12,8 +12,21 @@ from oxinb.model.values import type_name
 from oxinb.placement.kernels import directml_kernels, operator_key
 
 TYPES = tuple(type_name(number) for number in onnx.TensorProto.DataType.values() if number)
-SPATIAL = ("Conv", "ConvTranspose", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool", "LpPool", "MaxUnpool")
-SPATIAL += ("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool", "BatchNormalization", "InstanceNormalization")
+SPATIAL = (
+    "Conv",
+    "ConvTranspose",
+    "ConvInteger",
+    "QLinearConv",
+    "MaxPool",
+    "AveragePool",
+    "LpPool",
+    "MaxUnpool",
+    "GlobalAveragePool",
+    "GlobalMaxPool",
+    "GlobalLpPool",
+    "BatchNormalization",
+    "InstanceNormalization",
+)
 _OTHER_NAMES = {
     "Subtract": "Sub",
     "Multiply": "Mul",

@@ -14,6 +14,7 @@ from oxinb.placement.targets.rows import Row, parse_level
 from oxinb.runtime.providers import CPU, DIRECTML
 from oxinb.wording import count, listing, quoted
 
+NOT_STATED = "level not stated"
 _FILES = ("oxionnx", "basic")
 _OWN_NODES = "The file's own nodes are judged: no optimiser fuses or folds them first."
 
@@ -36,7 +37,7 @@ class Target:
 
     def marks(self, row: Row) -> list[str]:
         """What the table leaves open about a row."""
-        return ["type assumed"] * row.assumed + ["level not stated"] * (self.level is not None and row.level is None)
+        return ["type assumed"] * row.assumed + [NOT_STATED] * (self.level is not None and row.level is None)
 
     def says(self, op: str, domain: str = "") -> str:
         """A few words on an operator, by ONNX's name, or by the table's where ONNX has none."""
@@ -96,6 +97,13 @@ def load_target(target: TargetLike) -> Target:
     raise OxinbError(f"There is no target or file '{text}'.{suggestion(text, _built_in(), 0.7)} {choices}")
 
 
+def target_or_none(target: TargetLike | None) -> Target | None:
+    """None for the real provider, which may be given as "directml"."""
+    if target is None or (isinstance(target, str) and target.strip().lower() == DIRECTML):
+        return None
+    return load_target(target)
+
+
 @cache
 def _built_in() -> dict[str, Target]:
     found = {}
@@ -118,7 +126,7 @@ def _target(name: str, contents: Contents, level: float | None = None) -> Target
         which = "" if len(assumed) == len(rows) else f" for {listing(assumed, most=4)}"
         notes.append(f"No types are stated{which}, so float32 is assumed.")
     if level is not None and any(row.level is None for row in rows):
-        notes.append("Operators marked 'level not stated' count as present at every level.")
+        notes.append(f"Operators marked '{NOT_STATED}' count as present at every level.")
     known = known_operators()
     custom = [operator_key(r.domain, r.op) for r in rows if r.op and r.op not in known.get(r.domain, {}).values()]
     if custom:

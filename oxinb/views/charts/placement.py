@@ -27,7 +27,7 @@ def plot_operators(placement: Placement, ax: Axes | None = None) -> Axes:
     else:
         rows = range(len(table))
         ax.barh(rows, table[CPU], 0.7, color=device_colour(CPU), hatch="///", edgecolor="white", lw=0, label="CPU")
-        ax.barh(rows, table[DIRECTML], 0.7, table[CPU], color=device_colour(DIRECTML), label="DirectML")
+        ax.barh(rows, table[DIRECTML], 0.7, table[CPU], color=device_colour(DIRECTML), label=placement._taker)
         for y, (on_directml, on_cpu) in enumerate(table.to_numpy()):
             text = f"{on_cpu} of {on_cpu + on_directml} on the CPU" if on_cpu else str(on_directml)
             frame.note(ax, text, on_directml + on_cpu, y)
@@ -36,7 +36,7 @@ def plot_operators(placement: Placement, ax: Axes | None = None) -> Axes:
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         ax.set_xlabel("nodes")
         frame.legend(ax)
-    return frame.finish(ax, placement._findings()[0], placement)
+    return frame.finish(ax, placement._findings()[0], placement, placement._caveat)
 
 
 def plot_transfers(placement: Placement, ax: Axes | None = None) -> Axes:
@@ -45,10 +45,11 @@ def plot_transfers(placement: Placement, ax: Axes | None = None) -> Axes:
     ax = frame.axes_for(ax, 1.5 * len(table) + 1)
     if table.empty:
         frame.nothing_to_draw(ax, placement._findings()[0])
-        return frame.finish(ax, f"Nothing is copied between CPU and GPU memory ({placement.source}).", placement)
+        finding = f"Nothing is copied between CPU and GPU memory ({_source(placement)})."
+        return frame.finish(ax, finding, placement, placement._caveat)
     for direction, device, hatch, label in (
         (DOWNLOAD, CPU, "///", "to the CPU"),
-        (UPLOAD, DIRECTML, "", "to DirectML"),
+        (UPLOAD, DIRECTML, "", f"to {placement._taker}"),
     ):
         if len(rows := table[table["direction"] == direction]):
             widths, colour = rows["bytes"].fillna(0), device_colour(device)
@@ -66,7 +67,7 @@ def plot_transfers(placement: Placement, ax: Axes | None = None) -> Axes:
     ax.set_xlabel("size of the copy")
     frame.legend(ax)
     caveat = f"The largest {len(table)} of {len(transfers):,} copies." if len(table) < len(transfers) else ""
-    return frame.finish(ax, _transfer_finding(placement), placement, caveat)
+    return frame.finish(ax, _transfer_finding(placement), placement, f"{caveat} {placement._caveat}".strip())
 
 
 def _transfer_finding(placement: Placement) -> str:
@@ -78,5 +79,9 @@ def _transfer_finding(placement: Placement) -> str:
     inside = int((transfers["cause_id"] != "").sum())
     return (
         f"{count(len(transfers), 'copy', 'copies')} between CPU and GPU memory ({total}), "
-        f"{inside or 'none'} of them inside the model ({placement.source})."
+        f"{inside or 'none'} of them inside the model ({_source(placement)})."
     )
+
+
+def _source(placement: Placement) -> str:
+    return f"{placement.source} for {placement._taker}" if placement.target else placement.source

@@ -15,7 +15,6 @@ from oxinb.runtime.providers import CPU, DIRECTML
 
 Row = dict[str, Any]
 ValueKey = tuple[str, str]  # graph and name
-_DEVICE_LABELS = {DIRECTML: "DirectML", CPU: "CPU"}
 
 
 class Flow(NamedTuple):
@@ -65,7 +64,7 @@ class Network:
         return f"{attribute} of {self.rows[self.position[holder]]['name']}" if holder in self.position else graph
 
     def device_label(self, device: str) -> str:
-        return _DEVICE_LABELS.get(device, device)
+        return {DIRECTML: self.placement._taker, CPU: "CPU"}.get(device, device)
 
     def around(self, node: int, *, steps: int, most: int) -> list[int]:
         """`node` and its nearest neighbours."""

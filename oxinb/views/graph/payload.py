@@ -51,13 +51,14 @@ def scene_data(network: Network, scene: Scene) -> dict[str, Any]:
 
 
 def _verdict(network: Network) -> str:
+    under = f" under {network.placement._taker}" if network.placement.target else ""
     if network.fallbacks:
         row = network.rows[next(iter(network.fallbacks))]
-        return (
-            f"{count(len(network.fallbacks), 'fallback')} to the CPU. The costliest is {row['op']} ({row['reason']})."
-        )
+        fallbacks = count(len(network.fallbacks), "fallback")
+        return f"{fallbacks} to the CPU{under}. The costliest is {row['op']} ({row['reason']})."
     if not network.placed:
         return "No fallback: every node is folded away before placement."
     if harmless := sum(row["device"] == CPU for row in network.rows):
-        return f"No fallback. {count(harmless, 'CPU node computes', 'CPU nodes compute')} only on shapes, harmlessly."
+        nodes = count(harmless, "CPU node computes", "CPU nodes compute")
+        return f"No fallback{under}. {nodes} only on shapes, harmlessly."
     return f"No fallback: every node runs on {network.device_label(network.rows[0]['device'])}."

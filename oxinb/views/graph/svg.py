@@ -23,7 +23,8 @@ def graph_svg(placement: Placement) -> str:
     scene = make_scene(network, Folding(network))
     width = max(scene.width, 640)
     parts, y = [], 8
-    for text, style in ((headline(placement), 'font-size="12" font-weight="600"'), (placement._origin(), "")):
+    title = (headline(placement), 'font-size="12" font-weight="600"')
+    for text, style in (title, (placement._caveat, ""), (placement._origin(), "")):
         for line in textwrap.wrap(text, int(width / (7.5 if style else 6.2))):
             y += 16
             parts.append(f'<text x="16" y="{y}" {style}>{_escaped(line)}</text>')
