@@ -46,6 +46,11 @@ def test_numbers_take_the_other_operands_type(dtype):
     assert {each.dtype for each in (x + 1, 2.0 * x, np.ones(3) - x, x**2)} == {np.dtype(dtype)}
 
 
+def test_plain_numbers_alone_are_float32():
+    g = oxinb.Graph()
+    assert_all_close(run(g, g.add(1, 2.5), g.relu([1, -2])), [3.5, [1, 0]])
+
+
 def zeros(*shape):
     return np.zeros(shape, np.float32)
 
@@ -72,7 +77,8 @@ MISTAKES = [
     (lambda g, x: g.reduce_max(x, "a"), "whole number"),
     (lambda g, x: g.squeeze(x, [0]), "[2, 3]"),
     (lambda g, x: g.transpose(x, [0]), "each of [0, 1]"),
-    (lambda g, x: g.concat([x, zeros(2, 4)], 0), "float32 [2, 3] and float32 [2, 4]"),
+    (lambda g, x: g.concat([x, zeros(2, 4)], 0), "[2, 4]: The shapes may differ only on axis 0"),
+    (lambda g, x: g.cast(x, "int32") ** 0.5, "int32 cannot hold 0.5"),
     (lambda g, x: g.slice(x, [0], [1], [5]), "[2, 3]"),
     (lambda g, x: g.slice(x, [0], [1], [0], [0]), "[2, 3]"),
     (lambda g, x: g.gather(x, [2]), "Index 2"),
@@ -117,6 +123,7 @@ def test_symbolic_sizes():
     values = [g.reshape(x, (-1, 3, 1)), g.reshape(x, ("n", 1, -1)), g.reshape(x, (3, "n")), g.ones(("n", 2))]
     assert [each.shape for each in values] == [("n", 3, 1), ("n", 1, 3), (3, "n"), ("n", 2)]
     assert g.concat([x, x], 0).shape == (None, 3)
+    assert [each.shape for each in g.split(x, 0, [1, 4])] == [(1, 3), (4, 3)]
     assert [each.shape for each in run(g, *values, x=X)] == [(2, 3, 1), (2, 1, 3), (3, 2), (2, 2)]
 
 

@@ -162,4 +162,4 @@ def test_on_directml(opset):
 def test_at_opset_17_only_loop_leaves_directml():
     nodes = oxinb.place(built(17)[0], observe=True).nodes
     assert list(nodes.loc[nodes["device"] == "cpu", "op"]) == ["Loop"]
-    assert set(nodes.loc[nodes["device"] == "removed", "op"]) <= {"ConstantOfShape", "Add", "Identity"}
+    assert set(nodes.loc[nodes["device"] == "removed", "op"]) == {"ConstantOfShape"}

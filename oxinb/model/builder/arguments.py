@@ -101,6 +101,9 @@ def operand_array(given: Any, allowed: Collection[int], same_as: int | None, bes
     if beside and beside in allowed and is_float(numpy_type(beside)):
         return converted(given, beside)
     array = to_array(given)
+    plain_integers = array.dtype.kind == "i" and not isinstance(given, np.ndarray | np.generic)
+    if plain_integers and not beside and TensorProto.FLOAT in allowed and np.array_equal(array.astype("f4"), array):
+        return converted(given, TensorProto.FLOAT)
     if element_type(array.dtype) in allowed:
         return array
     usual = (TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL)

@@ -1,7 +1,5 @@
 """Mistakes that ONNX's inference lets through, at some opsets or all. Sizes that are not numbers always pass."""
 
-import math
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -139,6 +137,13 @@ def _split(shapes: Sequence[Dims], options: Options) -> None:
         require(fine, f"The sizes {parts} must add up to {size}, and none be negative.")
 
 
+def _concat(shapes: Sequence[Dims], options: Options) -> None:
+    axis = options["axis"] % len(shapes[0])
+    for each in shapes[1:]:
+        unequal = {at for at, pair in enumerate(zip(shapes[0], each, strict=False)) if differ(*pair)}
+        require(len(each) == len(shapes[0]) and unequal <= {axis}, f"The shapes may differ only on axis {axis}.")
+
+
 def _transpose(shapes: Sequence[Dims], options: Options) -> None:
     axes = list(range(len(shapes[0])))
     require(sorted(perm := options.get("perm", axes)) == axes, f"perm must hold each of {axes} once, not {perm}.")
@@ -153,35 +158,12 @@ def _scatter(shapes: Sequence[Dims], options: Options) -> None:
             require(used <= size, f"The indices are larger than the data on axis {axis}.")
 
 
-def reshaped(shape: Dims | None, dims: Dims) -> Dims:
-    """The result's shape. As in ONNX, 0 keeps a size and -1 takes what is left."""
-    require(dims.count(-1) <= 1, f"Only one size of {list(dims)} may be -1.")
-    if shape is None:
-        return tuple(None if dim in (0, -1) else dim for dim in dims)
-    require(0 not in dims[len(shape) :], f"A 0 in {list(dims)} keeps the size of an axis that is not there.")
-    # A size without a name gets one here, so that it cancels where it is kept.
-    before = [f"?{axis}" if dim is None else dim for axis, dim in enumerate(shape)]
-    after = [before[axis] if dim == 0 else dim for axis, dim in enumerate(dims)]
-    have, want = (math.prod(dim for dim in each if isinstance(dim, int) and dim >= 0) for each in (before, after))
-    old, new = (Counter(dim for dim in each if isinstance(dim, str)) for each in (before, after))
-    rest: Dimension = None
-    if old == new:
-        fits = want and not have % want if -1 in dims else have == want
-        require(fits, f"Its elements do not fill the shape {list(dims)} exactly.")
-        rest = have // (want or 1)
-    elif not new - old:
-        fills = -1 in dims or not (have and want % have)
-        require(fills, f"Its elements cannot fill the shape {list(dims)} exactly.")
-        if have == want and (old - new).total() == 1:
-            (rest,) = old - new
-    return tuple(None if str(dim).startswith("?") else dim for dim in (rest if each == -1 else each for each in after))
-
-
 _ON_AXES = {"Concat", "Gather", "LayerNormalization", "ScatterElements", "Softmax", "Split", "Squeeze", "Unsqueeze"}
 _RULES: dict[str, Callable[[Sequence[Dims], Options], None]] = {
     **dict.fromkeys(["Add", "Sub", "Mul", "Div", "Pow", "Equal", "Greater", "Less"], _broadcast),
     "AveragePool": _pool,
     "BatchNormalization": _batch_normalization,
+    "Concat": _concat,
     "Conv": _conv,
     "Gemm": _gemm,
     "GlobalAveragePool": _images,

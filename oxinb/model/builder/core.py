@@ -128,6 +128,8 @@ class Core:
                     pairs = zip(formals, values, strict=True)
                     known = [(formal.type_str, each._type.element) for formal, each in pairs if each is not None]
                     same_as, beside = dict(known).get(formals[index].type_str), known[0][1] if known else None
+                    if (schema.name, index) == ("Pow", 1):  # an integer's root would be cut off in silence
+                        same_as = beside
                     allowed = arguments.allowed_types(formals[index])
                     values[index] = self.constant(arguments.operand_array(inputs[index], allowed, same_as, beside))
         while values and values[-1] is None:

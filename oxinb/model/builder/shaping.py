@@ -8,9 +8,10 @@ import numpy as np
 from oxinb.errors import OxinbError
 from oxinb.model.builder.arguments import TypeLike, dimensions, element_type, integers, several
 from oxinb.model.builder.arithmetic import Axes
-from oxinb.model.builder.checks import Dims, require, reshaped
+from oxinb.model.builder.checks import Dims, require
 from oxinb.model.builder.core import Core
 from oxinb.model.builder.inference import explained
+from oxinb.model.builder.reshaping import reshaped
 from oxinb.model.builder.value import Operand, Value
 from oxinb.model.values import Dimension, numpy_type
 
@@ -47,7 +48,12 @@ class Shaping(Core):
     def split(self, t: Operand, axis: int = 0, sizes: Sequence[int] = (), *, name: str | None = None) -> list[Value]:
         """A value for each of `sizes`, which must add up to the size of the axis."""
         parts = integers(sizes, "sizes")
-        return self.node("Split", t, name=name, n_outputs=len(parts), axis=axis, split=parts)
+        values = self.node("Split", t, name=name, n_outputs=len(parts), axis=axis, split=parts)
+        for value, size in zip(values, parts, strict=True):
+            if value.shape:  # ONNX drops the sizes where the axis has a name
+                at = (axis or 0) % len(value.shape)
+                _with_shape(value, (*value.shape[:at], size, *value.shape[at + 1 :]))
+        return values
 
     def slice(
         self,
