@@ -22,13 +22,17 @@ from oxinb.measure.sweep import sweep
 from oxinb.measure.sweep_result import Sweep
 from oxinb.model.builder.graph import Graph
 from oxinb.model.model import Model, load
+from oxinb.placement.catalogue.differences import basic_differences
+from oxinb.placement.catalogue.table import operators
 from oxinb.placement.place import place
 from oxinb.placement.result import Placement
 from oxinb.placement.targets.comparison import TargetComparison, compare_targets
 from oxinb.results.result import load_run
 from oxinb.runtime.devices import devices
 from oxinb.runtime.providers import Provider
+from oxinb.views.charts.operators import plot_opsets
 from oxinb.widgets.explore import explore
+from oxinb.widgets.operators import explore_operators
 
 __all__ = [  # noqa: RUF022 - grouped as a table of contents
     # Models and machines
@@ -50,6 +54,11 @@ __all__ = [  # noqa: RUF022 - grouped as a table of contents
     "advise",
     "explore",
     "side_by_side",
+    # Operators
+    "operators",
+    "explore_operators",
+    "plot_opsets",
+    "basic_differences",
     # Answers
     "Placement",
     "TargetComparison",

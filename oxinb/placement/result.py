@@ -12,6 +12,8 @@ from oxinb.errors import OxinbError
 from oxinb.model.model import Model
 from oxinb.paths import PathLike
 from oxinb.placement import findings
+from oxinb.placement.descriptors.descriptor import Descriptor
+from oxinb.placement.descriptors.lookup import find_descriptor
 from oxinb.results.result import Result
 from oxinb.runtime.probes import DEFAULT_ADAPTER_TYPES
 from oxinb.runtime.providers import CPU, DIRECTML
@@ -82,6 +84,10 @@ class Placement(Result, kind="placement"):
         if self._extract is None:
             raise OxinbError("A saved placement holds no weights. Place the model again to take a partition out.")
         return self._extract(ids, f"{self.model}, partition {partition}")
+
+    def descriptor(self, node: str) -> Descriptor:
+        """The DirectML operator that a node becomes, with its fields derived from the node. Pass a name or an id."""
+        return find_descriptor(self, node)
 
     def plot_operators(self, ax: "Axes | None" = None) -> "Axes":
         """Bars of the number of nodes per operator type and device."""

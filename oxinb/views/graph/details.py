@@ -1,9 +1,13 @@
 """All that is known of one node, for the panel beside the graph."""
 
 import math
+from functools import lru_cache
 
 from oxinb.model.walk import MAIN
-from oxinb.runtime.providers import CPU
+from oxinb.placement.descriptors.descriptor import derive
+from oxinb.placement.descriptors.lookup import has_descriptors
+from oxinb.placement.descriptors.node import Node
+from oxinb.runtime.providers import CPU, DIRECTML
 from oxinb.views.graph.colouring import Columns, value_text
 from oxinb.views.graph.network import Network
 from oxinb.wording import count, size
@@ -42,4 +46,15 @@ def node_details(network: Network, node: int, columns: Columns) -> list[Section]
         ("Inputs", values(wiring.get("inputs", []))),
         ("Outputs", values(wiring.get("outputs", []))),
     ]
+    if row["device"] == DIRECTML and has_descriptors(network.placement):
+        described = Node.of(row, wiring, lambda name: network.values.get(network.find(row["graph"], name)))
+        sections.append(("DirectML descriptor", _descriptor_rows(described)))
     return [section for section in sections if section[1]]
+
+
+@lru_cache(maxsize=1024)  # a report asks for every node, and a large model repeats a few kinds
+def _descriptor_rows(node: Node) -> list[tuple[str, str]]:
+    found = derive(node)
+    if found is None:
+        return []
+    return [("operator", found.operator), ("struct", found.struct), *found._rows(), ("", " ".join(found.notes))]
