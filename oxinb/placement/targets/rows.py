@@ -102,7 +102,8 @@ def operator_names(cell: str) -> list[str]:
 
 
 def parse_level(text: str) -> float:
-    found = re.fullmatch(r"(?i)(?:(?:dml_)?(?:feature[ _])?level[ _]?|v|>=|≥)?\s*(\d{1,2})(?:[.,_](\d+))?\+?", text)
+    number = re.sub(r"(?i)^((dml_)?(feature[ _])?level[ _]?|v|>=|≥)\s*", "", text)
+    found = re.fullmatch(r"(?i)(\d{1,2})(?:[.,_](\d+))?(?:e\+0+|\+)?", number)
     if not found:
         raise OxinbError(
             f"'{shorten(text, 60)}' is not a level. Write a number such as 1.1, or nothing. If a spreadsheet made a "

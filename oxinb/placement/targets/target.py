@@ -8,7 +8,8 @@ from pathlib import Path
 from oxinb.errors import OxinbError
 from oxinb.paths import PathLike, bundled
 from oxinb.placement.kernels import operator_key
-from oxinb.placement.targets.files import Contents, read_file
+from oxinb.placement.targets.contents import Contents
+from oxinb.placement.targets.files import read_file
 from oxinb.placement.targets.names import TYPES, known_operators, operator_suggestion, suggestion
 from oxinb.placement.targets.rows import Row, parse_level
 from oxinb.runtime.providers import CPU, DIRECTML
