@@ -71,10 +71,10 @@ def test_batch_normalization_puts_its_vectors_on_the_channel_axis():
 @pytest.mark.parametrize(("opset", "axis", "axes"), [(11, 1, [2, 3]), (13, 1, [2]), (11, -1, [3]), (13, -1, [3])])
 def test_softmax_takes_all_later_axes_before_opset_13(opset, axis, axes):
     placement = place(f"(float[2,3,4] x) => (float[2,3,4] y) {{ y = Softmax<axis={axis}>(x) }}", opset)
-    found = dataclasses.replace(placement, _wiring=placement._wiring.assign(opset=opset)).descriptor("n0")
+    found = placement.descriptor("n0")
     assert found.operator == "DML_OPERATOR_ACTIVATION_SOFTMAX1"
     assert (found.fields["AxisCount"], found.fields["Axes"]) == (len(axes), axes)
-    older = dataclasses.replace(placement, _wiring=placement._wiring.drop(columns="opset", errors="ignore"))
+    older = dataclasses.replace(placement, _wiring=placement._wiring.drop(columns="opset"))
     assert older.descriptor("n0").fields["Axes"] == (axes if axis == -1 else None)
 
 

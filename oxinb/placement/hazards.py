@@ -153,11 +153,13 @@ HAZARDS = (
         "This square overflows float16 if values pass 255, which the CPU hides. Keep it in float32.",
     ),
 )
-_FUSED_SPLIT = (
+FUSED_SPLIT_DETAIL = (
     "In a fused graph, one part of a Split times the Sigmoid of another gives wrong values. "
     "Use Slice nodes, or turn graph fusion off."
 )
-_UNREAD_SPLIT = "In a fused graph, DirectML can refuse a Split of which only one part is used. Turn graph fusion off."
+UNREAD_SPLIT_DETAIL = (
+    "In a fused graph, DirectML can refuse a Split of which only one part is used. Turn graph fusion off."
+)
 
 
 def find_hazards(
@@ -187,9 +189,9 @@ def find_hazards(
             found.append((holder, UNFUSED, "control-flow", detail))
         elif fusion:
             splits = [site for site in sites if site.node.op_type == "Split" and site.node.name not in dynamic]
-            found += [(site.node, DIFFERS, FUSED_SPLIT, _FUSED_SPLIT) for site in splits if gates_itself(site)]
+            found += [(site.node, DIFFERS, FUSED_SPLIT, FUSED_SPLIT_DETAIL) for site in splits if gates_itself(site)]
             found += [
-                (site.node, REFUSED, UNREAD_SPLIT, _UNREAD_SPLIT) for site in splits if drops_parts(site, devices)
+                (site.node, REFUSED, UNREAD_SPLIT, UNREAD_SPLIT_DETAIL) for site in splits if drops_parts(site, devices)
             ]
             if dynamic and len(sites) > 1:
                 detail = (

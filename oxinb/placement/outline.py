@@ -7,7 +7,7 @@ from onnx import GraphProto, TensorProto
 
 from oxinb.model import walk
 from oxinb.model.identity import text
-from oxinb.model.inference import Inference
+from oxinb.model.inference import Inference, Site
 from oxinb.model.values import ValueType
 from oxinb.wording import shorten
 
@@ -15,12 +15,16 @@ _LONGEST_LIST = 16  # longer ones are weights, as in a tree ensemble
 
 
 def wiring(known: Inference) -> pd.DataFrame:
-    """id, inputs, outputs, attributes."""
+    """id, inputs, outputs, attributes, opset."""
+    sites = (known.site(node) for _, node in walk.nodes(known.copy.proto.graph))
     rows = [
-        (node.name, list(node.input), list(node.output), {text(k): _shown(v) for k, v in walk.attributes(node).items()})
-        for _, node in walk.nodes(known.copy.proto.graph)
+        (each.node.name, list(each.node.input), list(each.node.output), _attributes(each), each.opset) for each in sites
     ]
-    return pd.DataFrame(rows, columns=["id", "inputs", "outputs", "attributes"])
+    return pd.DataFrame(rows, columns=["id", "inputs", "outputs", "attributes", "opset"])
+
+
+def _attributes(site: Site) -> dict[str, str]:
+    return {text(name): _shown(value) for name, value in site.attributes.items()}
 
 
 def values(known: Inference) -> pd.DataFrame:

@@ -6,7 +6,7 @@ from functools import cache
 from onnx import defs
 
 from oxinb.placement.catalogue.facts import facts
-from oxinb.placement.hazards import _FUSED_SPLIT, _UNREAD_SPLIT, HAZARDS
+from oxinb.placement.hazards import FUSED_SPLIT_DETAIL, HAZARDS, UNREAD_SPLIT_DETAIL
 from oxinb.placement.kernels import Kernel, Operator, directml_kernels, operator_key
 from oxinb.placement.queries import Query, queries_for
 from oxinb.placement.rules import NEWEST_OPSET, opset_ranges
@@ -111,4 +111,4 @@ def _refusal(query: Query) -> str:
 
 def hazards(key: str) -> str:
     found = [each.detail for each in HAZARDS if key in each.operators.split()]
-    return " ".join([*found, *((_FUSED_SPLIT, _UNREAD_SPLIT) if key == "Split" else ())])
+    return " ".join([*found, *((FUSED_SPLIT_DETAIL, UNREAD_SPLIT_DETAIL) if key == "Split" else ())])
