@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from oxinb.cli import machine, models
+from oxinb.cli import machine, models, survey
 from oxinb.cli.common import BAD_INPUT, INTERRUPTED, printable
 from oxinb.errors import OxinbError
 
@@ -32,6 +32,6 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="oxinb", description="See how an ONNX model runs on DirectML.")
     parser.add_argument("--version", action="version", version=f"oxinb {metadata.version('oxinb')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for group in (machine, models):
+    for group in (machine, models, survey):
         group.add_commands(commands)
     return parser
