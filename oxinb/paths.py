@@ -1,6 +1,8 @@
 """Where oxinb's own files are, and how it writes the user's."""
 
 import os
+import sys
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +13,8 @@ import platformdirs
 from oxinb.errors import OxinbError
 
 PathLike = str | os.PathLike[str]
+
+_PAUSES_FOR_A_LOCK = (0.02, 0.1, 0.4)
 
 
 def cache_dir() -> Path:
@@ -34,8 +38,23 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield partial
-            partial.replace(target)
+            _replace(partial, target)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise OxinbError(f"Could not write '{target}': {error.strerror or error}.") from error
+
+
+def _replace(partial: Path, target: Path) -> None:
+    """Windows cannot replace a file that is open, and a virus scanner holds each new file for a moment."""
+    for pause in (*_PAUSES_FOR_A_LOCK, 0):
+        try:
+            partial.replace(target)
+            return
+        except PermissionError:
+            if sys.platform != "win32" or target.is_dir():
+                raise
+            time.sleep(pause)
+    raise OxinbError(
+        f"Could not write '{target}': it is open in another program, or read-only. Close it, or choose another name."
+    )

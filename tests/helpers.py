@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 CASES_FOLDER = Path(__file__).with_name("cases")
-CASES = json.loads((CASES_FOLDER / "expected.json").read_text())
+CASES = json.loads((CASES_FOLDER / "expected.json").read_text("utf-8"))
 SOURCES = ["predicted", pytest.param("observed", marks=pytest.mark.directml)]
 AWKWARD_NAMES = ["<script>alert(1)</script>", "$\\frac{$", "=1+1", '"it\'s"', "卷积层", "two\nlines\\b"]
 

@@ -1,6 +1,5 @@
 """ONNX Runtime 1.23 keeps no assignment record, so placement is read from its log."""
 
-import os
 import shlex
 import shutil
 import subprocess
@@ -11,7 +10,8 @@ import pytest
 import oxinb
 from oxinb.paths import cache_dir
 from oxinb.runtime.host import directml_host
-from oxinb.runtime.wine import launch, state
+from oxinb.runtime.wine import launch
+from scripts.windows_suite import linked_setup
 from tests.helpers import CASES, case
 
 pytestmark = pytest.mark.directml
@@ -23,11 +23,7 @@ def older_runtime():
     if launch.python_command() is None:
         pytest.skip("Needs the Wine set-up.")
     folder = cache_dir() / "older-runtime"
-    shutil.rmtree(folder, ignore_errors=True)
-    without_runtime = shutil.ignore_patterns("onnxruntime*")
-    shutil.copytree(state.setup_dir() / "python", folder / "python", copy_function=os.link, ignore=without_runtime)
-    for name in ("sandbox", "debian", "prefix"):
-        (folder / name).symlink_to(state.setup_dir() / name)
+    linked_setup(folder, without="onnxruntime*")
     pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-compile", "--only-binary=:all:"]
     target = ["--platform=win_amd64", "--python-version=3.11", "--target", folder / "python/Lib/site-packages"]
     subprocess.check_call([*pip, *target, "onnxruntime-directml==1.23.0"])
