@@ -7,9 +7,10 @@ from oxinb.errors import OxinbError
 from oxinb.measure.agreement import measure_errors
 from oxinb.measure.comparison import Comparison
 from oxinb.measure.contest import check_amounts, entered, timed
+from oxinb.measure.feeding import working_trials
 from oxinb.measure.timing import taking_turns
 from oxinb.measure.verdict import judged, precision_of
-from oxinb.model.inputs import Given, Inputs, make_trials
+from oxinb.model.inputs import Given, Inputs
 from oxinb.model.model import Model, ModelLike, load
 from oxinb.model.sizes import Shapes
 from oxinb.placement.place import place_on
@@ -35,14 +36,14 @@ def compare(
 ) -> Comparison:
     """Time each provider for about `seconds`, and compare its outputs with those of the first.
 
-    inputs: a dict of arrays, or a list of them, of which the first is timed. What is not given is generated from
-        `seed`, `trials` times over, in the sizes that `shapes` asks for.
+    inputs: a dict of arrays, an .npy or .npz file, a test_data_set folder, or a list of them, of which the first
+        is timed. What is not given is generated from `seed`, `trials` times over, in the sizes that `shapes` asks for.
     fallback: let the CPU stand in for a provider that is absent or refuses the model.
     pace_ms: start a call only this often, as for video frames, rather than back to back.
     """
     check_amounts(seconds=seconds, pace_ms=pace_ms)
     model = load(model)
-    fed = make_trials(model._copy, inputs, shapes, seed, trials)
+    fed = working_trials(model._copy, inputs, shapes, seed, trials)
     with progress() as report:
         report("Starting the worker", 0)
         engines = engines_for(labelled(providers))
@@ -62,6 +63,7 @@ def compare(
             inputs=fed[0].table,
             placement=placement_for(engines, model, fed[0]),
             pace_ms=float(pace_ms),
+            _model_notes=model.notes,
             _precision=precision,
             _histograms=histograms,
         )

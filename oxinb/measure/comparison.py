@@ -31,6 +31,7 @@ class Comparison(Result, kind="comparison"):
     inputs: pd.DataFrame
     placement: Placement | None
     pace_ms: float = 0.0
+    _model_notes: tuple[str, ...] = ()
     _precision: str
     _histograms: Array  # a row for each row of `errors`
 
@@ -91,7 +92,7 @@ class Comparison(Result, kind="comparison"):
         return {"winner": self.winner, "passed": self.passed}
 
     def _findings(self) -> list[str]:
-        return comparison_findings.findings(self)
+        return list(dict.fromkeys([*comparison_findings.findings(self), *self._model_notes]))
 
     def _charts(self) -> dict[str, Callable[[Any], Any]]:
         names = ("latency", "distribution", "run_order", "startup", "error", "error_histogram")

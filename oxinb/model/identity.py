@@ -16,6 +16,11 @@ def text(name: str | bytes) -> str:
     return name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
 
 
+def standard_domain(domain: str) -> str:
+    """The default domain has two spellings."""
+    return "" if domain == "ai.onnx" else domain
+
+
 def identify(model: ModelProto) -> dict[str, str]:
     """Rewrite `model` in place, and return the file's name for each new node id."""
     undecodable: dict[Any, str] = {name: text(name) for name in _value_names(model.graph) if isinstance(name, bytes)}
@@ -27,14 +32,14 @@ def identify(model: ModelProto) -> dict[str, str]:
     for index, (_, node) in enumerate(walk.nodes(model.graph)):
         names[f"n{index}"] = text(node.name)
         node.name = f"n{index}"
-        if node.domain == "ai.onnx":
-            node.domain = ""
-    for opset in model.opset_import:
-        if opset.domain == "ai.onnx":
-            opset.domain = ""
+        if node.domain:
+            node.domain = standard_domain(node.domain)
     for function in model.functions:
-        for index, node in enumerate(function.node):
-            node.name = f"f{index}"
+        for index, node in enumerate(walk.function_nodes(function)):
+            node.name, node.domain = f"f{index}", standard_domain(node.domain)
+    for opset in (*model.opset_import, *(each for function in model.functions for each in function.opset_import)):
+        if opset.domain:
+            opset.domain = standard_domain(opset.domain)
     return names
 
 
@@ -60,8 +65,8 @@ def _value_names(graph: GraphProto) -> list[str]:
     return [name for _, each in walk.graphs(graph) for name in walk.defined(each)]
 
 
-def _label(node: NodeProto) -> str:
-    return text(node.name) or f"{text(node.op_type)} -> {', '.join(node.output)}"
+def label(node: NodeProto) -> str:
+    return text(node.name) or f"{text(node.op_type)} -> {', '.join(map(text, node.output))}"
 
 
 def sort_nodes(graph: GraphProto) -> None:
@@ -75,7 +80,7 @@ def _sort(graph: GraphProto, outer: set[str]) -> None:
     for index, node in enumerate(nodes):
         for name in filter(None, node.output):
             if producer.setdefault(name, index) != index:
-                both = quoted([_label(nodes[producer[name]]), _label(node)])
+                both = quoted([label(nodes[producer[name]]), label(node)])
                 raise OxinbError(f"Nodes {both} both produce '{name}'. Export the model again.")
     local = {*walk.given(graph), *producer} - outer
     outer |= local
@@ -87,7 +92,7 @@ def _sort(graph: GraphProto, outer: set[str]) -> None:
         for name in walk.reads(node):
             if name not in outer:
                 raise OxinbError(
-                    f"Node '{_label(node)}' reads '{text(name)}', which no node, input or weight provides. "
+                    f"Node '{label(node)}' reads '{text(name)}', which no node, input or weight provides. "
                     "Export the model again."
                 )
             if name in producer:
@@ -106,7 +111,7 @@ def _sort(graph: GraphProto, outer: set[str]) -> None:
             if not waiting[consumer]:
                 heapq.heappush(ready, consumer)
     if len(order) < len(nodes):
-        stuck = quoted(_label(node) for node, needs in zip(nodes, waiting, strict=True) if needs)
+        stuck = quoted(label(node) for node, needs in zip(nodes, waiting, strict=True) if needs)
         raise OxinbError(f"The graph has a cycle, so nodes {stuck} can never run. Export the model again.")
     if order != sorted(order):
         walk.replace_nodes(graph, [nodes[index] for index in order])

@@ -10,10 +10,9 @@ import onnx
 from onnx import ModelProto, NodeProto, TensorProto
 
 from oxinb.model import walk
-from oxinb.model.values import Array, Shape, ValueType, value_types
+from oxinb.model.values import SMALL_ELEMENTS, Array, Shape, ValueType, value_types
 from oxinb.model.working_copy import WorkingCopy
 
-_SMALL_ELEMENTS = 256
 _UNKNOWN = ValueType()
 
 # They log what they cannot infer, which oxinb shows as an unknown size.
@@ -120,7 +119,7 @@ def without_weights(copy: WorkingCopy) -> ModelProto:
     """A copy in which the larger tensors keep only their type and shape."""
     proto = copy.edit()
     for tensor in walk.stored_tensors(proto):
-        if (ValueType.of_stored(tensor).elements or 0) > _SMALL_ELEMENTS:
+        if (ValueType.of_stored(tensor).elements or 0) > SMALL_ELEMENTS:
             stub = TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims)
             tensor.CopyFrom(stub)
             tensor.data_location = TensorProto.EXTERNAL

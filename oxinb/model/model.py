@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -9,11 +10,13 @@ import pandas as pd
 from onnx import ModelProto
 
 from oxinb.errors import OxinbError
-from oxinb.model import sources, walk
+from oxinb.model import notes, sources, walk
+from oxinb.model.damage import require_undamaged
 from oxinb.model.identity import identify
-from oxinb.model.parsing import parse, require_complete
+from oxinb.model.limits import check_extent
+from oxinb.model.parsing import parse, read, require_complete, serialised
 from oxinb.model.values import ValueType
-from oxinb.model.weights import copy_weights, locations, resolve_weights
+from oxinb.model.weights import copy_weights, embed_sizes, locations, relative_name, resolve_weights
 from oxinb.model.working_copy import WorkingCopy
 from oxinb.paths import PathLike, atomic_write
 from oxinb.wording import count
@@ -29,12 +32,19 @@ class Model:
         file_names: Mapping[str, str],
         address: str | None = None,
         files: Sequence[Path] = (),
+        adapted: Sequence[str] = (),
     ) -> None:
         self.name = name
         self._copy = copy
         self._file_names = file_names
         self._address = address
         self._files = files
+        self._adapted = adapted
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What oxinb changed in its own copy of the file, and what it noticed that will get in the way."""
+        return (*notes.obstacles(self._copy), *self._adapted)
 
     @property
     def inputs(self) -> pd.DataFrame:
@@ -82,13 +92,13 @@ class Model:
         return proto
 
     def save(self, path: PathLike) -> None:
-        """Write the model as an ONNX file. External weights are copied into `PATH.data`."""
+        """Write the model as an ONNX file, never over its original. External weights are copied into `PATH.data`."""
         target, data_file = self._check_not_own(path)
         proto = self.to_proto()
         with atomic_write(target) as partial:
             if self._copy.weights_folder and locations(proto):
                 copy_weights(proto, self._copy.weights_folder, data_file)
-            partial.write_bytes(proto.SerializeToString())
+            partial.write_bytes(serialised(proto))
 
     def _check_not_own(self, path: PathLike) -> tuple[Path, Path]:
         """The two files that `save` would write."""
@@ -99,6 +109,8 @@ class Model:
         for each in (target, data_file):
             if any(each.exists() and own.exists() and each.samefile(own) for own in self._files):
                 raise OxinbError(f"'{each}' is the original, which oxinb never writes to. Choose another name.")
+        if self._copy.weight_files and data_file.exists() and not target.exists():
+            raise OxinbError(f"The weights would replace '{data_file}', which is another file. Choose another name.")
         return target, data_file
 
     def _derive(self, proto: ModelProto, name: str, names: Mapping[str, str] | None = None) -> "Model":
@@ -118,7 +130,7 @@ class Model:
         return (
             f"Model '{self.name}': {count(len(self._file_names), 'node')}, opsets {opsets}\n"
             f"  inputs:  {signature(self._copy.inputs)}\n  outputs: {signature(self._copy.outputs)}"
-        )
+        ) + "".join(f"\n  note:    {note}" for note in self.notes)
 
     def _repr_html_(self) -> str:
         from oxinb.views.reprs import model_html
@@ -134,11 +146,16 @@ def _describe(values: Mapping[str, ValueType]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["name", "type", "shape"])
 
 
-def load(model: ModelLike) -> Model:
+def load(model: ModelLike, *, custom_ops: PathLike | Sequence[PathLike] = ()) -> Model:
     """Load a model from a path, bytes, a ModelProto, "sample:NAME" or "hf://ORG/REPO/PATH".
 
     The argument is not changed, and external weights are not read. A Model is returned as it is.
+    custom_ops: libraries of custom operators, on the machine that runs the model. They are code, and will be run.
     """
+    if custom_ops:
+        plain = load(model)
+        copy = replace(plain._copy, custom_ops=sources.libraries(custom_ops))
+        return Model(plain.name, copy, plain._file_names, plain._address, plain._files, plain._adapted)
     if isinstance(model, Model):
         return model
     if not isinstance(model, ModelProto | bytes | bytearray | memoryview | str | os.PathLike):
@@ -151,23 +168,24 @@ def load(model: ModelLike) -> Model:
         file, address = sources.locate(model), os.fspath(model)
     try:
         if isinstance(model, ModelProto):
-            proto = WorkingCopy(model).edit()
-        else:
-            proto = parse(_read(file) if file else bytes(model))  # type: ignore[arg-type]
-        require_complete(proto)
-        if address and address.startswith("hf://"):
-            for location in {entry.value for _, entry in locations(proto)}:
-                sources.download(f"{address.rpartition('/')[0]}/{location}")
-        copy = WorkingCopy(proto, resolve_weights(proto, file))
-        files = [*filter(None, [file]), *(Path(copy.weights_folder or "", name) for name in copy.weight_files)]
-        return Model(file.name if file else "model", copy, identify(proto), address, files)
+            return _prepared(WorkingCopy(model).edit(), None, None)
+        return _prepared(parse(read(file) if file else bytes(model)), file, address)  # type: ignore[arg-type]
     except OxinbError as error:
         subject = f"'{address}'" if address else "the model"
         raise OxinbError(f"Cannot load {subject}. {error}") from error
 
 
-def _read(file: Path) -> bytes:
-    try:
-        return file.read_bytes()
-    except (OSError, ValueError) as error:
-        raise OxinbError(f"{getattr(error, 'strerror', None) or error}: {file}") from error
+def _prepared(proto: ModelProto, file: Path | None, address: str | None) -> Model:
+    require_complete(proto)
+    check_extent(proto)
+    require_undamaged(proto)
+    if address and address.startswith("hf://"):
+        for location in {relative_name(entry.value) for _, entry in locations(proto)}:
+            sources.download(f"{address.rpartition('/')[0]}/{location}")
+    files = [file] if file else []
+    if folder := resolve_weights(proto, file):
+        files += {folder / entry.value for _, entry in locations(proto)}
+        embed_sizes(proto, folder)
+    adapted = [*notes.adapt(proto), *notes.duplicate_names(proto)]
+    name = os.fsencode(file.name).decode(errors="replace") if file else "model"
+    return Model(name, WorkingCopy(proto, folder), identify(proto), address, files, adapted)

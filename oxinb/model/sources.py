@@ -1,7 +1,9 @@
 """Finds the file that a model's address names."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from oxinb.errors import OxinbError
 from oxinb.paths import PathLike, bundled
@@ -30,6 +32,15 @@ def locate(address: PathLike) -> Path:
         models = sorted(each.name for each in path.iterdir() if each.suffix.lower() == ".onnx")
         raise OxinbError(f"'{path}' is a folder. Name one of its models: {quoted(models)}.")
     return path
+
+
+def libraries(paths: PathLike | Sequence[PathLike]) -> tuple[str, ...]:
+    """A path that names no file here is left as it is: the worker may be on another machine."""
+    given: Sequence[Any] = paths if isinstance(paths, list | tuple) else [paths]
+    if not all(isinstance(each, str | os.PathLike) for each in given):
+        raise OxinbError(f"custom_ops is the path of a library, or a list of them; not {paths!r}.")
+    here = [os.path.expanduser(each) for each in given]  # noqa: PTH111 - a Path would change the separators
+    return tuple(str(Path(each).absolute()) if os.path.isfile(each) else each for each in here)  # noqa: PTH113
 
 
 def download(address: str) -> Path:

@@ -15,6 +15,8 @@ Array = NDArray[Any]
 Shape = tuple[int, ...]
 Dimension = int | str | None
 
+SMALL_ELEMENTS = 256  # oxinb reads the values of constants up to this size
+
 _RENAMED: dict[int, str] = {
     TensorProto.FLOAT: "float32",
     TensorProto.DOUBLE: "float64",

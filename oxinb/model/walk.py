@@ -66,14 +66,34 @@ def reads(node: NodeProto) -> list[str]:
     return [*filter(None, node.input), *captured(node)]
 
 
-def stored_tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
-    """Initializers and tensor attributes, wherever they are."""
-    every_node = [node for function in model.functions for node in function.node]
-    for _, graph in graphs(model.graph):
+def function_nodes(function: onnx.FunctionProto) -> Iterator[NodeProto]:
+    for node in function.node:
+        yield node
+        yield from (inner for _, body in bodies(node) for _, inner in nodes(body))
+
+
+def every_node(model: onnx.ModelProto) -> Iterator[NodeProto]:
+    """Those of the graph, of its bodies and of the local functions."""
+    yield from (node for _, node in nodes(model.graph))
+    for function in model.functions:
+        yield from function_nodes(function)
+
+
+def stored_tensors(model: onnx.ModelProto, *, sparse: bool = False) -> Iterator[TensorProto]:
+    """Initializers and tensor attributes, wherever they are. `sparse` adds the two parts of each sparse one."""
+    every_graph, sparse_tensors = [model.graph], []
+    for attribute in (each for node in every_node(model) for each in node.attribute):
+        if attribute.type == AttributeProto.GRAPH:
+            every_graph.append(attribute.g)
+        elif attribute.type == AttributeProto.TENSOR and not attribute.ref_attr_name:
+            yield attribute.t
+        elif attribute.type == AttributeProto.SPARSE_TENSOR:
+            sparse_tensors.append(attribute.sparse_tensor)
+    for graph in every_graph:
         yield from graph.initializer
-        every_node += graph.node
-    for node in every_node:
-        yield from (attribute.t for attribute in node.attribute if attribute.type == AttributeProto.TENSOR)
+        sparse_tensors += graph.sparse_initializer
+    if sparse:
+        yield from (part for each in sparse_tensors for part in (each.values, each.indices))
 
 
 def attributes(node: NodeProto) -> dict[str, Any]:

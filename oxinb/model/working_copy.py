@@ -9,6 +9,7 @@ from pathlib import Path
 from onnx import ModelProto, helper
 
 from oxinb.model import walk
+from oxinb.model.parsing import serialised
 from oxinb.model.values import Shape, ValueType
 from oxinb.model.weights import locations
 
@@ -19,10 +20,11 @@ class WorkingCopy:
 
     proto: ModelProto
     weights_folder: Path | None = None
+    custom_ops: tuple[str, ...] = ()  # libraries, by their paths on the worker's machine
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(self.proto.SerializeToString()).hexdigest()
+        return hashlib.sha256(serialised(self.proto)).hexdigest()
 
     @cached_property
     def inputs(self) -> dict[str, ValueType]:
@@ -51,7 +53,7 @@ class WorkingCopy:
 
     def derive(self, proto: ModelProto) -> "WorkingCopy":
         """A copy with another graph and the same external weights."""
-        return WorkingCopy(proto, self.weights_folder)
+        return WorkingCopy(proto, self.weights_folder, self.custom_ops)
 
     def pinned(self, shapes: Mapping[str, Shape]) -> "WorkingCopy":
         """A copy whose inputs are declared with these shapes.

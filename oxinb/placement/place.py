@@ -7,8 +7,9 @@ from typing import Any
 from oxinb.errors import OxinbError
 from oxinb.model import walk
 from oxinb.model.inference import Inference, without_weights
+from oxinb.model.inputs import sizes_for
 from oxinb.model.model import Model, ModelLike, load
-from oxinb.model.sizes import Shapes, Sizes, choose_sizes
+from oxinb.model.sizes import Shapes, Sizes
 from oxinb.model.working_copy import WorkingCopy
 from oxinb.placement import outline
 from oxinb.placement.arithmetic import operations
@@ -29,7 +30,7 @@ from oxinb.results.provenance import Provenance
 from oxinb.runtime import probes
 from oxinb.runtime.devices import engines_for
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.failures import RuntimeFailure, explain
+from oxinb.runtime.failures import RuntimeFailure, explain, lacks_operator
 from oxinb.runtime.host import local_host
 from oxinb.runtime.providers import CPU, DIRECTML, ProviderLike, labelled
 from oxinb.wording import listing, quoted
@@ -87,7 +88,13 @@ def place(
         (engine,) = engines_for([chosen])
         if observe and engine.fell_back:
             raise OxinbError(f"Placement cannot be observed here. {engine.fell_back}")
-    return place_on(engine.with_options(pin=True) if pin else engine, model, shapes, adapter_types)
+    placement = place_on(engine.with_options(pin=True) if pin else engine, model, shapes, adapter_types)
+    if observe and placement.source != "observed":
+        raise OxinbError(
+            f"The runtime lacks an operator of '{model.name}', so its placement cannot be observed. "
+            "Leave out observe=True, or name the operator's library: oxinb.load(model, custom_ops=PATH)."
+        )
+    return placement
 
 
 def place_on(
@@ -96,10 +103,10 @@ def place_on(
     """Observes if the engine has an adapter, and predicts otherwise."""
     if target := target_or_none(engine.provider.target):
         return _place_for(target, engine, model, shapes, pin=engine.provider.pin)
-    sizes = choose_sizes(model._copy.inputs, shapes)
+    sizes = sizes_for(model._copy, {}, shapes)
     copy = model._copy.pinned(sizes.shapes) if engine.provider.pin else model._copy
     try:
-        decision = _observe(engine, model, copy) if engine.adapter else _predict(engine, model, copy, adapter_types)
+        decision = _decide(engine, model, copy, adapter_types)
     except RuntimeFailure as failure:
         raise OxinbError(f"The runtime cannot load '{model.name}'. {explain(failure.raw, model._file_names)}") from None
     placed, devices = decision.placed, decision.devices
@@ -117,7 +124,7 @@ def place_on(
         transfers=find_transfers(known, devices, names),
         warnings=find_hazards(known, devices, names, fusion=engine.provider.fusion),
         shapes=sizes.shapes,
-        notes=(*notes, *_size_notes(sizes, pin=engine.provider.pin)),
+        notes=(*model.notes, *notes, *_size_notes(sizes, pin=engine.provider.pin)),
         _adapter_types=tuple(decision.adapter_types),
         _wiring=outline.wiring(known),
         _values=outline.values(known),
@@ -126,7 +133,7 @@ def place_on(
 
 
 def _place_for(target: Target, engine: Engine, model: Model, shapes: Shapes | None, *, pin: bool) -> Placement:
-    sizes = choose_sizes(model._copy.inputs, shapes)
+    sizes = sizes_for(model._copy, {}, shapes)
 
     def graph_of(copy: WorkingCopy) -> PlacedGraph:
         return own_graph(copy.pinned(sizes.shapes) if pin else copy)
@@ -145,7 +152,7 @@ def _place_for(target: Target, engine: Engine, model: Model, shapes: Shapes | No
         transfers=find_transfers(known, devices, names, cpu_slots=False),
         warnings=find_hazards(known, dict.fromkeys(devices, CPU), names, fusion=False),  # they are DirectML's own
         shapes=sizes.shapes,
-        notes=(*target.notes, *_size_notes(sizes, pin=pin)),
+        notes=(*target.notes, *model.notes, *_size_notes(sizes, pin=pin)),
         _planned=target.planned,
         _wiring=outline.wiring(known),
         _values=outline.values(known),
@@ -157,6 +164,17 @@ def _size_notes(sizes: Sizes, *, pin: bool) -> list[str]:
     chosen = [f"'{name}' {list(shape)}" for name, shape in sizes.shapes.items() if name in sizes.chosen]
     note = f"{'Pinned to' if pin else 'Sizes are for'} {listing(chosen, most=4)}. Pass shapes= to change that."
     return [note] if chosen else []
+
+
+def _decide(engine: Engine, model: Model, copy: WorkingCopy, adapter_types: Collection[str] | None) -> _Decision:
+    if engine.adapter:
+        try:
+            return _observe(engine, model, copy)
+        except RuntimeFailure as failure:
+            if not lacks_operator(failure.raw):
+                raise
+            engine, adapter_types = engine.on_cpu(str(failure)), probes.adapter_types(engine.host, engine.adapter)
+    return _predict(engine, model, copy, adapter_types)
 
 
 def _observe(engine: Engine, model: Model, copy: WorkingCopy) -> _Decision:

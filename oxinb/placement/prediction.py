@@ -19,10 +19,10 @@ from oxinb.placement.placed_graph import PlacedGraph, file_nodes
 from oxinb.placement.queries import HOST_OUTPUT_OPERATORS, host_inputs
 from oxinb.placement.restoring import collapse_expansions, restore_casts
 from oxinb.placement.rules import refusal
-from oxinb.placement.runtime_graph import runtime_graph
+from oxinb.placement.runtime_graph import RuntimeGraph, runtime_graph
 from oxinb.placement.widening import widened
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.failures import RuntimeFailure
+from oxinb.runtime.failures import RuntimeFailure, lacks_operator
 from oxinb.runtime.providers import CPU, DIRECTML
 
 SMALL_CONSTANT = 100
@@ -41,7 +41,12 @@ def predict(
     """`engine` is a CPU: up to partitioning, the runtime treats a model alike whichever provider it has."""
     # With local functions the runtime expands operators before it optimises, and the CPU would expand other ones.
     source = copy.derive(onnx.inliner.inline_local_functions(copy.proto)) if copy.proto.functions else copy
-    graph = runtime_graph(engine, source, with_weights=with_weights)
+    try:
+        graph = runtime_graph(engine, source, with_weights=with_weights)
+    except RuntimeFailure as error:
+        if not lacks_operator(error.raw):
+            raise
+        graph = RuntimeGraph(None, [], error.raw, may_lack_casts=False)
     failure = graph.failure
     if graph.proto is None:
         with contextlib.suppress(RuntimeFailure):

@@ -9,7 +9,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, external_data_h
 
 from oxinb.model import walk
 from oxinb.model.identity import make_values_unique
-from oxinb.model.weights import locations
+from oxinb.model.weights import is_stored, locations
 from oxinb.model.working_copy import WorkingCopy
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.providers import short_name
@@ -42,7 +42,7 @@ def runtime_graph(engine: Engine, copy: WorkingCopy, *, with_weights: bool = Fal
     def ask(operation: str, on: Engine = engine) -> dict[str, Any]:
         with on.host.reserved():
             reply = on.host.call(operation, "placing the model", setup=on.setup(copy), with_weights=with_weights)
-        return {**reply, "proto": _cleaned(reply), "saved": operation == "partition"}
+        return {**reply, "proto": _cleaned(reply, copy), "saved": operation == "partition"}
 
     can_compile = not any(any(walk.bodies(node)) for node in copy.proto.graph.node)
     session = written = ask("compile" if can_compile and not engine.adapter else "partition")
@@ -69,23 +69,29 @@ def _is_exact(session: dict[str, Any]) -> bool:
     return saved == Counter((op, name) for _, op, name in session["assignment"])
 
 
-def _cleaned(reply: dict[str, Any]) -> ModelProto | None:
+def _cleaned(reply: dict[str, Any], source: WorkingCopy) -> ModelProto | None:
     if not reply["graph"]:
         return None
     proto = ModelProto.FromString(reply["graph"])
     make_values_unique(proto.graph)
     _remove_added_nodes(proto.graph)
     if reply["weights"]:
-        _embed(reply["weights"], proto)
+        _embed(reply["weights"], proto, source)
     return proto
 
 
-def _embed(weights: bytes, proto: ModelProto) -> None:
+def _embed(weights: bytes, proto: ModelProto, source: WorkingCopy) -> None:
+    """External weights that the runtime left as they were stay in their file: together they may exceed 2 GB."""
+    originals, folder = {tensor.name: tensor for tensor, _ in locations(source.proto)}, source.weights_folder
     for tensor, _ in locations(proto):
         place = external_data_helper.ExternalDataInfo(tensor)
-        tensor.raw_data = weights[(start := place.offset or 0) : start + (place.length or 0)]
-        tensor.data_location = TensorProto.DEFAULT
+        data = memoryview(weights)[(start := place.offset or 0) : start + (place.length or 0)]
         del tensor.external_data[:]
+        if folder and tensor.name in originals and is_stored(originals[tensor.name], folder, data):
+            tensor.external_data.extend(originals[tensor.name].external_data)
+        else:
+            tensor.raw_data = bytes(data)
+            tensor.data_location = TensorProto.DEFAULT
 
 
 def _is_added(node: NodeProto) -> bool:

@@ -7,7 +7,6 @@ import math
 import types
 import typing
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,16 +15,19 @@ import numpy as np
 import pandas as pd
 
 from oxinb.errors import OxinbError
+from oxinb.model.limits import MOST_SAVED_BYTES
 from oxinb.paths import PathLike, atomic_write
+from oxinb.wording import shorten
 
 VERSION = 1
 _MANIFEST = "manifest.json"
-_MOST_BYTES = 2 * 2**30
 _ROWS_AS_ARRAYS = 1000  # longer numeric columns are stored as .npy
 _COLUMN_TYPES = ("bool", "int32", "int64", "float32", "float64", "str", "object")
 
 
 def write(path: PathLike, kind: str, result: Any) -> None:
+    if Path(path).suffix.lower() == ".onnx":
+        raise OxinbError(f"'{path}' is a model's name, and a result never replaces a model. End it in '.oxinb'.")
     with atomic_write(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
         fields = _encode(result, kind, archive)
         manifest = {"format": "oxinb", "version": VERSION, "kind": kind, **fields}
@@ -35,8 +37,8 @@ def write(path: PathLike, kind: str, result: Any) -> None:
 def read(path: PathLike, kinds: Mapping[str, type]) -> Any:
     try:
         with zipfile.ZipFile(Path(path).expanduser()) as archive:
-            if (unpacked := sum(entry.file_size for entry in archive.infolist())) > _MOST_BYTES:
-                raise OxinbError(f"'{path}' unpacks to {unpacked:,} bytes; the limit is {_MOST_BYTES:,}.")
+            if (unpacked := sum(entry.file_size for entry in archive.infolist())) > MOST_SAVED_BYTES:
+                raise OxinbError(f"'{path}' unpacks to {unpacked:,} bytes; the limit is {MOST_SAVED_BYTES:,}.")
             manifest = json.loads(archive.read(_MANIFEST))
             if manifest["version"] > VERSION or manifest["kind"] not in kinds:
                 raise OxinbError(
@@ -46,17 +48,15 @@ def read(path: PathLike, kinds: Mapping[str, type]) -> Any:
             return _decode(manifest, kinds[manifest["kind"]], archive)
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise OxinbError(f"Cannot open '{path}': {error.strerror}.") from error
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        OSError,
-        EOFError,
-        LookupError,
-        ValueError,
-        TypeError,
-        RuntimeError,
-    ) as error:
-        raise OxinbError(f"'{path}' is not a result saved by oxinb, or it is damaged ({error}).") from error
+    except OxinbError:
+        raise
+    except Exception as error:  # zip, its compressors, JSON, numpy and pandas: their errors share no base
+        raise damaged(f"'{path}'", error) from error
+
+
+def damaged(subject: str, error: Exception) -> OxinbError:
+    cause = shorten(f"{type(error).__name__}: {error}", 200)
+    return OxinbError(f"{subject} is not a result saved by oxinb, or it is damaged ({cause}).")
 
 
 def records(table: pd.DataFrame) -> list[dict[Any, Any]]:

@@ -3,7 +3,8 @@
 import dataclasses
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -49,7 +50,8 @@ class Result(ABC):
         """Write each chart into `folder` as "png", "svg" or "pdf", and return the files."""
         from oxinb.views.export import save_charts
 
-        return save_charts(self, folder, format)
+        with self._blaming_the_file():
+            return save_charts(self, folder, format)
 
     def save_tables(self, folder: PathLike, *, format: str = "csv") -> list[Path]:
         """Write each table into `folder` as "csv" or "json", and return the files."""
@@ -61,13 +63,24 @@ class Result(ABC):
         """Write one offline HTML file, with a further section for each further result. It holds no weights or data."""
         from oxinb.views.report import save_report
 
-        return save_report(path, self, *more_results)
+        with self._blaming_the_file():
+            return save_report(path, self, *more_results)
 
     def to_json(self) -> str:
         """The findings, the provenance and the tables as one JSON object."""
         tables = {name: archive.records(table) for name, table in self._tables().items()}
         about = {"kind": self._kind, "model": self.model, **self._headlines(), "findings": self._findings()}
         return json.dumps({**about, "provenance": dataclasses.asdict(self.provenance), **tables}, indent=1)
+
+    @contextmanager
+    def _blaming_the_file(self, subject: str = "This") -> Iterator[None]:
+        """A saved result's tables can hold anything. In a live one the same error is a bug, and is left alone."""
+        try:
+            yield
+        except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError, StopIteration) as error:
+            if not self.provenance.recorded:
+                raise
+            raise archive.damaged(subject, error) from error
 
     def _headlines(self) -> dict[str, Any]:
         """The single values that a program would ask for."""
@@ -124,7 +137,11 @@ def load_run(path: PathLike) -> Any:
                 f"There is no recording '{name}'. These come with oxinb: {quoted(recording_names(), most=60)}."
             )
         path = bundled("data") / "recorded" / f"{name}.oxinb"
-    return _as_recorded(archive.read(path, _KINDS))
+    result = _as_recorded(archive.read(path, _KINDS))
+    with result._blaming_the_file(f"'{path}'"):
+        repr(result).encode()
+        result._tables()
+    return result
 
 
 def _as_recorded(value: Any) -> Any:

@@ -55,4 +55,5 @@ class Engine:
             "level": LEVELS[provider.optimization],
             "threads": provider.threads or 0,
             "config": provider._entries,
+            "custom_ops": list(copy.custom_ops),
         }

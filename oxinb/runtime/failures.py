@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from oxinb.errors import OxinbError
+from oxinb.model.notes import LOWER_THE_OPSET
 from oxinb.wording import shorten
 
 _CODES = {
@@ -23,6 +24,8 @@ _NOISE = re.compile(
     r"|\S+\.(?:cc|cpp|h)(?::\d+ (?:[\w:<>&*]+ )*?\S*::\S+?(?:\(.*?\)(?: const)?)? |\(\d+\)\S*: )"
     r"|\[with .*?\] |\(caller: \w+\) \w+\(\d+\) tid\(\w+\) "
 )
+_NEWER_OPSET = re.compile(r"Opset (\d+) is under development.*domain (\S+) is till opset (\d+)", re.DOTALL)
+_UNREGISTERED = re.compile(r"(\S+:\S+)\(-?\d+\) is not a registered function/op")
 _NODE_ID = re.compile(r"(?<=['(\":])n\d+(?=['\")])|(?<=Node )n\d+\b")
 
 
@@ -38,14 +41,32 @@ class RuntimeFailure(OxinbError):
 class WorkerLost(OxinbError):
     """The worker crashed, hung or could not be reached. The next call starts a new one."""
 
+    def __init__(self, message: str, *, timed_out: bool = False) -> None:
+        super().__init__(message)
+        self.timed_out = timed_out
+
 
 def loses_device(raw: str) -> bool:
     """After these a process cannot use the GPU again."""
     return bool(_DEVICE_LOST.search(raw))
 
 
+def lacks_operator(raw: str) -> bool:
+    """The model is sound as far as the runtime read it, but needs a custom-op library."""
+    return bool(_UNREGISTERED.search(raw))
+
+
 def explain(raw: str, node_names: Mapping[str, str] | None = None) -> str:
     """The runtime's message with the user's node names, without source paths, after what its code means."""
+    if found := _NEWER_OPSET.search(raw):
+        opset, domain, newest = found.groups()
+        remedy = LOWER_THE_OPSET if domain == "ai.onnx" else "Export at an older one."
+        return f"The runtime is older than the file: it runs {domain} up to opset {newest}, not {opset}. {remedy}"
+    if found := _UNREGISTERED.search(raw):
+        return (
+            f"The runtime does not have the operator '{shorten(found[1], 100)}'. "
+            "Name the library that does: oxinb.load(model, custom_ops=PATH)."
+        )
     names = node_names or {}
     message = _NODE_ID.sub(lambda found: names.get(found[0]) or found[0], _NOISE.sub("", raw))
     message = shorten(message, 600).rstrip(".") + "."

@@ -12,6 +12,7 @@ def model_html(model: Model) -> str:
     return templates.get_template("repr.html").render(
         sentences=[
             repr(model).partition("\n")[0],
+            *model.notes,
             shorten(text(model._copy.proto.doc_string), 400),
             f"Operators: {listing(operators, most=60)}.",
         ],

@@ -34,6 +34,8 @@ def session_options(store: Store, setup: Setup) -> Any:
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     for key, value in setup["config"].items():
         options.add_session_config_entry(key, value)
+    for library in setup["custom_ops"]:
+        options.register_custom_ops_library(library)
     if setup["weights"]:
         # A key of the store, or an absolute path where the notebook shares this file system.
         folder = str(store.folder / setup["weights"])
