@@ -16,7 +16,7 @@ import oxinb
 from oxinb.runtime import host as hosts
 from oxinb.runtime.wine import launch
 from scripts import windows_suite
-from tests.helpers import awkwardly_named, case, endless_loop, parse
+from tests.helpers import CASES, awkwardly_named, case, endless_loop, parse
 from tests.test_worker import assert_gone, family
 
 on_windows = pytest.mark.skipif(sys.platform != "win32", reason="Needs a Windows Python.")
@@ -68,7 +68,7 @@ def test_files_with_spaces_and_other_alphabets(folder):
         np.testing.assert_allclose(session.run({"x": np.ones((1, 40))})["y"][0], weights.sum(0), atol=1e-3)
     assert Path(hosts.local_host().facts["folder"]).parent.samefile(folder)
     assert oxinb.place(model, observe=True).counts["directml"] == 1
-    assert "MatMul" in oxinb.profile(model).to_json()
+    assert "MatMul" in oxinb.profile(model, runs=1).to_json()
     run = oxinb.compare(model, seconds=0, fallback=False)
     run.save(folder / "résultat 二.oxinb")
     assert oxinb.load_run(folder / "résultat 二.oxinb").passed
@@ -76,6 +76,15 @@ def test_files_with_spaces_and_other_alphabets(folder):
     model.save(folder / "copie 三.onnx")
     copied = oxinb.Session(folder / "copie 三.onnx", "cpu").run({"x": np.ones((1, 40))})
     np.testing.assert_allclose(copied["y"][0], weights.sum(0), atol=1e-3)
+
+
+@on_windows
+@pytest.mark.directml
+def test_a_model_without_large_weights_is_placed_and_profiled_from_such_a_temporary_folder(folder):
+    placement = oxinb.place(case("hardswish"), observe=True)
+    assert placement.counts == CASES["hardswish"]["counts"]
+    assert "Unicode" not in placement.to_json()
+    assert len(oxinb.profile(case("hardswish"), runs=1).table)
 
 
 @on_windows

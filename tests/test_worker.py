@@ -111,7 +111,7 @@ def test_sessions_are_released(how):
     del session
     gc.collect()
     with pytest.raises(oxinb.OxinbError, match=str(handle)):
-        hosts.local_host().call("time", handle=handle, seconds=0)
+        hosts.local_host().call("time", handle=handle, on_device=False, seconds=0)
 
 
 def test_the_runtimes_printing_does_not_reach_the_channel(tmp_path, monkeypatch):

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -38,9 +37,9 @@ def _options(store: Store, setup: Setup) -> Any:
 
 def partition(store: Store, setup: Setup, with_weights: bool) -> dict[str, Any]:
     """Create a session, and return its assignment and optimised graph. A failure comes with what is left."""
-    with tempfile.TemporaryDirectory(dir=store.folder, ignore_cleanup_errors=True) as folder:
-        graph_file = Path(folder, "graph.onnx")
-        options = _options(store, setup)
+    options = _options(store, setup)
+    with store.in_scratch_folder():
+        graph_file = Path("graph.onnx")
         options.optimized_model_filepath = str(graph_file)
         for key, value in (("file_name", _WEIGHTS), ("min_size_in_bytes", str(_INLINE_BYTES))):
             options.add_session_config_entry(f"session.optimized_model_external_initializers_{key}", value)
@@ -48,7 +47,7 @@ def partition(store: Store, setup: Setup, with_weights: bool) -> dict[str, Any]:
         if not keeps_record:
             options.log_severity_level = _VERBOSE
         failure = None
-        with Path(folder, "log").open("w+b") as log:
+        with Path("log").open("w+b") as log:
             with _standard_error_to(log):
                 # The public class drops the session, and the record with it, when initialisation fails.
                 session = native.InferenceSession(options, store.model(setup["model"]), False, False)
@@ -63,9 +62,9 @@ def partition(store: Store, setup: Setup, with_weights: bool) -> dict[str, Any]:
 
 def compile_graph(store: Store, setup: Setup, with_weights: bool) -> dict[str, Any]:
     """The compiler writes the graph just after partitioning: before casts are inserted or kernels can fail."""
-    with tempfile.TemporaryDirectory(dir=store.folder, ignore_cleanup_errors=True) as folder:
-        graph_file = Path(folder, "graph.onnx")
-        options = _options(store, setup)
+    options = _options(store, setup)
+    with store.in_scratch_folder():
+        graph_file = Path("graph.onnx")
         try:
             if setup["provider"] != "CPUExecutionProvider":
                 options.add_provider(setup["provider"], setup["provider_options"])

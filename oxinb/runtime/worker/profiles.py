@@ -1,7 +1,6 @@
 """Runs a session of its own with the profiler on, and adds up what that recorded."""
 
 import json
-import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -30,13 +29,13 @@ class _Call:
 
 def profile(store: Store, setup: Setup, feeds: dict[str, Any], runs: int) -> dict[str, Any]:
     """The graph as it ran, its kernels, and their own microseconds in each run after the first."""
-    with tempfile.TemporaryDirectory(dir=store.folder, ignore_cleanup_errors=True) as folder:
-        graph_file = Path(folder, "graph.onnx")
-        options = session_options(store, setup)
+    options = session_options(store, setup)
+    with store.in_scratch_folder():
+        graph_file = Path("graph.onnx")
         options.optimized_model_filepath = str(graph_file)
         options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights.bin")
         options.enable_profiling = True
-        options.profile_file_prefix = str(Path(folder, "profile"))
+        options.profile_file_prefix = "profile"
         live = Live(store, setup, options)
         try:
             live.feed(feeds)
@@ -44,7 +43,7 @@ def profile(store: Store, setup: Setup, feeds: dict[str, Any], runs: int) -> dic
                 live.call()
         finally:
             live.session.end_profiling()
-        with next(Path(folder).glob("profile*.json")).open(encoding="utf-8", errors="replace") as lines:
+        with next(Path().glob("profile*.json")).open(encoding="utf-8", errors="replace") as lines:
             recorded = list(_runs(json.loads(line.rstrip(", \r\n")) for line in lines if line.startswith("{")))[1:]
         kernels = list(dict.fromkeys(kernel for _, own, _ in recorded for kernel in own))
         return {

@@ -1,7 +1,10 @@
 """The worker's own copies of models and weights, kept by hash."""
 
+import os
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 _PREFIX = "oxinb-worker-"
@@ -34,6 +37,17 @@ class Store:
 
     def model(self, key: str) -> bytes:
         return (self.folder / key / "model.onnx").read_bytes()
+
+    @contextmanager
+    def in_scratch_folder(self) -> Iterator[None]:
+        """Have the runtime write by relative names: it fails on a full path with letters that the code page lacks."""
+        before = Path.cwd()
+        with tempfile.TemporaryDirectory(dir=self.folder, ignore_cleanup_errors=True) as folder:
+            os.chdir(folder)
+            try:
+                yield
+            finally:
+                os.chdir(before)
 
     def sweep(self, name: str) -> None:
         """Remove the folder of the worker that this one replaces, which had no chance to."""
