@@ -37,6 +37,7 @@ def model_command(
         metavar="NAME=SIZES",
         help="x=1x3x48x192, or batch=4",
     )
+    added.add_argument("--inputs", action="append", metavar="PATH", help=".npy, .npz or a test_data_set folder")
     return with_output_options(added)
 
 

@@ -6,6 +6,7 @@ import sys
 import oxinb
 from oxinb.cli.common import CHECK_FAILED, FINE, Commands, deliver, model_command
 from oxinb.fixes.fix import COSTS
+from oxinb.model.inputs import checked, shapes_of
 from oxinb.model.model import Model
 from oxinb.runtime.probes import ADAPTER_TYPES
 from oxinb.runtime.providers import CPU, DIRECTML
@@ -42,9 +43,10 @@ def _words(text: str) -> list[str]:
 
 
 def _place(options: argparse.Namespace) -> int:
+    model = oxinb.load(options.model)
     placement = oxinb.place(
-        options.model,
-        shapes=dict(options.shape),
+        model,
+        shapes={**shapes_of(checked(model._copy, options.inputs)), **dict(options.shape)},
         pin=options.pin,
         observe=options.observe,
         provider=options.provider,
@@ -59,6 +61,7 @@ def _compare(options: argparse.Namespace) -> int:
     run = oxinb.compare(
         options.model,
         options.provider or (CPU, DIRECTML),
+        inputs=options.inputs,
         shapes=dict(options.shape),
         seconds=options.seconds,
         tolerance=options.tolerance,
@@ -79,6 +82,7 @@ def _advise(options: argparse.Namespace) -> int:
         allow=options.allow,
         provider=options.provider,
         shapes=dict(options.shape),
+        inputs=options.inputs,
         keep_dynamic=options.keep_dynamic,
         seconds=options.seconds,
         tolerance=options.tolerance,

@@ -17,7 +17,8 @@ from oxinb.fixes.reference import reference_of
 from oxinb.fixes.search import Search
 from oxinb.fixes.verification import AGREES, Checked, Verifier
 from oxinb.measure.contest import check_amounts
-from oxinb.model.inputs import Given, make_trials
+from oxinb.measure.feeding import working_trials
+from oxinb.model.inputs import Given
 from oxinb.model.model import Model, ModelLike, load
 from oxinb.model.sizes import Shapes
 from oxinb.results.provenance import Provenance
@@ -53,7 +54,7 @@ def advise(
     (chosen,) = labelled([provider])
     if chosen._kind != DIRECTML or chosen.pin:
         raise OxinbError("advise() needs a DirectML provider that is not pinned. To pin, pass allow=('pin',).")
-    fed = make_trials(model._copy, inputs, shapes, seed, trials)
+    fed = working_trials(model._copy, inputs, shapes, seed, trials)
     with progress() as report:
         report("Running the original", 0)
         (engine,) = engines_for([chosen])

@@ -8,6 +8,7 @@ import pandas as pd
 
 from oxinb.measure import statistics
 from oxinb.measure.agreement import RANDOM
+from oxinb.model.inputs import what_was_chosen
 from oxinb.runtime.providers import CPU, DIRECTML
 from oxinb.wording import count, duration, listing, quoted, shorten
 
@@ -30,13 +31,7 @@ def findings(run: "Comparison") -> list[str]:
     sentences += [*_output_remarks(run), *_timing_remarks(run)]
     if run.placement:
         sentences.append(run.placement._findings()[0])
-    chosen = run.inputs[run.inputs["shape_from"] == "oxinb"]
-    if len(chosen):
-        sizes = listing(
-            (f"'{name}' {shape}" for name, shape in zip(chosen["name"], chosen["shape"], strict=True)), most=4
-        )
-        sentences.append(f"oxinb chose the sizes {sizes}. Pass shapes= to change them.")
-    return sentences
+    return sentences + what_was_chosen(run.inputs)
 
 
 def measured(run: "Comparison") -> pd.DataFrame:

@@ -1,6 +1,5 @@
 """`profile`: which of the file's nodes a run spends its time in."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,10 @@ from onnx import ModelProto
 from oxinb.activity import progress
 from oxinb.errors import OxinbError
 from oxinb.measure.compare import placement_for
+from oxinb.measure.feeding import working_inputs
 from oxinb.measure.profile_links import kernel_sources, plainly_named
 from oxinb.measure.profile_result import COPIES, UNLINKED, Profile
-from oxinb.model.inputs import Inputs, make_inputs
+from oxinb.model.inputs import Given, Inputs
 from oxinb.model.model import Model, ModelLike, load
 from oxinb.model.sizes import Shapes
 from oxinb.results.provenance import Provenance
@@ -29,7 +29,7 @@ _MOVES = ("Transpose", "Reshape", "Cast")
 def profile(
     model: ModelLike,
     provider: ProviderLike = CPU,
-    inputs: Mapping[str, Any] | None = None,
+    inputs: Given = None,
     shapes: Shapes | None = None,
     *,
     runs: int = 10,
@@ -43,7 +43,7 @@ def profile(
     if not (isinstance(runs, int | np.integer) and 1 <= runs <= _MOST_RUNS):
         raise OxinbError(f"runs is a whole number from 1 to {_MOST_RUNS:,}, not {runs!r}.")
     model = load(model)
-    fed = make_inputs(model._copy, inputs, shapes, seed)
+    fed = working_inputs(model._copy, inputs, shapes, seed)
     with progress() as report:
         report("Starting the worker", 0)
         (engine,) = engines_for(labelled([provider]))

@@ -1,15 +1,15 @@
 """The public Session."""
 
 import warnings
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Self
 
 from oxinb.errors import OxinbError, OxinbWarning
+from oxinb.measure.feeding import working_guess, working_inputs
 from oxinb.measure.runner import Runner
-from oxinb.model.inputs import checked, make_inputs
+from oxinb.model.inputs import Given, checked, sizes_for
 from oxinb.model.model import ModelLike, load
-from oxinb.model.sizes import Shapes, choose_sizes
+from oxinb.model.sizes import Shapes
 from oxinb.paths import PathLike
 from oxinb.runtime.devices import engines_for
 from oxinb.runtime.providers import DIRECTML, ProviderLike, labelled
@@ -35,8 +35,9 @@ class Session:
     ) -> None:
         self._model = load(model)
         self._shapes = shapes
-        sizes = choose_sizes(self._model._copy.inputs, shapes)
         (chosen,) = labelled([provider])
+        copy = self._model._copy
+        sizes = sizes_for(copy, {}, shapes, working_guess(copy, {}, shapes) if chosen.pin else None)
         (engine,) = engines_for([chosen if target is None else replace(chosen, target=target)])
         self._runner = Runner(engine, self._model, sizes.shapes, fallback=fallback)
         self._closed = self._warned = False
@@ -57,12 +58,12 @@ class Session:
         """What runs where, if a target's routing is being run."""
         return self._runner.session.routing or None
 
-    def run(self, inputs: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    def run(self, inputs: Given = None) -> dict[str, Any]:
         """The outputs by name. Without `inputs`, seeded ones are made up."""
         if self._closed:
             raise OxinbError("This session is closed. Make a new one.")
         copy = self._model._copy
-        feeds = make_inputs(copy, None, self._shapes, seed=0).feeds if inputs is None else checked(copy, inputs)
+        feeds = working_inputs(copy, None, self._shapes, seed=0).feeds if inputs is None else checked(copy, inputs)
         if missing := [name for name, each in copy.inputs.items() if name not in feeds and each.kind != "optional"]:
             raise OxinbError(f"The model also needs the input {quoted(missing)}.")
         outputs, _ = self._runner.run(feeds)

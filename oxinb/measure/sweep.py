@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -10,9 +11,10 @@ from oxinb.activity import progress, stop_if_cancelled
 from oxinb.errors import OxinbError
 from oxinb.measure import statistics
 from oxinb.measure.contest import Contest, check_amounts, contest, entered, timed
+from oxinb.measure.feeding import working_guess
 from oxinb.measure.sweep_points import Point, plan
 from oxinb.measure.sweep_result import Sweep
-from oxinb.model.inputs import Inputs, checked, make_inputs, shapes_of
+from oxinb.model.inputs import Given, Inputs, checked, make_inputs, shapes_of
 from oxinb.model.model import Model, ModelLike, load
 from oxinb.model.sizes import Shapes
 from oxinb.results.provenance import Provenance
@@ -39,7 +41,7 @@ def sweep(
     *,
     providers: Sequence[ProviderLike] = (CPU, DIRECTML),
     shapes: Shapes | None = None,
-    inputs: Mapping[str, Any] | None = None,
+    inputs: Given = None,
     seconds: float = 1,
     seed: int = 0,
     **named: Sequence[Any],
@@ -54,11 +56,20 @@ def sweep(
     if not isinstance(over, Mapping | None):
         raise OxinbError(f"The second argument is a dict, such as {{'batch': [1, 4, 16]}}; not {over!r}.")
     model = load(model)
-    own = checked(model._copy, {} if inputs is None else inputs)
-    points = plan(model._copy.inputs, {**(over or {}), **named}, shapes, shapes_of(own))
+    own = checked(model._copy, inputs)
+    planned = partial(plan, model._copy.inputs, {**(over or {}), **named}, shapes, shapes_of(own))
+    smallest = planned()[0]
+    # An input without a declared rank has no shape but those of the sweep.
+    unranked = {
+        name: shape
+        for name, shape in smallest.shapes.items()
+        if name in model._copy.inputs and model._copy.inputs[name].dims is None
+    }
+    guess = working_guess(model._copy, own, {**(shapes or {}), **unranked})
+    points = planned(guess)
 
     def feed(point: Point) -> Inputs:
-        return make_inputs(model._copy, own, point.shapes, seed)
+        return make_inputs(model._copy, own, point.shapes, seed, guess)
 
     first_inputs = feed(points[0]).table
     rows: list[_Row] = []

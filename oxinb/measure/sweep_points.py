@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from oxinb.errors import OxinbError
-from oxinb.model.sizes import Shapes, axis_role, choose_sizes
+from oxinb.model.roles import BATCH, axis_role
+from oxinb.model.sizes import Guess, Shapes, choose_sizes, dynamic_axes
 from oxinb.model.values import Shape, ValueType
 from oxinb.wording import listing, quoted
 
-BATCH = "batch"
 MOST_POINTS = 200
 
 Declared = Mapping[str, ValueType]
@@ -34,7 +34,13 @@ class Point:
         return ", ".join(f"{name}={text(value)}" for name, value in self.values.items())
 
 
-def plan(inputs: Declared, over: Mapping[str, Any], shapes: Shapes | None, given: Mapping[str, Shape]) -> list[Point]:
+def plan(
+    inputs: Declared,
+    over: Mapping[str, Any],
+    shapes: Shapes | None,
+    given: Mapping[str, Shape],
+    guess: Guess | None = None,
+) -> list[Point]:
     """The distinct points, smallest first. `given` are the shapes of the user's own values."""
     choose_sizes(inputs, shapes)
     dimensions = _dimensions(inputs)
@@ -49,19 +55,26 @@ def plan(inputs: Declared, over: Mapping[str, Any], shapes: Shapes | None, given
         lengths = listing(f"'{name}' has {len(values)}" for name, values in columns.items())
         raise OxinbError(f"Names vary together, so each needs as many values; {lengths}.")
     rows = dict.fromkeys(zip(*columns.values(), strict=True))
-    points = [_point(inputs, dimensions, dict(zip(columns, row, strict=True)), shapes or {}, given) for row in rows]
+    points = [
+        _point(inputs, dimensions, dict(zip(columns, row, strict=True)), shapes or {}, given, guess) for row in rows
+    ]
     return sorted(points, key=lambda point: point.size)
 
 
 def _point(
-    inputs: Declared, dimensions: dict[str, Axes], values: dict[str, Any], shapes: Shapes, given: Mapping[str, Shape]
+    inputs: Declared,
+    dimensions: dict[str, Axes],
+    values: dict[str, Any],
+    shapes: Shapes,
+    given: Mapping[str, Shape],
+    guess: Guess | None,
 ) -> Point:
     sizes = {name: value for name, value in values.items() if name in dimensions and isinstance(value, int)}
     whole = {name: value for name, value in values.items() if name not in sizes}
     varied = {*whole, *(name for each in sizes for name, _ in dimensions[each])}
     if fixed := [name for name in given if name in varied]:
         raise OxinbError(f"The sweep changes the shape of {quoted(fixed)}, so inputs= cannot give one value for it.")
-    start = choose_sizes(inputs, {**shapes, **given, **whole}).shapes
+    start = choose_sizes(inputs, {**shapes, **given, **whole}, guess).shapes
     changed = {name: list(start[name]) for name in varied}
     for dimension, size in sizes.items():
         for name, axis in dimensions[dimension]:
@@ -72,17 +85,12 @@ def _point(
 
 def _dimensions(inputs: Declared) -> dict[str, Axes]:
     """The axes that each name stands for. "batch" also stands for a batch axis with another name, or none."""
-    dynamic = {
-        (name, axis): dim
-        for name, declared in inputs.items()
-        for axis, dim in enumerate(declared.dims or ())
-        if not isinstance(dim, int)
-    }
+    dynamic = dynamic_axes(inputs)
     found: dict[str, Axes] = {}
     for place, dim in dynamic.items():
         if dim:
             found.setdefault(dim, []).append(place)
-    batch = [(name, axis) for name, axis in dynamic if axis_role(inputs[name], axis) == BATCH]
+    batch = [(name, axis) for name, axis in dynamic if axis_role(inputs[name], axis, name) == BATCH]
     batch = batch or [place for place, dim in dynamic.items() if place[1] == 0 and (dim or "unk").startswith("unk")]
     if BATCH in found:
         batch = [*found[BATCH], *(place for place in batch if not dynamic[place])]

@@ -1,25 +1,22 @@
 """What a model is fed: the user's own values, checked, and generated ones for the rest."""
 
-from collections.abc import Mapping, Sequence
+import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from onnx import TensorProto
 
 from oxinb.errors import OxinbError
-from oxinb.model.generation import Generator
-from oxinb.model.sizes import Shapes, check_shape, choose_sizes
-from oxinb.model.usage import Usage
-from oxinb.model.values import Array, Shape, ValueType, is_float, numpy_type
+from oxinb.model.generation import SEQUENCE_ITEMS, Generator
+from oxinb.model.guesses import first_guess
+from oxinb.model.limits import check_input_bytes
+from oxinb.model.own_inputs import Feeds as Feeds
+from oxinb.model.own_inputs import Given as Given
+from oxinb.model.own_inputs import checked as checked
+from oxinb.model.sizes import Guess, Shapes, Sizes, choose_sizes
+from oxinb.model.values import Shape, ValueType, numpy_type, type_name
 from oxinb.model.working_copy import WorkingCopy
-from oxinb.wording import quoted
-
-Feeds = dict[str, Any]
-Given = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
-
-_MOST_TRIALS = 1000
+from oxinb.wording import listing
 
 
 @dataclass(frozen=True)
@@ -46,27 +43,26 @@ def shapes_of(feeds: Feeds) -> dict[str, Shape]:
     return {name: value.shape for name, value in feeds.items() if isinstance(value, np.ndarray)}
 
 
-def make_trials(copy: WorkingCopy, given: Given, shapes: Shapes | None, seed: int, trials: int) -> list[Inputs]:
-    """Each of the user's sets of inputs; or, where values are made up, `trials` sets."""
-    if not (isinstance(trials, int) and 1 <= trials <= _MOST_TRIALS):
-        raise OxinbError(f"trials is a whole number from 1 to {_MOST_TRIALS:,}, not {trials!r}.")
-    sets: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
-    if not sets:
-        raise OxinbError("inputs is an empty list. Give at least one dict of arrays, or None.")
-    made = [make_inputs(copy, each, shapes, seed + number) for number, each in enumerate(sets)]
-    if len(made) == 1 and made[0].hint():
-        made += [make_inputs(copy, sets[0], shapes, seed + number) for number in range(1, trials)]
-    return made
-
-
-def make_inputs(copy: WorkingCopy, given: Mapping[str, Any] | None, shapes: Shapes | None, seed: int) -> Inputs:
-    own = checked(copy, {} if given is None else given)
+def sizes_for(copy: WorkingCopy, own: Feeds, shapes: Shapes | None, guess: Guess | None = None) -> Sizes:
+    """The shapes of the user's `own` values, then those asked for, then those of the guess (by default the first)."""
     asked = choose_sizes(copy.inputs, shapes)
     for name, actual in shapes_of(own).items():
         if name in (shapes or {}) and asked.shapes.get(name) != actual:
             raise OxinbError(f"shapes asks for {asked.shapes.get(name)} for '{name}', but its value is {actual}.")
-    sizes = choose_sizes(copy.inputs, {**(shapes or {}), **shapes_of(own)})
-    generator = Generator(Usage(copy), seed)
+    return choose_sizes(copy.inputs, {**(shapes or {}), **shapes_of(own)}, guess or first_guess(copy))
+
+
+def make_inputs(
+    copy: WorkingCopy, given: Given, shapes: Shapes | None, seed: int, guess: Guess | None = None
+) -> Inputs:
+    """Without a run. `measure.feeding` finds a guess that works."""
+    own = checked(copy, given)
+    guess = guess or (first_guess(copy) if len(own) < len(copy.inputs) else Guess())
+    sizes = sizes_for(copy, own, shapes, guess)
+    check_input_bytes(
+        sum(_bytes(name, copy.inputs[name], shape) for name, shape in sizes.shapes.items() if name not in own)
+    )
+    generator = Generator(copy, sizes, seed, guess.style)
     feeds, rows = {}, []
     for name, declared in copy.inputs.items():
         shape = sizes.shapes.get(name)
@@ -81,43 +77,19 @@ def make_inputs(copy: WorkingCopy, given: Mapping[str, Any] | None, shapes: Shap
     return Inputs(feeds, pd.DataFrame(rows, columns=["name", "type", "shape", "shape_from", "values"]))
 
 
-def checked(copy: WorkingCopy, given: Mapping[str, Any]) -> Feeds:
-    """The user's values in the declared types. The runtime itself lets some wrong ones through."""
-    if not isinstance(given, Mapping):
-        raise OxinbError(f"inputs is a dict of arrays by input name ({quoted(copy.inputs)}).")
-    if unknown := [name for name in given if name not in copy.inputs]:
-        raise OxinbError(f"The model has no input {quoted(unknown)}. Its inputs are {quoted(copy.inputs)}.")
-    feeds: Feeds = {}
-    for name, value in given.items():
-        declared = copy.inputs[name]
-        if declared.kind == "tensor":
-            feeds[name] = _as_declared(name, declared, value)
-            check_shape(name, declared, feeds[name].shape)
-        elif declared.kind == "sequence" and not declared.key:
-            feeds[name] = [_as_declared(name, declared, item) for item in value]
-        else:
-            feeds[name] = value
-    return feeds
+def what_was_chosen(table: pd.DataFrame) -> list[str]:
+    """An `Inputs.table` in sentences, which say how to change it."""
+    rows = table.to_dict("records")
+    sentences = []
+    if sizes := [f"'{row['name']}' {row['shape']}" for row in rows if row["shape_from"] == "oxinb"]:
+        sentences.append(f"oxinb chose the sizes {listing(sizes, most=4)}. Pass shapes= to change them.")
+    if values := [f"'{row['name']}' is {row['values']}" for row in rows if row["values"] != "yours"]:
+        sentences.append(f"The values are made up: {listing(values, most=4)}. Pass inputs= to use your own.")
+    return sentences
 
 
-def _as_declared(name: str, declared: ValueType, value: Any) -> Array:
-    wanted = numpy_type(declared.element)
-    try:
-        array = np.asarray(value)
-    except ValueError as error:
-        raise OxinbError(f"The value for input '{name}' is not an array: {error}") from error
-    if declared.element == TensorProto.STRING and array.dtype.kind in "OSU":
-        words = [word.decode(errors="replace") if isinstance(word, bytes) else str(word) for word in array.flat]
-        return np.array(words, dtype=object).reshape(array.shape)
-    if array.dtype == wanted:
-        return array
-    # Python's and numpy's defaults are float64 and int64: narrow them, but never turn one kind into another.
-    if is_float(array.dtype) and is_float(wanted):
-        return array.astype(wanted)
-    plain_numbers = array.dtype.kind in "iu" and (wanted.kind in "iu" or not isinstance(value, np.ndarray))
-    if plain_numbers and np.array_equal(array.astype(wanted), array):
-        return array.astype(wanted)
-    raise OxinbError(
-        f"Input '{name}' is {declared.name}, and the value given is {array.dtype}. "
-        "Convert it with .astype(), after any scaling that the model expects."
-    )
+def _bytes(name: str, declared: ValueType, shape: Shape) -> int:
+    if type_name(declared.element) == "unknown":
+        raise OxinbError(f"The file declares no type that oxinb can make for input '{name}'. Pass inputs={{...}}.")
+    items = SEQUENCE_ITEMS if declared.kind == "sequence" else 1
+    return items * math.prod(max(size, 1) for size in shape) * numpy_type(declared.element).itemsize

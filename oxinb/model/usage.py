@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 from onnx import NodeProto
 
@@ -11,16 +12,24 @@ from oxinb.model.inference import Inference, Site, without_weights
 from oxinb.model.working_copy import WorkingCopy
 
 # Operators whose output holds values of their first input.
-_CARRIERS = (
-    *("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),
-    *("Slice", "Split", "Expand", "Tile", "Pad", "Gather"),
-)
+_RESHAPERS = ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile")
+_CARRIERS = (*_RESHAPERS, "Slice", "Split", "Pad", "Gather")
 _LOOK_UPS = ("Gather", "GatherElements", "GatherBlockQuantized")
+RECURRENT = ("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM")
 
 
 class Usage:
     def __init__(self, copy: WorkingCopy) -> None:
-        self._copy = copy
+        proto = without_weights(copy)
+        walk.constants_to_initializers(proto.graph)
+        self.known = Inference(copy.derive(proto), {})
+        self.nodes = [node for _, node in walk.nodes(proto.graph)]
+        unpacking = (node for node in self.nodes if node.op_type in ("DequantizeLinear", "Cast", "Identity"))
+        self.unpacked_from = {output: node.input[0] for node in unpacking if node.input for output in node.output}
+        self.consumers: dict[str, list[tuple[NodeProto, int]]] = defaultdict(list)
+        for node in self.nodes:
+            for position, name in enumerate(node.input):
+                self.consumers[name].append((node, position))
 
     def index_limit(self, name: str) -> int | None:
         """The size of the smallest table that the input indexes."""
@@ -35,29 +44,66 @@ class Usage:
                 limits += map(int, site.constant(1))
         return min(filter(None, limits), default=None)
 
-    def readers(self, name: str) -> Iterator[tuple[Site, int]]:
+    def compared_with(self, name: str) -> float | None:
+        """The first constant that the input is tested for being equal to."""
+        tests = (site.constant(1 - position) for site, position in self.readers(name) if site.node.op_type == "Equal")
+        return next((each[0] for each in tests if len(each) == 1), None)
+
+    def is_recurrent(self, name: str, *positions: int) -> bool:
+        """Whether a recurrent layer reads the input at one of these positions."""
+        return any(site.node.op_type in RECURRENT and position in positions for site, position in self.readers(name))
+
+    def noise_scales(self, name: str, size: int) -> list[int]:
+        """Which of a small input's elements multiply random numbers."""
+        found: set[int] = set()
+        for node, position in self.consumers[name] if self._noise else ():
+            picked = self._picked(node) if position == 0 else []
+            for output, elements in picked or [(name, list(range(size)))]:
+                if self._scales_noise(output, whole=not picked):
+                    found.update(each % size for each in elements)
+        return sorted(found)
+
+    def readers(self, name: str, carriers: tuple[str, ...] = _CARRIERS) -> Iterator[tuple[Site, int]]:
         """The nodes that the input's values reach unchanged, each with the position at which it reads them."""
         pending, seen = [name], {name}
         while pending:
-            for node, position in self._consumers[pending.pop()]:
-                yield self._known.site(node), position
-                if (node.op_type in _CARRIERS and position == 0) or node.op_type == "Concat":
+            for node, position in self.consumers[pending.pop()]:
+                yield self.known.site(node), position
+                if (node.op_type in carriers and position == 0) or node.op_type == "Concat":
                     pending += (each for each in node.output if each not in seen)
                     seen.update(node.output)
 
-    @cached_property
-    def _known(self) -> Inference:
-        proto = without_weights(self._copy)
-        walk.constants_to_initializers(proto.graph)
-        return Inference(self._copy.derive(proto), {})
+    def _picked(self, node: NodeProto) -> list[tuple[str, list[int]]]:
+        """The outputs of a node that takes a vector apart, each with the elements that it holds."""
+        site = self.known.site(node)
+        if node.op_type == "Gather":
+            return [(node.output[0], site.constant(1))]
+        if node.op_type == "Slice":
+            return [(node.output[0], site.constant(1)[:1])]
+        return [(output, [index]) for index, output in enumerate(node.output) if node.op_type == "Split"]
+
+    def _scales_noise(self, name: str, *, whole: bool) -> bool:
+        readers = self.readers(name, _RESHAPERS if whole else _CARRIERS)
+        return any(site.node.op_type == "Mul" and not self._noise.isdisjoint(site.node.input) for site, _ in readers)
 
     @cached_property
-    def _consumers(self) -> dict[str, list[tuple[NodeProto, int]]]:
-        consumers = defaultdict(list)
-        for _, node in walk.nodes(self._known.copy.proto.graph):
-            for position, name in enumerate(node.input):
-                consumers[name].append((node, position))
-        return consumers
+    def _noise(self) -> set[str]:
+        """Random values, and their multiples."""
+        noise: set[str] = set()
+        for node in self.nodes:
+            passes_on = node.op_type in (*_RESHAPERS, "Mul") and not noise.isdisjoint(node.input)
+            if passes_on or node.op_type.startswith("Random"):
+                noise.update(node.output)
+        return noise
+
+
+_known: WeakKeyDictionary[WorkingCopy, Usage] = WeakKeyDictionary()
+
+
+def usage_of(copy: WorkingCopy) -> Usage:
+    if copy not in _known:
+        _known[copy] = Usage(copy)
+    return _known[copy]
 
 
 def _axis_size(site: Site, position: int, axis: int) -> int | None:

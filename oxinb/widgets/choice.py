@@ -1,13 +1,16 @@
 """What the explorer's controls ask for, and the same as code."""
 
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from oxinb.errors import OxinbError
 from oxinb.measure.compare import compare
-from oxinb.model.inputs import checked, shapes_of
+from oxinb.measure.feeding import latest_guess, working_guess
+from oxinb.model.inputs import Feeds, checked, shapes_of, sizes_for
 from oxinb.model.model import Model
-from oxinb.model.sizes import Shapes, choose_sizes
+from oxinb.model.sizes import Shapes
 from oxinb.model.values import Shape
 from oxinb.placement.place import place
 from oxinb.runtime.providers import CPU, DIRECTML, Provider
@@ -35,11 +38,26 @@ class Choice:
 
     @property
     def sizes(self) -> dict[str, Shape]:
-        return choose_sizes(self.model._copy.inputs, self.fed_shapes).shapes
+        """Those that a run is fed, once `settled` has been called."""
+        copy, own = self.model._copy, self._own
+        return sizes_for(copy, own, self.shapes, latest_guess(copy, own, self.shapes)).shapes
+
+    def settled(self) -> "Choice":
+        """Find sizes that work, which may take runs on the CPU."""
+        if sizes_for(self.model._copy, self._own, self.shapes).chosen:
+            with suppress(OxinbError):  # a model that cannot be fed can still be placed
+                working_guess(self.model._copy, self._own, self.shapes)
+        return self
+
+    @property
+    def _own(self) -> Feeds:
+        return checked(self.model._copy, self.inputs)
 
     @property
     def fed_shapes(self) -> Shapes:
-        return {**self.shapes, **shapes_of(checked(self.model._copy, self.inputs or {}))}
+        """What `place`, which runs nothing, must be told to come to `sizes`."""
+        untried = sizes_for(self.model._copy, self._own, self.shapes).shapes
+        return {**self.shapes, **shapes_of(self._own)} if untried == self.sizes else self.sizes
 
     def key(self, provider: Provider) -> Hashable:
         """Equal for choices that give the same result on `provider`."""

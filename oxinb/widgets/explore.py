@@ -1,8 +1,8 @@
 """`explore`, apart from the explorer so that importing oxinb loads no widget library."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from oxinb.model.inputs import Given
 from oxinb.model.model import ModelLike
 from oxinb.model.sizes import Shapes
 from oxinb.results.result import Result
@@ -15,7 +15,7 @@ def explore(
     model: ModelLike | Result = "sample:cnn_opset22",
     *,
     shapes: Shapes | None = None,
-    inputs: Mapping[str, Any] | None = None,
+    inputs: Given = None,
 ) -> "Explorer":
     """Placement, latency and error in one widget. `model` may also be a placement or a comparison, or its file.
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from oxinb.fixes.advice import Advice
 from oxinb.measure.comparison import Comparison
+from oxinb.model.inputs import Given, checked
 from oxinb.model.model import Model, ModelLike
 from oxinb.model.sizes import Shapes
 from oxinb.placement.result import Placement
@@ -37,7 +38,7 @@ def _row(*controls: widgets.Widget) -> widgets.HBox:
 class Explorer:
     """What `oxinb.explore` returns. Its properties give what is on show, and follow the clicks."""
 
-    def __init__(self, source: ModelLike | Result, shapes: Shapes | None, inputs: Mapping[str, Any] | None) -> None:
+    def __init__(self, source: ModelLike | Result, shapes: Shapes | None, inputs: Given) -> None:
         self._subject: Model | Result | None = None
         self._inputs: Mapping[str, Any] | None = None
         self._origin: Origin | None = None
@@ -63,7 +64,9 @@ class Explorer:
         self._box = widgets.VBox([*rows, self._jobs.message, self._pages.summary, self._pages.tabs])
         for name in ("oxinb-explorer", "tex2jax_ignore", "mathjax_ignore"):
             self._box.add_class(name)
-        self._open(open_address(source), shapes or {}, inputs)
+        subject = open_address(source)
+        own = checked(subject._copy, inputs) if isinstance(subject, Model) and inputs is not None else None
+        self._open(subject, shapes or {}, own)
 
     @property
     def model(self) -> Model | None:
@@ -126,7 +129,7 @@ class Explorer:
     ) -> None:
         """Nothing changes until the new model has been placed, so a failure leaves the old one on show."""
         if isinstance(subject, Model):
-            self._shelf.place(replace(self._choice(subject), shapes=shapes, inputs=inputs))
+            self._shelf.place(replace(self._choice(subject), shapes=shapes, inputs=inputs).settled())
         with self._lock:
             self._subject, self._inputs, self._last_run, self._origin = subject, inputs, None, origin
             declared = subject._copy.inputs if isinstance(subject, Model) else {}
@@ -149,7 +152,7 @@ class Explorer:
 
     def _place(self) -> None:
         if self.model:
-            self._shelf.place(self._choice(self.model))
+            self._shelf.place(self._choice(self.model).settled())
             self._redraw()
 
     def _start_run(self) -> None:

@@ -1,10 +1,11 @@
 """`isolate`: shrinks a model that goes wrong to the fewest nodes that still do."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from oxinb.activity import Report, progress
 from oxinb.errors import OxinbError
+from oxinb.measure.feeding import working_inputs
 from oxinb.measure.isolation import privacy
 from oxinb.measure.isolation.bug_report import describe
 from oxinb.measure.isolation.bundle import Bundle
@@ -15,7 +16,7 @@ from oxinb.measure.isolation.result import Isolation
 from oxinb.measure.isolation.search import shrink
 from oxinb.measure.verdict import precision_of
 from oxinb.model import walk
-from oxinb.model.inputs import make_inputs
+from oxinb.model.inputs import Given
 from oxinb.model.model import ModelLike, load
 from oxinb.model.sizes import Shapes
 from oxinb.results.provenance import Provenance
@@ -32,7 +33,7 @@ Found = tuple[Case, Fault]
 def isolate(
     model: ModelLike,
     provider: ProviderLike = DIRECTML,
-    inputs: Mapping[str, Any] | None = None,
+    inputs: Given = None,
     shapes: Shapes | None = None,
     *,
     tolerance: float | None = None,
@@ -46,7 +47,7 @@ def isolate(
     if not isinstance(provider, str | Provider):
         raise OxinbError(f"isolate takes one provider, such as 'directml'; not {provider!r}.")
     model = load(model)
-    fed = make_inputs(model._copy, inputs, shapes, seed)
+    fed = working_inputs(model._copy, inputs, shapes, seed)
     with progress() as report:
         report("Starting the worker", 0)
         (engine,) = engines_for(labelled(provider))

@@ -1,18 +1,18 @@
 """`layer_errors`: compares every tensor of a model between providers."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import pandas as pd
 
 from oxinb.activity import progress
 from oxinb.errors import OxinbError
 from oxinb.measure.compare import placement_for
+from oxinb.measure.feeding import working_inputs
 from oxinb.measure.layers.lockstep import Lockstep
 from oxinb.measure.layers.result import LayerErrors
 from oxinb.measure.layers.whole import run_whole
 from oxinb.measure.verdict import judged, precision_of
-from oxinb.model.inputs import make_inputs
+from oxinb.model.inputs import Given
 from oxinb.model.model import ModelLike, load
 from oxinb.model.sizes import Shapes
 from oxinb.results.provenance import Provenance
@@ -23,7 +23,7 @@ from oxinb.runtime.providers import CPU, DIRECTML, ProviderLike, labelled
 def layer_errors(
     model: ModelLike,
     providers: Sequence[ProviderLike] = (CPU, DIRECTML),
-    inputs: Mapping[str, Any] | None = None,
+    inputs: Given = None,
     shapes: Shapes | None = None,
     *,
     isolated: bool = False,
@@ -42,7 +42,7 @@ def layer_errors(
     model = load(model)
     precision = precision_of(model._copy)
     judged(pd.DataFrame(columns=["type", "error"]), precision, tolerance)  # refuse a bad one before the work
-    fed = make_inputs(model._copy, inputs, shapes, seed)
+    fed = working_inputs(model._copy, inputs, shapes, seed)
     with progress() as report:
         report("Starting the worker", 0)
         engines = engines_for(labelled(providers))

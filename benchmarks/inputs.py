@@ -1,0 +1,66 @@
+"""Do public models compare without being told their sizes or values? Do their placements and reports work?"""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import oxinb
+from oxinb.measure.feeding import all_finite, working_guess, working_inputs
+from oxinb.model.model import Model
+from oxinb.model.roles import LENGTH, SAMPLES, SIDE, is_mask
+from oxinb.wording import shorten
+from scripts.public_models import MORE_MODELS, PUBLIC_MODELS
+
+_SMALLEST = {SIDE: 32, LENGTH: 8, SAMPLES: 8}
+_LARGE_BYTES = 5e6  # the software adapter is too slow for these, so the CPU is compared with itself
+
+
+def faults(model: Model) -> list[str]:
+    """What is wrong with the inputs that oxinb makes."""
+    fed = [working_inputs(model._copy, None, None, seed) for seed in (0, 1)]
+    with oxinb.Session(model, "cpu") as session:
+        first, again, second = (session.run(fed[index].feeds) for index in (0, 0, 1))
+    roles = working_guess(model._copy, {}, None).roles
+    tests = {
+        "too small": any(fed[0].shapes[name][axis] < _SMALLEST.get(role, 0) for (name, axis), role in roles.items()),
+        "a mask is not all ones": any(is_mask(name) and not np.all(each == 1) for name, each in fed[0].feeds.items()),
+        "not finite": not (all_finite(first) and all_finite(second)),
+        "the same for every seed": _same(first, second),
+        "not repeatable": not _same(first, again),
+    }
+    return [fault for fault, found in tests.items() if found]
+
+
+def _same(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    return all(np.array_equal(first[name], second[name]) for name in first)
+
+
+def examine(file: Path) -> tuple[bool, str]:
+    model = oxinb.load(file)
+    other = "cpu" if file.stat().st_size > _LARGE_BYTES else "directml"
+    run = oxinb.compare(model, ("cpu", other), seconds=0, fallback=False)
+    with tempfile.TemporaryDirectory() as folder:
+        run.report(Path(folder, "report.html"))
+    found = faults(model)
+    observed, predicted = (oxinb.place(model, observe=each).nodes.set_index("id")["device"] for each in (True, False))
+    verdict = {True: "agrees", False: "disagrees", None: "no verdict"}[run.passed]
+    return not found, (
+        f"{', '.join(found) or 'fine'}; fed {run.inputs['shape'][0]}; {other} {verdict}; "
+        f"{(predicted.reindex(observed.index) == observed).sum()} of {len(observed)} devices predicted"
+    )
+
+
+def measure() -> dict[str, str]:
+    figures = {}
+    for title, models in (("the six", PUBLIC_MODELS), ("other families", MORE_MODELS)):
+        fine = 0
+        for name, about in models.items():
+            try:
+                passed, figures[name] = examine(about.fetch())
+            except oxinb.OxinbError as error:
+                passed, figures[name] = False, f"failed: {shorten(str(error), 200)}"
+            fine += passed
+        figures[f"**fine, of {title}**"] = f"{fine} of {len(models)}"
+    return figures

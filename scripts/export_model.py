@@ -1,0 +1,57 @@
+"""`python export_model.py NAME FILE` exports a test model, in an environment of its own."""
+
+import importlib
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def _need(name: str) -> Any:
+    return importlib.import_module(name)
+
+
+def forest(file: str) -> None:
+    data, labels = _need("sklearn.datasets").load_digits(return_X_y=True)
+    steps = (
+        _need("sklearn.preprocessing").StandardScaler(),
+        _need("sklearn.ensemble").RandomForestClassifier(20, random_state=0),
+    )
+    pipeline = _need("sklearn.pipeline").make_pipeline(*steps).fit(data, labels)
+    Path(file).write_bytes(_need("skl2onnx").to_onnx(pipeline, data[:1].astype("float32")).SerializeToString())
+
+
+def distilgpt2(file: str) -> None:
+    torch, transformers = _need("torch"), _need("transformers")
+    model = transformers.GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2", attn_implementation="eager").eval()
+
+    def forward(ids: Any, mask: Any, positions: Any, *past: Any) -> tuple[Any, ...]:
+        pairs = tuple(zip(past[::2], past[1::2], strict=True))
+        out = model(ids, attention_mask=mask, position_ids=positions, past_key_values=pairs, use_cache=True)
+        return out.logits, *(each for pair in out.past_key_values for each in pair)
+
+    wrapper = torch.nn.Sequential(model)
+    wrapper.forward = forward
+    parts = [f"{layer}.{part}" for layer in range(model.config.n_layer) for part in ("key", "value")]
+    axes = {
+        "input_ids": {0: "batch_size", 1: "sequence_length"},
+        "attention_mask": {0: "batch_size", 1: "past_sequence_length + 1"},
+        "position_ids": {0: "batch_size", 1: "sequence_length"},
+        **{f"past_key_values.{part}": {0: "batch_size", 2: "past_sequence_length"} for part in parts},
+    }
+    ids = torch.ones(2, 3, dtype=torch.long)
+    example = ids, torch.ones(2, 8, dtype=torch.long), ids.clone(), *(torch.zeros(2, 12, 5, 64) for _ in parts)
+    outputs = ["logits", *(f"present.{part}" for part in parts)]
+    torch.onnx.export(
+        wrapper,
+        example,
+        file,
+        input_names=list(axes),
+        output_names=outputs,
+        dynamic_axes=axes,
+        opset_version=17,
+        dynamo=False,
+    )
+
+
+if __name__ == "__main__":
+    {"forest": forest, "distilgpt2": distilgpt2}[sys.argv[1]](sys.argv[2])
