@@ -3,7 +3,6 @@
 import multiprocessing
 import struct
 import tempfile
-import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from pathlib import Path
@@ -24,7 +23,7 @@ def heavy_model(folder: Path, layers: int = 48, width: int = 4096) -> Path:
     with (folder / "heavy.data").open("wb") as data:
         for layer in range(layers):
             data.seek(layer * size)
-            data.write(struct.pack("<f", 1))
+            data.write(struct.pack("<2f", 1, layer))  # the runtime would keep equal weights only once
             weights.append(TensorProto(name=f"w{layer}", data_type=TensorProto.FLOAT, dims=[width, width]))
             weights[-1].data_location = TensorProto.EXTERNAL
             for key, value in {"location": "heavy.data", "offset": layer * size, "length": size}.items():
@@ -44,15 +43,20 @@ def _megabytes() -> float:
     return sum(each.memory_info().rss for each in (own, *own.children(recursive=True))) / 1e6
 
 
+def _seconds() -> float:
+    own = psutil.Process()
+    return sum(sum(each.cpu_times()[:2]) for each in (own, *own.children(recursive=True)))
+
+
 def _cost(work: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
-    """The result, with the seconds and the peak memory that it added to this process and its workers."""
+    """The result, with the processor time and the peak memory that it added to this process and its workers."""
     peak = before = _megabytes()
-    start = time.perf_counter()
+    start = _seconds()
     with ThreadPoolExecutor(1) as pool:
         future = pool.submit(work)
-        while not wait([future], timeout=0.02).done:
+        while not wait([future], timeout=0.1).done:
             peak = max(peak, _megabytes())
-    return future.result(), {"s": time.perf_counter() - start, "MB": max(peak, _megabytes()) - before}
+    return future.result(), {"s": _seconds() - start, "MB": max(peak, _megabytes()) - before}
 
 
 def _steps(file: Path, static_file: Path) -> dict[str, dict[str, float]]:

@@ -102,6 +102,17 @@ def test_a_newer_ir_version_is_lowered_and_said(tmp_path):
     like_clean(tmp_path / "m.onnx")
 
 
+def test_other_results_repeat_the_notes():
+    proto = parse(RELU.replace("[2]", "[n]"))
+    proto.ir_version = 14
+    results = (
+        oxinb.profile(proto, "cpu", runs=1),
+        oxinb.layer_errors(proto, ("cpu", "cpu")),
+        oxinb.sweep(proto, {"n": [1]}, providers=("cpu", "cpu"), seconds=0),
+    )
+    assert all("IR version 14" in each.summary for each in results)
+
+
 def test_an_unused_import_that_is_too_new_stops_nothing():
     proto = clean()
     proto.opset_import.add(domain="ai.onnx.ml", version=9)
@@ -204,7 +215,7 @@ def test_a_partition_leaves_large_weights_in_their_file(tmp_path):
     part = works(file)[0].extract(0)
     assert part.to_proto().ByteSize() < 2000
     (output,) = oxinb.Session(part, "cpu").run({"x0": np.full((1, 64), 7.0)}).values()
-    assert output.tolist() == [[7] + [0] * 63]
+    assert output.tolist() == [[7, 14] + [0] * 62]
 
 
 def test_saving_never_overwrites_the_users_files(tmp_path):
@@ -361,7 +372,8 @@ def test_if_inside_loop():
     proto = parse("""g (float[1] x, int64 n) => (float[1] y) <bool go = {1}> {
         y = Loop(n, go, x) <body = b (int64 i, bool c, float[1] a) => (bool d, float[1] z) {
             d = Identity(c)
-            z = If(c) <then_branch = t () => (float[1] r) { r = Sin(a) }, else_branch = e () => (float[1] r) { r = Cos(a) }>
+            z = If(c) <then_branch = t () => (float[1] r) { r = Sin(a) },
+                       else_branch = e () => (float[1] r) { r = Cos(a) }>
         }> }""")
     graphs = works(proto)[0].nodes.set_index("op")["graph"]
     assert graphs["Sin"].endswith(":then_branch") and graphs["Cos"].endswith(":else_branch")

@@ -92,7 +92,7 @@ class Comparison(Result, kind="comparison"):
         return {"winner": self.winner, "passed": self.passed}
 
     def _findings(self) -> list[str]:
-        return list(dict.fromkeys([*comparison_findings.findings(self), *self._model_notes]))
+        return [*comparison_findings.findings(self), *self._model_notes]
 
     def _charts(self) -> dict[str, Callable[[Any], Any]]:
         names = ("latency", "distribution", "run_order", "startup", "error", "error_histogram")

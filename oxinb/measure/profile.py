@@ -58,6 +58,7 @@ def profile(
         report("Placing the nodes", 0.8)
         return Profile(
             model=model.name,
+            _model_notes=model.notes,
             provenance=Provenance.of([engine]),
             provider=engine.provider.label,
             fell_back=engine.fell_back or "",

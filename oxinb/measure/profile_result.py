@@ -42,6 +42,7 @@ class Profile(Result, kind="profile"):
     kernel_share: float
     inputs: pd.DataFrame
     placement: Placement | None
+    _model_notes: tuple[str, ...] = ()
 
     def plot_nodes(self, ax: "Axes | None" = None) -> "Axes":
         """The nodes that take longest."""
@@ -102,6 +103,7 @@ class Profile(Result, kind="profile"):
             f"with the profiler on (the median of {count(self.runs, 'run')}).",
             "Kernels are linked to the file through the graph that the session optimised"
             + (f"; {unlinked:.1%} of their time could not be." if unlinked else "."),
+            *self._model_notes,
         ]
         return list(filter(None, sentences))
 

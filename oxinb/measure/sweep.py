@@ -96,6 +96,7 @@ def sweep(
     used = [engine.adapter for engine in engines if _ran_as_asked(rows, engine)]
     return Sweep(
         model=model.name,
+        _model_notes=model.notes,
         provenance=replace(provenance, adapters=tuple(each for each in provenance.adapters if each in used)),
         table=_table(rows, _COLUMNS, _FIGURES),
         reshaping=_table(

@@ -28,6 +28,7 @@ class Sweep(Result, kind="sweep"):
     inputs: pd.DataFrame
     interrupted: bool
     _points: pd.DataFrame  # a row for each point that was asked for, and a column for each varied name
+    _model_notes: tuple[str, ...] = ()
 
     @property
     def crossover(self) -> Any:
@@ -62,7 +63,7 @@ class Sweep(Result, kind="sweep"):
         return {"crossover": self.crossover, "interrupted": self.interrupted}
 
     def _findings(self) -> list[str]:
-        return sweep_findings.findings(self)
+        return [*sweep_findings.findings(self), *self._model_notes]
 
     def _tables(self) -> dict[str, pd.DataFrame]:
         return {"table": self.table, "reshaping": self.reshaping, "inputs": self.inputs}

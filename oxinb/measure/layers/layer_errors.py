@@ -56,6 +56,7 @@ def layer_errors(
         report("Placing the nodes", 1)
         return LayerErrors(
             model=model.name,
+            _model_notes=model.notes,
             provenance=Provenance.of(each.engine for each in wholes),
             table=table,
             outputs=lockstep.outputs(),

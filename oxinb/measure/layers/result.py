@@ -33,6 +33,7 @@ class LayerErrors(Result, kind="layer_errors"):
     _precision: str
     _absences: tuple[str, ...]
     _notes: tuple[str, ...]
+    _model_notes: tuple[str, ...] = ()
 
     @property
     def first_bad(self) -> str | None:
@@ -64,7 +65,7 @@ class LayerErrors(Result, kind="layer_errors"):
         return {"first_bad": self.first_bad}
 
     def _findings(self) -> list[str]:
-        return findings.findings(self)
+        return [*findings.findings(self), *self._model_notes]
 
     def _charts(self) -> dict[str, Callable[[Any], Any]]:
         return {"errors": self.plot_errors}
