@@ -14,6 +14,8 @@ from oxinb.measure.layers.layer_errors import layer_errors
 from oxinb.measure.layers.result import LayerErrors
 from oxinb.measure.profile import profile
 from oxinb.measure.profile_result import Profile
+from oxinb.measure.scan.result import Scan
+from oxinb.measure.scan.scan import scan
 from oxinb.measure.session import Session
 from oxinb.measure.side_by_side import SideBySide, side_by_side
 from oxinb.measure.survey.result import Survey, SurveyChanges
@@ -49,6 +51,7 @@ __all__ = [  # noqa: RUF022 - grouped as a table of contents
     "layer_errors",
     "sweep",
     "survey",
+    "scan",
     "profile",
     "isolate",
     "advise",
@@ -66,6 +69,7 @@ __all__ = [  # noqa: RUF022 - grouped as a table of contents
     "Advice",
     "LayerErrors",
     "Sweep",
+    "Scan",
     "Survey",
     "SurveyChanges",
     "Profile",

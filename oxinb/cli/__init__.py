@@ -2,13 +2,16 @@
 
 import argparse
 import io
+import os
 import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from oxinb.cli import machine, models, survey
+from oxinb.cli import machine, models, scan, survey
 from oxinb.cli.common import BAD_INPUT, INTERRUPTED, printable
 from oxinb.errors import OxinbError
+
+_PIPE_CLOSED = 141  # as a shell reports it
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,7 +23,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a Windows code page cannot hold every node name
     try:
-        return int(options.command(options))
+        code = int(options.command(options))
+        sys.stdout.flush()
+        return code
+    except BrokenPipeError:  # the reader has had enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would complain
+        return _PIPE_CLOSED
     except OxinbError as error:
         print(f"oxinb: {printable(str(error))}", file=sys.stderr)
         return BAD_INPUT
@@ -32,6 +40,6 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="oxinb", description="See how an ONNX model runs on DirectML.")
     parser.add_argument("--version", action="version", version=f"oxinb {metadata.version('oxinb')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for group in (machine, models, survey):
+    for group in (machine, models, scan, survey):
         group.add_commands(commands)
     return parser

@@ -5,22 +5,25 @@ import contextlib
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
 import zlib
 from collections.abc import Callable, Sequence
 from concurrent import futures
 from importlib import resources
-from typing import Any
+from typing import IO, Any
 
 import psutil
 
 from oxinb.activity import stop_if_cancelled
+from oxinb.runtime import ssh
 from oxinb.runtime.failures import WorkerLost
 from oxinb.runtime.worker import wire
 from oxinb.wording import shorten
 
 _POLL_SECONDS = 0.05
+_STARTING = "starting"
 
 # Makes the sources importable as the package `oxinb_worker`, with nothing written to disk.
 _LOADER = """
@@ -43,6 +46,30 @@ except BaseException:
 os._exit(1)
 """
 
+# Ends the worker once the notebook has gone. The worker cannot, while the runtime holds its interpreter's lock.
+_GUARD = """
+import contextlib, psutil, sys
+worker = psutil.Process(int(sys.argv[1]))
+sys.stdin.read()
+for left in psutil.wait_procs([worker], 2)[1]:
+    for member in [*left.children(recursive=True), left]:
+        with contextlib.suppress(psutil.Error):
+            member.kill()
+"""
+
+
+def _start(command: Sequence[str], stdout: int, stderr: IO[bytes] | int) -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=stdout,
+        stderr=stderr,
+        env={**os.environ, "PYTHONSTARTUP": ""},
+        # A group of its own, so that interrupting an unrelated cell does not reach it.
+        start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+    )
+
 
 def _bootstrap() -> bytes:
     """One line for Python's prompt. A `-c` argument would be taken apart by the shell behind ssh."""
@@ -54,18 +81,21 @@ def _bootstrap() -> bytes:
 
 class Process:
     def __init__(self, command: Sequence[str], time_limit: float) -> None:
-        self._command = " ".join(command)
+        self._command, self._title = command, shorten(" ".join(command), 80)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the process
         # Pipes cannot be read with a time limit on Windows, so a thread does it. It also starts the
         # process, because on Linux a sandbox ends with the thread that started it.
         self._thread = futures.ThreadPoolExecutor(1, thread_name_prefix="oxinb-worker")
         try:
-            self._child = self._thread.submit(self._spawn, command).result()
+            self._child = self._thread.submit(self._spawn).result()
         except OSError as error:
             self._thread.shutdown()
             self._log.close()
-            raise WorkerLost(f"Could not start '{self._command}': {error.strerror}.") from error
-        self._wait_for(self._greet, time_limit, "starting")
+            raise WorkerLost(f"Could not start '{' '.join(command)}': {error.strerror}.") from error
+        self._guard = _start(
+            [sys.executable, "-P", "-c", _GUARD, str(self.pid)], subprocess.DEVNULL, subprocess.DEVNULL
+        )
+        self._wait_for(self._greet, time_limit, _STARTING)
 
     @property
     def pid(self) -> int:
@@ -78,7 +108,7 @@ class Process:
     def exchange(self, request: dict[str, Any], time_limit: float, doing: str) -> Any:
         def talk() -> Any:
             assert self._child.stdin and self._child.stdout
-            wire.send(self._child.stdin, request)
+            wire.send(self._child.stdin, {**request, "time_limit": time_limit})
             return wire.receive(self._child.stdout)
 
         return self._wait_for(talk, time_limit, doing)
@@ -92,10 +122,11 @@ class Process:
         for member in family:
             with contextlib.suppress(psutil.Error):
                 member.kill()
-        self._child.kill()
-        self._child.wait()
+        for process in (self._child, self._guard):
+            process.kill()
+            process.wait()
         self._thread.shutdown(wait=False)
-        for stream in (self._child.stdin, self._child.stdout, self._log):
+        for stream in (self._child.stdin, self._child.stdout, self._guard.stdin, self._log):
             with contextlib.suppress(OSError):
                 assert stream
                 stream.close()
@@ -108,17 +139,8 @@ class Process:
             self._child.wait(2)
         self.kill()
 
-    def _spawn(self, command: Sequence[str]) -> "subprocess.Popen[bytes]":
-        return subprocess.Popen(
-            [*command, "-u", "-q", "-i"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env={**os.environ, "PYTHONSTARTUP": ""},
-            # A group of its own, so that interrupting an unrelated cell does not reach it.
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-        )
+    def _spawn(self) -> "subprocess.Popen[bytes]":
+        return _start([*ssh.unattended(self._command), "-u", "-q", "-i"], subprocess.PIPE, self._log)
 
     def _greet(self) -> None:
         assert self._child.stdin and self._child.stdout
@@ -134,10 +156,7 @@ class Process:
             while not futures.wait([future], _POLL_SECONDS).done:
                 stop_if_cancelled()
                 if time.monotonic() > deadline:
-                    raise WorkerLost(
-                        f"The worker gave no answer for {time_limit:g} s while {doing}, and was stopped. "
-                        "If the model is just slow, set OXINB_TIMEOUT to more seconds."
-                    )
+                    raise WorkerLost(self._silence(time_limit, doing), timed_out=True)
             try:
                 return future.result()
             except (EOFError, OSError, json.JSONDecodeError) as error:
@@ -147,13 +166,22 @@ class Process:
             self.kill()
             raise
 
+    def _silence(self, time_limit: float, doing: str) -> str:
+        stopped = f"The worker gave no answer for {time_limit:g} s while {doing}, and was stopped."
+        if doing == _STARTING:
+            return f"{stopped} Check that '{self._title}' starts Python without asking anything.{self._last_words()}"
+        return f"{stopped} If the model is just slow, set OXINB_TIMEOUT to more seconds."
+
     def _obituary(self, doing: str) -> str:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._child.wait(1)
+        code = self._child.returncode
+        return (
+            f"The worker ({self._title}) ended or lost its connection while {doing} (exit code {code}). "
+            f"The next call starts a new one.{ssh.remedy(self._command, code)}{self._last_words()}"
+        )
+
+    def _last_words(self) -> str:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))
         lines = self._log.read().replace(b"\0", b"").decode(errors="replace").replace(">>> ", "").split("\n")
-        last_words = next((f" Its last words: {shorten(line, 300)}" for line in reversed(lines) if line.strip()), "")
-        return (
-            f"The worker ({shorten(self._command, 80)}) ended or lost its connection while {doing} "
-            f"(exit code {self._child.returncode}). The next call starts a new one.{last_words}"
-        )
+        return next((f" Its last words: {shorten(line, 300)}" for line in reversed(lines) if line.strip()), "")

@@ -1,5 +1,6 @@
 """The worker's main loop."""
 
+import faulthandler
 import locale
 import os
 import queue
@@ -10,6 +11,8 @@ from typing import IO, Any
 
 from . import wire
 from .store import Store
+
+_GRACE_SECONDS, _LONGEST_SECONDS = 5, 30 * 86400
 
 
 def message_of(error: BaseException) -> str:
@@ -43,11 +46,15 @@ def _listen(requests: IO[bytes], inbox: "queue.SimpleQueue[Any]", store: Store) 
 
 
 def _answer(operations: dict[str, Callable[..., Any]], request: dict[str, Any]) -> dict[str, Any]:
+    # The last resort on another machine, after a lost link: this timer needs no interpreter lock.
+    faulthandler.dump_traceback_later(min(request["time_limit"], _LONGEST_SECONDS) + _GRACE_SECONDS, exit=True)
     try:
         operations["release"](request["release"])
         return {"result": operations[request["operation"]](**request["arguments"])}
     except Exception as error:
         return {"failure": message_of(error)}
+    finally:
+        faulthandler.cancel_dump_traceback_later()
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""Many models into one table."""

@@ -1,0 +1,134 @@
+"""The Windows Python behind an ssh server that these tests start on the loopback address."""
+
+import getpass
+import os
+import shlex
+import shutil
+import socket
+import subprocess
+import threading
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+import psutil
+import pytest
+
+import oxinb
+from oxinb.runtime.failures import WorkerLost
+from oxinb.runtime.host import directml_host
+from oxinb.runtime.wine import launch
+from tests.helpers import endless_loop, unavailable
+
+LOOPBACK = "127.0.0.1"
+
+
+def until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    if os.name == "nt":
+        pytest.skip("The server is set up for POSIX.")
+    sshd, python = shutil.which("sshd", path="/usr/sbin:/usr/bin"), launch.python_command()
+    if not (sshd and python and shutil.which("ssh")):
+        unavailable("Needs OpenSSH's server and client, and 'oxinb setup wine'.")
+    if os.geteuid() == 0:
+        Path("/run/sshd").mkdir(0o755, exist_ok=True)  # the empty folder that a root sshd confines itself to
+    folder = tmp_path_factory.mktemp("ssh")
+    for key in ("host", "user", "other"):
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True)
+    with socket.create_server((LOOPBACK, 0)) as free:
+        port = free.getsockname()[1]
+    files = {
+        "banner": "Authorised users only\n",
+        "known": f"[{LOOPBACK}]:{port} {(folder / 'host.pub').read_text()}",
+        "python": f'printf "Welcome\\nNo newline here"\nexec {shlex.join(python)} "$@"\n',
+        "client": f"HostName {LOOPBACK}\nPort {port}\nUser {getpass.getuser()}\nIdentitiesOnly yes\n"
+        f"IdentityAgent none\nUserKnownHostsFile {folder}/known\nGlobalKnownHostsFile none\n",
+        "server": f"ListenAddress {LOOPBACK}:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\n"
+        f"Banner {folder}/banner\nPidFile none\nStrictModes no\nUsePAM no\nPermitUserRC no\n"
+        "PasswordAuthentication no\nKbdInteractiveAuthentication no\n",
+    }
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    log = folder / "log"
+    log.touch()
+    with subprocess.Popen([sshd, "-D", "-f", folder / "server", "-E", log]) as process:
+        try:
+            until(lambda: "listening" in log.read_text() or process.poll() is not None)
+            assert process.poll() is None, log.read_text()
+            yield SimpleNamespace(folder=folder, process=psutil.Process(process.pid))
+        finally:
+            process.terminate()
+
+
+@pytest.fixture
+def connect(server, monkeypatch):
+    def use(options="", key="user"):
+        folder = server.folder
+        command = f"ssh -F {folder}/client -i {folder}/{key} {options} {LOOPBACK} sh {folder}/python"
+        monkeypatch.setenv("OXINB_DIRECTML_PYTHON", command)
+
+    use()
+    yield use
+    remote = server.process.children(recursive=True)
+    directml_host().stop()
+    until(lambda: all(map(gone, remote)))
+
+
+def test_place_and_compare_share_no_files(connect, tmp_path):
+    file = tmp_path / "cnn.onnx"
+    onnx.save(oxinb.load("sample:cnn").to_proto(), file, save_as_external_data=True, size_threshold=512)
+    assert oxinb.load(file)._copy.weight_files
+    run = oxinb.compare(file, seconds=0.02, fallback=False)
+    assert run.passed and list(run.latency["ran_on"]) == ["cpu", "directml"] and run.provenance.wine
+    assert oxinb.place(file, observe=True).counts["directml"] > 0
+
+
+def test_a_dropped_link_is_an_error_and_the_next_call_works(connect, server):
+    session = oxinb.Session(endless_loop(), "directml")
+    remote = server.process.children(recursive=True)
+    link = [each for each in remote if each.name().startswith("sshd")]
+    threading.Timer(0.5, lambda: [each.kill() for each in link]).start()
+    with pytest.raises(oxinb.OxinbError, match="lost its connection"):
+        session.run({"x": np.ones(1, np.float32)})
+    until(lambda: all(map(gone, remote)))
+    assert oxinb.place("sample:cnn", observe=True).source == "observed"
+
+
+def test_a_refused_connection_is_explained(connect):
+    with socket.socket() as closed:
+        closed.bind((LOOPBACK, 0))
+        connect(f"-p {closed.getsockname()[1]}")
+        with pytest.raises(oxinb.OxinbError, match="Connection refused"):
+            oxinb.place("sample:cnn", observe=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "key", "words"),
+    [("-oUserKnownHostsFile=none", "user", "Host key verification failed"), ("", "other", "Permission denied")],
+)
+def test_ssh_asks_nothing(connect, monkeypatch, tmp_path, options, key, words):
+    ask = tmp_path / "ask"
+    ask.write_text(f"#!/bin/sh\ntouch {tmp_path}/asked\n")
+    ask.chmod(0o700)
+    monkeypatch.setenv("SSH_ASKPASS", str(ask))
+    monkeypatch.setenv("SSH_ASKPASS_REQUIRE", "force")
+    connect(options, key)
+    with pytest.raises(WorkerLost, match=f"Check in a terminal.*{words}"):
+        directml_host().call("describe")
+    assert not (tmp_path / "asked").exists()
