@@ -3,7 +3,6 @@
 An interrupted run goes on where it stopped.
 """
 
-import re
 import sys
 from typing import Any
 
@@ -21,8 +20,7 @@ def _figures(run: oxinb.Survey) -> dict[str, Any]:
         "operators run on DirectML in both float32 and float16": sum({"float32", "float16"} <= each for each in ran),
     }
     for (op, kind, verdict), rows in run.faults.groupby(["op", "type", "verdict"]):
-        detail = re.sub(r" The worker .* Its last words:", "", rows["detail"].iloc[-1])
-        figures[f"{op}, {kind}"] = f"{verdict} at {', '.join(map(str, rows['size']))}: {detail}"
+        figures[f"{op}, {kind}"] = f"{verdict} at {', '.join(map(str, rows['size']))}: {rows['detail'].iloc[-1]}"
     return figures if run.provenance.software_adapter else figures | {"speed": findings.speed(run)}
 
 

@@ -1,5 +1,3 @@
-import dataclasses
-
 import pytest
 
 import oxinb
@@ -74,8 +72,6 @@ def test_softmax_takes_all_later_axes_before_opset_13(opset, axis, axes):
     found = placement.descriptor("n0")
     assert found.operator == "DML_OPERATOR_ACTIVATION_SOFTMAX1"
     assert (found.fields["AxisCount"], found.fields["Axes"]) == (len(axes), axes)
-    older = dataclasses.replace(placement, _wiring=placement._wiring.drop(columns="opset"))
-    assert older.descriptor("n0").fields["Axes"] == (axes if axis == -1 else None)
 
 
 @pytest.mark.parametrize(

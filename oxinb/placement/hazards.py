@@ -132,6 +132,13 @@ HAZARDS = (
         "With ceil_mode and count_include_pad, DirectML's last row and column can differ. Pad explicitly.",
     ),
     Hazard(
+        "reverse-sequence",
+        DIFFERS,
+        "ReverseSequence",
+        lambda n: n.rank() == 3,
+        "DirectML's ReverseSequence has been seen to give wrong values at rank 3. Compare its outputs, or use Gather.",
+    ),
+    Hazard(
         "logsumexp",
         DIFFERS,
         "ReduceLogSumExp",

@@ -26,8 +26,9 @@ _KINDS: dict[str, type] = {}
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result(ABC):
-    """Plain data about a model. The fields of a subclass are its saved format: add, but never rename."""
+    """What every result has."""
 
+    # The fields of a subclass are its saved format: add one with a default, but never rename.
     _kind: ClassVar[str]
 
     model: str

@@ -1,8 +1,8 @@
 """Turns recurrent layers with layout=1, which neither DirectML nor the CPU runs, into the usual layout."""
 
-from oxinb.fixes.drafts import Draft, keep_node
 from oxinb.fixes.editing import Patch, change_of
 from oxinb.fixes.fix import Case, Change, Fix
+from oxinb.fixes.opsets.drafts import Draft, keep_node
 from oxinb.model import walk
 
 _SWAP = [1, 0, 2]

@@ -5,9 +5,9 @@ from collections import Counter
 from onnx import TensorProto
 
 from oxinb.fixes.fix import FLOAT16, CannotFix, Case, Change, Fix
-from oxinb.fixes.float16_limits import spoilt
-from oxinb.fixes.precision import adapter_types, runs
-from oxinb.fixes.retyping import Retyped, retyped
+from oxinb.fixes.precision.common import adapter_types, runs
+from oxinb.fixes.precision.float16_limits import spoilt
+from oxinb.fixes.precision.retyping import Retyped, retyped
 from oxinb.measure.verdict import precision_of
 from oxinb.model import walk
 from oxinb.placement.queries import HOST_OUTPUT_OPERATORS

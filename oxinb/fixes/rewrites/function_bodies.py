@@ -4,10 +4,10 @@ import contextlib
 
 from onnx import NodeProto
 
-from oxinb.fixes.bodies import function_body
-from oxinb.fixes.drafts import Draft, expand, origin
 from oxinb.fixes.fix import CannotFix, Case, Change, Fix
-from oxinb.fixes.opsets import better_opsets, moved_to_first
+from oxinb.fixes.opsets.bodies import function_body
+from oxinb.fixes.opsets.drafts import Draft, expand, origin
+from oxinb.fixes.opsets.moving import better_opsets, moved_to_first
 from oxinb.placement.kernels import directml_kernels
 from oxinb.wording import count, listing
 

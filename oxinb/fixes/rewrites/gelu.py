@@ -2,11 +2,11 @@
 
 import contextlib
 
-from oxinb.fixes.drafts import Draft, origin
 from oxinb.fixes.editing import Patch
 from oxinb.fixes.fix import CannotFix, Case, Change, Fix
-from oxinb.fixes.gelu_formulas import GELU_OPSET, write_gelu
-from oxinb.fixes.opsets import moved_to_first, ranked_opsets
+from oxinb.fixes.opsets.drafts import Draft, origin
+from oxinb.fixes.opsets.gelu_formulas import GELU_OPSET, write_gelu
+from oxinb.fixes.opsets.moving import moved_to_first, ranked_opsets
 from oxinb.wording import count
 
 

@@ -2,9 +2,9 @@
 
 from onnx import TensorProto
 
-from oxinb.fixes.drafts import Draft, keep_node
 from oxinb.fixes.editing import Patch, change_of
 from oxinb.fixes.fix import CannotFix, Case, Change, Fix
+from oxinb.fixes.opsets.drafts import Draft, keep_node
 from oxinb.model import walk
 from oxinb.model.values import numpy_type
 

@@ -1,8 +1,8 @@
 """Moves a model to the opset at which DirectML has the most kernels for it."""
 
-from oxinb.fixes.drafts import Draft
 from oxinb.fixes.fix import Case, Change, Fix
-from oxinb.fixes.opsets import NEWEST_IR_VERSION, better_opsets, moved_to_first
+from oxinb.fixes.opsets.drafts import Draft
+from oxinb.fixes.opsets.moving import NEWEST_IR_VERSION, better_opsets, moved_to_first
 from oxinb.placement.rules import NEWEST_OPSET
 
 

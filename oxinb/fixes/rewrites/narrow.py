@@ -6,8 +6,8 @@ from onnx import ModelProto, NodeProto, TensorProto
 
 from oxinb.fixes.editing import Patch
 from oxinb.fixes.fix import NARROW, CannotFix, Case, Change, Fix
-from oxinb.fixes.precision import MOVES, adapter_types, runs
-from oxinb.fixes.retyping import Retyped, read, retyped, stored_values
+from oxinb.fixes.precision.common import MOVES, adapter_types, runs
+from oxinb.fixes.precision.retyping import Retyped, read, retyped, stored_values
 from oxinb.model import walk
 from oxinb.model.inference import Site
 from oxinb.model.values import type_name

@@ -3,10 +3,10 @@
 from onnx import TensorProto
 
 from oxinb.fixes.fix import Case, Change, Fix
-from oxinb.fixes.float16_limits import HEADROOM
-from oxinb.fixes.precision import runs
-from oxinb.fixes.retyping import Retyped, retyped
-from oxinb.fixes.survey import survey
+from oxinb.fixes.precision.common import runs
+from oxinb.fixes.precision.float16_limits import HEADROOM
+from oxinb.fixes.precision.magnitudes import survey
+from oxinb.fixes.precision.retyping import Retyped, retyped
 from oxinb.measure.layers.float32 import has_float16
 from oxinb.measure.layers.rows import FLOAT16_MAX
 from oxinb.wording import count

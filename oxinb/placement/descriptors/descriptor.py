@@ -48,11 +48,6 @@ def derive(node: Node) -> Descriptor | None:
         "An activation that follows may be fused into it later." if node.key in _MAY_FUSE else "",
         facts().remarks.get(node.key, ""),
     ]
-    if node.opset is None and fields.get("Axes", ()) is None:
-        notes.append(
-            f"This placement does not hold the opset. From 13 it is axis {node.get('axis', -1)} of the ONNX tensor; "
-            f"before that, axis {node.get('axis', 1)} and all after it."
-        )
     return Descriptor(_form(node), fields, tuple(filter(None, notes)))
 
 
@@ -68,11 +63,11 @@ def _form(node: Node) -> str:
         case "Pow":
             other = node.input(1).constant and set(node.input(1).sizes or ()) <= {1}
         case "Clip":
-            other = node.opset < 11 if node.opset else bool(node.attributes)
+            other = node.opset < 11
         case "Mod":
             other = bool(node.get("fmod"))
         case "QuantizeLinear" | "DequantizeLinear":
-            other = (node.opset or 0) >= 21
+            other = node.opset >= 21
         case "MaxPool" | "AveragePool" | "LpPool":
             other = spatial.is_dilated(node) or spatial.has_indices(node)
         case _:

@@ -39,15 +39,13 @@ def _softmax(node: Node) -> Fields:
 
 
 def softmax_axes(node: Node) -> list[int] | None:
-    """One axis from opset 13; before it, that axis and all later ones. None if that cannot be told."""
+    """One axis from opset 13; before it, that axis and all later ones. None where the rank is unknown."""
     rank = len(node.input().sizes or ())
     if not rank:
         return None
     padded = max(rank, LEAST_RANK)
     first = padded - rank + node.get("axis", -1) % rank
     new, old = [first], list(range(padded - rank + node.get("axis", 1) % rank, padded))
-    if node.opset is None:
-        return new if new == old else None
     return new if node.opset >= _ONE_AXIS_SINCE else old
 
 

@@ -61,10 +61,10 @@ class Value:
 
 @dataclass(frozen=True)
 class Node:
-    """Nameless, so that nodes alike are equal. `opset` is None where the placement does not hold it."""
+    """Nameless, so that nodes alike are equal."""
 
     key: str
-    opset: int | None
+    opset: int
     attributes: tuple[tuple[str, str], ...]
     inputs: tuple[Value | None, ...]
     outputs: tuple[Value | None, ...]
@@ -82,7 +82,7 @@ class Node:
             return Value(found["type"], found["shape"], found["role"] == "constant") if found else Value()
 
         key, attributes = operator_key(row["domain"], row["op"]), tuple(wiring["attributes"].items())
-        return cls(key, wiring.get("opset"), attributes, values(wiring["inputs"]), values(wiring["outputs"]))
+        return cls(key, wiring["opset"], attributes, values(wiring["inputs"]), values(wiring["outputs"]))
 
     def get(self, attribute: str, default: Any = None) -> Any:
         text = dict(self.attributes).get(attribute)

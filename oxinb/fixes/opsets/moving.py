@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import onnx
 from onnx import ModelProto, helper
 
-from oxinb.fixes.bodies import function_body
-from oxinb.fixes.drafts import Draft, expand
 from oxinb.fixes.editing import Patch
 from oxinb.fixes.fix import CannotFix
-from oxinb.fixes.gelu_formulas import write_gelu
-from oxinb.fixes.revisions import OLDEST_REVIEWED, Inexpressible
-from oxinb.fixes.versions import is_revised, restate
+from oxinb.fixes.opsets.bodies import function_body
+from oxinb.fixes.opsets.drafts import Draft, expand
+from oxinb.fixes.opsets.gelu_formulas import write_gelu
+from oxinb.fixes.opsets.revisions import OLDEST_REVIEWED, Inexpressible
+from oxinb.fixes.opsets.versions import is_revised, restate
 from oxinb.model.inference import Site
 from oxinb.placement.kernels import directml_kernels
 from oxinb.placement.rules import NEWEST_OPSET

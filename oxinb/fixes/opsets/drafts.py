@@ -6,9 +6,9 @@ from functools import cached_property
 import onnx.inliner
 from onnx import GraphProto, ModelProto, NodeProto, helper
 
-from oxinb.fixes.bodies import function_body
 from oxinb.fixes.editing import Patch, patched
 from oxinb.fixes.fix import CannotFix, Case
+from oxinb.fixes.opsets.bodies import function_body
 from oxinb.model import walk
 from oxinb.model.identity import make_values_unique
 from oxinb.model.inference import Inference, without_weights

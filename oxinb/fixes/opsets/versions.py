@@ -6,9 +6,9 @@ import onnx
 from onnx import NodeProto, TensorProto, helper
 from onnx.defs import OpSchema
 
-from oxinb.fixes.drafts import keep_node
 from oxinb.fixes.editing import Patch
-from oxinb.fixes.revisions import NEWEST_REVIEWED, REVISIONS, Inexpressible
+from oxinb.fixes.opsets.drafts import keep_node
+from oxinb.fixes.opsets.revisions import NEWEST_REVIEWED, REVISIONS, Inexpressible
 from oxinb.model.inference import Site
 from oxinb.model.values import ValueType
 

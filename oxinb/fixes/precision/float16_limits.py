@@ -6,9 +6,9 @@ import numpy as np
 from onnx import NodeProto, TensorProto
 
 from oxinb.fixes.fix import Case
-from oxinb.fixes.precision import MOVES, runs
-from oxinb.fixes.retyping import read, stored_values
-from oxinb.fixes.survey import survey
+from oxinb.fixes.precision.common import MOVES, runs
+from oxinb.fixes.precision.magnitudes import survey
+from oxinb.fixes.precision.retyping import read, stored_values
 from oxinb.measure.layers.rows import FLOAT16_MAX, magnitude
 
 HEADROOM = 16  # other inputs will give larger values than those that were measured

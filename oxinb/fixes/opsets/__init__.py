@@ -1,0 +1,1 @@
+"""What the fixes need to restate operators: at another opset, or in simpler ones."""

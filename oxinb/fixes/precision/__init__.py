@@ -1,0 +1,1 @@
+"""What the fixes need to change the types that nodes compute in."""

@@ -1,0 +1,18 @@
+import re
+
+import pytest
+
+from scripts import make_api_reference
+
+DOCS = make_api_reference.FILE.parent
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+
+
+def test_the_api_reference_is_current():
+    assert make_api_reference.FILE.read_text("utf-8") == make_api_reference.reference()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text("utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
