@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
@@ -17,7 +16,7 @@ import oxinb
 from oxinb.activity import Watcher, watched_by
 from oxinb.cli import main
 from oxinb.measure.scan import parcel, task
-from oxinb.runtime.host import local_host
+from oxinb.runtime.process import Process
 from tests.helpers import awkwardly_named, case, endless_loop
 from tests.test_ssh import gone, until
 
@@ -103,17 +102,30 @@ def test_it_resumes_and_redoes_what_changed(folder, tmp_path):
     assert_same(again, predict(folder))
 
 
-def test_a_hang_and_a_crash_are_rows(no_directml, monkeypatch):
-    models = {"endless": endless_loop(), "fine": case("conv_small")}
-    fine = oxinb.scan([models["fine"]], compare=True, seconds=0.01).table.iloc[0]
-    assert fine["ran_on"] == "cpu" and pd.isna(fine["directml_ms"]) and fine["passed"] is None
+def test_the_cpu_standing_in_is_not_called_directml(no_directml):
+    row = oxinb.scan([case("conv_small")], compare=True, seconds=0.01).table.iloc[0]
+    assert row["ran_on"] == "cpu" and pd.isna(row["directml_ms"]) and row["passed"] is None
+
+
+def test_a_hang_is_a_row(no_directml, monkeypatch):
     monkeypatch.setenv("OXINB_TIMEOUT", "2")
-    assert list(oxinb.scan(models, compare=True, seconds=0.01).table["status"]) == ["timed out", "done"]
-    monkeypatch.delenv("OXINB_TIMEOUT")
-    with local_host().reserved():
-        worker = psutil.Process(local_host().pid)
-    threading.Timer(1, worker.kill).start()
-    assert list(oxinb.scan(models, compare=True, seconds=0.01).table["status"]) == ["crashed", "done"]
+    run = oxinb.scan([endless_loop(), case("conv_small")], compare=True, seconds=0.01)
+    assert list(run.table["status"]) == ["timed out", "done"]
+
+
+def test_a_crash_is_a_row(no_directml, monkeypatch):
+    exchange = Process.exchange
+
+    def killing_on_a_run(process, request, *arguments):
+        if request["operation"] == "run" and not finished:
+            psutil.Process(process.pid).kill()
+        return exchange(process, request, *arguments)
+
+    monkeypatch.setattr(Process, "exchange", killing_on_a_run)
+    watching, finished = after(0, None)
+    with watching:
+        run = oxinb.scan([endless_loop(), case("conv_small")], compare=True, seconds=0.01)
+    assert list(run.table["status"]) == ["crashed", "done"]
 
 
 @pytest.mark.parametrize("kind", ["threads", "spawn", *["fork"] * (sys.platform == "linux")])
