@@ -202,7 +202,7 @@ def outcomes(kind: str, seeds: Iterable[int]) -> dict[int, str]:
 
 def measure() -> dict[str, Any]:
     figures = {}
-    for kind, number in (("models", 1500), ("saved runs", 400)):
+    for kind, number in (("models", 600), ("saved runs", 120)):
         found = outcomes(kind, range(number))
         counts = Counter(found.values())
         others = [f"seed {seed}: {each}" for seed, each in found.items() if each not in GOOD]

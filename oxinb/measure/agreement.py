@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -132,5 +132,6 @@ def _unoptimised(reference: Entrant, model: Model, fed: Inputs, sessions: contex
     if engine.runs_on != CPU:
         return None
     level = "all" if engine.provider.optimization == "none" else "none"
-    entrant = enter(engine.with_options(optimization=level), model, fed, False, sessions)
+    untimed = replace(engine.with_options(optimization=level), reuses_buffers=False)
+    entrant = enter(untimed, model, fed, False, sessions)
     return entrant if entrant.session else None

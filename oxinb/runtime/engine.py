@@ -27,6 +27,7 @@ class Engine:
     provider: Provider
     adapter: Adapter | None = None
     fell_back: str | None = None
+    reuses_buffers: bool = True  # planning that is quadratic where shapes are unknown
 
     @property
     def runs_on(self) -> str:
@@ -55,5 +56,6 @@ class Engine:
             "level": LEVELS[provider.optimization],
             "threads": provider.threads or 0,
             "config": provider._entries,
+            "reuses_buffers": self.reuses_buffers,
             "custom_ops": list(copy.custom_ops),
         }

@@ -30,6 +30,7 @@ def session_options(store: Store, setup: Setup) -> Any:
     options = ort.SessionOptions()
     options.log_severity_level = QUIET
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, setup["level"])
+    options.enable_mem_reuse = setup["reuses_buffers"]
     options.intra_op_num_threads = setup["threads"]
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     for key, value in setup["config"].items():
