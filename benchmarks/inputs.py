@@ -37,19 +37,21 @@ def _same(first: dict[str, Any], second: dict[str, Any]) -> bool:
     return all(np.array_equal(first[name], second[name]) for name in first)
 
 
-def examine(file: Path) -> tuple[bool, str]:
+def compared(file: Path) -> tuple[bool, str]:
     model = oxinb.load(file)
     other = "cpu" if file.stat().st_size > _LARGE_BYTES else "directml"
     run = oxinb.compare(model, ("cpu", other), seconds=0, fallback=False)
     with tempfile.TemporaryDirectory() as folder:
         run.report(Path(folder, "report.html"))
     found = faults(model)
+    verdict = {True: "agrees", False: "disagrees", None: "has no verdict"}[run.passed]
+    return not found, f"{', '.join(found) or 'fine'}; fed {run.inputs['shape'][0]}; {other} {verdict}"
+
+
+def placed(file: Path) -> str:
+    model = oxinb.load(file)
     observed, predicted = (oxinb.place(model, observe=each).nodes.set_index("id")["device"] for each in (True, False))
-    verdict = {True: "agrees", False: "disagrees", None: "no verdict"}[run.passed]
-    return not found, (
-        f"{', '.join(found) or 'fine'}; fed {run.inputs['shape'][0]}; {other} {verdict}; "
-        f"{(predicted.reindex(observed.index) == observed).sum()} of {len(observed)} devices predicted"
-    )
+    return f"{(predicted.reindex(observed.index) == observed).sum()} of {len(observed)} devices predicted"
 
 
 def measure() -> dict[str, str]:
@@ -58,7 +60,8 @@ def measure() -> dict[str, str]:
         fine = 0
         for name, about in models.items():
             try:
-                passed, figures[name] = examine(about.fetch())
+                passed, outcome = compared(about.fetch())
+                figures[name] = f"{outcome}; {placed(about.fetch())}"
             except oxinb.OxinbError as error:
                 passed, figures[name] = False, f"failed: {shorten(str(error), 200)}"
             fine += passed

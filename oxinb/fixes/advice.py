@@ -9,6 +9,7 @@ import pandas as pd
 from oxinb.errors import OxinbError
 from oxinb.fixes.candidate import ORIGINAL, STAY_ON_CPU, Candidate
 from oxinb.fixes.verification import AGREES
+from oxinb.model.inputs import what_was_chosen
 from oxinb.placement.result import Placement
 from oxinb.results.result import Result
 from oxinb.wording import count, duration, listing
@@ -81,7 +82,7 @@ class Advice(Result, kind="advice"):
         elif not self._timed:
             why = "the adapter is software" if self.provenance.software_adapter else "nothing runs on DirectML"
             sentences.append(f"Speed was not measured, because {why}. The candidates are ranked by placement.")
-        return [each for each in [*sentences, *self._alternatives()] if each]
+        return [each for each in [*sentences, *self._alternatives(), *what_was_chosen(self.inputs)] if each]
 
     def _verdict(self) -> str:
         best, original = self._best, self.table.iloc[0]

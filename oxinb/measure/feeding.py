@@ -71,7 +71,7 @@ def _search(copy: WorkingCopy, own: Feeds, shapes: Shapes | None) -> Guess:
     candidates = _distinct(copy, own, shapes)
     first = next(candidates)
     ran: Guess | None = None
-    engine = Engine(local_host(), Provider(CPU, optimization="basic"))
+    engine = Engine(local_host(), Provider(CPU, optimization="basic"), reuses_buffers=False)
     # If the CPU cannot create the session or does not survive a run, the real run will say so.
     with suppress(RuntimeFailure, WorkerLost), WorkerSession(engine, copy) as session:
         deadline = time.monotonic() + _SECONDS

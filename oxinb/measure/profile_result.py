@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from oxinb.measure.comparison_findings import SOFTWARE_CAVEAT
+from oxinb.model.inputs import what_was_chosen
 from oxinb.placement.node_table import REMOVED
 from oxinb.placement.result import Placement
 from oxinb.results.result import Result
@@ -103,6 +104,7 @@ class Profile(Result, kind="profile"):
             f"with the profiler on (the median of {count(self.runs, 'run')}).",
             "Kernels are linked to the file through the graph that the session optimised"
             + (f"; {unlinked:.1%} of their time could not be." if unlinked else "."),
+            *what_was_chosen(self.inputs),
             *self._model_notes,
         ]
         return list(filter(None, sentences))

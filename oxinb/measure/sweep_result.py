@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from oxinb.measure import sweep_findings
+from oxinb.model.inputs import what_was_chosen
 from oxinb.results.result import Result
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ class Sweep(Result, kind="sweep"):
         return {"crossover": self.crossover, "interrupted": self.interrupted}
 
     def _findings(self) -> list[str]:
-        return [*sweep_findings.findings(self), *self._model_notes]
+        return [*sweep_findings.findings(self), *what_was_chosen(self.inputs), *self._model_notes]
 
     def _tables(self) -> dict[str, pd.DataFrame]:
         return {"table": self.table, "reshaping": self.reshaping, "inputs": self.inputs}

@@ -16,7 +16,7 @@ from oxinb.measure.isolation.result import Isolation
 from oxinb.measure.isolation.search import shrink
 from oxinb.measure.verdict import precision_of
 from oxinb.model import walk
-from oxinb.model.inputs import Given
+from oxinb.model.inputs import Given, what_was_chosen
 from oxinb.model.model import ModelLike, load
 from oxinb.model.sizes import Shapes
 from oxinb.results.provenance import Provenance
@@ -66,6 +66,7 @@ def isolate(
             )
         if first is None:
             notes += [] if cpu_runs else ["The values were not checked, because the CPU cannot run the model."]
+            notes += what_was_chosen(fed.table)
             return Isolation(**about, provenance=Provenance.of([engine]), notes=tuple(notes), _nodes=model.nodes[:0])
         if not cpu_runs:
             notes.append(

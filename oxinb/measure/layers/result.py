@@ -9,6 +9,7 @@ import pandas as pd
 
 from oxinb.measure.layers import findings
 from oxinb.measure.verdict import judged
+from oxinb.model.inputs import what_was_chosen
 from oxinb.placement.result import Placement
 from oxinb.results.result import Result
 
@@ -65,7 +66,7 @@ class LayerErrors(Result, kind="layer_errors"):
         return {"first_bad": self.first_bad}
 
     def _findings(self) -> list[str]:
-        return [*findings.findings(self), *self._model_notes]
+        return [*findings.findings(self), *what_was_chosen(self.inputs), *self._model_notes]
 
     def _charts(self) -> dict[str, Callable[[Any], Any]]:
         return {"errors": self.plot_errors}
