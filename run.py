@@ -32,7 +32,10 @@ def set_up() -> None:
     print("Installing oxinb into .venv. This takes a few minutes, once.", flush=True)
     venv.create(VENV, with_pip=True, symlinks=sys.platform != "win32")
     if subprocess.call([PYTHON, "-m", "pip", "install", "--quiet", "--editable", ".[dev]"], cwd=ROOT):
-        sys.exit("The installation failed. The README lists the systems that ONNX Runtime has wheels for.")
+        sys.exit(
+            "The installation failed. The README lists the systems that ONNX Runtime has wheels for. "
+            "On Windows, a checkout with a short path may help."
+        )
     stamp.write_text(wanted)
 
 

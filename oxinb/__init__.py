@@ -12,16 +12,16 @@ from oxinb.measure.isolation.isolate import isolate
 from oxinb.measure.isolation.result import Isolation
 from oxinb.measure.layers.layer_errors import layer_errors
 from oxinb.measure.layers.result import LayerErrors
-from oxinb.measure.profile import profile
-from oxinb.measure.profile_result import Profile
+from oxinb.measure.profiles.profile import profile
+from oxinb.measure.profiles.result import Profile
 from oxinb.measure.scan.result import Scan
 from oxinb.measure.scan.scan import scan
 from oxinb.measure.session import Session
 from oxinb.measure.side_by_side import SideBySide, side_by_side
 from oxinb.measure.survey.result import Survey, SurveyChanges
 from oxinb.measure.survey.survey import survey
-from oxinb.measure.sweep import sweep
-from oxinb.measure.sweep_result import Sweep
+from oxinb.measure.sweeps.result import Sweep
+from oxinb.measure.sweeps.sweep import sweep
 from oxinb.model.builder.graph import Graph
 from oxinb.model.model import Model, load
 from oxinb.placement.catalogue.differences import basic_differences

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import oxinb
-from oxinb.measure.profile_result import COPIES
+from oxinb.measure.profiles.result import COPIES
 from scripts.public_models import PUBLIC_MODELS
 from tests.helpers import AWKWARD_NAMES, awkwardly_named, parse
 

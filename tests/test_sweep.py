@@ -6,7 +6,7 @@ import pytest
 
 import oxinb
 from oxinb.activity import Watcher, watched_by
-from oxinb.measure.sweep_points import plan
+from oxinb.measure.sweeps.points import plan
 from tests.helpers import parse
 
 QUICK = {"providers": ["cpu"], "seconds": 0}

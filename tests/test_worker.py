@@ -71,7 +71,7 @@ def test_a_fault_in_mid_run_leaves_nothing_behind_and_the_next_call_works(provid
         else:
             victim = max(processes, key=lambda process: process.memory_info().rss)
             threading.Timer(0.5, victim.kill if fault == "kill" else _thread.interrupt_main).start()
-        stuck.run()
+        stuck.run({"x": [1.0]})
     assert_gone(processes)
     assert healthy.run()["scores"].shape == (1, 10)
     assert healthy.ran_on == provider
@@ -81,7 +81,7 @@ def test_a_fault_in_mid_run_leaves_nothing_behind_and_the_next_call_works(provid
 def test_a_busy_worker_ends_with_its_notebook(provider):
     program = (
         "import oxinb; from tests.helpers import endless_loop;"
-        f"s = oxinb.Session(endless_loop(), '{provider}'); print(flush=True); s.run()"
+        f"s = oxinb.Session(endless_loop(), '{provider}'); print(flush=True); s.run({{'x': [1.0]}})"
     )
     with subprocess.Popen(
         [sys.executable, "-c", program], stdout=subprocess.PIPE, cwd=Path(__file__).parents[1]

@@ -50,7 +50,11 @@ def working_guess(copy: WorkingCopy, own: Feeds, shapes: Shapes | None) -> Guess
         return Guess()
     request, found = _request(copy, own, shapes), _found.setdefault(copy, {})
     if request not in found:
-        found[request] = _search(copy, own, shapes)
+        try:
+            found[request] = _search(copy, own, shapes)
+        except WorkerLost:
+            found[request] = first_guess(copy)  # so that asking again does not crash or hang again
+            raise
     return found[request]
 
 
@@ -72,8 +76,8 @@ def _search(copy: WorkingCopy, own: Feeds, shapes: Shapes | None) -> Guess:
     first = next(candidates)
     ran: Guess | None = None
     engine = Engine(local_host(), Provider(CPU, optimization="basic"), reuses_buffers=False)
-    # If the CPU cannot create the session or does not survive a run, the real run will say so.
-    with suppress(RuntimeFailure, WorkerLost), WorkerSession(engine, copy) as session:
+    # If the CPU cannot create the session, the real run will say so.
+    with suppress(RuntimeFailure), WorkerSession(engine, copy) as session:
         deadline = time.monotonic() + _SECONDS
         for guess, fed in chain([first], candidates):
             if ran and guess.sizes != ran.sizes:

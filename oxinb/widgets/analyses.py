@@ -7,8 +7,8 @@ from oxinb.fixes.advise import advise
 from oxinb.fixes.fix import COSTS
 from oxinb.measure.isolation.isolate import isolate
 from oxinb.measure.layers.layer_errors import layer_errors
-from oxinb.measure.profile import profile
-from oxinb.measure.sweep import sweep
+from oxinb.measure.profiles.profile import profile
+from oxinb.measure.sweeps.sweep import sweep
 from oxinb.widgets.calls import Call
 from oxinb.widgets.choice import Choice
 from oxinb.wording import shorten

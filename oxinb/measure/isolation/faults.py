@@ -1,7 +1,6 @@
 """Tries a model on a provider, and tells what went wrong."""
 
 import re
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -113,16 +112,16 @@ class Examiner:
 def _attempt(engine: Engine, case: Case, runs: int = 1) -> list[Outputs] | Fault:
     with engine.host.reserved():
         engine.host.upload(case.copy)  # a worker that cannot be started or reached is not the model's fault
-        stage, started = CREATION, time.monotonic()
+        stage = CREATION
         try:
             with WorkerSession(engine, case.copy) as session:
-                stage, started = RUN, time.monotonic()
+                stage = RUN
                 return [session.run(case.feeds)[0] for _ in range(runs)]
         except RuntimeFailure as failure:
             folders = (engine.host.facts["folder"], case.copy.weights_folder, Path.home())
             return Fault(stage, stage, _without_paths(failure.raw, [str(each) for each in folders if each]))
         except WorkerLost as lost:
-            if time.monotonic() - started >= time_limit():
+            if lost.timed_out:
                 return Fault(HANG, stage, f"no answer for {time_limit():g} s")
             ending = re.search(r"exit code -?\d+", str(lost))
             return Fault(CRASH, stage, ending[0] if ending else "no exit code")

@@ -1,6 +1,7 @@
 """`isolate`: shrinks a model that goes wrong to the fewest nodes that still do."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from oxinb.activity import Report, progress
@@ -21,6 +22,7 @@ from oxinb.model.model import ModelLike, load
 from oxinb.model.sizes import Shapes
 from oxinb.results.provenance import Provenance
 from oxinb.runtime.devices import engines_for
+from oxinb.runtime.failures import WorkerLost
 from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, labelled
 from oxinb.wording import quoted
 
@@ -47,6 +49,8 @@ def isolate(
     if not isinstance(provider, str | Provider):
         raise OxinbError(f"isolate takes one provider, such as 'directml'; not {provider!r}.")
     model = load(model)
+    with suppress(WorkerLost):  # a crash or a hang is what is to be isolated
+        working_inputs(model._copy, inputs, shapes, seed)
     fed = working_inputs(model._copy, inputs, shapes, seed)
     with progress() as report:
         report("Starting the worker", 0)

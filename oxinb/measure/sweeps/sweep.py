@@ -12,8 +12,8 @@ from oxinb.errors import OxinbError
 from oxinb.measure import statistics
 from oxinb.measure.contest import Contest, check_amounts, contest, entered, timed
 from oxinb.measure.feeding import working_guess
-from oxinb.measure.sweep_points import Point, plan
-from oxinb.measure.sweep_result import Sweep
+from oxinb.measure.sweeps.points import Point, plan
+from oxinb.measure.sweeps.result import Sweep
 from oxinb.model.inputs import Given, Inputs, checked, make_inputs, shapes_of
 from oxinb.model.model import Model, ModelLike, load
 from oxinb.model.sizes import Shapes

@@ -10,7 +10,7 @@ from oxinb.runtime.providers import CPU, DIRECTML
 from oxinb.wording import count, duration, listing, quoted
 
 if TYPE_CHECKING:
-    from oxinb.measure.sweep_result import Sweep
+    from oxinb.measure.sweeps.result import Sweep
 
 _MOST_CAUSES = 3
 

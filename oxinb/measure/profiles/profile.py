@@ -10,8 +10,8 @@ from oxinb.activity import progress
 from oxinb.errors import OxinbError
 from oxinb.measure.compare import placement_for
 from oxinb.measure.feeding import working_inputs
-from oxinb.measure.profile_links import kernel_sources, plainly_named
-from oxinb.measure.profile_result import COPIES, UNLINKED, Profile
+from oxinb.measure.profiles.links import kernel_sources, plainly_named
+from oxinb.measure.profiles.result import COPIES, UNLINKED, Profile
 from oxinb.model.inputs import Given, Inputs
 from oxinb.model.model import Model, ModelLike, load
 from oxinb.model.sizes import Shapes

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from oxinb.measure import sweep_findings
+from oxinb.measure.sweeps import findings as sweep_findings
 from oxinb.model.inputs import what_was_chosen
 from oxinb.results.result import Result
 
