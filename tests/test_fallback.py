@@ -42,7 +42,7 @@ def test_a_command_that_cannot_start_is_the_cause(monkeypatch):
 
 
 def test_an_unknown_provider_lists_the_known():
-    with pytest.raises(oxinb.OxinbError, match="'gpu'; these are available: 'cpu'(,| and) 'directml'"):
+    with pytest.raises(oxinb.OxinbError, match=r"'gpu'; these are available: 'cpu'(,| and) 'directml'"):
         oxinb.Session("sample:cnn", "gpu")
 
 

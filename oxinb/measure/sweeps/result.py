@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from oxinb.measure.sweeps import findings as sweep_findings
+from oxinb.measure.sweeps import findings
 from oxinb.model.inputs import what_was_chosen
 from oxinb.results.result import Result
 
@@ -37,7 +37,7 @@ class Sweep(Result, kind="sweep"):
 
         It is a size or a shape, as it was given, and a dict of those where several names varied.
         """
-        point = sweep_findings.overtakes_at(self)
+        point = findings.overtakes_at(self)
         if point is None:
             return None
         row = self._points.to_dict("records")[list(self.table["point"].unique()).index(point)]
@@ -64,7 +64,7 @@ class Sweep(Result, kind="sweep"):
         return {"crossover": self.crossover, "interrupted": self.interrupted}
 
     def _findings(self) -> list[str]:
-        return [*sweep_findings.findings(self), *what_was_chosen(self.inputs), *self._model_notes]
+        return [*findings.findings(self), *what_was_chosen(self.inputs), *self._model_notes]
 
     def _tables(self) -> dict[str, pd.DataFrame]:
         return {"table": self.table, "reshaping": self.reshaping, "inputs": self.inputs}
