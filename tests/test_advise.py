@@ -61,6 +61,7 @@ def test_without_directml_it_ranks_by_placement_and_says_so(no_directml, tmp_pat
     onnx.helper.set_model_props(proto, {"labels": "a,b"})
     advice = oxinb.advise(proto)
     assert "speed was not measured" in advice.summary and advice.table["median_ms"].isna().all()
+    assert advice.after.model == "model after lower-opset"
     best = advice.best.to_proto()
     assert (best.producer_name, best.doc_string, best.metadata_props[0].value) == ("mine", "卷积", "a,b")
     assert [node.name for node in best.graph.node] == ["conv_1", "relu_1"] and advice.after.counts["cpu"] == 0

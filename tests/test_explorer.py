@@ -113,3 +113,9 @@ def test_switching_between_targets(no_directml):
         explorer._jobs.wait()
         assert explorer.placement.target == shown
         assert ("no such target" in explorer._jobs.message.value) == (typed != shown)
+
+
+def test_a_recording_of_any_kind_opens_on_its_own_findings():
+    explorer = oxinb.explore("recorded:conv_stack-advice")
+    page = explorer._pages.tabs.children[explorer._pages.tabs.selected_index].html
+    assert repr(explorer).startswith("Best: lower-opset") and "through Wine" in page and "recorded" in page

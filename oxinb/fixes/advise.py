@@ -52,8 +52,10 @@ def advise(
     allow = _among("allow", allow, COSTS)
     keep = _among("keep_dynamic", keep_dynamic, _dynamic_dimensions(model))
     (chosen,) = labelled([provider])
-    if chosen._kind != DIRECTML or chosen.pin:
-        raise OxinbError("advise() needs a DirectML provider that is not pinned. To pin, pass allow=('pin',).")
+    if chosen._kind != DIRECTML or chosen.pin or chosen.target:
+        raise OxinbError(
+            "advise() needs a DirectML provider with no target, and not pinned. To pin, pass allow=('pin',)."
+        )
     fed = working_trials(model._copy, inputs, shapes, seed, trials)
     with progress() as report:
         report("Running the original", 0)
@@ -99,7 +101,7 @@ def time_all(
 
 
 def _among(argument: str, given: Collection[str], known: Collection[str]) -> frozenset[str]:
-    names = frozenset([given] if isinstance(given, str) else given)
+    names = frozenset([given] if isinstance(given, str) else given or ())
     if unknown := sorted(names.difference(known)):
         raise OxinbError(f"{argument} has {quoted(unknown)}; it can have {quoted(known)}.")
     return names

@@ -23,6 +23,9 @@ class Candidate(Model):
         self.provider = provider
         self._steps = tuple(steps)
         self._device_id = device_id
+        self._first_name = model.name
+        if steps:
+            self.name = f"{model.name} after {self._label}"
 
     @property
     def fixes(self) -> list[str]:
@@ -52,7 +55,9 @@ class Candidate(Model):
         return list(dict.fromkeys(fix.cost for fix, _ in self._steps if fix.cost))
 
     def _changed(self, fix: Fix, change: Change) -> "Candidate":
-        model = self._derive(_with_metadata(change.proto, self._copy.proto), self.name) if change.proto else self
+        model = Model(self._first_name, self._copy, self._file_names, files=self._files)
+        if change.proto:
+            model = model._derive(_with_metadata(change.proto, self._copy.proto), model.name)
         steps = [*self._steps, (fix, change.description)]
         return Candidate(model, replace(self.provider, **change.options), steps, self._device_id)
 

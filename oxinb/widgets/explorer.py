@@ -136,9 +136,9 @@ class Explorer:
             self._dimensions.reset(
                 {name: each for name, each in declared.items() if name not in (inputs or {})}, shapes
             )
-            name = (subject._address or subject.name) if isinstance(subject, Model) else subject.model
-            self._picker.show(f"{name} after {origin.name}" if origin else name)
+            self._picker.show((subject._address or subject.name) if isinstance(subject, Model) else subject.model)
             self._redraw()
+            self._pages.open_tab("Graph" if isinstance(subject, Model | Placement | Comparison) else "Saved")
 
     def _changed(self) -> None:
         self._jobs.say("")
@@ -202,8 +202,8 @@ class Explorer:
             elif subject:
                 result = self._shelf.judged(subject, tolerance)
                 run = result if isinstance(result, Comparison) else None
-                more = {} if isinstance(result, Comparison | Placement) else {result._kind: result}
-                self._pages.show(Shown(result._placed(), run, more, remark="Pick this result's model to run it here."))
+                remark = "This is a saved result. Pick its model to run it here."
+                self._pages.show(Shown(result._placed(), run, {result._kind: result}, saved=result, remark=remark))
 
     def _kept(self, choice: Choice, tolerance: float | None) -> Shown:
         shelf = self._shelf
@@ -215,7 +215,7 @@ class Explorer:
             more[variants._kind] = variants
         remarks = (
             self._settings.obstacle and f"DirectML cannot run here. {self._settings.obstacle}",
-            not (self._settings.has_gpu or run) and "There is no GPU here; Samples… has runs recorded on one.",
+            not (self._settings.has_gpu or run) and "For runs recorded on a real GPU, see the samples.",
             self._last_run and not run and "The figures are those of the last run. Press Run for these settings.",
             choice.provider._kind == CPU and "The graph shows what DirectML would take.",
         )

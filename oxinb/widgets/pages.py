@@ -42,6 +42,7 @@ _PAGES = (
     _Page("Error", "run", _UNMEASURED, ("error", "error_histogram"), ("errors",)),
     _Page("Variants", "side_by_side", "Run two variants to see them side by side."),
     *(_Page(each.title, name, each.about) for name, each in ANALYSES.items()),
+    _Page("Saved", "saved", "Type the path of a saved result under Model, or pick a recording from the samples."),
 )
 
 

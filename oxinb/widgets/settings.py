@@ -43,7 +43,7 @@ class Settings:
             tooltip="Another backend's operators: a name, or the path of your own CSV or JSON file",
             continuous_update=False,
             style=FITTED["style"],
-            layout={"width": "170px"},
+            layout={"width": "185px"},
         )
         self.controls = [self._provider, self._target, self._fusion, self._pin, self._level, self._threads]
         for control in self.controls:

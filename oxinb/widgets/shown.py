@@ -16,12 +16,13 @@ class Shown:
     run: Comparison | None = None
     more: Mapping[str, Result] = field(default_factory=dict)
     offers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    saved: Result | None = None
     remark: str = ""
     code: str = ""
 
     @property
     def main(self) -> Result | None:
-        return self.run or self.placement or next(iter(self.more.values()), None)
+        return self.saved or self.run or self.placement
 
     def result(self, name: str) -> Result | None:
-        return {"placement": self.placement, "run": self.run, **self.more}.get(name)
+        return {"placement": self.placement, "run": self.run, "saved": self.saved, **self.more}.get(name)
