@@ -352,7 +352,9 @@ def test_a_custom_operator_still_gives_a_placement_and_a_graph(tmp_path, source)
     works(parse(RELU.replace("Relu", "com.microsoft.Gelu"), imports=', "com.microsoft" : 1'))
 
 
-def test_a_custom_op_library(no_directml):
+def test_a_custom_op_library(no_directml, monkeypatch):
+    # Importing that package sets this variable, which would slow down every later child process.
+    monkeypatch.setenv("PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION", "upb")
     library = pytest.importorskip("onnxruntime_extensions").get_library_path()
     graph = "g (float[2] x) => (float[2] y) { n, p = ai.onnx.contrib.NegPos(x) y = Sub(p, n) }"
     proto = parse(graph, imports=', "ai.onnx.contrib" : 1')

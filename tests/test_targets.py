@@ -169,8 +169,8 @@ def test_the_real_provider_stands_beside_the_tables():
     assert table["source"].to_dict() == {"oxionnx": "predicted", "basic": "predicted", "directml": "observed"}
 
 
-def test_a_model_without_nodes_and_awkward_names(tmp_path):
-    empty = oxinb.compare_targets(parse("g (float[1] x) => (float[1] x) {}"), "basic")
+def test_a_model_of_one_constant_and_awkward_names(tmp_path):
+    empty = oxinb.compare_targets(parse("g () => (float y) { y = Constant <value_float = 1.0> () }"), "basic")
     assert "no node" in empty.summary and empty.save_charts(tmp_path) and empty._repr_html_()
     file = tmp_path / "mine.json"
     file.write_text(json.dumps({"name": " ".join(AWKWARD_NAMES[:2]), "operators": ["Relu"]}), "utf-8")

@@ -65,7 +65,7 @@ def parse(data: bytes) -> ModelProto:
     try:
         if (model := ModelProto.FromString(data)).graph.output:
             return model
-    except DecodeError as error:
+    except (DecodeError, UnicodeDecodeError) as error:  # the second from protobuf in pure Python
         if _TOO_DEEP in str(error):
             raise limits.too_deep() from error
     _refuse_other_files(data[:HEAD_BYTES])
