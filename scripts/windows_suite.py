@@ -22,6 +22,8 @@ _WORK = "Zoë's tests 测试"
 _COPIED = ("tests", "scripts", "benchmarks", "data", "docs", "notebooks")
 _LEFT_OUT = {
     "test_browser.py": "needs Chromium",
+    "test_docs.py": "reads the checkout",
+    "test_wheel.py": "builds from the checkout",
     "test_notebooks.py": "needs Jupyter's kernel, and takes minutes",
 }
 _START = f"""

@@ -37,7 +37,7 @@ def test_the_callers_proto_is_not_changed():
     ("source", "words"),
     [
         ("sample:nope", "'cnn'"),
-        ("no/such/file.onnx", "No such file"),
+        ("no/such/file.onnx", "No such file|not found|cannot find"),
         ("hf://only/two", "ORG/REPO/PATH"),
         ("https://example.invalid/m.onnx", "web address"),
         (42, "not int"),

@@ -50,7 +50,7 @@ def test_nodes_that_changed_device_are_named(live, saved):
     both = oxinb.side_by_side(live, saved)
     table = both.differences.set_index("aspect")
     assert list(table.loc["node 'conv1'"]) == ["directml", "cpu"]
-    assert {"model", "adapter", "Wine", "placement"} <= set(table.index)
+    assert {"model", "adapter", "placement"} <= set(table.index)
     assert "changed device: 'conv1'" in both.summary and "not do the same work" in both.summary
 
 

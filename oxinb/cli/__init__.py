@@ -1,6 +1,7 @@
 """The `oxinb` command. Exit codes: 0 fine, 1 a check that was asked for failed, 2 bad input."""
 
 import argparse
+import errno
 import io
 import os
 import sys
@@ -26,7 +27,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         code = int(options.command(options))
         sys.stdout.flush()
         return code
-    except BrokenPipeError:  # the reader has had enough, as `head` does
+    except OSError as error:
+        # The reader has had enough, as `head` does. Windows reports that as an invalid argument.
+        if error.errno != (errno.EINVAL if sys.platform == "win32" else errno.EPIPE) or error.filename:
+            raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would complain
         return _PIPE_CLOSED
     except OxinbError as error:
