@@ -43,7 +43,7 @@ class Patch:
 def patched(case: Case, ids: Collection[str], rewrite: Callable[[Patch], None]) -> tuple[ModelProto, int]:
     """A copy with `rewrite` applied to those nodes, and how many it replaced. It declines by adding nothing."""
     proto = case.model._copy.edit()
-    taken = {name for _, graph in walk.graphs(proto.graph) for name in walk.defined(graph)}
+    taken = walk.defined_anywhere(proto.graph)
 
     def visit(graph: GraphProto) -> int:
         nodes, replaced = [], 0

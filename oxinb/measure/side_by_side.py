@@ -1,6 +1,5 @@
 """`side_by_side`: separate runs, read together."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -12,7 +11,7 @@ from oxinb.errors import OxinbError
 from oxinb.measure import run_differences, side_by_side_findings
 from oxinb.measure.comparison import Comparison
 from oxinb.paths import PathLike
-from oxinb.results.result import Result, load_run
+from oxinb.results.result import Result, result_or_file
 from oxinb.wording import count, listing
 
 if TYPE_CHECKING:
@@ -90,11 +89,7 @@ def side_by_side(*runs: Comparison | PathLike, labels: Sequence[str] | None = No
 
 
 def _opened(given: Comparison | PathLike) -> Comparison:
-    run = load_run(given) if isinstance(given, str | os.PathLike) else given
-    if not isinstance(run, Comparison):
-        found = f"a {type(run).__name__}" + ("" if run is given else f" ('{given}')")
-        raise OxinbError(f"Each argument of side_by_side is a result of compare, or its saved file; not {found}.")
-    return run
+    return result_or_file(given, Comparison, "Each argument of side_by_side is a result of compare")
 
 
 def _checked(labels: Sequence[str], runs: int) -> tuple[str, ...]:

@@ -69,7 +69,7 @@ def body_of(site: Site) -> GraphProto | None:
     graph = onnx.inliner.inline_local_functions(model).graph
     outer = {*walk.reads(call), *call.output}
     prefix = next(filter(None, call.output))
-    inner = {name for _, each in walk.graphs(graph) for name in walk.defined(each)} - outer
+    inner = walk.defined_anywhere(graph) - outer
     walk.rename_values(graph, {name: f"{prefix}/{name}" for name in inner})
     walk.constants_to_initializers(graph)
     return graph

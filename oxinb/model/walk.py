@@ -47,6 +47,16 @@ def defined(graph: GraphProto) -> set[str]:
     return {*given(graph), *(name for node in graph.node for name in node.output if name)}
 
 
+def defined_anywhere(graph: GraphProto) -> set[str]:
+    """Every name that the graph or any of its bodies defines."""
+    return {name for _, each in graphs(graph) for name in defined(each)}
+
+
+def producers(graph: GraphProto) -> dict[str, NodeProto]:
+    """The node that makes each value, in the graph and its bodies."""
+    return {name: node for _, node in nodes(graph) for name in node.output if name}
+
+
 def weight_names(graph: GraphProto) -> list[str]:
     return [*(each.name for each in graph.initializer), *(each.values.name for each in graph.sparse_initializer)]
 

@@ -15,10 +15,6 @@ _CASTS = ("Cast", "CastLike")
 _INNER_VALUE = re.compile(r"_inlfunc_([A-Za-z0-9]+)_")
 
 
-def _producers(graph: GraphProto) -> dict[str, NodeProto]:
-    return {name: node for _, node in walk.nodes(graph) for name in node.output if name}
-
-
 def _before_identities(name: str, producers: dict[str, NodeProto]) -> str:
     while name in producers and producers[name].op_type == "Identity":
         name = producers[name].input[0]
@@ -30,13 +26,13 @@ def restore_casts(source: WorkingCopy, placed: GraphProto) -> None:
 
     Each input of a surviving node gets the chain of Casts that it has in the file.
     """
-    in_file = _producers(source.proto.graph)
+    in_file = walk.producers(source.proto.graph)
     if not any(node.op_type in _CASTS for node in in_file.values()):
         return
     file = FileIndex(source.proto.graph)
     restore_inlined_names(file, placed)
     types = Inference(source, {}).declared
-    in_graph = _producers(placed)
+    in_graph = walk.producers(placed)
     homes = {name: graph for _, graph in walk.graphs(placed) for name in walk.defined(graph)}
     constants = {name for _, graph in walk.graphs(placed) for name in walk.weight_names(graph)}
     file_paths = {node.name: path for path, node in walk.nodes(source.proto.graph)}
@@ -111,7 +107,7 @@ def collapse_expansions(source: GraphProto, placed: GraphProto) -> None:
     """
     if all(node.name for _, node in walk.nodes(placed)):
         return
-    file, producers = FileIndex(source), _producers(source)
+    file, producers = FileIndex(source), walk.producers(source)
     restore_inlined_names(file, placed)
     _name_exposed_values(file, placed)
     present = {name: graph for _, graph in walk.graphs(placed) for name in walk.defined(graph)}

@@ -15,7 +15,7 @@ _KEEP_ELEMENTS = ("Concat", "Unsqueeze", "Squeeze", "Reshape", "Identity", "Cast
 class Links:
     def __init__(self, known: Inference) -> None:
         main = known.copy.proto.graph
-        self.producer = {name: node for _, node in walk.nodes(main) for name in node.output if name}
+        self.producer = walk.producers(main)
         self.outputs = {each.name for _, graph in walk.graphs(main) for each in graph.output}
         self.readers: dict[str, list[NodeProto]] = defaultdict(list)
         for _, node in walk.nodes(main):

@@ -2,12 +2,13 @@
 
 import dataclasses
 import json
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import pandas as pd
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from oxinb.placement.result import Placement
 
 RECORDED = "recorded:"
+_Kind = TypeVar("_Kind", bound="Result")
 _KINDS: dict[str, type] = {}
 
 
@@ -142,6 +144,15 @@ def load_run(path: PathLike) -> Any:
     with result._blaming_the_file(f"'{path}'"):
         repr(result).encode()
         result._tables()
+    return result
+
+
+def result_or_file(given: _Kind | PathLike, kind: type[_Kind], expected: str) -> _Kind:
+    """`expected` opens the sentence that refuses a result of another kind."""
+    result = load_run(given) if isinstance(given, str | os.PathLike) else given
+    if not isinstance(result, kind):
+        found = f"a {type(result).__name__}" + ("" if result is given else f" ('{given}')")
+        raise OxinbError(f"{expected}, or its saved file; not {found}.")
     return result
 
 

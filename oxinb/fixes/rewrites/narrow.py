@@ -54,7 +54,7 @@ def _propose(case: Case) -> Change | None:
 def _multiply_out_powers(case: Case, proto: ModelProto, sites: dict[str, Retyped]) -> None:
     """DirectML takes an int32 Pow with one constant exponent, and then refuses it. In float32 it is inexact."""
     stored = stored_values(proto)
-    taken = {name for _, graph in walk.graphs(proto.graph) for name in walk.defined(graph)}
+    taken = walk.defined_anywhere(proto.graph)
 
     def replacement(node: NodeProto) -> list[NodeProto]:
         if node.name not in sites or node.op_type != "Pow" or node.input[1] not in stored:

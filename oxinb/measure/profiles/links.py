@@ -19,7 +19,7 @@ _PLAIN = re.compile(r"[\w./:-]*", re.ASCII)
 
 def plainly_named(copy: WorkingCopy) -> tuple[WorkingCopy, dict[str, str]]:
     """A copy without awkward value names, and the new names. The profiler writes names into JSON unescaped."""
-    names = sorted({name for _, graph in walk.graphs(copy.proto.graph) for name in walk.defined(graph)})
+    names = sorted(walk.defined_anywhere(copy.proto.graph))
     new = {name: f"oxinb_value_{index}" for index, name in enumerate(names) if not _PLAIN.fullmatch(name)}
     if not new:
         return copy, {}

@@ -1,6 +1,5 @@
 """The results of `survey`, and of setting two surveys side by side."""
 
-import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -8,11 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from oxinb.errors import OxinbError
 from oxinb.measure.survey import changes, findings
 from oxinb.measure.survey.rows import FAULTS
 from oxinb.paths import PathLike
-from oxinb.results.result import Result, load_run
+from oxinb.results.result import Result, result_or_file
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -111,8 +109,4 @@ class SurveyChanges(Result, kind="survey_changes"):
 
 
 def opened(given: Survey | PathLike) -> Survey:
-    run = load_run(given) if isinstance(given, str | os.PathLike) else given
-    if not isinstance(run, Survey):
-        found = f"a {type(run).__name__}" + ("" if run is given else f" ('{given}')")
-        raise OxinbError(f"Expected a result of survey, or its saved file; not {found}.")
-    return run
+    return result_or_file(given, Survey, "Expected a result of survey")

@@ -122,7 +122,7 @@ class ControlFlow(Core):
         unknown = [name for name in walk.captured(holder) if name not in self._names.values]
         require(not unknown, f"It reads {quoted(unknown)}, which this graph lacks. Name a value with its named method.")
         outer = {name: self._own(self._names.values[name]) for name in walk.captured(holder)}
-        inner = sorted({name for _, each in walk.graphs(graph) for name in walk.defined(each)})
+        inner = sorted(walk.defined_anywhere(graph))
         keys = {name: self._names.new_key(name) for name in inner}
         walk.rename_values(graph, keys | {name: value._key for name, value in outer.items()})
         for declared, given in zip(graph.input, takes, strict=True):
