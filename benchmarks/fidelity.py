@@ -8,11 +8,11 @@ import numpy as np
 import onnxruntime
 
 import oxinb
-from oxinb.measure.contest import entered, timed
-from oxinb.measure.statistics import median_interval
-from oxinb.measure.timing import considerate
-from oxinb.model.inputs import Inputs, make_inputs
-from oxinb.runtime.devices import engines_for
+from oxinb.backends.devices import engines_for
+from oxinb.execution.benchmark import entered, timed
+from oxinb.execution.statistics import median_interval
+from oxinb.execution.timing import considerate
+from oxinb.model.inputs.request import Inputs, make_inputs
 from oxinb.runtime.providers import labelled
 from scripts.public_models import PUBLIC_MODELS
 
@@ -35,8 +35,8 @@ def measure() -> dict[str, str]:
     bare = [_bare(fed)]
     for _ in range(_TURNS):
         for name, each in ways.items():
-            with entered(each, model, fed, False, lambda *_: None) as entrants:
-                reported = timed(entrants, _SECONDS, 0, lambda *_: None).latency["median_ms"].mean()
+            with entered(each, model, fed, False, lambda *_: None) as runs:
+                reported = timed(runs, _SECONDS, 0, lambda *_: None).latency["median_ms"].mean()
             bare.append(_bare(fed))
             ratios[name].append(reported / statistics.mean(bare[-2:]))
     figures = {

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 import oxinb
-from oxinb.model.sources import sample_names
+from oxinb.model.io.sources import sample_names
 from oxinb.results.result import RECORDED, Result, recording_names
 from oxinb.wording import duration
 from scripts.public_models import PUBLIC_MODELS

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 import oxinb
-from oxinb.measure.feeding import all_finite, working_guess, working_inputs
+from oxinb.execution.workload import all_finite, working_guess, working_inputs
+from oxinb.model.inputs.roles import LENGTH, SAMPLES, SIDE, is_mask
 from oxinb.model.model import Model
-from oxinb.model.roles import LENGTH, SAMPLES, SIDE, is_mask
 from oxinb.wording import shorten
 from scripts.public_models import MORE_MODELS, PUBLIC_MODELS
 

@@ -13,7 +13,7 @@ import onnx
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 import oxinb
-from oxinb.model.values import ValueType
+from oxinb.graph.values import ValueType
 from oxinb.runtime.host import directml_host
 
 CASES_FOLDER = Path(__file__).parents[1] / "tests" / "cases"

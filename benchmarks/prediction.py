@@ -15,10 +15,10 @@ import onnx
 
 import oxinb
 from benchmarks.random_graphs import random_model
-from oxinb.model import walk
+from oxinb.backends.devices import engines_for
+from oxinb.graph import walk
 from oxinb.model.model import ModelLike
 from oxinb.paths import atomic_write, cache_dir
-from oxinb.runtime.devices import engines_for
 from scripts.public_models import PUBLIC_MODELS
 
 _OLDER_ONNX = "onnx==1.16.2"  # its wheel ships the node tests at older opsets

@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 import oxinb
-from oxinb.measure.survey import findings
+from oxinb.analyses.survey import findings
 from oxinb.paths import cache_dir
 
 

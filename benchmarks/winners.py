@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 
 import oxinb
-from oxinb.measure.contest import Contest, contest, enter, timed
-from oxinb.measure.timing import considerate
-from oxinb.model.inputs import make_inputs
-from oxinb.runtime.devices import engines_for
+from oxinb.backends.devices import engines_for
+from oxinb.execution.benchmark import Benchmark, contest, enter, timed
+from oxinb.execution.timing import considerate
+from oxinb.model.inputs.request import make_inputs
 from oxinb.runtime.providers import labelled
 from scripts.public_models import PUBLIC_MODELS
 
@@ -37,16 +37,16 @@ def false_winners() -> int:
     return sum(contest(engines, model, fed, seconds=SECONDS, seed=seed).winner is not None for seed in range(TRIALS))
 
 
-def _narrow_against(width: int, seed: int) -> Contest:
+def _narrow_against(width: int, seed: int) -> Benchmark:
     """A true difference: the same model, fed a wider image."""
     model, engines = classifier(), map(considerate, engines_for(labelled(["cpu", "cpu"])))
     feeds = [make_inputs(model._copy, None, {"x": (1, 3, 48, each)}, 0) for each in (width, 192)]
     with contextlib.ExitStack() as sessions:
-        entrants = [enter(engine, model, fed, False, sessions) for engine, fed in zip(engines, feeds, strict=True)]
-        return timed(entrants, SECONDS, seed, lambda _doing, _fraction: None)
+        runs = [enter(engine, model, fed, False, sessions) for engine, fed in zip(engines, feeds, strict=True)]
+        return timed(runs, SECONDS, seed, lambda _doing, _fraction: None)
 
 
-def _ratio(contests: list[Contest]) -> float:
+def _ratio(contests: list[Benchmark]) -> float:
     return float(np.median([each.latency["speedup"].iloc[1] for each in contests]))
 
 

@@ -3,34 +3,34 @@
 Only the names below are public. The modules behind them may change in any release.
 """
 
+from oxinb.advice.advise import advise
+from oxinb.advice.result import Advice
+from oxinb.analyses.compare.compare import compare
+from oxinb.analyses.compare.result import Comparison
+from oxinb.analyses.isolate.isolate import isolate
+from oxinb.analyses.isolate.result import Isolation
+from oxinb.analyses.layers.layer_errors import layer_errors
+from oxinb.analyses.layers.result import LayerErrors
+from oxinb.analyses.profile.profile import profile
+from oxinb.analyses.profile.result import Profile
+from oxinb.analyses.scan.result import Scan
+from oxinb.analyses.scan.scan import scan
+from oxinb.analyses.side_by_side.side_by_side import SideBySide, side_by_side
+from oxinb.analyses.survey.result import Survey, SurveyChanges
+from oxinb.analyses.survey.survey import survey
+from oxinb.analyses.sweep.result import Sweep
+from oxinb.analyses.sweep.sweep import sweep
+from oxinb.backends.catalogue.differences import basic_differences
+from oxinb.backends.catalogue.table import operators
+from oxinb.backends.devices import devices
+from oxinb.builder.graph import Graph
 from oxinb.errors import OxinbError, OxinbWarning
-from oxinb.fixes.advice import Advice
-from oxinb.fixes.advise import advise
-from oxinb.measure.compare import compare
-from oxinb.measure.comparison import Comparison
-from oxinb.measure.isolation.isolate import isolate
-from oxinb.measure.isolation.result import Isolation
-from oxinb.measure.layers.layer_errors import layer_errors
-from oxinb.measure.layers.result import LayerErrors
-from oxinb.measure.profiles.profile import profile
-from oxinb.measure.profiles.result import Profile
-from oxinb.measure.scan.result import Scan
-from oxinb.measure.scan.scan import scan
-from oxinb.measure.session import Session
-from oxinb.measure.side_by_side import SideBySide, side_by_side
-from oxinb.measure.survey.result import Survey, SurveyChanges
-from oxinb.measure.survey.survey import survey
-from oxinb.measure.sweeps.result import Sweep
-from oxinb.measure.sweeps.sweep import sweep
-from oxinb.model.builder.graph import Graph
+from oxinb.execution.session import Session
 from oxinb.model.model import Model, load
-from oxinb.placement.catalogue.differences import basic_differences
-from oxinb.placement.catalogue.table import operators
 from oxinb.placement.place import place
 from oxinb.placement.result import Placement
-from oxinb.placement.targets.comparison import TargetComparison, compare_targets
+from oxinb.placement.target_comparison import TargetComparison, compare_targets
 from oxinb.results.result import load_run
-from oxinb.runtime.devices import devices
 from oxinb.runtime.providers import Provider
 from oxinb.views.charts.operators import plot_opsets
 from oxinb.widgets.explore import explore

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import oxinb
-from oxinb.fixes.candidate import Candidate
+from oxinb.advice.candidate import Candidate
 from oxinb.results.result import Result
 from oxinb.widgets.explorer import Explorer
 

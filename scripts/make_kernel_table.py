@@ -2,7 +2,7 @@
 
 import json
 
-from oxinb.placement.kernels import DIRECTML_TABLE, read_kernels
+from oxinb.backends.kernels import DIRECTML_TABLE, read_kernels
 from oxinb.runtime.host import directml_host
 
 

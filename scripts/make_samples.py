@@ -7,7 +7,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from oxinb import Graph
-from oxinb.model.builder.value import Value
+from oxinb.builder.value import Value
 from oxinb.paths import bundled
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from oxinb.errors import OxinbError
-from oxinb.model.sources import download
+from oxinb.model.io.sources import download
 from oxinb.paths import atomic_write, cache_dir
 
 

@@ -21,7 +21,7 @@ _WORK = "Zoë's tests 测试"
 # Beside the tests go only the folders that they read, so that `oxinb` can come from nowhere but the wheel.
 _COPIED = ("tests", "scripts", "benchmarks", "data", "docs", "notebooks")
 _LEFT_OUT = {
-    "test_browser.py": "needs Chromium",
+    "widgets/test_browser.py": "needs Chromium",
     "test_docs.py": "reads the checkout",
     "test_wheel.py": "builds from the checkout",
     "test_notebooks.py": "needs Jupyter's kernel, and takes minutes",

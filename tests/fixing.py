@@ -3,8 +3,8 @@
 import numpy as np
 
 import oxinb
-from oxinb.fixes.fix import Case
-from oxinb.model.inputs import make_inputs
+from oxinb.advice.fix import Case
+from oxinb.model.inputs.request import make_inputs
 
 
 def case_of(model, shapes=None, inputs=None, **more):

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import oxinb
 from oxinb import lab
+from oxinb.backends.devices import verify_directml
 from oxinb.cli.common import CHECK_FAILED, FINE, Commands, command
 from oxinb.errors import OxinbError
 from oxinb.results.archive import records
-from oxinb.runtime.devices import verify_directml
 from oxinb.wording import count
 
 

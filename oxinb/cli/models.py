@@ -4,11 +4,12 @@ import argparse
 import sys
 
 import oxinb
+from oxinb.advice.fix import COSTS
+from oxinb.backends.directml.probes import ADAPTER_TYPES
 from oxinb.cli.common import CHECK_FAILED, FINE, Commands, deliver, model_command
-from oxinb.fixes.fix import COSTS
-from oxinb.model.inputs import checked, shapes_of
+from oxinb.model.inputs.given import checked
+from oxinb.model.inputs.request import shapes_of
 from oxinb.model.model import Model
-from oxinb.runtime.probes import ADAPTER_TYPES
 from oxinb.runtime.providers import CPU, DIRECTML
 
 

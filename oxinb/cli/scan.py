@@ -6,9 +6,9 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from oxinb.analyses.scan.scan import DEFAULT_SECONDS, scan
 from oxinb.cli.common import BAD_INPUT, CHECK_FAILED, FINE, INTERRUPTED, Commands, command, deliver, with_output_options
 from oxinb.errors import OxinbError
-from oxinb.measure.scan.scan import DEFAULT_SECONDS, scan
 from oxinb.runtime.providers import DIRECTML
 
 _JOBS = range(1, 62)  # Windows allows a pool no more

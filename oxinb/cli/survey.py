@@ -2,9 +2,9 @@
 
 import argparse
 
+from oxinb.analyses.survey.result import opened
+from oxinb.analyses.survey.survey import DEFAULT_OPSETS, DEFAULT_SECONDS, DEFAULT_SIZES, DEFAULT_TYPES, survey
 from oxinb.cli.common import FINE, INTERRUPTED, Commands, command, deliver, with_output_options
-from oxinb.measure.survey.result import opened
-from oxinb.measure.survey.survey import DEFAULT_OPSETS, DEFAULT_SECONDS, DEFAULT_SIZES, DEFAULT_TYPES, survey
 from oxinb.runtime.providers import DIRECTML
 
 

@@ -1,1 +1,1 @@
-"""Loading, node identity, shapes, inputs and samples."""
+"""Loading and saving a model, and what it is fed."""

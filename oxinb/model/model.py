@@ -10,14 +10,16 @@ import pandas as pd
 from onnx import ModelProto
 
 from oxinb.errors import OxinbError
-from oxinb.model import notes, sources, walk
-from oxinb.model.damage import require_undamaged
-from oxinb.model.identity import identify
-from oxinb.model.limits import check_extent
-from oxinb.model.parsing import parse, read, require_complete, serialised
-from oxinb.model.values import ValueType
-from oxinb.model.weights import copy_weights, embed_sizes, locations, relative_name, resolve_weights
-from oxinb.model.working_copy import WorkingCopy
+from oxinb.graph import walk
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.identity import identify
+from oxinb.graph.values import ValueType
+from oxinb.model import notes
+from oxinb.model.io import sources
+from oxinb.model.io.damage import require_undamaged
+from oxinb.model.io.limits import check_extent
+from oxinb.model.io.parsing import parse, read, require_complete, serialised
+from oxinb.model.io.weights import copy_weights, embed_sizes, locations, relative_name, resolve_weights
 from oxinb.paths import PathLike, atomic_write
 from oxinb.wording import count
 
@@ -28,7 +30,7 @@ class Model:
     def __init__(
         self,
         name: str,
-        copy: WorkingCopy,
+        copy: ModelGraph,
         file_names: Mapping[str, str],
         address: str | None = None,
         files: Sequence[Path] = (),
@@ -168,7 +170,7 @@ def load(model: ModelLike, *, custom_ops: PathLike | Sequence[PathLike] = ()) ->
         file, address = sources.locate(model), os.fspath(model)
     try:
         if isinstance(model, ModelProto):
-            return _prepared(WorkingCopy(model).edit(), None, None)
+            return _prepared(ModelGraph(model).edit(), None, None)
         return _prepared(parse(read(file) if file else bytes(model)), file, address)  # type: ignore[arg-type]
     except OxinbError as error:
         subject = f"'{address}'" if address else "the model"
@@ -188,4 +190,4 @@ def _prepared(proto: ModelProto, file: Path | None, address: str | None) -> Mode
         embed_sizes(proto, folder)
     adapted = [*notes.adapt(proto), *notes.duplicate_names(proto)]
     name = os.fsencode(file.name).decode(errors="replace") if file else "model"
-    return Model(name, WorkingCopy(proto, folder), identify(proto), address, files, adapted)
+    return Model(name, ModelGraph(proto, folder), identify(proto), address, files, adapted)

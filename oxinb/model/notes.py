@@ -4,9 +4,9 @@ from collections import Counter
 
 from onnx import GraphProto, ModelProto
 
-from oxinb.model import walk
-from oxinb.model.identity import standard_domain, text
-from oxinb.model.working_copy import WorkingCopy
+from oxinb.graph import walk
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.identity import standard_domain, text
 from oxinb.wording import quoted, shorten
 
 # What the release of ONNX Runtime that oxinb installs can read.
@@ -47,7 +47,7 @@ def duplicate_names(model: ModelProto) -> list[str]:
     return []
 
 
-def obstacles(copy: WorkingCopy) -> list[str]:
+def obstacles(copy: ModelGraph) -> list[str]:
     """What oxinb leaves as it is."""
     notes = [
         f"The model has {domain or 'ai.onnx'} opset {version}, and {RUNTIME} is older: it runs up to opset "

@@ -2,9 +2,9 @@
 
 import math
 
-from oxinb.model import walk
-from oxinb.model.inference import Site
-from oxinb.model.values import ValueType
+from oxinb.graph import walk
+from oxinb.graph.inference import Site
+from oxinb.graph.values import ValueType
 
 _NONE = ("Shape", "Size", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 _WEIGHT_AT = {"Conv": 1, "ConvInteger": 1, "FusedConv": 1, "NhwcConv": 1, "DeformConv": 1, "QLinearConv": 3}

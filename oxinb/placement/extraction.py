@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from oxinb.errors import OxinbError
-from oxinb.model import walk
-from oxinb.model.cutting import Cutter, declaration
-from oxinb.model.inference import Inference
-from oxinb.model.inputs import make_inputs
+from oxinb.graph import walk
+from oxinb.graph.cutting import Cutter, declaration
+from oxinb.graph.inference import Inference
+from oxinb.graph.values import Array, Shape
+from oxinb.model.inputs.request import make_inputs
 from oxinb.model.model import Model
-from oxinb.model.values import Array, Shape
 from oxinb.placement.node_table import placed_names
-from oxinb.placement.placed_graph import PlacedGraph
+from oxinb.placement.optimised.placed_graph import PlacedGraph
 from oxinb.placement.reasons import shape_values
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.host import local_host

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from oxinb.placement.hazards import UNFUSED
+from oxinb.backends.directml.faults import UNFUSED
+from oxinb.backends.tables.target import NOT_STATED
 from oxinb.placement.reasons import SHAPE_ARITHMETIC
-from oxinb.placement.targets.target import NOT_STATED
 from oxinb.runtime.providers import CPU
 from oxinb.wording import count, listing, shorten, size
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from oxinb.model import walk
+from oxinb.graph import walk
 from oxinb.model.model import Model
-from oxinb.placement.placed_graph import PlacedGraph
+from oxinb.placement.optimised.placed_graph import PlacedGraph
 from oxinb.wording import quoted
 
 REMOVED = "removed"

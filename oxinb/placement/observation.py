@@ -2,15 +2,15 @@
 
 from collections import Counter, defaultdict
 
-from oxinb.model import walk
-from oxinb.model.working_copy import WorkingCopy
-from oxinb.placement.placed_graph import PlacedGraph, placed_graph
-from oxinb.placement.runtime_graph import runtime_graph
+from oxinb.graph import walk
+from oxinb.graph.graph import ModelGraph
+from oxinb.placement.optimised.placed_graph import PlacedGraph, placed_graph
+from oxinb.placement.optimised.runtime_graph import runtime_graph
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.providers import CPU
 
 
-def observed_devices(engine: Engine, copy: WorkingCopy, placed: PlacedGraph) -> dict[str, str]:
+def observed_devices(engine: Engine, copy: ModelGraph, placed: PlacedGraph) -> dict[str, str]:
     """The device of each placed node, by id."""
     ids = list(placed.links)
     devices = _from_record(placed) if placed.optimised else {}

@@ -5,10 +5,10 @@ from typing import Any
 import pandas as pd
 from onnx import GraphProto, TensorProto
 
-from oxinb.model import walk
-from oxinb.model.identity import text
-from oxinb.model.inference import Inference, Site
-from oxinb.model.values import ValueType
+from oxinb.graph import walk
+from oxinb.graph.identity import text
+from oxinb.graph.inference import Inference, Site
+from oxinb.graph.values import ValueType
 from oxinb.wording import shorten
 
 _LONGEST_LIST = 16  # longer ones are weights, as in a tree ensemble

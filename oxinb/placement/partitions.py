@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from onnx import GraphProto, NodeProto
 
-from oxinb.model import walk
+from oxinb.graph import walk
 
 
 def find_partitions(graph: GraphProto, devices: Mapping[str, str]) -> list[list[NodeProto]]:

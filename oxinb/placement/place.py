@@ -4,31 +4,31 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
+from oxinb.backends.devices import engines_for
+from oxinb.backends.directml import probes
+from oxinb.backends.directml.faults import find_hazards
+from oxinb.backends.kernels import directml_kernels
+from oxinb.backends.tables.target import Target, TargetLike, target_or_none
 from oxinb.errors import OxinbError
-from oxinb.model import walk
-from oxinb.model.inference import Inference, without_weights
-from oxinb.model.inputs import sizes_for
+from oxinb.graph import walk
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.inference import Inference, without_weights
+from oxinb.model.inputs.request import sizes_for
+from oxinb.model.inputs.sizes import Shapes, Sizes
 from oxinb.model.model import Model, ModelLike, load
-from oxinb.model.sizes import Shapes, Sizes
-from oxinb.model.working_copy import WorkingCopy
 from oxinb.placement import outline
 from oxinb.placement.arithmetic import operations
 from oxinb.placement.extraction import extract
-from oxinb.placement.hazards import find_hazards
-from oxinb.placement.kernels import directml_kernels
 from oxinb.placement.node_table import node_table, placed_names
 from oxinb.placement.observation import observed_devices
+from oxinb.placement.optimised.placed_graph import PlacedGraph, placed_graph
 from oxinb.placement.partitions import find_partitions
-from oxinb.placement.placed_graph import PlacedGraph, placed_graph
+from oxinb.placement.placing import explain_routing, own_graph
 from oxinb.placement.prediction import predict
 from oxinb.placement.reasons import explain_nodes
 from oxinb.placement.result import Placement
-from oxinb.placement.targets.placing import explain_routing, own_graph
-from oxinb.placement.targets.target import Target, TargetLike, target_or_none
 from oxinb.placement.transfers import find_transfers
 from oxinb.results.provenance import Provenance
-from oxinb.runtime import probes
-from oxinb.runtime.devices import engines_for
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, explain, lacks_operator
 from oxinb.runtime.host import local_host
@@ -135,7 +135,7 @@ def place_on(
 def _place_for(target: Target, engine: Engine, model: Model, shapes: Shapes | None, *, pin: bool) -> Placement:
     sizes = sizes_for(model._copy, {}, shapes)
 
-    def graph_of(copy: WorkingCopy) -> PlacedGraph:
+    def graph_of(copy: ModelGraph) -> PlacedGraph:
         return own_graph(copy.pinned(sizes.shapes) if pin else copy)
 
     placed = graph_of(model._copy.derive(without_weights(model._copy)))
@@ -166,7 +166,7 @@ def _size_notes(sizes: Sizes, *, pin: bool) -> list[str]:
     return [note] if chosen else []
 
 
-def _decide(engine: Engine, model: Model, copy: WorkingCopy, adapter_types: Collection[str] | None) -> _Decision:
+def _decide(engine: Engine, model: Model, copy: ModelGraph, adapter_types: Collection[str] | None) -> _Decision:
     if engine.adapter:
         try:
             return _observe(engine, model, copy)
@@ -177,7 +177,7 @@ def _decide(engine: Engine, model: Model, copy: WorkingCopy, adapter_types: Coll
     return _predict(engine, model, copy, adapter_types)
 
 
-def _observe(engine: Engine, model: Model, copy: WorkingCopy) -> _Decision:
+def _observe(engine: Engine, model: Model, copy: ModelGraph) -> _Decision:
     assert engine.adapter
     placed, notes = placed_graph(engine, copy), []
     if placed.failure and not placed.assignment and not placed.optimised:
@@ -193,7 +193,7 @@ def _observe(engine: Engine, model: Model, copy: WorkingCopy) -> _Decision:
     return _Decision("observed", placed, devices, types, lambda: placed_graph(engine, copy, with_weights=True), notes)
 
 
-def _predict(engine: Engine, model: Model, copy: WorkingCopy, adapter_types: Collection[str] | None) -> _Decision:
+def _predict(engine: Engine, model: Model, copy: ModelGraph, adapter_types: Collection[str] | None) -> _Decision:
     types = probes.DEFAULT_ADAPTER_TYPES if adapter_types is None else adapter_types
     prediction = predict(engine, copy, types)
     notes = [

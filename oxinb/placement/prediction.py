@@ -7,20 +7,20 @@ from dataclasses import dataclass
 import onnx.inliner
 from onnx import GraphProto, NodeProto
 
-from oxinb.model import walk
-from oxinb.model.functions import expand_nodes, runtime_can_expand
-from oxinb.model.identity import sort_nodes
-from oxinb.model.inference import Inference, Site
-from oxinb.model.values import type_name
-from oxinb.model.working_copy import WorkingCopy
-from oxinb.placement.kernels import cpu_kernels, directml_kernels
-from oxinb.placement.linking import link
-from oxinb.placement.placed_graph import PlacedGraph, file_nodes
-from oxinb.placement.queries import HOST_OUTPUT_OPERATORS, host_inputs
-from oxinb.placement.restoring import collapse_expansions, restore_casts
-from oxinb.placement.rules import refusal
-from oxinb.placement.runtime_graph import RuntimeGraph, runtime_graph
-from oxinb.placement.widening import widened
+from oxinb.backends.directml.queries import HOST_OUTPUT_OPERATORS, host_inputs
+from oxinb.backends.directml.rules import refusal
+from oxinb.backends.kernels import cpu_kernels, directml_kernels
+from oxinb.graph import walk
+from oxinb.graph.functions import expand_nodes, runtime_can_expand
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.identity import sort_nodes
+from oxinb.graph.inference import Inference, Site
+from oxinb.graph.values import type_name
+from oxinb.placement.optimised.linking import link
+from oxinb.placement.optimised.placed_graph import PlacedGraph, file_nodes
+from oxinb.placement.optimised.restoring import collapse_expansions, restore_casts
+from oxinb.placement.optimised.runtime_graph import RuntimeGraph, runtime_graph
+from oxinb.placement.optimised.widening import widened
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, lacks_operator
 from oxinb.runtime.providers import CPU, DIRECTML
@@ -36,7 +36,7 @@ class Prediction:
 
 
 def predict(
-    engine: Engine, copy: WorkingCopy, adapter_types: Collection[str], *, with_weights: bool = False
+    engine: Engine, copy: ModelGraph, adapter_types: Collection[str], *, with_weights: bool = False
 ) -> Prediction:
     """`engine` is a CPU: up to partitioning, the runtime treats a model alike whichever provider it has."""
     # With local functions the runtime expands operators before it optimises, and the CPU would expand other ones.

@@ -5,12 +5,12 @@ from typing import Any
 
 from onnx import NodeProto
 
-from oxinb.model import walk
-from oxinb.model.inference import Inference
-from oxinb.model.values import type_name
+from oxinb.backends.directml.queries import HOST_OUTPUT_OPERATORS
+from oxinb.backends.directml.rules import refusal
+from oxinb.graph import walk
+from oxinb.graph.inference import Inference
+from oxinb.graph.values import type_name
 from oxinb.placement.prediction import SMALL_CONSTANT, cpu_preferred, key
-from oxinb.placement.queries import HOST_OUTPUT_OPERATORS
-from oxinb.placement.rules import refusal
 from oxinb.runtime.providers import CPU
 
 SHAPE_ARITHMETIC = "shape-arithmetic"

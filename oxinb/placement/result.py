@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from oxinb.backends.directml.descriptors.descriptor import Descriptor
+from oxinb.backends.directml.probes import DEFAULT_ADAPTER_TYPES
 from oxinb.errors import OxinbError
 from oxinb.model.model import Model
 from oxinb.paths import PathLike
 from oxinb.placement import findings
-from oxinb.placement.descriptors.descriptor import Descriptor
-from oxinb.placement.descriptors.lookup import find_descriptor
+from oxinb.placement.descriptors import find_descriptor
 from oxinb.results.result import Result
-from oxinb.runtime.probes import DEFAULT_ADAPTER_TYPES
 from oxinb.runtime.providers import CPU, DIRECTML
 from oxinb.wording import shorten
 

@@ -6,8 +6,8 @@ from weakref import WeakKeyDictionary
 
 from onnx import NodeProto, numpy_helper
 
-from oxinb.model import walk
-from oxinb.model.inference import Inference
+from oxinb.graph import walk
+from oxinb.graph.inference import Inference
 
 _KEEP_ELEMENTS = ("Concat", "Unsqueeze", "Squeeze", "Reshape", "Identity", "Cast")
 

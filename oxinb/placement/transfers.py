@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass, fields
 import pandas as pd
 from onnx import GraphProto, NodeProto
 
-from oxinb.model import walk
-from oxinb.model.inference import Inference
-from oxinb.placement.queries import HOST_OUTPUT_OPERATORS, host_inputs
+from oxinb.backends.directml.queries import HOST_OUTPUT_OPERATORS, host_inputs
+from oxinb.graph import walk
+from oxinb.graph.inference import Inference
 from oxinb.runtime.providers import CPU, DIRECTML
 
 UPLOAD, DOWNLOAD = "cpu->directml", "directml->cpu"

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from oxinb.errors import OxinbError
-from oxinb.model.limits import MOST_SAVED_BYTES
+from oxinb.model.io.limits import MOST_SAVED_BYTES
 from oxinb.paths import PathLike, atomic_write
 from oxinb.wording import shorten
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from oxinb.errors import OxinbError
-from oxinb.model.working_copy import WorkingCopy
+from oxinb.graph.graph import ModelGraph
 from oxinb.runtime.host import Host
 from oxinb.runtime.providers import CPU, DIRECTML, LEVELS, Provider, short_name
 
@@ -43,7 +43,7 @@ class Engine:
     def with_options(self, **options: Any) -> "Engine":
         return replace(self, provider=replace(self.provider, **options))
 
-    def setup(self, copy: WorkingCopy) -> dict[str, Any]:
+    def setup(self, copy: ModelGraph) -> dict[str, Any]:
         """Send the model, and return all that the worker needs to make a session of it."""
         provider = self.provider
         if provider.target and not self.fell_back:

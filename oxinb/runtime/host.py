@@ -15,7 +15,7 @@ from typing import Any
 
 from oxinb.activity import stop_if_cancelled
 from oxinb.errors import OxinbError
-from oxinb.model.working_copy import WorkingCopy
+from oxinb.graph.graph import ModelGraph
 from oxinb.runtime.failures import RuntimeFailure, explain, loses_device
 from oxinb.runtime.process import Process
 from oxinb.runtime.wine import launch
@@ -84,7 +84,7 @@ class Host:
                 raise RuntimeFailure(explain(reply["failure"]), reply["failure"])
             return reply["result"]
 
-    def upload(self, copy: WorkingCopy) -> dict[str, str | None]:
+    def upload(self, copy: ModelGraph) -> dict[str, str | None]:
         """Make sure that the worker has the model and its weights, and return how it knows them."""
         weights = self._upload_weights(copy.weights_folder, copy.weight_files) if copy.weights_folder else None
         if not self.call("has", key=copy.digest):

@@ -156,32 +156,32 @@ class Process:
             while not futures.wait([future], _POLL_SECONDS).done:
                 stop_if_cancelled()
                 if time.monotonic() > deadline:
-                    raise WorkerLost(self._silence(time_limit, doing), timed_out=True)
+                    raise WorkerLost(self._timeout_message(time_limit, doing), timed_out=True)
             try:
                 return future.result()
             except (EOFError, OSError, json.JSONDecodeError) as error:
-                raise WorkerLost(self._obituary(doing)) from error
+                raise WorkerLost(self._exit_message(doing)) from error
         except BaseException:
             # Also on an interruption: a call into the runtime cannot be stopped in any other way.
             self.kill()
             raise
 
-    def _silence(self, time_limit: float, doing: str) -> str:
+    def _timeout_message(self, time_limit: float, doing: str) -> str:
         stopped = f"The worker gave no answer for {time_limit:g} s while {doing}, and was stopped."
         if doing == _STARTING:
-            return f"{stopped} Check that '{self._title}' starts Python without asking anything.{self._last_words()}"
+            return f"{stopped} Check that '{self._title}' starts Python without asking anything.{self._last_log_line()}"
         return f"{stopped} If the model is just slow, set OXINB_TIMEOUT to more seconds."
 
-    def _obituary(self, doing: str) -> str:
+    def _exit_message(self, doing: str) -> str:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._child.wait(1)
         code = self._child.returncode
         return (
             f"The worker ({self._title}) ended or lost its connection while {doing} (exit code {code}). "
-            f"The next call starts a new one.{ssh.remedy(self._command, code)}{self._last_words()}"
+            f"The next call starts a new one.{ssh.remedy(self._command, code)}{self._last_log_line()}"
         )
 
-    def _last_words(self) -> str:
+    def _last_log_line(self) -> str:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))
         lines = self._log.read().replace(b"\0", b"").decode(errors="replace").replace(">>> ", "").split("\n")
         return next((f" Its last words: {shorten(line, 300)}" for line in reversed(lines) if line.strip()), "")

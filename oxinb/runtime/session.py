@@ -9,9 +9,9 @@ from typing import Any, Self
 import numpy as np
 import onnx
 
-from oxinb.model.inputs import Feeds
-from oxinb.model.values import Array, numpy_type, type_name
-from oxinb.model.working_copy import WorkingCopy
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.values import Array, numpy_type, type_name
+from oxinb.model.inputs.given import Feeds
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, WorkerLost, explain
 from oxinb.runtime.providers import short_name
@@ -27,7 +27,7 @@ class WorkerSession:
 
     routing = ""  # a sentence, where the model runs in parts
 
-    def __init__(self, engine: Engine, copy: WorkingCopy, node_names: Mapping[str, str] | None = None) -> None:
+    def __init__(self, engine: Engine, copy: ModelGraph, node_names: Mapping[str, str] | None = None) -> None:
         self.engine = engine
         self._copy = copy
         self._node_names = node_names

@@ -1,6 +1,6 @@
 """Static HTML for notebooks, which also shows where no kernel runs, as on GitHub."""
 
-from oxinb.model.identity import text
+from oxinb.graph.identity import text
 from oxinb.model.model import Model
 from oxinb.results.result import Result
 from oxinb.views.html import templates

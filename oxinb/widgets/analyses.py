@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from oxinb.fixes.advise import advise
-from oxinb.fixes.fix import COSTS
-from oxinb.measure.isolation.isolate import isolate
-from oxinb.measure.layers.layer_errors import layer_errors
-from oxinb.measure.profiles.profile import profile
-from oxinb.measure.sweeps.sweep import sweep
+from oxinb.advice.advise import advise
+from oxinb.advice.fix import COSTS
+from oxinb.analyses.isolate.isolate import isolate
+from oxinb.analyses.layers.layer_errors import layer_errors
+from oxinb.analyses.profile.profile import profile
+from oxinb.analyses.sweep.sweep import sweep
 from oxinb.widgets.calls import Call
 from oxinb.widgets.choice import Choice
 from oxinb.wording import shorten

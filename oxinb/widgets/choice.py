@@ -5,13 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from oxinb.analyses.compare.compare import compare
 from oxinb.errors import OxinbError
-from oxinb.measure.compare import compare
-from oxinb.measure.feeding import latest_guess, working_guess
-from oxinb.model.inputs import Feeds, checked, shapes_of, sizes_for
+from oxinb.execution.workload import latest_guess, working_guess
+from oxinb.graph.values import Shape
+from oxinb.model.inputs.given import Feeds, checked
+from oxinb.model.inputs.request import shapes_of, sizes_for
+from oxinb.model.inputs.sizes import Shapes
 from oxinb.model.model import Model
-from oxinb.model.sizes import Shapes
-from oxinb.model.values import Shape
 from oxinb.placement.place import place
 from oxinb.runtime.providers import CPU, DIRECTML, Provider
 from oxinb.widgets.calls import Call

@@ -6,8 +6,8 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from oxinb.model.sizes import Shapes
-from oxinb.model.values import Shape, ValueType
+from oxinb.graph.values import Shape, ValueType
+from oxinb.model.inputs.sizes import Shapes
 from oxinb.wording import shorten
 
 _LARGEST = 2**31 - 1

@@ -4,8 +4,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from oxinb.fixes.advice import Advice
-from oxinb.measure.isolation.result import Isolation
+from oxinb.advice.result import Advice
+from oxinb.analyses.isolate.result import Isolation
 from oxinb.model.model import Model
 from oxinb.results.result import Result
 from oxinb.views.export import chart_bytes, table_bytes

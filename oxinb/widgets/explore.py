@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from oxinb.model.inputs import Given
+from oxinb.model.inputs.given import Given
+from oxinb.model.inputs.sizes import Shapes
 from oxinb.model.model import ModelLike
-from oxinb.model.sizes import Shapes
 from oxinb.results.result import Result
 
 if TYPE_CHECKING:

@@ -9,14 +9,14 @@ from typing import Any
 import ipywidgets as widgets
 import pandas as pd
 
-from oxinb.fixes.advice import Advice
-from oxinb.measure.comparison import Comparison
-from oxinb.model.inputs import Given, checked
+from oxinb.advice.result import Advice
+from oxinb.analyses.compare.result import Comparison
+from oxinb.backends.devices import devices
+from oxinb.model.inputs.given import Given, checked
+from oxinb.model.inputs.sizes import Shapes
 from oxinb.model.model import Model, ModelLike
-from oxinb.model.sizes import Shapes
 from oxinb.placement.result import Placement
 from oxinb.results.result import Result
-from oxinb.runtime.devices import devices
 from oxinb.runtime.providers import CPU
 from oxinb.widgets.analyses import ANALYSES
 from oxinb.widgets.choice import Choice, Origin
@@ -24,8 +24,8 @@ from oxinb.widgets.dimensions import Dimensions
 from oxinb.widgets.jobs import Jobs
 from oxinb.widgets.pages import Pages
 from oxinb.widgets.picker import Opener, Picker, open_address
+from oxinb.widgets.result_cache import ResultCache
 from oxinb.widgets.settings import FITTED, Settings
-from oxinb.widgets.shelf import Shelf
 from oxinb.widgets.shown import Shown
 
 _TOLERANCES = {"default": None} | {f"1e{power}": float(f"1e{power}") for power in range(-9, 1)}
@@ -44,7 +44,7 @@ class Explorer:
         self._origin: Origin | None = None
         self._last_run: Comparison | None = None
         self._lock = threading.RLock()  # clicks and finished jobs both redraw
-        self._shelf, self._jobs = Shelf(), Jobs()
+        self._cache, self._jobs = ResultCache(), Jobs()
         self._pages = Pages(self._jobs.attempt, self._start_analysis, self._apply)
         self._picker = Picker(self._picked)
         self._settings = Settings(devices(), self._changed)
@@ -85,7 +85,7 @@ class Explorer:
     @property
     def runs(self) -> dict[str, Comparison]:
         """Every variant of this model that has been run, by label."""
-        return self._shelf.runs_of(self._choice(self.model).first_model, self._tolerance) if self.model else {}
+        return self._cache.runs_of(self._choice(self.model).first_model, self._tolerance) if self.model else {}
 
     @property
     def results(self) -> dict[str, Result]:
@@ -110,7 +110,7 @@ class Explorer:
         self._jobs.wait()
         self._start_run()
         self._jobs.wait()
-        return self.run if self.model and self._shelf.run(self._choice(self.model)) else None
+        return self.run if self.model and self._cache.run(self._choice(self.model)) else None
 
     @property
     def _tolerance(self) -> float | None:
@@ -129,7 +129,7 @@ class Explorer:
     ) -> None:
         """Nothing changes until the new model has been placed, so a failure leaves the old one on show."""
         if isinstance(subject, Model):
-            self._shelf.place(replace(self._choice(subject), shapes=shapes, inputs=inputs).settled())
+            self._cache.place(replace(self._choice(subject), shapes=shapes, inputs=inputs).settled())
         with self._lock:
             self._subject, self._inputs, self._last_run, self._origin = subject, inputs, None, origin
             declared = subject._copy.inputs if isinstance(subject, Model) else {}
@@ -145,41 +145,41 @@ class Explorer:
         self._jobs.attempt(self._follow_controls)
 
     def _follow_controls(self) -> None:
-        if self.model and self._shelf.placement(self._choice(self.model)) is None:
+        if self.model and self._cache.placement(self._choice(self.model)) is None:
             self._jobs.submit("Placing the nodes", self._place)
         else:
             self._redraw()
 
     def _place(self) -> None:
         if self.model:
-            self._shelf.place(self._choice(self.model).settled())
+            self._cache.place(self._choice(self.model).settled())
             self._redraw()
 
     def _start_run(self) -> None:
         if self.model and not self._run_button.disabled:
-            self._start(partial(self._shelf.measure, self._choice(self.model)))
+            self._start(partial(self._cache.measure, self._choice(self.model)))
 
     def _start_analysis(self, name: str, button: str) -> None:
         if self.model:
             choice = self._choice(self.model)
-            self._start(partial(self._shelf.analyse, choice, name, ANALYSES[name].offers(choice)[button]))
+            self._start(partial(self._cache.analyse, choice, name, ANALYSES[name].offers(choice)[button]))
 
     def _apply(self, name: str) -> None:
         """Go on with a candidate as the model, and run it beside what it came from."""
         if self.model is None:
             return
         before = self._choice(self.model)
-        advising, advice = self._shelf.analyses(before)["advice"]
+        advising, advice = self._cache.analyses(before)["advice"]
         assert isinstance(advice, Advice)
         candidate, can_run = advice.candidates[name], not self._settings.obstacle
 
         def work() -> None:
-            if can_run and not self._shelf.run(before):
-                self._shelf.measure(before)
+            if can_run and not self._cache.run(before):
+                self._cache.measure(before)
             self._open(candidate, before.sizes, before.inputs, Origin(before, advising, name))
             self._settings.set_fusion(candidate.provider.fusion)
             if can_run:
-                self._shelf.measure(self._choice(candidate))
+                self._cache.measure(self._choice(candidate))
             self._pages.open_tab("Variants" if can_run else "Graph")
 
         self._start(work)
@@ -200,18 +200,18 @@ class Explorer:
             if isinstance(subject, Model):
                 self._pages.show(self._kept(self._choice(subject), tolerance))
             elif subject:
-                result = self._shelf.judged(subject, tolerance)
+                result = self._cache.judged(subject, tolerance)
                 run = result if isinstance(result, Comparison) else None
                 remark = "This is a saved result. Pick its model to run it here."
                 self._pages.show(Shown(result._placed(), run, {result._kind: result}, saved=result, remark=remark))
 
     def _kept(self, choice: Choice, tolerance: float | None) -> Shown:
-        shelf = self._shelf
-        run, analyses = shelf.run(choice), shelf.analyses(choice)
+        cache = self._cache
+        run, analyses = cache.run(choice), cache.analyses(choice)
         self._last_run = run or self._last_run
         self._dimensions.fill(choice.sizes)
-        more = {name: shelf.judged(result, tolerance) for name, (_, result) in analyses.items()}
-        if variants := shelf.variants(choice.first_model, tolerance):
+        more = {name: cache.judged(result, tolerance) for name, (_, result) in analyses.items()}
+        if variants := cache.variants(choice.first_model, tolerance):
             more[variants._kind] = variants
         remarks = (
             self._settings.obstacle and f"DirectML cannot run here. {self._settings.obstacle}",
@@ -221,8 +221,8 @@ class Explorer:
         )
         calls = {"placement": choice.place, "run": choice.compare(tolerance)}
         return Shown(
-            placement=shelf.placement(choice) or self.placement,
-            run=self._last_run and shelf.judged(self._last_run, tolerance),
+            placement=cache.placement(choice) or self.placement,
+            run=self._last_run and cache.judged(self._last_run, tolerance),
             more=more,
             offers={name: tuple(each.offers(choice)) for name, each in ANALYSES.items()},
             remark=" ".join(str(each) for each in remarks if each),

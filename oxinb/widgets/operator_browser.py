@@ -8,14 +8,14 @@ import ipywidgets
 import pandas as pd
 from matplotlib.figure import Figure
 
+from oxinb.backends.catalogue.differences import basic_differences
+from oxinb.backends.catalogue.table import operators
+from oxinb.backends.tables.target import load_target
 from oxinb.errors import OxinbError
-from oxinb.placement.catalogue.differences import basic_differences
-from oxinb.placement.catalogue.table import operators
-from oxinb.placement.targets.target import load_target
 from oxinb.views.charts.frame import OWN_FIGURE
 from oxinb.views.charts.operators import plot_opsets
 from oxinb.views.html import templates
-from oxinb.widgets.sheet import Sheet
+from oxinb.widgets.html_page import HtmlPage
 from oxinb.wording import count
 
 _TABS = LIST, OPSETS, DIFFERENCES = ("Operators", "Opsets", "Basic table")
@@ -27,7 +27,7 @@ class OperatorBrowser:
         self._found = operators(search)
         self._search = ipywidgets.Text(search or "", placeholder="Conv2D, Multiply, DML_OPERATOR_GEMM, pooling")
         self._search.layout.width = "min(420px, 100%)"
-        self._tabs = ipywidgets.Tab([Sheet(lambda *_: None) for _ in _TABS], titles=_TABS)
+        self._tabs = ipywidgets.Tab([HtmlPage(lambda *_: None) for _ in _TABS], titles=_TABS)
         row = ipywidgets.HBox([ipywidgets.Label("Search"), self._search]).add_class("oxinb-row")
         self._box = ipywidgets.VBox([row, self._tabs]).add_class("oxinb-explorer")
         self._search.observe(self._show, "value")

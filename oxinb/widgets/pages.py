@@ -8,8 +8,8 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from oxinb.fixes.advice import Advice
-from oxinb.measure.isolation.result import Isolation
+from oxinb.advice.result import Advice
+from oxinb.analyses.isolate.result import Isolation
 from oxinb.results.result import Result
 from oxinb.views.export import chart_bytes, table_names
 from oxinb.views.graph.svg import graph_svg
@@ -17,7 +17,7 @@ from oxinb.views.html import templates
 from oxinb.widgets.analyses import ANALYSES
 from oxinb.widgets.downloads import file_for
 from oxinb.widgets.graph import GraphWidget
-from oxinb.widgets.sheet import Sheet
+from oxinb.widgets.html_page import HtmlPage
 from oxinb.widgets.shown import Shown
 
 _macros: Any = templates.get_template("explorer.html").module
@@ -67,10 +67,10 @@ class Pages:
         self.graph = GraphWidget()
         self._attempt, self._start, self._apply = attempt, start, apply
         self._html = lru_cache(64)(self._render)
-        self.summary, self._export = Sheet(self._pressed), Sheet(self._pressed)
-        self._sheets = {Sheet(self._pressed): page for page in _PAGES}
+        self.summary, self._export = HtmlPage(self._pressed), HtmlPage(self._pressed)
+        self._html_pages = {HtmlPage(self._pressed): page for page in _PAGES}
         titles = ["Graph", *(page.title for page in _PAGES), "Export"]
-        self.tabs = widgets.Tab([self.graph, *self._sheets, self._export], titles=titles)
+        self.tabs = widgets.Tab([self.graph, *self._html_pages, self._export], titles=titles)
         self.tabs.observe(lambda _: attempt(self._draw_open_tab), "selected_index")
 
     def show(self, shown: Shown) -> None:
@@ -97,12 +97,12 @@ class Pages:
         return str(_macros.static(main._repr_html_() if main else "", graph))
 
     def _draw_open_tab(self) -> None:
-        sheet, shown = self.tabs.children[self.tabs.selected_index or 0], self.shown
-        if page := self._sheets.get(sheet):
+        tab, shown = self.tabs.children[self.tabs.selected_index or 0], self.shown
+        if page := self._html_pages.get(tab):
             buttons = str(_macros.offers(shown.offers.get(page.source, ())))
-            sheet.html = buttons + self._html(page, shown.result(page.source))
-        elif sheet is self._export and shown.main:
-            sheet.html = _macros.export(table_names(shown.main), shown.code)
+            tab.html = buttons + self._html(page, shown.result(page.source))
+        elif tab is self._export and shown.main:
+            tab.html = _macros.export(table_names(shown.main), shown.code)
 
     def _render(self, page: _Page, result: Result | None) -> str:
         if result is None:
@@ -113,11 +113,11 @@ class Pages:
         sentences = [] if page.charts else result._findings()
         return _own_buttons(result) + str(_macros.page(sentences, charts, tables, result._origin()))
 
-    def _pressed(self, sheet: Sheet, button: dict[str, str]) -> None:
-        page = self._sheets.get(sheet)
+    def _pressed(self, tab: HtmlPage, button: dict[str, str]) -> None:
+        page = self._html_pages.get(tab)
         if page and button["action"] == "start":
             self._attempt(lambda: self._start(page.source, button["name"]))
         elif button["action"] == "apply":
             self._attempt(lambda: self._apply(button["name"]))
         elif result := self.shown.result(page.source) if page else self.shown.main:
-            self._attempt(lambda: sheet.download(*file_for(button, result, self.shown), button["view"]))
+            self._attempt(lambda: tab.download(*file_for(button, result, self.shown), button["view"]))

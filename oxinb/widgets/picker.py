@@ -6,8 +6,8 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from oxinb.model.io.sources import sample_names
 from oxinb.model.model import Model, load
-from oxinb.model.sources import sample_names
 from oxinb.results.result import RECORDED, Result, load_run, recording_names
 from oxinb.widgets.upload import Upload
 

@@ -6,7 +6,7 @@ from typing import Any
 import ipywidgets as widgets
 import pandas as pd
 
-from oxinb.placement.targets.target import target_names
+from oxinb.backends.tables.target import target_names
 from oxinb.runtime.providers import CPU, DIRECTML, LEVELS, Provider
 from oxinb.wording import shorten
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from oxinb.measure.comparison import Comparison
+from oxinb.analyses.compare.result import Comparison
 from oxinb.placement.result import Placement
 from oxinb.results.result import Result
 

@@ -3,8 +3,8 @@
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from oxinb.fixes.advice import Advice
-from oxinb.fixes.candidate import STAY_ON_CPU
+from oxinb.advice.candidate import STAY_ON_CPU
+from oxinb.advice.result import Advice
 from oxinb.runtime.providers import CPU, DIRECTML
 from oxinb.views.charts import frame
 from oxinb.views.charts.latency import median_bars

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from oxinb.measure.comparison import Comparison
-from oxinb.measure.comparison_findings import agreement
-from oxinb.model.values import Array
+from oxinb.analyses.compare.findings import agreement
+from oxinb.analyses.compare.result import Comparison
+from oxinb.graph.values import Array
 from oxinb.views.charts import frame
 from oxinb.views.palette import FAILED, MUTED, device_colour
 

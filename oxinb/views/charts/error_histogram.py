@@ -8,10 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
-from oxinb.measure.comparison import Comparison
-from oxinb.measure.comparison_findings import agreement
-from oxinb.measure.difference import BIN_EDGES
-from oxinb.model.values import Array
+from oxinb.analyses.compare.findings import agreement
+from oxinb.analyses.compare.result import Comparison
+from oxinb.execution.difference import BIN_EDGES
+from oxinb.graph.values import Array
 from oxinb.views.charts import frame
 from oxinb.views.charts.error import ErrorScale, tested, worst
 from oxinb.views.palette import FAILED, MUTED

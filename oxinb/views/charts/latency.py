@@ -5,8 +5,8 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from oxinb.measure.comparison import Comparison
-from oxinb.measure.comparison_findings import SOFTWARE_CAVEAT, measured, shown_label, speed, untested
+from oxinb.analyses.compare.findings import SOFTWARE_CAVEAT, measured, shown_label, speed, untested
+from oxinb.analyses.compare.result import Comparison
 from oxinb.views.charts import frame
 from oxinb.views.charts.time_scale import TimeScale
 from oxinb.views.palette import MUTED, device_colour

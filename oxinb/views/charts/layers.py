@@ -4,8 +4,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from oxinb.measure.layers.findings import failed, headline, shown_errors
-from oxinb.measure.layers.result import LayerErrors
+from oxinb.analyses.layers.findings import failed, headline, shown_errors
+from oxinb.analyses.layers.result import LayerErrors
 from oxinb.views.charts import frame
 from oxinb.views.charts.error import ErrorScale
 from oxinb.views.palette import CATEGORY_COLOURS, FAILED, MUTED, device_colour

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from oxinb.backends.catalogue.table import exact_keys
+from oxinb.backends.directml import support
+from oxinb.backends.directml.facts import facts
+from oxinb.backends.kernels import directml_kernels
 from oxinb.errors import OxinbError
-from oxinb.placement.catalogue import support
-from oxinb.placement.catalogue.facts import facts
-from oxinb.placement.catalogue.table import exact_keys
-from oxinb.placement.kernels import directml_kernels
 from oxinb.views.palette import DEVICE_COLOURS
 from oxinb.wording import count
 

@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from oxinb.measure.profiles.result import Profile
+from oxinb.analyses.profile.result import Profile
 from oxinb.views.charts import frame
 from oxinb.views.palette import device_colour
 from oxinb.wording import count, duration

@@ -3,7 +3,7 @@
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from oxinb.measure.scan.result import Scan
+from oxinb.analyses.scan.result import Scan
 from oxinb.runtime.providers import CPU
 from oxinb.views.charts import frame
 from oxinb.views.palette import device_colour

@@ -3,9 +3,9 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from oxinb.measure import side_by_side_findings as findings
-from oxinb.measure.comparison_findings import measured, shown_label
-from oxinb.measure.side_by_side import SideBySide
+from oxinb.analyses.compare.findings import measured, shown_label
+from oxinb.analyses.side_by_side import findings
+from oxinb.analyses.side_by_side.side_by_side import SideBySide
 from oxinb.views.charts import frame
 from oxinb.views.charts.error import error_dots, tested, worst
 from oxinb.views.charts.latency import median_bars

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, NullLocator
 
-from oxinb.measure.survey import findings, rows
-from oxinb.measure.survey.result import Survey
+from oxinb.analyses.survey import findings, rows
+from oxinb.analyses.survey.result import Survey
 from oxinb.runtime.providers import CPU, DIRECTML
 from oxinb.views.charts import frame
 from oxinb.views.palette import CATEGORY_COLOURS, FAILED, MUTED, device_colour

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from oxinb.placement.findings import percent
-from oxinb.placement.targets.comparison import TargetComparison
+from oxinb.placement.target_comparison import TargetComparison
 from oxinb.runtime.providers import DIRECTML
 from oxinb.views.charts import frame
 from oxinb.views.palette import device_colour

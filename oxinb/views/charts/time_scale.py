@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullLocator
 
-from oxinb.model.values import Array
+from oxinb.graph.values import Array
 
 
 class TimeScale:

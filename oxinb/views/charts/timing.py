@@ -6,8 +6,8 @@ from itertools import cycle
 import numpy as np
 from matplotlib.axes import Axes
 
-from oxinb.measure.comparison import Comparison
-from oxinb.measure.comparison_findings import measured, shown_label
+from oxinb.analyses.compare.findings import measured, shown_label
+from oxinb.analyses.compare.result import Comparison
 from oxinb.views.charts import frame
 from oxinb.views.charts.latency import finish
 from oxinb.views.charts.time_scale import TimeScale

@@ -3,10 +3,10 @@
 import math
 from functools import lru_cache
 
-from oxinb.model.walk import MAIN
-from oxinb.placement.descriptors.descriptor import derive
-from oxinb.placement.descriptors.lookup import has_descriptors
-from oxinb.placement.descriptors.node import Node
+from oxinb.backends.directml.descriptors.descriptor import derive
+from oxinb.backends.directml.descriptors.node import Node
+from oxinb.graph.walk import MAIN
+from oxinb.placement.descriptors import has_descriptors
 from oxinb.runtime.providers import CPU, DIRECTML
 from oxinb.views.graph.colouring import Columns, value_text
 from oxinb.views.graph.network import Network

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
-from oxinb.model.walk import MAIN
+from oxinb.graph.walk import MAIN
 from oxinb.views.graph.network import Network
 
 _WHOLE_MODEL, _WHOLE_GROUP = 250, 40  # up to these sizes every node is drawn

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from oxinb.model.walk import MAIN
+from oxinb.graph.walk import MAIN
 from oxinb.placement.findings import fallback_costs
 from oxinb.placement.node_table import REMOVED
 from oxinb.placement.result import Placement

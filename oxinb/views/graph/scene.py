@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from oxinb.model.walk import MAIN
+from oxinb.graph.walk import MAIN
 from oxinb.runtime.providers import CPU
 from oxinb.views.graph.folding import Folding
 from oxinb.views.graph.layout import Point, lay_out

@@ -1,0 +1,1 @@
+"""The search for a better model or set-up, and its verification."""

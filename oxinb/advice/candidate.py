@@ -1,0 +1,96 @@
+"""A model that `advise` has made, with the options that it needs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from onnx import ModelProto
+
+from oxinb.advice.fix import Change, Fix
+from oxinb.model.model import Model
+from oxinb.paths import PathLike
+from oxinb.runtime.providers import CPU, LEVELS, Provider
+
+ORIGINAL, STAY_ON_CPU = "original", "stay on the CPU"
+
+
+class Candidate(Model):
+    """A Model, with the `provider` to run it on, the names of its `fixes`, and their `changes` in sentences."""
+
+    def __init__(
+        self, model: Model, provider: Provider, steps: Sequence[tuple[Fix, str]] = (), device_id: int = 0
+    ) -> None:
+        super().__init__(model.name, model._copy, model._file_names, None if steps else model._address, model._files)
+        self.provider = provider
+        self._steps = tuple(steps)
+        self._device_id = device_id
+        self._first_name = model.name
+        if steps:
+            self.name = f"{model.name} after {self._label}"
+
+    @property
+    def fixes(self) -> list[str]:
+        return list(dict.fromkeys(fix.name for fix, _ in self._steps))
+
+    @property
+    def changes(self) -> list[str]:
+        return [description for _, description in self._steps]
+
+    @property
+    def code(self) -> str:
+        """Plain onnxruntime code that opens the saved model as it was verified."""
+        return self._code("model.onnx")
+
+    def save(self, path: PathLike) -> None:
+        """Write the model as an ONNX file. If the file alone is not enough, print what else is needed."""
+        super().save(path)
+        if note := self._saving_note(path):
+            print(note)
+
+    @property
+    def _label(self) -> str:
+        return " + ".join(self.fixes) or (STAY_ON_CPU if self.provider._kind == CPU else ORIGINAL)
+
+    @property
+    def _costs(self) -> list[str]:
+        return list(dict.fromkeys(fix.cost for fix, _ in self._steps if fix.cost))
+
+    def _changed(self, fix: Fix, change: Change) -> "Candidate":
+        model = Model(self._first_name, self._copy, self._file_names, files=self._files)
+        if change.proto:
+            model = model._derive(_with_metadata(change.proto, self._copy.proto), model.name)
+        steps = [*self._steps, (fix, change.description)]
+        return Candidate(model, replace(self.provider, **change.options), steps, self._device_id)
+
+    def _saving_note(self, path: PathLike) -> str:
+        if self.provider._kind == CPU:
+            return f"Run this model on the CPU:\n\n{self._code(path)}"
+        if self._option_lines():
+            return f"This model also needs session options, which a file cannot hold:\n\n{self._code(path)}"
+        return ""
+
+    def _option_lines(self) -> list[str]:
+        provider = self.provider
+        lines = [f"options.add_session_config_entry({key!r}, {value!r})" for key, value in provider._entries.items()]
+        if provider.optimization != "all":
+            level = LEVELS[provider.optimization]
+            lines.append(f"options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.{level}")
+        return lines + [f"options.intra_op_num_threads = {provider.threads}"] * bool(provider.threads)
+
+    def _code(self, path: PathLike) -> str:
+        directml = ("DmlExecutionProvider", {"device_id": self._device_id})
+        providers = ["CPUExecutionProvider" if self.provider._kind == CPU else directml]
+        session = f"session = onnxruntime.InferenceSession({str(path)!r}, options, providers={providers!r})"
+        return "\n".join(
+            ["import onnxruntime", "options = onnxruntime.SessionOptions()", *self._option_lines(), session]
+        )
+
+
+def _with_metadata(proto: ModelProto, source: ModelProto) -> ModelProto:
+    """The libraries that rewrite models drop or overwrite these."""
+    for name in ("producer_name", "producer_version", "domain", "model_version", "doc_string"):
+        setattr(proto, name, getattr(source, name))
+    proto.graph.name, proto.graph.doc_string = source.graph.name, source.graph.doc_string
+    for new, old in ((proto, source), (proto.graph, source.graph)):
+        del new.metadata_props[:]
+        new.metadata_props.extend(old.metadata_props)
+    return proto

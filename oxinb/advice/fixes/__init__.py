@@ -1,0 +1,1 @@
+"""Fixes that choose their changes from DirectML's rules or from measurements."""

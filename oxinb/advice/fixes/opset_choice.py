@@ -1,0 +1,116 @@
+"""Chooses the opset that suits DirectML, and moves a whole model there."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import onnx
+from onnx import ModelProto, helper
+
+from oxinb.advice.fix import CannotFix
+from oxinb.backends.directml.rules import NEWEST_OPSET
+from oxinb.backends.kernels import directml_kernels
+from oxinb.graph.inference import Site
+from oxinb.rewrites.opsets.bodies import function_body
+from oxinb.rewrites.opsets.drafts import Draft, expand
+from oxinb.rewrites.opsets.gelu_formulas import write_gelu
+from oxinb.rewrites.opsets.revisions import OLDEST_REVIEWED, Inexpressible
+from oxinb.rewrites.opsets.versions import is_revised, restate
+from oxinb.rewrites.patch import Patch
+
+NEWEST_IR_VERSION = helper.find_min_ir_version_for([helper.make_opsetid("", NEWEST_OPSET)])
+_IR_WITH_NODE_METADATA = 10
+_LAST_WITH_RESHAPE_FUSION = 18  # above it, the runtime leaves Shape, Gather and Concat before a Reshape
+_ONLY_STEP_UP = {20: 21}  # for ConstantOfShape; the one change of meaning is GroupNormalization's
+
+
+def ranked_opsets(draft: Draft) -> dict[int, int]:
+    """Those at which no operator loses its kernel, each with the number of nodes that have one.
+
+    The most kernels come first, then the highest opset; but one that spares shape arithmetic goes before a higher one.
+    """
+    used = Counter(op for node in draft.nodes() for op in _placed_operators(draft.known.site(node)))
+    operators = directml_kernels().operators
+
+    def served(opset: int) -> set[str]:
+        return {op for op in used if op in operators and operators[op].kernels_at(opset)}
+
+    needed = served(draft.opset) if draft.opset <= NEWEST_OPSET else set()
+    opsets = [*range(min(draft.opset, NEWEST_OPSET), OLDEST_REVIEWED - 1, -1)] or [draft.opset]
+    opsets += [_ONLY_STEP_UP[draft.opset]] if draft.opset in _ONLY_STEP_UP else []
+    if used["Shape"] and used["Reshape"] and any(each.shape is None for each in draft.model._copy.inputs.values()):
+        opsets.sort(key=lambda opset: opset > _LAST_WITH_RESHAPE_FUSION)
+    counts = {opset: sum(used[op] for op in served(opset)) for opset in opsets if needed <= served(opset)}
+    return dict(sorted(counts.items(), key=lambda item: -item[1]))
+
+
+def better_opsets(draft: Draft) -> list[int]:
+    ranked = ranked_opsets(draft)
+    return [opset for opset, kernels in ranked.items() if kernels > ranked.get(draft.opset, -1)]
+
+
+def moved_to_first(draft: Draft, opsets: list[int]) -> Draft:
+    """At the first of these opsets that can express the model. Otherwise the error is that of the first."""
+    if draft.opset > onnx.defs.onnx_opset_version():
+        raise CannotFix(f"The model has opset {draft.opset}, which onnx {onnx.__version__} does not know. Update onnx.")
+    errors = []
+    for opset in opsets:
+        try:
+            return _moved(draft, opset)
+        except CannotFix as error:
+            errors.append(error)
+    raise errors[0] if errors else CannotFix("No other opset keeps the kernels that the model has.")
+
+
+def _placed_operators(site: Site) -> Iterator[str]:
+    """The node's operator, or those of the body that stands in for it."""
+    if directml_kernels().find(site) or (body := function_body(site)) is None:
+        yield site.node.op_type
+    else:
+        yield from (node.op_type for node in body.node)
+
+
+def _moved(draft: Draft, opset: int) -> Draft:
+    if draft.proto.functions:
+        raise CannotFix(f"The local function '{draft.proto.functions[0].name}' has an opset of its own.")
+
+    def expand_if_inexpressible(patch: Patch) -> None:
+        try:
+            restate(Patch(patch.site, set()), opset)
+            _check_kernel(patch.site, opset)
+        except Inexpressible as why:
+            if patch.site.node.op_type == "Gelu":
+                write_gelu(patch, opset)
+            elif not _has_kernel(patch.site):
+                expand(patch)
+            if not patch.nodes:
+                raise CannotFix(f"{draft.label(patch.site.node)} cannot move to opset {opset}: {why}.") from None
+
+    # Bodies are written for the model's own opset, so all are expanded before anything is restated.
+    while True:
+        revised = [node for node in draft.nodes() if is_revised(node.op_type, draft.opset, opset)]
+        if (expanded := draft.rewritten(revised, expand_if_inexpressible)) is draft:
+            break
+        draft = expanded
+    restated = draft.rewritten(revised, lambda patch: restate(patch, opset))
+    proto = draft.model._copy.edit() if restated is draft else restated.proto
+    _declare(proto, opset)
+    return Draft.of(draft, proto)
+
+
+def _has_kernel(site: Site) -> bool:
+    return site.opset <= NEWEST_OPSET and directml_kernels().matches(site)
+
+
+def _check_kernel(site: Site, opset: int) -> None:
+    """An older kernel may take fewer types."""
+    operator = directml_kernels().find(site)
+    if operator and _has_kernel(site) and all(kernel.refused_type(site) for kernel in operator.kernels_at(opset)):
+        raise Inexpressible("it would lose its DirectML kernel")
+
+
+def _declare(proto: ModelProto, opset: int) -> None:
+    for each in proto.opset_import:
+        if not each.domain:
+            each.version = opset
+    needed = helper.find_min_ir_version_for(list(proto.opset_import), ignore_unknown=True)
+    proto.ir_version = max(needed, min(proto.ir_version, _IR_WITH_NODE_METADATA))

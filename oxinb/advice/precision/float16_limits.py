@@ -1,0 +1,93 @@
+"""Which nodes of a float32 model float16 would spoil, and why."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from onnx import NodeProto, TensorProto
+
+from oxinb.advice.fix import Case
+from oxinb.advice.precision.common import MOVES, runs
+from oxinb.advice.precision.magnitudes import survey
+from oxinb.advice.precision.retyping import read, stored_values
+from oxinb.analyses.layers.rows import FLOAT16_MAX, magnitude
+
+HEADROOM = 16  # other inputs will give larger values than those that were measured
+_SMALLEST = float(np.finfo(np.float16).smallest_normal)  # adapters may flush what is smaller to zero
+_MOST_ERROR = 1e-2
+_PASS_MASKS_ON = (*MOVES, "Add", "Sub", "Mul", "Neg", "Cast", "Sum")
+_TAKE_EPSILONS = ("Add", "Max", "Clip")
+_PASS_EPSILONS_ON = (*MOVES, "Sqrt", "Reciprocal", "Pow", "Cast")
+_AVERAGES = ("ReduceMean", "ReduceSum")
+_IN_NORMALISATIONS = (
+    *_AVERAGES,
+    *("Sub", "Mul", "Div", "Pow", "Sqrt", "Reciprocal", "Max", "Clip"),
+    *("Reshape", "Expand", "Squeeze", "Unsqueeze", "Cast"),
+)
+
+
+def spoilt(case: Case) -> Iterator[tuple[str, str]]:
+    """Ids with reasons. A tensor stays float32 only if its producer and all its readers do, so all are named."""
+    nodes = list(case.model._copy.proto.graph.node)
+    found = survey(case, errors=True)
+    float32 = {name for name, each in case.known.declared.items() if each.element == TensorProto.FLOAT}
+
+    def touching(tensors: set[str], reason: str) -> Iterator[tuple[str, str]]:
+        floats = tensors & float32
+        return ((node.name, reason) for node in nodes if not floats.isdisjoint([*node.input, *node.output]))
+
+    limit = FLOAT16_MAX / HEADROOM
+    yield from touching({name for name, most in found.magnitudes.items() if most > limit}, "could overflow")
+    yield from ((each, "could overflow in a sum") for each, total in found.sums.items() if total > limit)
+    yield from ((each, "would split a normalisation") for each in _normalisations(case, nodes))
+    yield from touching(_beyond_range(case, nodes), "would lose a very large or small constant")
+    tiny = {name for name, most in found.magnitudes.items() if 0 < most < _SMALLEST * HEADROOM}
+    yield from touching(tiny, "could underflow")
+    producers = {name: node for node in nodes for name in node.output}
+    waiting = [node for node in nodes if found.errors.get(node.name, 0) > _MOST_ERROR]
+    followed: set[str] = set()
+    while waiting:
+        node = waiting.pop()
+        sources = [producers[name] for name in node.input if name in producers]
+        yield from ((each.name, "would lose too much precision") for each in (node, *sources))
+        waiting += [each for each in sources if each.op_type in MOVES and each.name not in followed]
+        followed.update(each.name for each in sources)
+
+
+def _normalisations(case: Case, nodes: list[NodeProto]) -> Iterator[str]:
+    """Those written out as arithmetic around a Sqrt, which stay whole.
+
+    Their variance can cancel on inputs unlike the one measured, and the runtime fails on one of mixed types.
+    """
+    stored = stored_values(case.model._copy.proto).keys()
+    adding_constants = [node for node in nodes if node.op_type == "Add" and not stored.isdisjoint(node.input)]
+    arithmetic = [node for node in nodes if node.op_type in _IN_NORMALISATIONS]
+    for run in runs([node for node in adding_constants + arithmetic if _gives_float32(case, node)]):
+        ops = {node.op_type for node in run}
+        if "Sqrt" in ops and not ops.isdisjoint(_AVERAGES):
+            yield from (node.name for node in run)
+
+
+def _gives_float32(case: Case, node: NodeProto) -> bool:
+    return case.known.site(node).type_of(node.output[0]).element == TensorProto.FLOAT
+
+
+def _beyond_range(case: Case, nodes: list[NodeProto]) -> set[str]:
+    """Masks and epsilons, with what is made from them: the measured input may hide nothing, or never come near 0."""
+    copy = case.model._copy
+    stored = stored_values(copy.proto)
+    fills = {n.output[0]: n.attribute[0].t for n in nodes if n.op_type == "ConstantOfShape" and n.attribute}
+    floats = ((name, each) for name, each in (stored | fills).items() if each.data_type == TensorProto.FLOAT)
+    sizes = {name: magnitude(read(copy, each)) for name, each in floats}
+    huge = {name for name, most in sizes.items() if most > FLOAT16_MAX}
+    epsilons = {name for name, most in sizes.items() if 0 < most < _SMALLEST}
+    guarded: set[str] = set()
+    for node in nodes:
+        op = node.op_type
+        if op in _PASS_MASKS_ON and not huge.isdisjoint(node.input):
+            huge.update(node.output)
+        passes = op in _PASS_EPSILONS_ON or (op == "Div" and node.input[0] in stored)
+        if (passes and not guarded.isdisjoint(node.input)) or (
+            op in _TAKE_EPSILONS and not epsilons.isdisjoint(node.input)
+        ):
+            guarded.update(node.output)
+    return huge | epsilons | guarded

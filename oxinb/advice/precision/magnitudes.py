@@ -1,0 +1,104 @@
+"""One run on the CPU, in float32, that shows how each tensor would fare in float16."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto
+
+from oxinb.activity import stop_if_cancelled
+from oxinb.advice.fix import CannotFix, Case
+from oxinb.analyses.layers.float32 import has_float16, widened_value
+from oxinb.analyses.layers.pieces import Piece, Pieces, Values
+from oxinb.analyses.layers.rows import magnitude
+from oxinb.analyses.layers.tracks import Track
+from oxinb.backends.devices import engines_for
+from oxinb.execution.difference import difference
+from oxinb.graph import walk
+from oxinb.runtime.providers import CPU, labelled
+
+_PIECE_BYTES = 60e6
+_SAMPLE = 2**15
+_SUMS = ("ReduceMean", "ReduceLogSum", "GlobalAveragePool")
+_SUMS_OF_SQUARES = ("ReduceL2", "GlobalLpPool")
+# The first of the axes that they sum squares over, unless an attribute names it.
+_NORMS = {
+    **dict.fromkeys(("LayerNormalization", "SimplifiedLayerNormalization", "RMSNormalization", "LpNormalization"), -1),
+    **dict.fromkeys(("InstanceNormalization", "GroupNormalization", "MeanVarianceNormalization"), 2),
+}
+
+
+@dataclass
+class Survey:
+    """`magnitudes` are by tensor. By node id: `sums` that it forms inside, and `errors` when its inputs are rounded."""
+
+    magnitudes: dict[str, float] = field(default_factory=dict)
+    sums: dict[str, float] = field(default_factory=dict)
+    errors: dict[str, float] = field(default_factory=dict)
+
+
+def survey(case: Case, *, errors: bool) -> Survey:
+    """Of the main graph: tensors inside subgraphs cannot be exposed."""
+    pieces = Pieces(case.model._copy, case.fed.shapes)
+    engine = engines_for(labelled([CPU]))[0].with_options(optimization="none")
+    feeds = {name: widened_value(value) for name, value in case.fed.feeds.items()}
+    track = Track(engine, pieces, case.model._file_names, feeds, in_float32=has_float16(pieces.copy.proto))
+    found = Survey({name: magnitude(value) for name, value in feeds.items()})
+    for piece in pieces.within(_PIECE_BYTES):
+        stop_if_cancelled()
+        track.advance(piece)
+        if track.failure:
+            raise CannotFix(f"Its tensors could not be measured. {track.failure}")
+        made = {name: track.values[name] for name in piece.tensors}
+        pieces.saw(made)
+        found.magnitudes |= {name: magnitude(value) for name, value in made.items()}
+        found.sums |= {node.name: _inner_sum(node, track.values) for node in piece.nodes}
+        if errors and not piece.random:
+            found.errors |= _rounding_errors(track, piece)
+        track.forget(piece)
+    return found
+
+
+def _is_float32(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype == np.float32 and value.size > 0
+
+
+@np.errstate(all="ignore")
+def _inner_sum(node: NodeProto, values: Values) -> float:
+    """Of a typical row; the caller's headroom covers the others."""
+    op = node.op_type
+    if op not in (*_SUMS, *_SUMS_OF_SQUARES, *_NORMS) or not _is_float32(value := values.get(node.input[0])):
+        return 0
+    assert value is not None
+    if op in _NORMS:
+        terms = math.prod(value.shape[walk.attributes(node).get("axis", _NORMS[op]) :])
+    else:
+        terms = value.size // max(values[node.output[0]].size, 1)
+    return float(np.mean(np.abs(value) if op in _SUMS else np.square(value))) * terms
+
+
+def _rounded(value: Any) -> Any:
+    """To float16's 11 bits but not to its range, which is judged apart. Far quicker than a cast, too."""
+    if not _is_float32(value):
+        return value
+    bits = value.reshape(-1).view(np.uint32) + np.uint32(0x1000)
+    bits &= np.uint32(0xFFFFE000)
+    return bits.view(np.float32).reshape(value.shape)
+
+
+def _sampled(value: Any) -> Any:
+    return value.reshape(-1)[:: value.size // _SAMPLE | 1] if _is_float32(value) else value
+
+
+def _rounding_errors(track: Track, piece: Piece) -> dict[str, float]:
+    names = {name for node in piece.nodes for name in walk.reads(node)} & track.values.keys()
+    alone = track.alone(piece, {name: _rounded(track.values[name]) for name in names})
+    if piece.tensors and not alone:  # a rounded size or index can stop a node: find which
+        if len(piece.nodes) == 1:
+            return {piece.nodes[0].name: math.inf}
+        middle = len(piece.nodes) // 2
+        first, second = (Piece(nodes, [], random=False) for nodes in (piece.nodes[:middle], piece.nodes[middle:]))
+        return _rounding_errors(track, first) | _rounding_errors(track, second)
+    errors = {name: difference(_sampled(track.values[name]), _sampled(value)).error for name, value in alone.items()}
+    return {node.name: max((errors[name] for name in node.output if name), default=0) for node in piece.nodes}

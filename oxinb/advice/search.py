@@ -1,0 +1,89 @@
+"""Tries the fixes, alone and combined."""
+
+from collections.abc import Collection, Hashable
+
+from oxinb.activity import Report
+from oxinb.advice import catalogue
+from oxinb.advice.candidate import Candidate
+from oxinb.advice.fix import CannotFix, Case, Change, Fix
+from oxinb.advice.fixes.no_fusion import without_fusion
+from oxinb.advice.verification import AGREES, DIFFERS, FAILS, Checked, Outcome, Verifier
+
+_MOST_PASSES = 3  # one fix can uncover the need for another
+
+
+class Search:
+    """`tried` has every candidate, the original first, each checked once however it was reached."""
+
+    def __init__(self, verifier: Verifier, original: Candidate, keep: frozenset[str], report: Report) -> None:
+        self._verifier, self._keep, self._report = verifier, keep, report
+        self.original = verifier.check(original)
+        self.tried: dict[Hashable, Checked] = {_key(original): self.original}
+        self._steps: dict[tuple[Checked, str], Checked | None] = {}
+
+    def run(self, allow: Collection[str]) -> list[Checked]:
+        """A fix that is not allowed is tried once too, so that the user sees what allowing it would bring."""
+        allowed = [fix for fix in catalogue.COSTLY if fix.cost in allow]
+        for fix in (*catalogue.EXACT, catalogue.LAST_RESORT, *allowed):
+            self._step(self.original, fix)
+        combined = exact = self._with_exact_fixes(self.original)
+        for fix in catalogue.COSTLY:
+            self._with_costly_fix(exact, fix)
+        for fix in allowed:
+            combined = self._with_costly_fix(combined, fix)
+        return list(self.tried.values())
+
+    def _with_costly_fix(self, start: Checked, fix: Fix) -> Checked:
+        step = self._step(start, fix)
+        if step is None or step.cpu.objection:
+            return start
+        step = self._with_exact_fixes(step)
+        return start if _breaks(start, step) else step
+
+    def _with_exact_fixes(self, current: Checked) -> Checked:
+        for _ in range(_MOST_PASSES):
+            before = current
+            for fix in catalogue.EXACT:
+                step = self._step(current, fix)
+                if step and not _breaks(current, step):
+                    current = step
+            if current is before:
+                break
+        if current.on_directml in (DIFFERS, FAILS) and (change := without_fusion(self._case(current))):
+            unfused = self._checked(current, catalogue.LAST_RESORT, change)
+            return unfused if unfused.on_directml == AGREES else current
+        return current
+
+    def _case(self, start: Checked) -> Case:
+        return Case(start.candidate, start.candidate.provider, start.placement, self._verifier.fed, self._keep)
+
+    def _step(self, start: Checked, fix: Fix) -> Checked | None:
+        if (start, fix.name) not in self._steps:
+            self._steps[start, fix.name] = self._attempt(start, fix)
+        return self._steps[start, fix.name]
+
+    def _attempt(self, start: Checked, fix: Fix) -> Checked | None:
+        try:
+            change = fix.propose(self._case(start))
+            return self._checked(start, fix, change) if change else None
+        except Exception as error:  # the libraries behind the fixes raise in many ways on what they do not support
+            why = (
+                str(error) if isinstance(error, CannotFix) else f"The rewrite failed ({type(error).__name__}: {error})."
+            )
+            failed = Checked(start.candidate._changed(fix, Change("")), cpu=Outcome(objection=why))
+            return self.tried.setdefault((fix.name, why), failed)
+
+    def _checked(self, start: Checked, fix: Fix, change: Change) -> Checked:
+        candidate = start.candidate._changed(fix, change)
+        if _key(candidate) not in self.tried:
+            self._report(f"Checking {candidate._label}", len(self.tried) / (len(self.tried) + 4))
+            self.tried[_key(candidate)] = self._verifier.check(candidate)
+        return self.tried[_key(candidate)]
+
+
+def _key(candidate: Candidate) -> Hashable:
+    return candidate._copy.digest, candidate.provider
+
+
+def _breaks(before: Checked, after: Checked) -> bool:
+    return bool(after.cpu.objection or (after.objection and not before.objection))

@@ -1,0 +1,1 @@
+"""A package for each analysis, with its function, its result and its findings."""

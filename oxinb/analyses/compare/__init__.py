@@ -1,0 +1,1 @@
+"""Latency and output error of several providers."""

@@ -1,0 +1,103 @@
+"""A fault in words, for someone who has neither oxinb nor the original model."""
+
+import json
+import textwrap
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+
+from oxinb.analyses.isolate.bundle import Bundle
+from oxinb.analyses.isolate.faults import CRASH, CREATION, HANG, RUN, Fault
+from oxinb.analyses.isolate.privacy import weights
+from oxinb.execution.difference import as_tensor
+from oxinb.graph import walk
+from oxinb.graph.cutting import declaration
+from oxinb.graph.values import ValueType, is_float
+from oxinb.model.model import Model
+from oxinb.results.provenance import Provenance
+from oxinb.runtime.engine import Engine
+from oxinb.runtime.failures import explain
+from oxinb.wording import listing
+
+_TITLES = {CREATION: "session creation fails", RUN: "the run fails", CRASH: "the process crashes", HANG: "it hangs"}
+_MOST_LINES, _LONGEST_LINE, _SHOWN_VALUES = 60, 300, 6
+
+
+def describe(fault: Fault, engine: Engine, names: Mapping[str, str]) -> str:
+    """It holds no values, because it is saved."""
+    doing = "creating a session" if fault.stage == CREATION else "running the model"
+    if fault.kind in (CRASH, HANG):
+        return f"{engine.title} {'crashed' if fault.kind == CRASH else 'hung'} while {doing} ({fault.raw})."
+    if fault.kind in (CREATION, RUN):
+        return f"{engine.title} failed while {doing}. {explain(fault.raw, names)}"
+    name, wrong = next(iter(fault.wrong.items()))
+    how = wrong.found.finding or f"the error is {wrong.found.error:.3g}, and the tolerance {wrong.tolerance:g}"
+    return f"{engine.title} gives other values for '{name}' than the CPU reference: {how}."
+
+
+def bug_report(bundle: Bundle, message: str, notes: list[str], origin: Provenance) -> str:
+    fault, session = bundle.fault, bundle.settings["session"]
+    operators = listing(dict.fromkeys(bundle.model.nodes["op"]), most=5)
+    expected, actual = _values(fault) if fault.wrong else ("The session is created, and the model runs.", "")
+    shapes = [
+        f"{name}: {each.dtype} {list(each.shape)}" for name, each in bundle.feeds.items() if hasattr(each, "shape")
+    ]
+    machine = [
+        f"ONNX Runtime {origin.runtime}, Python {origin.python}, oxinb {origin.oxinb}",
+        origin.system + (f", through Wine {origin.wine}" if origin.wine else ""),
+        origin.processor,
+        *(f"{a.name}, driver {a.driver}{' (software adapter)' if a.software else ''}" for a in origin.adapters),
+        f"Session: {json.dumps(session)}",
+    ]
+    sections = {
+        "Expected": expected,
+        "Actual": f"{message}\n{actual}",
+        "Model": _model_text(bundle.model),
+        "Inputs": "\n".join(shapes) or "See inputs.npz.",
+        "Environment": "\n".join(machine),
+        "To reproduce": "python reproduce.py\n\nIt needs only onnxruntime and numpy, and the files beside it.\n"
+        "It exits with 1 if the fault shows, 0 if it does not, and 2 if it could not test.",
+        "Notes": "\n".join(notes),
+    }
+    title = (
+        f"# {session['provider']}: {_TITLES.get(fault.kind, 'wrong values')}\n\n{_literal(f'Operators: {operators}')}\n"
+    )
+    return title + "".join(f"\n## {heading}\n\n{_literal(body)}\n" for heading, body in sections.items())
+
+
+def _literal(text: str) -> str:
+    """Indented, so that Markdown interprets none of the user's names."""
+    return textwrap.indent(text.strip(), "    ")
+
+
+def _values(fault: Fault) -> tuple[str, str]:
+    """A few elements of each side, from the one that differs most."""
+    name = next(iter(fault.wrong))
+    expected, actual = (as_tensor(side[name])[0].ravel() for side in (fault.expected, fault.actual))
+    start = 0
+    if expected.size == actual.size > 0:
+        gap = expected != actual
+        if is_float(actual.dtype):
+            with np.errstate(all="ignore"):
+                gap = np.nan_to_num(np.abs(expected.astype(float) - actual.astype(float)), nan=np.inf)
+            gap[(expected == actual) | (np.isnan(expected) & np.isnan(actual))] = 0
+        start = int(gap.argmax())
+    shown = slice(start, start + _SHOWN_VALUES)
+    return (
+        f"The CPU's values. '{name}', flattened, from element {start}: {expected[shown]}",
+        f"'{name}', flattened, from element {start}: {actual[shown]}",
+    )
+
+
+def _model_text(model: Model) -> str:
+    """Weights are shown by their type and shape only."""
+    proto = model.to_proto()
+    hidden = {each.name: ValueType.of_stored(each) for each in weights(proto)}
+    for _, graph in walk.graphs(proto.graph):
+        for index in reversed(range(len(graph.initializer))):
+            if (name := graph.initializer[index].name) in hidden:
+                del graph.initializer[index]
+                graph.value_info.append(declaration(name, hidden[name]))
+    lines = [line[:_LONGEST_LINE] for line in onnx.printer.to_text(proto).splitlines()]
+    return "\n".join(lines[:_MOST_LINES] + ["..."] * (len(lines) > _MOST_LINES))

@@ -1,0 +1,116 @@
+"""Takes what is the user's out of a reproducer: weights, data and the exporter's notes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, ModelProto, TensorProto, checker, numpy_helper
+
+from oxinb.graph import walk
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.values import Array, ValueType, is_float
+from oxinb.model.inputs.given import Feeds
+
+_SETTING_ELEMENTS = 16
+_FLOAT_SETTINGS = {"Resize": 1, "Upsample": 1, "Clip": 1, "Pad": 1, "Pow": 1, "OneHot": 1, "Dropout": 1, "Range": 0}
+_MOST_BYTES = 2**30
+
+
+def stripped(copy: ModelGraph) -> ModelGraph:
+    """Without unused functions and weights, and without notes, in which exporters write source paths."""
+    proto = copy.edit()
+    walk.constants_to_initializers(proto.graph)
+    nodes = [node for _, node in walk.nodes(proto.graph)]
+    unused = {(each.domain, each.name, each.overload): each for each in copy.proto.functions}
+    del proto.functions[:]
+    for node in nodes:
+        if (function := unused.pop((node.domain, node.op_type, node.overload), None)) is not None:
+            proto.functions.append(function)
+            for inner in proto.functions[-1].node:
+                nodes += [inner, *(each for _, body in walk.bodies(inner) for _, each in walk.nodes(body))]
+    _clear_notes(proto)
+    return copy.derive(proto)
+
+
+def _clear_notes(message: Any) -> None:
+    for name, field in message.DESCRIPTOR.fields_by_name.items():
+        if name in ("doc_string", "metadata_props", "training_info"):
+            message.ClearField(name)
+        elif field.message_type:
+            value = getattr(message, name)
+            for each in [value][: message.HasField(name)] if hasattr(value, "DESCRIPTOR") else value:
+                _clear_notes(each)
+
+
+def weights(proto: ModelProto) -> Iterator[TensorProto]:
+    """The stored tensors, less small settings such as shapes, axes and a Resize's scales."""
+    settings = set()
+    for _, node in walk.nodes(proto.graph):
+        settings.update(node.input[_FLOAT_SETTINGS.get(node.op_type, len(node.input)) :])
+    for tensor in (tensor for _, graph in walk.graphs(proto.graph) for tensor in graph.initializer):
+        elements = ValueType.of_stored(tensor).elements or 0
+        setting = tensor.name in settings or tensor.data_type in (TensorProto.INT64, TensorProto.BOOL)
+        if elements > (_SETTING_ELEMENTS if setting else 0):
+            yield tensor
+
+
+def has_other_weights(proto: ModelProto) -> bool:
+    """Those that are not replaced: sparse ones, and attributes such as the coefficients of a tree or a regressor."""
+    nodes = [node for _, node in walk.nodes(proto.graph)]
+    in_functions = [node for function in proto.functions for node in function.node]
+    holding = (AttributeProto.TENSOR, AttributeProto.TENSORS, AttributeProto.SPARSE_TENSOR, AttributeProto.STRINGS)
+    return (
+        any(graph.sparse_initializer for _, graph in walk.graphs(proto.graph))
+        or any(node.op_type == "Constant" or any(walk.bodies(node)) for node in in_functions)
+        or any(
+            node.domain == "ai.onnx.ml"
+            or any(each.type in holding and each.name != "activations" for each in node.attribute)
+            for node in nodes + in_functions
+            if node.op_type != "ConstantOfShape"
+        )
+    )
+
+
+def with_random_weights(copy: ModelGraph, seed: int) -> ModelGraph | None:
+    """None where some weight cannot be replaced."""
+    proto, random = copy.edit(), np.random.default_rng([seed, 1])
+    if sum(ValueType.of_stored(each).bytes or 0 for each in weights(proto)) > _MOST_BYTES:
+        return None
+    for tensor in weights(proto):
+        try:
+            replacement = _lookalike(numpy_helper.to_array(tensor, str(copy.weights_folder or "")), random)
+        except (checker.ValidationError, OSError, ValueError):
+            return None
+        if replacement is None:
+            return None
+        tensor.CopyFrom(numpy_helper.from_array(replacement, tensor.name))
+    return copy.derive(proto)
+
+
+def random_feeds(feeds: Feeds, seed: int) -> Feeds | None:
+    """None where some value cannot be replaced."""
+    random = np.random.default_rng([seed, 2])
+    made = {name: _lookalike(each, random) if isinstance(each, np.ndarray) else None for name, each in feeds.items()}
+    return None if any(each is None for each in made.values()) else made
+
+
+def _lookalike(array: Array, random: np.random.Generator) -> Array | None:
+    """Keeps only the rough size of the values, and whether any is negative; of integers, the range."""
+    if not array.size:
+        return array
+    if array.dtype.kind == "b":
+        return np.asarray(random.random(array.shape) < 0.5)
+    if is_float(array.dtype):
+        finite = array[np.isfinite(array)].astype(np.float64)
+        scale = float(f"{np.abs(finite).mean():.0e}") if finite.size else 1.0
+        values = random.standard_normal(array.shape) if (finite < 0).any() else random.uniform(0.5, 1.5, array.shape)
+        with np.errstate(over="ignore"):
+            return np.asarray(values * scale).astype(array.dtype)
+    if "int" not in array.dtype.name:
+        return None
+    low, high = int(array.min()), int(array.max())
+    if low == high:  # or the one value would come back
+        low, high = min(low, 0), max(high, 1)
+    return np.asarray(random.integers(low, high, array.shape, np.int64 if low < 0 else np.uint64, True)).astype(
+        array.dtype
+    )

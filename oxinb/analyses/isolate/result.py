@@ -1,0 +1,98 @@
+"""What `isolate` returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from oxinb.analyses.isolate.bug_report import bug_report
+from oxinb.analyses.isolate.bundle import Bundle
+from oxinb.errors import OxinbError
+from oxinb.model.model import Model
+from oxinb.paths import PathLike
+from oxinb.results.result import Result
+from oxinb.wording import count, quoted
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Isolation(Result, kind="isolation"):
+    """The fewest nodes that show a model's fault.
+
+    fault: "creation", "run", "crash", "hang" or "values"; None when there is nothing to isolate.
+    message: what goes wrong in the reproducer.
+    has_weights: whether the reproducer holds any of the model's own weights.
+    has_data: whether its inputs are yours, or were computed by the model.
+    total, trials: the nodes in the whole model, and the sessions that it took to shrink it.
+    """
+
+    provider: str
+    total: int
+    fault: str | None = None
+    message: str = ""
+    has_weights: bool = False
+    has_data: bool = False
+    trials: int = 1
+    notes: tuple[str, ...] = ()
+    _nodes: pd.DataFrame
+    _bundle: Bundle | None = field(default=None, metadata={"saved": False})
+
+    @property
+    def nodes(self) -> list[str]:
+        """The file's names for the nodes that are left."""
+        return list(self._nodes["name"])
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The nodes that are left: id, name, op, domain, graph."""
+        return self._nodes
+
+    @property
+    def reproducer(self) -> Model | None:
+        """The small model; None when there is nothing to isolate."""
+        return self._live().model if self.fault else None
+
+    @property
+    def text(self) -> str:
+        """A bug report, in Markdown."""
+        if not self.fault:
+            return self.summary
+        return bug_report(self._live(), self.message, [self._privacy(), *self.notes], self.provenance)
+
+    def export(self, folder: PathLike) -> list[Path]:
+        """Write the small model, its inputs, a script that shows the fault and the report; return the files."""
+        if not self.fault:
+            raise OxinbError("No fault was found, so there is no reproducer to export.")
+        return self._live().write(Path(folder).expanduser(), self.text)
+
+    def _live(self) -> Bundle:
+        if self._bundle is None:
+            raise OxinbError("A saved isolation holds no weights or values. Isolate the model again, and use export().")
+        return self._bundle
+
+    def _privacy(self) -> str:
+        weights = "holds some" if self.has_weights else "holds none"
+        data = "are the original ones, or computed by the model" if self.has_data else "are random"
+        return (
+            f"The reproducer {weights} of the original weights, and its inputs {data}. "
+            "Names and settings, such as shapes and axes, are kept."
+        )
+
+    def _findings(self) -> list[str]:
+        if not self.fault:
+            return [
+                f"There is nothing to isolate: no fault was found on {self.provider} with these inputs.",
+                *self.notes,
+            ]
+        shown_by = f"The fault shows with {len(self._nodes):,} of {count(self.total, 'node')}: {quoted(self.nodes)}."
+        return [shown_by, self.message, self._privacy(), *self.notes]
+
+    def _headlines(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("provider", "fault", "nodes", "has_weights", "has_data")}
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        return {"table": self.table}
+
+    def _charts(self) -> dict[str, Callable[[Any], Any]]:
+        return {}

@@ -1,0 +1,108 @@
+"""Cuts a model into consecutive pieces whose tensors fit a memory budget."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, NodeProto, helper
+
+from oxinb.graph import walk
+from oxinb.graph.cutting import Cutter
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.inference import Inference
+from oxinb.graph.values import Shape, ValueType
+
+Values = dict[str, Any]
+
+ALONE = "::alone"  # ends the name of what a node gives when it is fed the reference's inputs
+_MOST_NODES = 250
+_MOST_UNKNOWN = 64
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
+
+
+@dataclass(frozen=True)
+class Piece:
+    """`spent` are the values that no later piece reads. A random node is a piece of its own."""
+
+    nodes: list[NodeProto]
+    spent: list[str]
+    random: bool
+
+    @property
+    def tensors(self) -> list[str]:
+        return [name for node in self.nodes for name in node.output if name]
+
+
+def is_random(node: NodeProto) -> bool:
+    training = node.op_type == "Dropout" and any(node.input[2:])
+    inner = (each for _, body in walk.bodies(node) for each in body.node)
+    return node.op_type.startswith(_RANDOM) or training or any(map(is_random, inner))
+
+
+class Pieces:
+    """Constant nodes count as weights, so that each piece has those that it reads."""
+
+    def __init__(self, copy: ModelGraph, shapes: Mapping[str, Shape]) -> None:
+        proto = copy.edit()
+        walk.constants_to_initializers(proto.graph)
+        self.copy = copy.derive(proto)
+        self.nodes = list(proto.graph.node)
+        self._cutter = Cutter(self.copy)
+        self._known = Inference(self.copy, shapes)
+        self._largest = 0
+
+    def within(self, limit: float) -> Iterator[Piece]:
+        """Each as long as `limit` bytes allow. A size that only a run reveals is taken to be the largest yet seen."""
+        last_use = {name: at for at, node in enumerate(self.nodes) for name in (*walk.reads(node), *node.output)}
+        start = 0
+        while start < len(self.nodes):
+            end, random = start + 1, is_random(self.nodes[start])
+            used = self._bytes(self.nodes[start], limit)
+            while not random and end < min(len(self.nodes), start + _MOST_NODES):
+                used += self._bytes(self.nodes[end], limit)
+                if used > limit or is_random(self.nodes[end]):
+                    break
+                end += 1
+            nodes = self.nodes[start:end]
+            touched = {name for node in nodes for name in (*walk.reads(node), *node.output)}
+            yield Piece(nodes, [name for name in touched if last_use[name] < end], random)
+            start = end
+
+    def saw(self, values: Values) -> None:
+        self._largest = max([self._largest, *(getattr(value, "nbytes", 0) for value in values.values())])
+
+    def exposed(self, piece: Piece, values: Values) -> tuple[ModelProto, Values]:
+        """The piece as a model whose outputs are all its tensors, and what to feed it."""
+        return self._cut(piece.nodes, values)
+
+    def apart(self, piece: Piece, values: Values) -> tuple[ModelProto, Values]:
+        """The same, but no node reads from another: all read from `values`."""
+        nodes = [NodeProto() for _ in piece.nodes]
+        for node, original in zip(nodes, piece.nodes, strict=True):
+            node.CopyFrom(original)
+            node.output[:] = [name and name + ALONE for name in original.output]
+        return self._cut(nodes, values)
+
+    def _cut(self, nodes: list[NodeProto], values: Values) -> tuple[ModelProto, Values]:
+        feeds = {name: values[name] for name in self._cutter.needs(nodes)}
+        types = {name: self._type(name, value) for name, value in feeds.items()}
+        return self._cutter.cut(nodes, [name for node in nodes for name in node.output if name], types), feeds
+
+    def _type(self, name: str, value: Any) -> ValueType:
+        """No more static than in the whole model, because DirectML treats static shapes differently."""
+        known = self._known.declared.get(name, ValueType())
+        if isinstance(value, np.ndarray) and known.kind != "optional":
+            dims = known.dims and tuple(dim if isinstance(dim, int) else None for dim in known.dims)
+            fits = dims is not None and len(dims) == value.ndim
+            fits = fits and all(dim in (None, size) for dim, size in zip(dims or (), value.shape, strict=True))
+            return ValueType("tensor", helper.np_dtype_to_tensor_dtype(value.dtype), dims if fits else None)
+        if isinstance(value, list) and value and isinstance(value[0], np.ndarray) and known.kind != "optional":
+            return ValueType("sequence", helper.np_dtype_to_tensor_dtype(value[0].dtype))
+        return known if known.key else replace(known, dims=None)
+
+    def _bytes(self, node: NodeProto, limit: float) -> float:
+        weights = [name for name in walk.reads(node) if name in self._known.weights]
+        types = [self._known.sized.get(name, ValueType()) for name in (*weights, *node.output) if name]
+        guess = max(self._largest, limit / _MOST_UNKNOWN)
+        return sum(guess if each.bytes is None else each.bytes for each in types)

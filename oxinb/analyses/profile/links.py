@@ -1,0 +1,93 @@
+"""Links the profiler's kernels to the file's nodes, through the graph that the same session saved."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from onnx import GraphProto, NodeProto
+
+from oxinb.graph import walk
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.identity import make_values_unique
+from oxinb.placement.optimised.linking import FileIndex, link
+
+_BLOCKED_DOMAIN = "com.microsoft.nchwc"
+_BLOCKED_SUFFIX = re.compile(r"(_bn|_mul)?_nchwc(_token_\d+)?$")
+_PLAIN = re.compile(r"[\w./:-]*", re.ASCII)
+
+
+def plainly_named(copy: ModelGraph) -> tuple[ModelGraph, dict[str, str]]:
+    """A copy without awkward value names, and the new names. The profiler writes names into JSON unescaped."""
+    names = sorted(walk.defined_anywhere(copy.proto.graph))
+    new = {name: f"oxinb_value_{index}" for index, name in enumerate(names) if not _PLAIN.fullmatch(name)}
+    if not new:
+        return copy, {}
+    proto = copy.edit()
+    walk.rename_values(proto.graph, new)
+    return copy.derive(proto), new
+
+
+def kernel_sources(file_graph: GraphProto, ran: GraphProto, kernels: Sequence[Sequence[Any]]) -> list[list[str]]:
+    """For each kernel, the ids of the file's nodes whose work it does; none where that is in doubt. Changes `ran`."""
+    nodes = list(walk.nodes(ran))
+    names = [node.name for _, node in nodes]
+    make_values_unique(ran)
+    _restore_values(FileIndex(file_graph), [node for _, node in nodes])
+    links = link(file_graph, ran)
+
+    saved: dict[tuple[Any, ...], list[list[str]]] = defaultdict(list)
+    around: dict[str | None, tuple[str, ...]] = {None: ()}
+    for name, (path, node) in zip(names, walk.nodes(ran), strict=True):
+        holders = around[walk.owner(path)]
+        around[node.name] = (*holders, name)
+        saved[holders, name, node.op_type].append(links[node.name].sources)
+
+    # The profiler calls a nameless node after its operator and index. They run in the order in which they are saved.
+    known = set(names)
+    profiled = defaultdict(list)
+    for position, (holders, name, op, _, _) in enumerate(kernels):
+        *outer, own = (each if each in known else "" for each in (*holders, name))
+        profiled[tuple(outer), own, op].append(position)
+    found: list[list[str]] = [[] for _ in kernels]
+    for key, positions in profiled.items():
+        candidates = saved[key]
+        if candidates and all(each == candidates[0] for each in candidates):
+            candidates = candidates[:1] * len(positions)
+        elif key[0] or len(candidates) != len(positions):  # in a body, the order depends on the branch taken
+            continue
+        for position, sources in zip(positions, candidates, strict=True):
+            found[position] = sources
+    return found
+
+
+def _restore_values(file: FileIndex, nodes: list[NodeProto]) -> None:
+    """The CPU's change to a blocked layout renames values, but leaves the old names in those of its nodes."""
+    readers = defaultdict(list)
+    for node in file.nodes.values():
+        for name in node.input:
+            readers[name].append(node)
+
+    def after(value: str, op: str) -> str:
+        """The value that comes of `op`, where that is the next step."""
+        step = readers[value]
+        while len(step) == 1 and step[0].op_type == "Identity":
+            step = readers[step[0].output[0]]
+        return str(step[0].output[0]) if len(step) == 1 and step[0].op_type.replace("Sum", "Add") == op else value
+
+    old_names = {}
+    for node in (each for each in nodes if each.output and each.output[0].startswith("reorder")):
+        if node.name in file.nodes and file.nodes[node.name].op_type == node.op_type:
+            old_names[node.output[0]] = file.nodes[node.name].output[0]
+        elif node.domain == _BLOCKED_DOMAIN and (value := _BLOCKED_SUFFIX.sub("", node.name)) in file.producer:
+            if node.op_type == "Conv" and len(node.input) > 3 and node.input[3]:
+                value = after(value, "Add")
+            activation = walk.attributes(node).get("activation")
+            if activation and file.nodes[file.producer[value]].op_type != activation:
+                value = after(value, activation)
+            old_names[node.output[0]] = value
+    for node in nodes:
+        if node.domain == _BLOCKED_DOMAIN:
+            node.name = ""  # made from a value's name, which may look like a node's id
+        for values in (node.input, node.output):
+            values[:] = [name if name in file.producer else old_names.get(name, name) for name in values]

@@ -1,0 +1,1 @@
+"""Comparisons that were measured apart, read together."""

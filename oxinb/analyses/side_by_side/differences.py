@@ -1,0 +1,94 @@
+"""What differs between separate runs, and the labels that follow from it."""
+
+from collections.abc import Callable, Sequence
+
+import pandas as pd
+
+from oxinb.analyses.compare.findings import shown_label
+from oxinb.analyses.compare.result import Comparison
+from oxinb.placement.result import Placement
+from oxinb.runtime.providers import CPU, DIRECTML
+from oxinb.wording import count, listing, shorten
+
+ASPECT, NODE = "aspect", "node "
+
+
+def _inputs(run: Comparison) -> str:
+    return ", ".join(f"{row['name']} {row['shape']}" for row in run.inputs.to_dict("records")) or "none"
+
+
+def _providers(run: Comparison) -> str:
+    return ", ".join(map(shown_label, run.latency[run.latency["ran_on"].notna()].to_dict("records")))
+
+
+def _adapters(run: Comparison) -> str:
+    return ", ".join(each.name for each in run.provenance.adapters) or "none"
+
+
+def _placement(run: Comparison) -> str:
+    if run.placement is None:
+        return "none"
+    on_directml, on_cpu = run.placement.counts.values()
+    return f"{count(on_directml, 'node')} on DirectML, {on_cpu:,} on the CPU ({run.placement.source})"
+
+
+def _tolerances(run: Comparison) -> str:
+    return listing(f"{limit:g}" for limit in sorted(set(run.errors["tolerance"])))
+
+
+# How a run was set up, the most telling first, and then what came of it.
+_CONDITIONS: dict[str, Callable[[Comparison], str]] = {
+    "model": lambda run: run.model,
+    "inputs": _inputs,
+    "providers": _providers,
+    "adapter": _adapters,
+    "driver": lambda run: ", ".join(each.driver for each in run.provenance.adapters) or "none",
+    "runtime": lambda run: run.provenance.runtime,
+    "processor": lambda run: run.provenance.processor,
+    "power": lambda run: run.provenance.power,
+    "Wine": lambda run: run.provenance.wine or "none",
+    "system": lambda run: run.provenance.system,
+    "input values": lambda run: listing(dict.fromkeys(run.inputs["values"])),
+    "tolerance": _tolerances,
+}
+_OUTCOMES: dict[str, Callable[[Comparison], str]] = {
+    "placement": _placement,
+    "verdict": lambda run: {True: "agrees", False: "disagrees", None: "no verdict"}[run.passed],
+}
+_SELF_EXPLAINING = ("model", "inputs", "providers", "processor")
+
+
+def table(runs: Sequence[Comparison], labels: Sequence[str]) -> pd.DataFrame:
+    rows = [[aspect, *map(describe, runs)] for aspect, describe in (_CONDITIONS | _OUTCOMES).items()]
+    rows = [row for row in rows if len(set(row[1:])) > 1]
+    return pd.DataFrame([*rows, *_moved_nodes(runs)], columns=[ASPECT, *labels])
+
+
+def default_labels(runs: Sequence[Comparison]) -> tuple[str, ...]:
+    """From as few conditions as tell the runs apart, with the run's number where none do."""
+    parts: list[tuple[str, ...]] = [() for _ in runs]
+    for aspect, describe in _CONDITIONS.items():
+        prefix = "" if aspect in _SELF_EXPLAINING else f"{aspect} "
+        longer = [(*part, prefix + shorten(describe(run), 40)) for part, run in zip(parts, runs, strict=True)]
+        if len(set(longer)) > len(set(parts)):
+            parts = longer
+    labels = [", ".join(part) for part in parts]
+    return tuple(
+        label if label != ASPECT and labels.count(label) == 1 else f"{label} run {number}".strip()
+        for number, label in enumerate(labels, 1)
+    )
+
+
+def _moved_nodes(runs: Sequence[Comparison]) -> list[list[str]]:
+    """The nodes that are on DirectML in one run and on the CPU in another."""
+    devices = [_devices(run.placement) if run.placement else {} for run in runs]
+    seen = dict.fromkeys(key for each in devices for key in each)
+    found = ((key, [each.get(key, "absent") for each in devices]) for key in seen)
+    return [[f"{NODE}'{name}'", *where] for (name, *_), where in found if CPU in where and DIRECTML in where]
+
+
+def _devices(placement: Placement) -> dict[tuple[str, str, int], str]:
+    """By name, since ids shift when a model is edited. Namesakes are matched in order."""
+    nodes = placement.nodes
+    keys = zip(nodes["name"].tolist(), nodes["op"].tolist(), nodes.groupby(["name", "op"]).cumcount(), strict=True)
+    return dict(zip(keys, nodes["device"].tolist(), strict=True))

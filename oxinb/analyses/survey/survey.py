@@ -1,0 +1,111 @@
+"""`survey`: which operators DirectML takes, whether it gets them right, and from what size it is faster."""
+
+import difflib
+import itertools
+import numbers
+import os
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from oxinb.activity import progress, stop_if_cancelled
+from oxinb.analyses.survey.models import TYPES, Case
+from oxinb.analyses.survey.recipes import RECIPES
+from oxinb.analyses.survey.result import Survey
+from oxinb.analyses.survey.rows import BLANK, FIGURES, Surveyor
+from oxinb.backends.devices import engines_for
+from oxinb.errors import OxinbError
+from oxinb.execution.benchmark import check_amounts
+from oxinb.paths import PathLike
+from oxinb.results.journal import Journal
+from oxinb.results.provenance import Provenance
+from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, labelled
+from oxinb.wording import quoted
+
+DEFAULT_TYPES, DEFAULT_OPSETS, DEFAULT_SIZES = ("float32", "float16"), (21,), (2**12, 2**16, 2**20)
+DEFAULT_SECONDS = 0.1
+_OPSETS, _SIZES = range(7, 26), range(2**8, 2**26 + 1)
+
+
+def survey(
+    operators: str | Iterable[str] | None = None,
+    *,
+    types: str | Iterable[str] = DEFAULT_TYPES,
+    opsets: int | Iterable[int] = DEFAULT_OPSETS,
+    sizes: int | Iterable[int] = DEFAULT_SIZES,
+    provider: ProviderLike = DIRECTML,
+    seconds: float = DEFAULT_SECONDS,
+    resume: PathLike | None = None,
+) -> Survey:
+    """Run one-operator models on DirectML and on the CPU: each operator in each type, opset and size.
+
+    operators: ONNX's names; by default all that the survey has a recipe for.
+    sizes: elements of the main input.  seconds: of timing for each side and row; slow rows take longer.
+    resume: a file that keeps each finished row. Those already in it are not measured again.
+    An interruption returns the rows that were finished. Without DirectML, placement is predicted.
+    """
+    check_amounts(seconds=seconds)
+    if not isinstance(resume, str | os.PathLike | None):
+        raise OxinbError(f"resume is the path of a file to keep finished rows in; not {resume!r}.")
+    names = _names("operators", sorted(RECIPES) if operators is None else operators, RECIPES)
+    kinds, versions = _names("types", types, TYPES), _numbers("opsets", opsets, _OPSETS)
+    # Smallest first, so that a survey that is cut short has seen every operator.
+    grid = itertools.product(_numbers("sizes", sizes, _SIZES), names, kinds, versions)
+    cases = [Case(op, kind, opset, size) for size, op, kind, opset in grid]
+    (chosen,) = labelled([provider])
+    if chosen._kind != DIRECTML or chosen.target:
+        raise OxinbError(f"survey() sets DirectML itself against the CPU, so its provider cannot be '{chosen.label}'.")
+    with progress() as report:
+        report("Starting the worker", 0)
+        cpu, directml = engines_for([Provider(CPU, label=CPU), replace(chosen, label=DIRECTML)])
+        provenance = Provenance.of([cpu, directml])
+        journal = Journal(resume, "survey", {"seconds": seconds, "provider": chosen._default_label}, provenance)
+        surveyor = Surveyor(cpu, directml, seconds)
+        try:
+            for index, case in enumerate(cases):
+                if str(case) not in journal.rows:
+                    report(str(case), index / len(cases))
+                    stop_if_cancelled()
+                    journal.add(str(case), surveyor.row(case))
+        except KeyboardInterrupt:
+            if not any(str(case) in journal.rows for case in cases):
+                raise
+    rows = [journal.rows[str(case)] for case in cases if str(case) in journal.rows]
+    rows.sort(key=lambda row: (names.index(row["op"]), kinds.index(row["type"]), row["opset"], row["size"]))
+    return Survey(
+        model="operator survey",
+        provenance=provenance,
+        provider=chosen.label,
+        source="predicted" if directml.fell_back else "observed",
+        table=pd.DataFrame(rows, columns=[*Case._fields, *BLANK]).astype(dict.fromkeys(FIGURES, float)),
+        _planned=len(cases),
+        _why_predicted=directml.fell_back or "",
+    )
+
+
+def _listed(argument: str, given: Any) -> list[Any]:
+    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not items:
+        raise OxinbError(f"{argument} is empty. Give at least one, or leave it out.")
+    return items
+
+
+def _names(argument: str, given: Any, known: Collection[str]) -> list[str]:
+    spellings = {name.lower(): name for name in known}
+    words = [str(each) for each in _listed(argument, given)]
+    for word in words:
+        if word.lower() not in spellings:
+            near = [spellings[each] for each in difflib.get_close_matches(word.lower(), spellings)]
+            choices = f"The nearest are {quoted(near)}" if near else f"It has {quoted(sorted(known), most=200)}"
+            raise OxinbError(f"The survey has no '{word}' among its {argument}. {choices}.")
+    return list(dict.fromkeys(spellings[word.lower()] for word in words))
+
+
+def _numbers(argument: str, given: Any, allowed: range) -> list[int]:
+    items = _listed(argument, given)
+    for each in items:
+        if not isinstance(each, numbers.Integral) or int(each) not in allowed:
+            raise OxinbError(f"{argument} are whole numbers from {allowed[0]:,} to {allowed[-1]:,}; not {each!r}.")
+    return sorted(set(map(int, items)))

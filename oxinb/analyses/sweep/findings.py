@@ -1,0 +1,122 @@
+"""A sweep in sentences."""
+
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from oxinb.analyses.compare.findings import SOFTWARE_CAVEAT
+from oxinb.execution.statistics import NOISE_BAND
+from oxinb.runtime.providers import CPU, DIRECTML
+from oxinb.wording import count, duration, listing, quoted
+
+if TYPE_CHECKING:
+    from oxinb.analyses.sweep.result import Sweep
+
+_MOST_CAUSES = 3
+
+
+def findings(run: "Sweep") -> list[str]:
+    sentences = [interruption(run), headline(run), *_absences(run)]
+    if run.provenance.software_adapter:
+        sentences.append(SOFTWARE_CAVEAT)
+    return list(filter(None, [*sentences, *_reshaping(run)]))
+
+
+def measured(run: "Sweep") -> pd.DataFrame:
+    """The rows that ran as asked. If none did, those of one CPU stand-in, under the CPU's name."""
+    ran = run.table[run.table["ran_on"].notna()]
+    as_asked = ran[~ran["fell_back"]]
+    return as_asked if len(as_asked) else ran.drop_duplicates("point").assign(provider="cpu (fallback)")
+
+
+def overtakes_at(run: "Sweep") -> str | None:
+    """The point from which DirectML always wins. Where the CPU cannot run, a point counts neither way."""
+    point = None
+    for row in reversed(_against_cpu(run).to_dict("records")):
+        if not row["beats_cpu"]:
+            break
+        point = row["point"]
+    return point
+
+
+def interruption(run: "Sweep") -> str:
+    done, asked = run.table["point"].nunique(), len(run._points)
+    if done < asked:
+        return f"Interrupted after {done} of {count(asked, 'point')}."
+    return "Interrupted while measuring the cost of changing shape." if run.interrupted else ""
+
+
+def headline(run: "Sweep") -> str:
+    rows, ran = _against_cpu(run), measured(run)
+    if ran.empty:
+        return "No point could be measured."
+    if (rows["ran_on"] == DIRECTML).any():
+        if point := overtakes_at(run):
+            if point == rows["point"].iloc[0]:
+                return f"DirectML is faster than the CPU throughout this range ({_range(rows)})."
+            return f"DirectML overtakes the CPU at {point}, and stays ahead in this range ({_range(rows)})."
+        if len(wins := rows["point"][rows["beats_cpu"]]):
+            return f"DirectML is faster than the CPU at {listing(wins, most=3)}, but does not stay ahead."
+        return _not_overtaken(run, rows[rows["ran_on"] == DIRECTML])
+    untested = (run.table["asked_for"] == DIRECTML).any() and not (run.table["ran_on"] == DIRECTML).any()
+    best = ran.sort_values("throughput").iloc[-1]
+    return (
+        f"{'DirectML was not tested. ' if untested else ''}Throughput is highest on {best['provider']} "
+        f"at {best['point']}, where a call takes {duration(best['median_ms'])}."
+    )
+
+
+def _not_overtaken(run: "Sweep", rows: pd.DataFrame) -> str:
+    last = rows.iloc[-1]
+    cpu = run.table[(run.table["asked_for"] == CPU) & (run.table["point"] == last["point"])].iloc[0]
+    doubt = f" At {last['point']} its median is lower, but not clearly: more seconds= may settle it."
+    sentence = f"DirectML does not overtake the CPU in this range ({_range(rows)})."
+    return sentence + doubt if last["median_ms"] < cpu["median_ms"] else sentence
+
+
+def _against_cpu(run: "Sweep") -> pd.DataFrame:
+    """The rows of the first DirectML provider, at the points where the first CPU provider ran."""
+
+    def first(kind: str) -> pd.DataFrame:
+        return run.table[run.table["asked_for"] == kind].drop_duplicates("point")
+
+    cpu, directml = first(CPU), first(DIRECTML)
+    return directml[directml["point"].isin(cpu["point"][cpu["ran_on"].notna()])]
+
+
+def _range(rows: pd.DataFrame) -> str:
+    return " to ".join(dict.fromkeys(rows["point"].iloc[[0, -1]]))
+
+
+def _absences(run: "Sweep") -> list[str]:
+    causes = list(run.table[run.table["cause"] != ""].groupby("cause", sort=False))
+    sentences = [
+        f"{quoted(rows['provider'].unique())} {'fell back to the CPU' if rows['fell_back'].any() else 'could not run'} "
+        f"at {listing(rows['point'].unique(), most=4)}. {cause}"
+        for cause, rows in causes[:_MOST_CAUSES]
+    ]
+    if len(causes) > _MOST_CAUSES:
+        sentences.append(f"The table has {count(len(causes) - _MOST_CAUSES, 'more cause')} of failure.")
+    return sentences
+
+
+def _reshaping(run: "Sweep") -> list[str]:
+    sentences = []
+    for provider, rows in run.reshaping.groupby("provider", sort=False):
+        slower = rows[rows["slowdown_low"] > NOISE_BAND].sort_values("slowdown").to_dict("records")
+        timed = rows[rows["cause"] == ""].to_dict("records")
+        if timed:
+            row = (slower or timed)[-1]
+            steady = (
+                f"{row['slowdown']:.3g} times as long as in a fresh session "
+                f"({row['slowdown_low']:.3g} to {row['slowdown_high']:.3g})"
+                if slower
+                else "not clearly longer than in a fresh session"
+            )
+            sentences.append(
+                f"When a session on {provider} changes from {row['began_at']} to {row['point']}, the first call takes "
+                f"{duration(row['first_ms'])}, and later ones {duration(row['median_ms'])}: {steady}."
+            )
+        for row in rows[rows["cause"] != ""].to_dict("records"):
+            sentences.append(f"A session on {provider} could not change to {row['point']}. {row['cause']}")
+    return sentences

@@ -1,0 +1,73 @@
+"""The result of `sweep`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from oxinb.analyses.sweep import findings
+from oxinb.model.inputs.request import what_was_chosen
+from oxinb.results.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Sweep(Result, kind="sweep"):
+    """Speed at several sizes, smallest first.
+
+    table: a row for each point and provider. `size` is the product of the varied dimensions, or the elements of the
+        varied inputs, and `throughput` is that many a second.
+    reshaping: a session that began at another shape, against a fresh one.  inputs: what the first point was fed.
+    """
+
+    table: pd.DataFrame
+    reshaping: pd.DataFrame
+    inputs: pd.DataFrame
+    interrupted: bool
+    _points: pd.DataFrame  # a row for each point that was asked for, and a column for each varied name
+    _model_notes: tuple[str, ...] = ()
+
+    @property
+    def crossover(self) -> Any:
+        """The value from which DirectML is clearly faster than the CPU at every larger point, or None.
+
+        It is a size or a shape, as it was given, and a dict of those where several names varied.
+        """
+        point = findings.overtakes_at(self)
+        if point is None:
+            return None
+        row = self._points.to_dict("records")[list(self.table["point"].unique()).index(point)]
+        values = {name: tuple(value) if np.ndim(value) else value for name, value in row.items()}
+        return values if len(values) > 1 else next(iter(values.values()))
+
+    def plot_latency(self, ax: "Axes | None" = None) -> "Axes":
+        """The median call at each size, with intervals."""
+        from oxinb.views.charts.sweep import plot_latency
+
+        return plot_latency(self, ax)
+
+    def plot_throughput(self, ax: "Axes | None" = None) -> "Axes":
+        """How much each provider gets through in a second at each size, with intervals."""
+        from oxinb.views.charts.sweep import plot_throughput
+
+        return plot_throughput(self, ax)
+
+    @property
+    def _by_shape(self) -> bool:
+        return any(np.ndim(value) for value in self._points.iloc[0])
+
+    def _headlines(self) -> dict[str, Any]:
+        return {"crossover": self.crossover, "interrupted": self.interrupted}
+
+    def _findings(self) -> list[str]:
+        return [*findings.findings(self), *what_was_chosen(self.inputs), *self._model_notes]
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        return {"table": self.table, "reshaping": self.reshaping, "inputs": self.inputs}
+
+    def _charts(self) -> dict[str, Callable[[Any], Any]]:
+        return {"latency": self.plot_latency, "throughput": self.plot_throughput}

@@ -1,0 +1,1 @@
+"""What each back end takes, refuses and gets wrong, behind one protocol."""

@@ -1,0 +1,102 @@
+"""A node as a saved placement holds it, and its tensors as DirectML describes them."""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from oxinb.backends.kernels import operator_key
+
+Sizes = list[int | None]  # None for a size that is not known before the run
+Fields = dict[str, Any]
+LEAST_RANK = 4  # the provider pads every tensor to this with sizes of 1
+
+
+@dataclass(frozen=True)
+class Value:
+    type: str = "unknown"
+    shape: str = "unknown"
+    constant: bool = False
+
+    @property
+    def sizes(self) -> Sizes | None:
+        if not self.shape.startswith("["):
+            return None
+        text, formulas = self.shape[1:-1], 1
+        while formulas:  # a symbolic size such as max(a, b) holds commas of its own
+            text, formulas = re.subn(r"\([^()]*\)", "?", text)
+        return [int(size) if size.isdecimal() else None for size in text.split(", ") if size]
+
+    def tensor(self, sizes: Sizes | None, strides: Sizes | None = None) -> Fields:
+        """The fields of a DML_BUFFER_TENSOR_DESC that depend on the node. No strides means packed."""
+        return {
+            "DataType": f"DML_TENSOR_DATA_TYPE_{'UINT8' if self.type == 'bool' else self.type.upper()}",
+            "DimensionCount": None if sizes is None else len(sizes),
+            "Sizes": sizes,
+            "Strides": strides,
+        }
+
+    def padded(self, at: int = 0) -> Fields:
+        """With the missing axes put in at that position."""
+        sizes = self.sizes
+        return self.tensor(None if sizes is None else [*sizes[:at], *[1] * (LEAST_RANK - len(sizes)), *sizes[at:]])
+
+    def along_channels(self, rank: int) -> Fields:
+        sizes: Sizes = [1, *(self.sizes or [None])]
+        return self.tensor(sizes + [1] * (rank - len(sizes)))
+
+    def broadcast(self, output: "Value") -> Fields:
+        """With the output's sizes, and a stride of 0 along each axis that repeats."""
+        own, sizes = self.sizes, output.padded()["Sizes"]
+        if own is None or sizes is None or self.shape == output.shape:
+            return self.tensor(sizes)
+        strides: Sizes = []
+        elements: int | None = 1
+        for size in [*reversed(own), *[1] * (len(sizes) - len(own))]:
+            strides.insert(0, 0 if size == 1 else elements)
+            elements = None if size is None or elements is None else elements * size
+        return self.tensor(sizes, strides)
+
+
+@dataclass(frozen=True)
+class Node:
+    """Nameless, so that nodes alike are equal."""
+
+    key: str
+    opset: int
+    attributes: tuple[tuple[str, str], ...]
+    inputs: tuple[Value | None, ...]
+    outputs: tuple[Value | None, ...]
+
+    @classmethod
+    def of(
+        cls, row: Mapping[Any, Any], wiring: Mapping[Any, Any], find: Callable[[str], Mapping[Any, Any] | None]
+    ) -> "Node":
+        """From rows of a placement's nodes and wiring; `find` gives a row of its values."""
+
+        def values(names: Sequence[str]) -> tuple[Value | None, ...]:
+            return tuple(value(find(name)) if name else None for name in names)
+
+        def value(found: Mapping[Any, Any] | None) -> Value:
+            return Value(found["type"], found["shape"], found["role"] == "constant") if found else Value()
+
+        key, attributes = operator_key(row["domain"], row["op"]), tuple(wiring["attributes"].items())
+        return cls(key, wiring["opset"], attributes, values(wiring["inputs"]), values(wiring["outputs"]))
+
+    def get(self, attribute: str, default: Any = None) -> Any:
+        text = dict(self.attributes).get(attribute)
+        try:
+            return default if text is None else json.loads(text)
+        except ValueError:
+            return text
+
+    def input(self, index: int = 0) -> Value:
+        return self.optional_input(index) or Value()
+
+    def optional_input(self, index: int) -> Value | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0] or Value()

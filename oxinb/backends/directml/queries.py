@@ -1,0 +1,130 @@
+"""What the DirectML provider knows of its kernels but does not list: support queries and CPU-memory slots."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from oxinb.backends.kernels import operator_key
+from oxinb.graph.inference import Site
+
+
+@dataclass(frozen=True)
+class Query:
+    """DirectML refuses these operators, from opset `since` to `until`, where `refuses` holds."""
+
+    operators: str
+    refuses: Callable[[Site], object]
+    what: str
+    remedy: str
+    since: int = 1
+    until: int = 10_000
+
+
+def _mixed_types(site: Site) -> bool:
+    return len({site.type_of(name).element for name in site.node.input}) > 1
+
+
+_ATTENTION, _Q_ATTENTION = "com.microsoft.Attention", "com.microsoft.QAttention"
+_SKIP_NORMS = "com.microsoft.SkipLayerNormalization com.microsoft.SkipSimplifiedLayerNormalization"
+_PLAIN_ATTENTION = "Export attention unfused, or as MultiHeadAttention or GroupQueryAttention."
+# `what` may name the node's attributes in braces.
+QUERIES = (
+    Query("Resize", lambda n: n.get("mode") == "cubic", "mode=cubic", "Use linear or nearest.", since=11),
+    Query("Resize", lambda n: n.get("exclude_outside"), "exclude_outside=1", "Leave it at 0.", since=11),
+    Query(
+        "Resize",
+        lambda n: n.get("extrapolation_value"),
+        "extrapolation_value={extrapolation_value}",
+        "Leave it at 0.",
+        11,
+    ),
+    Query(
+        "Pad", lambda n: min(n.get("pads", [0]), default=0) < 0, "negative pads {pads}", "Crop with Slice.", until=10
+    ),
+    Query("MaxPool", lambda n: n.get("storage_order"), "storage_order=1", "Use row-major indices.", since=8),
+    Query(
+        "RNN GRU LSTM", lambda n: n.get("layout"), "layout=1 (batch first)", "Transpose to sequence first.", since=14
+    ),
+    Query("BatchNormalization", lambda n: n.get("training_mode"), "training_mode=1", "Export in eval mode.", since=14),
+    Query("BatchNormalization", _mixed_types, "inputs of mixed types", "Give all five one type.", since=14),
+    Query(
+        "LayerNormalization SimplifiedLayerNormalization",
+        lambda n: len(n.node.output) != 1,
+        "the Mean or InvStdDev output",
+        "Remove those outputs, or compute them apart.",
+    ),
+    Query(_SKIP_NORMS, lambda n: n.has_output(1) or n.has_output(2), "the mean or variance output", "Remove them."),
+    Query("Einsum", lambda n: "..." in n.get("equation", ""), "the ellipsis in '{equation}'", "Name every axis."),
+    Query("Einsum", lambda n: len(n.node.input) > 2, "three or more inputs", "Chain Einsums of two inputs."),
+    Query(_ATTENTION, lambda n: n.has_input(4) or n.has_input(6) or n.has_output(1), "a past state", _PLAIN_ATTENTION),
+    Query(_ATTENTION, lambda n: n.get("unidirectional"), "unidirectional=1", _PLAIN_ATTENTION),
+    Query(
+        _Q_ATTENTION,
+        lambda n: n.get("unidirectional") and n.has_input(5),
+        "unidirectional=1 with a mask",
+        _PLAIN_ATTENTION,
+    ),
+    Query(f"{_ATTENTION} {_Q_ATTENTION}", lambda n: n.get("do_rotary"), "do_rotary=1", _PLAIN_ATTENTION),
+    Query(
+        f"{_ATTENTION} {_Q_ATTENTION}",
+        lambda n: n.get("past_present_share_buffer"),
+        "a shared past buffer",
+        _PLAIN_ATTENTION,
+    ),
+    Query(
+        "com.microsoft.QLinearSigmoid",
+        lambda n: len(n.node.input) < 5,
+        "a missing zero point",
+        "Give both zero points.",
+    ),
+    Query(
+        "com.microsoft.MatMulNBits", lambda n: n.get("bits", 4) not in (4, 8), "bits={bits}", "Quantise to 4 or 8 bits."
+    ),
+    Query(
+        "com.microsoft.MatMulNBits",
+        lambda n: n.get("K") % max(n.get("block_size"), 1),
+        "K={K} with block_size={block_size}",
+        "Choose a block size that divides K.",
+    ),
+    Query(
+        "ScatterElements ScatterND",
+        lambda n: n.get("reduction", "none") != "none",
+        "reduction={reduction}",
+        "If the indices are unique, gather, combine and scatter without a reduction.",
+        since=16,
+    ),
+)
+_QUERIES_BY_OPERATOR: dict[str, list[Query]] = {}
+for _query in QUERIES:
+    for _operator in _query.operators.split():
+        _QUERIES_BY_OPERATOR.setdefault(_operator, []).append(_query)
+
+_REDUCTIONS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
+# Inputs that a kernel reads on the CPU. Where an older version has no such input, the entry does no harm.
+_HOST_INPUTS = {
+    **dict.fromkeys(("ConstantOfShape", "If"), (0,)),
+    **dict.fromkeys(("Reshape", "Expand", "Tile", "Squeeze", "Unsqueeze", "Split", "TopK", "OneHot"), (1,)),
+    **dict.fromkeys(("CumSum", "Trilu", "Upsample", "SequenceAt", "SequenceErase"), (1,)),
+    **dict.fromkeys((f"Reduce{name}" for name in _REDUCTIONS), (1,)),
+    **dict.fromkeys(("Clip", "Col2Im", "DFT"), (1, 2)),
+    **dict.fromkeys(("Pad", "Resize"), (1, 2, 3)),
+    **dict.fromkeys(("MaxUnpool", "SequenceInsert", "com.microsoft.ConvTransposeWithDynamicPads"), (2,)),
+    "STFT": (1, 3),
+    "Slice": (1, 2, 3, 4),
+    "Range": (0, 1, 2),
+    "com.microsoft.GroupQueryAttention": (6,),
+}
+HOST_OUTPUT_OPERATORS = ("Shape", "Size", "SequenceLength", "OptionalHasElement")
+
+
+def queries_for(key: str) -> list[Query]:
+    return _QUERIES_BY_OPERATOR.get(key, [])
+
+
+def failed_query(site: Site) -> Query | None:
+    queries = queries_for(operator_key(site.node.domain, site.node.op_type))
+    return next((each for each in queries if each.since <= site.opset <= each.until and each.refuses(site)), None)
+
+
+def host_inputs(site: Site) -> tuple[int, ...]:
+    """The positions of the inputs that the node's DirectML kernel wants in CPU memory."""
+    return _HOST_INPUTS.get(operator_key(site.node.domain, site.node.op_type), ())

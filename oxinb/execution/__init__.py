@@ -1,0 +1,1 @@
+"""Runs a model on providers, times it, and judges its outputs."""

@@ -1,0 +1,68 @@
+"""Really runs a target's routing: its partitions on DirectML and the rest on the CPU, a session for each stage."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+from onnx import ModelProto
+
+from oxinb.backends.tables.routing import route
+from oxinb.backends.tables.target import Target, load_target
+from oxinb.execution.timing import considerate
+from oxinb.graph.cutting import Cutter
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.inference import Inference
+from oxinb.placement.optimised.placed_graph import file_nodes
+from oxinb.placement.partitions import find_partitions
+from oxinb.runtime.failures import RuntimeFailure
+from oxinb.runtime.providers import CPU, DIRECTML
+from oxinb.runtime.session import WorkerSession
+from oxinb.wording import count
+
+
+class RoutedSession(WorkerSession):
+    def bind(self) -> None:
+        raise RuntimeFailure("A routing crosses to the CPU between its stages, so nothing stays on the device.")
+
+    def _open(self) -> None:
+        assert self.engine.provider.target
+        target, host = load_target(self.engine.provider.target), self.engine.host
+        on_directml = considerate(self.engine.with_options(target=None))
+        engines = {DIRECTML: on_directml, CPU: on_directml.on_cpu("The target leaves these nodes to the CPU.")}
+        with host.reserved(), contextlib.ExitStack() as until_linked:
+            stages = [
+                until_linked.enter_context(WorkerSession(engines[device], self._copy.derive(proto), self._node_names))
+                for device, proto in _stages(self._copy, target)
+            ]
+            with self._explained("creation", "could not run this routing"):
+                handles = [stage._handle for stage in stages]
+                host.call("link", handle=self._handle, stages=handles, outputs=list(self._copy.outputs))
+            self._generation = host.generation
+        self.create_ms = sum(stage.create_ms for stage in stages)
+        self.devices_used = {device for stage in stages for device in stage.devices_used or [stage.engine.runs_on]}
+        wanted = [stage for stage in stages if stage.engine.runs_on == DIRECTML]
+        strays = sum(CPU in (stage.devices_used or ()) for stage in wanted)
+        self.routing = (
+            f"This is the routing of {target.name} on ONNX Runtime's kernels, not that backend itself: "
+            f"{len(wanted):,} of {count(len(stages), 'stage')} on DirectML."
+        ) + (f" In {strays:,} of those, the runtime itself keeps nodes on the CPU." if strays else "")
+
+
+def _stages(model: ModelGraph, target: Target) -> Iterator[tuple[str, ModelProto]]:
+    """Partitions that follow each other on one device share a stage. A subgraph runs where its holder does."""
+    copy = model.derive(file_nodes(model))
+    graph, known, cutter = copy.proto.graph, Inference(copy, {}), Cutter(copy)
+    devices = {node_id: row["device"] for node_id, row in route(copy, known, target).items()}
+    runs = itertools.groupby(find_partitions(graph, devices), key=lambda nodes: devices[nodes[0].name])
+    stages = [(device, [node for nodes in partitions for node in nodes]) for device, partitions in runs]
+    wanted = {*copy.outputs, *(name for _, nodes in stages for name in cutter.needs(nodes))}
+    static = all(each.shape is not None for each in copy.inputs.values())
+    types = {name: each if static else replace(each, dims=None) for name, each in known.declared.items()}
+    for device, nodes in stages:
+        if outputs := [name for node in nodes for name in node.output if name in wanted]:
+            yield device, cutter.cut(nodes, outputs, types)
+    if constant := [each for each in graph.initializer if each.name in copy.outputs]:
+        last = cutter.cut([], [each.name for each in constant], types)
+        last.graph.initializer.extend(constant)
+        yield CPU, last

@@ -1,0 +1,33 @@
+"""Whether two sets of class scores pick the same classes."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from oxinb.graph.values import Array, is_float
+
+_SCORE_NAMES = re.compile(r"logit|score|prob|softmax|class|label|pred", re.IGNORECASE)
+_OTHER_NAMES = re.compile(r"embed|hidden|feature|state|pool|box|present|audio|wave", re.IGNORECASE)
+
+
+def as_scores(name: str, value: Any) -> Array | None:
+    """The value with a row for each decision and a column for each class, if it looks like scores."""
+    if isinstance(value, list) and value and isinstance(value[0], dict):  # as scikit-learn's classifiers give them
+        return np.array([[row[key] for key in sorted(row)] for row in value])
+    if not isinstance(value, np.ndarray) or not is_float(value.dtype) or not value.size:
+        return None
+    if value.ndim == 4 and value.shape[2:] == (1, 1):
+        value = value[:, :, 0, 0]
+    if not 1 <= value.ndim <= 3 or value.shape[-1] < 2:
+        return None
+    named = _SCORE_NAMES.search(name) or (value.ndim == 2 and not _OTHER_NAMES.search(name))
+    return value.reshape(-1, value.shape[-1]).astype(np.float32, copy=False) if named else None
+
+
+def top_agreement(reference: Array, actual: Array, k: int) -> float:
+    """The share of the top `k` classes that are also in the reference's top `k`, ties included."""
+    k = min(k, reference.shape[1])
+    picked = np.argpartition(actual, -k, axis=1)[:, -k:]
+    hits = np.take_along_axis(reference, picked, 1) >= np.partition(reference, -k, axis=1)[:, -k, None]
+    return float((hits & ~np.isnan(np.take_along_axis(actual, picked, 1))).mean())

@@ -1,0 +1,58 @@
+"""Intervals for latencies and speed-ups. Calls within a block are alike, so whole rounds are resampled."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from oxinb.graph.values import Array
+
+NOISE_BAND = 1.05
+FEWEST_ROUNDS_FOR_A_WINNER = 5
+_FEWEST_ROUNDS_IN_A_THIRD = 4
+_RESAMPLES = 2000
+
+
+def round_medians(samples: pd.DataFrame) -> pd.DataFrame:
+    """A row for each round and a column for each provider."""
+    return samples.pivot_table(index="round", columns="provider", values="ms", aggfunc="median")
+
+
+def median_interval(values: Array) -> tuple[float, float, float]:
+    """The median and its 95% bootstrap interval."""
+    draws = np.random.default_rng(0).choice(values, (_RESAMPLES, len(values)))
+    low, high = np.quantile(np.median(draws, axis=1), [0.025, 0.975])
+    return float(np.median(values)), float(low), float(high)
+
+
+def drift(rounds: Array) -> float:
+    """By what share the last third of the rounds is slower than the first; 0 where the two overlap."""
+    third = len(rounds) // 3
+    early, late = rounds[:third], rounds[len(rounds) - third :]
+    if third < _FEWEST_ROUNDS_IN_A_THIRD:
+        return 0.0
+    (early_low, early_high), (late_low, late_high) = (np.quantile(each, [0.1, 0.9]) for each in (early, late))
+    apart = late_low > early_high or early_low > late_high
+    return float(np.median(late) / np.median(early) - 1) if apart else 0.0
+
+
+def spread(rounds: Array) -> float:
+    """The rounds' interquartile range, as a share of their median."""
+    low, middle, high = np.quantile(rounds, [0.25, 0.5, 0.75])
+    return float((high - low) / middle) if middle else 0.0
+
+
+def speedup(rounds: pd.DataFrame, reference: str, provider: str) -> tuple[float, float, float]:
+    """How many times faster `provider` is. Ratios are taken within a round, so that drift cancels."""
+    if reference not in rounds or provider not in rounds:
+        return math.nan, math.nan, math.nan
+    return median_interval((rounds[reference] / rounds[provider]).to_numpy())
+
+
+def clear_winner(rounds: pd.DataFrame) -> str | None:
+    """The provider that beats every other by more than the noise band, if there is one."""
+    if len(rounds.columns) < 2 or len(rounds) < FEWEST_ROUNDS_FOR_A_WINNER:
+        return None
+    best = str(rounds.median().idxmin())
+    others = (label for label in rounds.columns if label != best)
+    return best if all(speedup(rounds, other, best)[1] > NOISE_BAND for other in others) else None

@@ -1,0 +1,93 @@
+"""Times sessions against each other: short blocks, in a shuffled order each round."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from oxinb.activity import Report
+from oxinb.execution.statistics import FEWEST_ROUNDS_FOR_A_WINNER
+from oxinb.graph.values import Array
+from oxinb.runtime.engine import Engine
+from oxinb.runtime.providers import CPU
+from oxinb.runtime.session import WorkerSession
+
+_STOP_SPINNING = "session.force_spinning_stop"
+_ENOUGH_SECONDS_TO_WAIT = 1
+_SHORT_BLOCKS, _LONG_BLOCKS = 200, 40  # in a budget; the shorter, the more alike the noise that a round's blocks meet
+_LONGEST_BLOCK_SECONDS = 0.25
+_FEWEST_ROUNDS = 3
+_OVERTIME = 3  # times the budget, to reach enough rounds for a winner
+_WARM_UP_SHARE = 0.3
+_STILL_FALLING = 0.9
+_SLOW_CALL_MS = 50  # beside such a call a cold start does not count
+
+
+def considerate(engine: Engine) -> Engine:
+    """Its threads stop spinning when a call returns, rather than some 40 ms into another session's turn."""
+    return engine.with_options(config={_STOP_SPINNING: "1", **engine.provider.config})
+
+
+def taking_turns(engines: Sequence[Engine], seconds: float) -> list[Engine]:
+    """Waiting out the spinning keeps a session as a user's would be, but leaves few rounds.
+
+    Stopping it adds a few percent to a short call, which is fair between two CPU providers, and needed in a hurry.
+    """
+    on_cpu = sum(each.runs_on == CPU for each in engines)
+    hurried = len(engines) > 1 and seconds < _ENOUGH_SECONDS_TO_WAIT
+    return [considerate(each) if on_cpu > 1 or hurried else each for each in engines]
+
+
+@dataclass
+class TimedSession:
+    """A session that has been run, which gives it its feeds, and one way of calling it."""
+
+    label: str
+    session: WorkerSession
+    on_device: bool = False
+    settled: bool = False
+    warm_ms: float = np.inf
+
+    def time(self, seconds: float, pace: float) -> Array:
+        return self.session.time(seconds, pace=pace, lead_in=self.warm_ms < _SLOW_CALL_MS, on_device=self.on_device)
+
+
+def time_in_rounds(
+    sessions: Sequence[TimedSession], seconds: float, seed: int, report: Report, pace: float = 0
+) -> pd.DataFrame:
+    """A row for each call, in run order: provider, on_device, round, ms. `seconds` is for each provider."""
+    start, budget = time.monotonic(), seconds * len({each.label for each in sessions})
+    spinning = [each for each in sessions if each.session.engine.provider.config.get(_STOP_SPINNING) != "1"]
+    block = min(seconds / (_LONG_BLOCKS if spinning else _SHORT_BLOCKS), _LONGEST_BLOCK_SECONDS)
+    for each in sessions:
+        report(f"Warming up {each.label}", 0)
+        _warm_up(each, min(seconds / _LONG_BLOCKS, _LONGEST_BLOCK_SECONDS), budget * _WARM_UP_SHARE / len(sessions))
+    # Each gets as long as the slowest, or a GPU would idle through most of the run and lower its clocks.
+    block = min(max(block, *(each.warm_ms / 1e3 for each in sessions)), _LONGEST_BLOCK_SECONDS, seconds / 10)
+    random, previous = np.random.default_rng(seed), sessions[-1]
+    blocks, number = [], 0
+    while number < _FEWEST_ROUNDS or time.monotonic() - start < budget * (
+        _OVERTIME if number < FEWEST_ROUNDS_FOR_A_WINNER else 1
+    ):
+        for each in (sessions[index] for index in random.permutation(len(sessions))):
+            if previous in spinning and previous.session is not each.session:
+                each.session.engine.host.call("rest")
+            previous = each
+            calls = {"provider": each.label, "on_device": each.on_device, "round": number}
+            blocks.append(calls | {"ms": each.time(block, pace)})
+            report("Timing", (time.monotonic() - start) / max(budget, 1e-9))
+        number += 1
+    return pd.concat(map(pd.DataFrame, blocks), ignore_index=True)
+
+
+def _warm_up(timed: TimedSession, block: float, seconds: float) -> None:
+    """Until three blocks in a row show no gain, or the time is up."""
+    deadline = time.monotonic() + seconds
+    medians: list[float] = []
+    while not timed.settled and (len(medians) < 2 or time.monotonic() < deadline):
+        medians.append(float(np.median(timed.time(block, 0))))
+        enough = len(medians) >= (3 if time.monotonic() < deadline else 2)
+        timed.settled = enough and medians[-1] >= _STILL_FALLING * max(medians[-3:])
+    timed.warm_ms = medians[-1]

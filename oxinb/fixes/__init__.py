@@ -1,1 +1,0 @@
-"""Rewrites, one a file, and their verification."""

@@ -1,1 +1,0 @@
-"""What the fixes need to restate operators: at another opset, or in simpler ones."""

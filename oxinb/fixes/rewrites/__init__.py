@@ -1,1 +1,0 @@
-"""Each module has one `FIX`. `oxinb.fixes.catalogue` says in which order they are combined."""

@@ -1,0 +1,1 @@
+"""A model's graph: its nodes, values, constants, shapes and subgraphs."""

@@ -1,1 +1,0 @@
-"""Latency, numeric error, and the public Session."""

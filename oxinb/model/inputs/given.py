@@ -1,0 +1,90 @@
+"""The user's own values: from dicts, arrays or files, checked against what the model declares."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from oxinb.errors import OxinbError
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.values import Array, ValueType, is_float, numpy_type
+from oxinb.model.inputs.files import read_inputs
+from oxinb.model.inputs.sizes import check_shape
+from oxinb.wording import quoted
+
+Feeds = dict[str, Any]
+_Source = Mapping[str, Any] | Array | str | os.PathLike[str]
+Given = _Source | Sequence[_Source] | None
+
+
+def own_sets(copy: ModelGraph, given: Given) -> list[Feeds]:
+    """At least one set of values, in the declared types. A set may leave inputs out."""
+    sources: list[Any] = list(given) if isinstance(given, list | tuple) else [{} if given is None else given]
+    if not sources:
+        raise OxinbError("inputs is an empty list. Give at least one dict of arrays, or None.")
+    sets = []
+    for source in sources:
+        found = read_inputs(Path(source), copy.inputs) if isinstance(source, str | os.PathLike) else [source]
+        sets += [_checked(copy, _by_name(copy, each)) for each in found]
+    return sets
+
+
+def checked(copy: ModelGraph, given: Given) -> Feeds:
+    """The first of `own_sets`."""
+    return own_sets(copy, given)[0]
+
+
+def _by_name(copy: ModelGraph, value: Any) -> Mapping[str, Any]:
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, np.ndarray) and len(copy.inputs) == 1:
+        return dict.fromkeys(copy.inputs, value)
+    raise OxinbError(
+        f"inputs is a dict of arrays by input name ({quoted(copy.inputs)}), an .npz file or a test_data_set folder; "
+        f"not {type(value).__name__}. One array, or an .npy file, will do only for a model with one input."
+    )
+
+
+def _checked(copy: ModelGraph, given: Mapping[str, Any]) -> Feeds:
+    """The runtime itself lets some wrong values through."""
+    if unknown := [name for name in given if name not in copy.inputs]:
+        raise OxinbError(f"The model has no input {quoted(unknown)}. Its inputs are {quoted(copy.inputs)}.")
+    feeds: Feeds = {}
+    for name, value in given.items():
+        declared = copy.inputs[name]
+        if declared.kind == "tensor":
+            feeds[name] = _as_declared(name, declared, value)
+            check_shape(name, declared, feeds[name].shape)
+        elif declared.kind == "sequence" and not declared.key:
+            if not isinstance(value, Iterable):
+                raise OxinbError(f"Input '{name}' is a {declared.name}, so its value is a list of arrays.")
+            feeds[name] = [_as_declared(name, declared, item) for item in value]
+        else:
+            feeds[name] = value
+    return feeds
+
+
+def _as_declared(name: str, declared: ValueType, value: Any) -> Array:
+    wanted = numpy_type(declared.element)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise OxinbError(f"The value for input '{name}' is not an array: {error}") from error
+    if declared.element == TensorProto.STRING and array.dtype.kind in "OSU":
+        words = [word.decode(errors="replace") if isinstance(word, bytes) else str(word) for word in array.flat]
+        return np.array(words, dtype=object).reshape(array.shape)
+    if array.dtype == wanted:
+        return array
+    # Python's and numpy's defaults are float64 and int64: narrow them, but never turn one kind into another.
+    if is_float(array.dtype) and is_float(wanted):
+        return array.astype(wanted)
+    plain_numbers = array.dtype.kind in "iu" and (wanted.kind in "iu" or not isinstance(value, np.ndarray))
+    if plain_numbers and np.array_equal(array.astype(wanted), array):
+        return array.astype(wanted)
+    raise OxinbError(
+        f"Input '{name}' is {declared.name}, and the value given is {array.dtype}. "
+        "Convert it with .astype(), after any scaling that the model expects."
+    )

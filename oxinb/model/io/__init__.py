@@ -1,0 +1,1 @@
+"""Finds, reads and checks model files and their weights."""

@@ -1,0 +1,138 @@
+"""`compare_targets`: one model under several targets."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from oxinb.backends.kernels import operator_key
+from oxinb.backends.tables.target import NOT_STATED, TargetLike, target_or_none
+from oxinb.errors import OxinbError
+from oxinb.model.inputs.sizes import Shapes
+from oxinb.model.model import ModelLike, load
+from oxinb.placement.findings import headline
+from oxinb.placement.node_table import REMOVED
+from oxinb.placement.place import place
+from oxinb.placement.result import Placement
+from oxinb.results.result import Result
+from oxinb.runtime.providers import DIRECTML
+from oxinb.wording import count, quoted
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_TARGETS = 20
+_OTHER_NODES = (
+    "'directml' is ONNX Runtime's real provider. It counts nodes after the runtime's optimisations, so its totals "
+    "can differ."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TargetComparison(Result, kind="target_comparison"):
+    """One model under several targets. `placements` has each in full, in the order of `table`."""
+
+    placements: tuple[Placement, ...]
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row per target. `partitions` are those on the GPU; `crossings` include the model's inputs and outputs."""
+        rows = [
+            {
+                "target": label,
+                "source": each.source,
+                "nodes": sum(each.counts.values()),
+                "taken": each.counts[DIRECTML],
+                "node_share": each.share["nodes"],
+                "arithmetic_share": each.share["arithmetic"],
+                "partitions": int((each.partitions["device"] == DIRECTML).sum()),
+                "crossings": len(each.transfers),
+                "bytes": each.transfers["bytes"].sum(skipna=False),
+            }
+            for label, each in self._labelled.items()
+        ]
+        return pd.DataFrame(rows).astype({"node_share": float, "arithmetic_share": float, "bytes": float})
+
+    @cached_property
+    def operators(self) -> pd.DataFrame:
+        """A row per operator and a column per target: how many of its nodes are taken, and why not the others."""
+        cells = {label: _operator_cells(each.nodes) for label, each in self._labelled.items()}
+        ops = sorted({op for column in cells.values() for op in column})
+        columns = {label: [column.get(op, "no such node") for op in ops] for label, column in cells.items()}
+        return pd.DataFrame({"op": ops, **columns}, dtype=str)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Bars of each target's share of the nodes and of the arithmetic, with its partitions and copies."""
+        from oxinb.views.charts.targets import plot_targets
+
+        return plot_targets(self, ax)
+
+    @cached_property
+    def _labelled(self) -> dict[str, Placement]:
+        found: dict[str, Placement] = {}
+        for number, each in enumerate(self.placements, 1):
+            name = each.target or DIRECTML
+            found[f"{name} ({number})" if name in (*found, "op") else name] = each
+        return found
+
+    @cached_property
+    def _caveats(self) -> list[str]:
+        """Each note once, after the names of the targets that it is about."""
+        about: dict[str, list[str]] = {}
+        for label, each in self._labelled.items():
+            for note in each.notes:
+                about.setdefault(note, []).append(label)
+        everyone = len(self.placements)
+        notes = [note if len(who) == everyone else f"{quoted(who)}: {note}" for note, who in about.items()]
+        return notes + [_OTHER_NODES] * any(not each.target for each in self.placements)
+
+    def _findings(self) -> list[str]:
+        sentences = [
+            f"{headline(each)} That makes {count(row['partitions'], 'partition')} on the GPU and "
+            f"{count(row['crossings'], 'copy', 'copies')}."
+            for each, row in zip(self.placements, self.table.to_dict("records"), strict=True)
+        ]
+        return [*sentences, *self._caveats]
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        return {"table": self.table, "operators": self.operators}
+
+    def _charts(self) -> dict[str, Callable[[Any], Any]]:
+        return {"targets": self.plot}
+
+    def _origin(self) -> str:
+        sources = ", ".join(f"{label} {each.source}" for label, each in self._labelled.items())
+        return f"{self.model} · {sources} · {self.provenance}"
+
+
+def compare_targets(
+    model: ModelLike,
+    targets: Iterable[TargetLike] | TargetLike = ("oxionnx", "basic", DIRECTML),
+    *,
+    shapes: Shapes | None = None,
+) -> TargetComparison:
+    """Place one model under several targets, side by side.
+
+    targets: built-in names, paths of CSV or JSON files, and "directml" for the real provider, which is observed
+        where it is present and predicted otherwise.
+    """
+    asked = list(targets) if isinstance(targets, Iterable) and not isinstance(targets, str) else [targets]
+    if not 1 <= len(asked) <= _MOST_TARGETS:
+        raise OxinbError(f"Give 1 to {_MOST_TARGETS} targets, such as ['oxionnx', 'basic']; got {len(asked):,}.")
+    loaded, model = list(map(target_or_none, asked)), load(model)
+    placements = tuple(place(model, target=each, shapes=shapes) for each in loaded)
+    real = next((each for each in placements if not each.target), placements[0])
+    return TargetComparison(model=model.name, provenance=real.provenance, placements=placements)
+
+
+def _operator_cells(nodes: pd.DataFrame) -> dict[str, str]:
+    cells = {}
+    for (domain, op), rows in nodes[nodes["op"] != "Constant"].groupby(["domain", "op"]):
+        placed = rows[rows["device"] != REMOVED]
+        words = [*filter(None, placed["reason"].unique())]
+        words += [NOT_STATED] * any(NOT_STATED in detail for detail in placed["detail"])
+        cell = f"{(placed['device'] == DIRECTML).sum():,} of {len(placed):,}" if len(placed) else "optimised away"
+        cells[operator_key(str(domain), str(op))] = f"{cell} ({', '.join(words)})" if words else cell
+    return cells

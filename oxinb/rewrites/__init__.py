@@ -1,0 +1,1 @@
+"""Changes to a graph, one a file. They know nothing of providers."""

@@ -1,0 +1,34 @@
+"""Runs a 1-D ConvTranspose as a 2-D one of height 1."""
+
+from oxinb.advice.fix import Case, Change, Fix
+from oxinb.rewrites.patch import Patch, change_of
+
+_HEIGHT_AXIS = 2
+_FOR_HEIGHT = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 0, "output_shape": 1}
+_FIRST_OPSET_WITH_AXES_INPUT = 13
+
+
+def _on_height(patch: Patch, op: str, value: str, to: str = "") -> str:
+    if patch.site.opset < _FIRST_OPSET_WITH_AXES_INPUT:
+        return patch.add(op, value, to=to, axes=[_HEIGHT_AXIS])
+    return patch.add(op, value, patch.constant([_HEIGHT_AXIS]), to=to)
+
+
+def _rewrite(patch: Patch) -> None:
+    site, node = patch.site, patch.site.node
+    if node.op_type != "ConvTranspose":
+        return
+    attributes = dict(site.attributes)
+    attributes |= {name: [value, attributes[name][-1]] for name, value in _FOR_HEIGHT.items() if attributes.get(name)}
+    if pads := attributes.get("pads"):
+        attributes["pads"] = [0, pads[0], 0, pads[1]]
+    data, weights = (_on_height(patch, "Unsqueeze", name) for name in node.input[:2])
+    result = patch.add("ConvTranspose", data, weights, *node.input[2:], **attributes)
+    _on_height(patch, "Squeeze", result, node.output[0])
+
+
+def _propose(case: Case) -> Change | None:
+    return change_of(case, case.warned_of("convtranspose-1d"), _rewrite, "Run 1-D ConvTranspose as 2-D ({}).")
+
+
+FIX = Fix("convtranspose-1d", _propose)

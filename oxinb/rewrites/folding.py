@@ -1,0 +1,106 @@
+"""Folds the shape arithmetic and the branches that a model's declared input shapes decide."""
+
+import logging
+import math
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from onnx import GraphProto, ModelProto, helper
+
+from oxinb.advice.fix import CannotFix
+from oxinb.graph import walk
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.values import ValueType
+
+if TYPE_CHECKING:
+    import onnx_ir
+
+_MOST_ELEMENTS = 1024  # larger constants are left for the runtime to fold, so that the file does not grow
+_MOST_ROUNDS = 8
+_FIRST_IR_WITH_UNLISTED_WEIGHTS = 4
+
+logging.getLogger("onnxscript").addHandler(logging.NullHandler())
+
+
+def folded(copy: ModelGraph) -> ModelProto:
+    """Nodes that survive keep their ids, and external weights stay references."""
+    import onnx_ir
+
+    proto = copy.edit()
+    _forget_shapes(proto.graph)
+    walk.constants_to_initializers(proto.graph)
+    if proto.ir_version < _FIRST_IR_WITH_UNLISTED_WEIGHTS:
+        proto.ir_version = _FIRST_IR_WITH_UNLISTED_WEIGHTS
+        for index in reversed([index for index, each in enumerate(proto.graph.input) if each.name not in copy.inputs]):
+            del proto.graph.input[index]
+    try:
+        model = onnx_ir.from_proto(proto)
+        if copy.weights_folder:
+            onnx_ir.external_data.set_base_dir(model.graph, copy.weights_folder)
+        _fold(model)
+        result: ModelProto = onnx_ir.to_proto(model)
+    except Exception as error:  # the libraries raise in many ways on what they do not support
+        raise CannotFix(f"The shape arithmetic could not be folded: {error}") from error
+    del result.graph.input[:]  # inference makes up names for dimensions
+    result.graph.input.extend(proto.graph.input)
+    _declare_outputs(result.graph, copy.proto.graph)
+    del result.graph.value_info[:]
+    for node in result.graph.node:
+        for _, body in walk.bodies(node):
+            _forget_shapes(body)
+    return result
+
+
+def _fold(model: "onnx_ir.Model") -> None:
+    from onnx_ir.passes.common import RemoveUnusedNodesPass
+    from onnx_shape_inference import infer_symbolic_shapes
+    from onnxscript.optimizer import fold_constants
+
+    ids = {node: node.name for node in model.graph.all_nodes()}
+    for _ in range(_MOST_ROUNDS):
+        with suppress(Exception):  # only needed past operators that ONNX's own inference does not know
+            infer_symbolic_shapes(model, warn_on_missing=False, adopt_declared_symbols=False)
+        changed = fold_constants(
+            model, onnx_shape_inference=True, output_size_limit=_MOST_ELEMENTS, should_fold=_should_fold
+        ).modified
+        RemoveUnusedNodesPass()(model)
+        if not changed:
+            break
+    for number, node in enumerate(model.graph.all_nodes()):
+        node.name = ids.get(node) or f"{node.op_type}_folded_{number}"
+
+
+def _should_fold(node: "onnx_ir.Node") -> bool | None:
+    """None leaves it to the library, which spares quantisation, but also every ConstantOfShape."""
+    if any(each.const_value.size > _MOST_ELEMENTS for each in node.inputs if each and each.const_value is not None):
+        return False
+    shape = node.outputs[0].shape
+    if shape is not None and shape.is_static():
+        if math.prod(shape.numpy()) > _MOST_ELEMENTS:
+            return False
+        if node.op_type == "ConstantOfShape":
+            return True
+    return None
+
+
+def _forget_shapes(main: GraphProto) -> None:
+    """What files declare about computed values is often stale."""
+    for _, graph in walk.graphs(main):
+        del graph.value_info[:]
+        for value in graph.output:
+            if value.type.HasField("tensor_type"):
+                value.type.tensor_type.ClearField("shape")
+
+
+def _declare_outputs(graph: GraphProto, before: GraphProto) -> None:
+    """Give the outputs the sizes that were found, and otherwise the dimensions that they had."""
+    for output, old in zip(graph.output, before.output, strict=True):
+        found = ValueType.of(output.type).dims if output.type.HasField("tensor_type") else None
+        output.CopyFrom(old)
+        if found is None:
+            continue
+        declared = ValueType.of(old.type).dims
+        if declared is None or len(declared) != len(found):
+            declared = (None,) * len(found)
+        dims = [new if isinstance(new, int) else had for new, had in zip(found, declared, strict=True)]
+        output.type.CopyFrom(helper.make_tensor_type_proto(old.type.tensor_type.elem_type, dims))

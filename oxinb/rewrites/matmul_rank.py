@@ -1,0 +1,92 @@
+"""Brings a MatMul down to rank 4 by merging all batch axes but the last, which can still broadcast."""
+
+import math
+
+from oxinb.advice.fix import Case, Change, Fix
+from oxinb.graph.inference import Site
+from oxinb.graph.values import Dimension
+from oxinb.rewrites.patch import Patch, change_of
+from oxinb.rewrites.slicing import END, add_slice
+
+_KEPT = 3  # the last batch axis and the matrix
+_FIRST_OPSET_WITH_EXPAND, _FIRST_OPSET_WITH_ALLOWZERO = 8, 14
+
+Dims = tuple[Dimension, ...]
+Sizes = list[int] | str  # numbers, or the name of a computed value
+
+
+def _dims(site: Site, index: int) -> Dims | None:
+    """What holds for every input. A rank found from the fed shapes does, unless an input's own rank is open."""
+    declared, fed = site.type_of(site.node.input[index]).dims, site.input(index).dims
+    if declared is None and fed is not None and all(each.dims is not None for each in site.known.copy.inputs.values()):
+        return (None,) * len(fed)
+    return declared
+
+
+def _sizes(patch: Patch, value: str, dims: Dims, start: int, end: int) -> Sizes:
+    numbers = [dim for dim in dims[start:end] if isinstance(dim, int)]
+    if len(numbers) == len(dims[start:end]):
+        return numbers
+    return add_slice(patch, patch.add("Shape", value), [start], [end], [0])
+
+
+def _joined(patch: Patch, first: Sizes, second: Sizes) -> str:
+    if isinstance(first, list) and isinstance(second, list):
+        return patch.constant(first + second)
+    names = [each if isinstance(each, str) else patch.constant(each) for each in (first, second)]
+    return patch.add("Concat", *names, axis=0)
+
+
+def _reshape(patch: Patch, value: str, first: Sizes, second: Sizes, to: str = "") -> str:
+    may_be_empty = any(isinstance(each, str) or 0 in each for each in (first, second))
+    attributes = {"allowzero": 1} if may_be_empty and patch.site.opset >= _FIRST_OPSET_WITH_ALLOWZERO else {}
+    return patch.add("Reshape", value, _joined(patch, first, second), to=to, **attributes)
+
+
+def _broadcast(first: Dims, second: Dims) -> Dims:
+    """Dimension names are not trusted: files repeat them for sizes that differ."""
+    rank = max(len(first), len(second))
+    pairs = zip(*((1,) * (rank - len(each)) + each for each in (first, second)), strict=True)
+    return tuple(
+        next((dim for dim in pair if isinstance(dim, int) and dim != 1), 1 if pair == (1, 1) else None)
+        for pair in pairs
+    )
+
+
+def _may_grow(own: Dims, other: Dims) -> bool:
+    pairs = zip(reversed(own), reversed(other), strict=False)
+    return len(own) < len(other) or any(b != 1 and (a == 1 or not isinstance(a, int)) for a, b in pairs)
+
+
+def _rewrite(patch: Patch) -> None:
+    site = patch.site
+    if site.node.op_type != "MatMul" or site.opset < _FIRST_OPSET_WITH_EXPAND:
+        return
+    a, b = _dims(site, 0), _dims(site, 1)
+    if a is None or b is None or max(len(a), len(b)) <= _KEPT + 1:
+        return
+    leading = _broadcast(a[:-_KEPT], b[:-_KEPT])
+    operands = list(site.node.input)
+    outer: Sizes = []
+    for index, (own, other) in enumerate([(a, b), (b, a)]):
+        if len(own) <= _KEPT:
+            continue  # MatMul broadcasts it
+        value = operands[index]
+        if _may_grow(own[:-_KEPT], other[:-_KEPT]):
+            others = _sizes(patch, site.node.input[1 - index], other, 0, -_KEPT)
+            value = patch.add("Expand", value, _joined(patch, others, [1] * _KEPT))
+        dims = leading + own[-_KEPT:]
+        outer = outer or _sizes(patch, value, dims, 0, -_KEPT)
+        merged = patch.add("ReduceProd", outer) if isinstance(outer, str) else [math.prod(outer)]
+        operands[index] = _reshape(patch, value, merged, _sizes(patch, value, dims, -_KEPT, END))
+    product = patch.add("MatMul", *operands)
+    columns = b[-1:] if len(b) > 1 else ()
+    dims = (None, *_broadcast(a[-3:-2], b[-3:-2]), *a[-2:-1], *columns)
+    _reshape(patch, product, outer, _sizes(patch, product, dims, 1, END), to=site.node.output[0])
+
+
+def _propose(case: Case) -> Change | None:
+    return change_of(case, case.warned_of("matmul-rank"), _rewrite, "Merge the batch axes of MatMul above rank 4 ({}).")
+
+
+FIX = Fix("matmul-rank", _propose)

@@ -1,0 +1,64 @@
+"""Crops with Slice, and leaves Pad only what it adds."""
+
+from onnx import TensorProto
+
+from oxinb.advice.fix import Case, Change, Fix
+from oxinb.placement.tracing import stored_elements
+from oxinb.rewrites.patch import Patch, change_of
+from oxinb.rewrites.slicing import END, Indices, add_slice
+
+_FIRST_OPSET_WITH_PADS_INPUT = 11
+
+
+def _split_stored(pads: list[int]) -> tuple[Indices, Indices, Indices]:
+    """The pads that add, and the starts and ends that crop."""
+    before, after = pads[: len(pads) // 2], pads[len(pads) // 2 :]
+    added = [max(each, 0) for each in pads]
+    return added if any(added) else [], [max(-each, 0) for each in before], [min(each, 0) or END for each in after]
+
+
+def _split_computed(patch: Patch, pads: str, axes: int) -> tuple[Indices, Indices, Indices]:
+    """The same in nodes, which the runtime folds. PyTorch computes even constant pads."""
+    zero = patch.constant([0])
+    crops = patch.add("Less", pads, zero)
+    added = patch.add("Where", crops, zero, pads)
+    starts = add_slice(patch, patch.add("Sub", added, pads), [0], [axes], [0])
+    ends = add_slice(patch, patch.add("Where", crops, pads, patch.constant([END])), [axes], [END], [0])
+    return added, starts, ends
+
+
+def _pad(patch: Patch, data: str, added: Indices, to: str = "") -> str:
+    site = patch.site
+    if site.opset < _FIRST_OPSET_WITH_PADS_INPUT:
+        return patch.add("Pad", data, to=to, **site.attributes | {"pads": added})
+    pads = added if isinstance(added, str) else patch.constant(added)
+    return patch.add("Pad", data, pads, *site.node.input[2:], to=to, **site.attributes)
+
+
+def _rewrite(patch: Patch) -> None:
+    site, node = patch.site, patch.site.node
+    if node.op_type != "Pad":
+        return
+    pads = stored_elements(site.known, node.input[1]) if site.has_input(1) else site.get("pads", [])
+    length = (len(pads) or site.input(1).elements or 0) // 2 or (0 if site.has_input(3) else site.rank())
+    if not length or min(pads, default=-1) >= 0:
+        return
+    added, starts, ends = _split_stored(pads) if pads else _split_computed(patch, node.input[1], length)
+    axes: Indices = list(range(length))
+    if site.has_input(3):
+        axes = stored_elements(site.known, node.input[3]) or patch.add("Cast", node.input[3], to_=TensorProto.INT64)
+    data, output = node.input[0], node.output[0]
+    if not added:
+        add_slice(patch, data, starts, ends, axes, output)
+    elif site.get("mode", "constant") == "constant":  # a crop may reach into what the other side adds
+        add_slice(patch, _pad(patch, data, added), starts, ends, axes, output)
+    else:  # the runtime reflects, wraps or repeats what is left after the crop
+        _pad(patch, add_slice(patch, data, starts, ends, axes), added, output)
+
+
+def _propose(case: Case) -> Change | None:
+    ids = case.warned_of("pad-negative") | case.falling_back("attribute")
+    return change_of(case, ids, _rewrite, "Crop with Slice instead of negative pads ({}).")
+
+
+FIX = Fix("negative-pads", _propose)

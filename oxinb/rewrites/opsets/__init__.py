@@ -1,0 +1,1 @@
+"""Restates nodes for another opset."""

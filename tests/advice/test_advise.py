@@ -1,0 +1,144 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+import oxinb
+from oxinb.advice import catalogue, ranking
+from oxinb.advice.advise import time_all
+from oxinb.advice.candidate import Candidate
+from oxinb.advice.fix import Change, Fix
+from oxinb.advice.fixes import no_fusion
+from oxinb.advice.verification import Checked, Verifier
+from oxinb.backends.devices import engines_for
+from oxinb.cli import main
+from oxinb.model.inputs.request import make_inputs
+from tests.fixing import case_of
+from tests.helpers import CASES, case, parse
+
+CURABLE = [
+    *("conv_opset22", "gelu_opset20", "constantofshape_opset20", "layernorm_mean_output", "matmul_rank5"),
+    *("reshape_allowzero", "convtranspose_1d_dynamic", "pad_negative_opset13", "split_gate", "fp16_square_overflow"),
+]
+
+
+def statuses(advice):
+    return dict(zip(advice.table["candidate"], advice.table["status"], strict=True))
+
+
+@pytest.mark.directml
+@pytest.mark.parametrize("name", CURABLE)
+def test_the_saved_best_runs_on_directml_and_agrees_with_the_original(name, tmp_path):
+    shapes = CASES[name].get("shapes")
+    best = oxinb.advise(case(name), shapes=shapes).best
+    best.save(tmp_path / "best.onnx")
+    feeds = make_inputs(best._copy, None, shapes, seed=99).feeds
+    expected = oxinb.Session(case(name), "cpu").run(feeds)
+    session = oxinb.Session(tmp_path / "best.onnx", best.provider, fallback=False)
+    assert session.ran_on == "directml" and oxinb.place(best, shapes=shapes).causes.empty
+    for output, value in session.run(feeds).items():
+        np.testing.assert_allclose(value, expected[output], rtol=5e-3, atol=1e-4)
+
+
+@pytest.mark.directml
+def test_the_opset_22_sample_ends_with_no_cpu_node():
+    advice = oxinb.advise("sample:cnn_opset22")
+    assert (advice.after.source, advice.before.counts["cpu"], advice.after.counts["cpu"]) == ("observed", 5, 0)
+
+
+@pytest.mark.directml
+def test_what_no_fix_cures_stays_on_the_cpu(tmp_path, capsys):
+    advice = oxinb.advise(case("resize_antialias"))
+    assert advice.summary.startswith("Stay on the CPU") and advice.best.provider.name == "cpu"
+    advice.best.save(tmp_path / "best.onnx")
+    assert "CPUExecutionProvider" in capsys.readouterr().out
+
+
+def test_without_directml_it_ranks_by_placement_and_says_so(no_directml, tmp_path):
+    proto = onnx.load(case("conv_opset22"))
+    proto.producer_name, proto.doc_string = "mine", "卷积"
+    onnx.helper.set_model_props(proto, {"labels": "a,b"})
+    advice = oxinb.advise(proto)
+    assert "speed was not measured" in advice.summary and advice.table["median_ms"].isna().all()
+    assert advice.after.model == "model after lower-opset"
+    best = advice.best.to_proto()
+    assert (best.producer_name, best.doc_string, best.metadata_props[0].value) == ("mine", "卷积", "a,b")
+    assert [node.name for node in best.graph.node] == ["conv_1", "relu_1"] and advice.after.counts["cpu"] == 0
+    advice.save(tmp_path / "advice.oxinb")
+    with pytest.raises(oxinb.OxinbError, match="holds no models"):
+        _ = oxinb.load_run(tmp_path / "advice.oxinb").best
+
+
+def test_a_model_that_the_cpu_cannot_run_is_checked_on_the_reference_evaluator(no_directml):
+    advice = oxinb.advise(case("lstm_batch_first"))
+    assert advice.best.fixes == ["batch-first"] and "reference evaluator" in advice.summary
+
+
+def test_costly_fixes_are_listed_but_need_allowing(no_directml):
+    model = parse("g (float[N, M] x) => (float[N, M] y) { t = Relu(x) y = Neg(t) }")
+    assert statuses(oxinb.advise(model)) == {"original": "best", "pin": "not allowed", "float16": "not allowed"}
+    pinned = oxinb.advise(model, allow=("pin",), shapes={"x": (2, 5)})
+    assert list(pinned.best.inputs["shape"]) == ["[2, 5]"]
+    partly = oxinb.advise(model, allow="pin", shapes={"x": (2, 5)}, keep_dynamic=["N"])
+    assert list(partly.candidates["pin"].inputs["shape"]) == ["[N, 5]"]
+    with pytest.raises(oxinb.OxinbError, match="it can have 'pin', 'float16' and 'narrow'"):
+        oxinb.advise(model, allow=("fp16",))
+
+
+@pytest.mark.parametrize(
+    ("wrong", "why"),
+    [
+        ("(float[N, 4] y) { y = Relu(x) }", "differs from the original's"),
+        ("(float[N, 4] z) { z = Gelu(x) }", "names or types"),
+        ("(float[N, 4] y) <int64[2] s = {1, 4}> { r = Reshape(x, s) y = Gelu(r) }", "could not run"),
+    ],
+    ids=["values", "names", "only at the fed size"],
+)
+def test_a_wrong_rewrite_is_rejected(wrong, why, monkeypatch, no_directml):
+    fix = Fix("wrong", lambda _: Change("Wrong.", parse(f"g (float[N, 4] x) => {wrong}", 20)))
+    monkeypatch.setattr(catalogue, "EXACT", (fix,))
+    monkeypatch.setattr(catalogue, "COSTLY", ())
+    advice = oxinb.advise(parse("g (float[N, 4] x) => (float[N, 4] y) { y = Gelu(x) }", 20))
+    assert statuses(advice) == {"original": "best", "wrong": "rejected"} and why in advice.table["why"][1]
+
+
+def test_session_options_are_printed_as_code_on_saving(tmp_path, capsys):
+    plain = Candidate(oxinb.load(case("split_gate")), oxinb.Provider("directml"))
+    plain._changed(no_fusion.FIX, no_fusion.without_fusion(case_of(plain))).save(tmp_path / "it's.onnx")
+    code = capsys.readouterr().out.partition("\n\n")[2]
+    assert "'ep.dml.disable_graph_fusion', '1'" in code and compile(code, "code", "exec")
+
+
+@pytest.mark.directml
+def test_candidates_are_timed_against_the_original():
+    model = oxinb.load(case("conv_small"))
+    (engine,) = engines_for([oxinb.Provider("directml")])
+    verifier = Verifier(model, engine, make_inputs(model._copy, None, None, 0), None, None)
+    tried = {
+        "original": Checked(Candidate(model, engine.provider), on_directml="agrees"),
+        "stay on the CPU": Checked(Candidate(model, oxinb.Provider("cpu"))),
+    }
+    original, cpu = time_all(verifier, tried, 0.05, lambda *_: None).values()
+    assert original["speedup"] == 1 and cpu["speedup_low"] <= cpu["speedup"] <= cpu["speedup_high"]
+
+
+@pytest.mark.parametrize(
+    ("fixed", "cpu", "best"), [(3, 0.5, "fixed"), (0.97, 0.5, "original"), (3, 3.1, "fixed"), (3, 9, "stay on the CPU")]
+)
+def test_the_fastest_wins_and_nothing_slower_does(fixed, cpu, best):
+    speedups = {"original": 1, "fixed": fixed, "stay on the CPU": cpu}
+    candidate = Candidate(oxinb.load("sample:cnn"), oxinb.Provider("directml"))
+    eligible = {label: Checked(candidate, on_directml="agrees") for label in reversed(speedups)}
+    timings = {label: dict.fromkeys(ranking.SPEEDUPS, speedup) for label, speedup in speedups.items()}
+    assert ranking.choose(eligible, timings) == best
+
+
+def test_the_command_saves_the_best_and_never_over_the_original(tmp_path, capsys, no_directml):
+    original = tmp_path / "model.onnx"
+    original.write_bytes(case("gelu_opset20").read_bytes())
+    assert main(["advise", str(original), "-o", str(original)]) == 2
+    assert main(["advise", str(original), "-o", str(tmp_path / "out.onnx"), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["best"] != "original"
+    assert oxinb.place(tmp_path / "out.onnx").counts["cpu"] == 0
+    assert original.read_bytes() == case("gelu_opset20").read_bytes()

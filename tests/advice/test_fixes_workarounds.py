@@ -1,0 +1,227 @@
+import numpy as np
+import onnx
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+import oxinb
+from oxinb.advice.fix import Case
+from oxinb.advice.fixes import no_fusion
+from oxinb.rewrites import convtranspose_1d, matmul_rank, negative_pads, reshape_allowzero, slice_axes, split_to_slices
+from tests.fixing import assert_same_outputs, case_of, fixed, outputs_of
+from tests.helpers import case, parse
+
+quick = settings(max_examples=12, deadline=None, derandomize=True, database=None)
+
+
+def listed(values):
+    return ", ".join(map(str, values))
+
+
+def ints(name, values, element="int64"):
+    return f"{name} = Constant<value = {element}[{len(values)}] {{{listed(values)}}}>()\n"
+
+
+def model_of(inputs, body, opset, *, in_branch=False):
+    """`body` makes `z`, of any shape."""
+    if in_branch:
+        inputs += ", bool go"
+        branch = f"b () => (float[] z) {{ {body} }}"
+        body = f"y = If(go) <then_branch = {branch}, else_branch = {branch}>"
+    return parse(f"g ({inputs}) => (float[] {'y' if in_branch else 'z'}) {{ {body} }}", opset)
+
+
+def check(fix, model, *shape_sets, inputs=None):
+    """Fix the model for the first shapes, and compare it at all of them."""
+    first = case_of(model, shape_sets[0], inputs)
+    after = fixed(fix, first)
+    for shapes in shape_sets:
+        feeds = case_of(first.model, shapes, inputs).fed.feeds
+        assert_same_outputs(outputs_of(first.model, feeds), outputs_of(after, feeds), 1e-4)
+    assert fix.propose(case_of(after, shape_sets[0], inputs)) is None
+    return after
+
+
+@settings(quick, max_examples=25)
+@given(st.data(), st.sampled_from([(5, 5), (6, 5), (5, 6), (4, 5), (5, 4), (5, 3), (5, 2), (2, 5), (5, 1), (1, 6)]))
+def test_matmul_keeps_its_outputs_however_the_batch_axes_broadcast(data, ranks):
+    def shapes():
+        batch = data.draw(st.lists(st.integers(2, 3), min_size=4, max_size=4))
+        a, b = ([data.draw(st.sampled_from([size, 1])) for size in batch] for _ in ranks)
+        return {"a": [*a, 2, 3][-ranks[0] :], "b": [*b, 3, 4][-ranks[1] :] if ranks[1] > 1 else [3]}
+
+    first, second = shapes(), shapes()
+    dynamic = data.draw(st.booleans())
+    dims = {
+        name: listed(a if a == b or not dynamic else "?" for a, b in zip(first[name], second[name], strict=True))
+        for name in first
+    }
+    opset, in_branch = data.draw(st.sampled_from([9, 13, 21])), data.draw(st.booleans())
+    model = model_of(f"float[{dims['a']}] a, float[{dims['b']}] b", "z = MatMul(a, b)", opset, in_branch=in_branch)
+    check(matmul_rank.FIX, model, first, *[second] * dynamic)
+
+
+def test_matmul_still_takes_an_empty_batch():
+    model = model_of("float[2, N, 2, 2, 3] a, float[3, 4] b", "z = MatMul(a, b)", 17)
+    check(matmul_rank.FIX, model, {"N": 2}, {"N": 0})
+
+
+@quick
+@given(st.integers(1, 4), st.sampled_from([14, 21]), st.booleans(), st.booleans())
+def test_reshape_keeps_its_outputs(size, opset, computed, in_branch):
+    shape = ints("s", [-1, 2])
+    if computed:
+        shape = ints("m", [-1]) + ints("i", [0]) + "d = Shape(x) n = Gather(d, i) s = Concat<axis = 0>(m, n)\n"
+    model = model_of("float[N, 4, 3] x", shape + "z = Reshape<allowzero = 1>(x, s)", opset, in_branch=in_branch)
+    check(reshape_allowzero.FIX, model, {"N": size}, {"N": size + 1})
+
+
+def test_reshape_keeps_allowzero_where_a_size_may_be_zero():
+    model = model_of("float[N, 3] x", "d = Shape(x) t = Transpose(x) z = Reshape<allowzero = 1>(t, d)", 17)
+    assert reshape_allowzero.FIX.propose(case_of(model)) is None
+
+
+@quick
+@given(
+    st.integers(2, 3),
+    st.integers(1, 2),
+    st.sampled_from([1, 2]),
+    st.sampled_from(["pads = [1, 0]", "pads = [0, 2]", "kernel_shape = [3]", 'auto_pad = "SAME_UPPER"', None]),
+    st.sampled_from([9, 11, 13, 21]),
+    st.booleans(),
+)
+def test_convtranspose_keeps_its_outputs(stride, dilation, group, more, opset, in_branch):
+    lengths = [4, 7] if more else [4]
+    more = more or f"output_shape = [{3 * stride + 2 * dilation + 1}]"
+    attributes = f"strides = [{stride}], dilations = [{dilation}], group = {group}, output_padding = [1], {more}"
+    inputs = f"float[2, 4, T] x, float[4, 3, 3] w, float[{3 * group}] c"
+    model = model_of(inputs, f"z = ConvTranspose<{attributes}>(x, w, c)", opset, in_branch=in_branch)
+    check(convtranspose_1d.FIX, model, *({"T": each} for each in lengths))
+
+
+def test_convtranspose_leaves_external_weights_where_they_are(tmp_path):
+    onnx.save(
+        onnx.load(case("convtranspose_1d_dynamic")), tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0
+    )
+    assert check(convtranspose_1d.FIX, tmp_path / "m.onnx", None)._copy.weight_files
+
+
+@settings(quick, max_examples=25)
+@given(
+    st.integers(-2, -1),
+    st.lists(st.integers(-2, 2), min_size=3, max_size=3),
+    st.sampled_from(["constant", "reflect", "edge", "wrap"]),
+    st.sampled_from([9, 10, 11, 13, 18, 19]),
+    st.booleans(),
+    st.booleans(),
+)
+def test_pad_keeps_its_outputs(first, others, mode, opset, computed, in_branch):
+    assume(mode != "wrap" or opset >= 19)
+    pads = [first, *others]
+    if opset < 11:
+        body = f'z = Pad<mode = "{mode}", value = 1.5, pads = [{listed(pads)}]>(x)'
+    else:
+        body = ints("q", [-each for each in pads]) + "p = Neg(q)\n" if computed else ints("p", pads)
+        body += "v = Constant<value = float {1.5}>()\n" + ints("k", [-1, 0]) * (opset >= 18)
+        body += f'z = Pad<mode = "{mode}">(x, p, v{", k" * (opset >= 18)})'
+    check(negative_pads.FIX, model_of("float[H, 8] x", body, opset, in_branch=in_branch), {"H": 7}, {"H": 9})
+
+
+@quick
+@given(
+    st.lists(st.sampled_from([-2, -1, 1, 2]), min_size=1, max_size=2),
+    st.sampled_from(["int32", "int64"]),
+    st.sampled_from([10, 11, 13]),
+    st.booleans(),
+)
+def test_slice_keeps_its_outputs(steps, element, opset, in_branch):
+    starts, ends = [1 if each > 0 else -1 for each in steps], [99 * each for each in steps]
+    body = ints("a", starts, element) + ints("e", ends, element) + ints("s", steps, element)
+    model = model_of("float[N, 5, 2] x", body + 'z = Slice(x, a, e, "", s)', opset, in_branch=in_branch)
+    check(slice_axes.FIX, model, {"N": 4}, {"N": 7})
+
+
+def test_slice_over_any_number_of_axes():
+    model = model_of("float[4, 5] x, int64[K] a, int64[K] e, int64[K] s", 'z = Slice(x, a, e, "", s)', 13)
+    two = {"a": np.array([0, 1]), "e": np.array([4, 5]), "s": np.array([2, 3])}
+    after = check(slice_axes.FIX, model, None, inputs=two)
+    feeds = case_of(model, inputs={name: value[:1] for name, value in two.items()}).fed.feeds
+    assert_same_outputs(outputs_of(model, feeds), outputs_of(after, feeds))
+
+
+@settings(quick, max_examples=20)
+@given(st.sampled_from([9, 11, 13, 18]), st.sampled_from(["equal", "stored", "computed"]), st.booleans(), st.booleans())
+def test_split_keeps_its_outputs(opset, sizes, dynamic, negative_axis):
+    assume(opset >= 13 or sizes != "computed")
+    assume(opset >= 11 or not (dynamic or negative_axis))
+    attributes, before, inputs = f"axis = {-1 if negative_axis else 1}", "", "x"
+    length = 6 if sizes == "equal" and opset < 18 else 5
+    if sizes == "equal":
+        attributes += ", num_outputs = 3" * (opset >= 18)
+    elif opset < 13:
+        attributes += ", split = [2, 2, 1]"
+    else:
+        before = ints("q", [-2, -2, -1]) + "p = Neg(q)\n" if sizes == "computed" else ints("p", [2, 2, 1])
+        inputs = "x, p"
+    body = f"{before} a, b, c = Split<{attributes}>({inputs}) s = Sigmoid(b) m = Mul(a, s) z = Concat<axis = 1>(c, m)"
+    model = oxinb.load(model_of(f"float[{'N, L' if dynamic else f'2, {length}'}] x", body, opset))
+    fed = case_of(model, {"x": (2, length)}).fed
+    placement = oxinb.place(model, shapes=fed.shapes, pin=True, observe=False)
+    after = fixed(split_to_slices.FIX, Case(model, oxinb.Provider("directml", pin=True), placement, fed))
+    assert "Split" not in set(after.nodes["op"])
+    other = case_of(model, {"x": (3, length + 3 * (sizes == "equal"))}).fed if dynamic else fed
+    for feeds in (fed.feeds, other.feeds):
+        assert_same_outputs(outputs_of(model, feeds), outputs_of(after, feeds))
+
+
+def test_no_fusion_is_proposed_for_a_warning_and_offered_without_one():
+    change = no_fusion.FIX.propose(case_of(case("split_gate")))
+    assert (change.proto, change.options) == (None, {"fusion": False})
+    healthy = case_of(case("conv_small"))
+    assert no_fusion.FIX.propose(healthy) is None and no_fusion.without_fusion(healthy) == change
+
+
+def small(inputs, body):
+    return model_of(inputs, body, 18)
+
+
+@pytest.mark.directml
+@pytest.mark.parametrize(
+    ("module", "model"),
+    [
+        (matmul_rank, case("matmul_rank5")),
+        (matmul_rank, small("float[N, 2, 3, 4, 5] a, float[2, 1, 1, 5, T] b", "z = MatMul(a, b)")),
+        (reshape_allowzero, case("reshape_allowzero")),
+        (
+            reshape_allowzero,
+            small(
+                "float[N, 4, 3] x",
+                ints("m", [-1]) + "n = Shape<end = 1>(x) s = Concat<axis = 0>(n, m) z = Reshape<allowzero = 1>(x, s)",
+            ),
+        ),
+        (convtranspose_1d, case("convtranspose_1d_dynamic")),
+        (negative_pads, case("pad_negative_opset13")),
+        (negative_pads, case("pad_negative_opset10")),
+        (negative_pads, small("float[4, 5] x", ints("q", [1, -1, -2, 1]) + "p = Neg(q) z = Pad(x, p)")),
+        (split_to_slices, case("split_gate")),
+        (
+            slice_axes,
+            small("float[4] x", ints("a", [0]) + ints("e", [4]) + ints("s", [2]) + 'z = Slice(x, a, e, "", s)'),
+        ),
+    ],
+)
+def test_directml_then_runs_it_and_agrees(module, model):
+    before = case_of(model)
+    after = fixed(module.FIX, before)
+    assert_same_outputs(outputs_of(model, before.fed.feeds), outputs_of(after, before.fed.feeds, "directml"), 1e-4)
+    placement = oxinb.place(after, observe=True)
+    assert set(placement.nodes.query("device == 'cpu'")["reason"]) <= {"shape-arithmetic"}
+    assert set(placement.warnings["kind"]) <= {"unfused"}
+
+
+@pytest.mark.directml
+def test_a_split_with_an_unread_part_needs_fusion_off_since_its_slice_is_refused_too():
+    before = case_of(small("float[1, 8] x", "r = Relu(x) a, b = Split<axis = 1, num_outputs = 2>(r) z = Neg(a)"))
+    assert split_to_slices.FIX.propose(before) is None
+    provider = oxinb.Provider("directml", **no_fusion.FIX.propose(before).options)
+    assert_same_outputs(*(outputs_of(before.model, before.fed.feeds, each) for each in ("cpu", provider)))

@@ -1,0 +1,107 @@
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+import oxinb
+from oxinb.views.export import table_bytes
+from scripts.make_saved_samples import FOLDER
+from tests.helpers import AWKWARD_NAMES
+from tests.views.test_charts import words
+
+SAVED = FOLDER / "v1-comparison.oxinb"
+
+
+@pytest.fixture(scope="module")
+def live():
+    return oxinb.compare("sample:cnn", ("cpu", "cpu"), seconds=0)
+
+
+@pytest.fixture(scope="module")
+def saved():
+    return oxinb.load_run(SAVED)
+
+
+def with_driver(run, driver):
+    adapters = tuple(replace(each, driver=driver) for each in run.provenance.adapters)
+    return replace(run, provenance=replace(run.provenance, adapters=adapters))
+
+
+def timed(run, low, median, high, rounds=20):
+    calls = [(provider, number, median) for number in range(rounds) for provider in run.latency["provider"]]
+    samples = pd.DataFrame(calls, columns=["provider", "round", "ms"])
+    return replace(run, latency=run.latency.assign(low_ms=low, median_ms=median, high_ms=high), samples=samples)
+
+
+def test_labels_and_differences_come_from_what_differs(saved):
+    both = oxinb.side_by_side(with_driver(saved, "31.0"), with_driver(saved, "32.0"))
+    assert both.labels == ("driver 31.0", "driver 32.0")
+    assert both.differences.to_numpy().tolist() == [["driver", "31.0", "32.0"]]
+    assert both.summary.startswith("The 2 runs differ in driver.")
+    assert list(both.latency["run"]) == ["driver 31.0"] * 2 + ["driver 32.0"] * 2
+
+
+def test_like_runs_are_numbered():
+    both = oxinb.side_by_side(SAVED, str(SAVED))
+    assert both.labels == ("run 1", "run 2") and both.differences.empty and "do not differ" in both.summary
+
+
+def test_nodes_that_changed_device_are_named(live, saved):
+    both = oxinb.side_by_side(live, saved)
+    table = both.differences.set_index("aspect")
+    assert list(table.loc["node 'conv1'"]) == ["directml", "cpu"]
+    assert {"model", "adapter", "placement"} <= set(table.index)
+    assert "changed device: 'conv1'" in both.summary and "not do the same work" in both.summary
+
+
+@pytest.mark.parametrize(
+    ("later", "verdict"),
+    [
+        ((19, 20, 21), "2 times as slow"),
+        ((4, 5, 6), "2 times as fast"),
+        ((10.5, 20, 30), "no clear change"),
+        ((11.1, 11.2, 11.3), "no clear change"),
+        ((19, 20, 21, 3), "too few rounds to tell"),
+    ],
+)
+def test_a_change_is_claimed_only_where_the_intervals_lie_apart(saved, later, verdict):
+    lines = oxinb.side_by_side(timed(saved, 9, 10, 11), timed(saved, *later)).summary.splitlines()
+    assert all(line.endswith(f": {verdict}.") for line in lines[1:3])
+
+
+def test_each_chart_shows_each_runs_provenance_and_labels_stay_text(live, saved):
+    both = oxinb.side_by_side(live, saved, labels=AWKWARD_NAMES[1:3])
+    for name in both._charts():
+        svg = words(both, name)
+        assert all(each in svg for each in ("· live", "· recorded", "software adapter", *both.labels))
+    assert b"'=1+1" in table_bytes(both, "differences", "csv").splitlines()[0]
+
+
+def test_runs_without_a_verdict(no_directml):
+    both = oxinb.side_by_side(*(oxinb.compare("sample:cnn", [name], seconds=0) for name in ("cpu", "directml")))
+    assert "DirectML was not tested" in both.summary and "no verdict" in both.summary
+    assert [text.get_text().split("\n")[0] for text in both.plot_latency().get_yticklabels()] == [
+        "cpu",
+        "cpu (fallback)",
+    ]
+    assert not both.plot_error().collections
+
+
+def test_it_comes_back_with_every_run_marked_as_recorded(live, saved, tmp_path):
+    both = oxinb.side_by_side(live, saved)
+    both.save(tmp_path / "both.oxinb")
+    loaded = oxinb.load_run(tmp_path / "both.oxinb")
+    assert loaded.summary == both.summary and loaded.differences.equals(both.differences)
+    assert all(run.provenance.recorded for run in loaded.runs)
+
+
+def test_mistakes_are_named(live):
+    for runs, labels, message in (
+        ([live], None, "two runs or more"),
+        ([live, FOLDER / "v1-placement.oxinb"], None, "not a Placement"),
+        ([[live, live]], None, "not a list"),
+        ([live, live], ["a", "a"], "2 different names"),
+        ([live, live], "ab", "2 different names"),
+    ):
+        with pytest.raises(oxinb.OxinbError, match=message):
+            oxinb.side_by_side(*runs, labels=labels)
