@@ -8,12 +8,13 @@ import numpy as np
 import onnxruntime
 
 import oxinb
-from oxinb.backends.devices import engines_for
-from oxinb.execution.benchmark import entered, timed
+from oxinb.backends.registry import engines_for
+from oxinb.execution.benchmark import time_runs
+from oxinb.execution.experiment import Experiment
 from oxinb.execution.statistics import median_interval
-from oxinb.execution.timing import considerate
-from oxinb.model.inputs.request import Inputs, make_inputs
-from oxinb.runtime.providers import labelled
+from oxinb.execution.timing import without_spinning
+from oxinb.execution.workload import Workload
+from oxinb.model.inputs.request import Inputs
 from scripts.public_models import PUBLIC_MODELS
 
 _TURNS, _SECONDS, _BARE_CALLS = 20, 1, 150
@@ -28,16 +29,19 @@ def _bare(fed: Inputs) -> float:
 
 
 def measure() -> dict[str, str]:
-    model, engines = oxinb.load(_ABOUT.fetch()), engines_for(labelled(["cpu", "cpu"]))
-    fed = make_inputs(model._copy, None, _ABOUT.shapes, 0)
-    ways = {"spinning waited out, as against DirectML": engines, "spinning stopped": list(map(considerate, engines))}
+    model, engines = oxinb.load(_ABOUT.fetch()), engines_for(["cpu", "cpu"])
+    workload = Workload.of(model, shapes=_ABOUT.shapes)
+    ways = {
+        "spinning waited out, as against DirectML": engines,
+        "spinning stopped": list(map(without_spinning, engines)),
+    }
     ratios: dict[str, list[float]] = {name: [] for name in ways}
-    bare = [_bare(fed)]
+    bare = [_bare(workload.first)]
     for _ in range(_TURNS):
         for name, each in ways.items():
-            with entered(each, model, fed, False, lambda *_: None) as runs:
-                reported = timed(runs, _SECONDS, 0, lambda *_: None).latency["median_ms"].mean()
-            bare.append(_bare(fed))
+            with Experiment(model, workload, each) as experiment:
+                reported = statistics.mean(row.median_ms for row in time_runs(experiment.start_all(), _SECONDS).rows)
+            bare.append(_bare(workload.first))
             ratios[name].append(reported / statistics.mean(bare[-2:]))
     figures = {
         name: "{:.3f} ({:.3f} to {:.3f})".format(*median_interval(np.array(each))) for name, each in ratios.items()

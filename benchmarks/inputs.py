@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 import oxinb
-from oxinb.execution.workload import all_finite, working_guess, working_inputs
+from oxinb.execution.workload import Workload, all_finite, working_guess
+from oxinb.model.inputs.request import InputRequest
 from oxinb.model.inputs.roles import LENGTH, SAMPLES, SIDE, is_mask
-from oxinb.model.model import Model
+from oxinb.model.model import Model, graph_of
 from oxinb.wording import shorten
 from scripts.public_models import MORE_MODELS, PUBLIC_MODELS
 
@@ -19,10 +20,10 @@ _LARGE_BYTES = 5e6  # the software adapter is too slow for these, so the CPU is 
 
 def faults(model: Model) -> list[str]:
     """What is wrong with the inputs that oxinb makes."""
-    fed = [working_inputs(model._copy, None, None, seed) for seed in (0, 1)]
+    fed = [Workload.of(model, seed=seed).first for seed in (0, 1)]
     with oxinb.Session(model, "cpu") as session:
         first, again, second = (session.run(fed[index].feeds) for index in (0, 0, 1))
-    roles = working_guess(model._copy, {}, None).roles
+    roles = working_guess(InputRequest(graph_of(model), {}, None)).roles
     tests = {
         "too small": any(fed[0].shapes[name][axis] < _SMALLEST.get(role, 0) for (name, axis), role in roles.items()),
         "a mask is not all ones": any(is_mask(name) and not np.all(each == 1) for name, each in fed[0].feeds.items()),

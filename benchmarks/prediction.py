@@ -15,9 +15,9 @@ import onnx
 
 import oxinb
 from benchmarks.random_graphs import random_model
-from oxinb.backends.devices import engines_for
+from oxinb.backends.registry import engines_for
 from oxinb.graph import walk
-from oxinb.model.model import ModelLike
+from oxinb.model.model import ModelLike, graph_of
 from oxinb.paths import atomic_write, cache_dir
 from scripts.public_models import PUBLIC_MODELS
 
@@ -52,7 +52,7 @@ def memcpy_counts(model: oxinb.Model) -> tuple[Counter[str], Counter[str]]:
     transfers = oxinb.place(model, observe=False).transfers
     predicted = transfers.loc[transfers["memcpy"], "direction"]
     (engine,) = engines_for([oxinb.Provider("directml")])
-    saved = engine.host.call("partition", setup=engine.setup(model._copy), with_weights=False)["graph"]
+    saved = engine.host.call("partition", setup=engine.setup(graph_of(model)), with_weights=False)["graph"]
     direction = {"MemcpyFromHost": "cpu->directml", "MemcpyToHost": "directml->cpu"}
     operators = (node.op_type for _, node in walk.nodes(onnx.load_from_string(saved).graph))
     return Counter(predicted), Counter(direction[op] for op in operators if op in direction)

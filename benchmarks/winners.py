@@ -8,11 +8,11 @@ from collections.abc import Iterator
 import numpy as np
 
 import oxinb
-from oxinb.backends.devices import engines_for
-from oxinb.execution.benchmark import Benchmark, contest, enter, timed
-from oxinb.execution.timing import considerate
-from oxinb.model.inputs.request import make_inputs
-from oxinb.runtime.providers import labelled
+from oxinb.backends.registry import engines_for
+from oxinb.execution.benchmark import Benchmark, time_runs
+from oxinb.execution.experiment import Experiment
+from oxinb.execution.timing import taking_turns, without_spinning
+from oxinb.execution.workload import Workload
 from scripts.public_models import PUBLIC_MODELS
 
 TRIALS, SECONDS = 100, 2
@@ -31,29 +31,33 @@ def _busy_process() -> Iterator[None]:
             process.kill()
 
 
+def _same_against_same(model: oxinb.Model, seed: int) -> Benchmark:
+    workload = Workload.of(model, shapes=PUBLIC_MODELS["ocr_classifier"].shapes)
+    with Experiment(model, workload, taking_turns(engines_for(["cpu", "cpu"]), SECONDS)) as experiment:
+        return time_runs(experiment.start_all(), SECONDS, seed)
+
+
 def false_winners() -> int:
-    model, engines = classifier(), engines_for(labelled(["cpu", "cpu"]))
-    fed = make_inputs(model._copy, None, PUBLIC_MODELS["ocr_classifier"].shapes, 0)
-    return sum(contest(engines, model, fed, seconds=SECONDS, seed=seed).winner is not None for seed in range(TRIALS))
+    model = classifier()
+    return sum(_same_against_same(model, seed).winner is not None for seed in range(TRIALS))
 
 
 def _narrow_against(width: int, seed: int) -> Benchmark:
     """A true difference: the same model, fed a wider image."""
-    model, engines = classifier(), map(considerate, engines_for(labelled(["cpu", "cpu"])))
-    feeds = [make_inputs(model._copy, None, {"x": (1, 3, 48, each)}, 0) for each in (width, 192)]
-    with contextlib.ExitStack() as sessions:
-        runs = [enter(engine, model, fed, False, sessions) for engine, fed in zip(engines, feeds, strict=True)]
-        return timed(runs, SECONDS, seed, lambda _doing, _fraction: None)
+    model, (first, second) = classifier(), map(without_spinning, engines_for(["cpu", "cpu"]))
+    wide, narrow = (Workload.of(model, shapes={"x": (1, 3, 48, each)}) for each in (width, 192))
+    with Experiment(model, wide, [first]) as one, Experiment(model, narrow, [second]) as other:
+        return time_runs([*one.start_all(), *other.start_all()], SECONDS, seed)
 
 
-def _ratio(contests: list[Benchmark]) -> float:
-    return float(np.median([each.latency["speedup"].iloc[1] for each in contests]))
+def _ratio(benchmarks: list[Benchmark]) -> float:
+    return float(np.median([each.rows[1].speedup for each in benchmarks]))
 
 
 def true_difference() -> dict[str, float]:
     width = min((216, 224, 232), key=lambda each: abs(_ratio([_narrow_against(each, 0)]) - 1.15))
-    contests = [_narrow_against(width, seed) for seed in range(TRIALS)]
-    return {"ratio": _ratio(contests), "found in 100": sum(each.winner == "cpu #2" for each in contests)}
+    benchmarks = [_narrow_against(width, seed) for seed in range(TRIALS)]
+    return {"ratio": _ratio(benchmarks), "found in 100": sum(each.winner == "cpu #2" for each in benchmarks)}
 
 
 def measure() -> dict[str, object]:

@@ -3,7 +3,11 @@
 Only the names below are public. The modules behind them may change in any release.
 """
 
+import pkgutil
+from typing import TYPE_CHECKING, Any
+
 from oxinb.advice.advise import advise
+from oxinb.advice.candidate import Candidate
 from oxinb.advice.result import Advice
 from oxinb.analyses.compare.compare import compare
 from oxinb.analyses.compare.result import Comparison
@@ -22,7 +26,7 @@ from oxinb.analyses.sweep.result import Sweep
 from oxinb.analyses.sweep.sweep import sweep
 from oxinb.backends.catalogue.differences import basic_differences
 from oxinb.backends.catalogue.table import operators
-from oxinb.backends.devices import devices
+from oxinb.backends.registry import devices
 from oxinb.builder.graph import Graph
 from oxinb.errors import OxinbError, OxinbWarning
 from oxinb.execution.session import Session
@@ -30,11 +34,14 @@ from oxinb.model.model import Model, load
 from oxinb.placement.place import place
 from oxinb.placement.result import Placement
 from oxinb.placement.target_comparison import TargetComparison, compare_targets
-from oxinb.results.result import load_run
+from oxinb.results.result import Result, load_run
 from oxinb.runtime.providers import Provider
 from oxinb.views.charts.operators import plot_opsets
 from oxinb.widgets.explore import explore
 from oxinb.widgets.operators import explore_operators
+
+if TYPE_CHECKING:
+    from oxinb.widgets.explorer import Explorer
 
 __all__ = [  # noqa: RUF022 - grouped as a table of contents
     # Models and machines
@@ -63,10 +70,12 @@ __all__ = [  # noqa: RUF022 - grouped as a table of contents
     "plot_opsets",
     "basic_differences",
     # Answers
+    "Result",
     "Placement",
     "TargetComparison",
     "Comparison",
     "Advice",
+    "Candidate",
     "LayerErrors",
     "Sweep",
     "Scan",
@@ -75,8 +84,17 @@ __all__ = [  # noqa: RUF022 - grouped as a table of contents
     "Profile",
     "Isolation",
     "SideBySide",
+    "Explorer",
     "load_run",
     # Trouble
     "OxinbError",
     "OxinbWarning",
 ]
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name != "Explorer":  # which is imported late, so that importing oxinb loads no widget library
+            raise AttributeError(f"module 'oxinb' has no attribute '{name}'")
+        return pkgutil.resolve_name("oxinb.widgets.explorer:Explorer")

@@ -34,6 +34,10 @@ def watched_by(watcher: Watcher) -> Iterator[None]:
         _watcher.reset(token)
 
 
+def silent(_doing: str, _fraction: float) -> None:
+    """A Report that nobody sees."""
+
+
 def stop_if_cancelled() -> None:
     watcher = _watcher.get()
     if watcher and watcher.cancel.is_set():
@@ -44,7 +48,7 @@ def stop_if_cancelled() -> None:
 def progress() -> Iterator[Report]:
     """Yield a function to report progress with. Of nested pieces of work only the outermost is shown."""
     if _nested.get():
-        yield lambda _doing, _fraction: None
+        yield silent
         return
     token = _nested.set(True)
     try:

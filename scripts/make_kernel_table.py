@@ -2,7 +2,8 @@
 
 import json
 
-from oxinb.backends.kernels import DIRECTML_TABLE, read_kernels
+from oxinb.backends.directml.kernels import DIRECTML_TABLE
+from oxinb.backends.kernels import read_kernels
 from oxinb.runtime.host import directml_host
 
 

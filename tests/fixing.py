@@ -3,13 +3,15 @@
 import numpy as np
 
 import oxinb
+from oxinb.advice import catalogue
 from oxinb.advice.fix import Case
 from oxinb.model.inputs.request import make_inputs
+from oxinb.model.model import graph_of
 
 
 def case_of(model, shapes=None, inputs=None, **more):
     model = oxinb.load(model)
-    fed = make_inputs(model._copy, inputs, shapes, 0)
+    fed = make_inputs(graph_of(model), inputs, shapes, 0)
     return Case(model, oxinb.Provider("directml"), oxinb.place(model, shapes=fed.shapes, observe=False), fed, **more)
 
 
@@ -37,3 +39,8 @@ def assert_exact(fix, model, shapes=None, inputs=None):
     after = fixed(fix, case)
     assert_same_outputs(outputs_of(case.model, case.fed.feeds), outputs_of(after, case.fed.feeds))
     return after
+
+
+def fix_of(module):
+    """The fix that a module has, or that advise makes of its rule."""
+    return getattr(module, "FIX", None) or next(fix for fix in catalogue.EXACT if fix.name == module.RULE.name)

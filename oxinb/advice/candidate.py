@@ -2,24 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from onnx import ModelProto
 
-from oxinb.advice.fix import Change, Fix
-from oxinb.model.model import Model
+from oxinb.advice.fix import Fix
+from oxinb.backends.registry import execution_for
+from oxinb.model.model import Model, graph_of
 from oxinb.paths import PathLike
+from oxinb.rewrites.rule import Change
 from oxinb.runtime.providers import CPU, LEVELS, Provider
 
 ORIGINAL, STAY_ON_CPU = "original", "stay on the CPU"
 
 
+class Step(NamedTuple):
+    fix: str
+    cost: str
+    description: str
+
+
 class Candidate(Model):
     """A Model, with the `provider` to run it on, the names of its `fixes`, and their `changes` in sentences."""
 
-    def __init__(
-        self, model: Model, provider: Provider, steps: Sequence[tuple[Fix, str]] = (), device_id: int = 0
-    ) -> None:
-        super().__init__(model.name, model._copy, model._file_names, None if steps else model._address, model._files)
+    def __init__(self, model: Model, provider: Provider, steps: Sequence[Step] = (), device_id: int = 0) -> None:
+        super().__init__(model.name, graph_of(model), None if steps else model._address, model._files)
         self.provider = provider
         self._steps = tuple(steps)
         self._device_id = device_id
@@ -29,11 +36,13 @@ class Candidate(Model):
 
     @property
     def fixes(self) -> list[str]:
-        return list(dict.fromkeys(fix.name for fix, _ in self._steps))
+        """The names of the fixes, in the order in which they were made."""
+        return list(dict.fromkeys(step.fix for step in self._steps))
 
     @property
     def changes(self) -> list[str]:
-        return [description for _, description in self._steps]
+        """A sentence for each change."""
+        return [step.description for step in self._steps]
 
     @property
     def code(self) -> str:
@@ -52,13 +61,13 @@ class Candidate(Model):
 
     @property
     def _costs(self) -> list[str]:
-        return list(dict.fromkeys(fix.cost for fix, _ in self._steps if fix.cost))
+        return list(dict.fromkeys(step.cost for step in self._steps if step.cost))
 
     def _changed(self, fix: Fix, change: Change) -> "Candidate":
-        model = Model(self._first_name, self._copy, self._file_names, files=self._files)
+        model = Model(self._first_name, graph_of(self), files=self._files)
         if change.proto:
-            model = model._derive(_with_metadata(change.proto, self._copy.proto), model.name)
-        steps = [*self._steps, (fix, change.description)]
+            model = model._derive(_with_metadata(change.proto, graph_of(self).proto), model.name)
+        steps = [*self._steps, Step(fix.name, fix.cost, change.description)]
         return Candidate(model, replace(self.provider, **change.options), steps, self._device_id)
 
     def _saving_note(self, path: PathLike) -> str:
@@ -69,8 +78,8 @@ class Candidate(Model):
         return ""
 
     def _option_lines(self) -> list[str]:
-        provider = self.provider
-        lines = [f"options.add_session_config_entry({key!r}, {value!r})" for key, value in provider._entries.items()]
+        provider, config = self.provider, execution_for(self.provider).session_config(self.provider)
+        lines = [f"options.add_session_config_entry({key!r}, {value!r})" for key, value in config.items()]
         if provider.optimization != "all":
             level = LEVELS[provider.optimization]
             lines.append(f"options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.{level}")

@@ -1,30 +1,32 @@
 """Every fix, in the order in which they are combined."""
 
+from oxinb.advice.fix import Fix
 from oxinb.advice.fixes import float16, function_bodies, gelu, lower_opset, narrow, no_fusion, pin, widen
-from oxinb.rewrites import (
-    batch_first,
-    convtranspose_1d,
-    layer_norm,
-    matmul_rank,
-    negative_pads,
-    reshape_allowzero,
-    slice_axes,
-    split_to_slices,
-)
+from oxinb.backends.directml.faults import FAULTS
+from oxinb.backends.protocol import Reason
+from oxinb.rewrites import batch_first, layer_norm
+from oxinb.rewrites.rule import Rule
+
+
+def _everywhere(rule: Rule) -> Fix:
+    return Fix(rule.name, lambda case: rule.apply(case.inlined))
+
+
+def _cure(fault: str, rule: Rule) -> Fix:
+    """For the nodes that have the fault, and for those that DirectML leaves to the CPU for the same attribute."""
+    return Fix(
+        rule.name, lambda case: rule.apply(case.graph, case.warned_of(fault) | case.falling_back(Reason.ATTRIBUTE))
+    )
+
 
 # Lowering the opset comes before the single operators, whose fallbacks it often cures too.
 EXACT = (
-    batch_first.FIX,
+    _everywhere(batch_first.RULE),
     lower_opset.FIX,
     gelu.FIX,
     function_bodies.FIX,
-    layer_norm.FIX,
-    matmul_rank.FIX,
-    reshape_allowzero.FIX,
-    convtranspose_1d.FIX,
-    negative_pads.FIX,
-    slice_axes.FIX,
-    split_to_slices.FIX,
+    _everywhere(layer_norm.RULE),
+    *(_cure(fault.name, fault.cure) for fault in FAULTS if fault.cure),
     widen.FIX,
 )
 COSTLY = (narrow.FIX, pin.FIX, float16.FIX)

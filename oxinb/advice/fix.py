@@ -1,24 +1,20 @@
-"""What a fix is given, and what it gives back."""
+"""What a fix is, and what it is given."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
-from onnx import ModelProto
-
-from oxinb.errors import OxinbError
-from oxinb.graph.inference import Inference
+from oxinb.backends.directml.probes import DEFAULT_ADAPTER_TYPES
+from oxinb.backends.protocol import Reason
+from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.request import Inputs
-from oxinb.model.model import Model
+from oxinb.model.model import Model, graph_of
 from oxinb.placement.result import Placement
+from oxinb.rewrites.opsets.inlining import inlined
+from oxinb.rewrites.rule import Change
 from oxinb.runtime.providers import Provider
 
 PIN, FLOAT16, NARROW = COSTS = ("pin", "float16", "narrow")
-
-
-class CannotFix(OxinbError):
-    """The fix fits the model's trouble, but cannot be made here; the message says why."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +31,20 @@ class Case:
     keep: frozenset[str] = frozenset()
 
     @cached_property
-    def known(self) -> Inference:
-        return Inference(self.model._copy, self.fed.shapes)
+    def graph(self) -> ModelGraph:
+        """With the sizes that are fed."""
+        return graph_of(self.model).with_shapes(self.fed.shapes)
 
-    def falling_back(self, *reasons: str) -> set[str]:
+    @cached_property
+    def inlined(self) -> ModelGraph:
+        """`graph` with its local functions written out. Every node's name still starts with an id of the file."""
+        return inlined(self.graph)
+
+    @property
+    def adapter_types(self) -> tuple[str, ...]:
+        return self.placement._adapter_types if self.placement else DEFAULT_ADAPTER_TYPES
+
+    def falling_back(self, *reasons: Reason) -> set[str]:
         """The ids of the file's nodes behind the CPU nodes that have one of these reasons."""
         if self.placement is None:
             return set()
@@ -52,18 +58,6 @@ class Case:
         nodes, warnings = self.placement.nodes, self.placement.warnings
         warned = nodes["id"].isin(warnings.loc[warnings["hazard"].isin(hazards), "id"])
         return {each for sources in nodes.loc[warned, "sources"] for each in sources}
-
-
-@dataclass(frozen=True)
-class Change:
-    """`proto` is an edited working copy: a node that keeps its id keeps its name, and "n7/Erf" becomes "NAME/Erf".
-
-    `options` are fields of Provider.
-    """
-
-    description: str
-    proto: ModelProto | None = None
-    options: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,53 @@
 """The result of `advise`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from oxinb.advice.candidate import ORIGINAL, STAY_ON_CPU, Candidate
-from oxinb.advice.verification import AGREES
+from oxinb.advice.verification import OnDevice
 from oxinb.errors import OxinbError
-from oxinb.model.inputs.request import what_was_chosen
 from oxinb.placement.result import Placement
+from oxinb.results.findings import Finding, Kind, all_of, context
 from oxinb.results.result import Result
+from oxinb.rows import rows_of
 from oxinb.wording import count, duration, listing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-BEST, VERIFIED, NOT_ALLOWED, REJECTED = "best", "verified", "not allowed", "rejected"
+
+class Status(StrEnum):
+    BEST = "best"
+    VERIFIED = "verified"
+    NOT_ALLOWED = "not allowed"
+    REJECTED = "rejected"
+
+
+@dataclass(frozen=True)
+class CandidateRow:
+    candidate: str
+    status: Status
+    why: str
+    costs: str
+    cpu_nodes: float
+    fallbacks: float
+    warnings: float
+    cpu_error: float
+    directml: OnDevice
+    directml_error: float
+    top1: float
+    median_ms: float
+    low_ms: float
+    high_ms: float
+    speedup: float
+    speedup_low: float
+    speedup_high: float
+    changes: str
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -26,6 +56,9 @@ class Advice(Result, kind="advice"):
 
     table: a row for each candidate, the original first.  before, after: the placements of the original and the best.
     """
+
+    _TABLES = ("table", "inputs")
+    _CHARTS = ("candidates",)
 
     table: pd.DataFrame
     inputs: pd.DataFrame
@@ -46,59 +79,63 @@ class Advice(Result, kind="advice"):
     @property
     def best(self) -> Candidate:
         """The best verified candidate that is allowed; the original when nothing helps."""
-        return self.candidates[self._best["candidate"]]
+        return self.candidates[self._best.candidate]
 
     def plot_candidates(self, ax: "Axes | None" = None) -> "Axes":
         """Each candidate's latency, or its CPU nodes where speed was not measured."""
-        from oxinb.views.charts.advice import plot_candidates
+        return self._plot("advice.plot_candidates", ax)
 
-        return plot_candidates(self, ax)
+    @cached_property
+    def _rows(self) -> list[CandidateRow]:
+        return rows_of(CandidateRow, self.table)
 
     @property
-    def _best(self) -> "pd.Series[Any]":
-        return self.table[self.table["status"] == BEST].iloc[0]
+    def _best(self) -> CandidateRow:
+        return next(row for row in self._rows if row.status is Status.BEST)
 
     @property
     def _timed(self) -> bool:
         return bool(self.table["median_ms"].notna().any())
 
     def _headlines(self) -> dict[str, Any]:
-        return {"best": self._best["candidate"], "speed_measured": self._timed}
+        return {"best": self._best.candidate, "speed_measured": self._timed}
 
-    def _findings(self) -> list[str]:
-        best, original = self._best, self.table.iloc[0]
-        sentences = [self._verdict(), best["changes"]]
-        if original["why"]:
-            sentences.append(f"The original does not work on DirectML. {original['why']}")
-        if best["changes"]:
-            where = "on the CPU and on DirectML" if best["directml"] == AGREES else "on the CPU"
-            error = max(best[["cpu_error", "directml_error"]].dropna(), default=0)
-            sentences.append(
+    def _findings(self) -> Iterator[Finding]:
+        best, original = self._best, self._rows[0]
+        yield from all_of(Kind.ADVICE, (self._verdict(), best.changes))
+        if original.why:
+            yield Finding(Kind.FAILURE, f"The original does not work on DirectML. {original.why}")
+        if best.changes:
+            where = "on the CPU and on DirectML" if best.directml is OnDevice.AGREES else "on the CPU"
+            error = max((each for each in (best.cpu_error, best.directml_error) if each >= 0), default=0)
+            yield Finding(
+                Kind.AGREEMENT,
                 f"Its outputs {where} match the original's on {self._reference}, over "
-                f"{count(self._examples, 'input')}: the largest error is {error:.2g}."
+                f"{count(self._examples, 'input')}: the largest error is {error:.2g}.",
             )
         if self._absence:
-            sentences.append(f"DirectML was not tested, and speed was not measured. {self._absence}")
+            yield Finding(Kind.CAVEAT, f"DirectML was not tested, and speed was not measured. {self._absence}")
         elif not self._timed:
             why = "the adapter is software" if self.provenance.software_adapter else "nothing runs on DirectML"
-            sentences.append(f"Speed was not measured, because {why}. The candidates are ranked by placement.")
-        return [each for each in [*sentences, *self._alternatives(), *what_was_chosen(self.inputs)] if each]
+            yield Finding(
+                Kind.CAVEAT, f"Speed was not measured, because {why}. The candidates are ranked by placement."
+            )
+        yield from all_of(Kind.DETAIL, self._alternatives())
+        yield from context(self.inputs)
 
     def _verdict(self) -> str:
-        best, original = self._best, self.table.iloc[0]
-        if best["candidate"] == ORIGINAL:
+        best, original = self._best, self._rows[0]
+        if best.candidate == ORIGINAL:
             return "Nothing that was tried and is allowed helps: keep the original."
-        opening = "Stay on the CPU" if best["candidate"] == STAY_ON_CPU else f"Best: {best['candidate']}"
-        if original["why"] and best["candidate"] != STAY_ON_CPU:
+        opening = "Stay on the CPU" if best.candidate == STAY_ON_CPU else f"Best: {best.candidate}"
+        if original.why and best.candidate != STAY_ON_CPU:
             return f"{opening}: it works on DirectML."
-        if original["why"]:
-            cured = (self.table["directml"] == AGREES).any()
+        if original.why:
+            cured = (self.table["directml"] == OnDevice.AGREES).any()
             why = "a fix cures DirectML, but it is slower or not allowed" if cured else "no fix cures DirectML"
             return f"{opening}: {why}."
-        if best["speedup"] > 0:
-            return (
-                f"{opening}: {_gain(best)} as the original on DirectML, which takes {duration(original['median_ms'])}."
-            )
+        if best.speedup > 0:
+            return f"{opening}: {_gain(best)} as the original on DirectML, which takes {duration(original.median_ms)}."
         if not (self.before and self.after):
             return f"{opening}."
         return (
@@ -107,36 +144,21 @@ class Advice(Result, kind="advice"):
             f"from {self.before.counts['cpu']:,} and {len(self.before.warnings):,} ({self.after.source})."
         )
 
-    def _alternatives(self) -> list[str]:
-        table, best = self.table, self._best
-        sentences = []
-        by_speed = table.sort_values("speedup", ascending=False, kind="stable")
-        on_directml = by_speed[(by_speed["status"] == VERIFIED) & (by_speed["speedup"] > 0)]
-        if best["candidate"] == STAY_ON_CPU and len(on_directml):
-            runner_up = on_directml.iloc[0]
-            sentences.append(
-                f"The best on DirectML is {runner_up['candidate']}, at {duration(runner_up['median_ms'])}."
-            )
-        waiting = by_speed[by_speed["status"] == NOT_ALLOWED]
-        if self._timed:
-            for _, row in waiting[waiting["speedup_low"] > best["speedup_high"]].iterrows():
-                sentences.append(f"{row['candidate']} would do better: {_gain(row)}. {row['why']}")
-        elif len(waiting):
-            sentences.append(f"Also verified, but not allowed: {listing(waiting['candidate'])}. See allow=.")
-        if rejected := int((table["status"][1:] == REJECTED).sum()):
-            sentences.append(f"{count(rejected, 'candidate was', 'candidates were')} rejected; .table says why.")
-        return sentences
-
-    def _tables(self) -> dict[str, pd.DataFrame]:
-        return {"table": self.table, "inputs": self.inputs}
-
-    def _charts(self) -> dict[str, Callable[[Any], Any]]:
-        return {"candidates": self.plot_candidates}
+    def _alternatives(self) -> Iterator[str]:
+        best, timed = self._best, sorted((row for row in self._rows if row.speedup > 0), key=lambda row: -row.speedup)
+        for row in [row for row in timed if row.status is Status.VERIFIED and best.candidate == STAY_ON_CPU][:1]:
+            yield f"The best on DirectML is {row.candidate}, at {duration(row.median_ms)}."
+        for row in (row for row in timed if row.status is Status.NOT_ALLOWED and row.speedup_low > best.speedup_high):
+            yield f"{row.candidate} would do better: {_gain(row)}. {row.why}"
+        if not self._timed and (waiting := [row.candidate for row in self._rows if row.status is Status.NOT_ALLOWED]):
+            yield f"Also verified, but not allowed: {listing(waiting)}. See allow=."
+        if rejected := sum(row.status is Status.REJECTED for row in self._rows[1:]):
+            yield f"{count(rejected, 'candidate was', 'candidates were')} rejected; .table says why."
 
     def _placed(self) -> Placement | None:
         return self.after or self.before
 
 
-def _gain(row: "pd.Series[Any]") -> str:
-    interval = f"{row['speedup_low']:.3g} to {row['speedup_high']:.3g}"
-    return f"{duration(row['median_ms'])} a call, {row['speedup']:.3g} times ({interval}) as fast"
+def _gain(row: CandidateRow) -> str:
+    interval = f"{row.speedup_low:.3g} to {row.speedup_high:.3g}"
+    return f"{duration(row.median_ms)} a call, {row.speedup:.3g} times ({interval}) as fast"

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Hashable
 
-from oxinb.activity import Report
 from oxinb.advice import catalogue
 from oxinb.advice.candidate import Candidate
-from oxinb.advice.fix import CannotFix, Case, Change, Fix
+from oxinb.advice.fix import Case, Fix
 from oxinb.advice.fixes.no_fusion import without_fusion
-from oxinb.advice.verification import AGREES, DIFFERS, FAILS, Checked, Outcome, Verifier
+from oxinb.advice.verification import Checked, OnDevice, Outcome, Verifier
+from oxinb.model.model import graph_of
+from oxinb.rewrites.rule import CannotFix, Change
 
 _MOST_PASSES = 3  # one fix can uncover the need for another
 
@@ -15,8 +16,8 @@ _MOST_PASSES = 3  # one fix can uncover the need for another
 class Search:
     """`tried` has every candidate, the original first, each checked once however it was reached."""
 
-    def __init__(self, verifier: Verifier, original: Candidate, keep: frozenset[str], report: Report) -> None:
-        self._verifier, self._keep, self._report = verifier, keep, report
+    def __init__(self, verifier: Verifier, original: Candidate, keep: frozenset[str]) -> None:
+        self._verifier, self._keep, self._report = verifier, keep, verifier.experiment.report
         self.original = verifier.check(original)
         self.tried: dict[Hashable, Checked] = {_key(original): self.original}
         self._steps: dict[tuple[Checked, str], Checked | None] = {}
@@ -49,9 +50,11 @@ class Search:
                     current = step
             if current is before:
                 break
-        if current.on_directml in (DIFFERS, FAILS) and (change := without_fusion(self._case(current))):
+        if current.on_directml in (OnDevice.DIFFERS, OnDevice.FAILS) and (
+            change := without_fusion(self._case(current))
+        ):
             unfused = self._checked(current, catalogue.LAST_RESORT, change)
-            return unfused if unfused.on_directml == AGREES else current
+            return unfused if unfused.on_directml == OnDevice.AGREES else current
         return current
 
     def _case(self, start: Checked) -> Case:
@@ -82,7 +85,7 @@ class Search:
 
 
 def _key(candidate: Candidate) -> Hashable:
-    return candidate._copy.digest, candidate.provider
+    return graph_of(candidate).digest, candidate.provider
 
 
 def _breaks(before: Checked, after: Checked) -> bool:

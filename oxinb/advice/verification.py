@@ -3,28 +3,37 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import StrEnum
 
 import numpy as np
 
 from oxinb.advice.candidate import Candidate
 from oxinb.advice.fix import FLOAT16
 from oxinb.advice.reference import Example, Reference, Run, on_cpu
-from oxinb.analyses.compare.compare import placement_for
 from oxinb.errors import OxinbError
-from oxinb.execution.difference import difference
-from oxinb.execution.judge import default_tolerance, precision_of
-from oxinb.execution.runner import Runner
-from oxinb.execution.scores import as_scores, top_agreement
+from oxinb.execution.experiment import Experiment
+from oxinb.execution.judge import Judge, Judgement, precision_of
+from oxinb.execution.scores import top_answers
 from oxinb.model.inputs.request import Inputs
-from oxinb.model.model import Model
+from oxinb.model.model import Model, graph_of
+from oxinb.placement.place import placement_for
 from oxinb.placement.result import Placement
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.failures import RuntimeFailure
+from oxinb.runtime.failures import RuntimeFailure, Stage
 from oxinb.runtime.providers import CPU, Provider
 from oxinb.wording import quoted, shorten
 
-AGREES, DIFFERS, FAILS, UNUSED, UNTESTED = "agrees", "differs", "fails", "takes no node", "not tested"
 _CONVERTED = 5e-2  # float16 against float32 also rounds every weight
+
+
+class OnDevice(StrEnum):
+    """What came of running a candidate on DirectML."""
+
+    AGREES = "agrees"
+    DIFFERS = "differs"
+    FAILS = "fails"
+    UNUSED = "takes no node"
+    UNTESTED = "not tested"
 
 
 @dataclass(frozen=True)
@@ -44,7 +53,7 @@ class Checked:
     placement: Placement | None = None
     cpu: Outcome = Outcome()
     directml: Outcome = Outcome()
-    on_directml: str = UNTESTED
+    on_directml: OnDevice = OnDevice.UNTESTED
 
     @property
     def objection(self) -> str:
@@ -53,14 +62,19 @@ class Checked:
 
 @dataclass(frozen=True)
 class Verifier:
-    original: Model
-    engine: Engine
-    fed: Inputs
+    """`experiment` has the original model, and the one DirectML engine."""
+
+    experiment: Experiment
     reference: Reference
-    tolerance: float | None
+    judge: Judge
+
+    @property
+    def fed(self) -> Inputs:
+        return self.experiment.workload.first
 
     def engine_for(self, provider: Provider) -> Engine:
-        return Engine(self.engine.host, provider) if provider._kind == CPU else replace(self.engine, provider=provider)
+        (engine,) = self.experiment.engines
+        return Engine(engine.host, provider) if provider._kind == CPU else replace(engine, provider=provider)
 
     def check(self, candidate: Candidate) -> Checked:
         cpu = self._on_cpu(candidate) if candidate.fixes else Outcome()
@@ -71,18 +85,20 @@ class Verifier:
         if engine.fell_back:
             return checked
         try:
-            with Runner(engine, candidate, self.fed.shapes, fallback=False) as runner:
+            with replace(self.experiment) as alone:
                 outcome = self._judge(
-                    candidate, lambda feeds: runner.run(feeds)[0], self.reference.examples, "DirectML"
+                    candidate, alone.start(engine, candidate).run, self.reference.examples, "DirectML"
                 )
         except OxinbError as failure:
-            if isinstance(failure, RuntimeFailure) and failure.stage == "placement":
-                return replace(checked, on_directml=UNUSED)
-            return replace(checked, directml=Outcome(objection=str(failure)), on_directml=FAILS)
-        return replace(checked, directml=outcome, on_directml=DIFFERS if outcome.objection else AGREES)
+            if isinstance(failure, RuntimeFailure) and failure.stage is Stage.PLACEMENT:
+                return replace(checked, on_directml=OnDevice.UNUSED)
+            return replace(checked, directml=Outcome(objection=str(failure)), on_directml=OnDevice.FAILS)
+        return replace(
+            checked, directml=outcome, on_directml=OnDevice.DIFFERS if outcome.objection else OnDevice.AGREES
+        )
 
     def _on_cpu(self, candidate: Candidate) -> Outcome:
-        if _signature(candidate) != _signature(self.original):
+        if _signature(candidate) != _signature(self.experiment.model):
             return Outcome(objection="It changes the names or types of the inputs or outputs.")
         if self.reference.random:
             return Outcome(
@@ -90,7 +106,7 @@ class Verifier:
                 "Pass inputs that turn the noise off."
             )
         reference = self.reference
-        examples = reference.examples + (reference.resized if _dims(candidate) == _dims(self.original) else [])
+        examples = reference.examples + (reference.resized if _dims(candidate) == _dims(self.experiment.model) else [])
         try:
             with on_cpu(self.engine_for(Provider(CPU)), candidate, or_evaluator=not reference.from_cpu) as (run, _):
                 return self._judge(candidate, run, examples, "the CPU")
@@ -98,28 +114,33 @@ class Verifier:
             return Outcome(objection=str(failure))
 
     def _judge(self, candidate: Candidate, run: Run, examples: Sequence[Example], where: str) -> Outcome:
-        precision = precision_of(candidate._copy if candidate._costs else self.original._copy)
-        errors, tops, objection = [], [], ""
-        for feeds, expected in examples:
-            outputs = run(feeds)
-            for name in (each for each in expected if each not in self.reference.random):
-                found = difference(expected[name], outputs[name])
-                errors.append(found.error)
-                limit = default_tolerance(found.type, precision)
-                limit = limit and max(limit, _CONVERTED * (FLOAT16 in candidate._costs))
-                limit = limit if self.tolerance is None or not limit else self.tolerance
-                if found.error > limit and found.error >= max(errors):
-                    size = found.finding if math.isinf(found.error) else f"error {found.error:.2g}, tolerance {limit:g}"
-                    objection = f"On {where}, '{shorten(name, 40)}' differs from the original's: {size}."
-                wanted, got = as_scores(name, expected[name]), as_scores(name, outputs[name])
-                if FLOAT16 in candidate._costs and wanted is not None and got is not None and wanted.shape == got.shape:
-                    tops.append(top_agreement(wanted, got, 1))
-        return Outcome(max(errors, default=math.nan), float(np.mean(tops)) if tops else math.nan, objection)
+        halved, judge = FLOAT16 in candidate._costs, self.judge
+        if candidate._costs:
+            judge = replace(judge, precision=precision_of(graph_of(candidate)), least=_CONVERTED * halved)
+        judged, tops = list[tuple[str, Judgement]](), list[float]()
+        for feeds, outputs in examples:
+            expected, actual = (
+                {name: each for name, each in outputs.items() if name not in self.reference.random},
+                run(feeds),
+            )
+            judged += judge.outputs(expected, actual).items()
+            tops += (top[0] for name in expected if halved and (top := top_answers(name, expected[name], actual[name])))
+        objection = ""
+        if wrong := [(name, each) for name, each in judged if each.passed is False]:
+            name, worst = max(reversed(wrong), key=lambda each: each[1].error)
+            size = (
+                worst.finding if math.isinf(worst.error) else f"error {worst.error:.2g}, tolerance {worst.tolerance:g}"
+            )
+            objection = f"On {where}, '{shorten(name, 40)}' differs from the original's: {size}."
+        error = max((each.error for _, each in judged), default=math.nan)
+        return Outcome(error, float(np.mean(tops)) if tops else math.nan, objection)
 
 
 def _signature(model: Model) -> list[list[tuple[str, str]]]:
-    return [[(name, each.name) for name, each in side.items()] for side in (model._copy.inputs, model._copy.outputs)]
+    return [
+        [(name, each.name) for name, each in side.items()] for side in (graph_of(model).inputs, graph_of(model).outputs)
+    ]
 
 
 def _dims(model: Model) -> list[object]:
-    return [each.dims for each in model._copy.inputs.values()]
+    return [each.dims for each in graph_of(model).inputs.values()]

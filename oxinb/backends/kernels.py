@@ -1,6 +1,5 @@
 """A provider's kernels: which operators, at which versions, on which types."""
 
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,17 +8,12 @@ from typing import Any
 
 from onnx import TensorProto
 
-from oxinb.graph.inference import Site
+from oxinb.graph.operators import operator_key
+from oxinb.graph.site import Site
 from oxinb.graph.values import ValueType, type_name
-from oxinb.paths import bundled
 from oxinb.runtime.host import Host
 
-DIRECTML_TABLE = bundled("data") / "directml_kernels.json"
 _OPEN_ENDED = 2**31 - 1
-
-
-def operator_key(domain: str, op: str) -> str:
-    return f"{domain}.{op}" if domain else op
 
 
 def type_key(value: ValueType) -> str:
@@ -69,7 +63,7 @@ class KernelTable:
     operators: Mapping[str, Operator]
 
     def find(self, site: Site) -> Operator | None:
-        return self.operators.get(operator_key(site.node.domain, site.node.op_type))
+        return self.operators.get(site.key)
 
     def matches(self, site: Site) -> bool:
         operator = self.find(site)
@@ -82,11 +76,6 @@ class KernelTable:
             for key, each in table["operators"].items()
         }
         return cls(table["runtime"], operators)
-
-
-@cache
-def directml_kernels() -> KernelTable:
-    return KernelTable.from_json(json.loads(DIRECTML_TABLE.read_text("utf-8")))
 
 
 @cache

@@ -106,7 +106,7 @@ class ControlFlow(Core):
                 # Each output must come from a node of the body, and only once.
                 outputs.append(value if value._key in made else self._one("Identity", value))
                 made.discard(value._key)
-            nodes, _ = needed(self._scope.nodes, (each._key for each in outputs))
+            nodes, _ = walk.needed(self._scope.nodes, (each._key for each in outputs))
             graph = helper.make_graph(nodes, "body", [v._info() for v in inputs], [v._info() for v in outputs])
             return graph, [each._type for each in outputs]
         finally:
@@ -146,16 +146,6 @@ class ControlFlow(Core):
         for output, found in zip(graph.output, types, strict=True):
             output.type.CopyFrom(helper.make_tensor_type_proto(found.element, found.dims))
         return graph, types
-
-
-def needed(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> tuple[list[NodeProto], set[str]]:
-    """The nodes that the outputs depend on, in order, and all that is read."""
-    read, kept = set(outputs), []
-    for node in reversed(nodes):
-        if not read.isdisjoint(node.output):
-            kept.append(node)
-            read.update(walk.reads(node))
-    return kept[::-1], read
 
 
 def _as_list(given: Any) -> list[Any]:

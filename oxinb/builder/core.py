@@ -33,6 +33,7 @@ class Core:
 
     @property
     def opset(self) -> int:
+        """The opset that the model is built for."""
         return self._opset
 
     def constant(self, value: "Operand | TensorProto", *, name: str | None = None) -> Value:

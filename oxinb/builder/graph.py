@@ -7,7 +7,7 @@ from onnx import GraphProto, helper
 
 from oxinb.builder.arguments import TypeLike, dimensions, element_type
 from oxinb.builder.checks import require
-from oxinb.builder.control import ControlFlow, needed
+from oxinb.builder.control import ControlFlow
 from oxinb.builder.core import MOST_BYTES
 from oxinb.builder.inference import in_model
 from oxinb.builder.layers import Layers
@@ -61,7 +61,7 @@ class Graph(Layers, ControlFlow):
     def build(self) -> Model:
         """A model of all that the outputs need. The graph is not changed, so it can grow and be built again."""
         require(self._outputs, "The graph has no outputs. Call output(value) first.")
-        nodes, read = needed(self._main.nodes, (each._key for each in self._outputs.values()))
+        nodes, read = walk.needed(self._main.nodes, (each._key for each in self._outputs.values()))
         weights = [each for each in self._constants if each.name in read]
         total = sum(each.ByteSize() for each in weights)
         require(total < MOST_BYTES, f"A graph holds up to 2 GB; these constants have {size(total)}.")

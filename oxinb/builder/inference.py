@@ -13,18 +13,18 @@ from onnx.defs import OpSchema
 from oxinb.builder.value import Value
 from oxinb.errors import OxinbError
 from oxinb.graph import walk
-from oxinb.graph.values import ValueType
+from oxinb.graph.operators import NEWEST_OPSET, schema_at
+from oxinb.graph.values import SMALL_ELEMENTS, ValueType
 from oxinb.wording import listing
 
-OPSETS = range(11, 26)
-_SMALL_ELEMENTS = 256
+OPSETS = range(11, NEWEST_OPSET + 1)
 _NOISE = re.compile(r"\[\w+Error\]|Inference error\(s\):|\(op_type:[^)]*\):|==> Context.*", re.DOTALL)
 
 
 @cache
 def schema_of(op: str, opset: int) -> OpSchema:
     def exists(version: int) -> bool:
-        return onnx.defs.has(op, version) and not onnx.defs.get_schema(op, version).deprecated
+        return (schema := schema_at(op, version)) is not None and not schema.deprecated
 
     if exists(opset):
         return onnx.defs.get_schema(op, opset)
@@ -57,7 +57,7 @@ def in_model(graph: GraphProto, opset: int) -> ModelProto:
 
 
 def is_small_constant(value: Value) -> bool:
-    return value._stored is not None and (value._type.elements or 0) <= _SMALL_ELEMENTS
+    return value._stored is not None and (value._type.elements or 0) <= SMALL_ELEMENTS
 
 
 def check_node(node: NodeProto, opset: int) -> None:

@@ -18,15 +18,19 @@ PerAxis = int | Sequence[int]
 
 class Layers(Arithmetic, Shaping):
     def relu(self, t: Operand, *, name: str | None = None) -> Value:
+        """`max(t, 0)`."""
         return self._one("Relu", t, name=name)
 
     def sigmoid(self, t: Operand, *, name: str | None = None) -> Value:
+        """`1 / (1 + exp(-t))`."""
         return self._one("Sigmoid", t, name=name)
 
     def tanh(self, t: Operand, *, name: str | None = None) -> Value:
+        """The hyperbolic tangent of each element."""
         return self._one("Tanh", t, name=name)
 
     def leaky_relu(self, t: Operand, alpha: float = 0.01, *, name: str | None = None) -> Value:
+        """`t` where it is positive, and `alpha * t` elsewhere."""
         return self._one("LeakyRelu", t, name=name, alpha=alpha)
 
     def gelu(self, t: Operand, *, name: str | None = None) -> Value:
@@ -59,6 +63,7 @@ class Layers(Arithmetic, Shaping):
         *,
         name: str | None = None,
     ) -> Value:
+        """`(x - mean) / sqrt(variance + epsilon) * scale + bias` for each channel, as in inference."""
         inputs = (x, scale, bias, mean, variance)
         return self._one("BatchNormalization", *inputs, name=name, epsilon=epsilon, momentum=momentum)
 
@@ -131,6 +136,7 @@ class Layers(Arithmetic, Shaping):
         return self._one("AveragePool", x, name=name, count_include_pad=count_include_pad, **window)
 
     def global_average_pool(self, x: Operand, *, name: str | None = None) -> Value:
+        """The mean over the spatial axes, which stay with size 1."""
         return self._one("GlobalAveragePool", x, name=name)
 
 

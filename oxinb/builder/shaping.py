@@ -21,9 +21,11 @@ Positions = int | Sequence[int] | Value
 
 class Shaping(Core):
     def zeros(self, dims: Sizes, *, dtype: TypeLike = np.float32, name: str | None = None) -> Value:
+        """A tensor of zeros. A size may be the name of an input's dimension."""
         return self._filled(0, dims, dtype, name)
 
     def ones(self, dims: Sizes, *, dtype: TypeLike = np.float32, name: str | None = None) -> Value:
+        """A tensor of ones. A size may be the name of an input's dimension."""
         return self._filled(1, dims, dtype, name)
 
     def reshape(self, t: Operand, dims: Sizes | Value, *, name: str | None = None) -> Value:
@@ -42,6 +44,7 @@ class Shaping(Core):
         return self._one("Transpose", t, name=name, perm=perm if several(perm) else None)
 
     def concat(self, tensors: Sequence[Operand], axis: int, *, name: str | None = None) -> Value:
+        """The tensors joined along `axis`."""
         require(isinstance(tensors, list | tuple), f"concat takes a list of values, not {type(tensors).__name__}.")
         return self._one("Concat", *tensors, name=name, axis=axis)
 
@@ -65,6 +68,7 @@ class Shaping(Core):
         *,
         name: str | None = None,
     ) -> Value:
+        """`t[start:end:step]` along each of `axes`, which by default are the first ones."""
         given = {"starts": starts, "ends": ends, "axes": axes, "steps": steps}
         lists = [each if isinstance(each, Value | None) else integers(each, what) for what, each in given.items()]
         t = self._value(t)
@@ -82,9 +86,11 @@ class Shaping(Core):
         return self._one("Squeeze", t, name=name, axes=axes) if several(axes) else self.identity(t, name=name)
 
     def unsqueeze(self, t: Operand, axes: Positions, *, name: str | None = None) -> Value:
+        """`t` with a new axis of size 1 at each of `axes`."""
         return self._one("Unsqueeze", t, name=name, axes=axes) if several(axes) else self.identity(t, name=name)
 
     def identity(self, t: Operand, *, name: str | None = None) -> Value:
+        """`t` unchanged, as a node of its own."""
         return self._one("Identity", t, name=name)
 
     def cast(self, t: Operand, to: TypeLike, *, name: str | None = None) -> Value:
@@ -92,6 +98,7 @@ class Shaping(Core):
         return self._one("Cast", t, name=name, to=to)
 
     def gather(self, data: Operand, indices: Operand, axis: int = 0, *, name: str | None = None) -> Value:
+        """The entries of `data` at `indices` along `axis`, as `numpy.take` gives them."""
         return self._one("Gather", data, indices, name=name, axis=axis)
 
     def scatter(

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import pandas as pd
 
+from oxinb.results.findings import Audience
 from oxinb.results.result import Result
 from oxinb.wording import shorten
 
@@ -61,9 +62,9 @@ def _shape(text: str) -> tuple[str, tuple[int, ...] | int]:
 
 def deliver(result: Result, options: argparse.Namespace, *tables: pd.DataFrame) -> None:
     if options.json:
-        print(result.to_json())
+        print(result._json(Audience.COMMAND))
     else:
-        print(printable(repr(result)))
+        print(printable(result._text(Audience.COMMAND)))
         for table in (each for each in tables if len(each)):
             cells = table.head(30).map(lambda cell: shorten(cell, 60) if isinstance(cell, str) else cell)
             print("\n" + printable(cells.to_string(index=False, float_format="{:.4g}".format, na_rep="-")))

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import oxinb
 from oxinb import lab
-from oxinb.backends.devices import verify_directml
+from oxinb.backends.directml.execution import verify_directml
 from oxinb.cli.common import CHECK_FAILED, FINE, Commands, command
 from oxinb.errors import OxinbError
 from oxinb.results.archive import records
+from oxinb.rows import rows_of
+from oxinb.runtime.engine import DeviceRow
 from oxinb.wording import count
 
 
@@ -44,18 +46,18 @@ def _doctor(options: argparse.Namespace) -> int:
     if options.json:
         print(json.dumps(records(table), indent=1))
     else:
-        for row in table.to_dict("records"):
+        for row in rows_of(DeviceRow, table):
             about = (
-                row["adapter"],
-                row["driver"] and f"driver {row['driver']}",
-                row["software"] and "software adapter: its timings say nothing about a GPU",
-                row["through_wine"] and "through Wine",
-                row["runtime"] and f"ONNX Runtime {row['runtime']}",
-                row["types"] and f"supports {row['types']}",
-                row["default"] and "the default",
+                row.adapter,
+                row.driver and f"driver {row.driver}",
+                row.software and "software adapter: its timings say nothing about a GPU",
+                row.through_wine and "through Wine",
+                row.runtime and f"ONNX Runtime {row.runtime}",
+                row.types and f"supports {row.types}",
+                row.default and "the default",
             )
-            print(f"{row['provider']:<11} {'usable' if row['usable'] else 'not usable. ' + row['why_not']}")
-            print(f"{'':<11} {', '.join(filter(None, about))}".rstrip())
+            print(f"{row.provider:<11} {'usable' if row.usable else 'not usable. ' + row.why_not}")
+            print(f"{'':<11} {', '.join(str(each) for each in about if each)}".rstrip())
     return CHECK_FAILED if options.check and not table["default"].any() else FINE
 
 

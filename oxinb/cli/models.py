@@ -7,9 +7,9 @@ import oxinb
 from oxinb.advice.fix import COSTS
 from oxinb.backends.directml.probes import ADAPTER_TYPES
 from oxinb.cli.common import CHECK_FAILED, FINE, Commands, deliver, model_command
-from oxinb.model.inputs.given import checked
+from oxinb.model.inputs.given import first_set
 from oxinb.model.inputs.request import shapes_of
-from oxinb.model.model import Model
+from oxinb.model.model import Model, graph_of
 from oxinb.runtime.providers import CPU, DIRECTML
 
 
@@ -47,7 +47,7 @@ def _place(options: argparse.Namespace) -> int:
     model = oxinb.load(options.model)
     placement = oxinb.place(
         model,
-        shapes={**shapes_of(checked(model._copy, options.inputs)), **dict(options.shape)},
+        shapes={**shapes_of(first_set(graph_of(model), options.inputs)), **dict(options.shape)},
         pin=options.pin,
         observe=options.observe,
         provider=options.provider,

@@ -1,8 +1,8 @@
-"""How far a value is from its reference. Measures only: `verdict` judges."""
+"""How far a value is from its reference. It only measures: verdicts are the judge's."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ _PIECE = 2**18
 
 
 @dataclass
-class Difference:
+class Measures:
     """`error` is the largest |actual - reference| / (|reference| + mean |reference|).
 
     So it is a relative error for large elements, and relative to the tensor's own scale for small ones.
@@ -34,7 +34,15 @@ class Difference:
     mismatches: int = 0
     scale: float = math.nan
     finding: str = ""
+
+
+@dataclass
+class Difference(Measures):
     histogram: Array = field(default_factory=lambda: np.zeros(_BINS, np.int64))
+
+    @property
+    def measures(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(Measures)}
 
 
 def as_tensor(value: Any) -> tuple[Array, object]:

@@ -7,15 +7,14 @@ from dataclasses import replace
 
 from onnx import ModelProto
 
-from oxinb.backends.tables.routing import route
+from oxinb.backends.tables.backend import TableBackend
 from oxinb.backends.tables.target import Target, load_target
-from oxinb.execution.timing import considerate
-from oxinb.graph.cutting import Cutter
+from oxinb.execution.timing import without_spinning
+from oxinb.graph.cutting import cut, fed_values
 from oxinb.graph.graph import ModelGraph
-from oxinb.graph.inference import Inference
-from oxinb.placement.optimised.placed_graph import file_nodes
 from oxinb.placement.partitions import find_partitions
-from oxinb.runtime.failures import RuntimeFailure
+from oxinb.placement.prediction import route
+from oxinb.runtime.failures import RuntimeFailure, Stage
 from oxinb.runtime.providers import CPU, DIRECTML
 from oxinb.runtime.session import WorkerSession
 from oxinb.wording import count
@@ -28,16 +27,16 @@ class RoutedSession(WorkerSession):
     def _open(self) -> None:
         assert self.engine.provider.target
         target, host = load_target(self.engine.provider.target), self.engine.host
-        on_directml = considerate(self.engine.with_options(target=None))
+        on_directml = without_spinning(self.engine.with_options(target=None))
         engines = {DIRECTML: on_directml, CPU: on_directml.on_cpu("The target leaves these nodes to the CPU.")}
         with host.reserved(), contextlib.ExitStack() as until_linked:
             stages = [
-                until_linked.enter_context(WorkerSession(engines[device], self._copy.derive(proto), self._node_names))
-                for device, proto in _stages(self._copy, target)
+                until_linked.enter_context(WorkerSession(engines[device], self._graph.derive(proto)))
+                for device, proto in _stages(self._graph, target)
             ]
-            with self._explained("creation", "could not run this routing"):
+            with self._explained(Stage.CREATION, "could not run this routing"):
                 handles = [stage._handle for stage in stages]
-                host.call("link", handle=self._handle, stages=handles, outputs=list(self._copy.outputs))
+                host.call("link", handle=self._handle, stages=handles, outputs=list(self._graph.outputs))
             self._generation = host.generation
         self.create_ms = sum(stage.create_ms for stage in stages)
         self.devices_used = {device for stage in stages for device in stage.devices_used or [stage.engine.runs_on]}
@@ -49,20 +48,18 @@ class RoutedSession(WorkerSession):
         ) + (f" In {strays:,} of those, the runtime itself keeps nodes on the CPU." if strays else "")
 
 
-def _stages(model: ModelGraph, target: Target) -> Iterator[tuple[str, ModelProto]]:
+def _stages(file: ModelGraph, target: Target) -> Iterator[tuple[str, ModelProto]]:
     """Partitions that follow each other on one device share a stage. A subgraph runs where its holder does."""
-    copy = model.derive(file_nodes(model))
-    graph, known, cutter = copy.proto.graph, Inference(copy, {}), Cutter(copy)
-    devices = {node_id: row["device"] for node_id, row in route(copy, known, target).items()}
-    runs = itertools.groupby(find_partitions(graph, devices), key=lambda nodes: devices[nodes[0].name])
+    placed, devices = route(file, TableBackend(target))
+    graph = placed.graph
+    runs = itertools.groupby(find_partitions(graph.proto.graph, devices), key=lambda nodes: devices[nodes[0].name])
     stages = [(device, [node for nodes in partitions for node in nodes]) for device, partitions in runs]
-    wanted = {*copy.outputs, *(name for _, nodes in stages for name in cutter.needs(nodes))}
-    static = all(each.shape is not None for each in copy.inputs.values())
-    types = {name: each if static else replace(each, dims=None) for name, each in known.declared.items()}
+    wanted = {*graph.outputs, *(name for _, nodes in stages for name in fed_values(graph, nodes))}
+    types = graph.declared if graph.is_static else {n: replace(each, dims=None) for n, each in graph.declared.items()}
     for device, nodes in stages:
         if outputs := [name for node in nodes for name in node.output if name in wanted]:
-            yield device, cutter.cut(nodes, outputs, types)
-    if constant := [each for each in graph.initializer if each.name in copy.outputs]:
-        last = cutter.cut([], [each.name for each in constant], types)
-        last.graph.initializer.extend(constant)
+            yield device, cut(graph, nodes, outputs, types)
+    if constant := [name for name in graph.outputs if name in graph.weights]:
+        last = cut(graph, [], constant, types)
+        last.graph.initializer.extend(graph.weights[name] for name in constant)
         yield CPU, last

@@ -1,53 +1,54 @@
 """A model on a provider, with oxinb's own fallback to the CPU in place of the runtime's silent one."""
 
+from collections.abc import Mapping
 from typing import Self
 
 from oxinb.backends.tables.target import load_target
 from oxinb.errors import OxinbError
 from oxinb.execution.routed_session import RoutedSession
+from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import Shape
 from oxinb.model.inputs.given import Feeds
-from oxinb.model.model import Model
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.failures import RuntimeFailure
+from oxinb.runtime.failures import RuntimeFailure, Stage
 from oxinb.runtime.providers import CPU
 from oxinb.runtime.session import Outputs, WorkerSession
 
 
 class Runner:
-    """Creates its session at once. `engine` changes when the work falls back, and then holds the cause."""
+    """Creates its session at once. `engine` changes when the work falls back, and `refusal` is then why."""
 
-    def __init__(self, engine: Engine, model: Model, shapes: dict[str, Shape], *, fallback: bool) -> None:
+    def __init__(self, engine: Engine, graph: ModelGraph, shapes: Mapping[str, Shape], *, fallback: bool) -> None:
         if engine.provider.target:
             load_target(engine.provider.target)  # a wrong one is an error also where DirectML is absent
         if engine.fell_back and not fallback:
             raise OxinbError(f"'{engine.provider.label}' cannot be used here. {engine.fell_back}")
         self.engine = engine
-        self._model = model
-        self._copy = model._copy.pinned(shapes) if engine.provider.pin else model._copy
+        self.refusal: RuntimeFailure | None = None
+        self._graph = engine.declare(graph, shapes)
         self._fallback = fallback
         try:
             self.session = self._open(engine)
             if engine.runs_on != CPU and self.session.devices_used == {CPU}:
                 self.session.close()
                 nothing = f"{engine.title} takes none of the model's nodes. oxinb.place() says why."
-                raise RuntimeFailure(nothing, stage="placement")
+                raise RuntimeFailure(nothing, stage=Stage.PLACEMENT)
         except RuntimeFailure as failure:
             self.session = self._open_on_cpu(failure)
-            self.engine = self.session.engine
+            self.engine, self.refusal = self.session.engine, failure
 
     def run(self, feeds: Feeds) -> tuple[Outputs, float]:
         try:
             return self.session.run(feeds)
         except RuntimeFailure as failure:
-            replacement = self._open_on_cpu(failure)
+            refusal, replacement = failure, self._open_on_cpu(failure)
         try:
             result = replacement.run(feeds)
         except BaseException:
             replacement.close()  # the CPU fails too, so the inputs are at fault: stay where we are
             raise
         self.session.close()
-        self.session, self.engine = replacement, replacement.engine
+        self.session, self.engine, self.refusal = replacement, replacement.engine, refusal
         return result
 
     def __enter__(self) -> Self:
@@ -58,7 +59,7 @@ class Runner:
 
     def _open(self, engine: Engine) -> WorkerSession:
         kind = RoutedSession if engine.provider.target and not engine.fell_back else WorkerSession
-        return kind(engine, self._copy, self._model._file_names)
+        return kind(engine, self._graph)
 
     def _open_on_cpu(self, failure: RuntimeFailure) -> WorkerSession:
         if self.engine.runs_on == CPU or not self._fallback:

@@ -31,3 +31,11 @@ def top_agreement(reference: Array, actual: Array, k: int) -> float:
     picked = np.argpartition(actual, -k, axis=1)[:, -k:]
     hits = np.take_along_axis(reference, picked, 1) >= np.partition(reference, -k, axis=1)[:, -k, None]
     return float((hits & ~np.isnan(np.take_along_axis(actual, picked, 1))).mean())
+
+
+def top_answers(name: str, reference: Any, value: Any) -> tuple[float, float] | None:
+    """The agreement on the top 1 and on the top 5; None unless both values are scores."""
+    wanted, got = as_scores(name, reference), as_scores(name, value)
+    if wanted is None or got is None or wanted.shape != got.shape:
+        return None
+    return top_agreement(wanted, got, 1), top_agreement(wanted, got, 5)

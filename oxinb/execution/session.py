@@ -4,14 +4,14 @@ import warnings
 from dataclasses import replace
 from typing import Any, Self
 
-from oxinb.backends.devices import engines_for
+from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError, OxinbWarning
 from oxinb.execution.runner import Runner
-from oxinb.execution.workload import working_guess, working_inputs
-from oxinb.model.inputs.given import Given, checked
-from oxinb.model.inputs.request import sizes_for
+from oxinb.execution.workload import working_guess
+from oxinb.model.inputs.given import Given, first_set
+from oxinb.model.inputs.request import InputRequest
 from oxinb.model.inputs.sizes import Shapes
-from oxinb.model.model import ModelLike, load
+from oxinb.model.model import ModelLike, graph_of, load
 from oxinb.paths import PathLike
 from oxinb.runtime.providers import DIRECTML, ProviderLike, labelled
 from oxinb.wording import quoted
@@ -35,12 +35,11 @@ class Session:
         target: PathLike | None = None,
     ) -> None:
         self._model = load(model)
-        self._shapes = shapes
         (chosen,) = labelled([provider])
-        copy = self._model._copy
-        sizes = sizes_for(copy, {}, shapes, working_guess(copy, {}, shapes) if chosen.pin else None)
+        request = self._request = InputRequest(graph_of(self._model), {}, shapes)
+        sizes = request.sizes(working_guess(request) if chosen.pin else None)
         (engine,) = engines_for([chosen if target is None else replace(chosen, target=target)])
-        self._runner = Runner(engine, self._model, sizes.shapes, fallback=fallback)
+        self._runner = Runner(engine, request.graph, sizes.shapes, fallback=fallback)
         self._closed = self._warned = False
         self._warn_once()
 
@@ -63,9 +62,9 @@ class Session:
         """The outputs by name. Without `inputs`, seeded ones are made up."""
         if self._closed:
             raise OxinbError("This session is closed. Make a new one.")
-        copy = self._model._copy
-        feeds = working_inputs(copy, None, self._shapes, seed=0).feeds if inputs is None else checked(copy, inputs)
-        if missing := [name for name, each in copy.inputs.items() if name not in feeds and each.kind != "optional"]:
+        request, graph = self._request, self._request.graph
+        feeds = request.make(0, working_guess(request)).feeds if inputs is None else first_set(graph, inputs)
+        if missing := [name for name, each in graph.inputs.items() if name not in feeds and each.kind != "optional"]:
             raise OxinbError(f"The model also needs the input {quoted(missing)}.")
         outputs, _ = self._runner.run(feeds)
         self._warn_once()

@@ -25,7 +25,7 @@ _STILL_FALLING = 0.9
 _SLOW_CALL_MS = 50  # beside such a call a cold start does not count
 
 
-def considerate(engine: Engine) -> Engine:
+def without_spinning(engine: Engine) -> Engine:
     """Its threads stop spinning when a call returns, rather than some 40 ms into another session's turn."""
     return engine.with_options(config={_STOP_SPINNING: "1", **engine.provider.config})
 
@@ -37,7 +37,7 @@ def taking_turns(engines: Sequence[Engine], seconds: float) -> list[Engine]:
     """
     on_cpu = sum(each.runs_on == CPU for each in engines)
     hurried = len(engines) > 1 and seconds < _ENOUGH_SECONDS_TO_WAIT
-    return [considerate(each) if on_cpu > 1 or hurried else each for each in engines]
+    return [without_spinning(each) if on_cpu > 1 or hurried else each for each in engines]
 
 
 @dataclass

@@ -1,8 +1,9 @@
-"""Finds inputs that a model accepts, by trying guesses on the CPU."""
+"""What a model is run on. Where oxinb makes inputs up, it tries its guesses on the CPU until one works."""
 
 import time
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,74 +11,74 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from oxinb.activity import stop_if_cancelled
+from oxinb.arguments import whole_number
 from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import is_float
-from oxinb.model.inputs.given import Feeds, Given, checked, own_sets
+from oxinb.model.inputs.given import Given, own_sets
 from oxinb.model.inputs.guesses import first_guess, guesses
-from oxinb.model.inputs.request import Inputs, make_inputs, shapes_of, sizes_for
+from oxinb.model.inputs.request import InputRequest, Inputs
 from oxinb.model.inputs.sizes import Guess, Shapes
+from oxinb.model.model import Model, graph_of
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, WorkerLost
 from oxinb.runtime.host import local_host
-from oxinb.runtime.providers import CPU, Provider
 from oxinb.runtime.session import WorkerSession
 
-_MOST_TRIALS = 1000
+TRIALS, _MOST_TRIALS = 3, 1000
 _SECONDS = 30  # no further guess is started after this long
 
 _found: WeakKeyDictionary[ModelGraph, dict[Hashable, Guess]] = WeakKeyDictionary()
 
 
-def working_trials(copy: ModelGraph, given: Given, shapes: Shapes | None, seed: int, trials: int) -> list[Inputs]:
-    """Each of the user's sets of inputs; or, where values are made up, `trials` sets."""
-    if not (isinstance(trials, int) and 1 <= trials <= _MOST_TRIALS):
-        raise OxinbError(f"trials is a whole number from 1 to {_MOST_TRIALS:,}, not {trials!r}.")
-    sets = own_sets(copy, given)
-    if len(sets) == 1 and len(sets[0]) < len(copy.inputs):
-        sets *= trials
-    return [working_inputs(copy, own, shapes, seed + number) for number, own in enumerate(sets)]
+@dataclass(frozen=True)
+class Workload:
+    """Sets of inputs. Values are judged on all of them, and the first is timed."""
+
+    sets: Sequence[Inputs]
+
+    @classmethod
+    def of(
+        cls, model: Model, given: Given = None, shapes: Shapes | None = None, seed: int = 0, trials: int = 1
+    ) -> "Workload":
+        """Each of the user's sets; or, where values are made up, `trials` sets."""
+        trials, graph = whole_number("trials", trials, _MOST_TRIALS), graph_of(model)
+        requests = [InputRequest(graph, own, shapes) for own in own_sets(graph, given)]
+        if len(requests) == 1 and not requests[0].is_complete:
+            requests *= trials
+        return cls([each.make(seed + number, working_guess(each)) for number, each in enumerate(requests)])
+
+    @property
+    def first(self) -> Inputs:
+        return self.sets[0]
 
 
-def working_inputs(copy: ModelGraph, given: Given, shapes: Shapes | None, seed: int) -> Inputs:
-    own = checked(copy, given)
-    return make_inputs(copy, own, shapes, seed, working_guess(copy, own, shapes))
-
-
-def working_guess(copy: ModelGraph, own: Feeds, shapes: Shapes | None) -> Guess:
+def working_guess(request: InputRequest) -> Guess:
     """The first guess with finite outputs; failing that the first that runs; failing that the first."""
-    if len(own) == len(copy.inputs):
+    if request.is_complete:
         return Guess()
-    request, found = _request(copy, own, shapes), _found.setdefault(copy, {})
-    if request not in found:
+    found = _found.setdefault(request.graph, {})
+    if request.key not in found:
         try:
-            found[request] = _search(copy, own, shapes)
+            found[request.key] = _search(request)
         except WorkerLost:
-            found[request] = first_guess(copy)  # so that asking again does not crash or hang again
+            found[request.key] = first_guess(request.graph)  # so that asking again does not crash or hang again
             raise
-    return found[request]
+    return found[request.key]
 
 
-def latest_guess(copy: ModelGraph, own: Feeds, shapes: Shapes | None) -> Guess:
-    """The working guess if it has been found, else the first. It runs nothing."""
-    return _found.get(copy, {}).get(_request(copy, own, shapes)) or first_guess(copy)
+def known_guess(request: InputRequest) -> Guess | None:
+    """The working guess, if it has been found. It runs nothing."""
+    return _found.get(request.graph, {}).get(request.key)
 
 
-def _request(copy: ModelGraph, own: Feeds, shapes: Shapes | None) -> Hashable:
-    sizes_for(copy, own, shapes, Guess())  # refuses a bad request
-    asked = frozenset((name, tuple(np.ravel(size).tolist())) for name, size in (shapes or {}).items())
-    # A single value is often a switch, such as a sample rate, which decides the sizes that work.
-    switches = frozenset((name, str(own[name])) for name, shape in shapes_of(own).items() if np.prod(shape) == 1)
-    return asked, frozenset(own), frozenset(shapes_of(own).items()), switches
-
-
-def _search(copy: ModelGraph, own: Feeds, shapes: Shapes | None) -> Guess:
-    candidates = _distinct(copy, own, shapes)
+def _search(request: InputRequest) -> Guess:
+    candidates = _distinct(request)
     first = next(candidates)
     ran: Guess | None = None
-    engine = Engine(local_host(), Provider(CPU, optimization="basic"), reuses_buffers=False)
+    engine = replace(Engine.cpu(local_host(), "basic"), reuses_buffers=False)
     # If the CPU cannot create the session, the real run will say so.
-    with suppress(RuntimeFailure), WorkerSession(engine, copy) as session:
+    with suppress(RuntimeFailure), WorkerSession(engine, request.graph) as session:
         deadline = time.monotonic() + _SECONDS
         for guess, fed in chain([first], candidates):
             if ran and guess.sizes != ran.sizes:
@@ -92,21 +93,20 @@ def _search(copy: ModelGraph, own: Feeds, shapes: Shapes | None) -> Guess:
     return ran or first[0]
 
 
-def _distinct(copy: ModelGraph, own: Feeds, shapes: Shapes | None) -> Iterator[tuple[Guess, Inputs]]:
+def _distinct(request: InputRequest) -> Iterator[tuple[Guess, Inputs]]:
     seen: set[Hashable] = set()
-    for guess in guesses(copy):
-        plan = guess.style, tuple(sizes_for(copy, own, shapes, guess).shapes.items())
+    for guess in guesses(request.graph):
+        plan = guess.style, tuple(request.sizes(guess).shapes.items())
         if plan not in seen:
             try:
-                fed = make_inputs(copy, own, shapes, 0, guess)
+                fed = request.make(0, guess)
             except OxinbError:
                 if not seen:
                     raise
                 continue  # past the limit on size
-            made = plan[1], tuple(fed.table["values"])
-            if made not in seen:
+            if fed.rows not in seen:
                 yield guess, fed
-            seen |= {plan, made}
+            seen |= {plan, fed.rows}
 
 
 def all_finite(value: Any) -> bool:

@@ -1,6 +1,6 @@
 """Expands operators into the function bodies that ONNX defines for them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx
@@ -8,34 +8,30 @@ import onnx.inliner
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto, helper
 
 from oxinb.graph import walk
-from oxinb.graph.cutting import declaration
-from oxinb.graph.inference import Inference, Site
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.site import Site
+from oxinb.graph.values import declaration
 
 
-def expand_nodes(model: ModelProto, known: Inference, wanted: Callable[[Site], bool]) -> int:
-    """Replace each wanted node that has a body by that body, in place. Returns how many there were."""
+def expanded(graph: ModelGraph, wanted: Callable[[Site], bool]) -> ModelProto | None:
+    """An edited copy in which each wanted node that has a body is replaced by it; None where there is no such node."""
+    if not any(wanted(graph.site(node)) for node in graph.nodes):
+        return None
 
-    def expand_in(graph: GraphProto) -> int:
-        nodes, expanded = [], 0
-        for node in graph.node:
-            expanded += sum(expand_in(body) for _, body in walk.bodies(node))
-            body = body_of(site) if wanted(site := known.site(node)) else None
-            if body is None:
-                nodes.append(node)
-            else:
-                expanded += 1
-                nodes += body.node
-                graph.initializer.extend(body.initializer)
-        if expanded:
-            walk.replace_nodes(graph, nodes)
-        return expanded
+    def replacement(node: NodeProto, scope: GraphProto) -> Sequence[NodeProto]:
+        if not wanted(site := graph.site(node)) or (body := body_of(site)) is None:
+            return ()
+        scope.initializer.extend(body.initializer)
+        return body.node
 
-    return expand_in(model.graph)
+    proto = graph.edit()
+    return proto if walk.substitute(proto.graph, replacement) else None
 
 
 def runtime_can_expand(site: Site) -> bool:
     """The runtime uses a fixed body only if none of its operators has been revised since it was written."""
-    schema, function = _schema(site), _function(site)
+    schema: Any = site.schema
+    function = _function(site)
     if function is None or schema.has_context_dependent_function:
         return function is not None
     written_for = _nearest(schema.function_opset_versions, site.opset)
@@ -48,18 +44,17 @@ def runtime_can_expand(site: Site) -> bool:
 def body_of(site: Site) -> GraphProto | None:
     """Nodes and constants that compute the node's outputs from its inputs, at the model's opset."""
     function = _function(site)
-    if function is None:
+    if function is None or site.schema is None:
         return None
-    call = NodeProto()
-    call.CopyFrom(site.node)
+    call = walk.copy_of(site.node)
     call.domain = function.domain = "oxinb.call"
-    defaults = _schema(site).attributes
+    defaults = site.schema.attributes
     call.attribute.extend(
         each.default_value for name, each in defaults.items() if name not in site.attributes and each.default_value.name
     )
     # The runtime reads a body at the model's opset, whichever it was written for.
     del function.opset_import[:]
-    function.opset_import.extend(site.known.copy.proto.opset_import)
+    function.opset_import.extend(site.graph.proto.opset_import)
     inputs, outputs = [[declaration(name, None) for name in names if name] for names in (walk.reads(call), call.output)]
     model = helper.make_model(
         helper.make_graph([call], "call", inputs, outputs),
@@ -75,15 +70,9 @@ def body_of(site: Site) -> GraphProto | None:
     return graph
 
 
-def _schema(site: Site) -> Any:
-    try:
-        return onnx.defs.get_schema(site.node.op_type, site.opset, site.node.domain)
-    except onnx.defs.SchemaError:
-        return None
-
-
 def _function(site: Site) -> FunctionProto | None:
-    if (schema := _schema(site)) is None:
+    schema: Any = site.schema  # its functions have no type stubs
+    if schema is None:
         return None
     if schema.has_context_dependent_function:
         types = [declaration(name, site.type_of(name)).type if name else TypeProto() for name in site.node.input]

@@ -1,26 +1,49 @@
-"""The form of a model that the runtime is given."""
+"""The one index of a model's graph, which placement, analyses and rewrites all ask."""
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
-from onnx import ModelProto, helper
+from google.protobuf.message import EncodeError
+from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, helper, numpy_helper
 
+from oxinb.errors import OxinbError
 from oxinb.graph import walk
-from oxinb.graph.values import Shape, ValueType
-from oxinb.model.io.parsing import serialised
-from oxinb.model.io.weights import locations
+from oxinb.graph.inference import declared_types, sized_types
+from oxinb.graph.operators import is_random
+from oxinb.graph.site import Site
+from oxinb.graph.values import SMALL_ELEMENTS, Array, Dimension, Shape, ValueType
+
+MOST_FILE_BYTES = 2**31 - 1  # protobuf's own limit; external weights have none
+
+
+@dataclass(frozen=True)
+class FileNode:
+    """A row of `Model.nodes`."""
+
+    id: str
+    name: str
+    op: str
+    domain: str
+    graph: str
 
 
 @dataclass(frozen=True, eq=False)
 class ModelGraph:
-    """A model whose node names are ids. Treat `proto` as read-only: `edit` gives one to change."""
+    """A read-only model whose node names are ids. Each index is built when it is first asked for.
+
+    Indexes cover subgraphs too. To make a change, take `edit()` and pass it to `derive`.
+    """
 
     proto: ModelProto
     weights_folder: Path | None = None
     custom_ops: tuple[str, ...] = ()  # libraries, by their paths on the worker's machine
+    file_names: Mapping[str, str] = field(default_factory=dict)  # by node id
+    shapes: Mapping[str, Shape] = field(default_factory=dict)  # that the inputs will be fed with
 
     @cached_property
     def digest(self) -> str:
@@ -29,9 +52,8 @@ class ModelGraph:
     @cached_property
     def inputs(self) -> dict[str, ValueType]:
         """What must be fed. Weights that are also listed as inputs are left out."""
-        graph = self.proto.graph
-        weights = set(walk.weight_names(graph))
-        return {each.name: ValueType.of(each.type) for each in graph.input if each.name not in weights}
+        weights = set(walk.weight_names(self.proto.graph))
+        return {each.name: ValueType.of(each.type) for each in self.proto.graph.input if each.name not in weights}
 
     @cached_property
     def outputs(self) -> dict[str, ValueType]:
@@ -41,28 +63,193 @@ class ModelGraph:
     def opsets(self) -> dict[str, int]:
         return {each.domain: each.version for each in self.proto.opset_import}
 
+    @property
+    def opset(self) -> int:
+        return self.opsets.get("", 1)
+
+    @property
+    def is_static(self) -> bool:
+        return all(each.shape is not None for each in self.inputs.values())
+
+    @cached_property
+    def scopes(self) -> dict[str, GraphProto]:
+        """The main graph and each body, outermost first, by a path such as `main/n3:body`."""
+        return dict(walk.graphs(self.proto.graph))
+
+    @cached_property
+    def main_nodes(self) -> list[NodeProto]:
+        return list(self.proto.graph.node)
+
+    @cached_property
+    def nodes(self) -> list[NodeProto]:
+        """In running order; a node comes just before those of its bodies."""
+        return [node for _, node in walk.nodes(self.proto.graph)]
+
+    @cached_property
+    def by_id(self) -> dict[str, NodeProto]:
+        return {node.name: node for node in self.nodes}
+
+    @cached_property
+    def file_nodes(self) -> dict[str, FileNode]:
+        """By id, with the names that users know them by."""
+        return {
+            n.name: FileNode(
+                n.name, self.file_names.get(n.name) or f"{n.op_type} ({n.name})", n.op_type, n.domain, path
+            )
+            for path, n in walk.nodes(self.proto.graph)
+        }
+
+    def site(self, node: NodeProto) -> Site:
+        return Site(node, self)
+
+    @cached_property
+    def producers(self) -> dict[str, NodeProto]:
+        return walk.producers(self.proto.graph)
+
+    def consumers(self, name: str) -> list[tuple[NodeProto, int]]:
+        """The nodes that have the value as an input, each with its position there."""
+        return self._consumers.get(name, [])
+
+    def is_output(self, name: str) -> bool:
+        """Of the main graph or of a body."""
+        return name in self._all_outputs
+
+    def is_read(self, name: str) -> bool:
+        return self.is_output(name) or name in self._consumers
+
+    def only_consumer(self, name: str) -> NodeProto | None:
+        found = self.consumers(name)
+        return found[0][0] if len(found) == 1 and not self.is_output(name) else None
+
+    @cached_property
+    def weights(self) -> dict[str, TensorProto]:
+        """The dense initializers."""
+        return {each.name: each for _, scope in walk.graphs(self.proto.graph) for each in scope.initializer}
+
+    @cached_property
+    def sparse_weights(self) -> dict[str, SparseTensorProto]:
+        return {
+            each.values.name: each for _, scope in walk.graphs(self.proto.graph) for each in scope.sparse_initializer
+        }
+
+    @cached_property
+    def stored(self) -> dict[str, TensorProto]:
+        """The dense initializers, and the values of Constant nodes."""
+        held = ((node, walk.constant_value(node)) for node in self.nodes)
+        return self.weights | {node.output[0]: value for node, value in held if value is not None}
+
+    @cached_property
+    def constants(self) -> set[str]:
+        """The values that are the same on every run: the stored ones, and all that is computed from those alone."""
+        return self.folded(lambda _: False)
+
+    def folded(self, has_known_shape: Callable[[str], bool]) -> set[str]:
+        """`constants`, and what follows from the Shape or Size of a value that `has_known_shape`."""
+        found = {*self.weights, *self.sparse_weights}
+        for node in self.nodes:
+            measures = node.op_type in ("Shape", "Size") and all(map(has_known_shape, node.input))
+            if measures or (found.issuperset(walk.reads(node)) and not is_random(node)):
+                found.update(node.output)
+        return found
+
     @cached_property
     def weight_files(self) -> list[str]:
         """The external data files, relative to `weights_folder`."""
-        return sorted({entry.value for _, entry in locations(self.proto)})
+        return sorted({entry.value for _, entry in walk.external_tensors(self.proto)})
+
+    def read(self, tensor: TensorProto) -> Array:
+        """A stored tensor's values, from its external file if it has one."""
+        own = TensorProto()
+        own.CopyFrom(tensor)  # reading external data changes the tensor
+        return numpy_helper.to_array(own, str(self.weights_folder or ""))
+
+    def constant(self, name: str) -> Array | None:
+        """A stored value, if it is small and in the model's own file."""
+        tensor = self.stored.get(name)
+        if tensor is None or tensor.data_location == TensorProto.EXTERNAL or _is_large(tensor):
+            return None
+        return numpy_helper.to_array(tensor)
+
+    def elements(self, name: str) -> list[Any]:
+        """Those of a `constant`; empty for any other value."""
+        return [] if (value := self.constant(name)) is None else list(value.ravel().tolist())
+
+    @cached_property
+    def declared(self) -> dict[str, ValueType]:
+        """Types as the runtime sees them when it creates a session: a dynamic input makes what follows dynamic."""
+        return declared_types(self.without_weights.proto)
+
+    @cached_property
+    def sized(self) -> dict[str, ValueType]:
+        """Types with the inputs' `shapes` filled in and shape arithmetic worked out."""
+        return sized_types(self.without_weights.pinned(self.shapes).proto, self.declared)
 
     def edit(self) -> ModelProto:
         proto = ModelProto()
         proto.CopyFrom(self.proto)
         return proto
 
-    def derive(self, proto: ModelProto) -> "ModelGraph":
-        """A copy with another graph and the same external weights."""
-        return ModelGraph(proto, self.weights_folder, self.custom_ops)
+    def derive(self, proto: ModelProto) -> Self:
+        """Another graph with the same external weights and names. It takes `proto` over."""
+        return replace(self, proto=proto)
 
-    def pinned(self, shapes: Mapping[str, Shape]) -> "ModelGraph":
-        """A copy whose inputs are declared with these shapes.
+    def with_shapes(self, shapes: Mapping[str, Shape]) -> Self:
+        """The same graph, with `sized` for these inputs."""
+        other = replace(self, shapes=shapes)
+        vars(other).update((name, index) for name, index in vars(self).items() if name not in ("shapes", "sized"))
+        return other
 
-        The runtime's own overrides go by dimension name, which many files lack or repeat.
-        """
+    def pinned(self, shapes: Mapping[str, Sequence[Dimension]]) -> Self:
+        """With inputs declared in these shapes. The runtime's overrides go by names, which files lack or repeat."""
         proto = self.edit()
         for each in proto.graph.input:
             if each.name in shapes and each.type.HasField("tensor_type"):
-                element = each.type.tensor_type.elem_type
-                each.type.CopyFrom(helper.make_tensor_type_proto(element, shapes[each.name]))
+                each.type.CopyFrom(helper.make_tensor_type_proto(each.type.tensor_type.elem_type, shapes[each.name]))
         return self.derive(proto)
+
+    def as_loaded(self) -> Self:
+        """With Constant nodes as initializers, as every runtime loads it."""
+        proto = self.edit()
+        walk.constants_to_initializers(proto.graph)
+        return self.derive(proto)
+
+    @cached_property
+    def without_weights(self) -> Self:
+        """The larger tensors keep only their type and shape."""
+        proto = self.edit()
+        for tensor in filter(_is_large, walk.stored_tensors(proto)):
+            tensor.CopyFrom(TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims))
+            tensor.data_location = TensorProto.EXTERNAL
+            tensor.external_data.add(key="location", value="left-out")
+        return self.derive(ModelProto.FromString(proto.SerializeToString()))  # frees the memory that the weights had
+
+    @cached_property
+    def _consumers(self) -> dict[str, list[tuple[NodeProto, int]]]:
+        found: dict[str, list[tuple[NodeProto, int]]] = {}
+        for node in self.nodes:
+            for position, name in enumerate(node.input):
+                if name:
+                    found.setdefault(name, []).append((node, position))
+        return found
+
+    @cached_property
+    def _all_outputs(self) -> set[str]:
+        return {each.name for _, scope in walk.graphs(self.proto.graph) for each in scope.output}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the indexes, each of which would copy the nodes or weights again."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+
+def serialised(model: ModelProto) -> bytes:
+    with suppress(EncodeError):
+        if len(data := model.SerializeToString()) <= MOST_FILE_BYTES:
+            return data
+    raise OxinbError(
+        f"The model holds more than {MOST_FILE_BYTES:,} bytes, which is all that one ONNX file can. "
+        "Save it with external data, and load it by its path."
+    )
+
+
+def _is_large(tensor: TensorProto) -> bool:
+    return (ValueType.of_stored(tensor).elements or 0) > SMALL_ELEMENTS

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import TensorProto
+from onnx import TensorProto, ValueInfoProto, helper
 
 from oxinb.graph.identity import text
 
@@ -99,6 +99,9 @@ class ValueType:
         return self.elements * numpy_type(self.element).itemsize
 
 
+UNKNOWN = ValueType()
+
+
 def _dimension(dim: onnx.TensorShapeProto.Dimension) -> Dimension:
     if dim.HasField("dim_value"):
         return dim.dim_value if dim.dim_value >= 0 else None
@@ -115,3 +118,14 @@ def value_types(graph: onnx.GraphProto) -> dict[str, ValueType]:
             types[output.name] = declared
     types.update((tensor.name, ValueType.of_stored(tensor)) for tensor in graph.initializer)
     return types
+
+
+def declaration(name: str, value_type: ValueType | None) -> ValueInfoProto:
+    """A value's declaration. Without a type it is by name only, which is enough for an output."""
+    if value_type is None or not value_type.element:
+        return ValueInfoProto(name=name)
+    declared = helper.make_tensor_type_proto(value_type.element, value_type.dims)
+    if value_type.key:
+        declared = helper.make_map_type_proto(value_type.key, declared)
+    wrap = {"sequence": helper.make_sequence_type_proto, "optional": helper.make_optional_type_proto}
+    return helper.make_value_info(name, wrap[value_type.kind](declared) if value_type.kind in wrap else declared)

@@ -1,10 +1,12 @@
 """Walks over an ONNX graph and the graphs nested in it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx
-from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, StringStringEntryProto, TensorProto, ValueInfoProto
 
 MAIN = "main"
 
@@ -131,7 +133,7 @@ def rename_values(graph: GraphProto, new_names: Mapping[str, str]) -> None:
                         names[index] = new_names[name]
 
 
-def replace_nodes(graph: GraphProto, new_nodes: list[NodeProto]) -> None:
+def replace_nodes(graph: GraphProto, new_nodes: Sequence[NodeProto]) -> None:
     """Make `new_nodes` the graph's nodes. They are copied, so earlier references no longer edit the graph."""
     old = len(graph.node)
     graph.node.extend(new_nodes)
@@ -175,3 +177,74 @@ def connected_groups(size: int, pairs: Iterable[tuple[int, int]]) -> list[int]:
         low, high = sorted(map(find, pair))
         leader[high] = low
     return [find(item) for item in range(size)]
+
+
+def external_tensors(model: ModelProto) -> list[tuple[TensorProto, StringStringEntryProto]]:
+    """Each external tensor with the entry that names its file."""
+    external = (each for each in stored_tensors(model, sparse=True) if each.data_location == TensorProto.EXTERNAL)
+    return [(each, entry) for each in external for entry in each.external_data if entry.key == "location"]
+
+
+def needed(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> tuple[list[NodeProto], set[str]]:
+    """The nodes that the outputs depend on, in order, and all that is read."""
+    read, kept = set(outputs), []
+    for node in reversed(nodes):
+        if not read.isdisjoint(node.output):
+            kept.append(node)
+            read.update(reads(node))
+    return kept[::-1], read
+
+
+def substitute(graph: GraphProto, replacement: Callable[[NodeProto, GraphProto], Sequence[NodeProto]]) -> int:
+    """Replace, in place and bodies first, each node for which `replacement` gives any. Returns how many there were."""
+    nodes, replaced = list[NodeProto](), 0
+    for node in graph.node:
+        replaced += sum(substitute(body, replacement) for _, body in bodies(node))
+        new = replacement(node, graph)
+        replaced += bool(new)
+        nodes += new or [node]
+    if replaced:
+        replace_nodes(graph, nodes)
+    return replaced
+
+
+def remove(entries: Any, unwanted: Callable[[Any], object]) -> None:
+    """Delete from a repeated field, in place."""
+    for index in reversed([index for index, entry in enumerate(entries) if unwanted(entry)]):
+        del entries[index]
+
+
+def copy_of(node: NodeProto, inputs: Iterable[str] | None = None) -> NodeProto:
+    copy = NodeProto()
+    copy.CopyFrom(node)
+    copy.input[:] = node.input if inputs is None else inputs
+    return copy
+
+
+def fresh_name(base: str, taken: set[str]) -> str:
+    """`base`, or else `base_2` and so on. The name is added to `taken`."""
+    names = itertools.chain([base], (f"{base}_{number}" for number in itertools.count(2)))
+    taken.add(name := next(each for each in names if each not in taken))
+    return name
+
+
+def connected(nodes: Sequence[NodeProto], through: Callable[[str], object] = bool) -> list[list[NodeProto]]:
+    """The groups of these nodes that feed each other, by values for which `through` holds."""
+    producer = {name: at for at, node in enumerate(nodes) for name in node.output if through(name)}
+    pairs = ((at, producer[name]) for at, node in enumerate(nodes) for name in reads(node) if name in producer)
+    groups = defaultdict(list)
+    for node, group in zip(nodes, connected_groups(len(nodes), pairs), strict=True):
+        groups[group].append(node)
+    return list(groups.values())
+
+
+def allow_unlisted_weights(model: ModelProto) -> None:
+    """In place. Before IR version 4 every weight had to be an input too."""
+    if model.ir_version < 4:
+        model.ir_version = 4
+        for _, graph in graphs(model.graph):
+            remove_named(graph.input, set(weight_names(graph)))
+
+
+def remove_named(entries: Any, names: Collection[str]) -> None:
+    remove(entries, lambda each: each.name in names)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
@@ -11,16 +10,18 @@ from onnx import ModelProto
 
 from oxinb.errors import OxinbError
 from oxinb.graph import walk
-from oxinb.graph.graph import ModelGraph
+from oxinb.graph.graph import FileNode, ModelGraph, serialised
 from oxinb.graph.identity import identify
 from oxinb.graph.values import ValueType
+from oxinb.lazy_views import view
 from oxinb.model import notes
 from oxinb.model.io import sources
 from oxinb.model.io.damage import require_undamaged
 from oxinb.model.io.limits import check_extent
-from oxinb.model.io.parsing import parse, read, require_complete, serialised
-from oxinb.model.io.weights import copy_weights, embed_sizes, locations, relative_name, resolve_weights
+from oxinb.model.io.parsing import parse, read, require_complete
+from oxinb.model.io.weights import copy_weights, embed_sizes, relative_name, resolve_weights
 from oxinb.paths import PathLike, atomic_write
+from oxinb.rows import table_of
 from oxinb.wording import count
 
 
@@ -30,15 +31,13 @@ class Model:
     def __init__(
         self,
         name: str,
-        copy: ModelGraph,
-        file_names: Mapping[str, str],
+        graph: ModelGraph,
         address: str | None = None,
         files: Sequence[Path] = (),
         adapted: Sequence[str] = (),
     ) -> None:
         self.name = name
-        self._copy = copy
-        self._file_names = file_names
+        self._graph = graph
         self._address = address
         self._files = files
         self._adapted = adapted
@@ -46,49 +45,35 @@ class Model:
     @property
     def notes(self) -> tuple[str, ...]:
         """What oxinb changed in its own copy of the file, and what it noticed that will get in the way."""
-        return (*notes.obstacles(self._copy), *self._adapted)
+        return (*notes.obstacles(self._graph), *self._adapted)
 
     @property
     def inputs(self) -> pd.DataFrame:
         """What must be fed: name, type, shape."""
-        return _describe(self._copy.inputs)
+        return _describe(self._graph.inputs)
 
     @property
     def outputs(self) -> pd.DataFrame:
         """What comes back: name, type, shape."""
-        return _describe(self._copy.outputs)
+        return _describe(self._graph.outputs)
 
     @property
     def opsets(self) -> dict[str, int]:
         """The version of each operator domain."""
-        return {domain or "ai.onnx": version for domain, version in self._copy.opsets.items()}
+        return {domain or "ai.onnx": version for domain, version in self._graph.opsets.items()}
 
     @property
     def nodes(self) -> pd.DataFrame:
         """The file's nodes, those of subgraphs included: id, name, op, domain, graph."""
-        return pd.DataFrame(self._nodes.values(), columns=["id", "name", "op", "domain", "graph"])
-
-    @cached_property
-    def _nodes(self) -> dict[str, dict[str, str]]:
-        """The rows of `nodes`, by id."""
-        return {
-            node.name: {
-                "id": node.name,
-                "name": self._file_names.get(node.name) or f"{node.op_type} ({node.name})",
-                "op": node.op_type,
-                "domain": node.domain,
-                "graph": path,
-            }
-            for path, node in walk.nodes(self._copy.proto.graph)
-        }
+        return table_of(FileNode, self._graph.file_nodes.values())
 
     def to_proto(self) -> ModelProto:
         """A new ModelProto with the file's node names. External weights stay references."""
-        proto = self._copy.edit()
+        proto = self._graph.edit()
         for _, graph in walk.graphs(proto.graph):
             taken: set[str] = set()
             for node in graph.node:
-                name = self._file_names[node.name]
+                name = self._graph.file_names[node.name]
                 node.name = f"{name}_{node.name}" if name in taken else name  # the runtime refuses duplicates
                 taken.update(filter(None, [name]))
         return proto
@@ -98,8 +83,8 @@ class Model:
         target, data_file = self._check_not_own(path)
         proto = self.to_proto()
         with atomic_write(target) as partial:
-            if self._copy.weights_folder and locations(proto):
-                copy_weights(proto, self._copy.weights_folder, data_file)
+            if self._graph.weights_folder and walk.external_tensors(proto):
+                copy_weights(proto, self._graph.weights_folder, data_file)
             partial.write_bytes(serialised(proto))
 
     def _check_not_own(self, path: PathLike) -> tuple[Path, Path]:
@@ -111,18 +96,18 @@ class Model:
         for each in (target, data_file):
             if any(each.exists() and own.exists() and each.samefile(own) for own in self._files):
                 raise OxinbError(f"'{each}' is the original, which oxinb never writes to. Choose another name.")
-        if self._copy.weight_files and data_file.exists() and not target.exists():
+        if self._graph.weight_files and data_file.exists() and not target.exists():
             raise OxinbError(f"The weights would replace '{data_file}', which is another file. Choose another name.")
         return target, data_file
 
     def _derive(self, proto: ModelProto, name: str, names: Mapping[str, str] | None = None) -> "Model":
-        """A model from an edited working copy, which it takes over. Ids in node names become the file's names."""
-        names = names or self._file_names
+        """A model from an edited copy of its graph, which it takes over. Ids in node names become the file's names."""
+        names = names or self._graph.file_names
         for _, node in walk.nodes(proto.graph):
             node_id, slash, part = node.name.partition("/")
             if node_id in names:
                 node.name = names[node_id] and names[node_id] + slash + part
-        return Model(name, self._copy.derive(proto), identify(proto), files=self._files)
+        return Model(name, replace(self._graph, proto=proto, file_names=identify(proto), shapes={}), files=self._files)
 
     def __repr__(self) -> str:
         def signature(values: Mapping[str, ValueType]) -> str:
@@ -130,17 +115,20 @@ class Model:
 
         opsets = ", ".join(f"{domain} {version}" for domain, version in self.opsets.items())
         return (
-            f"Model '{self.name}': {count(len(self._file_names), 'node')}, opsets {opsets}\n"
-            f"  inputs:  {signature(self._copy.inputs)}\n  outputs: {signature(self._copy.outputs)}"
+            f"Model '{self.name}': {count(len(self._graph.file_names), 'node')}, opsets {opsets}\n"
+            f"  inputs:  {signature(self._graph.inputs)}\n  outputs: {signature(self._graph.outputs)}"
         ) + "".join(f"\n  note:    {note}" for note in self.notes)
 
     def _repr_html_(self) -> str:
-        from oxinb.views.reprs import model_html
-
-        return model_html(self)
+        return str(view("reprs.model_html")(self))
 
 
 ModelLike = Model | ModelProto | bytes | PathLike
+
+
+def graph_of(model: Model) -> ModelGraph:
+    """The model's read-only graph, which is what the rest of oxinb works on."""
+    return model._graph
 
 
 def _describe(values: Mapping[str, ValueType]) -> pd.DataFrame:
@@ -156,8 +144,8 @@ def load(model: ModelLike, *, custom_ops: PathLike | Sequence[PathLike] = ()) ->
     """
     if custom_ops:
         plain = load(model)
-        copy = replace(plain._copy, custom_ops=sources.libraries(custom_ops))
-        return Model(plain.name, copy, plain._file_names, plain._address, plain._files, plain._adapted)
+        graph = replace(plain._graph, custom_ops=sources.libraries(custom_ops))
+        return Model(plain.name, graph, plain._address, plain._files, plain._adapted)
     if isinstance(model, Model):
         return model
     if not isinstance(model, ModelProto | bytes | bytearray | memoryview | str | os.PathLike):
@@ -182,12 +170,12 @@ def _prepared(proto: ModelProto, file: Path | None, address: str | None) -> Mode
     check_extent(proto)
     require_undamaged(proto)
     if address and address.startswith("hf://"):
-        for location in {relative_name(entry.value) for _, entry in locations(proto)}:
+        for location in {relative_name(entry.value) for _, entry in walk.external_tensors(proto)}:
             sources.download(f"{address.rpartition('/')[0]}/{location}")
     files = [file] if file else []
     if folder := resolve_weights(proto, file):
-        files += {folder / entry.value for _, entry in locations(proto)}
+        files += {folder / entry.value for _, entry in walk.external_tensors(proto)}
         embed_sizes(proto, folder)
     adapted = [*notes.adapt(proto), *notes.duplicate_names(proto)]
     name = os.fsencode(file.name).decode(errors="replace") if file else "model"
-    return Model(name, ModelGraph(proto, folder), identify(proto), address, files, adapted)
+    return Model(name, ModelGraph(proto, folder, file_names=identify(proto)), address, files, adapted)

@@ -7,12 +7,10 @@ from onnx import GraphProto, ModelProto
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.identity import standard_domain, text
+from oxinb.graph.operators import NEWEST_IR_VERSION, NEWEST_OPSETS
 from oxinb.wording import quoted, shorten
 
-# What the release of ONNX Runtime that oxinb installs can read.
 RUNTIME = "ONNX Runtime 1.24"
-NEWEST_IR_VERSION = 13
-NEWEST_OPSETS = {"": 25, "ai.onnx.ml": 5, "ai.onnx.training": 1, "ai.onnx.preview.training": 1, "com.microsoft": 1}
 
 LOWER_THE_OPSET = "oxinb.advise(model) lowers the opset where it can; otherwise export at an older one."
 _ORIGINAL_FAILS = "the file itself will not load, but one from model.save() will"
@@ -47,15 +45,15 @@ def duplicate_names(model: ModelProto) -> list[str]:
     return []
 
 
-def obstacles(copy: ModelGraph) -> list[str]:
+def obstacles(graph: ModelGraph) -> list[str]:
     """What oxinb leaves as it is."""
     notes = [
         f"The model has {domain or 'ai.onnx'} opset {version}, and {RUNTIME} is older: it runs up to opset "
         f"{NEWEST_OPSETS[domain]}. {'Export at an older one.' if domain else LOWER_THE_OPSET}"
-        for domain, version in copy.opsets.items()
+        for domain, version in graph.opsets.items()
         if _is_too_new(domain, version)
     ]
-    if empty := [shorten(name, 50) for name, each in copy.inputs.items() if 0 in (each.dims or ())]:
+    if empty := [shorten(name, 50) for name, each in graph.inputs.items() if 0 in (each.dims or ())]:
         notes.append(
             f"Input {quoted(empty, most=3)} has a dimension fixed at 0, so it takes only empty data. "
             "If any size was meant, export with a dynamic dimension."

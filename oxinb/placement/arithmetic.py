@@ -3,7 +3,7 @@
 import math
 
 from oxinb.graph import walk
-from oxinb.graph.inference import Site
+from oxinb.graph.site import Site
 from oxinb.graph.values import ValueType
 
 _NONE = ("Shape", "Size", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")

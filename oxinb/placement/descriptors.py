@@ -1,14 +1,18 @@
 """From a name in a placement to its descriptor."""
 
 import difflib
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from oxinb.backends.directml.descriptors.descriptor import Descriptor, derive
-from oxinb.backends.directml.descriptors.node import Node
+from oxinb.backends.directml.descriptors.node import Node, Value
 from oxinb.backends.directml.facts import facts
 from oxinb.errors import OxinbError
+from oxinb.graph.operators import operator_key
+from oxinb.placement.rows import NodeRow, ValueRow, WiringRow
+from oxinb.rows import rows_of
 from oxinb.runtime.providers import CPU, DIRECTML
 from oxinb.wording import quoted
 
@@ -27,29 +31,39 @@ def find_descriptor(placement: "Placement", name: str) -> Descriptor:
             "Place the model without a target to see the real provider's."
         )
     row = _row(placement.nodes, name)
-    if row["device"] != DIRECTML:
-        where = "runs on the CPU" if row["device"] == CPU else "is removed before placement"
-        raise OxinbError(f"{row['op']} '{name}' {where}, so it has no DirectML descriptor. {row['detail']}")
+    if row.device != DIRECTML:
+        where = "runs on the CPU" if row.device == CPU else "is removed before placement"
+        raise OxinbError(f"{row.op} '{name}' {where}, so it has no DirectML descriptor. {row.detail}")
 
-    def find(value: str) -> dict[Any, Any] | None:
-        named = placement._values[placement._values["name"] == value].to_dict("records")
-        in_scope = [each for each in named if f"{row['graph']}/".startswith(f"{each['graph']}/")]
-        return max(in_scope, key=lambda each: len(each["graph"]), default=None)
+    def find(value: str) -> ValueRow | None:
+        named = rows_of(ValueRow, placement._values[placement._values["name"] == value])
+        in_scope = [each for each in named if f"{row.graph}/".startswith(f"{each.graph}/")]
+        return max(in_scope, key=lambda each: len(each.graph), default=None)
 
-    node = Node.of(row, placement._wiring[placement._wiring["id"] == row["id"]].to_dict("records")[0], find)
+    node = described_node(row, rows_of(WiringRow, placement._wiring[placement._wiring["id"] == row.id])[0], find)
     if descriptor := derive(node):
         return descriptor
     why = facts().remarks.get(node.key, f"oxinb does not know which DirectML operators {node.key} becomes.")
-    raise OxinbError(f"{row['op']} '{name}' is on DirectML, but has no descriptor to show. {why}")
+    raise OxinbError(f"{row.op} '{name}' is on DirectML, but has no descriptor to show. {why}")
 
 
-def _row(nodes: pd.DataFrame, name: str) -> dict[Any, Any]:
+def described_node(row: NodeRow, wiring: WiringRow, find: Callable[[str], ValueRow | None]) -> Node:
+    def value(name: str) -> Value:
+        return Value(found.type, found.shape, found.role == "constant") if (found := find(name)) else Value()
+
+    inputs, outputs = (
+        tuple(value(name) if name else None for name in side) for side in (wiring.inputs, wiring.outputs)
+    )
+    return Node(operator_key(row.domain, row.op), wiring.opset, tuple(wiring.attributes.items()), inputs, outputs)
+
+
+def _row(nodes: pd.DataFrame, name: str) -> NodeRow:
     if not isinstance(name, str):
         raise OxinbError(f"Expected a node's name or id, as in placement.nodes, but got {name!r}.")
     named = nodes[nodes["name"] == name]
     for found in (named, nodes[nodes["id"] == name]):
         if len(found) == 1:
-            return found.to_dict("records")[0]
+            return rows_of(NodeRow, found)[0]
     if len(named):
         raise OxinbError(f"{len(named):,} nodes are called '{name}'. Pass one of their ids: {quoted(named['id'])}.")
     near = difflib.get_close_matches(name[:200], list(nodes["name"].head(2000)))

@@ -1,12 +1,15 @@
 """A placement in sentences, the costliest cause first."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from oxinb.backends.directml.faults import UNFUSED
+from oxinb.backends.protocol import Effect, Reason, WarningRow
 from oxinb.backends.tables.target import NOT_STATED
-from oxinb.placement.reasons import SHAPE_ARITHMETIC
+from oxinb.placement.rows import CauseRow
+from oxinb.results.findings import Finding, Kind, Remedy, all_of
+from oxinb.rows import rows_of, table_of
 from oxinb.runtime.providers import CPU
 from oxinb.wording import count, listing, shorten, size
 
@@ -40,15 +43,21 @@ def causes(nodes: pd.DataFrame, transfers: pd.DataFrame) -> pd.DataFrame:
     # A node that follows another fallback counts towards that; those that follow a shape count together.
     blamed = costs["root"].where(costs["root"].map(by_id["device"]) == CPU, costs["id"])
     reasons = blamed.map(by_id["reason"])
-    groups = blamed.map(by_id["detail"]).where(reasons != SHAPE_ARITHMETIC, "")
+    groups = blamed.map(by_id["detail"]).where(reasons != Reason.SHAPE_ARITHMETIC, "")
     rows = []
     for _, group in costs.assign(blamed=blamed).groupby(groups, sort=False):
         first = by_id.loc[group["blamed"].iloc[0]]
-        totals = [group[column].sum(skipna=False) for column in ("flops", "crossings", "bytes", "cost")]
-        rows.append((first["op"], first["reason"], len(group), *totals, group["name"].iloc[0], first["detail"]))
-    columns = ["op", "reason", "nodes", "flops", "crossings", "bytes", "cost", "example", "detail"]
-    table = pd.DataFrame(rows, columns=columns).sort_values("cost", ascending=False, kind="stable")
-    return table.drop(columns="cost").reset_index(drop=True)
+        flops, crossings, copied, cost = (
+            group[each].sum(skipna=False) for each in ("flops", "crossings", "bytes", "cost")
+        )
+        example = group["name"].iloc[0]
+        rows.append(
+            (
+                cost,
+                CauseRow(first["op"], first["reason"], len(group), flops, crossings, copied, example, first["detail"]),
+            )
+        )
+    return table_of(CauseRow, (row for _, row in sorted(rows, key=lambda each: -each[0])))
 
 
 def percent(share: float) -> str:
@@ -71,28 +80,30 @@ def headline(placement: "Placement") -> str:
     return f"{sentence} ({placement.source})."
 
 
-def findings(placement: "Placement") -> list[str]:
-    sentences = [headline(placement)]
-    warnings = placement.warnings
-    for detail, rows in list(warnings[warnings["kind"] != UNFUSED].groupby("detail", sort=False))[:_MOST_WARNINGS]:
-        sentences.append(f"Warning for {listing((_name(name) for name in rows['name']), most=2)}: {detail}")
+def findings(placement: "Placement") -> Iterator[Finding]:
+    yield Finding(Kind.PLACEMENT, headline(placement))
+    warnings, nodes = placement.warnings, placement.nodes
+    unfused = warnings["kind"] == Effect.UNFUSED
+    for detail, rows in list(warnings[~unfused].groupby("detail", sort=False))[:_MOST_WARNINGS]:
+        names = listing(map(_name, rows["name"]), most=2)
+        yield Finding(Kind.HAZARD, f"Warning for {names}: {detail}", tuple(rows["id"]))
     table = placement.causes
-    for row in table[:_MOST_CAUSES].to_dict("records"):
-        who = _name(row["example"]) + (f" and {row['nodes'] - 1:,} more run" if row["nodes"] > 1 else " runs")
-        copies = (
-            f", with {count(row['crossings'], 'copy', 'copies')} ({size(row['bytes'])})" if row["crossings"] else ""
-        )
-        sentences.append(f"{who} on the CPU{copies}. {row['detail']}")
+    for row in rows_of(CauseRow, table[:_MOST_CAUSES]):
+        who = _name(row.example) + (f" and {row.nodes - 1:,} more run" if row.nodes > 1 else " runs")
+        copies = f", with {count(row.crossings, 'copy', 'copies')} ({size(row.bytes)})" if row.crossings else ""
+        example = tuple(nodes["id"][nodes["name"] == row.example])
+        yield Finding(Kind.FALLBACK, f"{who} on the CPU{copies}. {row.detail}", example)
     if len(table) > _MOST_CAUSES:
-        sentences.append(f"There are {count(len(table) - _MOST_CAUSES, 'lesser cause')} in .causes.")
-    nodes = placement.nodes
-    if harmless := int(((nodes["device"] == CPU) & ~nodes["real_work"]).sum()):
-        sentences.append(
-            f"{count(harmless, 'CPU node computes', 'CPU nodes compute')} only on shapes, which is harmless."
-        )
-    if placement.target and len(unstated := nodes["op"][[NOT_STATED in each for each in nodes["detail"]]]):
-        sentences.append(f"Taken with {NOT_STATED}: {listing(unstated.unique(), most=13)}.")
-    return [*sentences, *warnings.loc[warnings["kind"] == UNFUSED, "detail"][:1], *placement.notes]
+        yield Finding(Kind.DETAIL, f"There are {count(len(table) - _MOST_CAUSES, 'lesser cause')} in .causes.")
+    if harmless := tuple(nodes["id"][(nodes["device"] == CPU) & ~nodes["real_work"]]):
+        who = count(len(harmless), "CPU node computes", "CPU nodes compute")
+        yield Finding(Kind.DETAIL, f"{who} only on shapes, which is harmless.", harmless)
+    if unstated := placement._level_unstated:
+        operators = nodes["op"][nodes["id"].isin(unstated)].unique()
+        yield Finding(Kind.DETAIL, f"Taken with {NOT_STATED}: {listing(operators, most=13)}.", unstated)
+    yield from (Finding(Kind.DETAIL, each.detail, (each.id,)) for each in rows_of(WarningRow, warnings[unfused][:1]))
+    yield from all_of(Kind.NOTE, placement.notes[:-1] if placement._chosen_sizes else placement.notes)
+    yield Finding(Kind.CHOSEN_INPUTS, placement._chosen_sizes, remedy=Remedy.SET_SHAPES)
 
 
 def _name(name: str) -> str:

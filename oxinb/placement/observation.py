@@ -2,24 +2,26 @@
 
 from collections import Counter, defaultdict
 
-from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.placement.optimised.placed_graph import PlacedGraph, placed_graph
 from oxinb.placement.optimised.runtime_graph import runtime_graph
 from oxinb.runtime.engine import Engine
+from oxinb.runtime.failures import RuntimeFailure
 from oxinb.runtime.providers import CPU
 
 
-def observed_devices(engine: Engine, copy: ModelGraph, placed: PlacedGraph) -> dict[str, str]:
-    """The device of each placed node, by id."""
-    ids = list(placed.links)
+def observe(engine: Engine, file: ModelGraph, *, with_weights: bool) -> tuple[PlacedGraph, dict[str, str]]:
+    """The placed graph, and each node's device by id."""
+    placed = placed_graph(engine, file, with_weights=with_weights)
+    if placed.failure and not placed.assignment and not placed.optimised:
+        raise RuntimeFailure(placed.failure)
     devices = _from_record(placed) if placed.optimised else {}
-    if len(devices) < len(ids):
+    if len(devices) < len(placed.links):
         # Ask again, about the placed graph itself, in which every node has a name.
-        named = placed_graph(engine, copy, with_weights=True).copy
-        again = runtime_graph(engine.with_options(optimization="none"), named).assignment
+        named = placed if with_weights else placed_graph(engine, file, with_weights=True)
+        again = runtime_graph(engine.with_options(optimization="none"), named.graph).assignment
         devices = {name: device for device, _, name in again} | devices
-    return {node_id: devices.get(node_id, CPU) for node_id in ids}
+    return placed, {node_id: devices.get(node_id, CPU) for node_id in placed.links}
 
 
 def _from_record(placed: PlacedGraph) -> dict[str, str]:
@@ -32,7 +34,7 @@ def _from_record(placed: PlacedGraph) -> dict[str, str]:
     for device, op, name in placed.assignment:
         recorded[op, name][device] += 1
     alike = defaultdict(list)
-    for _, node in walk.nodes(placed.copy.proto.graph):
+    for node in placed.graph.nodes:
         alike[node.op_type, placed.links[node.name].runtime_name].append(node.name)
     devices = {}
     for key, ids in alike.items():

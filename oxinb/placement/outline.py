@@ -1,43 +1,44 @@
 """The placed graph without weights, as two tables that can be saved and drawn."""
 
+import math
 from typing import Any
 
-import pandas as pd
 from onnx import GraphProto, TensorProto
 
 from oxinb.graph import walk
+from oxinb.graph.graph import ModelGraph
 from oxinb.graph.identity import text
-from oxinb.graph.inference import Inference, Site
-from oxinb.graph.values import ValueType
+from oxinb.graph.site import Site
+from oxinb.graph.values import UNKNOWN, ValueType
+from oxinb.placement.rows import ValueRow, WiringRow
 from oxinb.wording import shorten
 
 _LONGEST_LIST = 16  # longer ones are weights, as in a tree ensemble
 
 
-def wiring(known: Inference) -> pd.DataFrame:
-    """id, inputs, outputs, attributes, opset."""
-    sites = (known.site(node) for _, node in walk.nodes(known.copy.proto.graph))
-    rows = [
-        (each.node.name, list(each.node.input), list(each.node.output), _attributes(each), each.opset) for each in sites
-    ]
-    return pd.DataFrame(rows, columns=["id", "inputs", "outputs", "attributes", "opset"])
+def wiring(graph: ModelGraph) -> list[WiringRow]:
+    sites = map(graph.site, graph.nodes)
+    return [WiringRow(s.node.name, list(s.node.input), list(s.node.output), _attributes(s), s.opset) for s in sites]
 
 
 def _attributes(site: Site) -> dict[str, str]:
     return {text(name): _shown(value) for name, value in site.attributes.items()}
 
 
-def values(known: Inference) -> pd.DataFrame:
-    """name, type, shape, bytes, graph, and role: "input", "output", "constant" or empty."""
+def values(graph: ModelGraph) -> list[ValueRow]:
     rows = []
-    for path, graph in walk.graphs(known.copy.proto.graph):
-        roles = {name: "" for node in graph.node for name in node.output if name}
-        roles |= {each.name: "output" for each in graph.output}
-        roles |= {each.name: "input" for each in graph.input} | dict.fromkeys(walk.weight_names(graph), "constant")
+    for path, scope in graph.scopes.items():
+        roles = {name: "" for node in scope.node for name in node.output if name}
+        roles |= {each.name: "output" for each in scope.output}
+        roles |= {each.name: "input" for each in scope.input} | dict.fromkeys(walk.weight_names(scope), "constant")
         for name, role in roles.items():
-            value = known.sized.get(name, ValueType())
-            rows.append((name, value.name, value.shape_text, value.bytes, path, role))
-    return pd.DataFrame(rows, columns=["name", "type", "shape", "bytes", "graph", "role"]).astype({"bytes": float})
+            value = graph.sized.get(name, UNKNOWN)
+            rows.append(
+                ValueRow(
+                    name, value.name, value.shape_text, math.nan if value.bytes is None else value.bytes, path, role
+                )
+            )
+    return rows
 
 
 def _shown(value: Any) -> str:

@@ -1,20 +1,24 @@
 """The result of `place`."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Self
 
 import pandas as pd
 
 from oxinb.backends.directml.descriptors.descriptor import Descriptor
 from oxinb.backends.directml.probes import DEFAULT_ADAPTER_TYPES
+from oxinb.backends.tables.target import NOT_STATED
 from oxinb.errors import OxinbError
+from oxinb.lazy_views import view
 from oxinb.model.model import Model
 from oxinb.paths import PathLike
 from oxinb.placement import findings
 from oxinb.placement.descriptors import find_descriptor
+from oxinb.placement.placer import Placer
+from oxinb.results.findings import Finding
 from oxinb.results.result import Result
 from oxinb.runtime.providers import CPU, DIRECTML
 from oxinb.wording import shorten
@@ -33,6 +37,10 @@ class Placement(Result, kind="placement"):
     target: empty for ONNX Runtime's DirectML. Otherwise the device "directml" is that target's GPU side.
     """
 
+    _HEADLINES = ("source", "target", "counts", "share", "shapes")
+    _TABLES = ("causes", "warnings", "nodes", "transfers", "partitions")
+    _CHARTS = ("operators", "transfers")
+
     source: str
     nodes: pd.DataFrame
     transfers: pd.DataFrame
@@ -44,7 +52,9 @@ class Placement(Result, kind="placement"):
     _adapter_types: tuple[str, ...] = DEFAULT_ADAPTER_TYPES
     _wiring: pd.DataFrame
     _values: pd.DataFrame
-    _extract: Callable[[Collection[str], str], Model] | None = field(default=None, metadata={"saved": False})
+    _chosen_sizes: str = ""  # the last of `notes`, without its remedy
+    _level_unstated: tuple[str, ...] | None = None  # the ids of nodes that a target takes without stating a level
+    _placer: Placer | None = field(default=None, metadata={"saved": False})
 
     @property
     def counts(self) -> dict[str, int]:
@@ -81,9 +91,9 @@ class Placement(Result, kind="placement"):
         ids = list(self.nodes.loc[self.nodes["partition"] == partition, "id"])
         if partition < 0 or not ids:
             raise OxinbError(f"There is no partition {partition}: they are numbered 0 to {len(self.partitions) - 1}.")
-        if self._extract is None:
+        if self._placer is None:
             raise OxinbError("A saved placement holds no weights. Place the model again to take a partition out.")
-        return self._extract(ids, f"{self.model}, partition {partition}")
+        return self._placer.extract(ids, f"{self.model}, partition {partition}")
 
     def descriptor(self, node: str) -> Descriptor:
         """The DirectML operator that a node becomes, with its fields derived from the node. Pass a name or an id."""
@@ -91,21 +101,15 @@ class Placement(Result, kind="placement"):
 
     def plot_operators(self, ax: "Axes | None" = None) -> "Axes":
         """Bars of the number of nodes per operator type and device."""
-        from oxinb.views.charts.placement import plot_operators
-
-        return plot_operators(self, ax)
+        return self._plot("placement.plot_operators", ax)
 
     def plot_transfers(self, ax: "Axes | None" = None) -> "Axes":
         """Bars of the copies between CPU and GPU memory, the largest first."""
-        from oxinb.views.charts.placement import plot_transfers
-
-        return plot_transfers(self, ax)
+        return self._plot("placement.plot_transfers", ax)
 
     def save_graph(self, path: PathLike) -> Path:
         """Write the graph as a static SVG file."""
-        from oxinb.views.export import save_graph
-
-        return save_graph(self, path)
+        return Path(view("export.save_graph")(self, path))
 
     @property
     def _taker(self) -> str:
@@ -117,17 +121,14 @@ class Placement(Result, kind="placement"):
         """What a picture of a target's placement must say."""
         return " ".join(self.notes) if self.target else ""
 
-    def _headlines(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("source", "target", "counts", "share", "shapes")}
+    def _upgraded(self) -> Self:
+        if self._level_unstated is not None:
+            return self
+        marked = self.nodes["id"][[bool(self.target) and NOT_STATED in each for each in self.nodes["detail"]]]
+        return replace(self, _level_unstated=tuple(marked))
 
-    def _findings(self) -> list[str]:
+    def _findings(self) -> Iterable[Finding]:
         return findings.findings(self)
-
-    def _tables(self) -> dict[str, pd.DataFrame]:
-        return {name: getattr(self, name) for name in ("causes", "warnings", "nodes", "transfers", "partitions")}
-
-    def _charts(self) -> dict[str, Callable[[Any], Any]]:
-        return {"operators": self.plot_operators, "transfers": self.plot_transfers}
 
     def _placed(self) -> "Placement":
         return self

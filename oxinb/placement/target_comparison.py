@@ -1,22 +1,25 @@
 """`compare_targets`: one model under several targets."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from oxinb.backends.kernels import operator_key
 from oxinb.backends.tables.target import NOT_STATED, TargetLike, target_or_none
 from oxinb.errors import OxinbError
+from oxinb.graph.operators import operator_key
 from oxinb.model.inputs.sizes import Shapes
 from oxinb.model.model import ModelLike, load
 from oxinb.placement.findings import headline
-from oxinb.placement.node_table import REMOVED
 from oxinb.placement.place import place
 from oxinb.placement.result import Placement
+from oxinb.placement.rows import REMOVED
+from oxinb.results.findings import Finding, Kind, all_of
 from oxinb.results.result import Result
+from oxinb.rows import rows_of, table_of
 from oxinb.runtime.providers import DIRECTML
 from oxinb.wording import count, quoted
 
@@ -30,44 +33,52 @@ _OTHER_NODES = (
 )
 
 
+@dataclass(frozen=True)
+class TargetRow:
+    target: str
+    source: str
+    nodes: int
+    taken: int
+    node_share: float
+    arithmetic_share: float
+    partitions: int
+    crossings: int
+    bytes: float
+
+    @classmethod
+    def of(cls, label: str, each: Placement) -> "TargetRow":
+        nodes, arithmetic = (math.nan if share is None else share for share in each.share.values())
+        counts, partitions = each.counts, int((each.partitions["device"] == DIRECTML).sum())
+        copies, copied = len(each.transfers), each.transfers["bytes"].sum(skipna=False)
+        return cls(
+            label, each.source, sum(counts.values()), counts[DIRECTML], nodes, arithmetic, partitions, copies, copied
+        )
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TargetComparison(Result, kind="target_comparison"):
     """One model under several targets. `placements` has each in full, in the order of `table`."""
+
+    _TABLES = ("table", "operators")
 
     placements: tuple[Placement, ...]
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """A row per target. `partitions` are those on the GPU; `crossings` include the model's inputs and outputs."""
-        rows = [
-            {
-                "target": label,
-                "source": each.source,
-                "nodes": sum(each.counts.values()),
-                "taken": each.counts[DIRECTML],
-                "node_share": each.share["nodes"],
-                "arithmetic_share": each.share["arithmetic"],
-                "partitions": int((each.partitions["device"] == DIRECTML).sum()),
-                "crossings": len(each.transfers),
-                "bytes": each.transfers["bytes"].sum(skipna=False),
-            }
-            for label, each in self._labelled.items()
-        ]
-        return pd.DataFrame(rows).astype({"node_share": float, "arithmetic_share": float, "bytes": float})
+        return table_of(TargetRow, (TargetRow.of(label, each) for label, each in self._labelled.items()))
 
     @cached_property
     def operators(self) -> pd.DataFrame:
         """A row per operator and a column per target: how many of its nodes are taken, and why not the others."""
-        cells = {label: _operator_cells(each.nodes) for label, each in self._labelled.items()}
+        cells = {label: _operator_cells(each) for label, each in self._labelled.items()}
         ops = sorted({op for column in cells.values() for op in column})
         columns = {label: [column.get(op, "no such node") for op in ops] for label, column in cells.items()}
         return pd.DataFrame({"op": ops, **columns}, dtype=str)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Bars of each target's share of the nodes and of the arithmetic, with its partitions and copies."""
-        from oxinb.views.charts.targets import plot_targets
-
-        return plot_targets(self, ax)
+        return self._plot("targets.plot_targets", ax)
 
     @cached_property
     def _labelled(self) -> dict[str, Placement]:
@@ -88,16 +99,11 @@ class TargetComparison(Result, kind="target_comparison"):
         notes = [note if len(who) == everyone else f"{quoted(who)}: {note}" for note, who in about.items()]
         return notes + [_OTHER_NODES] * any(not each.target for each in self.placements)
 
-    def _findings(self) -> list[str]:
-        sentences = [
-            f"{headline(each)} That makes {count(row['partitions'], 'partition')} on the GPU and "
-            f"{count(row['crossings'], 'copy', 'copies')}."
-            for each, row in zip(self.placements, self.table.to_dict("records"), strict=True)
-        ]
-        return [*sentences, *self._caveats]
-
-    def _tables(self) -> dict[str, pd.DataFrame]:
-        return {"table": self.table, "operators": self.operators}
+    def _findings(self) -> Iterator[Finding]:
+        for each, row in zip(self.placements, rows_of(TargetRow, self.table), strict=True):
+            made = f"{count(row.partitions, 'partition')} on the GPU and {count(row.crossings, 'copy', 'copies')}"
+            yield Finding(Kind.PLACEMENT, f"{headline(each)} That makes {made}.")
+        yield from all_of(Kind.NOTE, self._caveats)
 
     def _charts(self) -> dict[str, Callable[[Any], Any]]:
         return {"targets": self.plot}
@@ -127,12 +133,12 @@ def compare_targets(
     return TargetComparison(model=model.name, provenance=real.provenance, placements=placements)
 
 
-def _operator_cells(nodes: pd.DataFrame) -> dict[str, str]:
-    cells = {}
+def _operator_cells(placement: Placement) -> dict[str, str]:
+    nodes, cells = placement.nodes, {}
     for (domain, op), rows in nodes[nodes["op"] != "Constant"].groupby(["domain", "op"]):
         placed = rows[rows["device"] != REMOVED]
         words = [*filter(None, placed["reason"].unique())]
-        words += [NOT_STATED] * any(NOT_STATED in detail for detail in placed["detail"])
+        words += [NOT_STATED] * bool(placed["id"].isin(placement._level_unstated or ()).any())
         cell = f"{(placed['device'] == DIRECTML).sum():,} of {len(placed):,}" if len(placed) else "optimised away"
         cells[operator_key(str(domain), str(op))] = f"{cell} ({', '.join(words)})" if words else cell
     return cells

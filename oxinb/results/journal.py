@@ -1,6 +1,7 @@
 """An append-only file of finished rows, so that long work can be resumed."""
 
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ class Journal:
     """
 
     def __init__(self, path: PathLike | None, kind: str, settings: Mapping[str, Any], machine: Provenance) -> None:
+        if not isinstance(path, str | os.PathLike | None):
+            raise OxinbError(f"resume is the path of a file to keep finished rows in; not {path!r}.")
         self.rows: dict[str, Row] = {}
         self._path = None if path is None else Path(path).expanduser()
         self._header = json.loads(json.dumps({"format": _FORMAT, "kind": kind, **settings, **_identity(machine)}))

@@ -4,21 +4,25 @@ import dataclasses
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import pandas as pd
 
 from oxinb.errors import OxinbError
+from oxinb.lazy_views import view
 from oxinb.paths import PathLike, bundled
 from oxinb.results import archive
+from oxinb.results.findings import Audience, Finding, ordered
 from oxinb.results.provenance import Provenance
 from oxinb.wording import quoted
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from oxinb.placement.result import Placement
 
 RECORDED = "recorded:"
@@ -32,6 +36,9 @@ class Result(ABC):
 
     # The fields of a subclass are its saved format: add one with a default, but never rename.
     _kind: ClassVar[str]
+    _TABLES: ClassVar[tuple[str, ...]]  # attributes, in the order in which they are shown
+    _CHARTS: ClassVar[tuple[str, ...]] = ()  # each has a method plot_NAME
+    _HEADLINES: ClassVar[tuple[str, ...]] = ()  # the single values that a program would ask for
 
     model: str
     provenance: Provenance
@@ -43,7 +50,7 @@ class Result(ABC):
     @property
     def summary(self) -> str:
         """The findings, the most important first, one a line."""
-        return "\n".join(self._findings())
+        return "\n".join(self._sentences())
 
     def save(self, path: PathLike) -> None:
         """Write a file that `oxinb.load_run` opens. An existing file is replaced only by a complete one."""
@@ -51,28 +58,25 @@ class Result(ABC):
 
     def save_charts(self, folder: PathLike, *, format: str = "png") -> list[Path]:
         """Write each chart into `folder` as "png", "svg" or "pdf", and return the files."""
-        from oxinb.views.export import save_charts
-
         with self._blaming_the_file():
-            return save_charts(self, folder, format)
+            return list(view("export.save_charts")(self, folder, format))
 
     def save_tables(self, folder: PathLike, *, format: str = "csv") -> list[Path]:
         """Write each table into `folder` as "csv" or "json", and return the files."""
-        from oxinb.views.export import save_tables
-
-        return save_tables(self, folder, format)
+        return list(view("export.save_tables")(self, folder, format))
 
     def report(self, path: PathLike, *more_results: "Result") -> Path:
         """Write one offline HTML file, with a further section for each further result. It holds no weights or data."""
-        from oxinb.views.report import save_report
-
         with self._blaming_the_file():
-            return save_report(path, self, *more_results)
+            return Path(view("report.save_report")(path, self, *more_results))
 
     def to_json(self) -> str:
         """The findings, the provenance and the tables as one JSON object."""
+        return self._json(Audience.NOTEBOOK)
+
+    def _json(self, audience: Audience) -> str:
         tables = {name: archive.records(table) for name, table in self._tables().items()}
-        about = {"kind": self._kind, "model": self.model, **self._headlines(), "findings": self._findings()}
+        about = {"kind": self._kind, "model": self.model, **self._headlines(), "findings": self._sentences(audience)}
         return json.dumps({**about, "provenance": dataclasses.asdict(self.provenance), **tables}, indent=1)
 
     @contextmanager
@@ -86,19 +90,28 @@ class Result(ABC):
             raise archive.damaged(subject, error) from error
 
     def _headlines(self) -> dict[str, Any]:
-        """The single values that a program would ask for."""
-        return {}
+        return {name: getattr(self, name) for name in self._HEADLINES}
 
     @abstractmethod
-    def _findings(self) -> list[str]: ...
+    def _findings(self) -> Iterable[Finding]: ...
 
-    @abstractmethod
+    def _sentences(self, audience: Audience = Audience.NOTEBOOK) -> list[str]:
+        return [each.words(audience) for each in ordered(self._findings())]
+
+    def _upgraded(self) -> Self:
+        """With the fields filled in that an older oxinb did not save."""
+        return self
+
+    def _plot(self, chart: str, ax: "Axes | None") -> "Axes":
+        drawn: Axes = view(f"charts.{chart}")(self, ax)
+        return drawn
+
     def _tables(self) -> dict[str, pd.DataFrame]:
-        """The public tables by attribute name, in the order in which they are shown."""
+        return {name: getattr(self, name) for name in self._TABLES}
 
-    @abstractmethod
     def _charts(self) -> dict[str, Callable[[Any], Any]]:
         """The plot methods that have something to show, by name."""
+        return {name: getattr(self, f"plot_{name}") for name in self._CHARTS}
 
     def _raw_tables(self) -> dict[str, pd.DataFrame]:
         """Tables that are exported, but too long to be worth showing."""
@@ -106,7 +119,7 @@ class Result(ABC):
 
     def _placed(self) -> "Placement | None":
         """The placement to draw as this result's graph."""
-        return None
+        return getattr(self, "placement", None)
 
     def _node_columns(self) -> dict[str, dict[str, float | str]]:
         """What else the graph can be coloured by: for each title, a value by placed node id."""
@@ -116,13 +129,14 @@ class Result(ABC):
         """The line under every table and chart; a line each where there are several runs."""
         return f"{self.model} · {self.provenance}"
 
+    def _text(self, audience: Audience) -> str:
+        return "\n".join([*self._sentences(audience), f"[{self._origin()}]"])
+
     def __repr__(self) -> str:
-        return f"{self.summary}\n[{self._origin()}]"
+        return self._text(Audience.NOTEBOOK)
 
     def _repr_html_(self) -> str:
-        from oxinb.views.reprs import result_html
-
-        return result_html(self)
+        return str(view("reprs.result_html")(self))
 
 
 def recording_names() -> list[str]:
@@ -140,8 +154,10 @@ def load_run(path: PathLike) -> Any:
                 f"There is no recording '{name}'. These come with oxinb: {quoted(recording_names(), most=60)}."
             )
         path = bundled("data") / "recorded" / f"{name}.oxinb"
-    result = _as_recorded(archive.read(path, _KINDS))
+    result = archive.read(path, _KINDS)
+    result = dataclasses.replace(result, provenance=_as_recorded(result.provenance))
     with result._blaming_the_file(f"'{path}'"):
+        result = _as_recorded(result)
         repr(result).encode()
         result._tables()
     return result
@@ -163,5 +179,5 @@ def _as_recorded(value: Any) -> Any:
         return tuple(map(_as_recorded, value))
     if isinstance(value, Result):
         fields = {field.name: _as_recorded(getattr(value, field.name)) for field in dataclasses.fields(value)}
-        return dataclasses.replace(value, **fields)
+        return dataclasses.replace(value, **fields)._upgraded()
     return value

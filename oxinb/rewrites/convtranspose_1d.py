@@ -1,7 +1,7 @@
 """Runs a 1-D ConvTranspose as a 2-D one of height 1."""
 
-from oxinb.advice.fix import Case, Change, Fix
-from oxinb.rewrites.patch import Patch, change_of
+from oxinb.rewrites.patch import Patch
+from oxinb.rewrites.rule import Rule
 
 _HEIGHT_AXIS = 2
 _FOR_HEIGHT = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 0, "output_shape": 1}
@@ -14,10 +14,8 @@ def _on_height(patch: Patch, op: str, value: str, to: str = "") -> str:
     return patch.add(op, value, patch.constant([_HEIGHT_AXIS]), to=to)
 
 
-def _rewrite(patch: Patch) -> None:
+def _replacement(patch: Patch) -> None:
     site, node = patch.site, patch.site.node
-    if node.op_type != "ConvTranspose":
-        return
     attributes = dict(site.attributes)
     attributes |= {name: [value, attributes[name][-1]] for name, value in _FOR_HEIGHT.items() if attributes.get(name)}
     if pads := attributes.get("pads"):
@@ -27,8 +25,4 @@ def _rewrite(patch: Patch) -> None:
     _on_height(patch, "Squeeze", result, node.output[0])
 
 
-def _propose(case: Case) -> Change | None:
-    return change_of(case, case.warned_of("convtranspose-1d"), _rewrite, "Run 1-D ConvTranspose as 2-D ({}).")
-
-
-FIX = Fix("convtranspose-1d", _propose)
+RULE = Rule("convtranspose-1d", "ConvTranspose", _replacement, "Run 1-D ConvTranspose as 2-D ({}).")

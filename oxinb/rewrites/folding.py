@@ -7,47 +7,43 @@ from typing import TYPE_CHECKING
 
 from onnx import GraphProto, ModelProto, helper
 
-from oxinb.advice.fix import CannotFix
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
+from oxinb.graph.inference import forget_shapes
 from oxinb.graph.values import ValueType
+from oxinb.rewrites.rule import CannotFix
 
 if TYPE_CHECKING:
     import onnx_ir
 
 _MOST_ELEMENTS = 1024  # larger constants are left for the runtime to fold, so that the file does not grow
 _MOST_ROUNDS = 8
-_FIRST_IR_WITH_UNLISTED_WEIGHTS = 4
 
 logging.getLogger("onnxscript").addHandler(logging.NullHandler())
 
 
-def folded(copy: ModelGraph) -> ModelProto:
+def folded(graph: ModelGraph) -> ModelProto:
     """Nodes that survive keep their ids, and external weights stay references."""
     import onnx_ir
 
-    proto = copy.edit()
-    _forget_shapes(proto.graph)
-    walk.constants_to_initializers(proto.graph)
-    if proto.ir_version < _FIRST_IR_WITH_UNLISTED_WEIGHTS:
-        proto.ir_version = _FIRST_IR_WITH_UNLISTED_WEIGHTS
-        for index in reversed([index for index, each in enumerate(proto.graph.input) if each.name not in copy.inputs]):
-            del proto.graph.input[index]
+    proto = graph.as_loaded().proto
+    _undeclare(proto.graph)
+    walk.allow_unlisted_weights(proto)
     try:
         model = onnx_ir.from_proto(proto)
-        if copy.weights_folder:
-            onnx_ir.external_data.set_base_dir(model.graph, copy.weights_folder)
+        if graph.weights_folder:
+            onnx_ir.external_data.set_base_dir(model.graph, graph.weights_folder)
         _fold(model)
         result: ModelProto = onnx_ir.to_proto(model)
     except Exception as error:  # the libraries raise in many ways on what they do not support
         raise CannotFix(f"The shape arithmetic could not be folded: {error}") from error
     del result.graph.input[:]  # inference makes up names for dimensions
     result.graph.input.extend(proto.graph.input)
-    _declare_outputs(result.graph, copy.proto.graph)
+    _declare_outputs(result.graph, graph.proto.graph)
     del result.graph.value_info[:]
     for node in result.graph.node:
         for _, body in walk.bodies(node):
-            _forget_shapes(body)
+            _undeclare(body)
     return result
 
 
@@ -83,13 +79,10 @@ def _should_fold(node: "onnx_ir.Node") -> bool | None:
     return None
 
 
-def _forget_shapes(main: GraphProto) -> None:
-    """What files declare about computed values is often stale."""
+def _undeclare(main: GraphProto) -> None:
     for _, graph in walk.graphs(main):
         del graph.value_info[:]
-        for value in graph.output:
-            if value.type.HasField("tensor_type"):
-                value.type.tensor_type.ClearField("shape")
+        forget_shapes(*graph.output)
 
 
 def _declare_outputs(graph: GraphProto, before: GraphProto) -> None:

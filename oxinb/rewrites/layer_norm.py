@@ -2,40 +2,24 @@
 
 from onnx import TensorProto
 
-from oxinb.advice.fix import CannotFix, Case, Change, Fix
-from oxinb.graph import walk
 from oxinb.graph.values import numpy_type
-from oxinb.rewrites.opsets.drafts import Draft, keep_node
-from oxinb.rewrites.patch import Patch, change_of
+from oxinb.rewrites.patch import Patch, node_label
+from oxinb.rewrites.rule import CannotFix, Rule
 
 _AXES_ARE_AN_INPUT = 18
 
 
-def _propose(case: Case) -> Change | None:
-    draft = Draft.of(case)
-    nodes = draft.nodes("LayerNormalization", "SimplifiedLayerNormalization")
-    graphs = [graph for _, graph in walk.graphs(draft.proto.graph)]
-    used = {name for graph in graphs for node in graph.node for name in node.input if name}
-    used |= {output.name for graph in graphs for output in graph.output}
-    return change_of(
-        draft,
-        {node.name for node in nodes if len(node.output) > 1},
-        lambda patch: _rewrite(draft, patch, used),
-        "Take the extra outputs off LayerNormalization ({}), and compute apart those that are used.",
-    )
-
-
-def _rewrite(draft: Draft, patch: Patch, used: set[str]) -> None:
+def _replacement(patch: Patch) -> None:
     site = patch.site
-    del keep_node(patch).output[1:]
+    del patch.keep().output[1:]
     centres = site.node.op_type == "LayerNormalization"
-    extra = [name if name in used else "" for name in site.node.output[1:]]
+    extra = [name if site.graph.is_read(name) else "" for name in site.node.output[1:]]
     mean, inverse = [*extra, ""][:2] if centres else ("", extra[0])
     if not (mean or inverse):
         return
     axis, element = site.get("axis", -1), site.get("stash_type", TensorProto.FLOAT)
     if axis >= 0 and not site.rank():
-        raise CannotFix(f"The rank of the input of {draft.label(site.node)} is not known.")
+        raise CannotFix(f"The rank of the input of {node_label(site)} is not known.")
     axes = list(range(axis, 0 if axis < 0 else site.rank()))
 
     def average(value: str, to: str = "") -> str:
@@ -55,4 +39,10 @@ def _rewrite(draft: Draft, patch: Patch, used: set[str]) -> None:
         patch.add("Reciprocal", patch.add("Sqrt", variance), to=inverse)
 
 
-FIX = Fix("layer-norm", _propose)
+RULE = Rule(
+    "layer-norm",
+    "LayerNormalization SimplifiedLayerNormalization",
+    _replacement,
+    "Take the extra outputs off LayerNormalization ({}), and compute apart those that are used.",
+    lambda site: len(site.node.output) > 1,
+)

@@ -2,10 +2,10 @@
 
 import math
 
-from oxinb.advice.fix import Case, Change, Fix
-from oxinb.graph.inference import Site
+from oxinb.graph.site import Site
 from oxinb.graph.values import Dimension
-from oxinb.rewrites.patch import Patch, change_of
+from oxinb.rewrites.patch import Patch
+from oxinb.rewrites.rule import Rule
 from oxinb.rewrites.slicing import END, add_slice
 
 _KEPT = 3  # the last batch axis and the matrix
@@ -18,7 +18,7 @@ Sizes = list[int] | str  # numbers, or the name of a computed value
 def _dims(site: Site, index: int) -> Dims | None:
     """What holds for every input. A rank found from the fed shapes does, unless an input's own rank is open."""
     declared, fed = site.type_of(site.node.input[index]).dims, site.input(index).dims
-    if declared is None and fed is not None and all(each.dims is not None for each in site.known.copy.inputs.values()):
+    if declared is None and fed is not None and all(each.dims is not None for each in site.graph.inputs.values()):
         return (None,) * len(fed)
     return declared
 
@@ -58,10 +58,8 @@ def _may_grow(own: Dims, other: Dims) -> bool:
     return len(own) < len(other) or any(b != 1 and (a == 1 or not isinstance(a, int)) for a, b in pairs)
 
 
-def _rewrite(patch: Patch) -> None:
+def _replacement(patch: Patch) -> None:
     site = patch.site
-    if site.node.op_type != "MatMul" or site.opset < _FIRST_OPSET_WITH_EXPAND:
-        return
     a, b = _dims(site, 0), _dims(site, 1)
     if a is None or b is None or max(len(a), len(b)) <= _KEPT + 1:
         return
@@ -85,8 +83,10 @@ def _rewrite(patch: Patch) -> None:
     _reshape(patch, product, outer, _sizes(patch, product, dims, 1, END), to=site.node.output[0])
 
 
-def _propose(case: Case) -> Change | None:
-    return change_of(case, case.warned_of("matmul-rank"), _rewrite, "Merge the batch axes of MatMul above rank 4 ({}).")
-
-
-FIX = Fix("matmul-rank", _propose)
+RULE = Rule(
+    "matmul-rank",
+    "MatMul",
+    _replacement,
+    "Merge the batch axes of MatMul above rank 4 ({}).",
+    lambda site: site.opset >= _FIRST_OPSET_WITH_EXPAND,
+)

@@ -2,9 +2,8 @@
 
 from onnx import TensorProto
 
-from oxinb.advice.fix import Case, Change, Fix
-from oxinb.placement.tracing import stored_elements
-from oxinb.rewrites.patch import Patch, change_of
+from oxinb.rewrites.patch import Patch
+from oxinb.rewrites.rule import Rule
 from oxinb.rewrites.slicing import END, Indices, add_slice
 
 _FIRST_OPSET_WITH_PADS_INPUT = 11
@@ -35,18 +34,16 @@ def _pad(patch: Patch, data: str, added: Indices, to: str = "") -> str:
     return patch.add("Pad", data, pads, *site.node.input[2:], to=to, **site.attributes)
 
 
-def _rewrite(patch: Patch) -> None:
+def _replacement(patch: Patch) -> None:
     site, node = patch.site, patch.site.node
-    if node.op_type != "Pad":
-        return
-    pads = stored_elements(site.known, node.input[1]) if site.has_input(1) else site.get("pads", [])
+    pads = site.constant(1) if site.has_input(1) else site.get("pads", [])
     length = (len(pads) or site.input(1).elements or 0) // 2 or (0 if site.has_input(3) else site.rank())
     if not length or min(pads, default=-1) >= 0:
         return
     added, starts, ends = _split_stored(pads) if pads else _split_computed(patch, node.input[1], length)
     axes: Indices = list(range(length))
     if site.has_input(3):
-        axes = stored_elements(site.known, node.input[3]) or patch.add("Cast", node.input[3], to_=TensorProto.INT64)
+        axes = site.constant(3) or patch.add("Cast", node.input[3], to_=TensorProto.INT64)
     data, output = node.input[0], node.output[0]
     if not added:
         add_slice(patch, data, starts, ends, axes, output)
@@ -56,9 +53,4 @@ def _rewrite(patch: Patch) -> None:
         _pad(patch, add_slice(patch, data, starts, ends, axes), added, output)
 
 
-def _propose(case: Case) -> Change | None:
-    ids = case.warned_of("pad-negative") | case.falling_back("attribute")
-    return change_of(case, ids, _rewrite, "Crop with Slice instead of negative pads ({}).")
-
-
-FIX = Fix("negative-pads", _propose)
+RULE = Rule("negative-pads", "Pad", _replacement, "Crop with Slice instead of negative pads ({}).")

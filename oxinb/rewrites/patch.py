@@ -1,16 +1,14 @@
 """Replaces single nodes by a few others."""
 
-import itertools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, helper, numpy_helper
 
-from oxinb.advice.fix import Case, Change
 from oxinb.graph import walk
-from oxinb.graph.inference import Site
-from oxinb.wording import count
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.site import Site
 
 
 class Patch:
@@ -23,10 +21,13 @@ class Patch:
 
     def fresh(self, hint: str) -> str:
         """A value name that the model does not have yet."""
-        base = f"{next(filter(None, self.site.node.output))}/{hint}"
-        names = itertools.chain([base], (f"{base}_{number}" for number in itertools.count(2)))
-        self._taken.add(name := next(each for each in names if each not in self._taken))
-        return name
+        return walk.fresh_name(f"{next(filter(None, self.site.node.output))}/{hint}", self._taken)
+
+    def keep(self, *, without: tuple[str, ...] = ()) -> NodeProto:
+        """Add the node itself, less those attributes, for the caller to edit."""
+        self.nodes.append(node := walk.copy_of(self.site.node))
+        walk.remove_named(node.attribute, without)
+        return node
 
     def add(self, op: str, *inputs: str, to: str | list[str] = "", **attributes: Any) -> str:
         """Add a node, and return its first output: `to`, or a fresh name. Cast's own attribute is spelt `to_`."""
@@ -40,30 +41,31 @@ class Patch:
         return self.add("Constant", value=numpy_helper.from_array(np.asarray(value, dtype)))
 
 
-def patched(case: Case, ids: Collection[str], rewrite: Callable[[Patch], None]) -> tuple[ModelProto, int]:
-    """A copy with `rewrite` applied to those nodes, and how many it replaced. It declines by adding nothing."""
-    proto = case.model._copy.edit()
-    taken = walk.defined_anywhere(proto.graph)
+def patched(graph: ModelGraph, nodes: Iterable[NodeProto], rewrite: Callable[[Patch], None]) -> tuple[ModelGraph, int]:
+    """A graph with `rewrite` applied to those nodes, and how many it replaced. It declines by adding nothing."""
+    if not (ids := {node.name for node in nodes}):
+        return graph, 0
+    proto, taken = graph.edit(), walk.defined_anywhere(graph.proto.graph)
 
-    def visit(graph: GraphProto) -> int:
-        nodes, replaced = [], 0
-        for node in graph.node:
-            replaced += sum(visit(body) for _, body in walk.bodies(node))
-            patch = Patch(case.known.site(node), taken)
-            if node.name in ids:
-                rewrite(patch)
-            replaced += bool(patch.nodes)
-            nodes += patch.nodes or [node]
-        if replaced:
-            walk.replace_nodes(graph, nodes)
-        return replaced
+    def replacement(node: NodeProto, _: GraphProto) -> list[NodeProto]:
+        patch = Patch(graph.site(node), taken)
+        if node.name in ids:
+            rewrite(patch)
+        return patch.nodes
 
-    return proto, visit(proto.graph)
+    replaced = walk.substitute(proto.graph, replacement)
+    return graph.derive(proto) if replaced else graph, replaced
 
 
-def change_of(case: Case, ids: Collection[str], rewrite: Callable[[Patch], None], does: str) -> Change | None:
-    """`does` is a sentence with `{}` for the number of nodes."""
-    if not ids:
-        return None
-    proto, replaced = patched(case, ids, rewrite)
-    return Change(does.format(count(replaced, "node")), proto) if replaced else None
+def standard_nodes(graph: ModelGraph, *operators: str) -> list[NodeProto]:
+    """Those of the default domain; of these operators, if any is named."""
+    return [node for node in graph.nodes if not node.domain and (not operators or node.op_type in operators)]
+
+
+def origin(node: NodeProto) -> str:
+    """The id of the file's node that this one comes from."""
+    return node.name.partition("/")[0]
+
+
+def node_label(site: Site) -> str:
+    return f"{site.node.op_type} '{site.graph.file_names.get(origin(site.node)) or origin(site.node)}'"

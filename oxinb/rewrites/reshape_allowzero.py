@@ -1,18 +1,17 @@
 """Drops Reshape's allowzero where the shape holds a -1: ONNX allows no 0 beside it, so the meaning is the same."""
 
-from oxinb.advice.fix import Case, Change, Fix
-from oxinb.placement.tracing import always_holds
-from oxinb.rewrites.patch import Patch, change_of
+from oxinb.graph.site import Site
+from oxinb.graph.tracing import always_holds
+from oxinb.rewrites.patch import Patch
+from oxinb.rewrites.rule import Rule
 
 
-def _rewrite(patch: Patch) -> None:
-    site, node = patch.site, patch.site.node
-    if node.op_type == "Reshape" and site.get("allowzero") and always_holds(site.known, node.input[1], -1):
-        patch.add("Reshape", *node.input, to=node.output[0])
+def _is_needless(site: Site) -> bool:
+    return bool(site.get("allowzero")) and always_holds(site.graph, site.node.input[1], -1)
 
 
-def _propose(case: Case) -> Change | None:
-    return change_of(case, case.warned_of("reshape-allowzero"), _rewrite, "Drop allowzero from Reshape with a -1 ({}).")
+def _replacement(patch: Patch) -> None:
+    patch.add("Reshape", *patch.site.node.input, to=patch.site.node.output[0])
 
 
-FIX = Fix("reshape-allowzero", _propose)
+RULE = Rule("reshape-allowzero", "Reshape", _replacement, "Drop allowzero from Reshape with a -1 ({}).", _is_needless)

@@ -1,16 +1,14 @@
 """Lists the axes of a Slice that has steps but leaves its axes out."""
 
-from oxinb.advice.fix import Case, Change, Fix
 from oxinb.graph.values import numpy_type
-from oxinb.rewrites.patch import Patch, change_of
+from oxinb.rewrites.patch import Patch
+from oxinb.rewrites.rule import Rule
 
 _FIRST_OPSET_WITH_RANGE = 11
 
 
-def _rewrite(patch: Patch) -> None:
+def _replacement(patch: Patch) -> None:
     site, node = patch.site, patch.site.node
-    if node.op_type != "Slice" or site.has_input(3) or not site.has_input(4):
-        return
     data, starts, ends, _, steps = node.input
     declared = [site.type_of(name) for name in (starts, ends, steps)]
     element = max(each.element for each in declared)
@@ -25,8 +23,10 @@ def _rewrite(patch: Patch) -> None:
     patch.add("Slice", data, starts, ends, axes, steps, to=node.output[0])
 
 
-def _propose(case: Case) -> Change | None:
-    return change_of(case, case.warned_of("slice-steps"), _rewrite, "List the axes of Slice with steps ({}).")
-
-
-FIX = Fix("slice-axes", _propose)
+RULE = Rule(
+    "slice-axes",
+    "Slice",
+    _replacement,
+    "List the axes of Slice with steps ({}).",
+    lambda site: site.has_input(4) and not site.has_input(3),
+)

@@ -2,10 +2,8 @@
 
 from itertools import accumulate, pairwise
 
-from oxinb.advice.fix import Case, Change, Fix
-from oxinb.backends.directml.faults import FUSED_SPLIT
-from oxinb.placement.tracing import links, stored_elements
-from oxinb.rewrites.patch import Patch, change_of
+from oxinb.rewrites.patch import Patch
+from oxinb.rewrites.rule import Rule
 from oxinb.rewrites.slicing import FIRST_OPSET_WITH_INPUTS, Indices, add_slice
 
 
@@ -13,7 +11,7 @@ def _bounds(patch: Patch) -> list[Indices]:
     """Where each part starts, and where the last ends; empty where the opset cannot say it."""
     site, node = patch.site, patch.site.node
     parts, axis = len(node.output), site.get("axis")
-    sizes = stored_elements(site.known, node.input[1]) if site.has_input(1) else site.get("split", [])
+    sizes = site.constant(1) if site.has_input(1) else site.get("split", [])
     dims = site.type_of(node.input[0]).dims
     if not sizes and not site.has_input(1) and dims and isinstance(length := dims[axis], int):
         sizes = [-(-length // parts)] * parts  # Slice stops the last part at the end
@@ -30,17 +28,11 @@ def _bounds(patch: Patch) -> list[Indices]:
     return [[0], *accumulate(computed, lambda start, size: patch.add("Add", start, size))]
 
 
-def _rewrite(patch: Patch) -> None:
+def _replacement(patch: Patch) -> None:
     site, node = patch.site, patch.site.node
-    if node.op_type != "Split":
-        return
     for output, (start, end) in zip(node.output, pairwise(_bounds(patch)), strict=False):
-        if links(site.known).is_read(output):
+        if site.graph.is_read(output):
             add_slice(patch, node.input[0], start, end, [site.get("axis")], output)
 
 
-def _propose(case: Case) -> Change | None:
-    return change_of(case, case.warned_of(FUSED_SPLIT), _rewrite, "Replace Split by Slice nodes ({}).")
-
-
-FIX = Fix("split-to-slices", _propose)
+RULE = Rule("split-to-slices", "Split", _replacement, "Replace Split by Slice nodes ({}).")

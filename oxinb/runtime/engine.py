@@ -1,12 +1,15 @@
 """A provider bound to the worker and adapter that will run it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
+from oxinb.graph.values import Shape
+from oxinb.runtime.failures import RuntimeFailure, explain
 from oxinb.runtime.host import Host
-from oxinb.runtime.providers import CPU, DIRECTML, LEVELS, Provider, short_name
+from oxinb.runtime.providers import CPU, LEVELS, Provider, short_name
 
 
 @dataclass(frozen=True)
@@ -20,14 +23,69 @@ class Adapter:
 
 
 @dataclass(frozen=True)
+class DeviceRow:
+    """A row of `oxinb.devices()`."""
+
+    provider: str
+    adapter: str = ""
+    driver: str = ""
+    usable: bool = False
+    why_not: str = ""
+    software: bool = False
+    default: bool = False
+    through_wine: bool = False
+    runtime: str = ""
+    types: str = ""
+
+
+class ExecutionProvider:
+    """What it takes to run one of ONNX Runtime's providers. A back end overrides it; the CPU needs no more."""
+
+    title = ""
+    keeps_values_on_device = False
+    exposed_levels: tuple[str, ...] = ()  # the optimisation levels to try, in turn, when every tensor is an output
+
+    def find_host(self) -> Host | None:
+        """The worker that has the provider, where that is not any worker. Raises ProviderAbsent."""
+        return None
+
+    def choose_adapter(self, host: Host, device_id: int | None) -> Adapter | None:
+        """Raises ProviderAbsent."""
+        return None
+
+    def devices(self) -> list[DeviceRow]:
+        return []
+
+    def session_config(self, provider: Provider) -> dict[str, str]:
+        """ONNX Runtime's configuration entries for the provider's options."""
+        return {key: str(value) for key, value in provider.config.items()}
+
+    def explain(self, raw: str, node_names: Mapping[str, str] | None = None) -> str:
+        """One of the runtime's messages, in plain words."""
+        return explain(raw, node_names)
+
+    def needs_restart(self, raw: str) -> bool:
+        """Whether the worker must be replaced after this failure."""
+        return False
+
+
+_PLAIN = ExecutionProvider()
+
+
+@dataclass(frozen=True)
 class Engine:
     """`fell_back` is the cause, when the CPU stands in for the provider that was asked for."""
 
     host: Host
     provider: Provider
     adapter: Adapter | None = None
+    execution: ExecutionProvider = _PLAIN
     fell_back: str | None = None
     reuses_buffers: bool = True  # planning that is quadratic where shapes are unknown
+
+    @classmethod
+    def cpu(cls, host: Host, optimization: str = "all") -> "Engine":
+        return cls(host, Provider(CPU, optimization=optimization))
 
     @property
     def runs_on(self) -> str:
@@ -35,27 +93,46 @@ class Engine:
 
     @property
     def title(self) -> str:
-        return {CPU: "The CPU", DIRECTML: "DirectML"}.get(self.runs_on, self.runs_on)
+        return "The CPU" if self.runs_on == CPU else self.execution.title or self.runs_on
 
     def on_cpu(self, cause: str) -> "Engine":
-        return replace(self, adapter=None, fell_back=cause)
+        return replace(self, adapter=None, execution=_PLAIN, fell_back=cause)
 
     def with_options(self, **options: Any) -> "Engine":
         return replace(self, provider=replace(self.provider, **options))
 
-    def setup(self, copy: ModelGraph) -> dict[str, Any]:
+    def declare(self, graph: ModelGraph, shapes: Mapping[str, Shape]) -> ModelGraph:
+        """The graph as this provider is given it, for inputs of these shapes."""
+        return graph.pinned(shapes) if self.provider.pin else graph
+
+    def call(self, operation: str, doing: str, extra_seconds: float = 0, **arguments: Any) -> Any:
+        """`Host.call`, with this provider's reading of a failure."""
+        with self.host.reserved():
+            try:
+                return self.host.call(operation, doing, extra_seconds, **arguments)
+            except RuntimeFailure as failure:
+                if self.execution.needs_restart(failure.raw):
+                    self.host.stop()
+                raise RuntimeFailure(self.execution.explain(failure.raw), failure.raw) from None
+
+    def call_on(self, graph: ModelGraph, operation: str, doing: str, **arguments: Any) -> Any:
+        """Send the model, and call an operation that makes a session of it."""
+        with self.host.reserved():
+            return self.call(operation, doing, setup=self.setup(graph), **arguments)
+
+    def setup(self, graph: ModelGraph) -> dict[str, Any]:
         """Send the model, and return all that the worker needs to make a session of it."""
         provider = self.provider
         if provider.target and not self.fell_back:
             raise OxinbError("A target's routing can be run by Session, compare and sweep only.")
         device_id = self.adapter.device_id if self.adapter else provider._device_id
         return {
-            **self.host.upload(copy),
+            **self.host.upload(graph),
             "provider": next(name for name in self.host.facts["providers"] if short_name(name) == self.runs_on),
             "provider_options": {} if device_id is None or self.runs_on == CPU else {"device_id": str(device_id)},
             "level": LEVELS[provider.optimization],
             "threads": provider.threads or 0,
-            "config": provider._entries,
+            "config": self.execution.session_config(provider),
             "reuses_buffers": self.reuses_buffers,
-            "custom_ops": list(copy.custom_ops),
+            "custom_ops": list(graph.custom_ops),
         }

@@ -2,23 +2,12 @@
 
 import re
 from collections.abc import Mapping
+from enum import StrEnum
 
 from oxinb.errors import OxinbError
 from oxinb.model.notes import LOWER_THE_OPSET
 from oxinb.wording import shorten
 
-_CODES = {
-    "80070057": "DirectML refused an operator's arguments, such as a rank, shape or attribute (80070057).",
-    "8007000E": "DirectML ran out of memory (8007000E). Try smaller inputs or float16, or close other programs.",
-    "887A0002": "Windows has no such adapter (887A0002). oxinb.devices() lists those that it has.",
-    "887A0004": "The adapter or its driver lacks a feature that DirectML needs (887A0004). Update the driver.",
-    "887A0005": "The GPU was removed or its driver was reset (887A0005). Update the driver, or try smaller inputs.",
-    "887A0006": (
-        "The GPU hung, and Windows reset it (887A0006): one piece of work took longer than the driver allows, "
-        "about two seconds. Try smaller inputs, or turn graph fusion off."
-    ),
-}
-_DEVICE_LOST = re.compile("887A000[567]|887A0020", re.IGNORECASE)
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Exception during initialization: "
     r"|\S+\.(?:cc|cpp|h)(?::\d+ (?:[\w:<>&*]+ )*?\S*::\S+?(?:\(.*?\)(?: const)?)? |\(\d+\)\S*: )"
@@ -26,38 +15,60 @@ _NOISE = re.compile(
 )
 _NEWER_OPSET = re.compile(r"Opset (\d+) is under development.*domain (\S+) is till opset (\d+)", re.DOTALL)
 _UNREGISTERED = re.compile(r"(\S+:\S+)\(-?\d+\) is not a registered function/op")
+_NO_KERNEL = "Could not find an implementation"
+_NO_MEMORY = re.compile("Failed to allocate memory|bad.alloc|MemoryError|Unable to allocate")
 _NODE_ID = re.compile(r"(?<=['(\":])n\d+(?=['\")])|(?<=Node )n\d+\b")
 
 
-class RuntimeFailure(OxinbError):
-    """The runtime refused to do something. `stage` is "creation" or "run"; `raw` is its own message."""
+class Stage(StrEnum):
+    """How far the work had come."""
 
-    def __init__(self, message: str, raw: str = "", stage: str = "run") -> None:
+    CREATION = "creation"
+    PLACEMENT = "placement"  # the session exists, but the provider took no node
+    RUN = "run"
+
+
+class Ending(StrEnum):
+    CRASHED = "crashed"
+    TIMED_OUT = "timed out"
+    OVER_CEILING = "over the memory ceiling"
+
+
+class ProviderAbsent(OxinbError):
+    """The provider, or the adapter that was asked for, cannot be used here; the message says why."""
+
+
+class RuntimeFailure(OxinbError):
+    """The runtime refused to do something. `raw` is its own message."""
+
+    def __init__(self, message: str, raw: str = "", stage: Stage = Stage.RUN) -> None:
         super().__init__(message)
         self.raw = raw or message
         self.stage = stage
 
+    @property
+    def lacks_operator(self) -> bool:
+        """The model is sound as far as the runtime read it, but needs a custom-op library."""
+        return bool(_UNREGISTERED.search(self.raw))
+
+    @property
+    def lacks_kernel(self) -> bool:
+        """No provider has a kernel for some node."""
+        return _NO_KERNEL in self.raw
+
 
 class WorkerLost(OxinbError):
-    """The worker crashed, hung or could not be reached. The next call starts a new one."""
+    """The worker crashed, could not be reached, or was stopped at a limit. The next call starts a new one."""
 
-    def __init__(self, message: str, *, timed_out: bool = False) -> None:
+    def __init__(self, message: str, ending: Ending = Ending.CRASHED, exit_code: int | None = None) -> None:
         super().__init__(message)
-        self.timed_out = timed_out
+        self.ending = ending
+        self.exit_code = exit_code
+        self.stage: Stage | None = None  # set by the session that was at work
 
 
-def loses_device(raw: str) -> bool:
-    """After these a process cannot use the GPU again."""
-    return bool(_DEVICE_LOST.search(raw))
-
-
-def lacks_operator(raw: str) -> bool:
-    """The model is sound as far as the runtime read it, but needs a custom-op library."""
-    return bool(_UNREGISTERED.search(raw))
-
-
-def explain(raw: str, node_names: Mapping[str, str] | None = None) -> str:
-    """The runtime's message with the user's node names, without source paths, after what its code means."""
+def explain(raw: str, node_names: Mapping[str, str] | None = None, meaning: str = "") -> str:
+    """The runtime's message with the user's node names and without source paths, after its `meaning`."""
     if found := _NEWER_OPSET.search(raw):
         opset, domain, newest = found.groups()
         remedy = LOWER_THE_OPSET if domain == "ai.onnx" else "Export at an older one."
@@ -70,5 +81,11 @@ def explain(raw: str, node_names: Mapping[str, str] | None = None) -> str:
     names = node_names or {}
     message = _NODE_ID.sub(lambda found: names.get(found[0]) or found[0], _NOISE.sub("", raw))
     message = shorten(message, 600).rstrip(".") + "."
-    meaning = next((words for code, words in _CODES.items() if code in raw.upper()), None)
+    if not meaning and _NO_MEMORY.search(raw):
+        meaning = "The model asks for more memory than there is. Try smaller inputs."
     return f"{meaning} The runtime said: {message}" if meaning else message
+
+
+def describe_error(error: OxinbError | MemoryError) -> str:
+    """For a table's cell. A MemoryError has no message."""
+    return str(error) or "Out of memory."

@@ -16,7 +16,8 @@ from typing import Any
 from oxinb.activity import stop_if_cancelled
 from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
-from oxinb.runtime.failures import RuntimeFailure, explain, loses_device
+from oxinb.runtime import memory
+from oxinb.runtime.failures import RuntimeFailure, explain
 from oxinb.runtime.process import Process
 from oxinb.runtime.wine import launch
 
@@ -43,6 +44,10 @@ class Host:
         self._process: Process | None = None
         self._facts: dict[str, Any] = {}
         self._lock = threading.RLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker belongs to one process, so a copy finds or starts its own."""
+        return host_for, (self.command,)
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -79,20 +84,18 @@ class Host:
                 self.stop()
                 raise
             if "failure" in reply:
-                if loses_device(reply["failure"]):
-                    self.stop()
                 raise RuntimeFailure(explain(reply["failure"]), reply["failure"])
             return reply["result"]
 
-    def upload(self, copy: ModelGraph) -> dict[str, str | None]:
+    def upload(self, graph: ModelGraph) -> dict[str, str | None]:
         """Make sure that the worker has the model and its weights, and return how it knows them."""
-        weights = self._upload_weights(copy.weights_folder, copy.weight_files) if copy.weights_folder else None
-        if not self.call("has", key=copy.digest):
-            data = copy.proto.SerializeToString()
+        weights = self._upload_weights(graph.weights_folder, graph.weight_files) if graph.weights_folder else None
+        if not self.call("has", key=graph.digest):
+            data = graph.proto.SerializeToString()
             for offset in range(0, len(data), _CHUNK_BYTES):
                 end = offset + _CHUNK_BYTES
-                self._put(copy.digest, "model.onnx", offset, data[offset:end], last=end >= len(data))
-        return {"model": copy.digest, "weights": weights}
+                self._put(graph.digest, "model.onnx", offset, data[offset:end], last=end >= len(data))
+        return {"model": graph.digest, "weights": weights}
 
     def stop(self) -> None:
         process, self._process = self._process, None
@@ -107,6 +110,8 @@ class Host:
         self._process = Process(self.command, _START_TIME_LIMIT)
         self.generation += 1
         self._facts = self.call("describe", extra_seconds=_START_TIME_LIMIT)
+        if not (self.is_local or launch.is_wine(self.command)):  # its memory may be on another machine
+            self.call("guard_memory", ceiling=memory.configured_ceiling(), share=memory.SHARE_OF_FREE)
         if abandoned:
             self.call("sweep", extra_seconds=_START_TIME_LIMIT, name=PureWindowsPath(abandoned).name)
 
@@ -155,11 +160,8 @@ def _split_command(setting: str) -> list[str]:
     if os.path.isfile(setting):  # noqa: PTH113 - Path.is_file raises on a long command
         return [setting]
     lexer = shlex.shlex(setting, posix=True)
-    lexer.whitespace_split, lexer.commenters, lexer.escape = (
-        True,
-        "",
-        "",
-    )  # backslashes belong to Windows paths
+    lexer.whitespace_split, lexer.commenters = True, ""
+    lexer.escape = ""  # backslashes belong to Windows paths
     try:
         return list(lexer)
     except ValueError as error:

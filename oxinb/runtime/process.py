@@ -4,6 +4,7 @@ import base64
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -18,11 +19,12 @@ import psutil
 
 from oxinb.activity import stop_if_cancelled
 from oxinb.runtime import ssh
-from oxinb.runtime.failures import WorkerLost
+from oxinb.runtime.failures import Ending, WorkerLost
+from oxinb.runtime.memory import MemoryWatch, configured_ceiling, over_ceiling
 from oxinb.runtime.worker import wire
 from oxinb.wording import shorten
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.025  # also how often memory is checked
 _STARTING = "starting"
 
 # Makes the sources importable as the package `oxinb_worker`, with nothing written to disk.
@@ -81,6 +83,7 @@ def _bootstrap() -> bytes:
 
 class Process:
     def __init__(self, command: Sequence[str], time_limit: float) -> None:
+        configured_ceiling()  # refuses a bad setting before anything starts
         self._command, self._title = command, shorten(" ".join(command), 80)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the process
         # Pipes cannot be read with a time limit on Windows, so a thread does it. It also starts the
@@ -95,7 +98,9 @@ class Process:
         self._guard = _start(
             [sys.executable, "-P", "-c", _GUARD, str(self.pid)], subprocess.DEVNULL, subprocess.DEVNULL
         )
+        self._memory = MemoryWatch(self.pid)
         self._wait_for(self._greet, time_limit, _STARTING)
+        self._memory.list_family()
 
     @property
     def pid(self) -> int:
@@ -115,11 +120,7 @@ class Process:
 
     def kill(self) -> None:
         """End the process and all that it started: on Windows a virtual environment's python.exe is a launcher."""
-        family = []
-        if self.alive:
-            with contextlib.suppress(psutil.Error):
-                family = psutil.Process(self.pid).children(recursive=True)
-        for member in family:
+        for member in self._memory.list_family() if self.alive else ():
             with contextlib.suppress(psutil.Error):
                 member.kill()
         for process in (self._child, self._guard):
@@ -155,12 +156,15 @@ class Process:
             future = self._thread.submit(task)
             while not futures.wait([future], _POLL_SECONDS).done:
                 stop_if_cancelled()
+                self._memory.check(doing)
                 if time.monotonic() > deadline:
-                    raise WorkerLost(self._timeout_message(time_limit, doing), timed_out=True)
+                    raise WorkerLost(self._timeout_message(time_limit, doing), Ending.TIMED_OUT)
             try:
                 return future.result()
             except (EOFError, OSError, json.JSONDecodeError) as error:
-                raise WorkerLost(self._exit_message(doing)) from error
+                raise self._lost(doing) from error
+            except MemoryError as error:
+                raise WorkerLost("The outputs do not fit in this process's memory.", Ending.OVER_CEILING) from error
         except BaseException:
             # Also on an interruption: a call into the runtime cannot be stopped in any other way.
             self.kill()
@@ -172,16 +176,22 @@ class Process:
             return f"{stopped} Check that '{self._title}' starts Python without asking anything.{self._last_log_line()}"
         return f"{stopped} If the model is just slow, set OXINB_TIMEOUT to more seconds."
 
-    def _exit_message(self, doing: str) -> str:
+    def _lost(self, doing: str) -> WorkerLost:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._child.wait(1)
+        if found := re.search(rf"{wire.OVER_CEILING} (\d+)", self._log_tail()):
+            return over_ceiling(int(found[1]), doing)
         code = self._child.returncode
-        return (
+        return WorkerLost(
             f"The worker ({self._title}) ended or lost its connection while {doing} (exit code {code}). "
-            f"The next call starts a new one.{ssh.remedy(self._command, code)}{self._last_log_line()}"
+            f"The next call starts a new one.{ssh.remedy(self._command, code)}{self._last_log_line()}",
+            exit_code=code,
         )
 
-    def _last_log_line(self) -> str:
+    def _log_tail(self) -> str:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))
-        lines = self._log.read().replace(b"\0", b"").decode(errors="replace").replace(">>> ", "").split("\n")
-        return next((f" Its last words: {shorten(line, 300)}" for line in reversed(lines) if line.strip()), "")
+        return self._log.read().replace(b"\0", b"").decode(errors="replace").replace(">>> ", "")
+
+    def _last_log_line(self) -> str:
+        lines = reversed(self._log_tail().split("\n"))
+        return next((f" Its last words: {shorten(line, 300)}" for line in lines if line.strip()), "")

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 
+from oxinb.arguments import whole_number
 from oxinb.errors import OxinbError
 from oxinb.paths import PathLike
 from oxinb.wording import quoted
@@ -59,8 +60,8 @@ class Provider:
             object.__setattr__(self, "target", None)
         if self.optimization not in LEVELS:
             raise OxinbError(f"optimization is one of {quoted(LEVELS)}, not {self.optimization!r}.")
-        if self.threads is not None and not (isinstance(self.threads, int) and 1 <= self.threads <= 1024):
-            raise OxinbError(f"threads is a whole number from 1 to 1024, not {self.threads!r}.")
+        if self.threads is not None:
+            object.__setattr__(self, "threads", whole_number("threads", self.threads, 1024))
 
     @property
     def _kind(self) -> str:
@@ -70,12 +71,6 @@ class Provider:
     def _device_id(self) -> int | None:
         index = self.name.partition(":")[2]
         return int(index) if index else None
-
-    @property
-    def _entries(self) -> dict[str, str]:
-        """ONNX Runtime's session configuration for these options."""
-        entries = {key: str(value) for key, value in self.config.items()}
-        return entries if self.fusion else entries | {"ep.dml.disable_graph_fusion": "1"}
 
     @property
     def _default_label(self) -> str:

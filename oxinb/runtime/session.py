@@ -2,7 +2,7 @@
 
 import itertools
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import Array, numpy_type, type_name
 from oxinb.model.inputs.given import Feeds
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.failures import RuntimeFailure, WorkerLost, explain
+from oxinb.runtime.failures import RuntimeFailure, Stage, WorkerLost
 from oxinb.runtime.providers import short_name
 from oxinb.runtime.worker.wire import Bits
 
@@ -27,10 +27,9 @@ class WorkerSession:
 
     routing = ""  # a sentence, where the model runs in parts
 
-    def __init__(self, engine: Engine, copy: ModelGraph, node_names: Mapping[str, str] | None = None) -> None:
+    def __init__(self, engine: Engine, graph: ModelGraph) -> None:
         self.engine = engine
-        self._copy = copy
-        self._node_names = node_names
+        self._graph = graph
         self._handle = next(_handles)
         self._release = weakref.finalize(self, engine.host.unused_sessions.append, self._handle)
         self._open()
@@ -41,9 +40,9 @@ class WorkerSession:
         with host.reserved():
             if self._generation != host.generation:
                 self._open()
-            with self._explained("run", "could not run the model"):
+            with self._explained(Stage.RUN, "could not run the model"):
                 wired = {name: to_wire(value) for name, value in feeds.items()}
-                reply = host.call("run", "running the model", handle=self._handle, feeds=wired)
+                reply = self.engine.call("run", "running the model", handle=self._handle, feeds=wired)
         return {name: _from_wire(value) for name, value in reply["outputs"].items()}, reply["ms"]
 
     def bind(self) -> None:
@@ -72,27 +71,38 @@ class WorkerSession:
 
     def _repeat(self, operation: str, extra_seconds: float, **arguments: Any) -> Any:
         host = self.engine.host
-        with host.reserved(), self._explained("run", "failed in a repeated run"):
+        with host.reserved(), self._explained(Stage.RUN, "failed in a repeated run"):
             if self._generation != host.generation:
                 raise WorkerLost("The worker ended while timing the model. The next call starts a new one.")
-            return host.call(operation, "timing the model", extra_seconds, handle=self._handle, **arguments)
+            return self.engine.call(operation, "timing the model", extra_seconds, handle=self._handle, **arguments)
 
     def _open(self) -> None:
         host = self.engine.host
-        with host.reserved(), self._explained("creation", "could not create a session"):
-            reply = host.call("open", "creating a session", handle=self._handle, setup=self.engine.setup(self._copy))
+        with host.reserved(), self._explained(Stage.CREATION, "could not create a session"):
+            reply = self.engine.call_on(self._graph, "open", "creating a session", handle=self._handle)
             self._generation = host.generation
         self.create_ms: float = reply["ms"]
         # None where the runtime keeps no record.
         self.devices_used = None if reply["providers"] is None else {short_name(n) for n in reply["providers"]}
 
     @contextmanager
-    def _explained(self, stage: str, what: str) -> Iterator[None]:
+    def _explained(self, stage: Stage, what: str) -> Iterator[None]:
         try:
             yield
         except RuntimeFailure as failure:
-            message = f"{self.engine.title} {what}. {explain(failure.raw, self._node_names)}"
+            message = (
+                f"{self.engine.title} {what}. {self.engine.execution.explain(failure.raw, self._graph.file_names)}"
+            )
             raise RuntimeFailure(message, failure.raw, stage) from None
+        except WorkerLost as lost:
+            lost.stage = stage
+            raise
+
+
+def run_once(engine: Engine, graph: ModelGraph, feeds: Feeds) -> Outputs:
+    """In a session of its own, with no fallback."""
+    with WorkerSession(engine, graph) as session:
+        return session.run(feeds)[0]
 
 
 def to_wire(value: Any) -> Any:

@@ -20,6 +20,7 @@ from oxinb.placement.result import Placement
 from oxinb.results.archive import records
 from oxinb.results.result import Result
 from oxinb.views.charts.frame import OWN_FIGURE
+from oxinb.views.graph.svg import graph_svg
 from oxinb.views.spreadsheet import csv_bytes
 from oxinb.wording import quoted
 
@@ -81,8 +82,6 @@ def save_tables(result: Result, folder: PathLike, format: str) -> list[Path]:
 
 
 def save_graph(placement: Placement, path: PathLike) -> Path:
-    from oxinb.views.graph.svg import graph_svg
-
     return write(with_suffix(path, "A graph", ".svg"), graph_svg(placement).encode("utf-8", "replace"))
 
 

@@ -6,8 +6,8 @@ FAILED = "#D55E00"
 MUTED = "#808080"
 
 
-def device_colour(device: str) -> str:
-    return DEVICE_COLOURS.get(device, OTHER_DEVICE)
+def device_colour(device: str | None) -> str:
+    return DEVICE_COLOURS.get(device or "", OTHER_DEVICE)
 
 
 CATEGORY_COLOURS = ("#D55E00", "#009E73", "#CC79A7", "#56B4E9", "#F0E442", "#882255", "#999933", "#7F6BD8")

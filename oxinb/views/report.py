@@ -11,6 +11,7 @@ from oxinb.errors import OxinbError
 from oxinb.paths import PathLike
 from oxinb.results.result import Result
 from oxinb.views import export
+from oxinb.views.graph.embed import graph_html
 from oxinb.views.html import templates
 
 _MOST_ROWS = 500
@@ -33,12 +34,10 @@ def save_report(path: PathLike, result: Result, *more: Result) -> Path:
 
 
 def _section(result: Result) -> dict[str, Any]:
-    from oxinb.views.graph.embed import graph_html
-
-    placement, findings, raw = result._placed(), result._findings(), result._raw_tables()
+    placement, findings, raw = result._placed(), result._sentences(), result._raw_tables()
     origins = [result._origin()]
     if placement is not None:
-        findings = findings + [each for each in placement._findings() if each not in findings]
+        findings = findings + [each for each in placement._sentences() if each not in findings]
         origins.append(placement._origin())
     return {
         "kind": result._kind.replace("_", " "),

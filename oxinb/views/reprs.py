@@ -1,7 +1,7 @@
 """Static HTML for notebooks, which also shows where no kernel runs, as on GitHub."""
 
 from oxinb.graph.identity import text
-from oxinb.model.model import Model
+from oxinb.model.model import Model, graph_of
 from oxinb.results.result import Result
 from oxinb.views.html import templates
 from oxinb.wording import listing, shorten
@@ -13,7 +13,7 @@ def model_html(model: Model) -> str:
         sentences=[
             repr(model).partition("\n")[0],
             *model.notes,
-            shorten(text(model._copy.proto.doc_string), 400),
+            shorten(text(graph_of(model).proto.doc_string), 400),
             f"Operators: {listing(operators, most=60)}.",
         ],
         tables={"inputs": model.inputs, "outputs": model.outputs},
@@ -24,5 +24,5 @@ def model_html(model: Model) -> str:
 
 def result_html(result: Result) -> str:
     return templates.get_template("repr.html").render(
-        sentences=result._findings(), tables=result._tables(), opened=(), footer=result._origin()
+        sentences=result._sentences(), tables=result._tables(), opened=(), footer=result._origin()
     )

@@ -9,6 +9,8 @@ from oxinb.analyses.isolate.isolate import isolate
 from oxinb.analyses.layers.layer_errors import layer_errors
 from oxinb.analyses.profile.profile import profile
 from oxinb.analyses.sweep.sweep import sweep
+from oxinb.model.inputs.sizes import dimension_labels, dynamic_axes
+from oxinb.model.model import graph_of
 from oxinb.widgets.calls import Call
 from oxinb.widgets.choice import Choice
 from oxinb.wording import shorten
@@ -34,15 +36,13 @@ def _layers(choice: Choice) -> dict[str, Call]:
 
 
 def _sweeps(choice: Choice) -> dict[str, Call]:
-    offers, sizes = {}, choice.sizes
-    for name, declared in choice.model._copy.inputs.items():
-        for axis, dim in enumerate(declared.dims or ()):
-            if not isinstance(dim, int) and not choice.inputs:
-                shape = sizes[name]
-                points = [shape[axis] * factor for factor in _SWEEP_FACTORS]
-                over = {dim: points} if dim else {name: [(*shape[:axis], each, *shape[axis + 1 :]) for each in points]}
-                keywords = {"providers": choice.providers, "shapes": choice.shapes, "seconds": choice.seconds}
-                offers[f"Vary {shorten(dim or f'{name}[{axis}]', 30)}"] = Call(sweep, keywords, (over,))
+    offers, sizes, inputs = {}, choice.sizes, {} if choice.inputs else graph_of(choice.model).inputs
+    keywords = {"providers": choice.providers, "shapes": choice.shapes, "seconds": choice.seconds}
+    for ((name, axis), dim), label in zip(dynamic_axes(inputs).items(), dimension_labels(inputs).values(), strict=True):
+        shape = sizes[name]
+        points = [shape[axis] * factor for factor in _SWEEP_FACTORS]
+        over = {dim: points} if dim else {name: [(*shape[:axis], each, *shape[axis + 1 :]) for each in points]}
+        offers[f"Vary {shorten(label, 30)}"] = Call(sweep, keywords, (over,))
     return dict(list(offers.items())[:_MOST_SWEEPS])
 
 

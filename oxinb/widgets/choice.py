@@ -3,16 +3,17 @@
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from oxinb.analyses.compare.compare import compare
 from oxinb.errors import OxinbError
-from oxinb.execution.workload import latest_guess, working_guess
+from oxinb.execution.workload import known_guess, working_guess
 from oxinb.graph.values import Shape
-from oxinb.model.inputs.given import Feeds, checked
-from oxinb.model.inputs.request import shapes_of, sizes_for
+from oxinb.model.inputs.given import first_set
+from oxinb.model.inputs.request import InputRequest, shapes_of
 from oxinb.model.inputs.sizes import Shapes
-from oxinb.model.model import Model
+from oxinb.model.model import Model, graph_of
 from oxinb.placement.place import place
 from oxinb.runtime.providers import CPU, DIRECTML, Provider
 from oxinb.widgets.calls import Call
@@ -40,25 +41,24 @@ class Choice:
     @property
     def sizes(self) -> dict[str, Shape]:
         """Those that a run is fed, once `settled` has been called."""
-        copy, own = self.model._copy, self._own
-        return sizes_for(copy, own, self.shapes, latest_guess(copy, own, self.shapes)).shapes
+        return self._request.sizes(known_guess(self._request)).shapes
 
     def settled(self) -> "Choice":
         """Find sizes that work, which may take runs on the CPU."""
-        if sizes_for(self.model._copy, self._own, self.shapes).chosen:
+        if self._request.sizes().chosen:
             with suppress(OxinbError):  # a model that cannot be fed can still be placed
-                working_guess(self.model._copy, self._own, self.shapes)
+                working_guess(self._request)
         return self
 
-    @property
-    def _own(self) -> Feeds:
-        return checked(self.model._copy, self.inputs)
+    @cached_property
+    def _request(self) -> InputRequest:
+        return InputRequest(graph := graph_of(self.model), first_set(graph, self.inputs), self.shapes)
 
     @property
     def fed_shapes(self) -> Shapes:
         """What `place`, which runs nothing, must be told to come to `sizes`."""
-        untried = sizes_for(self.model._copy, self._own, self.shapes).shapes
-        return {**self.shapes, **shapes_of(self._own)} if untried == self.sizes else self.sizes
+        untried = self._request.sizes().shapes
+        return {**self.shapes, **shapes_of(self._request.own)} if untried == self.sizes else self.sizes
 
     def key(self, provider: Provider) -> Hashable:
         """Equal for choices that give the same result on `provider`."""

@@ -7,7 +7,9 @@ from typing import Any
 import ipywidgets as widgets
 
 from oxinb.graph.values import Shape, ValueType
-from oxinb.model.inputs.sizes import Shapes
+from oxinb.model.inputs.sizes import Axis, Shapes, dimension_labels
+from oxinb.rows import grouped
+from oxinb.widgets.settings import FITTED
 from oxinb.wording import shorten
 
 _LARGEST = 2**31 - 1
@@ -22,24 +24,16 @@ class Dimensions:
         self._changed = changed
         self._inputs: Mapping[str, ValueType] = {}
         self._sizes: Mapping[str, Shape] = {}
-        self._boxes: dict[tuple[str, int], widgets.BoundedIntText] = {}
+        self._boxes: dict[Axis, widgets.BoundedIntText] = {}
         self._filling = False
 
     def reset(self, inputs: Mapping[str, ValueType], shapes: Shapes) -> None:
         self.shapes, self._inputs, self._boxes = dict(shapes), inputs, {}
-        named: set[str] = set()
-        for name, declared in inputs.items():
-            for axis, dim in enumerate(declared.dims or ()):
-                if not isinstance(dim, int) and dim not in named:
-                    named.update(filter(None, [dim]))
-                    box = self._boxes[name, axis] = widgets.BoundedIntText(
-                        max=_LARGEST,
-                        description=shorten(dim or f"{name}[{axis}]", 22),
-                        tooltip=f"Axis {axis} of {name}",
-                        style={"description_width": "initial"},
-                        layout={"width": "auto"},
-                    )
-                    box.observe(partial(self._typed, name, axis), "value")
+        labels = dimension_labels(inputs)
+        for label, ((name, axis), *_) in grouped(labels, labels.__getitem__).items():
+            about = {"description": shorten(label, 22), "tooltip": f"Axis {axis} of {name}"}
+            box = self._boxes[name, axis] = widgets.BoundedIntText(max=_LARGEST, **about, **FITTED)
+            box.observe(partial(self._typed, name, axis), "value")
         self.box.children = list(self._boxes.values())
 
     def fill(self, sizes: Mapping[str, Shape]) -> None:

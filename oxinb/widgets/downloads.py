@@ -6,7 +6,7 @@ from pathlib import Path
 
 from oxinb.advice.result import Advice
 from oxinb.analyses.isolate.result import Isolation
-from oxinb.model.model import Model
+from oxinb.model.model import Model, graph_of
 from oxinb.results.result import Result
 from oxinb.views.export import chart_bytes, table_bytes
 from oxinb.views.graph.svg import graph_svg
@@ -33,7 +33,7 @@ def file_for(button: dict[str, str], result: Result, shown: Shown) -> tuple[str,
         elif button["action"] == "model" and isinstance(result, Advice):
             candidate, inside = result.candidates[name], Path(folder, "fixed")
             Model.save(candidate, file := inside / "model.onnx")
-            if candidate._saving_note(file.name) or candidate._copy.weight_files:
+            if candidate._saving_note(file.name) or graph_of(candidate).weight_files:
                 (inside / "open.py").write_text(candidate.code, "utf-8")
                 file = Path(shutil.make_archive(str(inside), "zip", inside))
         else:

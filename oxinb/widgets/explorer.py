@@ -11,10 +11,10 @@ import pandas as pd
 
 from oxinb.advice.result import Advice
 from oxinb.analyses.compare.result import Comparison
-from oxinb.backends.devices import devices
-from oxinb.model.inputs.given import Given, checked
+from oxinb.backends.registry import devices
+from oxinb.model.inputs.given import Given, first_set
 from oxinb.model.inputs.sizes import Shapes
-from oxinb.model.model import Model, ModelLike
+from oxinb.model.model import Model, ModelLike, graph_of
 from oxinb.placement.result import Placement
 from oxinb.results.result import Result
 from oxinb.runtime.providers import CPU
@@ -65,7 +65,7 @@ class Explorer:
         for name in ("oxinb-explorer", "tex2jax_ignore", "mathjax_ignore"):
             self._box.add_class(name)
         subject = open_address(source)
-        own = checked(subject._copy, inputs) if isinstance(subject, Model) and inputs is not None else None
+        own = first_set(graph_of(subject), inputs) if isinstance(subject, Model) and inputs is not None else None
         self._open(subject, shapes or {}, own)
 
     @property
@@ -132,7 +132,7 @@ class Explorer:
             self._cache.place(replace(self._choice(subject), shapes=shapes, inputs=inputs).settled())
         with self._lock:
             self._subject, self._inputs, self._last_run, self._origin = subject, inputs, None, origin
-            declared = subject._copy.inputs if isinstance(subject, Model) else {}
+            declared = graph_of(subject).inputs if isinstance(subject, Model) else {}
             self._dimensions.reset(
                 {name: each for name, each in declared.items() if name not in (inputs or {})}, shapes
             )

@@ -49,7 +49,7 @@ class OperatorBrowser:
         searched = bool(self._search.value.strip())
         page: dict[str, Any] = {"found": repr(self), "rows": [], "chart": "", "differences": None}
         if tab == LIST:
-            page |= {"rows": self._found.head(most or len(self._found)).to_dict("records"), "total": len(self._found)}
+            page |= {"rows": list(self._found[:most].itertuples()), "total": len(self._found)}
             page |= {"opened": searched, "notes": {name: load_target(name).notes[0] for name in ("oxionnx", "basic")}}
         elif tab == OPSETS:
             try:

@@ -10,6 +10,7 @@ import ipywidgets as widgets
 
 from oxinb.advice.result import Advice
 from oxinb.analyses.isolate.result import Isolation
+from oxinb.results.findings import Audience
 from oxinb.results.result import Result
 from oxinb.views.export import chart_bytes, table_names
 from oxinb.views.graph.svg import graph_svg
@@ -51,7 +52,7 @@ def _own_buttons(result: Result) -> str:
         return str(_macros.button("Download the reproducer", "reproducer"))
     if isinstance(result, Advice):
         changed = (name for name, each in result._candidates.items() if each.fixes)
-        return str(_macros.candidates(sorted(changed, key=lambda name: name != result._best["candidate"])))
+        return str(_macros.candidates(sorted(changed, key=lambda name: name != result._best.candidate)))
     return ""
 
 
@@ -76,7 +77,9 @@ class Pages:
     def show(self, shown: Shown) -> None:
         self.shown = shown
         if shown.main:
-            self.summary.html = _macros.summary(shown.main._findings(), shown.remark, shown.main._origin())
+            self.summary.html = _macros.summary(
+                shown.main._sentences(Audience.WIDGET), shown.remark, shown.main._origin()
+            )
         self.graph.layout.display = None if shown.placement else "none"
         if shown.placement:
             columns = {title: each for result in shown.more.values() for title, each in result._node_columns().items()}
@@ -110,7 +113,7 @@ class Pages:
         names = [name for name in result._charts() if not page.charts or name in page.charts]
         charts = {name: base64.b64encode(chart_bytes(result, name, "png", _SCREEN_DPI)).decode() for name in names}
         tables = {name: table for name, table in result._tables().items() if not page.charts or name in page.tables}
-        sentences = [] if page.charts else result._findings()
+        sentences = [] if page.charts else result._sentences(Audience.WIDGET)
         return _own_buttons(result) + str(_macros.page(sentences, charts, tables, result._origin()))
 
     def _pressed(self, tab: HtmlPage, button: dict[str, str]) -> None:

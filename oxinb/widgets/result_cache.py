@@ -4,9 +4,13 @@ from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any
 
+from oxinb.analyses.compare.compare import compare_in
 from oxinb.analyses.compare.result import Comparison
 from oxinb.analyses.side_by_side.side_by_side import SideBySide, side_by_side
-from oxinb.model.model import Model
+from oxinb.execution.experiment import open_experiment
+from oxinb.execution.judge import Judge
+from oxinb.execution.workload import TRIALS, Workload
+from oxinb.model.model import Model, graph_of
 from oxinb.placement.result import Placement
 from oxinb.results.result import Result
 from oxinb.widgets.calls import Call
@@ -38,7 +42,12 @@ class ResultCache:
         return self._runs.get(choice.key(choice.provider), (choice, None))[1]
 
     def measure(self, choice: Choice) -> None:
-        self._runs[choice.key(choice.provider)] = choice, choice.compare().make(choice.model)
+        """As `choice.compare()` does, but with the placement that is kept."""
+        model, placement = choice.model, self.placement(choice)
+        workload = Workload.of(model, choice.inputs, choice.shapes, trials=TRIALS)
+        with open_experiment(model, workload, choice.providers) as experiment:
+            run = compare_in(experiment, Judge.of(model), choice.seconds, placement=placement)
+        self._runs[choice.key(choice.provider)] = choice, run
 
     def analyses(self, choice: Choice) -> dict[str, tuple[Call, Result]]:
         return self._analyses.setdefault(choice.key(choice.provider), {})
@@ -49,7 +58,7 @@ class ResultCache:
     def runs_of(self, model: Model, tolerance: float | None) -> dict[str, Comparison]:
         """Those of the model and of its fixed forms, labelled by variant, and by sizes if those differ."""
         kept = [(choice, run) for choice, run in list(self._runs.values()) if choice.first_model is model]
-        varying = [name for name in model._copy.inputs if len({each.sizes.get(name) for each, _ in kept}) > 1]
+        varying = [name for name in graph_of(model).inputs if len({each.sizes.get(name) for each, _ in kept}) > 1]
 
         def label(choice: Choice) -> str:
             sizes = listing(f"{name} {list(choice.sizes.get(name, ()))}" for name in varying)

@@ -1,12 +1,13 @@
 """The controls for the provider and its variants."""
 
 from collections.abc import Callable
-from typing import Any
 
 import ipywidgets as widgets
 import pandas as pd
 
 from oxinb.backends.tables.target import target_names
+from oxinb.rows import rows_of
+from oxinb.runtime.engine import DeviceRow
 from oxinb.runtime.providers import CPU, DIRECTML, LEVELS, Provider
 from oxinb.wording import shorten
 
@@ -14,22 +15,22 @@ FITTED = {"style": {"description_width": "initial"}, "layout": {"width": "auto"}
 _THREADS = {"auto": None} | {str(number): number for number in (1, 2, 4, 8, 16, 32)}
 
 
-def _label(row: dict[Any, Any]) -> str:
-    if row["provider"] == CPU:
+def _label(row: DeviceRow) -> str:
+    if row.provider == CPU:
         return "CPU"
-    remark = " (unavailable)" if not row["usable"] else ""
-    adapter = f"{row['provider'].removeprefix(DIRECTML).replace(':', ' ')}: {shorten(row['adapter'], 44)}"
-    return f"DirectML{adapter if row['adapter'] else ''}{remark}"
+    remark = " (unavailable)" if not row.usable else ""
+    adapter = f"{row.provider.removeprefix(DIRECTML).replace(':', ' ')}: {shorten(row.adapter, 44)}"
+    return f"DirectML{adapter if row.adapter else ''}{remark}"
 
 
 class Settings:
     def __init__(self, devices: pd.DataFrame, changed: Callable[[], None]) -> None:
-        self._rows = {DIRECTML if row["default"] else row["provider"]: row for row in devices.to_dict("records")}
+        self._rows = {DIRECTML if row.default else row.provider: row for row in rows_of(DeviceRow, devices)}
         self.has_gpu = bool((devices["default"] & ~devices["software"]).any())
         self._provider = widgets.ToggleButtons(
             options=[(_label(row), name) for name, row in self._rows.items()],
             value=DIRECTML if DIRECTML in self._rows else list(self._rows)[-1],
-            tooltips=[row["why_not"] or row["adapter"] for row in self._rows.values()],
+            tooltips=[row.why_not or row.adapter for row in self._rows.values()],
             style={"button_width": "auto"},
         )
         self._fusion = widgets.Checkbox(True, description="Fusion", indent=False, **FITTED)
@@ -67,4 +68,4 @@ class Settings:
     @property
     def obstacle(self) -> str:
         """Why the chosen provider cannot run here, if it cannot."""
-        return str(self._rows[self._provider.value]["why_not"])
+        return self._rows[self._provider.value].why_not

@@ -6,14 +6,19 @@ import pytest
 
 import oxinb
 from oxinb.advice import catalogue, ranking
-from oxinb.advice.advise import time_all
 from oxinb.advice.candidate import Candidate
-from oxinb.advice.fix import Change, Fix
+from oxinb.advice.fix import Fix
 from oxinb.advice.fixes import no_fusion
+from oxinb.advice.ranking import time_all
 from oxinb.advice.verification import Checked, Verifier
-from oxinb.backends.devices import engines_for
+from oxinb.backends.registry import engines_for
 from oxinb.cli import main
+from oxinb.execution.benchmark import LatencyRow
+from oxinb.execution.experiment import Experiment
+from oxinb.execution.workload import Workload
 from oxinb.model.inputs.request import make_inputs
+from oxinb.model.model import graph_of
+from oxinb.rewrites.rule import Change
 from tests.fixing import case_of
 from tests.helpers import CASES, case, parse
 
@@ -33,7 +38,7 @@ def test_the_saved_best_runs_on_directml_and_agrees_with_the_original(name, tmp_
     shapes = CASES[name].get("shapes")
     best = oxinb.advise(case(name), shapes=shapes).best
     best.save(tmp_path / "best.onnx")
-    feeds = make_inputs(best._copy, None, shapes, seed=99).feeds
+    feeds = make_inputs(graph_of(best), None, shapes, seed=99).feeds
     expected = oxinb.Session(case(name), "cpu").run(feeds)
     session = oxinb.Session(tmp_path / "best.onnx", best.provider, fallback=False)
     assert session.ran_on == "directml" and oxinb.place(best, shapes=shapes).causes.empty
@@ -114,13 +119,13 @@ def test_session_options_are_printed_as_code_on_saving(tmp_path, capsys):
 def test_candidates_are_timed_against_the_original():
     model = oxinb.load(case("conv_small"))
     (engine,) = engines_for([oxinb.Provider("directml")])
-    verifier = Verifier(model, engine, make_inputs(model._copy, None, None, 0), None, None)
+    verifier = Verifier(Experiment(model, Workload.of(model), [engine], fallback=False), None, None)
     tried = {
         "original": Checked(Candidate(model, engine.provider), on_directml="agrees"),
         "stay on the CPU": Checked(Candidate(model, oxinb.Provider("cpu"))),
     }
-    original, cpu = time_all(verifier, tried, 0.05, lambda *_: None).values()
-    assert original["speedup"] == 1 and cpu["speedup_low"] <= cpu["speedup"] <= cpu["speedup_high"]
+    original, cpu = time_all(verifier, tried, 0.05).values()
+    assert original.speedup == 1 and cpu.speedup_low <= cpu.speedup <= cpu.speedup_high
 
 
 @pytest.mark.parametrize(
@@ -130,7 +135,9 @@ def test_the_fastest_wins_and_nothing_slower_does(fixed, cpu, best):
     speedups = {"original": 1, "fixed": fixed, "stay on the CPU": cpu}
     candidate = Candidate(oxinb.load("sample:cnn"), oxinb.Provider("directml"))
     eligible = {label: Checked(candidate, on_directml="agrees") for label in reversed(speedups)}
-    timings = {label: dict.fromkeys(ranking.SPEEDUPS, speedup) for label, speedup in speedups.items()}
+    timings = {
+        label: LatencyRow(label, speedup=each, speedup_low=each, speedup_high=each) for label, each in speedups.items()
+    }
     assert ranking.choose(eligible, timings) == best
 
 

@@ -9,8 +9,9 @@ import oxinb
 from oxinb.advice.fix import Case
 from oxinb.advice.fixes import function_bodies, gelu
 from oxinb.model.inputs.request import make_inputs
+from oxinb.model.model import graph_of
 from oxinb.rewrites import batch_first, layer_norm
-from tests.fixing import assert_exact, assert_same_outputs, case_of, fixed, outputs_of
+from tests.fixing import assert_exact, assert_same_outputs, case_of, fix_of, fixed, outputs_of
 from tests.helpers import case, parse
 
 few = settings(max_examples=10)
@@ -62,8 +63,8 @@ def test_layer_norm(element, axis, extra, used, opset):
     body = f"y, {extra} = LayerNormalization<axis = {axis}, epsilon = 0.01>(x, s, b)"
     inputs = f"{element}[2, 3, 4] x, {element}[{size}] s, {element}[{size}] b"
     model = parse(f"g ({inputs}) => ({element}[2, 3, 4] y {outputs}) {{ {body} }}", opset)
-    after = assert_cured(layer_norm.FIX, model, element, "attribute")
-    assert used or len(after._copy.proto.graph.node) == 1
+    after = assert_cured(fix_of(layer_norm), model, element, "attribute")
+    assert used or len(graph_of(after).proto.graph.node) == 1
 
 
 def test_inside_a_local_function():
@@ -71,14 +72,14 @@ def test_inside_a_local_function():
         g (float[2, 4] x, float[4] s) => (float[2, 4] y) { h = my.Norm(x, s)\n y = my.Norm(h, s) }
         <domain: "my", opset_import: ["" : 18]>
         Norm (a, w) => (b) { n, m = LayerNormalization(a, w)\n b = Add(n, m) }""")
-    assert not case_of(assert_exact(layer_norm.FIX, model)).falling_back("attribute")
+    assert not case_of(assert_exact(fix_of(layer_norm), model)).falling_back("attribute")
 
 
 def referenced(model):
     """The case, and the outputs of ONNX's own evaluator, for a model that the runtime cannot run."""
     loaded = oxinb.load(model)
-    fed = make_inputs(loaded._copy, None, None, 0)
-    evaluator = ReferenceEvaluator(loaded._copy.proto)
+    fed = make_inputs(graph_of(loaded), None, None, 0)
+    evaluator = ReferenceEvaluator(graph_of(loaded).proto)
     expected = dict(zip(evaluator.output_names, evaluator.run(None, fed.feeds), strict=True))
     return Case(loaded, oxinb.Provider("directml"), None, fed), expected
 
@@ -94,7 +95,7 @@ def test_batch_first(op, batch, steps, with_state, with_sequence):
     reads = ", ".join(["x, w, r", *(["", "", *states] if states else [])])
     model = parse(f"g ({inputs}) => ({outputs}) {{ y, h = {op}<layout = 1, hidden_size = 2>({reads}) }}")
     before, expected = referenced(model)
-    assert_same_outputs(expected, outputs_of(fixed(batch_first.FIX, before), before.fed.feeds), 1e-4)
+    assert_same_outputs(expected, outputs_of(fixed(fix_of(batch_first), before), before.fed.feeds), 1e-4)
 
 
 @few
@@ -123,7 +124,7 @@ def test_function_bodies(op, length, flag, opset):
 
 @pytest.mark.parametrize("module", [batch_first, function_bodies, gelu, layer_norm])
 def test_nothing_is_proposed_for_other_troubles(module):
-    assert module.FIX.propose(case_of(parse("g (float[2, 2] x) => (float y) { y = Det(x) }"))) is None
+    assert fix_of(module).propose(case_of(parse("g (float[2, 2] x) => (float y) { y = Det(x) }"))) is None
 
 
 def rotary_model(length):
@@ -139,13 +140,13 @@ def rotary_model(length):
         (gelu.FIX, gelu_model(ERF_FORMULA, stuck=True)),
         (function_bodies.FIX, rotary_model(4)),
         (function_bodies.FIX, rotary_model("S")),
-        (layer_norm.FIX, case("layernorm_mean_output")),
-        (batch_first.FIX, case("lstm_batch_first")),
+        (fix_of(layer_norm), case("layernorm_mean_output")),
+        (fix_of(batch_first), case("lstm_batch_first")),
     ],
 )
 def test_on_directml(fix, model):
     before, expected = referenced(model)
-    after = fixed(fix, before if fix is batch_first.FIX else case_of(model))
+    after = fixed(fix, before if fix is fix_of(batch_first) else case_of(model))
     assert not {"no-kernel", "attribute"} & set(oxinb.place(after).nodes["reason"])
     actual = outputs_of(after, before.fed.feeds, "directml")
     assert_same_outputs({name: np.asarray(value) for name, value in expected.items()}, actual, 1e-4)

@@ -7,10 +7,12 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import oxinb
-from oxinb.advice.fix import CannotFix, Case
+from oxinb.advice.fix import Case
 from oxinb.advice.fixes.lower_opset import FIX
 from oxinb.graph import walk
 from oxinb.model.inputs.request import make_inputs
+from oxinb.model.model import graph_of
+from oxinb.rewrites.rule import CannotFix
 from tests.fixing import assert_exact, assert_same_outputs, case_of, fixed, outputs_of
 from tests.helpers import case, parse
 
@@ -42,7 +44,7 @@ def test_picks_the_highest_opset_with_the_most_kernels(model, opset):
     after = assert_exact(FIX, model)
     assert opset_of(after) == opset
     assert "opset" not in reasons(after)
-    assert after._file_names == oxinb.load(model)._file_names
+    assert graph_of(after).file_names == graph_of(oxinb.load(model)).file_names
 
 
 def test_goes_lower_where_that_removes_shape_arithmetic():
@@ -144,14 +146,14 @@ def test_subgraphs_functions_and_metadata():
     after = assert_exact(FIX, model, inputs={"c": np.array(True)})
     assert opset_of(after) == 20
     assert "opset" not in reasons(after)
-    assert {name.partition("/")[0] for name in after._file_names.values()} == {"choice", "call", ""}
-    assert after._copy.proto.metadata_props == model.metadata_props
+    assert {name.partition("/")[0] for name in graph_of(after).file_names.values()} == {"choice", "call", ""}
+    assert graph_of(after).proto.metadata_props == model.metadata_props
 
 
 def test_external_weights_stay_outside(tmp_path):
     onnx.save(onnx.load(case("conv_opset22")), tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
     after = assert_exact(FIX, tmp_path / "m.onnx")
-    assert all(each.external_data for each in walk.stored_tensors(after._copy.proto))
+    assert all(each.external_data for each in walk.stored_tensors(graph_of(after).proto))
 
 
 def test_an_opset_too_new_to_load():
@@ -159,7 +161,7 @@ def test_an_opset_too_new_to_load():
     new = parse(text, onnx.defs.onnx_opset_version())
     new.ir_version = onnx.IR_VERSION
     model = oxinb.load(new)
-    fed = make_inputs(model._copy, None, None, 0)
+    fed = make_inputs(graph_of(model), None, None, 0)
     after = fixed(FIX, Case(model, oxinb.Provider("directml"), None, fed))
     assert_same_outputs(outputs_of(parse(text), fed.feeds), outputs_of(after, fed.feeds))
     assert opset_of(after) == 21

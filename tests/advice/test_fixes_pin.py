@@ -4,6 +4,7 @@ import pytest
 
 import oxinb
 from oxinb.advice.fixes.pin import FIX
+from oxinb.model.model import graph_of
 from scripts.public_models import PUBLIC_MODELS
 from tests.fixing import assert_exact, assert_same_outputs, case_of, fixed, outputs_of
 from tests.helpers import awkwardly_named, case, parse
@@ -91,7 +92,7 @@ def test_external_weights_stay_references(tmp_path):
     proto = oxinb.load("sample:transformer").to_proto()
     onnx.save(proto, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=200)
     after = assert_exact(FIX, tmp_path / "m.onnx")
-    assert after._copy.weight_files and after.to_proto().ByteSize() < 10_000
+    assert graph_of(after).weight_files and after.to_proto().ByteSize() < 10_000
     after.save(tmp_path / "pinned.onnx")
     assert np.isfinite(oxinb.Session(tmp_path / "pinned.onnx", "cpu").run()["y"]).all()
 

@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import oxinb
-from oxinb.advice.fix import CannotFix
 from oxinb.advice.fixes import float16, narrow, widen
 from oxinb.execution.difference import difference
+from oxinb.model.model import graph_of
+from oxinb.rewrites.rule import CannotFix
 from tests.fixing import assert_exact, assert_same_outputs, case_of, fixed, outputs_of
 from tests.helpers import case, parse
 
@@ -105,7 +106,7 @@ def test_float16_with_subgraph_resize_and_external_weights(tmp_path):
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([[1, 2], [3, 4]]), "w"))
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
     before = case_of(tmp_path / "m.onnx")
-    assert before.model._copy.weight_files
+    assert graph_of(before.model).weight_files
     fixed(float16.FIX, before).save(tmp_path / "fixed.onnx")
     assert types_read(tmp_path / "fixed.onnx", "Resize") == {"float16", "float32"}
     assert worst_error(before.model, tmp_path / "fixed.onnx", before.fed.feeds) < 2e-2

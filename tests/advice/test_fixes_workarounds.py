@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 import oxinb
 from oxinb.advice.fix import Case
 from oxinb.advice.fixes import no_fusion
+from oxinb.model.model import graph_of
 from oxinb.rewrites import convtranspose_1d, matmul_rank, negative_pads, reshape_allowzero, slice_axes, split_to_slices
-from tests.fixing import assert_same_outputs, case_of, fixed, outputs_of
+from tests.fixing import assert_same_outputs, case_of, fix_of, fixed, outputs_of
 from tests.helpers import case, parse
 
 quick = settings(max_examples=12, deadline=None, derandomize=True, database=None)
@@ -58,12 +59,12 @@ def test_matmul_keeps_its_outputs_however_the_batch_axes_broadcast(data, ranks):
     }
     opset, in_branch = data.draw(st.sampled_from([9, 13, 21])), data.draw(st.booleans())
     model = model_of(f"float[{dims['a']}] a, float[{dims['b']}] b", "z = MatMul(a, b)", opset, in_branch=in_branch)
-    check(matmul_rank.FIX, model, first, *[second] * dynamic)
+    check(fix_of(matmul_rank), model, first, *[second] * dynamic)
 
 
 def test_matmul_still_takes_an_empty_batch():
     model = model_of("float[2, N, 2, 2, 3] a, float[3, 4] b", "z = MatMul(a, b)", 17)
-    check(matmul_rank.FIX, model, {"N": 2}, {"N": 0})
+    check(fix_of(matmul_rank), model, {"N": 2}, {"N": 0})
 
 
 @quick
@@ -73,12 +74,12 @@ def test_reshape_keeps_its_outputs(size, opset, computed, in_branch):
     if computed:
         shape = ints("m", [-1]) + ints("i", [0]) + "d = Shape(x) n = Gather(d, i) s = Concat<axis = 0>(m, n)\n"
     model = model_of("float[N, 4, 3] x", shape + "z = Reshape<allowzero = 1>(x, s)", opset, in_branch=in_branch)
-    check(reshape_allowzero.FIX, model, {"N": size}, {"N": size + 1})
+    check(fix_of(reshape_allowzero), model, {"N": size}, {"N": size + 1})
 
 
 def test_reshape_keeps_allowzero_where_a_size_may_be_zero():
     model = model_of("float[N, 3] x", "d = Shape(x) t = Transpose(x) z = Reshape<allowzero = 1>(t, d)", 17)
-    assert reshape_allowzero.FIX.propose(case_of(model)) is None
+    assert fix_of(reshape_allowzero).propose(case_of(model)) is None
 
 
 @quick
@@ -96,14 +97,14 @@ def test_convtranspose_keeps_its_outputs(stride, dilation, group, more, opset, i
     attributes = f"strides = [{stride}], dilations = [{dilation}], group = {group}, output_padding = [1], {more}"
     inputs = f"float[2, 4, T] x, float[4, 3, 3] w, float[{3 * group}] c"
     model = model_of(inputs, f"z = ConvTranspose<{attributes}>(x, w, c)", opset, in_branch=in_branch)
-    check(convtranspose_1d.FIX, model, *({"T": each} for each in lengths))
+    check(fix_of(convtranspose_1d), model, *({"T": each} for each in lengths))
 
 
 def test_convtranspose_leaves_external_weights_where_they_are(tmp_path):
     onnx.save(
         onnx.load(case("convtranspose_1d_dynamic")), tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0
     )
-    assert check(convtranspose_1d.FIX, tmp_path / "m.onnx", None)._copy.weight_files
+    assert graph_of(check(fix_of(convtranspose_1d), tmp_path / "m.onnx", None)).weight_files
 
 
 @settings(quick, max_examples=25)
@@ -124,7 +125,7 @@ def test_pad_keeps_its_outputs(first, others, mode, opset, computed, in_branch):
         body = ints("q", [-each for each in pads]) + "p = Neg(q)\n" if computed else ints("p", pads)
         body += "v = Constant<value = float {1.5}>()\n" + ints("k", [-1, 0]) * (opset >= 18)
         body += f'z = Pad<mode = "{mode}">(x, p, v{", k" * (opset >= 18)})'
-    check(negative_pads.FIX, model_of("float[H, 8] x", body, opset, in_branch=in_branch), {"H": 7}, {"H": 9})
+    check(fix_of(negative_pads), model_of("float[H, 8] x", body, opset, in_branch=in_branch), {"H": 7}, {"H": 9})
 
 
 @quick
@@ -138,13 +139,13 @@ def test_slice_keeps_its_outputs(steps, element, opset, in_branch):
     starts, ends = [1 if each > 0 else -1 for each in steps], [99 * each for each in steps]
     body = ints("a", starts, element) + ints("e", ends, element) + ints("s", steps, element)
     model = model_of("float[N, 5, 2] x", body + 'z = Slice(x, a, e, "", s)', opset, in_branch=in_branch)
-    check(slice_axes.FIX, model, {"N": 4}, {"N": 7})
+    check(fix_of(slice_axes), model, {"N": 4}, {"N": 7})
 
 
 def test_slice_over_any_number_of_axes():
     model = model_of("float[4, 5] x, int64[K] a, int64[K] e, int64[K] s", 'z = Slice(x, a, e, "", s)', 13)
     two = {"a": np.array([0, 1]), "e": np.array([4, 5]), "s": np.array([2, 3])}
-    after = check(slice_axes.FIX, model, None, inputs=two)
+    after = check(fix_of(slice_axes), model, None, inputs=two)
     feeds = case_of(model, inputs={name: value[:1] for name, value in two.items()}).fed.feeds
     assert_same_outputs(outputs_of(model, feeds), outputs_of(after, feeds))
 
@@ -167,7 +168,7 @@ def test_split_keeps_its_outputs(opset, sizes, dynamic, negative_axis):
     model = oxinb.load(model_of(f"float[{'N, L' if dynamic else f'2, {length}'}] x", body, opset))
     fed = case_of(model, {"x": (2, length)}).fed
     placement = oxinb.place(model, shapes=fed.shapes, pin=True, observe=False)
-    after = fixed(split_to_slices.FIX, Case(model, oxinb.Provider("directml", pin=True), placement, fed))
+    after = fixed(fix_of(split_to_slices), Case(model, oxinb.Provider("directml", pin=True), placement, fed))
     assert "Split" not in set(after.nodes["op"])
     other = case_of(model, {"x": (3, length + 3 * (sizes == "equal"))}).fed if dynamic else fed
     for feeds in (fed.feeds, other.feeds):
@@ -212,7 +213,7 @@ def small(inputs, body):
 )
 def test_directml_then_runs_it_and_agrees(module, model):
     before = case_of(model)
-    after = fixed(module.FIX, before)
+    after = fixed(fix_of(module), before)
     assert_same_outputs(outputs_of(model, before.fed.feeds), outputs_of(after, before.fed.feeds, "directml"), 1e-4)
     placement = oxinb.place(after, observe=True)
     assert set(placement.nodes.query("device == 'cpu'")["reason"]) <= {"shape-arithmetic"}
@@ -222,6 +223,6 @@ def test_directml_then_runs_it_and_agrees(module, model):
 @pytest.mark.directml
 def test_a_split_with_an_unread_part_needs_fusion_off_since_its_slice_is_refused_too():
     before = case_of(small("float[1, 8] x", "r = Relu(x) a, b = Split<axis = 1, num_outputs = 2>(r) z = Neg(a)"))
-    assert split_to_slices.FIX.propose(before) is None
+    assert fix_of(split_to_slices).propose(before) is None
     provider = oxinb.Provider("directml", **no_fusion.FIX.propose(before).options)
     assert_same_outputs(*(outputs_of(before.model, before.fed.feeds, each) for each in ("cpu", provider)))

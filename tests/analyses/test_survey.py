@@ -73,7 +73,7 @@ def test_an_operator_that_is_folded_away_is_not_timed(no_directml, monkeypatch):
 
 @pytest.mark.parametrize("fault", ["kill", "suspend"])
 def test_a_crash_or_hang_is_a_row(no_directml, monkeypatch, fault):
-    real, struck = rows.timed, []
+    real, struck = rows.time_runs, []
 
     def strike_once(runs, *arguments):
         with monkeypatch.context() as patch:
@@ -82,7 +82,7 @@ def test_a_crash_or_hang_is_a_row(no_directml, monkeypatch, fault):
                 patch.setenv("OXINB_TIMEOUT", "0.5")
             return real(runs, *arguments)
 
-    monkeypatch.setattr(rows, "timed", strike_once)
+    monkeypatch.setattr(rows, "time_runs", strike_once)
     run = oxinb.survey(["Abs", "Neg"], types="float32", **QUICK)
     assert list(run.table["verdict"]) == ["crashes", "not run"] and run.table["cpu_ms"][1] > 0
 

@@ -7,6 +7,9 @@ import pytest
 import oxinb
 from oxinb.activity import Watcher, watched_by
 from oxinb.analyses.sweep.points import plan
+from oxinb.model.inputs.request import InputRequest
+from oxinb.model.inputs.sizes import Guess
+from oxinb.model.model import graph_of
 from tests.helpers import parse
 
 QUICK = {"providers": ["cpu"], "seconds": 0}
@@ -17,7 +20,7 @@ def relu(dims="N,4"):
 
 
 def planned(model, shapes=None, **over):
-    return plan(oxinb.load(model)._copy.inputs, over, shapes, {})
+    return plan(InputRequest(graph_of(oxinb.load(model)), {}, shapes), over, Guess())
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,8 @@ from onnxruntime.capi._pybind_state import get_all_operator_schema
 import oxinb
 from oxinb.backends.directml import support
 from oxinb.backends.directml.facts import facts
-from oxinb.backends.kernels import directml_kernels, operator_key
+from oxinb.backends.directml.kernels import directml_kernels
+from oxinb.graph.operators import operator_key
 from tests.helpers import AWKWARD_NAMES, parse
 
 

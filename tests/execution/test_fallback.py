@@ -3,7 +3,7 @@ import warnings
 import pytest
 
 import oxinb
-from oxinb.backends.devices import why_absent
+from oxinb.backends.directml.execution import why_absent
 from oxinb.runtime.host import Host
 from tests.helpers import case, parse
 

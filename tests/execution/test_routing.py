@@ -3,6 +3,7 @@ import pytest
 
 import oxinb
 from oxinb.model.inputs.request import make_inputs
+from oxinb.model.model import graph_of
 from scripts.public_models import PUBLIC_MODELS
 from tests.helpers import case, parse
 
@@ -13,7 +14,7 @@ pytestmark = pytest.mark.directml
 @pytest.mark.parametrize("name", ["ocr_classifier", "minilm"])
 def test_public_models_run_under_a_routing_and_agree(name, target, public):
     model = public(name)
-    feeds = make_inputs(model._copy, None, PUBLIC_MODELS[name].shapes, 0).feeds
+    feeds = make_inputs(graph_of(model), None, PUBLIC_MODELS[name].shapes, 0).feeds
     expected = oxinb.Session(model, "cpu").run(feeds)
     with oxinb.Session(model, "directml", target=target, fallback=False) as session:
         assert f"routing of {target} on ONNX Runtime's kernels" in repr(session) and session.ran_on == "directml"

@@ -13,7 +13,8 @@ from onnx import helper, numpy_helper
 
 import oxinb
 from benchmarks.large import heavy_model
-from oxinb.model import notes
+from oxinb.graph.graph import MOST_FILE_BYTES
+from oxinb.graph.operators import NEWEST_IR_VERSION, NEWEST_OPSETS
 from oxinb.model.io import limits
 from tests.helpers import AWKWARD_NAMES, SOURCES, parse
 
@@ -91,9 +92,9 @@ def test_the_stated_versions_are_the_runtimes_own():
         except Exception:
             return False
 
-    assert not loads(notes.NEWEST_IR_VERSION + 1, "", 17)
-    for domain, newest in notes.NEWEST_OPSETS.items():
-        assert loads(notes.NEWEST_IR_VERSION, domain, newest) and not loads(10, domain, newest + 1), domain
+    assert not loads(NEWEST_IR_VERSION + 1, "", 17)
+    for domain, newest in NEWEST_OPSETS.items():
+        assert loads(NEWEST_IR_VERSION, domain, newest) and not loads(10, domain, newest + 1), domain
 
 
 def test_a_newer_ir_version_is_lowered_and_said(tmp_path):
@@ -409,7 +410,7 @@ def test_the_limit_on_inputs():
 
 def test_the_limits_on_files(tmp_path):
     with (tmp_path / "big.onnx").open("wb") as stream:
-        stream.truncate(limits.MOST_FILE_BYTES + 1)
+        stream.truncate(MOST_FILE_BYTES + 1)
     refused(tmp_path / "big.onnx", "external data")
     (tmp_path / "big.onnx").unlink()
     with zipfile.ZipFile(tmp_path / "run.oxinb", "w") as run:

@@ -3,13 +3,14 @@ import pytest
 
 import oxinb
 from oxinb.model.inputs.request import make_inputs
+from oxinb.model.model import graph_of
 from tests.helpers import parse
 
 TWO = "g (float[N, 3, H, W] x, int64[N, L] mask) => (float[?] y, int64[?] z) { y = Relu(x) z = Abs(mask) }"
 
 
 def inputs(graph=TWO, given=None, shapes=None, seed=0):
-    return make_inputs(oxinb.load(parse(graph))._copy, given, shapes, seed)
+    return make_inputs(graph_of(oxinb.load(parse(graph))), given, shapes, seed)
 
 
 def test_unset_dimensions_get_a_batch_of_one_and_a_real_image():

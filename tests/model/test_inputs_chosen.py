@@ -4,7 +4,9 @@ import pytest
 
 import oxinb
 from oxinb.execution import workload as feeding
+from oxinb.execution.workload import Workload
 from oxinb.model.inputs.request import make_inputs
+from oxinb.model.model import graph_of
 from oxinb.runtime.providers import Provider
 from oxinb.widgets.choice import Choice
 from tests.helpers import parse
@@ -23,7 +25,7 @@ def load(graph, **weights):
 
 
 def made(graph, shapes=None, **weights):
-    return make_inputs(load(graph, **weights)._copy, None, shapes, 0)
+    return make_inputs(graph_of(load(graph, **weights)), None, shapes, 0)
 
 
 def test_channels_come_from_the_weights_in_either_layout():
@@ -94,7 +96,7 @@ def test_huge_inputs_are_refused_before_they_are_made():
 def test_a_failed_run_moves_on_and_the_choice_is_shown():
     run = oxinb.compare(load(PICKY), ("cpu", "cpu"), seconds=0)
     assert run.passed and run.inputs["shape"][0] == "[1, 16]"
-    assert "'x' [1, 16]. Pass shapes=" in " ".join(run._findings())
+    assert "'x' [1, 16]. Pass shapes=" in " ".join(run._sentences())
 
 
 def test_outputs_that_are_not_finite_move_on():
@@ -109,10 +111,10 @@ def test_a_size_that_was_asked_for_is_never_changed():
 
 def test_the_search_is_remembered_and_skipped_for_own_values(monkeypatch):
     model = load(PICKY)
-    feeding.working_inputs(model._copy, None, None, 0)
+    Workload.of(model)
     monkeypatch.delattr(feeding, "_search")
-    assert feeding.working_inputs(model._copy, None, None, 1).shapes == {"x": (1, 16)}
-    assert feeding.working_inputs(model._copy, np.ones((1, 3)), None, 1).shapes == {"x": (1, 3)}
+    assert Workload.of(model, None, seed=1).first.shapes == {"x": (1, 16)}
+    assert Workload.of(model, np.ones((1, 3)), seed=1).first.shapes == {"x": (1, 3)}
 
 
 def test_the_explorer_places_the_sizes_that_are_fed():

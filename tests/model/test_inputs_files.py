@@ -7,6 +7,7 @@ import pytest
 import oxinb
 from oxinb.cli import main
 from oxinb.model.inputs.given import own_sets
+from oxinb.model.model import graph_of
 from tests.helpers import parse
 
 ONE = "g (float[N] x) => (float[N] y) { y = Neg(x) }"
@@ -15,7 +16,7 @@ X = np.arange(3, dtype=np.float32)
 
 
 def read(graph, given):
-    sets = own_sets(oxinb.load(parse(graph))._copy, given)
+    sets = own_sets(graph_of(oxinb.load(parse(graph))), given)
     return [{name: value.tolist() for name, value in each.items()} for each in sets]
 
 

@@ -3,7 +3,7 @@ import pytest
 import oxinb
 from benchmarks.prediction import disagreement, memcpy_counts
 from benchmarks.random_graphs import random_model
-from oxinb.backends.kernels import DIRECTML_TABLE
+from oxinb.backends.directml.kernels import DIRECTML_TABLE
 from oxinb.runtime import host
 from scripts.make_kernel_table import table_text
 from tests.helpers import CASES, case, parse

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import oxinb
-from oxinb.graph.inference import Inference
-from oxinb.placement.reasons import explain_nodes
+from oxinb.backends.directml.backend import DirectML
+from oxinb.model.model import graph_of
+from oxinb.placement.nodes import explain_nodes
 from tests.helpers import case, parse
 
 
@@ -40,8 +41,8 @@ def test_shape_arithmetic_is_kept_apart_from_real_work():
 
 
 def test_where_the_runtime_and_the_rules_disagree_the_reason_is_unknown():
-    known = Inference(oxinb.load(case("conv_small"))._copy, {})
-    assert explain_nodes(known, {"n0": "cpu"}, {"n0": "conv"}, [])["n0"]["reason"] == "unknown"
+    graph = graph_of(oxinb.load(case("conv_small")))
+    assert explain_nodes(graph, DirectML(), {"n0": "cpu"}, {"n0": "conv"})["n0"].reason == "unknown"
 
 
 def test_the_summary_leads_with_the_share_then_the_costliest_cause():

@@ -17,6 +17,7 @@ import psutil
 import pytest
 
 import oxinb
+from oxinb.model.model import graph_of
 from oxinb.runtime.failures import WorkerLost
 from oxinb.runtime.host import directml_host
 from oxinb.runtime.wine import launch
@@ -93,7 +94,7 @@ def connect(server, monkeypatch):
 def test_place_and_compare_share_no_files(connect, tmp_path):
     file = tmp_path / "cnn.onnx"
     onnx.save(oxinb.load("sample:cnn").to_proto(), file, save_as_external_data=True, size_threshold=512)
-    assert oxinb.load(file)._copy.weight_files
+    assert graph_of(oxinb.load(file)).weight_files
     run = oxinb.compare(file, seconds=0.02, fallback=False)
     assert run.passed and list(run.latency["ran_on"]) == ["cpu", "directml"] and run.provenance.wine
     assert oxinb.place(file, observe=True).counts["directml"] > 0

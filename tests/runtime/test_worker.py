@@ -16,8 +16,8 @@ from hypothesis import given
 from hypothesis.extra import numpy as arrays
 
 import oxinb
+from oxinb.backends.directml.execution import EXECUTION
 from oxinb.runtime import host as hosts
-from oxinb.runtime.failures import explain
 from oxinb.runtime.worker import serve, wire
 from tests.helpers import endless_loop, parse
 
@@ -165,7 +165,7 @@ def test_failure_codes_are_explained_whatever_the_language_of_windows(code, word
     raw = f"Name:'n3' Status Message: {code} Paramètre incorrect.".encode("cp1252")
     with pytest.raises(UnicodeDecodeError) as raised:
         raw.decode()
-    message = explain(serve.message_of(raised.value), {"n3": "encoder/conv"})
+    message = EXECUTION.explain(serve.message_of(raised.value), {"n3": "encoder/conv"})
     assert words in message and "encoder/conv" in message and "incorrect" in message
 
 

@@ -86,7 +86,7 @@ def test_each_analysis_fills_its_tab_the_code_and_the_report(name):
     result = explorer.results[name]
     assert result._kind == name and f"{name} = oxinb." in explorer.code
     report = file_for({"action": "report", "name": "", "format": ""}, explorer.placement, explorer._pages.shown)[1]
-    assert markupsafe.escape(result._findings()[0]) in report.decode()
+    assert markupsafe.escape(result._sentences()[0]) in report.decode()
 
 
 @pytest.mark.directml
@@ -115,7 +115,7 @@ def test_switching_between_targets(no_directml):
         assert ("no such target" in explorer._jobs.message.value) == (typed != shown)
 
 
-def test_a_recording_of_any_kind_opens_on_its_own_findings():
+def test_a_recording_of_any_kind_opens_on_its_own_sentences():
     explorer = oxinb.explore("recorded:conv_stack-advice")
     page = explorer._pages.tabs.children[explorer._pages.tabs.selected_index].html
     assert repr(explorer).startswith("Best: lower-opset") and "through Wine" in page and "recorded" in page

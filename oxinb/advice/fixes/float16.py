@@ -4,15 +4,16 @@ from collections import Counter
 
 from onnx import TensorProto
 
-from oxinb.advice.fix import FLOAT16, CannotFix, Case, Change, Fix
-from oxinb.advice.precision.common import adapter_types, runs
-from oxinb.advice.precision.float16_limits import spoilt
-from oxinb.advice.precision.retyping import Retyped, retyped
-from oxinb.backends.directml.queries import HOST_OUTPUT_OPERATORS
+from oxinb.advice.fix import FLOAT16, Case, Fix
+from oxinb.advice.precision.float16_limits import float16_risks
+from oxinb.advice.precision.retyping import Retyped, with_types
 from oxinb.backends.directml.rules import refusal
+from oxinb.backends.protocol import Reason
 from oxinb.execution.judge import precision_of
 from oxinb.graph import walk
-from oxinb.placement.reasons import SHAPE_ARITHMETIC, shape_values
+from oxinb.graph.operators import SHAPE_OPERATORS
+from oxinb.graph.tracing import shape_values
+from oxinb.rewrites.rule import CannotFix, Change
 from oxinb.wording import count, listing
 
 _HALVED: dict[int, int] = {TensorProto.FLOAT: TensorProto.FLOAT16}
@@ -21,18 +22,18 @@ _SHORTEST_RUN = 3
 
 
 def _propose(case: Case) -> Change | None:
-    if precision_of(case.model._copy) != "float32":
+    if precision_of(case.graph) != "float32":
         return None
     sites, kept = _convertible(case)
     if not sites:
         return None
-    if "float16" not in adapter_types(case):
+    if "float16" not in case.adapter_types:
         raise CannotFix("The adapter lacks float16.")
     if sites.keys() - kept.keys():
-        for each, reason in spoilt(case):
+        for each, reason in float16_risks(case):
             if each in sites:
                 kept.setdefault(each, reason)
-    for run in runs([site.node for each, site in sites.items() if each not in kept]):
+    for run in walk.connected([site.node for each, site in sites.items() if each not in kept]):
         if kept and len(run) < _SHORTEST_RUN and not any(node.op_type in _WORTH_CASTS for node in run):
             kept |= {node.name: "would only add casts" for node in run}
     reasons = listing(f"{number:,} {reason}" for reason, number in Counter(kept.values()).most_common())
@@ -40,23 +41,23 @@ def _propose(case: Case) -> Change | None:
     if not converted:
         raise CannotFix(f"No node can be converted to float16: {reasons}.")
     staying = f"Keep {count(len(kept), 'node')} in float32: {reasons}." if kept else "None stays in float32."
-    return Change(f"Convert {count(len(converted), 'node')} to float16. {staying}", retyped(case, converted))
+    return Change(f"Convert {count(len(converted), 'node')} to float16. {staying}", with_types(case, converted))
 
 
 def _convertible(case: Case) -> tuple[dict[str, Retyped], dict[str, str]]:
     """The nodes that compute in float32; and those that must stay so whatever their values, with the reason."""
     sites, kept = {}, {}
-    shapes, followers, types = shape_values(case.known), case.falling_back(SHAPE_ARITHMETIC), adapter_types(case)
-    for path, node in walk.nodes(case.model._copy.proto.graph):
-        site = Retyped(node, case.known, _HALVED)
-        if not site.changed or node.op_type in HOST_OUTPUT_OPERATORS:
+    shapes, followers, types = shape_values(case.graph), case.falling_back(Reason.SHAPE_ARITHMETIC), case.adapter_types
+    for path, node in walk.nodes(case.graph.proto.graph):
+        site = Retyped(node, case.graph, _HALVED)
+        if not site.changed or node.op_type in SHAPE_OPERATORS:
             continue
         sites[node.name] = site
         if path != walk.MAIN:
             kept[node.name] = "cannot be measured inside a subgraph"
         elif node.name in followers or refusal(site, types):
             kept[node.name] = "would run on the CPU"
-        elif node.output[0] in shapes and not any(name in case.known.weights for name in node.input[:1]):
+        elif node.output[0] in shapes and not any(name in case.graph.weights for name in node.input[:1]):
             kept[node.name] = "would round sizes"
     return sites, kept
 

@@ -2,30 +2,31 @@
 
 import contextlib
 
-from oxinb.advice.fix import CannotFix, Case, Change, Fix
+from oxinb.advice.fix import Case, Fix
 from oxinb.advice.fixes.opset_choice import moved_to_first, ranked_opsets
-from oxinb.rewrites.opsets.drafts import Draft, origin
+from oxinb.backends.protocol import Reason
 from oxinb.rewrites.opsets.gelu_formulas import GELU_OPSET, write_gelu
-from oxinb.rewrites.patch import Patch
+from oxinb.rewrites.patch import Patch, origin, patched, standard_nodes
+from oxinb.rewrites.rule import CannotFix, Change
 from oxinb.wording import count
 
 
 def _propose(case: Case) -> Change | None:
-    if not (ids := case.falling_back("no-kernel")):
+    if not (ids := case.falling_back(Reason.NO_KERNEL)):
         return None
-    draft = Draft.of(case)
-    found = [node for node in draft.nodes("Gelu", "Erf") if origin(node) in ids]
-    if not found or draft.opset < GELU_OPSET:
+    graph = case.inlined
+    found = [node for node in standard_nodes(graph, "Gelu", "Erf") if origin(node) in ids]
+    if not found or graph.opset < GELU_OPSET:
         return None
     gelus = count(len(found), "Gelu")
     with contextlib.suppress(CannotFix):
         # The better cure, since DirectML then runs each as one operator.
-        moved = moved_to_first(draft, [opset for opset in ranked_opsets(draft) if opset < GELU_OPSET])
+        moved = moved_to_first(graph, [opset for opset in ranked_opsets(graph) if opset < GELU_OPSET])
         return Change(f"Write {gelus} as a formula at opset {moved.opset}, where it stays on DirectML.", moved.proto)
     before_erf = {node.input[0] for node in found if node.op_type == "Erf"}
-    divisions = [node for node in draft.nodes("Div") if node.output[0] in before_erf]
-    after = draft.rewritten([*draft.nodes("Gelu"), *divisions], _unfusable)
-    return None if after is draft else Change(f"Write {gelus} as a formula that stays on DirectML.", after.proto)
+    divisions = [node for node in standard_nodes(graph, "Div") if node.output[0] in before_erf]
+    after, replaced = patched(graph, [*standard_nodes(graph, "Gelu"), *divisions], _unfusable)
+    return Change(f"Write {gelus} as a formula that stays on DirectML.", after.proto) if replaced else None
 
 
 def _unfusable(patch: Patch) -> None:

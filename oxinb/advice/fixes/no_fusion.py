@@ -1,7 +1,8 @@
 """Turns DirectML's graph fusion off, which cures faults that only the fused graph has. The file stays as it is."""
 
-from oxinb.advice.fix import Case, Change, Fix
-from oxinb.backends.directml.faults import SPLIT_HAZARDS
+from oxinb.advice.fix import Case, Fix
+from oxinb.backends.directml.faults import FAULTS, When
+from oxinb.rewrites.rule import Change
 
 
 def without_fusion(case: Case) -> Change | None:
@@ -10,7 +11,11 @@ def without_fusion(case: Case) -> Change | None:
 
 
 def _propose(case: Case) -> Change | None:
-    return without_fusion(case) if case.warned_of(*SPLIT_HAZARDS) else None
+    return (
+        without_fusion(case)
+        if case.warned_of(*(each.name for each in FAULTS if each.when is not When.ALWAYS))
+        else None
+    )
 
 
 FIX = Fix("no-fusion", _propose)

@@ -6,56 +6,56 @@ from collections.abc import Iterator
 import onnx
 from onnx import ModelProto, helper
 
-from oxinb.advice.fix import CannotFix
-from oxinb.backends.directml.rules import NEWEST_OPSET
-from oxinb.backends.kernels import directml_kernels
-from oxinb.graph.inference import Site
+from oxinb.backends.directml.kernels import directml_kernels
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.operators import NEWEST_OPSET
+from oxinb.graph.site import Site
 from oxinb.rewrites.opsets.bodies import function_body
-from oxinb.rewrites.opsets.drafts import Draft, expand
 from oxinb.rewrites.opsets.gelu_formulas import write_gelu
+from oxinb.rewrites.opsets.inlining import expand
 from oxinb.rewrites.opsets.revisions import OLDEST_REVIEWED, Inexpressible
 from oxinb.rewrites.opsets.versions import is_revised, restate
-from oxinb.rewrites.patch import Patch
+from oxinb.rewrites.patch import Patch, node_label, patched, standard_nodes
+from oxinb.rewrites.rule import CannotFix
 
-NEWEST_IR_VERSION = helper.find_min_ir_version_for([helper.make_opsetid("", NEWEST_OPSET)])
 _IR_WITH_NODE_METADATA = 10
 _LAST_WITH_RESHAPE_FUSION = 18  # above it, the runtime leaves Shape, Gather and Concat before a Reshape
 _ONLY_STEP_UP = {20: 21}  # for ConstantOfShape; the one change of meaning is GroupNormalization's
 
 
-def ranked_opsets(draft: Draft) -> dict[int, int]:
+def ranked_opsets(graph: ModelGraph) -> dict[int, int]:
     """Those at which no operator loses its kernel, each with the number of nodes that have one.
 
     The most kernels come first, then the highest opset; but one that spares shape arithmetic goes before a higher one.
     """
-    used = Counter(op for node in draft.nodes() for op in _placed_operators(draft.known.site(node)))
+    used = Counter(op for node in standard_nodes(graph) for op in _placed_operators(graph.site(node)))
     operators = directml_kernels().operators
 
     def served(opset: int) -> set[str]:
         return {op for op in used if op in operators and operators[op].kernels_at(opset)}
 
-    needed = served(draft.opset) if draft.opset <= NEWEST_OPSET else set()
-    opsets = [*range(min(draft.opset, NEWEST_OPSET), OLDEST_REVIEWED - 1, -1)] or [draft.opset]
-    opsets += [_ONLY_STEP_UP[draft.opset]] if draft.opset in _ONLY_STEP_UP else []
-    if used["Shape"] and used["Reshape"] and any(each.shape is None for each in draft.model._copy.inputs.values()):
+    needed = served(graph.opset) if graph.opset <= NEWEST_OPSET else set()
+    opsets = [*range(min(graph.opset, NEWEST_OPSET), OLDEST_REVIEWED - 1, -1)] or [graph.opset]
+    opsets += [_ONLY_STEP_UP[graph.opset]] if graph.opset in _ONLY_STEP_UP else []
+    if used["Shape"] and used["Reshape"] and not graph.is_static:
         opsets.sort(key=lambda opset: opset > _LAST_WITH_RESHAPE_FUSION)
     counts = {opset: sum(used[op] for op in served(opset)) for opset in opsets if needed <= served(opset)}
     return dict(sorted(counts.items(), key=lambda item: -item[1]))
 
 
-def better_opsets(draft: Draft) -> list[int]:
-    ranked = ranked_opsets(draft)
-    return [opset for opset, kernels in ranked.items() if kernels > ranked.get(draft.opset, -1)]
+def better_opsets(graph: ModelGraph) -> list[int]:
+    ranked = ranked_opsets(graph)
+    return [opset for opset, kernels in ranked.items() if kernels > ranked.get(graph.opset, -1)]
 
 
-def moved_to_first(draft: Draft, opsets: list[int]) -> Draft:
+def moved_to_first(graph: ModelGraph, opsets: list[int]) -> ModelGraph:
     """At the first of these opsets that can express the model. Otherwise the error is that of the first."""
-    if draft.opset > onnx.defs.onnx_opset_version():
-        raise CannotFix(f"The model has opset {draft.opset}, which onnx {onnx.__version__} does not know. Update onnx.")
+    if graph.opset > onnx.defs.onnx_opset_version():
+        raise CannotFix(f"The model has opset {graph.opset}, which onnx {onnx.__version__} does not know. Update onnx.")
     errors = []
     for opset in opsets:
         try:
-            return _moved(draft, opset)
+            return _moved(graph, opset)
         except CannotFix as error:
             errors.append(error)
     raise errors[0] if errors else CannotFix("No other opset keeps the kernels that the model has.")
@@ -69,9 +69,9 @@ def _placed_operators(site: Site) -> Iterator[str]:
         yield from (node.op_type for node in body.node)
 
 
-def _moved(draft: Draft, opset: int) -> Draft:
-    if draft.proto.functions:
-        raise CannotFix(f"The local function '{draft.proto.functions[0].name}' has an opset of its own.")
+def _moved(graph: ModelGraph, opset: int) -> ModelGraph:
+    if graph.proto.functions:
+        raise CannotFix(f"The local function '{graph.proto.functions[0].name}' has an opset of its own.")
 
     def expand_if_inexpressible(patch: Patch) -> None:
         try:
@@ -83,18 +83,18 @@ def _moved(draft: Draft, opset: int) -> Draft:
             elif not _has_kernel(patch.site):
                 expand(patch)
             if not patch.nodes:
-                raise CannotFix(f"{draft.label(patch.site.node)} cannot move to opset {opset}: {why}.") from None
+                raise CannotFix(f"{node_label(patch.site)} cannot move to opset {opset}: {why}.") from None
 
     # Bodies are written for the model's own opset, so all are expanded before anything is restated.
     while True:
-        revised = [node for node in draft.nodes() if is_revised(node.op_type, draft.opset, opset)]
-        if (expanded := draft.rewritten(revised, expand_if_inexpressible)) is draft:
+        revised = [node for node in standard_nodes(graph) if is_revised(node.op_type, graph.opset, opset)]
+        graph, expanded = patched(graph, revised, expand_if_inexpressible)
+        if not expanded:
             break
-        draft = expanded
-    restated = draft.rewritten(revised, lambda patch: restate(patch, opset))
-    proto = draft.model._copy.edit() if restated is draft else restated.proto
+    restated, replaced = patched(graph, revised, lambda patch: restate(patch, opset))
+    proto = restated.proto if replaced else graph.edit()
     _declare(proto, opset)
-    return Draft.of(draft, proto)
+    return graph.derive(proto)
 
 
 def _has_kernel(site: Site) -> bool:

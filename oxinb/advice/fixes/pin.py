@@ -4,22 +4,24 @@ from dataclasses import replace
 
 from onnx import ModelProto
 
-from oxinb.advice.fix import PIN, Case, Change, Fix
+from oxinb.advice.fix import PIN, Case, Fix
 from oxinb.graph import walk
 from oxinb.graph.values import Dimension
+from oxinb.model.inputs.sizes import dimension_labels
 from oxinb.rewrites.folding import folded
+from oxinb.rewrites.rule import Change
 from oxinb.wording import count
 
 
 def _pinned_dims(case: Case) -> dict[str, tuple[Dimension, ...]]:
     """The new shape of each input that gets one."""
-    pinned = {}
+    pinned, labels = {}, dimension_labels(case.graph.inputs)
     for name, shape in case.fed.shapes.items():
-        declared = case.model._copy.inputs.get(name)
+        declared = case.graph.inputs.get(name)
         if declared is None or declared.kind != "tensor":
             continue
         dims = tuple(
-            dim if not isinstance(dim, int) and case.keep & {dim, f"{name}[{axis}]"} else size
+            dim if labels.get((name, axis)) in case.keep else size
             for axis, (dim, size) in enumerate(zip(declared.dims or [None] * len(shape), shape, strict=True))
         )
         if dims != declared.dims:
@@ -35,11 +37,11 @@ def _propose(case: Case) -> Change | None:
     pinned = _pinned_dims(case)
     if not any(pinned.values()):
         return None
-    proto = folded(case.model._copy.pinned(pinned))  # type: ignore[arg-type]
+    proto = folded(case.graph.pinned(pinned))
     shapes = ", ".join(
-        f"'{name}' to {replace(case.model._copy.inputs[name], dims=dims).shape_text}" for name, dims in pinned.items()
+        f"'{name}' to {replace(case.graph.inputs[name], dims=dims).shape_text}" for name, dims in pinned.items()
     )
-    fewer = _computing_nodes(case.model._copy.proto) - _computing_nodes(proto)
+    fewer = _computing_nodes(case.graph.proto) - _computing_nodes(proto)
     return Change(f"Pin {shapes}" + (f", which folds {count(fewer, 'node')} away." if fewer > 0 else "."), proto)
 
 

@@ -1,4 +1,4 @@
-"""Which nodes of a float32 model float16 would spoil, and why."""
+"""Which nodes of a float32 model would go wrong in float16, and why."""
 
 from collections.abc import Iterator
 
@@ -6,10 +6,10 @@ import numpy as np
 from onnx import NodeProto, TensorProto
 
 from oxinb.advice.fix import Case
-from oxinb.advice.precision.common import MOVES, runs
-from oxinb.advice.precision.magnitudes import survey
-from oxinb.advice.precision.retyping import read, stored_values
+from oxinb.advice.precision.magnitudes import measure_tensors
+from oxinb.advice.precision.retyping import MOVES
 from oxinb.analyses.layers.rows import FLOAT16_MAX, magnitude
+from oxinb.graph import walk
 
 HEADROOM = 16  # other inputs will give larger values than those that were measured
 _SMALLEST = float(np.finfo(np.float16).smallest_normal)  # adapters may flush what is smaller to zero
@@ -25,11 +25,11 @@ _IN_NORMALISATIONS = (
 )
 
 
-def spoilt(case: Case) -> Iterator[tuple[str, str]]:
+def float16_risks(case: Case) -> Iterator[tuple[str, str]]:
     """Ids with reasons. A tensor stays float32 only if its producer and all its readers do, so all are named."""
-    nodes = list(case.model._copy.proto.graph.node)
-    found = survey(case, errors=True)
-    float32 = {name for name, each in case.known.declared.items() if each.element == TensorProto.FLOAT}
+    nodes = case.graph.main_nodes
+    found = measure_tensors(case, errors=True)
+    float32 = {name for name, each in case.graph.declared.items() if each.element == TensorProto.FLOAT}
 
     def touching(tensors: set[str], reason: str) -> Iterator[tuple[str, str]]:
         floats = tensors & float32
@@ -42,7 +42,7 @@ def spoilt(case: Case) -> Iterator[tuple[str, str]]:
     yield from touching(_beyond_range(case, nodes), "would lose a very large or small constant")
     tiny = {name for name, most in found.magnitudes.items() if 0 < most < _SMALLEST * HEADROOM}
     yield from touching(tiny, "could underflow")
-    producers = {name: node for node in nodes for name in node.output}
+    producers = case.graph.producers
     waiting = [node for node in nodes if found.errors.get(node.name, 0) > _MOST_ERROR]
     followed: set[str] = set()
     while waiting:
@@ -58,26 +58,25 @@ def _normalisations(case: Case, nodes: list[NodeProto]) -> Iterator[str]:
 
     Their variance can cancel on inputs unlike the one measured, and the runtime fails on one of mixed types.
     """
-    stored = stored_values(case.model._copy.proto).keys()
+    stored = case.graph.stored.keys()
     adding_constants = [node for node in nodes if node.op_type == "Add" and not stored.isdisjoint(node.input)]
     arithmetic = [node for node in nodes if node.op_type in _IN_NORMALISATIONS]
-    for run in runs([node for node in adding_constants + arithmetic if _gives_float32(case, node)]):
+    for run in walk.connected([node for node in adding_constants + arithmetic if _gives_float32(case, node)]):
         ops = {node.op_type for node in run}
         if "Sqrt" in ops and not ops.isdisjoint(_AVERAGES):
             yield from (node.name for node in run)
 
 
 def _gives_float32(case: Case, node: NodeProto) -> bool:
-    return case.known.site(node).type_of(node.output[0]).element == TensorProto.FLOAT
+    return case.graph.site(node).type_of(node.output[0]).element == TensorProto.FLOAT
 
 
 def _beyond_range(case: Case, nodes: list[NodeProto]) -> set[str]:
     """Masks and epsilons, with what is made from them: the measured input may hide nothing, or never come near 0."""
-    copy = case.model._copy
-    stored = stored_values(copy.proto)
+    stored = case.graph.stored
     fills = {n.output[0]: n.attribute[0].t for n in nodes if n.op_type == "ConstantOfShape" and n.attribute}
     floats = ((name, each) for name, each in (stored | fills).items() if each.data_type == TensorProto.FLOAT)
-    sizes = {name: magnitude(read(copy, each)) for name, each in floats}
+    sizes = {name: magnitude(case.graph.read(each)) for name, each in floats}
     huge = {name for name, most in sizes.items() if most > FLOAT16_MAX}
     epsilons = {name for name, most in sizes.items() if 0 < most < _SMALLEST}
     guarded: set[str] = set()

@@ -8,15 +8,16 @@ import numpy as np
 from onnx import NodeProto
 
 from oxinb.activity import stop_if_cancelled
-from oxinb.advice.fix import CannotFix, Case
+from oxinb.advice.fix import Case
 from oxinb.analyses.layers.float32 import has_float16, widened_value
 from oxinb.analyses.layers.pieces import Piece, Pieces, Values
 from oxinb.analyses.layers.rows import magnitude
 from oxinb.analyses.layers.tracks import Track
-from oxinb.backends.devices import engines_for
 from oxinb.execution.difference import difference
 from oxinb.graph import walk
-from oxinb.runtime.providers import CPU, labelled
+from oxinb.rewrites.rule import CannotFix
+from oxinb.runtime.engine import Engine
+from oxinb.runtime.host import local_host
 
 _PIECE_BYTES = 60e6
 _SAMPLE = 2**15
@@ -30,7 +31,7 @@ _NORMS = {
 
 
 @dataclass
-class Survey:
+class TensorRanges:
     """`magnitudes` are by tensor. By node id: `sums` that it forms inside, and `errors` when its inputs are rounded."""
 
     magnitudes: dict[str, float] = field(default_factory=dict)
@@ -38,13 +39,13 @@ class Survey:
     errors: dict[str, float] = field(default_factory=dict)
 
 
-def survey(case: Case, *, errors: bool) -> Survey:
+def measure_tensors(case: Case, *, errors: bool) -> TensorRanges:
     """Of the main graph: tensors inside subgraphs cannot be exposed."""
-    pieces = Pieces(case.model._copy, case.fed.shapes)
-    engine = engines_for(labelled([CPU]))[0].with_options(optimization="none")
+    pieces = Pieces(case.graph, case.fed.shapes)
+    engine = Engine.cpu(local_host(), "none")
     feeds = {name: widened_value(value) for name, value in case.fed.feeds.items()}
-    track = Track(engine, pieces, case.model._file_names, feeds, in_float32=has_float16(pieces.copy.proto))
-    found = Survey({name: magnitude(value) for name, value in feeds.items()})
+    track = Track(engine, pieces, feeds, in_float32=has_float16(pieces.graph.proto))
+    found = TensorRanges({name: magnitude(value) for name, value in feeds.items()})
     for piece in pieces.within(_PIECE_BYTES):
         stop_if_cancelled()
         track.advance(piece)

@@ -1,17 +1,21 @@
 """The result of `compare`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from oxinb.analyses.compare import findings as comparison_findings
-from oxinb.execution.benchmark import winner
-from oxinb.execution.judge import judged
+from oxinb.analyses.compare import findings
+from oxinb.analyses.compare.agreement import ErrorRow
+from oxinb.execution.benchmark import Benchmark, LatencyRow
+from oxinb.execution.judge import Judge
 from oxinb.graph.values import Array
 from oxinb.placement.result import Placement
+from oxinb.results.findings import Finding
 from oxinb.results.result import Result
+from oxinb.rows import rows_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,6 +28,10 @@ class Comparison(Result, kind="comparison"):
     latency: a row for each provider.  errors: a row for each other provider and output.
     samples: every timed call, with its round.  inputs: what was fed, without the values.
     """
+
+    _HEADLINES = ("winner", "passed")
+    _TABLES = ("latency", "errors", "inputs")
+    _CHARTS = ("latency", "distribution", "run_order", "startup", "error", "error_histogram")
 
     latency: pd.DataFrame
     errors: pd.DataFrame
@@ -38,7 +46,7 @@ class Comparison(Result, kind="comparison"):
     @property
     def winner(self) -> str | None:
         """The label of the clearly fastest provider; None when too close to call, or when one did not run."""
-        return winner(self.latency, self.samples)
+        return Benchmark(self._latencies, self.samples).winner
 
     @property
     def passed(self) -> bool | None:
@@ -50,60 +58,45 @@ class Comparison(Result, kind="comparison"):
 
     def with_tolerance(self, tolerance: float | None) -> "Comparison":
         """The same measurements, judged again. None restores the defaults."""
-        return replace(self, errors=judged(self.errors, self._precision, tolerance))
+        return replace(self, errors=Judge(self._precision, tolerance).table(self.errors))
 
     def plot_latency(self, ax: "Axes | None" = None) -> "Axes":
         """Bars of the median call, with intervals. Save with `ax.figure.savefig("latency.svg")`."""
-        from oxinb.views.charts.latency import plot_latency
-
-        return plot_latency(self, ax)
+        return self._plot("latency.plot_latency", ax)
 
     def plot_distribution(self, ax: "Axes | None" = None) -> "Axes":
         """How the times of each provider's calls are spread."""
-        from oxinb.views.charts.timing import plot_distribution
-
-        return plot_distribution(self, ax)
+        return self._plot("timing.plot_distribution", ax)
 
     def plot_run_order(self, ax: "Axes | None" = None) -> "Axes":
         """The calls in the order in which they ran, which shows drift and pauses."""
-        from oxinb.views.charts.timing import plot_run_order
-
-        return plot_run_order(self, ax)
+        return self._plot("timing.plot_run_order", ax)
 
     def plot_startup(self, ax: "Axes | None" = None) -> "Axes":
         """Session creation, the first run and the steady state."""
-        from oxinb.views.charts.latency import plot_startup
-
-        return plot_startup(self, ax)
+        return self._plot("latency.plot_startup", ax)
 
     def plot_error(self, ax: "Axes | None" = None) -> "Axes":
         """Each output's largest error against its tolerance."""
-        from oxinb.views.charts.error import plot_error
-
-        return plot_error(self, ax)
+        return self._plot("error.plot_error", ax)
 
     def plot_error_histogram(self, ax: "Axes | None" = None) -> "Axes":
         """How the errors of each output's elements are spread, against its tolerance."""
-        from oxinb.views.charts.error_histogram import plot_error_histogram
+        return self._plot("error_histogram.plot_error_histogram", ax)
 
-        return plot_error_histogram(self, ax)
+    @cached_property
+    def _latencies(self) -> list[LatencyRow]:
+        return rows_of(LatencyRow, self.latency)
 
-    def _headlines(self) -> dict[str, Any]:
-        return {"winner": self.winner, "passed": self.passed}
+    @cached_property
+    def _errors(self) -> list[ErrorRow]:
+        return rows_of(ErrorRow, self.errors)
 
-    def _findings(self) -> list[str]:
-        return [*comparison_findings.findings(self), *self._model_notes]
+    def _findings(self) -> Iterable[Finding]:
+        return findings.findings(self)
 
     def _charts(self) -> dict[str, Callable[[Any], Any]]:
-        names = ("latency", "distribution", "run_order", "startup", "error", "error_histogram")
-        own = {name: getattr(self, f"plot_{name}") for name in names}
-        return own | (self.placement._charts() if self.placement else {})
-
-    def _tables(self) -> dict[str, pd.DataFrame]:
-        return {"latency": self.latency, "errors": self.errors, "inputs": self.inputs}
+        return super()._charts() | (self.placement._charts() if self.placement else {})
 
     def _raw_tables(self) -> dict[str, pd.DataFrame]:
         return {"samples": self.samples}
-
-    def _placed(self) -> Placement | None:
-        return self.placement

@@ -8,31 +8,35 @@ import numpy as np
 import onnx
 
 from oxinb.analyses.isolate.bundle import Bundle
-from oxinb.analyses.isolate.faults import CRASH, CREATION, HANG, RUN, Fault
+from oxinb.analyses.isolate.faults import Fault, Symptom
 from oxinb.analyses.isolate.privacy import weights
 from oxinb.execution.difference import as_tensor
 from oxinb.graph import walk
-from oxinb.graph.cutting import declaration
-from oxinb.graph.values import ValueType, is_float
+from oxinb.graph.values import ValueType, declaration, is_float
 from oxinb.model.model import Model
 from oxinb.results.provenance import Provenance
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.failures import explain
+from oxinb.runtime.failures import Stage
 from oxinb.wording import listing
 
-_TITLES = {CREATION: "session creation fails", RUN: "the run fails", CRASH: "the process crashes", HANG: "it hangs"}
+_TITLES = {
+    Symptom.CREATION: "session creation fails",
+    Symptom.RUN: "the run fails",
+    Symptom.CRASH: "the process crashes",
+    Symptom.HANG: "it hangs",
+}
 _MOST_LINES, _LONGEST_LINE, _SHOWN_VALUES = 60, 300, 6
 
 
 def describe(fault: Fault, engine: Engine, names: Mapping[str, str]) -> str:
     """It holds no values, because it is saved."""
-    doing = "creating a session" if fault.stage == CREATION else "running the model"
-    if fault.kind in (CRASH, HANG):
-        return f"{engine.title} {'crashed' if fault.kind == CRASH else 'hung'} while {doing} ({fault.raw})."
-    if fault.kind in (CREATION, RUN):
-        return f"{engine.title} failed while {doing}. {explain(fault.raw, names)}"
+    doing = "creating a session" if fault.stage == Stage.CREATION else "running the model"
+    if fault.kind in (Symptom.CRASH, Symptom.HANG):
+        return f"{engine.title} {'crashed' if fault.kind == Symptom.CRASH else 'hung'} while {doing} ({fault.raw})."
+    if fault.kind in (Symptom.CREATION, Symptom.RUN):
+        return f"{engine.title} failed while {doing}. {engine.execution.explain(fault.raw, names)}"
     name, wrong = next(iter(fault.wrong.items()))
-    how = wrong.found.finding or f"the error is {wrong.found.error:.3g}, and the tolerance {wrong.tolerance:g}"
+    how = wrong.finding or f"the error is {wrong.error:.3g}, and the tolerance {wrong.tolerance:g}"
     return f"{engine.title} gives other values for '{name}' than the CPU reference: {how}."
 
 
@@ -95,9 +99,9 @@ def _model_text(model: Model) -> str:
     proto = model.to_proto()
     hidden = {each.name: ValueType.of_stored(each) for each in weights(proto)}
     for _, graph in walk.graphs(proto.graph):
-        for index in reversed(range(len(graph.initializer))):
-            if (name := graph.initializer[index].name) in hidden:
-                del graph.initializer[index]
-                graph.value_info.append(declaration(name, hidden[name]))
+        graph.value_info.extend(
+            declaration(w.name, hidden[w.name]) for w in reversed(graph.initializer) if w.name in hidden
+        )
+        walk.remove_named(graph.initializer, hidden)
     lines = [line[:_LONGEST_LINE] for line in onnx.printer.to_text(proto).splitlines()]
     return "\n".join(lines[:_MOST_LINES] + ["..."] * (len(lines) > _MOST_LINES))

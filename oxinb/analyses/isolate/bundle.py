@@ -12,7 +12,7 @@ from onnx import helper
 from oxinb.analyses.isolate.faults import Case, Examiner, Fault
 from oxinb.graph.values import Array
 from oxinb.model.inputs.given import Feeds
-from oxinb.model.model import Model
+from oxinb.model.model import Model, graph_of
 from oxinb.paths import atomic_write
 from oxinb.runtime.host import time_limit
 from oxinb.runtime.providers import LEVELS
@@ -29,7 +29,7 @@ class Bundle:
 
     @classmethod
     def of(cls, model: Model, case: Case, fault: Fault, examiner: Examiner) -> "Bundle":
-        setup = examiner.engine.setup(case.copy)
+        setup = examiner.engine.setup(case.graph)
         settings = {
             "session": {key: setup[key] for key in _SESSION_SETTINGS},
             "reference_level": LEVELS[examiner.reference.provider.optimization],
@@ -54,7 +54,7 @@ class Bundle:
         for name, text in texts.items():
             with atomic_write(folder / name) as partial:
                 partial.write_text(text, "utf-8", newline="\n")
-        external = ["reproducer.onnx.data"] if self.model._copy.weight_files else []
+        external = ["reproducer.onnx.data"] if graph_of(self.model).weight_files else []
         return [folder / name for name in ("reproducer.onnx", *external, "inputs.npz", *texts)]
 
 

@@ -4,27 +4,26 @@ from collections.abc import Iterator
 
 from oxinb.analyses.isolate.faults import Case
 from oxinb.graph import walk
-from oxinb.graph.cutting import Cutter
-from oxinb.graph.inference import Inference
+from oxinb.graph.cutting import cut
 from oxinb.model.inputs.request import shapes_of
 
 
 def bypassed(case: Case) -> Iterator[Case]:
     """For each inner node that keeps its input's type and shape, the model with that input wired past it."""
-    known = Inference(case.copy, shapes_of(case.feeds))
-    made = {name for node in case.copy.proto.graph.node for name in node.output}
-    for index, node in enumerate(case.copy.proto.graph.node):
-        if len(node.output) != 1 or (result := node.output[0]) in case.copy.outputs:
+    graph = case.graph.with_shapes(shapes_of(case.feeds))
+    for index, node in enumerate(graph.main_nodes):
+        if len(node.output) != 1 or (result := node.output[0]) in graph.outputs:
             continue
-        wanted = known.sized.get(result)
-        source = next((name for name in node.input if name in made and known.sized.get(name) == wanted), None)
+        wanted = graph.sized.get(result)
+        source = next(
+            (name for name in node.input if name in graph.producers and graph.sized.get(name) == wanted), None
+        )
         if source and wanted and wanted.shape is not None:
-            proto = case.copy.edit()
+            proto = graph.edit()
             del proto.graph.node[index]
             walk.rename_values(proto.graph, {result: source})
             read = {name for each in proto.graph.node for name in walk.reads(each)}
-            if made.intersection(walk.reads(node)) - read - case.copy.outputs.keys():
+            if (graph.producers.keys() & walk.reads(node)) - read - graph.outputs.keys():
                 continue  # a result that nothing reads can itself make DirectML refuse a graph
-            types = {**case.copy.inputs, **case.copy.outputs}
-            copy = case.copy.derive(Cutter(case.copy).cut(list(proto.graph.node), case.copy.outputs, types))
-            yield Case(copy, {name: case.feeds[name] for name in copy.inputs})
+            shorter = case.graph.derive(cut(graph, list(proto.graph.node), graph.outputs, graph.inputs | graph.outputs))
+            yield Case(shorter, {name: case.feeds[name] for name in shorter.inputs})

@@ -4,27 +4,29 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from oxinb.activity import Report, progress
+from oxinb.activity import Report
 from oxinb.analyses.isolate import privacy
 from oxinb.analyses.isolate.bug_report import describe
 from oxinb.analyses.isolate.bundle import Bundle
 from oxinb.analyses.isolate.bypass import bypassed
-from oxinb.analyses.isolate.faults import HANG, VALUES, Case, Examiner, Fault
+from oxinb.analyses.isolate.faults import Case, Examiner, Fault, Symptom
 from oxinb.analyses.isolate.parts import Parts
 from oxinb.analyses.isolate.result import Isolation
 from oxinb.analyses.isolate.search import shrink
-from oxinb.backends.devices import engines_for
+from oxinb.backends.registry import execution_for
 from oxinb.errors import OxinbError
-from oxinb.execution.judge import precision_of
-from oxinb.execution.workload import working_inputs
-from oxinb.graph import walk
-from oxinb.model.inputs.given import Given
-from oxinb.model.inputs.request import what_was_chosen
+from oxinb.execution.experiment import open_experiment
+from oxinb.execution.judge import Judge
+from oxinb.execution.workload import Workload
+from oxinb.graph.graph import FileNode
+from oxinb.model.inputs.given import Given, own_sets
 from oxinb.model.inputs.sizes import Shapes
-from oxinb.model.model import ModelLike, load
+from oxinb.model.model import Model, ModelLike, graph_of, load
+from oxinb.results.findings import context
 from oxinb.results.provenance import Provenance
+from oxinb.rows import table_of
 from oxinb.runtime.failures import WorkerLost
-from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, labelled
+from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike
 from oxinb.wording import quoted
 
 _TRIES = 3  # for a fault that does not show every time
@@ -45,59 +47,71 @@ def isolate(
     """Shrink a model that fails, crashes, hangs or gives wrong values to the fewest nodes that still do.
 
     Values are wrong when they are further than `tolerance` from the CPU's, as in `compare`.
+    Of several sets of inputs, the first that shows a fault is used.
     Inputs that are not given are generated from `seed`. It never falls back: an absent provider is an error.
     """
     if not isinstance(provider, str | Provider):
         raise OxinbError(f"isolate takes one provider, such as 'directml'; not {provider!r}.")
     model = load(model)
-    with suppress(WorkerLost):  # a crash or a hang is what is to be isolated
-        working_inputs(model._copy, inputs, shapes, seed)
-    fed = working_inputs(model._copy, inputs, shapes, seed)
-    with progress() as report:
-        report("Starting the worker", 0)
-        (engine,) = engines_for(labelled(provider))
+    judge = Judge.of(model, tolerance)
+    with open_experiment(model, _workload(model, inputs, shapes, seed), provider) as experiment:
+        (engine,), graph, sets = experiment.engines, graph_of(model), experiment.workload.sets
         if engine.fell_back:
-            raise OxinbError(f"Nothing was tested, because DirectML cannot be used. {engine.fell_back}")
-        examiner = Examiner(engine, precision_of(model._copy), tolerance)
-        whole = Case(model._copy.pinned(fed.shapes) if engine.provider.pin else model._copy, fed.feeds)
-        report("Trying the whole model", 0)
-        first = examiner.examine(whole)
-        cpu_runs = not (first and engine.runs_on == CPU and first.kind != VALUES) and examiner.on_cpu(whole) is not None
-        about: dict[str, Any] = {"model": model.name, "provider": engine.provider.label, "total": len(model._nodes)}
-        notes = []
-        if examiner.random_outputs:
-            notes.append(
-                f"Not compared, because the model makes them random: {quoted(sorted(examiner.random_outputs))}."
+            raise OxinbError(
+                f"Nothing was tested, because {execution_for(engine.provider).title} cannot be used. {engine.fell_back}"
             )
+        examiner, unchecked = Examiner(engine, judge), False
+        experiment.report("Trying the whole model", 0)
+        for fed in sets:
+            first = examiner.examine(whole := Case(engine.declare(graph, fed.shapes), fed.feeds))
+            cpu_failed = first and engine.runs_on == CPU and first.kind != Symptom.VALUES
+            cpu_runs = not cpu_failed and examiner.on_cpu(whole) is not None
+            unchecked |= not cpu_runs
+            if first:
+                break
+        about: dict[str, Any] = {"model": model.name, "provider": engine.provider.label, "total": len(graph.nodes)}
+        notes = []
+        if random := sorted(examiner.random_outputs):
+            notes.append(f"Not compared, because the model makes them random: {quoted(random)}.")
         if first is None:
-            notes += [] if cpu_runs else ["The values were not checked, because the CPU cannot run the model."]
-            notes += what_was_chosen(fed.table)
+            notes += ["The values were not checked, because the CPU cannot run the model."] * unchecked
+            notes += (each.words() for each in context(sets[0].table))
             return Isolation(**about, provenance=Provenance.of([engine]), notes=tuple(notes), _nodes=model.nodes[:0])
+
+        if len(sets) > 1:
+            number = next(number for number, each in enumerate(sets, 1) if each is fed)
+            notes.append(f"Of {len(sets):,} sets of inputs, number {number:,} is the first that shows a fault.")
         if not cpu_runs:
             notes.append(
                 f"The CPU cannot run the model, so the model or its inputs may be at fault. {fed.hint()}".strip()
             )
-        hunt = _Hunt(examiner, first, cpu_runs, seed, report)
-        found = hunt.shrunk((whole, first)) if hunt.repeats(whole) else (whole, first)
-        (case, fault), own_weights, own_data = hunt.disguised(found, generated=not inputs and found[0] is whole)
-        ids = [node.name for _, node in walk.nodes(case.copy.proto.graph)]
-        names = {key: row["name"] for key, row in model._nodes.items()}
-        reproducer = model._derive(case.copy.edit(), "reproducer.onnx")
+        shrinker = _Shrinker(examiner, first, cpu_runs, seed, experiment.report)
+        found = shrinker.shrunk((whole, first)) if shrinker.repeats(whole) else (whole, first)
+        generated = len(fed.generated) == len(fed.rows) and found[0] is whole
+        (case, fault), own_weights, own_data = shrinker.disguised(found, generated=generated)
         return Isolation(
             **about,
             provenance=Provenance.of([engine]),
-            fault=fault.kind,
-            message=describe(fault, engine, names),
+            fault=fault.kind.value,
+            message=describe(fault, engine, {each.id: each.name for each in graph.file_nodes.values()}),
             has_weights=own_weights,
             has_data=own_data,
             trials=examiner.trials,
-            notes=(*notes, *hunt.notes),
-            _nodes=model.nodes.set_index("id").loc[ids].reset_index(),
-            _bundle=Bundle.of(reproducer, case, fault, examiner),
+            notes=(*notes, *shrinker.notes),
+            _nodes=table_of(FileNode, (graph.file_nodes[node.name] for node in case.graph.nodes)),
+            _bundle=Bundle.of(model._derive(case.graph.edit(), "reproducer.onnx"), case, fault, examiner),
         )
 
 
-class _Hunt:
+def _workload(model: Model, inputs: Given, shapes: Shapes | None, seed: int) -> Workload:
+    """A crash or a hang in the search for inputs is what is to be isolated. Each happens once: it is remembered."""
+    for _ in own_sets(graph_of(model), inputs):
+        with suppress(WorkerLost):
+            return Workload.of(model, inputs, shapes, seed)
+    return Workload.of(model, inputs, shapes, seed)
+
+
+class _Shrinker:
     """Accepts a smaller model only if it shows the fault that the whole did."""
 
     def __init__(self, examiner: Examiner, fault: Fault, cpu_runs: bool, seed: int, report: Report) -> None:
@@ -106,7 +120,7 @@ class _Hunt:
         self.notes: list[str] = []
 
     def repeats(self, whole: Case) -> bool:
-        if self._fault.kind == HANG or self._shown(whole):  # each hang costs the whole time limit
+        if self._fault.kind == Symptom.HANG or self._shown(whole):  # each hang costs the whole time limit
             return True
         self._tries = _TRIES
         if self._shown(whole):
@@ -136,7 +150,7 @@ class _Hunt:
         elif len(chosen) == 1 and (inner := next(filter(None, map(self._shown, parts.bodies(chosen[0]))), None)):
             return self.shrunk(inner)
         # Other arithmetic could give other wrong values, so only what has an error to go by is rewired.
-        elif self._fault.kind != VALUES and (
+        elif self._fault.kind != Symptom.VALUES and (
             short := next(filter(None, map(self._shown, bypassed(smallest[0]))), None)
         ):
             return self.shrunk(short)
@@ -144,19 +158,19 @@ class _Hunt:
 
     def disguised(self, found: Found, *, generated: bool) -> tuple[Found, bool, bool]:
         """With random weights and inputs, as far as the fault survives; and whether the user's are left in it."""
-        copy, feeds = privacy.stripped(found[0].copy), found[0].feeds
-        found = Case(copy, feeds), found[1]
-        own_weights, own_data = any(True for _ in privacy.weights(copy.proto)), bool(feeds) and not generated
-        if own_data and (made := privacy.random_feeds(feeds, self._seed)) and (shown := self._shown(Case(copy, made))):
+        graph, feeds = privacy.stripped(found[0].graph), found[0].feeds
+        found = Case(graph, feeds), found[1]
+        own_weights, own_data = any(True for _ in privacy.weights(graph.proto)), bool(feeds) and not generated
+        if own_data and (made := privacy.random_feeds(feeds, self._seed)) and (shown := self._shown(Case(graph, made))):
             found, own_data = shown, False
-        other = privacy.with_random_weights(copy, self._seed) if own_weights else None
+        other = privacy.with_random_weights(graph, self._seed) if own_weights else None
         if other and (shown := self._shown(Case(other, found[0].feeds))):
             found, own_weights = shown, False
-        return found, own_weights or privacy.has_other_weights(copy.proto), own_data
+        return found, own_weights or privacy.has_other_weights(graph.proto), own_data
 
     def _shown(self, case: Case) -> Found | None:
-        trials, values = self._examiner.trials, self._fault.kind == VALUES
-        self._report(f"Trying {len(case.copy.proto.graph.node):,} of the nodes", trials / (trials + _USUAL_TRIALS))
+        trials, values = self._examiner.trials, self._fault.kind == Symptom.VALUES
+        self._report(f"Trying {len(case.graph.main_nodes):,} of the nodes", trials / (trials + _USUAL_TRIALS))
         for _ in range(self._tries):
             fault = self._examiner.examine(case, values=values)
             if fault and fault.signature == self._fault.signature:

@@ -7,36 +7,31 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, helper
 
-from oxinb.analyses.isolate.faults import CREATION, RUN, VALUES, Case, Examiner, Fault
+from oxinb.analyses.isolate.faults import Case, Examiner, Fault, Symptom
 from oxinb.errors import OxinbError
 from oxinb.graph import walk
-from oxinb.graph.cutting import Cutter
-from oxinb.graph.inference import Inference
-from oxinb.graph.values import ValueType
+from oxinb.graph.cutting import cut, fed_values
+from oxinb.graph.values import UNKNOWN, ValueType
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.request import make_inputs, shapes_of
-
-_RANDOM = ("Random", "Multinomial", "Bernoulli", "Dropout")
+from oxinb.runtime.failures import Stage
 
 
 class Parts:
     """The nodes of the main graph go by their position in `nodes`. Constant nodes count as weights."""
 
     def __init__(self, whole: Case, fault: Fault, examiner: Examiner, seed: int) -> None:
-        proto = whole.copy.edit()
-        walk.constants_to_initializers(proto.graph)
-        self._copy = whole.copy.derive(proto)
+        self._graph = graph = whole.graph.as_loaded().with_shapes(shapes_of(whole.feeds))
         self._fault, self._examiner, self._seed = fault, examiner, seed
-        self.nodes = list(proto.graph.node)
+        self.nodes = graph.main_nodes
         self._reads = [walk.reads(node) for node in self.nodes]
         self._maker = {name: index for index, node in enumerate(self.nodes) for name in node.output if name}
-        self._cutter = Cutter(self._copy)
-        self._known = Inference(self._copy, shapes_of(whole.feeds))
         self._values: Feeds = dict(whole.feeds)
         self._unobtainable: set[str] = set()
         # With fixed inputs the runtime works out more sizes than ONNX does, unless it has to wait for the run.
-        self._fixed = fault.kind != RUN and all(each.shape is not None for each in self._copy.inputs.values())
-        self._constants = self._folded()
+        self._fixed = fault.kind != Symptom.RUN and graph.is_static
+        # What the runtime works out when it creates the session.
+        self._constants = graph.folded(lambda name: self._fixed or self._declared(name).shape is not None)
 
     def neighbours(self) -> list[set[int]]:
         found: list[set[int]] = [set() for _ in self.nodes]
@@ -50,73 +45,70 @@ class Parts:
         """None where there is nothing to feed the nodes with."""
         nodes, inside = [self.nodes[index] for index in sorted(chosen)], set(chosen)
         wanted = {name for index, names in enumerate(self._reads) if index not in inside for name in names}
-        wanted.update(self._copy.outputs)
+        wanted.update(self._graph.outputs)
         # Any further output would stop fusion, and could hide the fault.
         made = [name for node in nodes for name in node.output if name]
         outputs = [name for name in made if name in wanted] or made[-1:]
-        self._obtain(self._cutter.needs(nodes))
+        self._obtain(fed_values(self._graph, nodes))
         return self._cut(nodes, outputs, self._values)
 
     def matters(self, chosen: Collection[int], fault: Fault) -> bool:
-        """Whether a part's wrong values, carried on by the CPU, spoil an output that was wrong in the whole."""
-        spoilt = self._fault.wrong.keys()
-        if self._fault.kind != VALUES or spoilt & fault.wrong.keys():
+        """Whether a part's wrong values, carried on by the CPU, corrupt an output that was wrong in the whole."""
+        wrong = self._fault.wrong.keys()
+        if self._fault.kind != Symptom.VALUES or wrong & fault.wrong.keys():
             return True
         inside, touched, rest = set(chosen), set(fault.wrong), []
         for index, node in enumerate(self.nodes):
             if index not in inside and touched.intersection(self._reads[index]):
                 touched.update(node.output)
                 rest.append(node)
-        if not (outputs := [name for name in spoilt if name in touched]):
+        if not (outputs := [name for name in wrong if name in touched]):
             return False
-        self._obtain(name for name in self._cutter.needs(rest) if name not in fault.actual)
+        self._obtain(name for name in fed_values(self._graph, rest) if name not in fault.actual)
         case = self._cut(rest, outputs, self._values | fault.actual)
         actual = self._examiner.on_cpu(case) if case else None
-        return actual is None or bool(self._examiner.wrong(self._fault.expected, actual))
+        return actual is None or bool(self._examiner.judge.wrong(self._fault.expected, actual))
 
     def bodies(self, index: int) -> Iterator[Case]:
         """The branch that an If takes, or the first turn of a Loop, as a model."""
         holder, values = self.nodes[index], dict(self._values)
         if holder.op_type not in ("If", "Loop"):
             return
-        given = [values.get(name, self._stored(name)) for name in holder.input]
+        given = [values.get(name, self._graph.constant(name)) for name in holder.input]
         for attribute, body in walk.bodies(holder):
             if holder.op_type == "Loop":
                 first_turn = [np.array(0, np.int64), np.array(True), *given[2:]]
                 values.update((a.name, b) for a, b in zip(body.input, first_turn, strict=False) if b is not None)
-            elif self._fault.stage != CREATION and np.any(given[0]) != (attribute == "then_branch"):
+            elif self._fault.stage != Stage.CREATION and np.any(given[0]) != (attribute == "then_branch"):
                 continue
             made = {name for node in body.node for name in node.output}
             outputs = [each.name for each in body.output if each.name in made]
             if case := self._cut(list(body.node), outputs, values):
                 yield case
 
-    def _stored(self, name: str) -> Any:
-        return self._known.constant(name) if name else None
-
     def _cut(self, nodes: Sequence[NodeProto], outputs: list[str], values: Feeds) -> Case | None:
-        needs = self._cutter.needs(nodes)
+        needs = fed_values(self._graph, nodes)
         types = {name: self._input_type(name, values.get(name)) for name in needs}
         if not outputs or not all(each.element for each in types.values()):
             return None
         types.update((name, self._output_type(name)) for name in outputs)
         real = {name: values[name] for name in needs if name in values}
         constants = {name: each for name, each in real.items() if name in self._constants and hasattr(each, "shape")}
-        copy = self._copy.derive(self._cutter.cut(nodes, outputs, types, constants))
+        part = self._graph.derive(cut(self._graph, nodes, outputs, types, constants))
         feeds = {name: each for name, each in real.items() if name not in constants}
         if missing := [name for name in needs if name not in real]:
             shapes = {name: shape for name in missing if (shape := self._sized(name).shape) is not None}
             try:
-                feeds = make_inputs(copy, feeds, shapes, self._seed).feeds
+                feeds = make_inputs(part, feeds, shapes, self._seed).feeds
             except OxinbError:
                 return None
-        return Case(copy, feeds)
+        return Case(part, feeds)
 
     def _declared(self, name: str) -> ValueType:
-        return self._known.declared.get(name, ValueType())
+        return self._graph.declared.get(name, UNKNOWN)
 
     def _sized(self, name: str) -> ValueType:
-        return self._known.sized.get(name, ValueType())
+        return self._graph.sized.get(name, UNKNOWN)
 
     def _output_type(self, name: str) -> ValueType:
         declared = self._declared(name)
@@ -147,12 +139,3 @@ class Parts:
             self._values.update(found)
         else:
             self._unobtainable.update(missing)
-
-    def _folded(self) -> set[str]:
-        """The values that the runtime works out when it creates the session."""
-        constants = set(walk.weight_names(self._copy.proto.graph))
-        for node, reads in zip(self.nodes, self._reads, strict=True):
-            measures = node.op_type in ("Shape", "Size") and (self._fixed or self._declared(reads[0]).shape is not None)
-            if measures or (constants.issuperset(reads) and not node.op_type.startswith(_RANDOM)):
-                constants.update(node.output)
-        return constants

@@ -16,20 +16,18 @@ _FLOAT_SETTINGS = {"Resize": 1, "Upsample": 1, "Clip": 1, "Pad": 1, "Pow": 1, "O
 _MOST_BYTES = 2**30
 
 
-def stripped(copy: ModelGraph) -> ModelGraph:
+def stripped(graph: ModelGraph) -> ModelGraph:
     """Without unused functions and weights, and without notes, in which exporters write source paths."""
-    proto = copy.edit()
-    walk.constants_to_initializers(proto.graph)
+    proto = graph.as_loaded().proto
     nodes = [node for _, node in walk.nodes(proto.graph)]
-    unused = {(each.domain, each.name, each.overload): each for each in copy.proto.functions}
+    unused = {(each.domain, each.name, each.overload): each for each in graph.proto.functions}
     del proto.functions[:]
     for node in nodes:
         if (function := unused.pop((node.domain, node.op_type, node.overload), None)) is not None:
             proto.functions.append(function)
-            for inner in proto.functions[-1].node:
-                nodes += [inner, *(each for _, body in walk.bodies(inner) for _, each in walk.nodes(body))]
+            nodes += walk.function_nodes(function)
     _clear_notes(proto)
-    return copy.derive(proto)
+    return graph.derive(proto)
 
 
 def _clear_notes(message: Any) -> None:
@@ -71,20 +69,20 @@ def has_other_weights(proto: ModelProto) -> bool:
     )
 
 
-def with_random_weights(copy: ModelGraph, seed: int) -> ModelGraph | None:
+def with_random_weights(graph: ModelGraph, seed: int) -> ModelGraph | None:
     """None where some weight cannot be replaced."""
-    proto, random = copy.edit(), np.random.default_rng([seed, 1])
+    proto, random = graph.edit(), np.random.default_rng([seed, 1])
     if sum(ValueType.of_stored(each).bytes or 0 for each in weights(proto)) > _MOST_BYTES:
         return None
     for tensor in weights(proto):
         try:
-            replacement = _lookalike(numpy_helper.to_array(tensor, str(copy.weights_folder or "")), random)
+            replacement = _lookalike(graph.read(tensor), random)
         except (checker.ValidationError, OSError, ValueError):
             return None
         if replacement is None:
             return None
         tensor.CopyFrom(numpy_helper.from_array(replacement, tensor.name))
-    return copy.derive(proto)
+    return graph.derive(proto)
 
 
 def random_feeds(feeds: Feeds, seed: int) -> Feeds | None:

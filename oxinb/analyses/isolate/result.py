@@ -1,17 +1,18 @@
 """What `isolate` returns."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from oxinb.analyses.isolate.bug_report import bug_report
 from oxinb.analyses.isolate.bundle import Bundle
+from oxinb.analyses.isolate.faults import Symptom
 from oxinb.errors import OxinbError
 from oxinb.model.model import Model
 from oxinb.paths import PathLike
+from oxinb.results.findings import Finding, Kind, all_of
 from oxinb.results.result import Result
 from oxinb.wording import count, quoted
 
@@ -26,6 +27,9 @@ class Isolation(Result, kind="isolation"):
     has_data: whether its inputs are yours, or were computed by the model.
     total, trials: the nodes in the whole model, and the sessions that it took to shrink it.
     """
+
+    _HEADLINES = ("provider", "fault", "nodes", "has_weights", "has_data")
+    _TABLES = ("table",)
 
     provider: str
     total: int
@@ -79,20 +83,15 @@ class Isolation(Result, kind="isolation"):
             "Names and settings, such as shapes and axes, are kept."
         )
 
-    def _findings(self) -> list[str]:
-        if not self.fault:
-            return [
-                f"There is nothing to isolate: no fault was found on {self.provider} with these inputs.",
-                *self.notes,
-            ]
-        shown_by = f"The fault shows with {len(self._nodes):,} of {count(self.total, 'node')}: {quoted(self.nodes)}."
-        return [shown_by, self.message, self._privacy(), *self.notes]
-
-    def _headlines(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("provider", "fault", "nodes", "has_weights", "has_data")}
-
-    def _tables(self) -> dict[str, pd.DataFrame]:
-        return {"table": self.table}
-
-    def _charts(self) -> dict[str, Callable[[Any], Any]]:
-        return {}
+    def _findings(self) -> Iterator[Finding]:
+        if self.fault:
+            shown_by = (
+                f"The fault shows with {len(self._nodes):,} of {count(self.total, 'node')}: {quoted(self.nodes)}."
+            )
+            kind = Kind.WRONG_VALUES if self.fault == Symptom.VALUES else Kind.FAILURE
+            yield from (Finding(kind, text, tuple(self._nodes["id"])) for text in (shown_by, self.message))
+            yield Finding(Kind.DETAIL, self._privacy())
+        else:
+            text = f"There is nothing to isolate: no fault was found on {self.provider} with these inputs."
+            yield Finding(Kind.AGREEMENT, text)
+        yield from all_of(Kind.NOTE, self.notes)

@@ -1,12 +1,15 @@
-"""Per-layer errors in sentences."""
+"""The findings of `layer_errors`."""
 
 import math
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from oxinb.analyses.layers.rows import FLOAT16_MAX
-from oxinb.analyses.layers.whole import ISOLATE
+from oxinb.analyses.layers.rows import FLOAT16_MAX, OF_THE_REFERENCE, TensorRow
+from oxinb.execution.judge import Untested
+from oxinb.results.findings import Finding, Kind, Remedy, all_of, context
+from oxinb.rows import rows_of
 from oxinb.wording import count, listing, shorten
 
 if TYPE_CHECKING:
@@ -22,39 +25,32 @@ def shown_errors(rows: pd.DataFrame) -> "pd.Series[float]":
     return rows["error"].mask(rows["turns_non_finite"], math.inf)
 
 
-def findings(layers: "LayerErrors") -> list[str]:
-    sentences = [*layers._absences, headline(layers), *_survival(layers), *_range(layers)]
+def findings(layers: "LayerErrors") -> Iterator[Finding]:
     table = layers.table
+    yield from all_of(Kind.NOT_TESTED, layers._absences)
+    is_wrong = layers.first_bad is not None or _only_when_fused(layers)
+    yield Finding(Kind.WRONG_VALUES if is_wrong else Kind.AGREEMENT, headline(layers), tuple(failed(table)["id"][:1]))
+    yield from _unexposed(layers)
+    yield from _range(layers)
     if rounding := int((table["passed"].eq(True) & (table["error"] > table["tolerance"])).sum()):
-        sentences.append(
-            f"Beyond the tolerance only through rounding, where sums cancel or values are quantised: "
-            f"{count(rounding, 'tensor')}."
+        why = "Beyond the tolerance only through rounding, where sums cancel or values are quantised"
+        yield Finding(Kind.DETAIL, f"{why}: {count(rounding, 'tensor')}.")
+    if table["finding"].eq(Untested.RANDOM_NODE.value).any():
+        yield Finding(
+            Kind.DETAIL, "Random nodes are not tested: every provider is given the reference's random values."
         )
-    if table["finding"].str.startswith("random").any():
-        sentences.append("Random nodes are not tested: every provider is given the reference's random values.")
-    return [*sentences, *layers._notes]
+    yield from all_of(Kind.DETAIL, layers._notes)
+    yield from context(layers.inputs, layers._model_notes)
 
 
 def headline(layers: "LayerErrors") -> str:
     table = layers.table
     bad, tested = failed(table), table[table["error"].notna()]
     if len(bad):
-        row = bad[:1].to_dict("records")[0]
-        where = layers._reference if row["finding"].startswith(("not tested", "nothing")) else row["provider"]
-        if row["turns_non_finite"]:
-            what = "gains " + listing(f"{row[kind.lower()]:,} {kind}" for kind in ("NaN", "Inf") if row[kind.lower()])
-            what += f", as it does on {layers._reference}" if math.isfinite(row["error"]) else ""
-        elif math.isinf(row["error"]) and row["finding"]:
-            what = f"differs from {layers._reference}'s: {row['finding']}"
-        else:
-            what = f"has an error of {row['error']:.2g} against {layers._reference}, tolerance {row['tolerance']:.2g}"
-            if not math.isnan(row["isolated_error"]):
-                what += f"; the node alone gives {row['isolated_error']:.2g}"
-        node, tensor = shorten(row["name"], 60), shorten(row["tensor"], 40)
-        return f"The first bad node on {where} is '{node}' ({row['op']}): '{tensor}' {what}."
+        return _first_bad(rows_of(TensorRow, bad[:1])[0], layers._reference)
     if fused := _only_when_fused(layers):
         return f"{listing(fused)} is wrong only when fused: with its tensors exposed, no node is bad."
-    if tested.empty and table["finding"].str.endswith("could not run").any():
+    if tested.empty and table["finding"].eq(Untested.COULD_NOT_RUN.value).any():
         return "No tensors were compared."
     if tested.empty:
         return f"No tensors were compared. On {layers._reference}, no node turns finite inputs into NaN or Inf."
@@ -65,53 +61,62 @@ def headline(layers: "LayerErrors") -> str:
     )
 
 
+def _first_bad(row: TensorRow, reference: str) -> str:
+    if row.turns_non_finite:
+        what = "gains " + listing(
+            f"{number:,} {kind}" for kind, number in (("NaN", row.nan), ("Inf", row.inf)) if number
+        )
+        what += f", as it does on {reference}" if math.isfinite(row.error) else ""
+    elif math.isinf(row.error) and row.finding:
+        what = f"differs from {reference}'s: {row.finding}"
+    else:
+        what = f"has an error of {row.error:.2g} against {reference}, tolerance {row.tolerance:.2g}"
+        if not math.isnan(row.isolated_error):
+            what += f"; the node alone gives {row.isolated_error:.2g}"
+    where, node = reference if row.finding in OF_THE_REFERENCE else row.provider, shorten(row.name, 60)
+    return f"The first bad node on {where} is '{node}' ({row.op}): '{shorten(row.tensor, 40)}' {what}."
+
+
 def _only_when_fused(layers: "LayerErrors") -> list[str]:
     wrong = failed(layers.outputs)
     return list(wrong["provider"][wrong["exposed_error"] <= wrong["tolerance"]].unique())
 
 
-def _survival(layers: "LayerErrors") -> list[str]:
+def _unexposed(layers: "LayerErrors") -> Iterator[Finding]:
     """What the model does as it is, because exposing its tensors makes it another program."""
-    sentences, bad, fused = [], set(failed(layers.table)["provider"]), _only_when_fused(layers)
+    bad, fused = set(failed(layers.table)["provider"]), _only_when_fused(layers)
     compared = layers.outputs[layers.outputs["error"].notna()]
     for provider in compared["provider"].unique():
         rows = compared[compared["provider"] == provider]
-        wrong = failed(rows)
+        error, remedy = failed(rows)["error"].max(), None
         if provider in fused:
-            sentences.append(
-                f"The model's outputs on {provider} have an error of {wrong['error'].max():.2g}, but only when fused: "
-                f"exposing tensors stops fusion and hides the fault. {ISOLATE}"
+            text, remedy = (
+                (
+                    f"The model's outputs on {provider} have an error of {error:.2g}, but only when fused: "
+                    "exposing tensors stops fusion and hides the fault."
+                ),
+                Remedy.ISOLATE,
             )
-        elif len(wrong):
-            sentences.append(
-                f"The unexposed model is wrong on {provider} too: its error is {wrong['error'].max():.2g}."
-            )
+        elif not math.isnan(error):
+            text = f"The unexposed model is wrong on {provider} too: its error is {error:.2g}."
         elif provider not in bad:
             continue
         elif rows["non_finite"].any():
-            sentences.append(f"The unexposed model's outputs hold NaN or Inf too, on {provider} and the reference.")
+            text = f"The unexposed model's outputs hold NaN or Inf too, on {provider} and the reference."
         elif (rows["exposed_error"] > rows["tolerance"]).any():
-            sentences.append(f"{provider} is wrong only when exposed: the unexposed model's outputs agree.")
+            text = f"{provider} is wrong only when exposed: the unexposed model's outputs agree."
         else:
-            sentences.append(f"The fault does not reach the outputs on {provider}, whether exposed or not.")
-    return sentences
+            text = f"The fault does not reach the outputs on {provider}, whether exposed or not."
+        yield Finding(Kind.CAVEAT, text, remedy=remedy)
 
 
-def _range(layers: "LayerErrors") -> list[str]:
-    large = layers.table[layers.table["exceeds_float16"]].drop_duplicates("tensor")
-    sentences = []
-    for is_float16, rows in reversed(list(large.groupby(large["type"] == "float16"))):
-        named = listing(
-            (
-                f"'{shorten(row['tensor'], 40)}' of node '{shorten(row['name'], 40)}' ({row['magnitude']:,.6g})"
-                for row in rows.to_dict("records")
-            ),
-            most=3,
-        )
-        meaning = (
-            "They are float16 here, and the CPU hides the overflow by computing in float32."
-            if is_float16
-            else "They would overflow if the model were converted."
-        )
-        sentences.append(f"Tensors that exceed float16's range of {FLOAT16_MAX:,.0f}: {named}. {meaning}")
-    return sentences
+def _range(layers: "LayerErrors") -> Iterator[Finding]:
+    large = rows_of(TensorRow, layers.table[layers.table["exceeds_float16"]].drop_duplicates("tensor"))
+    for is_float16, meaning in (
+        (True, "They are float16 here, and the CPU hides the overflow by computing in float32."),
+        (False, "They would overflow if the model were converted."),
+    ):
+        if rows := [row for row in large if (row.type == "float16") == is_float16]:
+            named = (f"'{shorten(r.tensor, 40)}' of node '{shorten(r.name, 40)}' ({r.magnitude:,.6g})" for r in rows)
+            text = f"Tensors that exceed float16's range of {FLOAT16_MAX:,.0f}: {listing(named, most=3)}. {meaning}"
+            yield Finding(Kind.HAZARD, text, tuple(row.id for row in rows))

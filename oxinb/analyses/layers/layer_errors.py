@@ -1,23 +1,19 @@
 """`layer_errors`: compares every tensor of a model between providers."""
 
+import numbers
 from collections.abc import Sequence
 
-import pandas as pd
-
-from oxinb.activity import progress
-from oxinb.analyses.compare.compare import placement_for
 from oxinb.analyses.layers.lockstep import Lockstep
 from oxinb.analyses.layers.result import LayerErrors
-from oxinb.analyses.layers.whole import run_whole
-from oxinb.backends.devices import engines_for
 from oxinb.errors import OxinbError
-from oxinb.execution.judge import judged, precision_of
-from oxinb.execution.workload import working_inputs
+from oxinb.execution.benchmark import STAND_IN
+from oxinb.execution.experiment import open_experiment
+from oxinb.execution.judge import Judge
+from oxinb.execution.workload import Workload
 from oxinb.model.inputs.given import Given
 from oxinb.model.inputs.sizes import Shapes
 from oxinb.model.model import ModelLike, load
-from oxinb.results.provenance import Provenance
-from oxinb.runtime.providers import CPU, DIRECTML, ProviderLike, labelled
+from oxinb.runtime.providers import CPU, DIRECTML, ProviderLike
 
 
 def layer_errors(
@@ -36,34 +32,22 @@ def layer_errors(
 
     isolated: also feed each node the reference's inputs, which gives the error that it adds by itself.
     memory: about how many bytes of tensors to hold at a time. The other arguments are those of `compare`.
+    Of several sets of inputs, all are tried, and the result is that of the worst.
     """
-    if not (isinstance(memory, int | float) and memory > 0):
+    if not (isinstance(memory, numbers.Real) and float(memory) > 0):
         raise OxinbError(f"memory is a number of bytes above 0, such as 400e6; not {memory!r}.")
     model = load(model)
-    precision = precision_of(model._copy)
-    judged(pd.DataFrame(columns=["type", "error"]), precision, tolerance)  # refuse a bad one before the work
-    fed = working_inputs(model._copy, inputs, shapes, seed)
-    with progress() as report:
-        report("Starting the worker", 0)
-        engines = engines_for(labelled(providers))
-        with engines[0].host.reserved():
-            wholes = []
-            for engine in engines:
-                report(f"Running the whole model on {engine.provider.label}", 0)
-                wholes.append(run_whole(engine, model, fed, fallback=fallback))
-            lockstep = Lockstep(model, fed, wholes, quantised=precision == "quantised")
-            table = lockstep.table(memory, report, isolated=isolated)
-        report("Placing the nodes", 1)
+    judge, workload = Judge.of(model, tolerance), Workload.of(model, inputs, shapes, seed)
+    with open_experiment(model, workload, providers, fallback=fallback) as experiment:
+        passes = (Lockstep(experiment, fed, judge).run(float(memory), isolated=isolated) for fed in workload.sets)
+        number, worst = max(enumerate(passes, 1), key=lambda each: each[1].badness)
+        which = [f"Of {len(workload.sets):,} sets of inputs, this is the worst: number {number:,}."]
         return LayerErrors(
-            model=model.name,
-            _model_notes=model.notes,
-            provenance=Provenance.of(each.engine for each in wholes),
-            table=table,
-            outputs=lockstep.outputs(),
-            inputs=fed.table,
-            placement=placement_for(engines, model, fed),
-            _reference="cpu (fallback)" if wholes[0].cause else engines[0].provider.label,
-            _precision=precision,
-            _absences=tuple(lockstep.absences()),
-            _notes=tuple(lockstep.notes()),
-        ).with_tolerance(tolerance)
+            **experiment.about(worst.engines, workload.sets[number - 1]),
+            table=worst.table,
+            outputs=worst.outputs,
+            _reference=STAND_IN if worst.engines[0].fell_back else worst.engines[0].provider.label,
+            _precision=judge.precision,
+            _absences=worst.absences,
+            _notes=(*which[: len(workload.sets) - 1], *worst.notes),
+        )

@@ -1,56 +1,97 @@
 """The pass through a model's pieces."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from oxinb.activity import Report
 from oxinb.analyses.layers.float32 import has_float16, widened_value
 from oxinb.analyses.layers.pieces import Piece, Pieces, Values
-from oxinb.analyses.layers.rows import COLUMNS, Rows, magnitude
+from oxinb.analyses.layers.rows import Rows, TensorRow, judge_tensors, magnitude
 from oxinb.analyses.layers.tracks import Track
-from oxinb.analyses.layers.whole import ISOLATE, Whole
+from oxinb.analyses.layers.whole import run_whole
 from oxinb.errors import OxinbError
 from oxinb.execution.difference import difference
-from oxinb.graph import walk
+from oxinb.execution.experiment import Experiment
+from oxinb.execution.judge import Judge, Untested
 from oxinb.model.inputs.request import Inputs
-from oxinb.model.model import Model
+from oxinb.model.model import graph_of
+from oxinb.results.findings import Remedy
+from oxinb.rows import table_of
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.providers import CPU, Provider
 from oxinb.wording import count
 
 _COPIES_IN_WORKER = 6  # the runtime's arena and other layouts take several times the tensors' own size
-_OUTPUT_COLUMNS = ["provider", "output", "type", "error", "exposed_error", "non_finite"]
+
+
+@dataclass(frozen=True)
+class OutputRow:
+    """A row of `LayerErrors.outputs`."""
+
+    provider: str
+    output: str
+    type: str
+    error: float
+    exposed_error: float
+    non_finite: int
+
+
+@dataclass(frozen=True)
+class Pass:
+    """What one set of inputs showed, judged."""
+
+    engines: list[Engine]
+    table: pd.DataFrame
+    outputs: pd.DataFrame
+    absences: tuple[str, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def badness(self) -> tuple[bool, bool, float]:
+        wrong = any(each["passed"].eq(False).any() for each in (self.table, self.outputs))
+        return wrong, bool(self.absences), max(self.table["significant_error"].dropna(), default=0.0)
 
 
 class Lockstep:
     """Takes all providers through the model together, so that a tensor can be dropped once it is compared."""
 
-    def __init__(self, model: Model, fed: Inputs, wholes: list[Whole], *, quantised: bool) -> None:
-        self._model, self._wholes = model, wholes
-        self._pieces = pieces = Pieces(model._copy, fed.shapes)
+    def __init__(self, experiment: Experiment, fed: Inputs, judge: Judge) -> None:
+        self._report, self._judge = experiment.report, judge
+        self._wholes = wholes = [run_whole(experiment, engine, fed) for engine in experiment.engines]
+        self._pieces = pieces = Pieces(file := graph_of(experiment.model), fed.shapes)
         first = wholes[0]
-        self._reference = Track(first.engine, pieces, model._file_names, dict(fed.feeds))
+        self._reference = Track(first.engine, pieces, dict(fed.feeds))
         self._wide = None
-        if has_float16(pieces.copy.proto):
+        if has_float16(pieces.graph.proto):
             feeds = {name: widened_value(value) for name, value in fed.feeds.items()}
-            self._wide = Track(Engine(first.engine.host, Provider(CPU)), pieces, {}, feeds, in_float32=True)
+            self._wide = Track(Engine.cpu(first.engine.host), pieces, feeds, in_float32=True)
         self._rows = []
         for each in wholes[1:] or wholes:
-            untested = "not tested: fell back to the CPU" if each.cause else "no reference" if first.cause else ""
-            own = each is not first and not each.cause
-            track = Track(each.engine, pieces, model._file_names, dict(fed.feeds)) if own else None
-            untested = untested or ("" if own else "nothing to compare with")
-            self._rows.append(Rows(model, each.engine, track, self._reference, untested=untested, quantised=quantised))
+            track = None if each is first or each.cause else Track(each.engine, pieces, dict(fed.feeds))
+            untested = (
+                Untested.FELL_BACK
+                if each.cause
+                else Untested.NO_REFERENCE
+                if first.cause
+                else None
+                if track
+                else Untested.ONLY_PROVIDER
+            )
+            self._rows.append(Rows(file, each.engine, track, self._reference, untested, judge))
         self._others = [each.track for each in self._rows if each.track] + ([self._wide] if self._wide else [])
         self._exposed_errors: dict[tuple[str, str], float] = {}
 
-    def table(self, memory: float, report: Report, *, isolated: bool) -> pd.DataFrame:
-        rows: list[dict[str, Any]] = []
+    def run(self, memory: float, *, isolated: bool) -> Pass:
+        table, outputs = judge_tensors(self._judge, self._table(memory, isolated)), self._judge.table(self._outputs())
+        return Pass([each.engine for each in self._wholes], table, outputs, (*self._absences(),), (*self._notes(),))
+
+    def _table(self, memory: float, isolated: bool) -> pd.DataFrame:
+        rows: list[TensorRow] = []
         done, total = 0, len(self._pieces.nodes)
         for piece in self._pieces.within(memory / (1 + len(self._others) + isolated + _COPIES_IN_WORKER)):
-            report(f"Comparing node {done + 1:,} of {total:,}", done / total)
+            self._report(f"Comparing node {done + 1:,} of {total:,}", done / total)
             self._advance(piece)
             magnitudes = {name: magnitude(self._widest(name)) for name in piece.tensors}
             isolating = isolated and not self._wholes[0].cause
@@ -60,9 +101,9 @@ class Lockstep:
             for track in (self._reference, *self._others):
                 track.forget(piece)
             done += len(piece.nodes)
-        return pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
+        return table_of(TensorRow, rows)
 
-    def outputs(self) -> pd.DataFrame:
+    def _outputs(self) -> pd.DataFrame:
         first, rows = self._wholes[0], []
         for each in self._wholes[1:] or self._wholes:
             label = each.engine.provider.label
@@ -73,38 +114,32 @@ class Lockstep:
                     self._exposed_errors.get((label, name), math.nan),
                 )
                 errors = (found.error, exposed) if comparable else (math.nan, math.nan)
-                rows.append((label, name, found.type, *errors, found.nan + found.inf))
-        return pd.DataFrame(rows, columns=_OUTPUT_COLUMNS)
+                rows.append(OutputRow(label, name, found.type, *errors, found.nan + found.inf))
+        return table_of(OutputRow, rows)
 
-    def absences(self) -> list[str]:
-        sentences = [
-            f"'{each.engine.provider.label}' was not tested: it fell back to the CPU. {each.cause}"
-            for each in self._wholes
-            if each.cause
-        ]
-        for each in self._rows:
-            label = each.engine.provider.label
-            if each.track and each.track.failure:
-                sentences.append(
+    def _absences(self) -> Iterator[str]:
+        for whole in (each for each in self._wholes if each.cause):
+            yield f"'{whole.engine.provider.label}' was not tested: it fell back to the CPU. {whole.cause}"
+        for track in (each.track for each in self._rows if each.track):
+            label = track.engine.provider.label
+            if track.failure:
+                yield (
                     f"'{label}' runs the model, and fails only when exposed, so later tensors were not tested. "
-                    f"{each.track.failure} {ISOLATE}"
+                    f"{track.failure} {Remedy.ISOLATE.words()}"
                 )
-            if each.track and each.track.failure_alone:
-                sentences.append(f"Some isolated errors of '{label}' are missing. {each.track.failure_alone}")
-        return sentences
+            if track.failure_alone:
+                yield f"Some isolated errors of '{label}' are missing. {track.failure_alone}"
 
-    def notes(self) -> list[str]:
-        sentences = []
-        if inner := sum(path != walk.MAIN for path, _ in walk.nodes(self._pieces.copy.proto.graph)):
-            sentences.append(
+    def _notes(self) -> Iterator[str]:
+        if inner := len(self._pieces.graph.nodes) - len(self._pieces.nodes):
+            yield (
                 f"Tensors inside subgraphs cannot be exposed ({count(inner, 'node')}): "
                 "each If, Loop or Scan is judged as one node."
             )
         if not self._wholes[0].repeats:
-            sentences.append("The model is random, so the outputs of the unexposed model could not be compared.")
+            yield "The model is random, so the outputs of the unexposed model could not be compared."
         if self._wide and self._wide.failure:
-            sentences.append("The model could not be run in float32, so magnitudes beyond float16's may be missing.")
-        return sentences
+            yield "The model could not be run in float32, so magnitudes beyond float16's may be missing."
 
     def _advance(self, piece: Piece) -> None:
         self._reference.advance(piece)

@@ -8,17 +8,16 @@ import numpy as np
 from onnx import ModelProto, NodeProto, helper
 
 from oxinb.graph import walk
-from oxinb.graph.cutting import Cutter
+from oxinb.graph.cutting import cut, fed_values
 from oxinb.graph.graph import ModelGraph
-from oxinb.graph.inference import Inference
-from oxinb.graph.values import Shape, ValueType
+from oxinb.graph.operators import is_random
+from oxinb.graph.values import UNKNOWN, Shape, ValueType
 
 Values = dict[str, Any]
 
 ALONE = "::alone"  # ends the name of what a node gives when it is fed the reference's inputs
 _MOST_NODES = 250
 _MOST_UNKNOWN = 64
-_RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 
 @dataclass(frozen=True)
@@ -34,22 +33,12 @@ class Piece:
         return [name for node in self.nodes for name in node.output if name]
 
 
-def is_random(node: NodeProto) -> bool:
-    training = node.op_type == "Dropout" and any(node.input[2:])
-    inner = (each for _, body in walk.bodies(node) for each in body.node)
-    return node.op_type.startswith(_RANDOM) or training or any(map(is_random, inner))
-
-
 class Pieces:
     """Constant nodes count as weights, so that each piece has those that it reads."""
 
-    def __init__(self, copy: ModelGraph, shapes: Mapping[str, Shape]) -> None:
-        proto = copy.edit()
-        walk.constants_to_initializers(proto.graph)
-        self.copy = copy.derive(proto)
-        self.nodes = list(proto.graph.node)
-        self._cutter = Cutter(self.copy)
-        self._known = Inference(self.copy, shapes)
+    def __init__(self, file: ModelGraph, shapes: Mapping[str, Shape]) -> None:
+        self.graph = file.as_loaded().with_shapes(shapes)
+        self.nodes = self.graph.main_nodes
         self._largest = 0
 
     def within(self, limit: float) -> Iterator[Piece]:
@@ -78,20 +67,19 @@ class Pieces:
 
     def apart(self, piece: Piece, values: Values) -> tuple[ModelProto, Values]:
         """The same, but no node reads from another: all read from `values`."""
-        nodes = [NodeProto() for _ in piece.nodes]
-        for node, original in zip(nodes, piece.nodes, strict=True):
-            node.CopyFrom(original)
-            node.output[:] = [name and name + ALONE for name in original.output]
+        nodes = [walk.copy_of(node) for node in piece.nodes]
+        for node in nodes:
+            node.output[:] = [name and name + ALONE for name in node.output]
         return self._cut(nodes, values)
 
     def _cut(self, nodes: list[NodeProto], values: Values) -> tuple[ModelProto, Values]:
-        feeds = {name: values[name] for name in self._cutter.needs(nodes)}
+        feeds = {name: values[name] for name in fed_values(self.graph, nodes)}
         types = {name: self._type(name, value) for name, value in feeds.items()}
-        return self._cutter.cut(nodes, [name for node in nodes for name in node.output if name], types), feeds
+        return cut(self.graph, nodes, [name for node in nodes for name in node.output if name], types), feeds
 
     def _type(self, name: str, value: Any) -> ValueType:
         """No more static than in the whole model, because DirectML treats static shapes differently."""
-        known = self._known.declared.get(name, ValueType())
+        known = self.graph.declared.get(name, UNKNOWN)
         if isinstance(value, np.ndarray) and known.kind != "optional":
             dims = known.dims and tuple(dim if isinstance(dim, int) else None for dim in known.dims)
             fits = dims is not None and len(dims) == value.ndim
@@ -102,7 +90,7 @@ class Pieces:
         return known if known.key else replace(known, dims=None)
 
     def _bytes(self, node: NodeProto, limit: float) -> float:
-        weights = [name for name in walk.reads(node) if name in self._known.weights]
-        types = [self._known.sized.get(name, ValueType()) for name in (*weights, *node.output) if name]
+        weights = [name for name in walk.reads(node) if name in self.graph.weights]
+        types = [self.graph.sized.get(name, UNKNOWN) for name in (*weights, *node.output) if name]
         guess = max(self._largest, limit / _MOST_UNKNOWN)
         return sum(guess if each.bytes is None else each.bytes for each in types)

@@ -1,16 +1,16 @@
 """The result of `layer_errors`."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from oxinb.analyses.layers import findings
-from oxinb.execution.judge import judged
-from oxinb.model.inputs.request import what_was_chosen
+from oxinb.analyses.layers.rows import judge_tensors
+from oxinb.execution.judge import Judge
 from oxinb.placement.result import Placement
+from oxinb.results.findings import Finding
 from oxinb.results.result import Result
 
 if TYPE_CHECKING:
@@ -25,6 +25,10 @@ class LayerErrors(Result, kind="layer_errors"):
     outputs: the error of the model's outputs, as it is and with its tensors exposed.
     inputs: what was fed, without the values.
     """
+
+    _HEADLINES = ("first_bad",)
+    _CHARTS = ("errors",)
+    _TABLES = ("table", "outputs", "inputs")
 
     table: pd.DataFrame
     outputs: pd.DataFrame
@@ -44,38 +48,15 @@ class LayerErrors(Result, kind="layer_errors"):
 
     def with_tolerance(self, tolerance: float | None) -> "LayerErrors":
         """The same measurements, judged again. None restores the defaults."""
-        table = self.table
-        errors = table["significant_error"].mask(table["turns_non_finite"], math.inf)
-        # Integers have an error short of infinite only where they stand for quantised real numbers.
-        quantised = table["type"].str.contains("int") & (errors > 0) & (errors < math.inf)
-        measures = pd.DataFrame({"type": table["type"].mask(quantised, "float32"), "error": errors})
-        verdicts = judged(measures, self._precision, tolerance)
-        return replace(
-            self,
-            table=table.assign(tolerance=verdicts["tolerance"], passed=verdicts["passed"]),
-            outputs=judged(self.outputs, self._precision, tolerance),
-        )
+        judge = Judge(self._precision, tolerance)
+        return replace(self, table=judge_tensors(judge, self.table), outputs=judge.table(self.outputs))
 
     def plot_errors(self, ax: "Axes | None" = None) -> "Axes":
         """Each tensor's error along the graph, against the tolerance."""
-        from oxinb.views.charts.layers import plot_errors
+        return self._plot("layers.plot_errors", ax)
 
-        return plot_errors(self, ax)
-
-    def _headlines(self) -> dict[str, Any]:
-        return {"first_bad": self.first_bad}
-
-    def _findings(self) -> list[str]:
-        return [*findings.findings(self), *what_was_chosen(self.inputs), *self._model_notes]
-
-    def _charts(self) -> dict[str, Callable[[Any], Any]]:
-        return {"errors": self.plot_errors}
-
-    def _tables(self) -> dict[str, pd.DataFrame]:
-        return {"table": self.table, "outputs": self.outputs, "inputs": self.inputs}
-
-    def _placed(self) -> Placement | None:
-        return self.placement
+    def _findings(self) -> Iterable[Finding]:
+        return findings.findings(self)
 
     def _node_columns(self) -> dict[str, dict[str, float | str]]:
         if self.placement is None:

@@ -1,28 +1,58 @@
 """The rows of `LayerErrors.table`, measured a piece at a time."""
 
 import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from onnx import NodeProto
 
 from oxinb.activity import stop_if_cancelled
-from oxinb.analyses.layers.origins import Origins
+from oxinb.analyses.layers.origins import begins_at
 from oxinb.analyses.layers.pieces import Piece, Values
 from oxinb.analyses.layers.significance import Significance
 from oxinb.analyses.layers.tracks import Track
 from oxinb.execution.difference import Difference, as_tensor, difference, unreferenced
+from oxinb.execution.judge import Judge, Untested
+from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import is_float
-from oxinb.model.model import Model
 from oxinb.runtime.engine import Engine
 
 FLOAT16_MAX = float(np.finfo(np.float16).max)
-COLUMNS: dict[str, Any] = {
-    **dict.fromkeys(("provider", "ran_on", "id", "name", "op", "tensor", "type", "shape"), str),
-    **dict.fromkeys(("error", "isolated_error", "significant_error", "max_abs"), float),
-    **{"nan": "int64", "inf": "int64", "turns_non_finite": bool, "magnitude": float, "exceeds_float16": bool},
-    "finding": str,
-}
+OF_THE_REFERENCE = (Untested.FELL_BACK, Untested.COULD_NOT_RUN, Untested.ONLY_PROVIDER)  # whose values such a row has
+
+
+@dataclass(frozen=True)
+class TensorRow:
+    provider: str
+    ran_on: str
+    id: str
+    name: str
+    op: str
+    tensor: str
+    type: str
+    shape: str
+    error: float
+    isolated_error: float
+    significant_error: float
+    max_abs: float
+    nan: int
+    inf: int
+    turns_non_finite: bool
+    magnitude: float
+    exceeds_float16: bool
+    finding: str
+    tolerance: float = math.nan
+    passed: bool | None = None
+
+
+def judge_tensors(judge: Judge, table: pd.DataFrame) -> pd.DataFrame:
+    errors = table["significant_error"].mask(table["turns_non_finite"], math.inf)
+    # Integers have an error short of infinite only where they stand for quantised real numbers.
+    quantised = table["type"].str.contains("int") & (errors > 0) & (errors < math.inf)
+    verdicts = judge.table(pd.DataFrame({"type": table["type"].mask(quantised, "float32"), "error": errors}))
+    return table.assign(tolerance=verdicts["tolerance"], passed=verdicts["passed"])
 
 
 def magnitude(value: Any) -> float:
@@ -65,49 +95,55 @@ class Rows:
     """For one provider. Without a `track` it is `untested`, and has the reference's values."""
 
     def __init__(
-        self, model: Model, engine: Engine, track: Track | None, reference: Track, *, untested: str, quantised: bool
+        self,
+        file: ModelGraph,
+        engine: Engine,
+        track: Track | None,
+        reference: Track,
+        untested: Untested | None,
+        judge: Judge,
     ) -> None:
         self.engine, self.track = engine, track
-        self._model, self._reference, self._untested = model, reference, untested
-        self._origins = Origins(reference.pieces.copy)
+        self._file, self._reference, self._untested = file, reference, untested
         scales = {name: _scale(value) for name, value in reference.values.items()}
-        self._significance = Significance(scales, quantised=quantised)
+        self._significance = Significance(scales, quantised=judge.precision == "quantised")
 
-    def of(self, piece: Piece, magnitudes: dict[str, float], *, isolated: bool) -> list[dict[str, Any]]:
+    def of(self, piece: Piece, magnitudes: dict[str, float], *, isolated: bool) -> list[TensorRow]:
         alone = self.track.alone(piece, self._reference.values) if self.track and isolated and not piece.random else {}
-        untested = self._untested or ("random: every provider is given the reference's values" if piece.random else "")
+        untested = self._untested or (Untested.RANDOM_NODE if piece.random else None)
         return [
             self._row(node, tensor, magnitudes[tensor], alone, untested)
             for node in piece.nodes
             for tensor in filter(None, node.output)
         ]
 
-    def _row(self, node: NodeProto, tensor: str, largest: float, alone: Values, untested: str) -> dict[str, Any]:
+    def _row(self, node: NodeProto, tensor: str, largest: float, alone: Values, untested: Untested | None) -> TensorRow:
         stop_if_cancelled()
-        values, wanted = (self.track or self._reference).values, self._reference.values[tensor]
-        if tensor not in values:
-            found = Difference(unreferenced(wanted).type, 0, math.nan, math.nan, finding="not tested: could not run")
+        track, wanted = self.track or self._reference, self._reference.values[tensor]
+        if tensor not in track.values:
+            found = Difference(unreferenced(wanted).type, 0, math.nan, math.nan, finding=Untested.COULD_NOT_RUN)
         elif untested:
-            found = unreferenced(values[tensor])
-            found.finding = untested
+            found = replace(unreferenced(track.values[tensor]), finding=untested)
         else:
-            found = _compared(wanted, values[tensor])
+            found = _compared(wanted, track.values[tensor])
         significant = self._significance.of(node, tensor, found, largest)
-        return {
-            "provider": self.engine.provider.label,
-            "ran_on": (self.track or self._reference).engine.runs_on,
-            **{key: self._model._nodes[node.name][key] for key in ("id", "name", "op")},
-            "tensor": tensor,
-            "type": found.type,
-            "shape": _shape(wanted),
-            "error": found.error,
-            "isolated_error": _compared(wanted, alone[tensor]).error if tensor in alone else math.nan,
-            "significant_error": found.error if tensor in self._model._copy.outputs else significant,
-            "max_abs": found.max_abs,
-            "nan": found.nan,
-            "inf": found.inf,
-            "turns_non_finite": bool(found.nan or found.inf) and self._origins.begins_at(node, tensor, values),
-            "magnitude": largest,
-            "exceeds_float16": "float" in found.type and largest > FLOAT16_MAX,
-            "finding": found.finding,
-        }
+        return TensorRow(
+            provider=self.engine.provider.label,
+            ran_on=track.engine.runs_on,
+            id=node.name,
+            name=self._file.file_nodes[node.name].name,
+            op=node.op_type,
+            tensor=tensor,
+            type=found.type,
+            shape=_shape(wanted),
+            error=found.error,
+            isolated_error=_compared(wanted, alone[tensor]).error if tensor in alone else math.nan,
+            significant_error=found.error if tensor in self._file.outputs else significant,
+            max_abs=found.max_abs,
+            nan=found.nan,
+            inf=found.inf,
+            turns_non_finite=bool(found.nan or found.inf) and begins_at(track.pieces.graph, node, tensor, track.values),
+            magnitude=largest,
+            exceeds_float16="float" in found.type and largest > FLOAT16_MAX,
+            finding=found.finding,
+        )

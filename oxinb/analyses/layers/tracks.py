@@ -1,6 +1,5 @@
 """One provider's way through the pieces, with the values that it carries from each to the next."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -12,7 +11,6 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.request import shapes_of
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, WorkerLost
-from oxinb.runtime.providers import DIRECTML
 from oxinb.runtime.session import WorkerSession
 
 
@@ -22,7 +20,6 @@ class Track:
 
     engine: Engine
     pieces: Pieces
-    node_names: Mapping[str, str]
     values: Values
     in_float32: bool = False
     failure: str = ""
@@ -55,17 +52,13 @@ class Track:
             return {}
         if self.in_float32:
             widen(model)
-        copy = self.pieces.copy.derive(model)
-        if self.engine.provider.pin:
-            copy = copy.pinned(shapes_of(feeds))
-        with self._open(copy) as session:
+        with self._open(self.engine.declare(self.pieces.graph.derive(model), shapes_of(feeds))) as session:
             return session.run(feeds)[0]
 
-    def _open(self, copy: ModelGraph) -> WorkerSession:
-        """DirectML can lose an exposed tensor, and then fails: by fusing an activation, or once it is a constant."""
-        engine = self.engine
-        if engine.runs_on == DIRECTML and engine.provider.optimization != "none":
+    def _open(self, graph: ModelGraph) -> WorkerSession:
+        own = self.engine.provider.optimization
+        *earlier, last = (own != "none" and self.engine.execution.exposed_levels) or [own]
+        for level in earlier:
             with suppress(RuntimeFailure):
-                return WorkerSession(engine.with_options(optimization="basic"), copy, self.node_names)
-            engine = engine.with_options(optimization="none")
-        return WorkerSession(engine, copy, self.node_names)
+                return WorkerSession(self.engine.with_options(optimization=level), graph)
+        return WorkerSession(self.engine.with_options(optimization=last), graph)

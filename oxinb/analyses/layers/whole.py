@@ -1,19 +1,19 @@
 """Runs the model as it is, to learn who can run it and whether a fault survives being looked at."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from oxinb.analyses.layers.pieces import is_random
 from oxinb.errors import OxinbError
-from oxinb.execution.difference import difference
-from oxinb.execution.runner import Runner
+from oxinb.execution.experiment import Experiment
+from oxinb.execution.judge import random_outputs
+from oxinb.execution.workload import Workload
+from oxinb.graph.operators import is_random
 from oxinb.model.inputs.request import Inputs
-from oxinb.model.model import Model
+from oxinb.model.model import graph_of
+from oxinb.results.findings import Remedy
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.failures import RuntimeFailure, WorkerLost
+from oxinb.runtime.failures import RuntimeFailure, Stage, WorkerLost
 from oxinb.runtime.providers import CPU
 from oxinb.runtime.session import Outputs
-
-ISOLATE = "oxinb.isolate(model) finds the nodes that are to blame."
 
 
 @dataclass(frozen=True)
@@ -26,18 +26,17 @@ class Whole:
     repeats: bool
 
 
-def run_whole(engine: Engine, model: Model, fed: Inputs, *, fallback: bool) -> Whole:
+def run_whole(experiment: Experiment, engine: Engine, fed: Inputs) -> Whole:
+    experiment.report(f"Running the whole model on {engine.provider.label}", 0)
     try:
-        with Runner(engine, model, fed.shapes, fallback=fallback) as runner:
-            outputs = runner.run(fed.feeds)[0]
-            repeats = True
-            if any(map(is_random, model._copy.proto.graph.node)):
-                again = runner.run(fed.feeds)[0]
-                repeats = not any(difference(outputs[name], again[name]).error for name in outputs)
+        with replace(experiment, workload=Workload([fed])) as alone:  # one session at a time
+            run = alone.start(engine)
+            outputs = run.outputs or run.run(fed.feeds)
+            random = any(map(is_random, graph_of(alone.model).main_nodes)) and random_outputs(
+                outputs, run.run(fed.feeds)
+            )
     except (RuntimeFailure, WorkerLost) as error:
-        stage = getattr(error, "stage", "")
-        remedy = "" if stage == "placement" else fed.hint() if engine.runs_on == CPU else ISOLATE
-        raise OxinbError(f"{error} {remedy}".strip()) from error
-    cause = runner.engine.fell_back or ""
-    refused = cause and not engine.fell_back and "oxinb.place()" not in cause
-    return Whole(runner.engine, outputs, f"{cause} {ISOLATE}" if refused else cause, repeats)
+        remedy = fed.hint() if engine.runs_on == CPU else Remedy.ISOLATE.words()
+        raise OxinbError(str(error) if error.stage is Stage.PLACEMENT else f"{error} {remedy}".strip()) from error
+    refused = run.refusal and run.refusal.stage is not Stage.PLACEMENT
+    return Whole(run.engine, outputs, f"{run.cause} {Remedy.ISOLATE.words()}" if refused else run.cause, not random)

@@ -10,31 +10,31 @@ from onnx import GraphProto, NodeProto
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.identity import make_values_unique
-from oxinb.placement.optimised.linking import FileIndex, link
+from oxinb.placement.optimised.linking import link
 
 _BLOCKED_DOMAIN = "com.microsoft.nchwc"
 _BLOCKED_SUFFIX = re.compile(r"(_bn|_mul)?_nchwc(_token_\d+)?$")
 _PLAIN = re.compile(r"[\w./:-]*", re.ASCII)
 
 
-def plainly_named(copy: ModelGraph) -> tuple[ModelGraph, dict[str, str]]:
+def plainly_named(graph: ModelGraph) -> tuple[ModelGraph, dict[str, str]]:
     """A copy without awkward value names, and the new names. The profiler writes names into JSON unescaped."""
-    names = sorted(walk.defined_anywhere(copy.proto.graph))
+    names = sorted(walk.defined_anywhere(graph.proto.graph))
     new = {name: f"oxinb_value_{index}" for index, name in enumerate(names) if not _PLAIN.fullmatch(name)}
     if not new:
-        return copy, {}
-    proto = copy.edit()
+        return graph, {}
+    proto = graph.edit()
     walk.rename_values(proto.graph, new)
-    return copy.derive(proto), new
+    return graph.derive(proto), new
 
 
-def kernel_sources(file_graph: GraphProto, ran: GraphProto, kernels: Sequence[Sequence[Any]]) -> list[list[str]]:
+def kernel_sources(file: ModelGraph, ran: GraphProto, kernels: Sequence[Sequence[Any]]) -> list[list[str]]:
     """For each kernel, the ids of the file's nodes whose work it does; none where that is in doubt. Changes `ran`."""
     nodes = list(walk.nodes(ran))
     names = [node.name for _, node in nodes]
     make_values_unique(ran)
-    _restore_values(FileIndex(file_graph), [node for _, node in nodes])
-    links = link(file_graph, ran)
+    _restore_values(file, [node for _, node in nodes])
+    links = link(file, ran)
 
     saved: dict[tuple[Any, ...], list[list[str]]] = defaultdict(list)
     around: dict[str | None, tuple[str, ...]] = {None: ()}
@@ -61,33 +61,29 @@ def kernel_sources(file_graph: GraphProto, ran: GraphProto, kernels: Sequence[Se
     return found
 
 
-def _restore_values(file: FileIndex, nodes: list[NodeProto]) -> None:
+def _restore_values(file: ModelGraph, nodes: list[NodeProto]) -> None:
     """The CPU's change to a blocked layout renames values, but leaves the old names in those of its nodes."""
-    readers = defaultdict(list)
-    for node in file.nodes.values():
-        for name in node.input:
-            readers[name].append(node)
 
     def after(value: str, op: str) -> str:
         """The value that comes of `op`, where that is the next step."""
-        step = readers[value]
-        while len(step) == 1 and step[0].op_type == "Identity":
-            step = readers[step[0].output[0]]
-        return str(step[0].output[0]) if len(step) == 1 and step[0].op_type.replace("Sum", "Add") == op else value
+        step = file.consumers(value)
+        while len(step) == 1 and step[0][0].op_type == "Identity":
+            step = file.consumers(step[0][0].output[0])
+        return str(step[0][0].output[0]) if len(step) == 1 and step[0][0].op_type.replace("Sum", "Add") == op else value
 
     old_names = {}
     for node in (each for each in nodes if each.output and each.output[0].startswith("reorder")):
-        if node.name in file.nodes and file.nodes[node.name].op_type == node.op_type:
-            old_names[node.output[0]] = file.nodes[node.name].output[0]
-        elif node.domain == _BLOCKED_DOMAIN and (value := _BLOCKED_SUFFIX.sub("", node.name)) in file.producer:
+        if node.name in file.by_id and file.by_id[node.name].op_type == node.op_type:
+            old_names[node.output[0]] = file.by_id[node.name].output[0]
+        elif node.domain == _BLOCKED_DOMAIN and (value := _BLOCKED_SUFFIX.sub("", node.name)) in file.producers:
             if node.op_type == "Conv" and len(node.input) > 3 and node.input[3]:
                 value = after(value, "Add")
             activation = walk.attributes(node).get("activation")
-            if activation and file.nodes[file.producer[value]].op_type != activation:
+            if activation and file.producers[value].op_type != activation:
                 value = after(value, activation)
             old_names[node.output[0]] = value
     for node in nodes:
         if node.domain == _BLOCKED_DOMAIN:
             node.name = ""  # made from a value's name, which may look like a node's id
         for values in (node.input, node.output):
-            values[:] = [name if name in file.producer else old_names.get(name, name) for name in values]
+            values[:] = [name if name in file.producers else old_names.get(name, name) for name in values]

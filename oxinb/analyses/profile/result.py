@@ -1,17 +1,17 @@
 """The result of `profile`."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from oxinb.analyses.compare.findings import SOFTWARE_CAVEAT
-from oxinb.model.inputs.request import what_was_chosen
-from oxinb.placement.node_table import REMOVED
 from oxinb.placement.result import Placement
+from oxinb.placement.rows import REMOVED
+from oxinb.results.findings import SOFTWARE_CAVEAT, Finding, Kind, all_of, context
 from oxinb.results.result import Result
+from oxinb.rows import rows_of
 from oxinb.runtime.providers import CPU
 from oxinb.wording import count, duration, shorten
 
@@ -25,6 +25,31 @@ _SUBMISSION_CAVEAT = (
 )
 
 
+@dataclass(frozen=True)
+class NodeTime:
+    id: str
+    name: str
+    op: str
+    graph: str
+    device: str
+    ms: float
+    share: float
+    measures: str
+    calls: float
+    kernels: str
+    sources: list[str]
+
+
+@dataclass(frozen=True)
+class OperatorTime:
+    op: str
+    device: str
+    ms: float
+    share: float
+    measures: str
+    calls: float
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Profile(Result, kind="profile"):
     """Where a run spends its time. `ms` is a median over the runs; an If or Loop counts without its bodies.
@@ -33,6 +58,10 @@ class Profile(Result, kind="profile"):
     operators: totals for the runtime's own operators.  kernel_share: how much of a run the kernels account for.
     run_ms: a run with the profiler on, which is no latency.  fell_back: why the CPU stood in, if it did.
     """
+
+    _HEADLINES = ("provider", "fell_back", "kernel_share")
+    _TABLES = ("table", "operators", "inputs")
+    _CHARTS = ("nodes", "operators")
 
     provider: str
     fell_back: str
@@ -47,15 +76,11 @@ class Profile(Result, kind="profile"):
 
     def plot_nodes(self, ax: "Axes | None" = None) -> "Axes":
         """The nodes that take longest."""
-        from oxinb.views.charts.profile import plot_nodes
-
-        return plot_nodes(self, ax)
+        return self._plot("profile.plot_nodes", ax)
 
     def plot_operators(self, ax: "Axes | None" = None) -> "Axes":
         """The time of each of the runtime's operators, over all its nodes."""
-        from oxinb.views.charts.profile import plot_operators
-
-        return plot_operators(self, ax)
+        return self._plot("profile.plot_operators", ax)
 
     @property
     def _submits(self) -> bool:
@@ -93,33 +118,20 @@ class Profile(Result, kind="profile"):
     def _caveats(self) -> list[str]:
         return [_SUBMISSION_CAVEAT] * self._submits + [SOFTWARE_CAVEAT] * self.provenance.software_adapter
 
-    def _findings(self) -> list[str]:
-        unlinked = self.table["share"][self.table["name"].eq(UNLINKED) & self.table["id"].eq("")].sum()
-        sentences = [
-            f"{self._absence()} {self.fell_back}".strip(),
-            self._slowest_node(),
-            self._slowest_operator(),
-            *self._caveats(),
+    def _findings(self) -> Iterator[Finding]:
+        yield Finding(Kind.NOT_TESTED, f"{self._absence()} {self.fell_back}".strip())
+        yield Finding(Kind.SPEED, self._slowest_node(), tuple(self.table["id"][self.table["id"] != ""][:1]))
+        yield Finding(Kind.SPEED, self._slowest_operator())
+        yield from all_of(Kind.CAVEAT, self._caveats())
+        yield Finding(
+            Kind.DETAIL,
             f"Kernels account for {self.kernel_share:.0%} of a run, which takes {duration(self.run_ms)} "
             f"with the profiler on (the median of {count(self.runs, 'run')}).",
-            "Kernels are linked to the file through the graph that the session optimised"
-            + (f"; {unlinked:.1%} of their time could not be." if unlinked else "."),
-            *what_was_chosen(self.inputs),
-            *self._model_notes,
-        ]
-        return list(filter(None, sentences))
-
-    def _headlines(self) -> dict[str, Any]:
-        return {"provider": self.provider, "fell_back": self.fell_back, "kernel_share": self.kernel_share}
-
-    def _tables(self) -> dict[str, pd.DataFrame]:
-        return {"table": self.table, "operators": self.operators, "inputs": self.inputs}
-
-    def _charts(self) -> dict[str, Callable[[Any], Any]]:
-        return {"nodes": self.plot_nodes, "operators": self.plot_operators}
-
-    def _placed(self) -> Placement | None:
-        return self.placement
+        )
+        unlinked = self.table["share"][self.table["name"].eq(UNLINKED) & self.table["id"].eq("")].sum()
+        rest = f"; {unlinked:.1%} of their time could not be." if unlinked else "."
+        yield Finding(Kind.DETAIL, f"Kernels are linked to the file through the graph that the session optimised{rest}")
+        yield from context(self.inputs, self._model_notes)
 
     def _node_columns(self) -> dict[str, dict[str, float | str]]:
         """The parts of a node that placement expands each show the time of the whole."""
@@ -131,8 +143,8 @@ class Profile(Result, kind="profile"):
             for source in sources:
                 made_from[source].append(node_id)
         columns: dict[str, dict[str, Any]] = defaultdict(dict)
-        for row in self.table.to_dict("records"):
-            column = columns[f"{row['measures']} (ms)"]
-            for node_id in next((made_from[each] for each in (row["id"], *row["sources"]) if each in made_from), ()):
-                column[node_id] = column.get(node_id, 0.0) + row["ms"]
+        for row in rows_of(NodeTime, self.table):
+            column = columns[f"{row.measures} (ms)"]
+            for node_id in next((made_from[each] for each in (row.id, *row.sources) if each in made_from), ()):
+                column[node_id] = column.get(node_id, 0.0) + row.ms
         return {title: column for title, column in columns.items() if column}

@@ -8,7 +8,7 @@ from pathlib import Path
 from onnx import ModelProto
 
 from oxinb.errors import OxinbError
-from oxinb.model.model import Model, ModelLike
+from oxinb.model.model import Model, ModelLike, graph_of
 from oxinb.wording import listing
 
 Models = ModelLike | Iterable[ModelLike] | Mapping[str, ModelLike]
@@ -46,9 +46,9 @@ def collect(given: Models) -> dict[str, ModelLike]:
 
 def stamp(model: Model) -> str:
     """Changes with the model's content, and when a file of its weights is written."""
-    copy = model._copy
-    stats = (Path(copy.weights_folder or "", name).stat() for name in copy.weight_files)
-    return hashlib.sha256(repr([copy.digest, *((s.st_size, s.st_mtime_ns) for s in stats)]).encode()).hexdigest()
+    graph = graph_of(model)
+    stats = (Path(graph.weights_folder or "", name).stat() for name in graph.weight_files)
+    return hashlib.sha256(repr([graph.digest, *((s.st_size, s.st_mtime_ns) for s in stats)]).encode()).hexdigest()
 
 
 def _named(model: ModelLike) -> list[tuple[str, ModelLike]]:

@@ -9,9 +9,9 @@ from typing import Any
 
 from oxinb.activity import stop_if_cancelled
 from oxinb.analyses.scan.packed_model import PackedModel
-from oxinb.analyses.scan.task import CRASHED, Settings, examine_quietly
+from oxinb.analyses.scan.rows import ScanRow, Status
+from oxinb.analyses.scan.task import Settings, examine_quietly
 from oxinb.errors import OxinbError
-from oxinb.results.journal import Row
 
 _MOST_TASKS, _MOST_BYTES = 256, 2**30
 
@@ -27,11 +27,11 @@ def as_executor(given: Any) -> futures.Executor:
 class Dispatcher:
     def __init__(self, executor: futures.Executor, settings: Settings) -> None:
         self._executor, self._settings = executor, settings
-        self._pending: dict[futures.Future[Row], tuple[Callable[[Row], None], int]] = {}
+        self._pending: dict[futures.Future[ScanRow], tuple[Callable[[ScanRow], None], int]] = {}
         # Not futures.wait(): interrupted, that can keep its futures locked, and the executor then never ends.
-        self._arrived: queue.SimpleQueue[futures.Future[Row]] = queue.SimpleQueue()
+        self._arrived: queue.SimpleQueue[futures.Future[ScanRow]] = queue.SimpleQueue()
 
-    def submit(self, packed: PackedModel, keep: Callable[[Row], None]) -> None:
+    def submit(self, packed: PackedModel, keep: Callable[[ScanRow], None]) -> None:
         """`keep` is given the row later, in this thread."""
         try:
             # As a partial, because Dask would search arguments for tasks of its own.
@@ -67,14 +67,14 @@ class Dispatcher:
                 seconds = 0
 
 
-def _row(future: "futures.Future[Row]") -> Row:
+def _row(future: "futures.Future[ScanRow]") -> ScanRow:
     try:
         return future.result()
     except OxinbError:
         raise
     except Exception as error:
         if type(error).__name__ == "KilledWorker":  # Dask's, after several tries
-            return {"status": CRASHED, "detail": "Every Dask worker that was given this model died."}
+            return ScanRow(status=Status.CRASHED, detail="Every Dask worker that was given this model died.")
         raise _unusable(error) from error
 
 

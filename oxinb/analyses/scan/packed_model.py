@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from oxinb.errors import OxinbError
-from oxinb.model.model import Model, load
+from oxinb.model.model import Model, graph_of, load
 from oxinb.wording import size
 
 MOST_WEIGHT_BYTES = 2**29
@@ -25,13 +25,14 @@ class PackedModel:
 
     @classmethod
     def of(cls, model: Model) -> "PackedModel":
-        files = {name: Path(model._copy.weights_folder or "", name) for name in model._copy.weight_files}
+        graph = graph_of(model)
+        files = {name: Path(graph.weights_folder or "", name) for name in graph.weight_files}
         if sum(file.stat().st_size for file in files.values()) <= MOST_WEIGHT_BYTES:
             weights = {name: file.read_bytes() for name, file in files.items()}
-            return cls(model.name, model.to_proto().SerializeToString(), weights, custom_ops=model._copy.custom_ops)
+            return cls(model.name, model.to_proto().SerializeToString(), weights, custom_ops=graph.custom_ops)
         if not model._address:
             raise OxinbError(f"Weights over {size(MOST_WEIGHT_BYTES)} are not sent. Save the model, and scan the file.")
-        return cls(model.name, path=str(model._files[0]), custom_ops=model._copy.custom_ops)
+        return cls(model.name, path=str(model._files[0]), custom_ops=graph.custom_ops)
 
     @property
     def length(self) -> int:

@@ -1,13 +1,15 @@
 """The result of `scan`."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from oxinb.analyses.scan.task import DONE
+from oxinb.analyses.scan.rows import SharedCause, Status
+from oxinb.results.findings import Finding, Kind
 from oxinb.results.result import Result
+from oxinb.rows import rows_of
 from oxinb.runtime.providers import CPU, DIRECTML
 from oxinb.wording import count, listing, quoted, shorten
 
@@ -27,6 +29,10 @@ class Scan(Result, kind="scan"):
         have no other. `detail` is that of the `example`.
     """
 
+    _HEADLINES = ("interrupted",)
+    _CHARTS = ("causes",)
+    _TABLES = ("causes", "table")
+
     table: pd.DataFrame
     causes: pd.DataFrame
     _planned: int
@@ -40,9 +46,7 @@ class Scan(Result, kind="scan"):
 
     def plot_causes(self, ax: "Axes | None" = None) -> "Axes":
         """Bars of the number of models that each cause of fallback affects."""
-        from oxinb.views.charts.scan import plot_causes
-
-        return plot_causes(self, ax)
+        return self._plot("scan.plot_causes", ax)
 
     @property
     def _headline(self) -> str:
@@ -55,45 +59,39 @@ class Scan(Result, kind="scan"):
         falling = (placed["fallbacks"] > 0).sum()
         return f"Real work falls to the CPU in {falling:,} of {count(len(placed), 'model')} ({source}).{cut}"
 
-    def _findings(self) -> list[str]:
+    def _findings(self) -> Iterator[Finding]:
         table = self.table
-        sentences = [self._headline, self._stopped]
-        for status, rows in table[table["status"] != DONE].groupby("status"):
-            sentences.append(f"{str(status).capitalize()}: {_names(rows)}. The column 'detail' says why.")
+        yield Finding(Kind.PLACEMENT, self._headline)
+        yield Finding(Kind.CAVEAT, self._stopped)
+        for status, rows in table[table["status"] != Status.DONE].groupby("status"):
+            yield Finding(Kind.FAILURE, f"{str(status).capitalize()}: {_names(rows)}. The column 'detail' says why.")
         if "passed" in table:
-            sentences += self._comparison_findings()
-        for row in self.causes[:_MOST_CAUSES].to_dict("records"):
-            sentences.append(
-                f"{shorten(row['op'], 50)} ({row['reason']}) affects {count(row['models'], 'model')}, and is the only "
-                f"cause in {row['only_cause']:,}. In '{shorten(row['example'], 50)}': {row['detail']}"
+            yield from self._comparison_findings()
+        for row in rows_of(SharedCause, self.causes[:_MOST_CAUSES]):
+            yield Finding(
+                Kind.FALLBACK,
+                f"{shorten(row.op, 50)} ({row.reason}) affects {count(row.models, 'model')}, and is the only "
+                f"cause in {row.only_cause:,}. In '{shorten(row.example, 50)}': {row.detail}",
             )
         if len(self.causes) > _MOST_CAUSES:
-            sentences.append(f"There are {count(len(self.causes) - _MOST_CAUSES, 'lesser cause')} in .causes.")
+            yield Finding(
+                Kind.DETAIL, f"There are {count(len(self.causes) - _MOST_CAUSES, 'lesser cause')} in .causes."
+            )
         if len(places := table.loc[table["machine"] != "", ["adapter", "machine"]].drop_duplicates()) > 1:
-            sentences.append(f"The rows come from {len(places)} kinds of machine; each row names its own.")
-        return list(filter(None, [*sentences, self._why_predicted]))
+            yield Finding(Kind.DETAIL, f"The rows come from {len(places)} kinds of machine; each row names its own.")
+        yield Finding(Kind.NOTE, self._why_predicted)
 
-    def _comparison_findings(self) -> list[str]:
-        table = self.table
-        ran = table[table["ran_on"] == DIRECTML]
-        wrong, stood_in = ran[ran["passed"].eq(False)], table[table["ran_on"] == CPU]
-        ahead, behind = (ran["winner"].str.startswith(name).sum() for name in (DIRECTML, CPU))
-        software = " A software adapter says nothing about a GPU's speed." * self.provenance.software_adapter
-        speed = f"Of {count(len(ran), 'model')} timed, DirectML is faster in {ahead:,} and the CPU in {behind:,}."
-        return [
-            f"The outputs differ beyond their tolerance in {_names(wrong)}." if len(wrong) else "",
-            speed + software if len(ran) else "",
-            f"DirectML did not run {_names(stood_in)}; the CPU stood in." if len(stood_in) else "",
-        ]
-
-    def _headlines(self) -> dict[str, Any]:
-        return {"interrupted": self.interrupted}
-
-    def _charts(self) -> dict[str, Callable[[Any], Any]]:
-        return {"causes": self.plot_causes}
-
-    def _tables(self) -> dict[str, pd.DataFrame]:
-        return {"causes": self.causes, "table": self.table}
+    def _comparison_findings(self) -> Iterator[Finding]:
+        ran = self.table[self.table["ran_on"] == DIRECTML]
+        if len(wrong := ran[ran["passed"].eq(False)]):
+            yield Finding(Kind.WRONG_VALUES, f"The outputs differ beyond their tolerance in {_names(wrong)}.")
+        if len(ran):
+            ahead, behind = (~ran["winner"].isin([CPU, ""])).sum(), (ran["winner"] == CPU).sum()
+            speed = f"Of {count(len(ran), 'model')} timed, DirectML is faster in {ahead:,} and the CPU in {behind:,}."
+            software = " A software adapter says nothing about a GPU's speed." * self.provenance.software_adapter
+            yield Finding(Kind.SPEED, speed + software)
+        if len(stood_in := self.table[self.table["ran_on"] == CPU]):
+            yield Finding(Kind.CAVEAT, f"DirectML did not run {_names(stood_in)}; the CPU stood in.")
 
 
 def _names(rows: pd.DataFrame) -> str:

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,14 @@ from oxinb.analyses.scan.collection import Models, collect, stamp
 from oxinb.analyses.scan.dispatch import Dispatcher, as_executor
 from oxinb.analyses.scan.packed_model import PackedModel
 from oxinb.analyses.scan.result import Scan
-from oxinb.analyses.scan.task import UNREADABLE, Settings, examine, failure
-from oxinb.backends.devices import engines_for
+from oxinb.analyses.scan.rows import ScanRow, Status
+from oxinb.analyses.scan.task import Settings, examine
+from oxinb.arguments import amount
+from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError, OxinbWarning
-from oxinb.execution.benchmark import check_amounts
 from oxinb.model.model import ModelLike, load
 from oxinb.paths import PathLike
-from oxinb.results.journal import Journal, Row
+from oxinb.results.journal import Journal
 from oxinb.results.provenance import Provenance
 from oxinb.runtime.providers import CPU, DIRECTML, labelled
 from oxinb.wording import count
@@ -46,30 +47,28 @@ def scan(
     resume: a file that keeps each finished row. A model that is in it, and has not changed, is not done again.
     An interruption returns the rows that were finished. So does the loss of the executor or machine, with a warning.
     """
-    check_amounts(seconds=seconds)
-    if not isinstance(resume, str | os.PathLike | None):
-        raise OxinbError(f"resume is the path of a file to keep finished rows in; not {resume!r}.")
+    seconds = amount("seconds", seconds)
     if compare and observe is False:
         raise OxinbError("Speed cannot be predicted. Ask for a comparison or for a prediction, not for both.")
     if not isinstance(provider, str) or labelled([provider])[0]._kind != DIRECTML:
         raise OxinbError(f"provider is 'directml', or an adapter such as 'directml:1'; not {provider!r}.")
-    settings = Settings(bool(compare), observe, provider, float(seconds) if compare else 0.0)
+    settings = Settings(bool(compare), observe, provider, seconds if compare else 0.0)
     dispatcher = None if executor is None else Dispatcher(as_executor(executor), settings)
     found = collect(models)
-    rows: dict[str, Row] = {}
+    rows: dict[str, ScanRow] = {}
     stopped = ""
     with progress() as report:
-        here = Provenance.of(engines_for(labelled([CPU])))
+        here = Provenance.of(engines_for(CPU))
         journal = Journal(resume, "scan", asdict(settings), here)
         try:
             _fill(rows, found, settings, journal, dispatcher, report)
         except (KeyboardInterrupt, OxinbError) as error:
-            if not any(row["status"] != UNREADABLE for row in rows.values()):
+            if not any(row.status != Status.UNREADABLE for row in rows.values()):
                 raise
             if isinstance(error, OxinbError):
                 stopped = str(error)
                 warnings.warn(f"The scan stopped early. {stopped}", OxinbWarning, stacklevel=2)
-    ordered = {name: rows[name] for name in found if name in rows}
+    ordered = [replace(rows[name], model=name) for name in found if name in rows]
     title = Path(models).absolute().name if isinstance(models, str | os.PathLike) else ""
     return Scan(
         model=title or count(len(found), "model"),
@@ -78,21 +77,21 @@ def scan(
         causes=tables.causes(ordered),
         _planned=len(found),
         _stopped=stopped,
-        _why_predicted=next(filter(None, (row.get("why_predicted") for row in ordered.values())), ""),
+        _why_predicted=next(filter(None, (row.why_predicted for row in ordered)), ""),
     )
 
 
 def _fill(
-    rows: dict[str, Row],
+    rows: dict[str, ScanRow],
     found: Mapping[str, ModelLike],
     settings: Settings,
     journal: Journal,
     dispatcher: Dispatcher | None,
     report: Report,
 ) -> None:
-    def keep(name: str, version: str, row: Row) -> None:
+    def keep(name: str, version: str, row: ScanRow) -> None:
         rows[name] = row
-        journal.add(name, row | {"stamp": version})
+        journal.add(name, asdict(replace(row, stamp=version)))
         report(name, len(rows) / len(found))
 
     try:
@@ -102,12 +101,12 @@ def _fill(
                 model = load(source)
                 version = stamp(model)
                 if journal.rows.get(name, {}).get("stamp") == version:
-                    rows[name] = journal.rows[name]
+                    rows[name] = ScanRow.from_json(journal.rows[name])
                     continue
                 if dispatcher:
                     packed = PackedModel.of(model)
             except Exception as error:  # not journalled: missing weights may be there next time
-                rows[name] = failure(error, UNREADABLE)
+                rows[name] = ScanRow.failed(error, Status.UNREADABLE)
                 continue
             if dispatcher:
                 dispatcher.submit(packed, partial(keep, name, version))

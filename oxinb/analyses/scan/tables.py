@@ -1,34 +1,35 @@
 """A scan's tables, from the rows that its tasks returned."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pandas as pd
 
-from oxinb.results.journal import Row
+from oxinb.analyses.scan.rows import ScanRow
 from oxinb.results.provenance import Provenance
-from oxinb.runtime.engine import Adapter
+from oxinb.rows import table_of
 
-_COUNTS = ("directml_nodes", "cpu_nodes", "fallbacks", "share", "copies", "warnings")
-_TIMES = ("cpu_ms", "directml_ms", "speedup")
-
-
-def models(rows: Mapping[str, Row], *, compared: bool) -> pd.DataFrame:
-    records = [{"model": name, **row, **_where(row)} for name, row in rows.items()]
-    comparison = ("ran_on", *_TIMES, "winner", "passed") if compared else ()
-    table = pd.DataFrame()
-    for column in ("model", "status", "source", *_COUNTS, "cause", *comparison, "adapter", "machine", "detail"):
-        cells = [record.get(column) for record in records]
-        if column in (*_COUNTS, *_TIMES):
-            table[column] = pd.Series(cells, dtype=float)
-        else:
-            table[column] = pd.Series(cells, dtype=object) if column == "passed" else [cell or "" for cell in cells]
-    return table.assign(speedup=table["cpu_ms"] / table["directml_ms"]) if compared else table
+_COMPARED = ["ran_on", "cpu_ms", "directml_ms", "speedup", "winner", "passed"]
 
 
-def causes(rows: Mapping[str, Row]) -> pd.DataFrame:
+def models(rows: Sequence[ScanRow], *, compared: bool) -> pd.DataFrame:
+    table = table_of(ScanRow, map(_with_machine, rows)).loc[:, "model":"detail"].astype({"passed": object})
+    return table.assign(speedup=table["cpu_ms"] / table["directml_ms"]) if compared else table.drop(columns=_COMPARED)
+
+
+def _with_machine(row: ScanRow) -> ScanRow:
+    if not (found := row.provenance):
+        return row
+    system = f"through Wine {found.wine}" if found.wine else found.system
+    adapters = (f"{a.name}, driver {a.driver}{', software adapter' * a.software}" for a in found.adapters)
+    return replace(
+        row, adapter="".join(adapters), machine=f"{system} · {found.processor} · ONNX Runtime {found.runtime}"
+    )
+
+
+def causes(rows: Sequence[ScanRow]) -> pd.DataFrame:
     found = pd.DataFrame(
-        [{"model": name, **cause} for name, row in rows.items() for cause in row.get("causes", ())],
+        [{"model": row.model, **cause} for row in rows for cause in row.causes],
         columns=["model", "op", "reason", "nodes", "crossings", "detail"],
     )
     distinct = found.drop_duplicates(["model", "op", "reason"])["model"].value_counts()
@@ -44,21 +45,8 @@ def causes(rows: Mapping[str, Row]) -> pd.DataFrame:
     return table.sort_values(["models", "only_cause", "nodes"], ascending=False, kind="stable", ignore_index=True)
 
 
-def provenance(rows: Mapping[str, Row], here: Provenance) -> Provenance:
+def provenance(rows: Sequence[ScanRow], here: Provenance) -> Provenance:
     """That of the first row from an adapter, else of the first row, with every adapter that took part."""
-    each = [found for row in rows.values() if (found := _provenance(row))]
+    each = [row.provenance for row in rows if row.provenance]
     first = next((found for found in each if found.adapters), each[0] if each else here)
     return replace(first, adapters=tuple(dict.fromkeys(adapter for found in each for adapter in found.adapters)))
-
-
-def _provenance(row: Row) -> Provenance | None:
-    stored = row.get("provenance")
-    return stored and Provenance(**stored | {"adapters": tuple(Adapter(**each) for each in stored["adapters"])})
-
-
-def _where(row: Row) -> dict[str, str]:
-    if not (found := _provenance(row)):
-        return {}
-    system = f"through Wine {found.wine}" if found.wine else found.system
-    adapters = (f"{a.name}, driver {a.driver}{', software adapter' * a.software}" for a in found.adapters)
-    return {"adapter": "".join(adapters), "machine": f"{system} · {found.processor} · ONNX Runtime {found.runtime}"}

@@ -4,21 +4,22 @@ from collections.abc import Callable, Sequence
 
 import pandas as pd
 
-from oxinb.analyses.compare.findings import shown_label
 from oxinb.analyses.compare.result import Comparison
+from oxinb.model.inputs.request import InputRow
 from oxinb.placement.result import Placement
+from oxinb.rows import rows_of
 from oxinb.runtime.providers import CPU, DIRECTML
 from oxinb.wording import count, listing, shorten
 
-ASPECT, NODE = "aspect", "node "
+ASPECT = "aspect"
 
 
 def _inputs(run: Comparison) -> str:
-    return ", ".join(f"{row['name']} {row['shape']}" for row in run.inputs.to_dict("records")) or "none"
+    return ", ".join(f"{row.name} {row.shape}" for row in rows_of(InputRow, run.inputs)) or "none"
 
 
 def _providers(run: Comparison) -> str:
-    return ", ".join(map(shown_label, run.latency[run.latency["ran_on"].notna()].to_dict("records")))
+    return ", ".join(row.label for row in run._latencies if row.ran_on)
 
 
 def _adapters(run: Comparison) -> str:
@@ -58,10 +59,15 @@ _OUTCOMES: dict[str, Callable[[Comparison], str]] = {
 _SELF_EXPLAINING = ("model", "inputs", "providers", "processor")
 
 
-def table(runs: Sequence[Comparison], labels: Sequence[str]) -> pd.DataFrame:
-    rows = [[aspect, *map(describe, runs)] for aspect, describe in (_CONDITIONS | _OUTCOMES).items()]
-    rows = [row for row in rows if len(set(row[1:])) > 1]
-    return pd.DataFrame([*rows, *_moved_nodes(runs)], columns=[ASPECT, *labels])
+def aspects(runs: Sequence[Comparison]) -> dict[str, tuple[str, ...]]:
+    """Those in which the runs differ, with each run's value."""
+    described = ((aspect, tuple(map(describe, runs))) for aspect, describe in (_CONDITIONS | _OUTCOMES).items())
+    return {aspect: values for aspect, values in described if len(set(values)) > 1}
+
+
+def differences_table(runs: Sequence[Comparison], labels: Sequence[str]) -> pd.DataFrame:
+    rows = [*aspects(runs).items(), *((f"node '{name}'", devices) for name, devices in moved_nodes(runs))]
+    return pd.DataFrame([[aspect, *values] for aspect, values in rows], columns=[ASPECT, *labels])
 
 
 def default_labels(runs: Sequence[Comparison]) -> tuple[str, ...]:
@@ -79,12 +85,12 @@ def default_labels(runs: Sequence[Comparison]) -> tuple[str, ...]:
     )
 
 
-def _moved_nodes(runs: Sequence[Comparison]) -> list[list[str]]:
-    """The nodes that are on DirectML in one run and on the CPU in another."""
+def moved_nodes(runs: Sequence[Comparison]) -> list[tuple[str, list[str]]]:
+    """The nodes that are on DirectML in one run and on the CPU in another: each name with its devices."""
     devices = [_devices(run.placement) if run.placement else {} for run in runs]
     seen = dict.fromkeys(key for each in devices for key in each)
     found = ((key, [each.get(key, "absent") for each in devices]) for key in seen)
-    return [[f"{NODE}'{name}'", *where] for (name, *_), where in found if CPU in where and DIRECTML in where]
+    return [(name, where) for (name, *_), where in found if CPU in where and DIRECTML in where]
 
 
 def _devices(placement: Placement) -> dict[tuple[str, str, int], str]:

@@ -1,13 +1,14 @@
-"""Separate runs in sentences. They share no rounds, so only their intervals can be held against each other."""
+"""The findings on separate runs. They share no rounds, so only their intervals can be held against each other."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from oxinb.analyses.compare import findings as comparison_findings
-from oxinb.analyses.compare.findings import SOFTWARE_CAVEAT, measured, shown_label
+from oxinb.analyses.compare.findings import measured, untested
 from oxinb.analyses.compare.result import Comparison
-from oxinb.analyses.side_by_side.differences import ASPECT, NODE
+from oxinb.analyses.side_by_side.differences import aspects, moved_nodes
 from oxinb.execution import statistics
+from oxinb.execution.benchmark import LatencyRow
+from oxinb.results.findings import SOFTWARE_CAVEAT, Finding, Kind, all_of
 from oxinb.wording import count, duration, listing, quoted, shorten
 
 if TYPE_CHECKING:
@@ -16,36 +17,30 @@ if TYPE_CHECKING:
 SEPARATE_CAVEAT = "The runs were timed apart: the intervals do not cover what else changed on a machine between them."
 
 
-def findings(both: "SideBySide") -> list[str]:
-    differing = both.differences.to_numpy().tolist()
-    moved = [shorten(row[0].removeprefix(NODE), 50) for row in differing if row[0].startswith(NODE)]
-    sentences = [headline(both), *latency_changes(both), caveats(both)]
-    for aspect, *values in (row for row in differing if not row[0].startswith(NODE)):
-        if tuple(values) != both.labels:
+def findings(both: "SideBySide") -> Iterator[Finding]:
+    differing, moved = aspects(both.runs), [shorten(f"'{name}'", 50) for name, _ in moved_nodes(both.runs)]
+    how = listing([*differing, *["nodes' devices"] * bool(moved)], most=20)
+    how = f"differ in {how}" if differing or moved else "do not differ in anything that oxinb records of their set-up"
+    yield Finding(Kind.CHANGE, f"The {len(both.runs)} runs {how}.")
+    yield from all_of(Kind.SPEED, latency_changes(both))
+    yield Finding(Kind.CAVEAT, caveats(both))
+    for aspect, values in differing.items():
+        if values != both.labels:
             pairs = (f"{shorten(value, 80)} in '{label}'" for label, value in zip(both.labels, values, strict=True))
-            sentences.append(f"{aspect.capitalize()}: {'; '.join(pairs)}.")
+            yield Finding(Kind.CHANGE, f"{aspect.capitalize()}: {'; '.join(pairs)}.")
     if moved:
-        sentences.append(f"{count(len(moved), 'node')} changed device: {listing(moved, most=4)}.")
-    return [*sentences, agreement(both)]
-
-
-def headline(both: "SideBySide") -> str:
-    aspects = dict.fromkeys("nodes' devices" if each.startswith(NODE) else each for each in both.differences[ASPECT])
-    if not aspects:
-        return f"The {len(both.runs)} runs do not differ in anything that oxinb records of their set-up."
-    return f"The {len(both.runs)} runs differ in {listing(aspects, most=20)}."
+        yield Finding(Kind.CHANGE, f"{count(len(moved), 'node')} changed device: {listing(moved, most=4)}.")
+    yield Finding(Kind.WRONG_VALUES if False in (run.passed for run in both.runs) else Kind.AGREEMENT, agreement(both))
 
 
 def caveats(both: "SideBySide") -> str:
     sentences = [SEPARATE_CAVEAT]
-    if both.differences[ASPECT].isin(["model", "inputs"]).any():
+    if aspects(both.runs).keys() & {"model", "inputs"}:
         sentences.append("They did not do the same work.")
     runs = both._labelled()
     if software := [label for label, run in runs.items() if run.provenance.software_adapter]:
         sentences.append(SOFTWARE_CAVEAT if len(software) == len(runs) else f"In {quoted(software)}: {SOFTWARE_CAVEAT}")
-    sentences += [
-        f"In '{label}', {gap.strip()}" for label, run in runs.items() if (gap := comparison_findings.untested(run))
-    ]
+    sentences += [f"In '{label}', {gap.strip()}" for label, run in runs.items() if (gap := untested(run))]
     return " ".join(sentences)
 
 
@@ -61,18 +56,16 @@ def agreement(both: "SideBySide") -> str:
 def latency_changes(both: "SideBySide") -> list[str]:
     """Each later run's providers against their nearest match in the first run, the largest clear change first."""
     (first_label, first), *later = both._labelled().items()
-    baselines, changes = measured(first).to_dict("records"), []
+    baselines, changes = measured(first), []
     for label, run in later:
-        for row in measured(run).to_dict("records"):
-            base = max(
-                baselines, key=lambda each: (each["ran_on"] == row["ran_on"], each["provider"] == row["provider"])
-            )
-            now = f"{shown_label(row)} takes {duration(row['median_ms'])} in '{label}'"
-            other = "" if shown_label(base) == shown_label(row) else f" for {shown_label(base)}"
-            then = f"{duration(base['median_ms'])}{other} in '{first_label}'"
+        for row in measured(run):
+            base = max(baselines, key=lambda each: (each.ran_on == row.ran_on, each.provider == row.provider))
+            now = f"{row.label} takes {duration(row.median_ms)} in '{label}'"
+            other = "" if base.label == row.label else f" for {base.label}"
+            then = f"{duration(base.median_ms)}{other} in '{first_label}'"
             factor, verdict = 0.0, "too few rounds to tell"
             if _enough_rounds(run) and _enough_rounds(first):
-                factor, word = _clear_factor(row, base), "fast" if row["median_ms"] < base["median_ms"] else "slow"
+                factor, word = _clear_factor(row, base), "fast" if row.median_ms < base.median_ms else "slow"
                 verdict = f"{factor:.3g} times as {word}" if factor else "no clear change"
             changes.append((factor, f"{now}, against {then}: {verdict}."))
     return [sentence for _, sentence in sorted(changes, key=lambda change: -change[0])]
@@ -82,8 +75,8 @@ def _enough_rounds(run: Comparison) -> bool:
     return run.samples["round"].nunique() >= statistics.FEWEST_ROUNDS_FOR_A_WINNER
 
 
-def _clear_factor(one: Mapping[Any, Any], other: Mapping[Any, Any]) -> float:
+def _clear_factor(one: LatencyRow, other: LatencyRow) -> float:
     """The ratio of the medians, or 0 unless the intervals lie apart by more than the noise band."""
-    fast, slow = sorted((one, other), key=lambda row: row["median_ms"])
-    apart = fast["median_ms"] > 0 and slow["low_ms"] > fast["high_ms"] * statistics.NOISE_BAND
-    return float(slow["median_ms"] / fast["median_ms"]) if apart else 0.0
+    fast, slow = sorted((one, other), key=lambda row: row.median_ms)
+    apart = fast.median_ms > 0 and slow.low_ms > fast.high_ms * statistics.NOISE_BAND
+    return float(slow.median_ms / fast.median_ms) if apart else 0.0

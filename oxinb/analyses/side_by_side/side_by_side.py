@@ -1,6 +1,6 @@
 """`side_by_side`: separate runs, read together."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from oxinb.analyses.compare.result import Comparison
-from oxinb.analyses.side_by_side import differences as run_differences
-from oxinb.analyses.side_by_side import findings as side_by_side_findings
+from oxinb.analyses.side_by_side import findings
+from oxinb.analyses.side_by_side.differences import ASPECT, default_labels, differences_table
 from oxinb.errors import OxinbError
 from oxinb.paths import PathLike
+from oxinb.results.findings import Finding
 from oxinb.results.result import Result, result_or_file
 from oxinb.wording import count, listing
 
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SideBySide(Result, kind="side_by_side"):
     """Comparisons that were measured apart, each with its label. `provenance` is the first's; each run has its own."""
+
+    _TABLES = ("differences", "latency", "errors")
+    _CHARTS = ("latency", "error")
 
     runs: tuple[Comparison, ...]
     labels: tuple[str, ...]
@@ -39,19 +43,15 @@ class SideBySide(Result, kind="side_by_side"):
     @cached_property
     def differences(self) -> pd.DataFrame:
         """A row for each aspect in which the runs differ, and a column for each run."""
-        return run_differences.table(self.runs, self.labels)
+        return differences_table(self.runs, self.labels)
 
     def plot_latency(self, ax: "Axes | None" = None) -> "Axes":
         """Bars of the median call, with intervals, for each run and provider."""
-        from oxinb.views.charts.side_by_side import plot_latency
-
-        return plot_latency(self, ax)
+        return self._plot("side_by_side.plot_latency", ax)
 
     def plot_error(self, ax: "Axes | None" = None) -> "Axes":
         """Each output's largest error against its tolerance, for each run."""
-        from oxinb.views.charts.side_by_side import plot_error
-
-        return plot_error(self, ax)
+        return self._plot("side_by_side.plot_error", ax)
 
     def _labelled(self) -> dict[str, Comparison]:
         return dict(zip(self.labels, self.runs, strict=True))
@@ -63,14 +63,8 @@ class SideBySide(Result, kind="side_by_side"):
     def _headlines(self) -> dict[str, Any]:
         return {"runs": {label: asdict(run.provenance) for label, run in self._labelled().items()}}
 
-    def _findings(self) -> list[str]:
-        return side_by_side_findings.findings(self)
-
-    def _tables(self) -> dict[str, pd.DataFrame]:
-        return {"differences": self.differences, "latency": self.latency, "errors": self.errors}
-
-    def _charts(self) -> dict[str, Callable[[Any], Any]]:
-        return {"latency": self.plot_latency, "error": self.plot_error}
+    def _findings(self) -> Iterable[Finding]:
+        return findings.findings(self)
 
     def _origin(self) -> str:
         return "\n".join(f"{label}: {run._origin()}" for label, run in self._labelled().items())
@@ -84,7 +78,7 @@ def side_by_side(*runs: Comparison | PathLike, labels: Sequence[str] | None = No
     opened = tuple(map(_opened, runs))
     if len(opened) < 2:
         raise OxinbError(f"side_by_side takes two runs or more, not {len(opened)}.")
-    names = run_differences.default_labels(opened) if labels is None else _checked(labels, len(opened))
+    names = default_labels(opened) if labels is None else _checked(labels, len(opened))
     models = listing(dict.fromkeys(run.model for run in opened), most=3)
     return SideBySide(model=models, provenance=opened[0].provenance, runs=opened, labels=names)
 
@@ -97,6 +91,6 @@ def _checked(labels: Sequence[str], runs: int) -> tuple[str, ...]:
     names = tuple(labels) if isinstance(labels, list | tuple) else ()
     if not (all(isinstance(name, str) and name for name in names) and len(names) == len(set(names)) == runs):
         raise OxinbError(f"labels is a list of {count(runs, 'different name')}, one for each run; not {labels!r}.")
-    if run_differences.ASPECT in names:
-        raise OxinbError(f"'{run_differences.ASPECT}' names a column of .differences. Choose another label.")
+    if ASPECT in names:
+        raise OxinbError(f"'{ASPECT}' names a column of .differences. Choose another label.")
     return names

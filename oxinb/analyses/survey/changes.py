@@ -1,13 +1,15 @@
 """What clearly differs between two surveys."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from oxinb.analyses.compare.findings import SOFTWARE_CAVEAT
 from oxinb.analyses.survey.findings import named
 from oxinb.analyses.survey.models import Case
-from oxinb.analyses.survey.rows import NOT_RUN
+from oxinb.analyses.survey.rows import SurveyRow, Verdict
+from oxinb.results.findings import Finding, Kind, software_caveat
+from oxinb.rows import rows_of
 from oxinb.wording import count, duration, listing
 
 if TYPE_CHECKING:
@@ -19,41 +21,38 @@ _CHANGES = {"placement": "Placed elsewhere", "verdict": "Another verdict", "slow
 
 
 def table(older: "Survey", newer: "Survey") -> pd.DataFrame:
-    before, after = (run.table.set_index(_KEY).to_dict("index") for run in (older, newer))
-    rows = [
-        (*case, *change, row["detail"])  # type: ignore[misc]
-        for case, row in after.items()
-        if case in before and (change := _change(before[case], row))
-    ]
-    rows.sort(key=lambda row: list(_CHANGES).index(row[len(_KEY)]))
+    before = {row.case: row for row in rows_of(SurveyRow, older.table)}
+    shared = (row for row in rows_of(SurveyRow, newer.table) if row.case in before)
+    rows = [(*row.case, *change, row.detail) for row in shared if (change := _change(before[row.case], row))]
+    rows.sort(key=lambda row: list(_CHANGES).index(str(row[len(_KEY)])))
     return pd.DataFrame(rows, columns=[*_KEY, "change", "before", "after", "detail"])
 
 
-def _change(old: dict[Any, Any], new: dict[Any, Any]) -> tuple[str, str, str] | None:
-    if old["device"] != new["device"] and old["device"] and new["device"]:
-        return "placement", old["device"], new["device"]
-    if old["verdict"] != new["verdict"] and NOT_RUN not in (old["verdict"], new["verdict"]):
-        return "verdict", old["verdict"], new["verdict"]
+def _change(old: SurveyRow, new: SurveyRow) -> tuple[str, str, str] | None:
+    if old.device != new.device and old.device and new.device:
+        return "placement", old.device, new.device
+    if old.verdict != new.verdict and Verdict.NOT_RUN not in (old.verdict, new.verdict):
+        return "verdict", old.verdict.value, new.verdict.value
     for change, slow, quick in (("slower", new, old), ("faster", old, new)):
-        if slow["directml_low_ms"] > _CLEAR * quick["directml_high_ms"]:
-            return change, duration(old["directml_ms"]), duration(new["directml_ms"])
+        if slow.directml_low_ms > _CLEAR * quick.directml_high_ms:
+            return change, duration(old.directml_ms), duration(new.directml_ms)
     return None
 
 
-def findings(older: "Survey", newer: "Survey", changed: pd.DataFrame) -> list[str]:
+def findings(older: "Survey", newer: "Survey", changed: pd.DataFrame) -> Iterator[Finding]:
     shared = len(older.table[_KEY].merge(newer.table[_KEY]))
     between = f"From {_machine(older)} to {_machine(newer)}"
     if not shared:
-        return [f"{between}: the surveys have no row in common. Use the same operators, types, opsets and sizes."]
-    sentences = [f"{between}: {len(changed):,} of {count(shared, 'shared row')} clearly changed."]
+        remedy = "Use the same operators, types, opsets and sizes."
+        yield Finding(Kind.NOT_TESTED, f"{between}: the surveys have no row in common. {remedy}")
+        return
+    yield Finding(Kind.CHANGE, f"{between}: {len(changed):,} of {count(shared, 'shared row')} clearly changed.")
     for change, words in _CHANGES.items():
         if len(rows := changed[changed["change"] == change]):
-            sentences.append(f"{words}, in {count(len(rows), 'row')}: {named(rows)}.")
+            yield Finding(Kind.CHANGE, f"{words}, in {count(len(rows), 'row')}: {named(rows)}.")
     if apart := len(older.table) + len(newer.table) - 2 * shared:
-        sentences.append(f"Left out {count(apart, 'row')} that only one survey has.")
-    if older.provenance.software_adapter or newer.provenance.software_adapter:
-        sentences.append(SOFTWARE_CAVEAT)
-    return sentences
+        yield Finding(Kind.CAVEAT, f"Left out {count(apart, 'row')} that only one survey has.")
+    yield software_caveat(older.provenance, newer.provenance)
 
 
 def _machine(run: "Survey") -> str:

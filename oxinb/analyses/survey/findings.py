@@ -1,13 +1,15 @@
-"""A survey in sentences, and the sizes from which DirectML wins."""
+"""A survey's findings, and the sizes from which DirectML wins."""
 
 import itertools
 import math
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from oxinb.analyses.compare.findings import SOFTWARE_CAVEAT
-from oxinb.analyses.survey.rows import AGREES, CRASHES, DIFFERS, FAILS, NO_KERNEL, ON_CPU, SKIPPED, SPLIT, UNCHECKED
+from oxinb.analyses.survey.rows import Verdict
+from oxinb.placement.rows import Source
+from oxinb.results.findings import SOFTWARE_CAVEAT, Finding, Kind, all_of
 from oxinb.runtime.providers import DIRECTML
 from oxinb.wording import count, listing
 
@@ -17,33 +19,33 @@ if TYPE_CHECKING:
 SERIES = ["op", "type", "opset"]
 FLOAT16_CAVEAT = "The CPU computes most float16 operators in float32, and its times include the casts."
 _TROUBLE = {
-    DIFFERS: "DirectML differs from the CPU",
-    FAILS: "Failed",
-    CRASHES: "Crashed or hung",
-    UNCHECKED: "Run on DirectML, but unchecked because the CPU cannot run them",
-    ON_CPU: "Left to the CPU",
-    SPLIT: "Split between the two, and so not timed as DirectML",
-    NO_KERNEL: "Run by neither",
+    Verdict.DIFFERS: (Kind.WRONG_VALUES, "DirectML differs from the CPU"),
+    Verdict.FAILS: (Kind.FAILURE, "Failed"),
+    Verdict.CRASHES: (Kind.FAILURE, "Crashed or hung"),
+    Verdict.UNCHECKED: (Kind.CAVEAT, "Run on DirectML, but unchecked because the CPU cannot run them"),
+    Verdict.ON_CPU: (Kind.PLACEMENT, "Left to the CPU"),
+    Verdict.SPLIT: (Kind.PLACEMENT, "Split between the two, and so not timed as DirectML"),
+    Verdict.NO_KERNEL: (Kind.PLACEMENT, "Run by neither"),
 }
 
 
-def findings(run: "Survey") -> list[str]:
+def findings(run: "Survey") -> Iterator[Finding]:
     table = run.table
-    sentences = [headline(run), run._why_predicted]
-    sentences += [
-        f"{words}: {named(rows)}." for v, words in _TROUBLE.items() if len(rows := table[table["verdict"] == v])
-    ]
+    yield Finding(Kind.PLACEMENT, headline(run))
+    yield Finding(Kind.CAVEAT, run._why_predicted)
+    for verdict, (kind, words) in _TROUBLE.items():
+        if len(rows := table[table["verdict"] == verdict]):
+            yield Finding(kind, f"{words}: {named(rows)}.")
     if len(run.crossovers):
-        sentences += [speed(run), *caveats(run)]
-    if skipped := int((table["verdict"] == SKIPPED).sum()):
-        sentences.append(
-            f"Skipped {count(skipped, 'row')}, such as types that ONNX does not define; the table says why."
-        )
-    return list(filter(None, sentences))
+        yield Finding(Kind.SPEED, speed(run))
+        yield from all_of(Kind.CAVEAT, caveats(run))
+    if skipped := int((table["verdict"] == Verdict.SKIPPED).sum()):
+        text = f"Skipped {count(skipped, 'row')}, such as types that ONNX does not define; the table says why."
+        yield Finding(Kind.DETAIL, text)
 
 
 def headline(run: "Survey") -> str:
-    table = run.table[run.table["verdict"] != SKIPPED]
+    table = run.table[run.table["verdict"] != Verdict.SKIPPED]
     cut = f"Interrupted after {len(run.table):,} of {count(run._planned, 'row')}. " if run.interrupted else ""
     if table.empty:
         return f"{cut}Nothing was run. {run.table['detail'].iloc[0]}"
@@ -54,10 +56,12 @@ def headline(run: "Survey") -> str:
         ),
         most=12,
     )
-    if run.source == "predicted":
+    if run.source == Source.PREDICTED:
         return f"{cut}DirectML was not tested. It is predicted to take {shares}."
-    checked = table["verdict"][table["verdict"].isin([AGREES, DIFFERS])]
-    agreement = f" It agrees with the CPU in {(checked == AGREES).sum():,} of {count(len(checked), 'checked row')}."
+    checked = table["verdict"][table["verdict"].isin([Verdict.AGREES, Verdict.DIFFERS])]
+    agreement = (
+        f" It agrees with the CPU in {(checked == Verdict.AGREES).sum():,} of {count(len(checked), 'checked row')}."
+    )
     return f"{cut}DirectML takes {shares}.{agreement if len(checked) else ''}"
 
 
@@ -90,7 +94,7 @@ def crossovers(table: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for series, own in table.groupby(SERIES, sort=False):
         if len(both := own[own["speedup"].notna()]):
-            wins = ((own["faster"] == DIRECTML) & (own["verdict"] == AGREES)).tolist()
+            wins = ((own["faster"] == DIRECTML) & (own["verdict"] == Verdict.AGREES)).tolist()
             run = len(list(itertools.takewhile(bool, reversed(wins))))
             last = both.iloc[-1]
             rows.append((*series, own["size"].iloc[-run] if run else math.nan, last["size"], last["speedup"]))

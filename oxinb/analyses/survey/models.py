@@ -7,6 +7,7 @@ import onnx
 from onnx import defs, helper, numpy_helper
 
 from oxinb.analyses.survey.recipes import RECIPES, Recipe
+from oxinb.graph.operators import schema_at
 from oxinb.graph.values import Array
 from oxinb.model.inputs.given import Feeds
 
@@ -84,10 +85,8 @@ def build(case: Case) -> tuple[onnx.ModelProto, Feeds]:
 
 
 def _schema(case: Case, recipe: Recipe) -> defs.OpSchema:
-    try:
-        schema = defs.get_schema(case.op, case.opset)
-    except defs.SchemaError:
-        raise Undefined(f"ONNX has no {case.op} at opset {case.opset}.") from None
+    if (schema := schema_at(case.op, case.opset)) is None:
+        raise Undefined(f"ONNX has no {case.op} at opset {case.opset}.")
     if schema.deprecated:
         raise Undefined(f"ONNX has withdrawn {case.op} at opset {case.opset}.")
     subjects = [index for index, operand in enumerate(recipe.operands) if not operand.type][: recipe.subjects]

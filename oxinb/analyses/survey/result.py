@@ -1,6 +1,6 @@
 """The results of `survey`, and of setting two surveys side by side."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from oxinb.analyses.survey import changes, findings
-from oxinb.analyses.survey.rows import FAULTS
+from oxinb.analyses.survey.rows import FAULTY
 from oxinb.paths import PathLike
+from oxinb.results.findings import Finding
 from oxinb.results.result import Result, result_or_file
 
 if TYPE_CHECKING:
@@ -22,6 +23,9 @@ class Survey(Result, kind="survey"):
 
     source: whether placement is "observed" or "predicted".
     """
+
+    _HEADLINES = ("source", "interrupted")
+    _TABLES = ("faults", "crossovers", "table")
 
     provider: str
     source: str
@@ -36,7 +40,7 @@ class Survey(Result, kind="survey"):
     @cached_property
     def faults(self) -> pd.DataFrame:
         """The rows that differ from the CPU, fail or crash."""
-        rows = self.table[self.table["verdict"].isin(FAULTS)]
+        rows = self.table[self.table["verdict"].isin(FAULTY)]
         return rows[["op", "type", "opset", "size", "verdict", "error", "detail"]].reset_index(drop=True)
 
     @cached_property
@@ -54,24 +58,14 @@ class Survey(Result, kind="survey"):
 
     def plot_overview(self, ax: "Axes | None" = None) -> "Axes":
         """Each operator against each type: where it runs, and whether it is right."""
-        from oxinb.views.charts.survey import plot_overview
-
-        return plot_overview(self, ax)
+        return self._plot("survey.plot_overview", ax)
 
     def plot_speedup(self, ax: "Axes | None" = None) -> "Axes":
         """DirectML's speed-up over the CPU against size, a line for each operator and type."""
-        from oxinb.views.charts.survey import plot_speedup
+        return self._plot("survey.plot_speedup", ax)
 
-        return plot_speedup(self, ax)
-
-    def _headlines(self) -> dict[str, Any]:
-        return {"source": self.source, "interrupted": self.interrupted}
-
-    def _findings(self) -> list[str]:
+    def _findings(self) -> Iterable[Finding]:
         return findings.findings(self)
-
-    def _tables(self) -> dict[str, pd.DataFrame]:
-        return {"faults": self.faults, "crossovers": self.crossovers, "table": self.table}
 
     def _charts(self) -> dict[str, Callable[[Any], Any]]:
         return {"overview": self.plot_overview} | ({"speedup": self.plot_speedup} if len(self.crossovers) else {})
@@ -84,6 +78,8 @@ class Survey(Result, kind="survey"):
 class SurveyChanges(Result, kind="survey_changes"):
     """Two surveys side by side. `provenance` is the newer one's; each has its own."""
 
+    _TABLES = ("table",)
+
     older: Survey
     newer: Survey
 
@@ -95,14 +91,8 @@ class SurveyChanges(Result, kind="survey_changes"):
     def _headlines(self) -> dict[str, Any]:
         return {"older": asdict(self.older.provenance), "newer": asdict(self.newer.provenance)}
 
-    def _findings(self) -> list[str]:
+    def _findings(self) -> Iterable[Finding]:
         return changes.findings(self.older, self.newer, self.table)
-
-    def _tables(self) -> dict[str, pd.DataFrame]:
-        return {"table": self.table}
-
-    def _charts(self) -> dict[str, Callable[[Any], Any]]:
-        return {}
 
     def _origin(self) -> str:
         return f"before: {self.older._origin()}\nafter: {self.newer._origin()}"

@@ -3,30 +3,30 @@
 import difflib
 import itertools
 import numbers
-import os
 from collections.abc import Collection, Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
-
-import pandas as pd
 
 from oxinb.activity import progress, stop_if_cancelled
 from oxinb.analyses.survey.models import TYPES, Case
 from oxinb.analyses.survey.recipes import RECIPES
 from oxinb.analyses.survey.result import Survey
-from oxinb.analyses.survey.rows import BLANK, FIGURES, Surveyor
-from oxinb.backends.devices import engines_for
+from oxinb.analyses.survey.rows import Surveyor, SurveyRow
+from oxinb.arguments import amount
+from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError
-from oxinb.execution.benchmark import check_amounts
+from oxinb.graph.operators import NEWEST_OPSET
 from oxinb.paths import PathLike
+from oxinb.placement.rows import Source
 from oxinb.results.journal import Journal
 from oxinb.results.provenance import Provenance
+from oxinb.rows import table_of
 from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, labelled
 from oxinb.wording import quoted
 
 DEFAULT_TYPES, DEFAULT_OPSETS, DEFAULT_SIZES = ("float32", "float16"), (21,), (2**12, 2**16, 2**20)
 DEFAULT_SECONDS = 0.1
-_OPSETS, _SIZES = range(7, 26), range(2**8, 2**26 + 1)
+_OPSETS, _SIZES = range(7, NEWEST_OPSET + 1), range(2**8, 2**26 + 1)
 
 
 def survey(
@@ -46,9 +46,7 @@ def survey(
     resume: a file that keeps each finished row. Those already in it are not measured again.
     An interruption returns the rows that were finished. Without DirectML, placement is predicted.
     """
-    check_amounts(seconds=seconds)
-    if not isinstance(resume, str | os.PathLike | None):
-        raise OxinbError(f"resume is the path of a file to keep finished rows in; not {resume!r}.")
+    seconds = amount("seconds", seconds)
     names = _names("operators", sorted(RECIPES) if operators is None else operators, RECIPES)
     kinds, versions = _names("types", types, TYPES), _numbers("opsets", opsets, _OPSETS)
     # Smallest first, so that a survey that is cut short has seen every operator.
@@ -68,18 +66,18 @@ def survey(
                 if str(case) not in journal.rows:
                     report(str(case), index / len(cases))
                     stop_if_cancelled()
-                    journal.add(str(case), surveyor.row(case))
+                    journal.add(str(case), asdict(surveyor.row(case)))
         except KeyboardInterrupt:
             if not any(str(case) in journal.rows for case in cases):
                 raise
-    rows = [journal.rows[str(case)] for case in cases if str(case) in journal.rows]
-    rows.sort(key=lambda row: (names.index(row["op"]), kinds.index(row["type"]), row["opset"], row["size"]))
+    rows = [SurveyRow(**journal.rows[str(case)]) for case in cases if str(case) in journal.rows]
+    rows.sort(key=lambda row: (names.index(row.op), kinds.index(row.type), row.opset, row.size))
     return Survey(
         model="operator survey",
         provenance=provenance,
         provider=chosen.label,
-        source="predicted" if directml.fell_back else "observed",
-        table=pd.DataFrame(rows, columns=[*Case._fields, *BLANK]).astype(dict.fromkeys(FIGURES, float)),
+        source=(Source.PREDICTED if directml.fell_back else Source.OBSERVED).value,
+        table=table_of(SurveyRow, rows),
         _planned=len(cases),
         _why_predicted=directml.fell_back or "",
     )

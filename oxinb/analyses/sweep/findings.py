@@ -1,11 +1,15 @@
-"""A sweep in sentences."""
+"""A sweep's findings."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from oxinb.analyses.compare.findings import SOFTWARE_CAVEAT
+from oxinb.analyses.sweep.rows import ReshapeRow, SweepRow
+from oxinb.execution.benchmark import STAND_IN
 from oxinb.execution.statistics import NOISE_BAND
+from oxinb.results.findings import Finding, Kind, all_of, context, software_caveat
+from oxinb.rows import rows_of
 from oxinb.runtime.providers import CPU, DIRECTML
 from oxinb.wording import count, duration, listing, quoted
 
@@ -15,27 +19,29 @@ if TYPE_CHECKING:
 _MOST_CAUSES = 3
 
 
-def findings(run: "Sweep") -> list[str]:
-    sentences = [interruption(run), headline(run), *_absences(run)]
-    if run.provenance.software_adapter:
-        sentences.append(SOFTWARE_CAVEAT)
-    return list(filter(None, [*sentences, *_reshaping(run)]))
+def findings(run: "Sweep") -> Iterator[Finding]:
+    yield Finding(Kind.INTERRUPTED, interruption(run))
+    yield Finding(Kind.SPEED, headline(run))
+    yield from all_of(Kind.CAVEAT, _absences(run))
+    yield software_caveat(run.provenance)
+    yield from all_of(Kind.DETAIL, _reshaping(run))
+    yield from context(run.inputs, run._model_notes)
 
 
 def measured(run: "Sweep") -> pd.DataFrame:
     """The rows that ran as asked. If none did, those of one CPU stand-in, under the CPU's name."""
     ran = run.table[run.table["ran_on"].notna()]
     as_asked = ran[~ran["fell_back"]]
-    return as_asked if len(as_asked) else ran.drop_duplicates("point").assign(provider="cpu (fallback)")
+    return as_asked if len(as_asked) else ran.drop_duplicates("point").assign(provider=STAND_IN)
 
 
 def overtakes_at(run: "Sweep") -> str | None:
     """The point from which DirectML always wins. Where the CPU cannot run, a point counts neither way."""
     point = None
-    for row in reversed(_against_cpu(run).to_dict("records")):
-        if not row["beats_cpu"]:
+    for row in reversed(rows_of(SweepRow, _against_cpu(run))):
+        if not row.beats_cpu:
             break
-        point = row["point"]
+        point = row.point
     return point
 
 
@@ -88,35 +94,27 @@ def _range(rows: pd.DataFrame) -> str:
     return " to ".join(dict.fromkeys(rows["point"].iloc[[0, -1]]))
 
 
-def _absences(run: "Sweep") -> list[str]:
+def _absences(run: "Sweep") -> Iterator[str]:
     causes = list(run.table[run.table["cause"] != ""].groupby("cause", sort=False))
-    sentences = [
-        f"{quoted(rows['provider'].unique())} {'fell back to the CPU' if rows['fell_back'].any() else 'could not run'} "
-        f"at {listing(rows['point'].unique(), most=4)}. {cause}"
-        for cause, rows in causes[:_MOST_CAUSES]
-    ]
+    for cause, rows in causes[:_MOST_CAUSES]:
+        outcome = "fell back to the CPU" if rows["fell_back"].any() else "could not run"
+        yield f"{quoted(rows['provider'].unique())} {outcome} at {listing(rows['point'].unique(), most=4)}. {cause}"
     if len(causes) > _MOST_CAUSES:
-        sentences.append(f"The table has {count(len(causes) - _MOST_CAUSES, 'more cause')} of failure.")
-    return sentences
+        yield f"The table has {count(len(causes) - _MOST_CAUSES, 'more cause')} of failure."
 
 
-def _reshaping(run: "Sweep") -> list[str]:
-    sentences = []
-    for provider, rows in run.reshaping.groupby("provider", sort=False):
-        slower = rows[rows["slowdown_low"] > NOISE_BAND].sort_values("slowdown").to_dict("records")
-        timed = rows[rows["cause"] == ""].to_dict("records")
-        if timed:
-            row = (slower or timed)[-1]
-            steady = (
-                f"{row['slowdown']:.3g} times as long as in a fresh session "
-                f"({row['slowdown_low']:.3g} to {row['slowdown_high']:.3g})"
-                if slower
-                else "not clearly longer than in a fresh session"
+def _reshaping(run: "Sweep") -> Iterator[str]:
+    for provider, table in run.reshaping.groupby("provider", sort=False):
+        rows = rows_of(ReshapeRow, table)
+        slower = sorted((row for row in rows if row.slowdown_low > NOISE_BAND), key=lambda row: row.slowdown)
+        for row in (slower or [row for row in rows if not row.cause])[-1:]:
+            interval = f"({row.slowdown_low:.3g} to {row.slowdown_high:.3g})"
+            how = f"{row.slowdown:.3g} times as long as in a fresh session {interval}"
+            yield (
+                f"When a session on {provider} changes from {row.began_at} to {row.point}, the first call takes "
+                f"{duration(row.first_ms)}, and later ones {duration(row.median_ms)}: "
+                f"{how if slower else 'not clearly longer than in a fresh session'}."
             )
-            sentences.append(
-                f"When a session on {provider} changes from {row['began_at']} to {row['point']}, the first call takes "
-                f"{duration(row['first_ms'])}, and later ones {duration(row['median_ms'])}: {steady}."
-            )
-        for row in rows[rows["cause"] != ""].to_dict("records"):
-            sentences.append(f"A session on {provider} could not change to {row['point']}. {row['cause']}")
-    return sentences
+        yield from (
+            f"A session on {provider} could not change to {row.point}. {row.cause}" for row in rows if row.cause
+        )

@@ -8,14 +8,14 @@ from typing import Any
 
 from oxinb.errors import OxinbError
 from oxinb.graph.values import Shape, ValueType
+from oxinb.model.inputs.request import InputRequest
 from oxinb.model.inputs.roles import BATCH, axis_role
-from oxinb.model.inputs.sizes import Guess, Shapes, choose_sizes, dynamic_axes
+from oxinb.model.inputs.sizes import Axis, Guess, dynamic_axes
 from oxinb.wording import listing, quoted
 
 MOST_POINTS = 200
 
-Declared = Mapping[str, ValueType]
-Axes = list[tuple[str, int]]  # input, axis
+Axes = list[Axis]
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Point:
 
     values: dict[str, int | Shape]
     size: int
-    shapes: Shapes
+    request: InputRequest
 
     @property
     def label(self) -> str:
@@ -34,15 +34,9 @@ class Point:
         return ", ".join(f"{name}={text(value)}" for name, value in self.values.items())
 
 
-def plan(
-    inputs: Declared,
-    over: Mapping[str, Any],
-    shapes: Shapes | None,
-    given: Mapping[str, Shape],
-    guess: Guess | None = None,
-) -> list[Point]:
-    """The distinct points, smallest first. `given` are the shapes of the user's own values."""
-    choose_sizes(inputs, shapes)
+def plan(request: InputRequest, over: Mapping[str, Any], guess: Guess) -> list[Point]:
+    """The distinct points, smallest first. `request` is what stays fixed."""
+    inputs = request.graph.inputs
     dimensions = _dimensions(inputs)
     flexible = [name for name, each in inputs.items() if each.kind == "tensor" and each.shape is None]
     if not over:
@@ -55,35 +49,26 @@ def plan(
         lengths = listing(f"'{name}' has {len(values)}" for name, values in columns.items())
         raise OxinbError(f"Names vary together, so each needs as many values; {lengths}.")
     rows = dict.fromkeys(zip(*columns.values(), strict=True))
-    points = [
-        _point(inputs, dimensions, dict(zip(columns, row, strict=True)), shapes or {}, given, guess) for row in rows
-    ]
+    points = [_point(request, dimensions, dict(zip(columns, row, strict=True)), guess) for row in rows]
     return sorted(points, key=lambda point: point.size)
 
 
-def _point(
-    inputs: Declared,
-    dimensions: dict[str, Axes],
-    values: dict[str, Any],
-    shapes: Shapes,
-    given: Mapping[str, Shape],
-    guess: Guess | None,
-) -> Point:
+def _point(request: InputRequest, dimensions: dict[str, Axes], values: dict[str, Any], guess: Guess) -> Point:
     sizes = {name: value for name, value in values.items() if name in dimensions and isinstance(value, int)}
     whole = {name: value for name, value in values.items() if name not in sizes}
     varied = {*whole, *(name for each in sizes for name, _ in dimensions[each])}
-    if fixed := [name for name in given if name in varied]:
+    if fixed := [name for name in request.own if name in varied]:
         raise OxinbError(f"The sweep changes the shape of {quoted(fixed)}, so inputs= cannot give one value for it.")
-    start = choose_sizes(inputs, {**shapes, **given, **whole}, guess).shapes
+    start = request.resized(whole).sizes(guess).shapes
     changed = {name: list(start[name]) for name in varied}
     for dimension, size in sizes.items():
         for name, axis in dimensions[dimension]:
             changed[name][axis] = size
     size = sum(math.prod(changed[name]) for name in whole) if whole else math.prod(sizes.values())
-    return Point(values, size, {**shapes, **changed})
+    return Point(values, size, request.resized({name: tuple(shape) for name, shape in changed.items()}))
 
 
-def _dimensions(inputs: Declared) -> dict[str, Axes]:
+def _dimensions(inputs: Mapping[str, ValueType]) -> dict[str, Axes]:
     """The axes that each name stands for. "batch" also stands for a batch axis with another name, or none."""
     dynamic = dynamic_axes(inputs)
     found: dict[str, Axes] = {}

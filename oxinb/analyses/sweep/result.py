@@ -1,6 +1,6 @@
 """The result of `sweep`."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from oxinb.analyses.sweep import findings
-from oxinb.model.inputs.request import what_was_chosen
+from oxinb.results.findings import Finding
 from oxinb.results.result import Result
 
 if TYPE_CHECKING:
@@ -23,6 +23,10 @@ class Sweep(Result, kind="sweep"):
         varied inputs, and `throughput` is that many a second.
     reshaping: a session that began at another shape, against a fresh one.  inputs: what the first point was fed.
     """
+
+    _HEADLINES = ("crossover", "interrupted")
+    _TABLES = ("table", "reshaping", "inputs")
+    _CHARTS = ("latency", "throughput")
 
     table: pd.DataFrame
     reshaping: pd.DataFrame
@@ -40,34 +44,22 @@ class Sweep(Result, kind="sweep"):
         point = findings.overtakes_at(self)
         if point is None:
             return None
-        row = self._points.to_dict("records")[list(self.table["point"].unique()).index(point)]
-        values = {name: tuple(value) if np.ndim(value) else value for name, value in row.items()}
+        at = list(self.table["point"].unique()).index(point)
+        cells = ((name, column.tolist()[at]) for name, column in self._points.items())
+        values = {name: tuple(cell) if np.ndim(cell) else cell for name, cell in cells}
         return values if len(values) > 1 else next(iter(values.values()))
 
     def plot_latency(self, ax: "Axes | None" = None) -> "Axes":
         """The median call at each size, with intervals."""
-        from oxinb.views.charts.sweep import plot_latency
-
-        return plot_latency(self, ax)
+        return self._plot("sweep.plot_latency", ax)
 
     def plot_throughput(self, ax: "Axes | None" = None) -> "Axes":
         """How much each provider gets through in a second at each size, with intervals."""
-        from oxinb.views.charts.sweep import plot_throughput
-
-        return plot_throughput(self, ax)
+        return self._plot("sweep.plot_throughput", ax)
 
     @property
     def _by_shape(self) -> bool:
         return any(np.ndim(value) for value in self._points.iloc[0])
 
-    def _headlines(self) -> dict[str, Any]:
-        return {"crossover": self.crossover, "interrupted": self.interrupted}
-
-    def _findings(self) -> list[str]:
-        return [*findings.findings(self), *what_was_chosen(self.inputs), *self._model_notes]
-
-    def _tables(self) -> dict[str, pd.DataFrame]:
-        return {"table": self.table, "reshaping": self.reshaping, "inputs": self.inputs}
-
-    def _charts(self) -> dict[str, Callable[[Any], Any]]:
-        return {"latency": self.plot_latency, "throughput": self.plot_throughput}
+    def _findings(self) -> Iterable[Finding]:
+        return findings.findings(self)

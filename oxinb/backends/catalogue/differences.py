@@ -6,9 +6,9 @@ import pandas as pd
 
 from oxinb.backends.directml import support
 from oxinb.backends.directml.facts import facts
-from oxinb.backends.kernels import operator_key
 from oxinb.backends.tables.rows import Row
 from oxinb.backends.tables.target import load_target
+from oxinb.graph.operators import operator_key
 
 
 def basic_differences() -> pd.DataFrame:

@@ -1,21 +1,34 @@
 """The table of operators, and its search."""
 
 import re
+from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import pandas as pd
 
 from oxinb.backends.directml import support
 from oxinb.backends.directml.facts import DML_PREFIX, facts
-from oxinb.backends.kernels import operator_key
 from oxinb.backends.tables.rows import Row
 from oxinb.backends.tables.target import load_target, target_names
 from oxinb.errors import OxinbError
+from oxinb.graph.operators import operator_key
+from oxinb.rows import rows_of
 
 _FIRST_SENTENCE = re.compile(r"(?<=\.)\s+(?=[A-Z])|\n\s*\n")
 _FAMILY = re.compile(r"^(ELEMENT_WISE_(LOGICAL_)?|ACTIVATION_)")
 _PART = 4  # the best rank of a match that is not exact
+
+
+@dataclass(frozen=True)
+class _Searched:
+    """The columns that a search reads."""
+
+    op: str
+    domain: str
+    table_name: str
+    dml_operator: str
+    category: str
+    summary: str
 
 
 def operators(search: str | None = None) -> pd.DataFrame:
@@ -29,25 +42,25 @@ def operators(search: str | None = None) -> pd.DataFrame:
     table = _table()
     if search is None or not search.strip():
         return table.copy()
-    ranks = pd.Series([_rank(search, row) for row in table.to_dict("records")], dtype=float)
+    ranks = pd.Series([_rank(search, row) for row in _searched()], dtype=float)
     return table.loc[ranks.dropna().sort_values(kind="stable").index].reset_index(drop=True)
 
 
 def exact_keys(search: str) -> list[str]:
     """The operators whose name this is; ONNX's own name outranks the others."""
-    ranks = {operator_key(row["domain"], row["op"]): _rank(search, row) for row in _table().to_dict("records")}
+    ranks = {operator_key(row.domain, row.op): _rank(search, row) for row in _searched()}
     best = min((rank for rank in ranks.values() if rank is not None and rank < _PART), default=-1)
     return [key for key, rank in ranks.items() if rank == best]
 
 
-def _rank(search: str, row: dict[Any, str]) -> int | None:
+def _rank(search: str, row: _Searched) -> int | None:
     wanted = _plain(search)
-    full = [name for name in row["dml_operator"].split(", ") if name]
+    full = [name for name in row.dml_operator.split(", ") if name]
     short = [name.removeprefix(DML_PREFIX) for name in full]
     names = [
-        [operator_key(row["domain"], row["op"])],
-        [row["op"]],
-        [row["table_name"]],
+        [operator_key(row.domain, row.op)],
+        [row.op],
+        [row.table_name],
         [*full, *short, *(_FAMILY.sub("", name) for name in short), *(f"DML_{name}_OPERATOR_DESC" for name in short)],
     ]
     spelt = [[_plain(name) for name in group if name] for group in names]
@@ -56,13 +69,18 @@ def _rank(search: str, row: dict[Any, str]) -> int | None:
     tests = [
         *(wanted in group for group in spelt),
         *(bool(wanted) and any(wanted in name for name in group) for group in parts),
-        all(word in f"{row['category']} {row['summary']}".casefold() for word in search.casefold().split()),
+        all(word in f"{row.category} {row.summary}".casefold() for word in search.casefold().split()),
     ]
     return tests.index(True) if any(tests) else None
 
 
 def _plain(name: str) -> str:
     return re.sub(r"[\s_.-]", "", name.casefold())
+
+
+@cache
+def _searched() -> list[_Searched]:
+    return rows_of(_Searched, _table())
 
 
 @cache

@@ -1,33 +1,36 @@
-"""Nodes that DirectML takes and then refuses or gets wrong, and what keeps it from fusing the graph."""
+"""The nodes that DirectML takes and then refuses or gets wrong. Warnings and their fixes both come from here."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum, auto
 
-import pandas as pd
-
-from oxinb.backends.directml.queries import HOST_OUTPUT_OPERATORS, host_inputs
-from oxinb.backends.directml.split_faults import drops_parts, gates_itself
-from oxinb.graph import walk
-from oxinb.graph.inference import Inference, Site
+from oxinb.backends.protocol import Effect
+from oxinb.graph.site import Site
 from oxinb.graph.values import type_name
-from oxinb.placement.tracing import always_holds
-from oxinb.runtime.providers import DIRECTML
-from oxinb.wording import count
+from oxinb.rewrites import convtranspose_1d, matmul_rank, negative_pads, reshape_allowzero, slice_axes, split_to_slices
+from oxinb.rewrites.rule import Rule
 
-REFUSED, DIFFERS, UNFUSED = "refused", "differs", "unfused"
-FUSED_SPLIT, UNREAD_SPLIT = SPLIT_HAZARDS = ("fused-split", "unread-split")
-_COLUMNS = ["id", "name", "op", "kind", "hazard", "detail"]
+
+class When(Enum):
+    ALWAYS = auto()
+    FUSED = auto()  # only in a fused graph
+    FUSED_WITH_PRODUCER = auto()  # and only where the node's first input is made in that graph too
 
 
 @dataclass(frozen=True)
-class Hazard:
-    """`operators` is empty for any operator."""
+class KnownFault:
+    """`operators` is empty for any operator. `advise` tries the cures in the order of FAULTS."""
 
     name: str
-    kind: str
+    effect: Effect
     operators: str
-    applies: Callable[[Site], object]
+    condition: Callable[[Site], object]
     detail: str
+    cure: Rule | None = None
+    when: When = When.ALWAYS
+
+    def applies(self, site: Site) -> bool:
+        return (not self.operators or site.node.op_type in self.operators.split()) and bool(self.condition(site))
 
 
 def _element(site: Site) -> str:
@@ -49,171 +52,165 @@ def _squares_float16(site: Site) -> bool:
     return squares and _element(site) == "float16"
 
 
-HAZARDS = (
-    Hazard(
+def _gates_itself(site: Site) -> bool:
+    """One part times the Sigmoid of another, which DirectML seems to take for x * Sigmoid(x)."""
+    for part in site.node.output:
+        others = set(site.node.output) - {part}
+        for gate in (node.output[0] for node, _ in site.graph.consumers(part) if node.op_type == "Sigmoid"):
+            reader = site.graph.only_consumer(gate)
+            if reader and reader.op_type == "Mul" and others & set(reader.input):
+                return True
+    return False
+
+
+def _drops_parts(site: Site) -> bool:
+    """Only one part is used, it is contiguous, and neither it nor the whole is needed elsewhere."""
+    read = [part for part in site.node.output if site.graph.is_read(part)]
+    return (
+        len(site.node.output) > len(read) == 1
+        and not site.graph.is_output(read[0])
+        and site.graph.only_consumer(site.node.input[0]) is not None
+        and all(size == 1 for size in (site.input(0).dims or ())[: site.get("axis")])
+    )
+
+
+FAULTS = (
+    KnownFault(
         "matmul-rank",
-        REFUSED,
+        Effect.REFUSED,
         "MatMul",
         lambda n: _highest_rank(n) > 4,
         "DirectML refuses MatMul above rank 4. Merge the batch axes with Reshape.",
+        matmul_rank.RULE,
     ),
-    Hazard("rank", REFUSED, "", lambda n: _highest_rank(n) > 8, "DirectML refuses tensors above rank 8. Merge axes."),
-    Hazard(
-        "conv-axes", REFUSED, "Conv", lambda n: n.rank() > 5, "DirectML refuses Conv with more than three spatial axes."
+    KnownFault(
+        "rank", Effect.REFUSED, "", lambda n: _highest_rank(n) > 8, "DirectML refuses tensors above rank 8. Merge axes."
     ),
-    Hazard(
+    KnownFault(
+        "conv-axes",
+        Effect.REFUSED,
+        "Conv",
+        lambda n: n.rank() > 5,
+        "DirectML refuses Conv with more than three spatial axes.",
+    ),
+    KnownFault(
+        "reshape-allowzero",
+        Effect.REFUSED,
+        "Reshape",
+        reshape_allowzero.RULE.condition,
+        "DirectML refuses Reshape with allowzero=1 and a -1 in the shape. Set allowzero=0, which means the same there.",
+        reshape_allowzero.RULE,
+    ),
+    KnownFault(
         "convtranspose-1d",
-        REFUSED,
+        Effect.REFUSED,
         "ConvTranspose",
         lambda n: n.rank(1) == 3 and any(n.get("output_padding", [])),
         "DirectML refuses a 1-D ConvTranspose with output_padding. The same layer as 2-D runs.",
+        convtranspose_1d.RULE,
     ),
-    Hazard(
-        "reshape-allowzero",
-        REFUSED,
-        "Reshape",
-        lambda n: n.get("allowzero") and always_holds(n.known, n.node.input[1], -1),
-        "DirectML refuses Reshape with allowzero=1 and a -1 in the shape. Set allowzero=0, which means the same there.",
+    KnownFault(
+        "pad-negative",
+        Effect.DIFFERS,
+        "Pad",
+        _crops_leading_edge,
+        "Pad with negative leading pads has been seen to give all zeros on DirectML. Crop with Slice.",
+        negative_pads.RULE,
     ),
-    Hazard(
+    KnownFault(
         "slice-steps",
-        REFUSED,
+        Effect.REFUSED,
         "Slice",
-        lambda n: n.has_input(4) and not n.has_input(3),
+        slice_axes.RULE.condition,
         "DirectML refuses Slice with steps but no axes. List the axes.",
+        slice_axes.RULE,
     ),
-    Hazard(
+    KnownFault(
         "resize-aspect",
-        REFUSED,
+        Effect.REFUSED,
         "Resize",
         lambda n: n.get("axes") and n.get("keep_aspect_ratio_policy", "stretch") != "stretch",
         "DirectML refuses Resize with axes and keep_aspect_ratio_policy. Give the sizes outright.",
     ),
-    Hazard(
+    KnownFault(
         "reduce-int32",
-        REFUSED,
+        Effect.REFUSED,
         "ReduceMean ReduceL2",
         lambda n: _element(n) == "int32",
         "DirectML refuses this reduction on int32. Cast to float32 first.",
     ),
-    Hazard(
+    KnownFault(
         "reduce-float64",
-        REFUSED,
+        Effect.REFUSED,
         "ReduceMax ReduceMin",
         lambda n: _element(n) == "float64",
         "DirectML refuses this reduction on float64. Cast to float32 first.",
     ),
-    Hazard(
+    KnownFault(
         "pow-int32",
-        REFUSED,
+        Effect.REFUSED,
         "Pow",
         lambda n: _element(n) == "int32" and len(n.constant(1)) == 1,
         "DirectML refuses Pow on int32 with one constant exponent. Multiply it out, or cast to float32.",
     ),
-    Hazard(
+    KnownFault(
         "resize-antialias",
-        DIFFERS,
+        Effect.DIFFERS,
         "Resize",
         lambda n: n.get("antialias"),
         "DirectML's Resize with antialias=1 gives other values than the CPU. Resize before the model, or without it.",
     ),
-    Hazard(
+    KnownFault(
         "maxpool-ceil",
-        DIFFERS,
+        Effect.DIFFERS,
         "MaxPool",
         lambda n: n.get("ceil_mode") and any(n.get("pads", [])),
         "With ceil_mode and padding, DirectML's MaxPool can give one row and column too many. Pad explicitly.",
     ),
-    Hazard(
+    KnownFault(
         "averagepool-ceil",
-        DIFFERS,
+        Effect.DIFFERS,
         "AveragePool",
         lambda n: n.get("ceil_mode") and n.get("count_include_pad"),
         "With ceil_mode and count_include_pad, DirectML's last row and column can differ. Pad explicitly.",
     ),
-    Hazard(
+    KnownFault(
         "reverse-sequence",
-        DIFFERS,
+        Effect.DIFFERS,
         "ReverseSequence",
         lambda n: n.rank() == 3,
         "DirectML's ReverseSequence has been seen to give wrong values at rank 3. Compare its outputs, or use Gather.",
     ),
-    Hazard(
+    KnownFault(
         "logsumexp",
-        DIFFERS,
+        Effect.DIFFERS,
         "ReduceLogSumExp",
         lambda _: True,
         "DirectML's ReduceLogSumExp overflows if values come near 100. Subtract the maximum first.",
     ),
-    Hazard(
-        "pad-negative",
-        DIFFERS,
-        "Pad",
-        _crops_leading_edge,
-        "Pad with negative leading pads has been seen to give all zeros on DirectML. Crop with Slice.",
-    ),
-    Hazard(
+    KnownFault(
         "float16-square",
-        DIFFERS,
+        Effect.DIFFERS,
         "Mul Pow ReduceSumSquare",
         _squares_float16,
         "This square overflows float16 if values pass 255, which the CPU hides. Keep it in float32.",
     ),
+    KnownFault(
+        "fused-split",
+        Effect.DIFFERS,
+        "Split",
+        _gates_itself,
+        "In a fused graph, one part of a Split times the Sigmoid of another gives wrong values. "
+        "Use Slice nodes, or turn graph fusion off.",
+        split_to_slices.RULE,
+        When.FUSED,
+    ),
+    KnownFault(
+        "unread-split",
+        Effect.REFUSED,
+        "Split",
+        _drops_parts,
+        "In a fused graph, DirectML can refuse a Split of which only one part is used. Turn graph fusion off.",
+        when=When.FUSED_WITH_PRODUCER,
+    ),
 )
-FUSED_SPLIT_DETAIL = (
-    "In a fused graph, one part of a Split times the Sigmoid of another gives wrong values. "
-    "Use Slice nodes, or turn graph fusion off."
-)
-UNREAD_SPLIT_DETAIL = (
-    "In a fused graph, DirectML can refuse a Split of which only one part is used. Turn graph fusion off."
-)
-
-
-def find_hazards(
-    known: Inference, devices: Mapping[str, str], names: Mapping[str, str], *, fusion: bool
-) -> pd.DataFrame:
-    rows = []
-    for path, graph in walk.graphs(known.copy.proto.graph):
-        sites = [known.site(node) for node in graph.node if devices[node.name] == DIRECTML]
-        holder = next((node for node in graph.node if any(walk.bodies(node))), None)
-        dynamic = {site.node.name: site.node for site in sites if _is_dynamic(site)}
-        found = [
-            (site.node, each.kind, each.name, each.detail)
-            for site in sites
-            for each in HAZARDS
-            if (not each.operators or site.node.op_type in each.operators.split()) and each.applies(site)
-        ]
-        if fusion and holder and len(sites) > 1:
-            where = "the main graph" if path == walk.MAIN else "its graph"
-            detail = (
-                f"Because of {holder.op_type} '{names[holder.name]}', DirectML fuses nothing in {where}, and sends "
-                f"{count(len(sites), 'node')} to the GPU one by one. "
-            ) + (
-                "Export only the branch that you use."
-                if holder.op_type == "If"
-                else "Unroll it, or loop outside the model."
-            )
-            found.append((holder, UNFUSED, "control-flow", detail))
-        elif fusion:
-            splits = [site for site in sites if site.node.op_type == "Split" and site.node.name not in dynamic]
-            found += [(site.node, DIFFERS, FUSED_SPLIT, FUSED_SPLIT_DETAIL) for site in splits if gates_itself(site)]
-            found += [
-                (site.node, REFUSED, UNREAD_SPLIT, UNREAD_SPLIT_DETAIL) for site in splits if drops_parts(site, devices)
-            ]
-            if dynamic and len(sites) > 1:
-                detail = (
-                    f"Dynamic shapes keep DirectML from fusing {len(dynamic):,} of its {count(len(sites), 'node')}, "
-                    "which can multiply the latency. Pin the shapes (pin=True), if your inputs allow it."
-                )
-                found.append((next(iter(dynamic.values())), UNFUSED, "dynamic-shapes", detail))
-        rows += [(node.name, names[node.name], node.op_type, *about) for node, *about in found]
-    rows.sort(key=lambda row: (REFUSED, DIFFERS, UNFUSED).index(row[3]))
-    return pd.DataFrame(rows, columns=_COLUMNS)
-
-
-def _is_dynamic(site: Site) -> bool:
-    node = site.node
-    if node.op_type in HOST_OUTPUT_OPERATORS:
-        return False
-    computed = any(site.has_input(index) and node.input[index] not in site.known.weights for index in host_inputs(site))
-    return computed or any(site.type_of(name).shape is None for name in (*node.input, *node.output) if name)

@@ -7,10 +7,10 @@ import onnx
 
 from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
-from oxinb.runtime.engine import Adapter, Engine
+from oxinb.runtime.engine import Adapter, Engine, ExecutionProvider
 from oxinb.runtime.host import Host
 from oxinb.runtime.providers import DIRECTML, Provider, short_name
-from oxinb.runtime.session import WorkerSession
+from oxinb.runtime.session import run_once
 
 _PROOF = """
 <ir_version: 8, opset_import: ["" : 17]>
@@ -20,7 +20,6 @@ proof (float[1, 4, 8, 8] x, float[6, 4, 3, 3] w, float[6, 5] m) => (float[1, 6, 
     y = MatMul(r, m)
 }
 """
-_DIRECTML_ONLY = Provider(DIRECTML, config={"session.disable_cpu_ep_fallback": "1"})
 
 
 # What an adapter may lack, each with a node that DirectML takes only where it is there.
@@ -37,20 +36,19 @@ DEFAULT_ADAPTER_TYPES = ADAPTER_TYPES[:-1]
 
 
 @cache
-def adapter_types(host: Host, adapter: Adapter) -> tuple[str, ...]:
+def adapter_types(host: Host, adapter: Adapter, execution: ExecutionProvider) -> tuple[str, ...]:
     """Which of `ADAPTER_TYPES` the adapter has. The runtime does not say, so ask it to place a node of each."""
-    engine = Engine(host, Provider(DIRECTML, optimization="none"), adapter)
+    engine = Engine(host, Provider(DIRECTML, optimization="none"), adapter, execution)
 
     def takes(graph: str) -> bool:
         model = ModelGraph(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> probe {graph}'))
-        with host.reserved():
-            reply = host.call("partition", "probing the adapter", setup=engine.setup(model), with_weights=False)
+        reply = engine.call_on(model, "partition", "probing the adapter", with_weights=False)
         return any(short_name(provider) == DIRECTML for provider, _, _ in reply["assignment"])
 
     return tuple(name for name, graph in _TYPE_PROBES.items() if takes(graph))
 
 
-def prove(host: Host, adapter: Adapter) -> None:
+def prove(engine: Engine) -> None:
     """Raise unless DirectML computes the right values here. A broken set-up can be wrong without any error."""
     random = np.random.default_rng(0)
     shapes = {"x": (1, 4, 8, 8), "w": (6, 4, 3, 3), "m": (6, 5)}
@@ -58,10 +56,10 @@ def prove(host: Host, adapter: Adapter) -> None:
     windows = np.lib.stride_tricks.sliding_window_view(feeds["x"], (3, 3), axis=(2, 3))
     expected = np.maximum(np.einsum("nchwij,ocij->nohw", windows, feeds["w"]), 0) @ feeds["m"]
     model = ModelGraph(onnx.parser.parse_model(_PROOF))
-    with WorkerSession(Engine(host, _DIRECTML_ONLY, adapter), model) as session:
-        actual = session.run(feeds)[0]["y"]
+    actual = run_once(engine.with_options(config={"session.disable_cpu_ep_fallback": "1"}), model, feeds)["y"]
+    assert engine.adapter
     if not np.allclose(actual, expected, rtol=1e-2, atol=1e-1):
         raise OxinbError(
-            f"DirectML computes wrong values on {adapter.name}: a small test model is off by "
+            f"DirectML computes wrong values on {engine.adapter.name}: a small test model is off by "
             f"{np.abs(actual - expected).max():.3g}. Update the driver."
         )

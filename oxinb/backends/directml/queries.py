@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
-from oxinb.backends.kernels import operator_key
-from oxinb.graph.inference import Site
+from oxinb.graph.site import Site
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class Query:
     remedy: str
     since: int = 1
     until: int = 10_000
+    in_general: str = ""  # `what` for the catalogue, where that names an attribute
 
 
 def _mixed_types(site: Site) -> bool:
@@ -35,10 +36,16 @@ QUERIES = (
         lambda n: n.get("extrapolation_value"),
         "extrapolation_value={extrapolation_value}",
         "Leave it at 0.",
-        11,
+        since=11,
+        in_general="extrapolation_value other than 0",
     ),
     Query(
-        "Pad", lambda n: min(n.get("pads", [0]), default=0) < 0, "negative pads {pads}", "Crop with Slice.", until=10
+        "Pad",
+        lambda n: min(n.get("pads", [0]), default=0) < 0,
+        "negative pads {pads}",
+        "Crop with Slice.",
+        until=10,
+        in_general="negative pads",
     ),
     Query("MaxPool", lambda n: n.get("storage_order"), "storage_order=1", "Use row-major indices.", since=8),
     Query(
@@ -53,7 +60,13 @@ QUERIES = (
         "Remove those outputs, or compute them apart.",
     ),
     Query(_SKIP_NORMS, lambda n: n.has_output(1) or n.has_output(2), "the mean or variance output", "Remove them."),
-    Query("Einsum", lambda n: "..." in n.get("equation", ""), "the ellipsis in '{equation}'", "Name every axis."),
+    Query(
+        "Einsum",
+        lambda n: "..." in n.get("equation", ""),
+        "the ellipsis in '{equation}'",
+        "Name every axis.",
+        in_general="the ellipsis",
+    ),
     Query("Einsum", lambda n: len(n.node.input) > 2, "three or more inputs", "Chain Einsums of two inputs."),
     Query(_ATTENTION, lambda n: n.has_input(4) or n.has_input(6) or n.has_output(1), "a past state", _PLAIN_ATTENTION),
     Query(_ATTENTION, lambda n: n.get("unidirectional"), "unidirectional=1", _PLAIN_ATTENTION),
@@ -77,13 +90,18 @@ QUERIES = (
         "Give both zero points.",
     ),
     Query(
-        "com.microsoft.MatMulNBits", lambda n: n.get("bits", 4) not in (4, 8), "bits={bits}", "Quantise to 4 or 8 bits."
+        "com.microsoft.MatMulNBits",
+        lambda n: n.get("bits", 4) not in (4, 8),
+        "bits={bits}",
+        "Quantise to 4 or 8 bits.",
+        in_general="bits other than 4 or 8",
     ),
     Query(
         "com.microsoft.MatMulNBits",
         lambda n: n.get("K") % max(n.get("block_size"), 1),
         "K={K} with block_size={block_size}",
         "Choose a block size that divides K.",
+        in_general="a block_size that does not divide K",
     ),
     Query(
         "ScatterElements ScatterND",
@@ -91,12 +109,9 @@ QUERIES = (
         "reduction={reduction}",
         "If the indices are unique, gather, combine and scatter without a reduction.",
         since=16,
+        in_general="any reduction",
     ),
 )
-_QUERIES_BY_OPERATOR: dict[str, list[Query]] = {}
-for _query in QUERIES:
-    for _operator in _query.operators.split():
-        _QUERIES_BY_OPERATOR.setdefault(_operator, []).append(_query)
 
 _REDUCTIONS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
 # Inputs that a kernel reads on the CPU. Where an older version has no such input, the entry does no harm.
@@ -113,18 +128,18 @@ _HOST_INPUTS = {
     "Range": (0, 1, 2),
     "com.microsoft.GroupQueryAttention": (6,),
 }
-HOST_OUTPUT_OPERATORS = ("Shape", "Size", "SequenceLength", "OptionalHasElement")
 
 
+@cache
 def queries_for(key: str) -> list[Query]:
-    return _QUERIES_BY_OPERATOR.get(key, [])
+    return [each for each in QUERIES if key in each.operators.split()]
 
 
 def failed_query(site: Site) -> Query | None:
-    queries = queries_for(operator_key(site.node.domain, site.node.op_type))
+    queries = queries_for(site.key)
     return next((each for each in queries if each.since <= site.opset <= each.until and each.refuses(site)), None)
 
 
 def host_inputs(site: Site) -> tuple[int, ...]:
     """The positions of the inputs that the node's DirectML kernel wants in CPU memory."""
-    return _HOST_INPUTS.get(operator_key(site.node.domain, site.node.op_type), ())
+    return _HOST_INPUTS.get(site.key, ())

@@ -1,16 +1,16 @@
 """Why DirectML would refuse one node: kernel, then support query, then types. The rules of ONNX Runtime 1.24.4."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 
+from oxinb.backends.directml.kernels import directml_kernels
 from oxinb.backends.directml.queries import failed_query, host_inputs
-from oxinb.backends.kernels import Operator, directml_kernels, operator_key
+from oxinb.backends.kernels import Operator
+from oxinb.backends.protocol import Reason, Refusal
 from oxinb.graph import walk
-from oxinb.graph.inference import Site
+from oxinb.graph.operators import NEWEST_OPSET, RANDOM_OPERATORS
+from oxinb.graph.site import Site
 from oxinb.graph.values import type_name
 from oxinb.wording import listing
-
-NEWEST_OPSET = 25
 
 _WITH_SEQUENCES = (
     *("SequenceAt", "SequenceConstruct", "SequenceEmpty", "SequenceLength", "SequenceErase", "SequenceInsert"),
@@ -36,12 +36,6 @@ _WITHOUT_KERNEL = {
 }
 
 
-@dataclass(frozen=True)
-class Refusal:
-    reason: str
-    detail: str
-
-
 def refusal(site: Site, adapter_types: Collection[str]) -> Refusal | None:
     return kernel_refusal(site) or _query_refusal(site) or _type_refusal(site, adapter_types)
 
@@ -59,14 +53,14 @@ def opset_ranges(opsets: list[int]) -> str:
 def kernel_refusal(site: Site) -> Refusal | None:
     op, operator = site.node.op_type, directml_kernels().find(site)
     if operator is None:
-        if op.startswith("Random") or op == "Multinomial":
+        if op in RANDOM_OPERATORS:
             remedy = "Feed the random values as an input."
         else:
             remedy = _WITHOUT_KERNEL.get(op, "Write it with other operators, or move it out of the model.")
-        return Refusal("no-kernel", f"DirectML has no kernel for {operator_key(site.node.domain, op)}. {remedy}")
+        return Refusal(Reason.NO_KERNEL, f"DirectML has no kernel for {site.key}. {remedy}")
     kernels = operator.kernels_at(site.opset)
     if not kernels:
-        return Refusal("opset", _opset_detail(op, operator, site.opset))
+        return Refusal(Reason.OPSET, _opset_detail(op, operator, site.opset))
     if mismatch := kernels[0].refused_type(site):
         found, accepted = mismatch
         tensors = [each for each in accepted if "(" not in each]
@@ -74,7 +68,7 @@ def kernel_refusal(site: Site) -> Refusal | None:
         remedy = f"Cast it to {nearest}." if nearest in tensors and found in _ADAPTER_TYPE else ""
         remedy = remedy or "Use one of those, or move it out of the model."
         return Refusal(
-            "type", f"{op} has {found} here; DirectML takes {listing(tensors, most=12, last='or')}. {remedy}"
+            Reason.TYPE, f"{op} has {found} here; DirectML takes {listing(tensors, most=12, last='or')}. {remedy}"
         )
     return None
 
@@ -95,7 +89,7 @@ def _query_refusal(site: Site) -> Refusal | None:
     if query is None:
         return None
     return Refusal(
-        "attribute",
+        Reason.ATTRIBUTE,
         f"DirectML refuses {site.node.op_type} with {query.what.format_map(site.attributes)}. {query.remedy}",
     )
 
@@ -110,12 +104,12 @@ def _type_refusal(site: Site, adapter_types: Collection[str]) -> Refusal | None:
             continue
         if value.kind != "tensor" or element not in (*_ALWAYS_SUPPORTED, *_ADAPTER_TYPE):
             return Refusal(
-                "type", f"{node.op_type} has {value.name} here, which DirectML cannot hold. Use plain tensors."
+                Reason.TYPE, f"{node.op_type} has {value.name} here, which DirectML cannot hold. Use plain tensors."
             )
         needed = (
             "float16-shaders" if element == "float16" and node.op_type in _OWN_SHADERS else _ADAPTER_TYPE.get(element)
         )
         if needed and needed not in adapter_types and name not in on_host:
             remedy = "Cast it to " + ("float32." if "float" in element else "int32.")
-            return Refusal("type", f"{node.op_type} has {element} here, and the adapter lacks {needed}. {remedy}")
+            return Refusal(Reason.TYPE, f"{node.op_type} has {element} here, and the adapter lacks {needed}. {remedy}")
     return None

@@ -6,14 +6,15 @@ from functools import cache
 from onnx import defs
 
 from oxinb.backends.directml.facts import facts
-from oxinb.backends.directml.faults import FUSED_SPLIT_DETAIL, HAZARDS, UNREAD_SPLIT_DETAIL
+from oxinb.backends.directml.faults import FAULTS
+from oxinb.backends.directml.kernels import directml_kernels
 from oxinb.backends.directml.queries import Query, queries_for
-from oxinb.backends.directml.rules import NEWEST_OPSET, opset_ranges
-from oxinb.backends.kernels import Kernel, Operator, directml_kernels, operator_key
+from oxinb.backends.directml.rules import opset_ranges
+from oxinb.backends.kernels import Kernel, Operator
+from oxinb.graph.operators import NEWEST_OPSET, NEWEST_OPSETS, operator_key
 
 KERNEL, EXPANDED, PARTLY, FALLS_BACK = "kernel", "expanded", "partly expanded", "falls back"
 OPSETS = range(7, NEWEST_OPSET + 1)  # the runtime guarantees nothing older
-_ML, _NEWEST_ML_OPSET = "ai.onnx.ml", 5
 
 
 @cache
@@ -36,7 +37,7 @@ def opset_states(key: str) -> dict[int, str]:
     if key == "Constant":  # it becomes a weight, and is never placed
         return {}
     operator = kernels_of(key)
-    opsets = {"": OPSETS, _ML: range(1, _NEWEST_ML_OPSET + 1)}.get(key.rpartition(".")[0], range(1, 2))
+    opsets = range(1, NEWEST_OPSETS.get(domain, 1) + 1) if (domain := key.rpartition(".")[0]) else OPSETS
     withdrawn = _withdrawn_at(key)
 
     def state(opset: int) -> str:
@@ -97,18 +98,11 @@ def refusals(key: str) -> str:
 
 
 def _refusal(query: Query) -> str:
-    what = query.what.replace(" in '{equation}'", "").replace(" {pads}", "")
-    what = {
-        "extrapolation_value={extrapolation_value}": "extrapolation_value other than 0",
-        "bits={bits}": "bits other than 4 or 8",
-        "K={K} with block_size={block_size}": "a block_size that does not divide K",
-        "reduction={reduction}": "any reduction",
-    }.get(what, what)
+    what = query.in_general or query.what
     if query.until < NEWEST_OPSET:
         return f"{what} (to opset {query.until})"
     return f"{what} (from opset {query.since})" if query.since > OPSETS[0] else what
 
 
 def hazards(key: str) -> str:
-    found = [each.detail for each in HAZARDS if key in each.operators.split()]
-    return " ".join([*found, *((FUSED_SPLIT_DETAIL, UNREAD_SPLIT_DETAIL) if key == "Split" else ())])
+    return " ".join(each.detail for each in FAULTS if key in each.operators.split())

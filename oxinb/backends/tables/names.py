@@ -7,8 +7,9 @@ from functools import cache
 
 import onnx
 
-from oxinb.backends.kernels import directml_kernels, operator_key
+from oxinb.backends.directml.kernels import directml_kernels
 from oxinb.errors import OxinbError
+from oxinb.graph.operators import operator_key
 from oxinb.graph.values import type_name
 
 TYPES = tuple(type_name(number) for number in onnx.TensorProto.DataType.values() if number)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from oxinb.backends.kernels import operator_key
 from oxinb.backends.tables.contents import Contents
 from oxinb.backends.tables.files import read_file
 from oxinb.backends.tables.names import TYPES, known_operators, operator_suggestion, suggestion
 from oxinb.backends.tables.rows import Row, parse_level
 from oxinb.errors import OxinbError
+from oxinb.graph.operators import operator_key
 from oxinb.paths import PathLike, bundled
 from oxinb.runtime.providers import CPU, DIRECTML
 from oxinb.wording import count, listing, quoted
@@ -36,9 +36,12 @@ class Target:
     def reaches(self, row: Row) -> bool:
         return row.level is None or self.level is None or row.level <= self.level
 
+    def level_unstated(self, row: Row) -> bool:
+        return self.level is not None and row.level is None
+
     def marks(self, row: Row) -> list[str]:
         """What the table leaves open about a row."""
-        return ["type assumed"] * row.assumed + [NOT_STATED] * (self.level is not None and row.level is None)
+        return ["type assumed"] * row.assumed + [NOT_STATED] * self.level_unstated(row)
 
     def says(self, op: str, domain: str = "") -> str:
         """A few words on an operator, by ONNX's name, or by the table's where ONNX has none."""

@@ -9,7 +9,7 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import Array, Shape, ValueType, is_float, numpy_type
 from oxinb.model.inputs.sizes import Sizes
 from oxinb.model.inputs.special_values import special_value
-from oxinb.model.inputs.usage import usage_of
+from oxinb.model.inputs.usage import Usage
 
 # Each style is tamer than the one before: floats become positive, and integers of unknown range small, then 1.
 STYLES = 3
@@ -18,8 +18,8 @@ _INTEGER_LIMIT = 100
 
 
 class Generator:
-    def __init__(self, copy: ModelGraph, sizes: Sizes, seed: int, style: int = 0) -> None:
-        self._copy, self._sizes, self._style = copy, sizes, style
+    def __init__(self, graph: ModelGraph, sizes: Sizes, seed: int, style: int = 0) -> None:
+        self._graph, self._sizes, self._style = graph, sizes, style
         self._random = np.random.default_rng(seed)
 
     def value(self, name: str, declared: ValueType, shape: Shape) -> tuple[Any, str]:
@@ -31,7 +31,7 @@ class Generator:
         if declared.kind == "sequence":
             items = [self._tensor(name, declared.element, shape) for _ in range(SEQUENCE_ITEMS)]
             return [item for item, _ in items], f"{SEQUENCE_ITEMS} items, {items[0][1]}"
-        if declared.element != TensorProto.STRING and (special := special_value(self._copy, name, self._sizes)):
+        if declared.element != TensorProto.STRING and (special := special_value(self._graph, name, self._sizes)):
             return np.broadcast_to(special[0], shape).astype(numpy_type(declared.element), order="C"), special[1]
         return self._tensor(name, declared.element, shape)
 
@@ -45,7 +45,7 @@ class Generator:
             return np.asarray(random.standard_normal(shape, np.float32)).astype(dtype), "standard normal"
         if element == TensorProto.BOOL:
             return np.asarray(random.random(shape) < 0.5), "random"
-        table = usage_of(self._copy).index_limit(name)
+        table = Usage(self._graph).index_limit(name)
         if not table and self._style == STYLES - 1:
             return np.ones(shape, dtype), "ones"
         pixels = element == TensorProto.UINT8 and len(shape) > 2

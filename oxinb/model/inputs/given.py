@@ -20,41 +20,40 @@ _Source = Mapping[str, Any] | Array | str | os.PathLike[str]
 Given = _Source | Sequence[_Source] | None
 
 
-def own_sets(copy: ModelGraph, given: Given) -> list[Feeds]:
+def own_sets(graph: ModelGraph, given: Given) -> list[Feeds]:
     """At least one set of values, in the declared types. A set may leave inputs out."""
     sources: list[Any] = list(given) if isinstance(given, list | tuple) else [{} if given is None else given]
     if not sources:
         raise OxinbError("inputs is an empty list. Give at least one dict of arrays, or None.")
     sets = []
     for source in sources:
-        found = read_inputs(Path(source), copy.inputs) if isinstance(source, str | os.PathLike) else [source]
-        sets += [_checked(copy, _by_name(copy, each)) for each in found]
+        found = read_inputs(Path(source), graph.inputs) if isinstance(source, str | os.PathLike) else [source]
+        sets += [_checked(graph, _by_name(graph, each)) for each in found]
     return sets
 
 
-def checked(copy: ModelGraph, given: Given) -> Feeds:
-    """The first of `own_sets`."""
-    return own_sets(copy, given)[0]
+def first_set(graph: ModelGraph, given: Given) -> Feeds:
+    return own_sets(graph, given)[0]
 
 
-def _by_name(copy: ModelGraph, value: Any) -> Mapping[str, Any]:
+def _by_name(graph: ModelGraph, value: Any) -> Mapping[str, Any]:
     if isinstance(value, Mapping):
         return value
-    if isinstance(value, np.ndarray) and len(copy.inputs) == 1:
-        return dict.fromkeys(copy.inputs, value)
+    if isinstance(value, np.ndarray) and len(graph.inputs) == 1:
+        return dict.fromkeys(graph.inputs, value)
     raise OxinbError(
-        f"inputs is a dict of arrays by input name ({quoted(copy.inputs)}), an .npz file or a test_data_set folder; "
+        f"inputs is a dict of arrays by input name ({quoted(graph.inputs)}), an .npz file or a test_data_set folder; "
         f"not {type(value).__name__}. One array, or an .npy file, will do only for a model with one input."
     )
 
 
-def _checked(copy: ModelGraph, given: Mapping[str, Any]) -> Feeds:
+def _checked(graph: ModelGraph, given: Mapping[str, Any]) -> Feeds:
     """The runtime itself lets some wrong values through."""
-    if unknown := [name for name in given if name not in copy.inputs]:
-        raise OxinbError(f"The model has no input {quoted(unknown)}. Its inputs are {quoted(copy.inputs)}.")
+    if unknown := [name for name in given if name not in graph.inputs]:
+        raise OxinbError(f"The model has no input {quoted(unknown)}. Its inputs are {quoted(graph.inputs)}.")
     feeds: Feeds = {}
     for name, value in given.items():
-        declared = copy.inputs[name]
+        declared = graph.inputs[name]
         if declared.kind == "tensor":
             feeds[name] = _as_declared(name, declared, value)
             check_shape(name, declared, feeds[name].shape)

@@ -10,7 +10,6 @@ from oxinb.model.inputs.generation import STYLES
 from oxinb.model.inputs.geometry import Geometry, geometry_of
 from oxinb.model.inputs.roles import BATCH, CHANNELS, LENGTH, PAST, SAMPLES, SIDE, axis_role, is_mask
 from oxinb.model.inputs.sizes import USUAL_SIZES, Axis, Guess, dynamic_axes
-from oxinb.model.inputs.usage import usage_of
 
 _LARGEST_SIDE_STRIDE = 128
 # What changes from the usual sizes, in the order of trying. Sequences shorter than 8 are a last resort.
@@ -32,20 +31,20 @@ _OTHER_SIZES: tuple[Mapping[str, int], ...] = (
 )
 
 
-def first_guess(copy: ModelGraph) -> Guess:
-    return next(guesses(copy))
+def first_guess(graph: ModelGraph) -> Guess:
+    return next(guesses(graph))
 
 
-def guesses(copy: ModelGraph) -> Iterator[Guess]:
+def guesses(graph: ModelGraph) -> Iterator[Guess]:
     """Some may come to the same inputs. None needs a run."""
-    dynamic = dynamic_axes(copy.inputs)
+    dynamic = dynamic_axes(graph.inputs)
     geometries = {
-        name: geometry_of(usage_of(copy), name, len(copy.inputs[name].dims or ()))
-        if copy.inputs[name].name.startswith(("float", "uint8")) and not is_mask(name) and not _only_batch(copy, name)
+        name: geometry_of(graph, name, len(graph.inputs[name].dims or ()))
+        if graph.inputs[name].name.startswith(("float", "uint8")) and not is_mask(name) and not _only_batch(graph, name)
         else Geometry()
         for name in {name for name, _ in dynamic}
     }
-    roles = {at: _role(at, copy.inputs[at[0]], geometries[at[0]]) for at in dynamic}
+    roles = {at: _role(at, graph.inputs[at[0]], geometries[at[0]]) for at in dynamic}
 
     def sized(changes: Mapping[str, int], *, fitted: bool = False) -> Guess:
         by_role = {**USUAL_SIZES, **changes}
@@ -60,9 +59,9 @@ def guesses(copy: ModelGraph) -> Iterator[Guess]:
     yield from map(sized, ({}, *_OTHER_SIZES))
 
 
-def _only_batch(copy: ModelGraph, name: str) -> bool:
+def _only_batch(graph: ModelGraph, name: str) -> bool:
     """Then the graph need not be read."""
-    dims = copy.inputs[name].dims or ()
+    dims = graph.inputs[name].dims or ()
     return len(dims) > 1 and all(isinstance(dim, int) for dim in dims[1:])
 
 

@@ -1,7 +1,10 @@
-"""What a model is fed: the user's own values, checked, and generated ones for the rest."""
+"""What a model is fed: the user's `inputs` and `shapes`, checked once, and generated values for the rest."""
 
+import copy
 import math
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 
 import numpy as np
 import pandas as pd
@@ -10,80 +13,118 @@ from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import Shape, ValueType, numpy_type, type_name
 from oxinb.model.inputs.generation import SEQUENCE_ITEMS, Generator
-from oxinb.model.inputs.given import Feeds as Feeds
-from oxinb.model.inputs.given import Given as Given
-from oxinb.model.inputs.given import checked as checked
+from oxinb.model.inputs.given import Feeds, Given, first_set
 from oxinb.model.inputs.guesses import first_guess
-from oxinb.model.inputs.sizes import Guess, Shapes, Sizes, choose_sizes
+from oxinb.model.inputs.sizes import Guess, Shapes, Sizes, choose_sizes, parse_shapes
 from oxinb.model.io.limits import check_input_bytes
-from oxinb.wording import listing
+from oxinb.rows import table_of
+
+GIVEN = "yours"
+
+
+class ShapeSource(StrEnum):
+    MODEL = "the model"
+    OXINB = "oxinb"
+    USER = "you"
+
+
+@dataclass(frozen=True)
+class InputRow:
+    """`values` is GIVEN, or says how they were generated."""
+
+    name: str
+    type: str
+    shape: str
+    shape_from: ShapeSource
+    values: str
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """Values by input name, and a table (name, type, shape, shape_from, values) that says where each came from."""
+    """One set of values by input name, with where each came from."""
 
     feeds: Feeds
-    table: pd.DataFrame
+    rows: tuple[InputRow, ...]
+    sizes: Sizes
 
     @property
     def shapes(self) -> dict[str, Shape]:
         return shapes_of(self.feeds)
 
+    @property
+    def table(self) -> pd.DataFrame:
+        return table_of(InputRow, self.rows)
+
+    @property
+    def generated(self) -> list[InputRow]:
+        return [row for row in self.rows if row.values != GIVEN]
+
     def hint(self) -> str:
         """What to try when a run fails, if oxinb made any of this up."""
-        made_up = self.table[self.table["values"] != "yours"]
-        if made_up.empty:
-            return ""
-        fed = "; ".join(f"'{r['name']}' {r['shape']}, {r['values']}" for r in made_up.to_dict("records"))
-        return f"oxinb fed {fed}. Pass shapes={{...}} or inputs={{...}} that the model accepts."
+        fed = "; ".join(f"'{row.name}' {row.shape}, {row.values}" for row in self.generated)
+        return fed and f"oxinb fed {fed}. Pass shapes={{...}} or inputs={{...}} that the model accepts."
+
+
+class InputRequest:
+    """The user's `own` values and `shapes`. This is the one place where `shapes` is read; a bad one raises here."""
+
+    def __init__(self, graph: ModelGraph, own: Feeds, shapes: Shapes | None) -> None:
+        self.graph, self.own = graph, own
+        self._whole, self._named = parse_shapes(graph.inputs, {} if shapes is None else shapes)
+        for name, actual in shapes_of(own).items():
+            if self._whole.setdefault(name, actual) != actual:
+                raise OxinbError(f"shapes asks for {self._whole[name]} for '{name}', but its value is {actual}.")
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.own) == len(self.graph.inputs)
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for requests that the same guess suits."""
+        # A single value is often a switch, such as a sample rate, which decides the sizes that work.
+        switches = {name: str(self.own[name]) for name, shape in shapes_of(self.own).items() if math.prod(shape) == 1}
+        return frozenset(self.own), *(frozenset(each.items()) for each in (self._whole, self._named, switches))
+
+    def resized(self, whole: Mapping[str, Shape]) -> "InputRequest":
+        """With these whole shapes in place of what was asked for those inputs."""
+        other = copy.copy(self)
+        other._whole = self._whole | parse_shapes(self.graph.inputs, whole)[0]
+        return other
+
+    def sizes(self, guess: Guess | None = None) -> Sizes:
+        """`guess` fills in what the request leaves open; by default it is the first, which needs no run."""
+        guess = guess or (Guess() if self.is_complete else first_guess(self.graph))
+        return choose_sizes(self.graph.inputs, self._whole, self._named, guess)
+
+    def make(self, seed: int, guess: Guess | None = None) -> Inputs:
+        declared, own, sizes = self.graph.inputs, self.own, self.sizes(guess)
+        check_input_bytes(
+            sum(_bytes(name, declared[name], each) for name, each in sizes.shapes.items() if name not in own)
+        )
+        generator = Generator(self.graph, sizes, seed, guess.style if guess else 0)
+        feeds, rows = {}, []
+        for name, each in declared.items():
+            shape = sizes.shapes.get(name)
+            if name in own:
+                feeds[name], how = own[name], GIVEN
+            elif shape is None:
+                raise OxinbError(f"The file declares no shape for input '{name}'. Pass shapes={{'{name}': (...)}}.")
+            else:
+                feeds[name], how = generator.value(name, each, shape)
+            chooser = ShapeSource.OXINB if name in sizes.chosen else ShapeSource.USER
+            source = chooser if each.shape is None else ShapeSource.MODEL
+            rows.append(InputRow(name, each.name, str(list(shape or ())), source, how))
+        return Inputs(feeds, tuple(rows), sizes)
+
+
+def make_inputs(graph: ModelGraph, given: Given, shapes: Shapes | None, seed: int) -> Inputs:
+    """By the first guess. `Workload` finds one that works."""
+    return InputRequest(graph, first_set(graph, given), shapes).make(seed)
 
 
 def shapes_of(feeds: Feeds) -> dict[str, Shape]:
     return {name: value.shape for name, value in feeds.items() if isinstance(value, np.ndarray)}
-
-
-def sizes_for(copy: ModelGraph, own: Feeds, shapes: Shapes | None, guess: Guess | None = None) -> Sizes:
-    """The shapes of the user's `own` values, then those asked for, then those of the guess (by default the first)."""
-    asked = choose_sizes(copy.inputs, shapes)
-    for name, actual in shapes_of(own).items():
-        if name in (shapes or {}) and asked.shapes.get(name) != actual:
-            raise OxinbError(f"shapes asks for {asked.shapes.get(name)} for '{name}', but its value is {actual}.")
-    return choose_sizes(copy.inputs, {**(shapes or {}), **shapes_of(own)}, guess or first_guess(copy))
-
-
-def make_inputs(copy: ModelGraph, given: Given, shapes: Shapes | None, seed: int, guess: Guess | None = None) -> Inputs:
-    """Without a run. `measure.feeding` finds a guess that works."""
-    own = checked(copy, given)
-    guess = guess or (first_guess(copy) if len(own) < len(copy.inputs) else Guess())
-    sizes = sizes_for(copy, own, shapes, guess)
-    check_input_bytes(
-        sum(_bytes(name, copy.inputs[name], shape) for name, shape in sizes.shapes.items() if name not in own)
-    )
-    generator = Generator(copy, sizes, seed, guess.style)
-    feeds, rows = {}, []
-    for name, declared in copy.inputs.items():
-        shape = sizes.shapes.get(name)
-        if name in own:
-            feeds[name], how = own[name], "yours"
-        elif shape is None:
-            raise OxinbError(f"The file declares no shape for input '{name}'. Pass shapes={{'{name}': (...)}}.")
-        else:
-            feeds[name], how = generator.value(name, declared, shape)
-        origin = "the model" if declared.shape is not None else "oxinb" if name in sizes.chosen else "you"
-        rows.append((name, declared.name, str(list(shape or ())), origin, how))
-    return Inputs(feeds, pd.DataFrame(rows, columns=["name", "type", "shape", "shape_from", "values"]))
-
-
-def what_was_chosen(table: pd.DataFrame) -> list[str]:
-    """An `Inputs.table` in sentences, which say how to change it."""
-    rows = table.to_dict("records")
-    sentences = []
-    if sizes := [f"'{row['name']}' {row['shape']}" for row in rows if row["shape_from"] == "oxinb"]:
-        sentences.append(f"oxinb chose the sizes {listing(sizes, most=4)}. Pass shapes= to change them.")
-    if values := [f"'{row['name']}' is {row['values']}" for row in rows if row["values"] != "yours"]:
-        sentences.append(f"The values are made up: {listing(values, most=4)}. Pass inputs= to use your own.")
-    return sentences
 
 
 def _bytes(name: str, declared: ValueType, shape: Shape) -> int:

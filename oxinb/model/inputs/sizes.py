@@ -53,10 +53,20 @@ def dynamic_axes(inputs: Mapping[str, ValueType]) -> dict[Axis, str | None]:
     }
 
 
-def choose_sizes(inputs: Mapping[str, ValueType], shapes: Shapes | None, guess: Guess | None = None) -> Sizes:
-    """Without a `guess`, names and ranks alone decide what `shapes` leaves open."""
-    guess = guess or Guess()
-    whole, named = _split_request(inputs, {} if shapes is None else shapes)
+def dimension_labels(inputs: Mapping[str, ValueType]) -> dict[Axis, str]:
+    """What users call each dynamic axis: its name, or "x[0]" where it has none."""
+    return {(name, axis): dim or f"{name}[{axis}]" for (name, axis), dim in dynamic_axes(inputs).items()}
+
+
+def choose_sizes(
+    inputs: Mapping[str, ValueType], whole: Mapping[str, Shape], by_name: Mapping[str, int], guess: Guess
+) -> Sizes:
+    """From what `parse_shapes` gives. Where the guess is silent, names and ranks decide."""
+    named = dict(by_name)
+    for name, shape in whole.items():
+        for dim, size in zip(inputs[name].dims or (), shape, strict=False):
+            if isinstance(dim, str):
+                named.setdefault(dim, size)
     dynamic = dynamic_axes(inputs)
     roles = {at: guess.roles.get(at) or axis_role(inputs[at[0]], at[1], at[0]) for at in dynamic}
     asked = {at: named[dim] for at, dim in dynamic.items() if dim and dim in named}
@@ -124,8 +134,8 @@ def check_shape(name: str, declared: ValueType, shape: Shape) -> None:
         raise OxinbError(f"Input '{name}' has shape {declared.shape_text}, which {shape} does not fit.")
 
 
-def _split_request(inputs: Mapping[str, ValueType], shapes: Shapes) -> tuple[dict[str, Shape], dict[str, int]]:
-    """Whole shapes by input name, and sizes by dimension name, including those that whole shapes imply."""
+def parse_shapes(inputs: Mapping[str, ValueType], shapes: Shapes) -> tuple[dict[str, Shape], dict[str, int]]:
+    """Whole shapes by input name, and sizes by dimension name."""
     if not isinstance(shapes, Mapping):
         raise OxinbError("shapes is a dict, such as {'x': (1, 3, 224, 224)} or {'batch': 4}.")
     dimension_names = sorted({dim for each in inputs.values() for dim in each.dims or () if isinstance(dim, str)})
@@ -145,10 +155,6 @@ def _split_request(inputs: Mapping[str, ValueType], shapes: Shapes) -> tuple[dic
                 f"Cannot set '{name}' to {value!r}. shapes takes a whole shape for an input "
                 f"({quoted(inputs)}) or one size for a named dimension ({quoted(dimension_names)})."
             )
-    for name, shape in whole.items():
-        for dim, size in zip(inputs[name].dims or (), shape, strict=False):
-            if isinstance(dim, str):
-                named.setdefault(dim, size)
     return whole, named
 
 

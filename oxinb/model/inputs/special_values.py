@@ -9,15 +9,15 @@ import numpy as np
 from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.roles import CACHE, LENGTH, LENGTHS, PAST, SAMPLES, is_mask, says
 from oxinb.model.inputs.sizes import Sizes
-from oxinb.model.inputs.usage import RECURRENT, usage_of
+from oxinb.model.inputs.usage import RECURRENT, Usage
 
-SpecialValue = tuple[Any, str] | None  # what broadcasts to the input's shape, and a few words on it
+SpecialValue = tuple[Any, str] | None  # a value that broadcasts to the input's shape, and its description
 
 _MOST_SETTINGS = 8
 
 
-def special_value(copy: ModelGraph, name: str, sizes: Sizes) -> SpecialValue:
-    shape, kind = sizes.shapes[name], copy.inputs[name].name
+def special_value(graph: ModelGraph, name: str, sizes: Sizes) -> SpecialValue:
+    shape, kind = sizes.shapes[name], graph.inputs[name].name
     if is_mask(name):
         return 1, "ones (a mask)"
     if says(name, r"token_type|segment") and "int" in kind:
@@ -25,22 +25,22 @@ def special_value(copy: ModelGraph, name: str, sizes: Sizes) -> SpecialValue:
     if "bool" in kind:
         cached = bool(sizes.of(PAST))
         return (cached, f"{cached} (whether there is a cache)") if says(name, CACHE) and len(shape) < 2 else None
-    if len(copy.inputs) == 1:
+    if len(graph.inputs) == 1:
         return None  # the only input is the data, whatever it is called
     if says(name, r"(size|shape|hw)s?$") and shape[-1:] == (2,) and (image := _image_size(sizes)):
         return image, f"{image} (the image's size)"
-    return _whole_numbers(copy, name, sizes) if "int" in kind else _floats(copy, name, sizes)
+    return _whole_numbers(graph, name, sizes) if "int" in kind else _floats(graph, name, sizes)
 
 
-def _whole_numbers(copy: ModelGraph, name: str, sizes: Sizes) -> SpecialValue:
-    shape, usage = sizes.shapes[name], usage_of(copy)
+def _whole_numbers(graph: ModelGraph, name: str, sizes: Sizes) -> SpecialValue:
+    shape, usage = sizes.shapes[name], Usage(graph)
     if says(name, r"position|pos_ids") and shape:
         start = sizes.of(PAST)
         return np.arange(start, start + shape[-1]), f"counting up from {start} (positions)"
     is_length = math.prod(shape[1:]) == 1 and (says(name, LENGTHS) or usage.is_recurrent(name, 4))
-    if is_length and (length := _length(copy, name, sizes)) is not None:
+    if is_length and (length := _length(graph, name, sizes)) is not None:
         return length, f"{length} (the sequence's length)"
-    if copy.inputs[name].elements == 1:
+    if graph.inputs[name].elements == 1:
         if (constant := usage.compared_with(name)) is not None:
             return constant, f"{constant} (the constant that it is compared with)"
         if says(name, r"^sr$|sampl\w*_?rate"):
@@ -48,33 +48,33 @@ def _whole_numbers(copy: ModelGraph, name: str, sizes: Sizes) -> SpecialValue:
     return None
 
 
-def _floats(copy: ModelGraph, name: str, sizes: Sizes) -> SpecialValue:
+def _floats(graph: ModelGraph, name: str, sizes: Sizes) -> SpecialValue:
     shape = sizes.shapes[name]
     size = math.prod(shape)
-    if _is_state(copy, name):
+    if _is_state(graph, name):
         return 0, "zeros (a state)" if size else "empty (a cache)"
     if not 0 < size <= _MOST_SETTINGS:
         return None
-    if len(shape) < 2 and (noisy := usage_of(copy).noise_scales(name, size)):
+    if len(shape) < 2 and (noisy := Usage(graph).noise_scales(name, size)):
         values = [int(index not in noisy) for index in range(size)]
         return np.reshape(values, shape), f"{values} (0 where it scales noise)"
     return (1, "ones (a scale)") if says(name, r"speed|scale_factor|_scale$|temperature") else None
 
 
-def _is_state(copy: ModelGraph, name: str) -> bool:
+def _is_state(graph: ModelGraph, name: str) -> bool:
     if says(name, r"past_?(key|value|\d|$)|cache"):
         return True
 
     def fixed(dims: tuple[Any, ...] | None) -> list[int | None]:
         return [dim if isinstance(dim, int) else None for dim in dims or ()]
 
-    own = fixed(copy.inputs[name].dims)
+    own = fixed(graph.inputs[name].dims)
     if says(name, "state") and not says(name, "hidden_states?$"):  # a state comes back, for the next call
-        return any(says(output, "state") or fixed(each.dims) == own for output, each in copy.outputs.items())
-    return len(own) in (2, 3) and usage_of(copy).is_recurrent(name, 5, 6)
+        return any(says(output, "state") or fixed(each.dims) == own for output, each in graph.outputs.items())
+    return len(own) in (2, 3) and Usage(graph).is_recurrent(name, 5, 6)
 
 
-def _length(copy: ModelGraph, name: str, sizes: Sizes) -> int | None:
+def _length(graph: ModelGraph, name: str, sizes: Sizes) -> int | None:
     """That of the input whose name is most like this one's."""
     if says(name, "past"):
         return sizes.of(PAST)
@@ -82,8 +82,8 @@ def _length(copy: ModelGraph, name: str, sizes: Sizes) -> int | None:
     if not others:
         return None
     other = max(others, key=lambda other: SequenceMatcher(a=other, b=name).find_longest_match().size)
-    time_first = usage_of(copy).is_recurrent(name, 4) and any(
-        node.op_type in RECURRENT and position == 0 for node, position in usage_of(copy).consumers[other]
+    time_first = Usage(graph).is_recurrent(name, 4) and any(
+        node.op_type in RECURRENT and position == 0 for node, position in graph.consumers(other)
     )
     shape = sizes.shapes[other]
     length = shape[0] if time_first else sizes.of(LENGTH, SAMPLES, among=other) or shape[1]

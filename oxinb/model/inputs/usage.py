@@ -1,15 +1,13 @@
 """How a graph uses an input, which says what values make sense for it."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
-from weakref import WeakKeyDictionary
 
 from onnx import NodeProto
 
-from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
-from oxinb.graph.inference import Inference, Site, without_weights
+from oxinb.graph.operators import RANDOM_OPERATORS
+from oxinb.graph.site import Site
 
 # Operators whose output holds values of their first input.
 _RESHAPERS = ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile")
@@ -19,17 +17,8 @@ RECURRENT = ("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM")
 
 
 class Usage:
-    def __init__(self, copy: ModelGraph) -> None:
-        proto = without_weights(copy)
-        walk.constants_to_initializers(proto.graph)
-        self.known = Inference(copy.derive(proto), {})
-        self.nodes = [node for _, node in walk.nodes(proto.graph)]
-        unpacking = (node for node in self.nodes if node.op_type in ("DequantizeLinear", "Cast", "Identity"))
-        self.unpacked_from = {output: node.input[0] for node in unpacking if node.input for output in node.output}
-        self.consumers: dict[str, list[tuple[NodeProto, int]]] = defaultdict(list)
-        for node in self.nodes:
-            for position, name in enumerate(node.input):
-                self.consumers[name].append((node, position))
+    def __init__(self, graph: ModelGraph) -> None:
+        self.graph = graph
 
     def index_limit(self, name: str) -> int | None:
         """The size of the smallest table that the input indexes."""
@@ -56,7 +45,7 @@ class Usage:
     def noise_scales(self, name: str, size: int) -> list[int]:
         """Which of a small input's elements multiply random numbers."""
         found: set[int] = set()
-        for node, position in self.consumers[name] if self._noise else ():
+        for node, position in self.graph.consumers(name) if self._noise else ():
             picked = self._picked(node) if position == 0 else []
             for output, elements in picked or [(name, list(range(size)))]:
                 if self._scales_noise(output, whole=not picked):
@@ -67,15 +56,15 @@ class Usage:
         """The nodes that the input's values reach unchanged, each with the position at which it reads them."""
         pending, seen = [name], {name}
         while pending:
-            for node, position in self.consumers[pending.pop()]:
-                yield self.known.site(node), position
+            for node, position in self.graph.consumers(pending.pop()):
+                yield self.graph.site(node), position
                 if (node.op_type in carriers and position == 0) or node.op_type == "Concat":
                     pending += (each for each in node.output if each not in seen)
                     seen.update(node.output)
 
     def _picked(self, node: NodeProto) -> list[tuple[str, list[int]]]:
         """The outputs of a node that takes a vector apart, each with the elements that it holds."""
-        site = self.known.site(node)
+        site = self.graph.site(node)
         if node.op_type == "Gather":
             return [(node.output[0], site.constant(1))]
         if node.op_type == "Slice":
@@ -90,20 +79,11 @@ class Usage:
     def _noise(self) -> set[str]:
         """Random values, and their multiples."""
         noise: set[str] = set()
-        for node in self.nodes:
+        for node in self.graph.nodes:
             passes_on = node.op_type in (*_RESHAPERS, "Mul") and not noise.isdisjoint(node.input)
-            if passes_on or node.op_type.startswith("Random"):
+            if passes_on or node.op_type in RANDOM_OPERATORS:
                 noise.update(node.output)
         return noise
-
-
-_known: WeakKeyDictionary[ModelGraph, Usage] = WeakKeyDictionary()
-
-
-def usage_of(copy: ModelGraph) -> Usage:
-    if copy not in _known:
-        _known[copy] = Usage(copy)
-    return _known[copy]
 
 
 def _axis_size(site: Site, position: int, axis: int) -> int | None:

@@ -11,7 +11,6 @@ from oxinb.graph import walk
 MOST_NODES = 1_000_000  # with subgraphs, and with every call of a function expanded
 MOST_NESTING = 30  # protobuf itself stops a little deeper
 MOST_CALL_DEPTH = 100
-MOST_FILE_BYTES = 2**31 - 1  # protobuf's own; external weights have no limit
 MOST_INPUT_BYTES = 4 * 2**30
 MOST_SAVED_BYTES = 2 * 2**30
 

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import onnx.parser
 from google.protobuf import json_format, text_format
-from google.protobuf.message import DecodeError, EncodeError
+from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
 from oxinb.errors import OxinbError
+from oxinb.graph.graph import MOST_FILE_BYTES
 from oxinb.model.io import limits
 from oxinb.wording import shorten
 
@@ -47,11 +48,11 @@ def read(file: Path) -> bytes:
         size = file.stat().st_size
         if not file.is_file():
             raise OxinbError("It is not a regular file.")
-        if size > limits.MOST_FILE_BYTES:
+        if size > MOST_FILE_BYTES:
             with file.open("rb") as stream:
                 _refuse_other_files(stream.read(HEAD_BYTES))
             raise OxinbError(
-                f"It has {size:,} bytes, and an ONNX file can have {limits.MOST_FILE_BYTES:,}. Larger models keep "
+                f"It has {size:,} bytes, and an ONNX file can have {MOST_FILE_BYTES:,}. Larger models keep "
                 "their weights in a file of their own: load the small file beside it, or export with external data."
             )
         return file.read_bytes()
@@ -74,16 +75,6 @@ def parse(data: bytes) -> ModelProto:
     if _BINARY_START.match(data):
         raise OxinbError(f"It is cut short or damaged, at {len(data):,} bytes. Download or export it again.")
     return _parse_text(data.decode(json.detect_encoding(data), errors="replace"))
-
-
-def serialised(model: ModelProto) -> bytes:
-    with contextlib.suppress(EncodeError):
-        if len(data := model.SerializeToString()) <= limits.MOST_FILE_BYTES:
-            return data
-    raise OxinbError(
-        f"The model holds more than {limits.MOST_FILE_BYTES:,} bytes, which is all that one ONNX file can. "
-        "Save it with external data, and load it by its path."
-    )
 
 
 def require_complete(model: ModelProto) -> None:

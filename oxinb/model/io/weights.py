@@ -19,12 +19,6 @@ _PACKED_BITS = {"int4": 4, "uint4": 4, "float4e2m1": 4, "int2": 2, "uint2": 2}
 _SIZED_BY_FLOATS = ("Range", "Resize", "Upsample")
 
 
-def locations(model: ModelProto) -> list[tuple[TensorProto, StringStringEntryProto]]:
-    """Each external tensor with the entry that names its file."""
-    external = (each for each in walk.stored_tensors(model, sparse=True) if each.data_location == TensorProto.EXTERNAL)
-    return [(each, entry) for each in external for entry in each.external_data if entry.key == "location"]
-
-
 def relative_name(location: str) -> str:
     """A weights file's name, refused before any file system is asked if it leaves the model's folder."""
     path = PureWindowsPath(name := text(location))  # takes both separators
@@ -35,7 +29,7 @@ def relative_name(location: str) -> str:
 
 def resolve_weights(model: ModelProto, model_file: Path | None) -> Path | None:
     """Return the one folder that holds the external data, and make `model` name its files from there."""
-    external = locations(model)
+    external = walk.external_tensors(model)
     if not external:
         return None
     if model_file is None:
@@ -68,7 +62,7 @@ def resolve_weights(model: ModelProto, model_file: Path | None) -> Path | None:
 def embed_sizes(model: ModelProto, folder: Path) -> None:
     """Bring in the small external tensors that hold shapes and axes, which shape inference cannot read from a file."""
     scales = {name for node in walk.every_node(model) if node.op_type in _SIZED_BY_FLOATS for name in node.input}
-    for tensor, entry in locations(model):
+    for tensor, entry in walk.external_tensors(model):
         start, end = _extent(tensor)
         holds_sizes = tensor.data_type in (TensorProto.INT64, TensorProto.INT32) or tensor.name in scales
         if holds_sizes and end - start <= SMALL_ELEMENTS * 4:
@@ -93,7 +87,7 @@ def is_stored(tensor: TensorProto, folder: Path, data: memoryview) -> bool:
 def copy_weights(model: ModelProto, folder: Path, data_file: Path) -> None:
     """Gather the external data that `model` uses in one new file, and make `model` name that."""
     with atomic_write(data_file) as partial, partial.open("wb") as out:
-        for tensor, entry in locations(model):
+        for tensor, entry in walk.external_tensors(model):
             start, end = _extent(tensor)
             out.seek(-out.tell() % _ALIGNMENT, os.SEEK_CUR)
             place = {"location": data_file.name, "offset": out.tell(), "length": end - start}

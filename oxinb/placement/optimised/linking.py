@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from onnx import GraphProto, NodeProto
 
 from oxinb.graph import walk
+from oxinb.graph.graph import ModelGraph
 
 _ID_IN_NAME = re.compile(r"(?<![A-Za-z0-9])n\d+(?![A-Za-z0-9])")
 _INLINED_BRANCH = re.compile(r"^(_if_(then|else)_branch_)+")
@@ -23,44 +24,18 @@ class Link:
     sources: list[str]
 
 
-class FileIndex:
-    """The file's nodes by id and by the values that they produce."""
-
-    def __init__(self, graph: GraphProto) -> None:
-        self.nodes = {node.name: node for _, node in walk.nodes(graph)}
-        self.position = {name: index for index, name in enumerate(self.nodes)}
-        self.producer = {name: node.name for node in self.nodes.values() for name in node.output if name}
-        self.constants = {tensor.name for _, each in walk.graphs(graph) for tensor in each.initializer}
-        for node in self.nodes.values():
-            if self.constants.issuperset(walk.reads(node)):
-                self.constants.update(node.output)
-
-    def behind(self, node: NodeProto, alive: set[str], survivors: set[str]) -> set[str]:
-        """The vanished nodes whose work `node` does: from its outputs back to values that still exist."""
-        found: set[str] = set()
-        pending = [name for name in node.output if name in self.producer]
-        while pending:
-            origin = self.producer[pending.pop()]
-            if origin not in found and origin not in survivors:
-                found.add(origin)
-                gone = (name for name in self.nodes[origin].input if name not in alive)
-                pending += (name for name in gone if name in self.producer and name not in self.constants)
-        return {origin for origin in found if self.nodes[origin].op_type not in _DO_NOTHING} or found
-
-    def producers(self, name: str) -> Iterator[NodeProto]:
-        """The node that produces a value, then those that would if it, an If or a no-op, were optimised away."""
-        if name in self.producer:
-            node = self.nodes[self.producer[name]]
-            yield node
-            if node.op_type in (*_DO_NOTHING, "Cast"):
-                yield from self.producers(node.input[0])
-            for _, branch in walk.bodies(node) if node.op_type == "If" else ():
-                yield from self.producers(branch.output[list(node.output).index(name)].name)
+def possible_producers(file: ModelGraph, name: str) -> Iterator[NodeProto]:
+    """The node that produces a value, then those that would if it, an If or a no-op, were optimised away."""
+    if node := file.producers.get(name):
+        yield node
+        if node.op_type in (*_DO_NOTHING, "Cast"):
+            yield from possible_producers(file, node.input[0])
+        for _, branch in walk.bodies(node) if node.op_type == "If" else ():
+            yield from possible_producers(file, branch.output[list(node.output).index(name)].name)
 
 
-def link(file_graph: GraphProto, placed: GraphProto) -> dict[str, Link]:
+def link(file: ModelGraph, placed: GraphProto) -> dict[str, Link]:
     """Name each node of `placed` by its id, in place, and return the links by id."""
-    file = FileIndex(file_graph)
     nodes = [node for _, node in walk.nodes(placed)]
     restore_inlined_names(file, placed)
     own = surviving_ids(file, nodes)
@@ -81,41 +56,42 @@ def link(file_graph: GraphProto, placed: GraphProto) -> dict[str, Link]:
     return links
 
 
-def restore_inlined_names(file: FileIndex, placed: GraphProto) -> None:
+def restore_inlined_names(file: ModelGraph, placed: GraphProto) -> None:
     """When it inlines the branch of a constant If, the runtime puts a prefix on the branch's values."""
     defined = {name for _, node in walk.nodes(placed) for name in node.output}
     plain = {name: _INLINED_BRANCH.sub("", name) for name in defined}
-    if restored := {old: new for old, new in plain.items() if new in file.producer and new not in defined}:
+    if restored := {old: new for old, new in plain.items() if new in file.producers and new not in defined}:
         walk.rename_values(placed, restored)
 
 
-def surviving_ids(file: FileIndex, nodes: list[NodeProto]) -> dict[int, str]:
+def surviving_ids(file: ModelGraph, nodes: list[NodeProto]) -> dict[int, str]:
     """By position, the nodes that are still the file's, though perhaps under another name."""
-    found = {node.name: index for index, node in enumerate(nodes) if node.name in file.nodes}
+    found = {node.name: index for index, node in enumerate(nodes) if node.name in file.by_id}
     for index, node in enumerate(nodes):
-        if node.name in file.nodes:
+        if node.name in file.by_id:
             continue
-        candidates = [file.nodes[each] for each in _ID_IN_NAME.findall(node.name) if each in file.nodes]
+        candidates = [file.by_id[each] for each in _ID_IN_NAME.findall(node.name) if each in file.by_id]
         if _INLINED_BRANCH.match(node.name):
-            candidates += [each for name in node.output for each in file.producers(name)]
+            candidates += [each for name in node.output for each in possible_producers(file, name)]
         if alike := [each for each in candidates if each.op_type == node.op_type]:
             inputs = set(node.input)
             found.setdefault(max(alike, key=lambda each: len(inputs.intersection(each.input))).name, index)
     return {index: node_id for node_id, index in found.items()}
 
 
-def _sources(file: FileIndex, placed: GraphProto, nodes: list[NodeProto], own: dict[int, str]) -> list[list[str]]:
+def _sources(file: ModelGraph, placed: GraphProto, nodes: list[NodeProto], own: dict[int, str]) -> list[list[str]]:
     alive = {name for _, each in walk.graphs(placed) for name in walk.given(each)}
     alive.update(name for node in nodes for name in node.output)
     survivors = set(own.values())
+    position = {name: index for index, name in enumerate(file.by_id)}
     sources = []
     for index, node in enumerate(nodes):
-        found = sorted(file.behind(node, alive, survivors), key=file.position.__getitem__)
+        found = sorted(_absorbed(file, node, alive, survivors), key=position.__getitem__)
         if index in own:
             found.insert(0, own[index])
         elif not found:  # made beside a surviving node, such as a Transpose moved past it
-            found = [file.producer[name] for name in node.output if name in file.producer][:1]
-            found = found or [each for each in _ID_IN_NAME.findall(node.name) if each in file.nodes][:1]
+            found = [file.producers[name].name for name in node.output if name in file.producers][:1]
+            found = found or [each for each in _ID_IN_NAME.findall(node.name) if each in file.by_id][:1]
         sources.append(found)
     # The inner nodes of an expanded function know no name of the file's: they belong to what they feed.
     consumer_sources: dict[str, list[str]] = {}
@@ -128,3 +104,16 @@ def _sources(file: FileIndex, placed: GraphProto, nodes: list[NodeProto], own: d
     for index, (path, _) in enumerate(walk.nodes(placed)):
         sources[index] = sources[index] or holders.get(walk.owner(path) or "", [])
     return sources
+
+
+def _absorbed(file: ModelGraph, node: NodeProto, alive: set[str], survivors: set[str]) -> set[str]:
+    """The vanished nodes whose work `node` does: from its outputs back to values that still exist."""
+    found: set[str] = set()
+    pending = [name for name in node.output if name in file.producers]
+    while pending:
+        origin = file.producers[pending.pop()]
+        if origin.name not in found and origin.name not in survivors:
+            found.add(origin.name)
+            gone = (name for name in origin.input if name not in alive)
+            pending += (name for name in gone if name in file.producers and name not in file.constants)
+    return {origin for origin in found if file.by_id[origin].op_type not in _DO_NOTHING} or found

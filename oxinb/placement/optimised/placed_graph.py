@@ -2,12 +2,8 @@
 
 from dataclasses import dataclass, field
 
-import onnx
-
-from oxinb.graph import walk
-from oxinb.graph.functions import expand_nodes
+from oxinb.graph.functions import expanded
 from oxinb.graph.graph import ModelGraph
-from oxinb.graph.inference import Inference
 from oxinb.placement.optimised.linking import Link, link
 from oxinb.placement.optimised.restoring import restore_casts
 from oxinb.placement.optimised.runtime_graph import Assignment, runtime_graph
@@ -16,33 +12,37 @@ from oxinb.runtime.engine import Engine
 
 @dataclass(frozen=True)
 class PlacedGraph:
-    """`copy` lacks its larger weights unless they were asked for. `optimised` is false for the file's own nodes."""
+    """`graph` lacks its larger weights unless they were asked for. `optimised` is false for the file's own nodes."""
 
-    copy: ModelGraph
+    graph: ModelGraph
     links: dict[str, Link]
     optimised: bool
     assignment: Assignment = field(default_factory=list)
     failure: str | None = None
 
+    @classmethod
+    def unoptimised(cls, graph: ModelGraph) -> "PlacedGraph":
+        graph = graph.as_loaded()
+        return cls(graph, {name: Link(name, name, [name]) for name in graph.by_id}, optimised=False)
 
-def placed_graph(engine: Engine, copy: ModelGraph, *, with_weights: bool = False) -> PlacedGraph:
-    graph = runtime_graph(engine, copy, with_weights=with_weights)
-    proto = graph.proto or file_nodes(copy)
-    if graph.may_lack_casts:
-        restore_casts(copy, proto.graph)
+    def names(self, file: ModelGraph) -> dict[str, str]:
+        """The name to show for each node, by id."""
+        known = {node_id: each.name for node_id, each in file.file_nodes.items()}
+        return {
+            node.name: known.get(node.name) or f"{known.get(node.name.partition('.')[0], 'runtime')}/{node.op_type}"
+            for node in self.graph.nodes
+        }
+
+
+def placed_graph(engine: Engine, file: ModelGraph, *, with_weights: bool = False) -> PlacedGraph:
+    found = runtime_graph(engine, file, with_weights=with_weights)
+    proto = found.proto or file.as_loaded().proto
+    if found.may_lack_casts:
+        restore_casts(file, proto.graph)
         # A restored CastLike that nobody took had been expanded before it was cancelled.
-        taken = {name for _, _, name in graph.assignment}
-        expand_nodes(
-            proto,
-            Inference(copy.derive(proto), {}),
-            lambda site: site.node.op_type == "CastLike" and site.node.name not in taken,
+        taken = {name for _, _, name in found.assignment}
+        proto = (
+            expanded(file.derive(proto), lambda site: site.key == "CastLike" and site.node.name not in taken) or proto
         )
-    links = link(copy.proto.graph, proto.graph)
-    return PlacedGraph(copy.derive(proto), links, graph.proto is not None, graph.assignment, graph.failure)
-
-
-def file_nodes(copy: ModelGraph) -> onnx.ModelProto:
-    """The file's own graph, with Constant nodes as initializers, as every runtime loads it."""
-    proto = copy.edit()
-    walk.constants_to_initializers(proto.graph)
-    return proto
+    links = link(file, proto.graph)
+    return PlacedGraph(file.derive(proto), links, found.proto is not None, found.assignment, found.failure)

@@ -1,15 +1,14 @@
 """Undoes what the runtime did to its saved graph only because the CPU lacked a kernel."""
 
 import re
-from collections import defaultdict
 
 from onnx import GraphProto, NodeProto, TensorProto, helper
 
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.identity import sort_nodes
-from oxinb.graph.inference import Inference
-from oxinb.placement.optimised.linking import FileIndex, restore_inlined_names, surviving_ids
+from oxinb.graph.values import UNKNOWN
+from oxinb.placement.optimised.linking import possible_producers, restore_inlined_names, surviving_ids
 
 _CASTS = ("Cast", "CastLike")
 _INNER_VALUE = re.compile(r"_inlfunc_([A-Za-z0-9]+)_")
@@ -21,29 +20,26 @@ def _before_identities(name: str, producers: dict[str, NodeProto]) -> str:
     return name
 
 
-def restore_casts(source: ModelGraph, placed: GraphProto) -> None:
+def restore_casts(file: ModelGraph, placed: GraphProto) -> None:
     """After partitioning the runtime cancels Casts that follow each other, its own float16 ones too. Put them back.
 
     Each input of a surviving node gets the chain of Casts that it has in the file.
     """
-    in_file = walk.producers(source.proto.graph)
+    in_file = file.producers
     if not any(node.op_type in _CASTS for node in in_file.values()):
         return
-    file = FileIndex(source.proto.graph)
     restore_inlined_names(file, placed)
-    types = Inference(source, {}).declared
     in_graph = walk.producers(placed)
     homes = {name: graph for _, graph in walk.graphs(placed) for name in walk.defined(graph)}
     constants = {name for _, graph in walk.graphs(placed) for name in walk.weight_names(graph)}
-    file_paths = {node.name: path for path, node in walk.nodes(source.proto.graph)}
     graphs = dict(walk.graphs(placed))
 
     def element(name: str) -> int:
-        return types[name].element if name in types else TensorProto.UNDEFINED
+        return file.declared.get(name, UNKNOWN).element
 
     def twin(cast: NodeProto, read: str) -> NodeProto | None:
         """The runtime merges equal nodes of one graph."""
-        graph = graphs.get(file_paths[cast.name], homes[read])
+        graph = graphs.get(file.file_nodes[cast.name].graph, homes[read])
         alike = (node for node in graph.node if node.op_type == cast.op_type and node.input[0] == read)
         return next(
             (node for node in alike if (node.attribute, node.input[1:]) == (cast.attribute, cast.input[1:])), None
@@ -61,16 +57,16 @@ def restore_casts(source: ModelGraph, placed: GraphProto) -> None:
             return existing.output[0]
         if cast.op_type == "Cast" and before == read and element(read) == element(name) != element(cast.input[0]):
             return read  # merged with an equal Cast
-        graph = homes[name] = graphs.get(file_paths[cast.name], homes[before])
+        graph = homes[name] = graphs.get(file.file_nodes[cast.name].graph, homes[before])
         others = [_stand_in(other, element(name), graph, homes, in_file) for other in cast.input[1:]]
-        graph.node.append(_with_inputs(cast, [before, *others]))
+        graph.node.append(walk.copy_of(cast, [before, *others]))
         in_graph[name] = graph.node[-1]
         return name
 
     nodes = [node for _, node in walk.nodes(placed)]
     for position, node_id in surviving_ids(file, nodes).items():
         node = nodes[position]
-        for index, name in enumerate(file.nodes[node_id].input[: len(node.input)]):
+        for index, name in enumerate(file.by_id[node_id].input[: len(node.input)]):
             if name and node.input[index] and node.input[index] != name:
                 node.input[index] = restored(name, node.input[index])
     for graph in graphs.values():
@@ -99,15 +95,14 @@ def _stand_in(
     return graph.initializer[-1].name
 
 
-def collapse_expansions(source: GraphProto, placed: GraphProto) -> None:
+def collapse_expansions(file: ModelGraph, placed: GraphProto) -> None:
     """Turn expanded function operators back into one node each, in place. They are left unsorted.
 
     The CPU wheel expands every operator that it has no kernel for, such as a float16 Softmax, but DirectML may
-    take it whole. Every node of `source` has a name, so those without one came from an expansion.
+    take it whole. Every node of `file` has a name, so those without one came from an expansion.
     """
     if all(node.name for _, node in walk.nodes(placed)):
         return
-    file, producers = FileIndex(source), walk.producers(source)
     restore_inlined_names(file, placed)
     _name_exposed_values(file, placed)
     present = {name: graph for _, graph in walk.graphs(placed) for name in walk.defined(graph)}
@@ -118,46 +113,29 @@ def collapse_expansions(source: GraphProto, placed: GraphProto) -> None:
                 collapse(body)
         nodes = [node for node in graph.node if node.name]
         if len(nodes) < len(graph.node):
-            for group in _expansions(graph):
-                whole = _whole(group, graph, file, producers, present)
+            for group in walk.connected([node for node in graph.node if not node.name], _INNER_VALUE.match):
+                whole = _whole(group, graph, file, present)
                 nodes += [whole] if whole else group
             walk.replace_nodes(graph, nodes)
 
     collapse(placed)
 
 
-def _name_exposed_values(file: FileIndex, placed: GraphProto) -> None:
+def _name_exposed_values(file: ModelGraph, placed: GraphProto) -> None:
     """Where a body's last Cast was cancelled, its reader has an inner value in place of the operator's output."""
     nodes = [node for _, node in walk.nodes(placed)]
     made = {name for node in nodes for name in node.output}
     names = {
         read: wanted
         for position, node_id in surviving_ids(file, nodes).items()
-        for read, wanted in zip(nodes[position].input, file.nodes[node_id].input, strict=False)
+        for read, wanted in zip(nodes[position].input, file.by_id[node_id].input, strict=False)
         if _INNER_VALUE.match(read) and not _INNER_VALUE.match(wanted) and wanted not in made
     }
     walk.rename_values(placed, names)
 
 
-def _expansions(graph: GraphProto) -> list[list[NodeProto]]:
-    """The nameless nodes, grouped by the inner values that connect them."""
-    nameless = [node for node in graph.node if not node.name]
-    pairs = []
-    producer = {name: index for index, node in enumerate(nameless) for name in node.output if _INNER_VALUE.match(name)}
-    for index, node in enumerate(nameless):
-        pairs += [(index, producer[name]) for name in walk.reads(node) if name in producer]
-    groups = defaultdict(list)
-    for node, group in zip(nameless, walk.connected_groups(len(nameless), pairs), strict=True):
-        groups[group].append(node)
-    return list(groups.values())
-
-
 def _whole(
-    group: list[NodeProto],
-    graph: GraphProto,
-    file: FileIndex,
-    producers: dict[str, NodeProto],
-    present: dict[str, GraphProto],
+    group: list[NodeProto], graph: GraphProto, file: ModelGraph, present: dict[str, GraphProto]
 ) -> NodeProto | None:
     """The node that `group` was expanded from; None where that cannot be told."""
     read = [name for node in group for name in walk.reads(node)]
@@ -165,22 +143,22 @@ def _whole(
     inputs = list(dict.fromkeys(name for name in read if name not in made and not _INNER_VALUE.match(name)))
     outputs = [name for name in made if name and not _INNER_VALUE.match(name)]
     named = {found[1] for name in (*made, *read) if (found := _INNER_VALUE.match(name))}  # several, where they nest
-    candidates = file.producers(outputs[0]) if outputs else ()
+    candidates = possible_producers(file, outputs[0]) if outputs else ()
     # A body of one node has no inner value to name it.
     original = next((each for each in candidates if each.op_type in named or not (named or _is_plain(each))), None)
     if original is None:
         # Made by the optimiser: a fused Gelu, or an operator that a Transpose was moved past.
         return helper.make_node(op := named.pop(), inputs, outputs, name=op) if len(named) == 1 and outputs else None
-    wanted = [_before_identities(name, producers) if name not in present else name for name in original.input]
+    wanted = [_before_identities(name, file.producers) if name not in present else name for name in original.input]
     spare = [name for name in inputs if name not in wanted]
     for index, name in enumerate(wanted):
         if name and name not in inputs and spare:
             wanted[index] = spare.pop(0)
         elif name and name not in inputs:
             wanted[index] = _stand_in(
-                name, walk.attributes(group[-1]).get("to", TensorProto.FLOAT), graph, present, producers
+                name, walk.attributes(group[-1]).get("to", TensorProto.FLOAT), graph, present, file.producers
             )
-    whole = _with_inputs(original, wanted)
+    whole = walk.copy_of(original, wanted)
     if len(whole.output) == 1:
         whole.output[0] = outputs[0]
     return whole
@@ -188,10 +166,3 @@ def _whole(
 
 def _is_plain(node: NodeProto) -> bool:
     return node.op_type in ("If", "Identity", "Dropout", "Cast")
-
-
-def _with_inputs(node: NodeProto, inputs: list[str]) -> NodeProto:
-    changed = NodeProto()
-    changed.CopyFrom(node)
-    changed.input[:] = inputs
-    return changed

@@ -10,7 +10,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, external_data_h
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.identity import make_values_unique
-from oxinb.model.io.weights import is_stored, locations
+from oxinb.model.io.weights import is_stored
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.providers import short_name
 
@@ -32,7 +32,7 @@ class RuntimeGraph:
     may_lack_casts: bool
 
 
-def runtime_graph(engine: Engine, copy: ModelGraph, *, with_weights: bool = False) -> RuntimeGraph:
+def runtime_graph(engine: Engine, graph: ModelGraph, *, with_weights: bool = False) -> RuntimeGraph:
     """There are two ways to get it. The model compiler's graph is exact, but it cannot write subgraphs or say who
     got each node. A session gives the assignment, but saves its graph later, and not at all if it fails.
     """
@@ -40,11 +40,10 @@ def runtime_graph(engine: Engine, copy: ModelGraph, *, with_weights: bool = Fals
         engine = engine.with_options(optimization="basic")  # later levels come after partitioning
 
     def ask(operation: str, on: Engine = engine) -> dict[str, Any]:
-        with on.host.reserved():
-            reply = on.host.call(operation, "placing the model", setup=on.setup(copy), with_weights=with_weights)
-        return {**reply, "proto": _cleaned(reply, copy), "saved": operation == "partition"}
+        reply = on.call_on(graph, operation, "placing the model", with_weights=with_weights)
+        return {**reply, "proto": _cleaned(reply, graph), "saved": operation == "partition"}
 
-    can_compile = not any(any(walk.bodies(node)) for node in copy.proto.graph.node)
+    can_compile = not any(any(walk.bodies(node)) for node in graph.main_nodes)
     session = written = ask("compile" if can_compile and not engine.adapter else "partition")
     if engine.adapter and can_compile and not _is_exact(session):
         written = ask("compile")
@@ -54,7 +53,7 @@ def runtime_graph(engine: Engine, copy: ModelGraph, *, with_weights: bool = Fals
     assignment = [(short_name(provider), op, name) for provider, op, name in session.get("assignment", ())]
     if assignment and assignment[0][1] == "*":
         assignment = [
-            (assignment[0][0], node.op_type, node.name) for _, node in walk.nodes((proto or copy.proto).graph)
+            (assignment[0][0], node.op_type, node.name) for _, node in walk.nodes((proto or graph.proto).graph)
         ]
     suspect = (
         proto is not None and written["saved"] and not (written is session and engine.adapter and _is_exact(session))
@@ -82,8 +81,11 @@ def _cleaned(reply: dict[str, Any], source: ModelGraph) -> ModelProto | None:
 
 def _embed(weights: bytes, proto: ModelProto, source: ModelGraph) -> None:
     """External weights that the runtime left as they were stay in their file: together they may exceed 2 GB."""
-    originals, folder = {tensor.name: tensor for tensor, _ in locations(source.proto)}, source.weights_folder
-    for tensor, _ in locations(proto):
+    originals, folder = (
+        {tensor.name: tensor for tensor, _ in walk.external_tensors(source.proto)},
+        source.weights_folder,
+    )
+    for tensor, _ in walk.external_tensors(proto):
         place = external_data_helper.ExternalDataInfo(tensor)
         data = memoryview(weights)[(start := place.offset or 0) : start + (place.length or 0)]
         del tensor.external_data[:]
@@ -117,9 +119,7 @@ def _remove_added_nodes(graph: GraphProto) -> None:
         while old_names[name] in old_names and old_names[name] != old_names[old_names[name]]:
             old_names[name] = old_names[old_names[name]]
     for _, each in walk.graphs(graph):
-        for index in reversed([index for index, node in enumerate(each.node) if _is_added(node)]):
-            del each.node[index]
-        for index in reversed([index for index, value in enumerate(each.value_info) if value.name in old_names]):
-            del each.value_info[index]
+        walk.remove(each.node, _is_added)
+        walk.remove(each.value_info, lambda value: value.name in old_names)
     if old_names:
         walk.rename_values(graph, old_names)

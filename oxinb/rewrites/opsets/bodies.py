@@ -4,7 +4,7 @@ from onnx import GraphProto, helper
 
 from oxinb.graph import walk
 from oxinb.graph.functions import body_of
-from oxinb.graph.inference import Site
+from oxinb.graph.site import Site
 
 
 def function_body(site: Site) -> GraphProto | None:
@@ -48,11 +48,6 @@ def _drop_empty_part(body: GraphProto) -> None:
 
 
 def _drop_unused(site: Site, body: GraphProto) -> None:
-    needed, kept = set(site.node.output) - {""}, []
-    for node in reversed(body.node):
-        if needed.intersection(node.output):
-            needed.update(walk.reads(node))
-            kept.append(node)
-    walk.replace_nodes(body, kept[::-1])
-    for index in reversed([index for index, each in enumerate(body.initializer) if each.name not in needed]):
-        del body.initializer[index]
+    kept, read = walk.needed(body.node, filter(None, site.node.output))
+    walk.replace_nodes(body, kept)
+    walk.remove(body.initializer, lambda each: each.name not in read)

@@ -8,6 +8,7 @@ from typing import Any
 
 from onnx import NodeProto, TensorProto, helper
 
+from oxinb.graph import walk
 from oxinb.graph.values import Dimension, type_name
 from oxinb.rewrites.patch import Patch
 
@@ -22,15 +23,14 @@ class Inexpressible(Exception):
 
 def _set(node: NodeProto, name: str, value: Any = None) -> None:
     """Without a value, remove the attribute."""
-    for index in [index for index, each in enumerate(node.attribute) if each.name == name]:
-        del node.attribute[index]
+    walk.remove_named(node.attribute, [name])
     if value is not None:
         node.attribute.append(helper.make_attribute(name, value))
 
 
 def _take_constant(patch: Patch, node: NodeProto, index: int) -> list[int]:
     """Remove the node's last input, and give its elements."""
-    if patch.site.has_input(index) and patch.site.known.constant(node.input[index]) is None:
+    if patch.site.has_input(index) and patch.site.graph.constant(node.input[index]) is None:
         raise Inexpressible(f"its input {index} must be a constant there")
     del node.input[index:]
     return patch.site.constant(index)

@@ -1,26 +1,15 @@
 """Restates one node for another opset, by comparing its two schemas."""
 
-from functools import cache
-
-import onnx
 from onnx import NodeProto, TensorProto, helper
 from onnx.defs import OpSchema
 
-from oxinb.graph.inference import Site
+from oxinb.graph.operators import schema_at
+from oxinb.graph.site import Site
 from oxinb.graph.values import ValueType
-from oxinb.rewrites.opsets.drafts import keep_node
 from oxinb.rewrites.opsets.revisions import NEWEST_REVIEWED, REVISIONS, Inexpressible
 from oxinb.rewrites.patch import Patch
 
 _REQUIRED = OpSchema.FormalParameterOption.Single
-
-
-@cache
-def schema_at(op: str, opset: int) -> OpSchema | None:
-    try:
-        return onnx.defs.get_schema(op, opset)
-    except onnx.defs.SchemaError:
-        return None
 
 
 def is_revised(op: str, opset: int, other: int) -> bool:
@@ -37,7 +26,7 @@ def restate(patch: Patch, opset: int) -> None:
         raise Inexpressible("it does not exist there in this form")
     if source.since_version > NEWEST_REVIEWED and source.doc != target.doc:
         raise Inexpressible(f"its definition changed in opset {source.since_version}")
-    node = keep_node(patch)
+    node = patch.keep()
     for version in range(site.opset, opset, -1):
         if undo := REVISIONS.get((node.op_type, version)):
             undo(patch, node)

@@ -1,6 +1,7 @@
 """How to start the Windows Python. Cheap to import, on every system."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from oxinb.runtime.wine.state import State, setup_dir
@@ -12,6 +13,10 @@ def python_command() -> list[str] | None:
     if sys.platform != "linux" or not State.read(folder).ready:
         return None
     return unverified_command(folder)
+
+
+def is_wine(command: Sequence[str]) -> bool:
+    return list(command[:-1]) == unverified_command(Path())[:-1]
 
 
 def installed_versions() -> dict[str, str]:

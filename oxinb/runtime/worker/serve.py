@@ -59,13 +59,14 @@ def _answer(operations: dict[str, Callable[..., Any]], request: dict[str, Any]) 
 
 def main() -> None:
     requests, replies = _private_streams()
-    from . import clock, graphs, machine, profiles, sessions
+    from . import clock, graphs, machine, memory_guard, profiles, sessions
 
     store = Store()
     live = sessions.Sessions(store)
     operations: dict[str, Callable[..., Any]] = {
         "describe": lambda: {**machine.describe(), "folder": str(store.folder)},
         "adapters": machine.adapters,
+        "guard_memory": memory_guard.start,
         "power": machine.power,
         "kernels": graphs.kernels,
         "has": store.has,

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 READY = b"oxinb worker ready\n"
+OVER_CEILING = "oxinb-memory-ceiling"  # on standard error, before the ceiling in bytes
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,14 @@
 """The chart of what `advise` tried."""
 
+import math
+
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from oxinb.advice.candidate import STAY_ON_CPU
 from oxinb.advice.result import Advice
+from oxinb.execution.benchmark import LatencyRow
+from oxinb.rows import shared_fields
 from oxinb.runtime.providers import CPU, DIRECTML
 from oxinb.views.charts import frame
 from oxinb.views.charts.latency import median_bars
@@ -13,19 +17,20 @@ from oxinb.wording import count
 
 
 def plot_candidates(advice: Advice, ax: Axes | None = None) -> Axes:
-    table = advice.table.dropna(subset="median_ms" if advice._timed else "cpu_nodes")
-    labels = list(table["candidate"] + "\n" + table["status"])
+    rows = [row for row in advice._rows if not math.isnan(row.median_ms if advice._timed else row.cpu_nodes)]
+    labels = [f"{row.candidate}\n{row.status}" for row in rows]
     if advice._timed:
-        rows = table.assign(ran_on=[CPU if name == STAY_ON_CPU else DIRECTML for name in table["candidate"]])
-        ax = median_bars(ax, rows.to_dict("records"), labels)
-        return frame.finish(ax, advice._findings()[0], advice)
-    ax = frame.axes_for(ax, 2 * len(table))
-    ax.barh(range(len(table)), table["cpu_nodes"], 0.6, color=device_colour(CPU))
-    for y, row in enumerate(table.to_dict("records")):
-        words = f"{row['cpu_nodes']:.0f}; {count(int(row['warnings']), 'warning')}; DirectML: {row['directml']}"
-        frame.note(ax, words, row["cpu_nodes"], y)
+        devices = {row.candidate: CPU if row.candidate == STAY_ON_CPU else DIRECTML for row in rows}
+        times = [LatencyRow(row.candidate, devices[row.candidate], **shared_fields(row, LatencyRow)) for row in rows]
+        return frame.finish(median_bars(ax, times, labels), advice._sentences()[0], advice)
+
+    ax, nodes = frame.axes_for(ax, 2 * len(rows)), [row.cpu_nodes for row in rows]
+    ax.barh(range(len(rows)), nodes, 0.6, color=device_colour(CPU))
+    for y, row in enumerate(rows):
+        words = f"{row.cpu_nodes:.0f}; {count(int(row.warnings), 'warning')}; DirectML: {row.directml}"
+        frame.note(ax, words, row.cpu_nodes, y)
     frame.label_rows(ax, labels)
-    ax.set_xlim(0, 2 * max([1, *table["cpu_nodes"]]))
+    ax.set_xlim(0, 2 * max([1, *nodes]))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set_xlabel("nodes on the CPU")
-    return frame.finish(ax, advice._findings()[0], advice, "Speed was not measured.")
+    return frame.finish(ax, advice._sentences()[0], advice, "Speed was not measured.")

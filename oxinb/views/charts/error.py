@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from oxinb.analyses.compare.agreement import ErrorRow
 from oxinb.analyses.compare.findings import agreement
 from oxinb.analyses.compare.result import Comparison
 from oxinb.graph.values import Array
+from oxinb.rows import rows_of
 from oxinb.views.charts import frame
 from oxinb.views.palette import FAILED, MUTED, device_colour
 
@@ -46,7 +48,7 @@ class ErrorScale:
 
 def plot_error(run: Comparison, ax: Axes | None = None) -> Axes:
     rows, caveat = worst(tested(run))
-    return frame.finish(error_dots(ax, rows, run._findings()[0] if rows.empty else ""), agreement(run), run, caveat)
+    return frame.finish(error_dots(ax, rows, run._sentences()[0] if rows.empty else ""), agreement(run), run, caveat)
 
 
 def tested(run: Comparison) -> pd.DataFrame:
@@ -55,7 +57,7 @@ def tested(run: Comparison) -> pd.DataFrame:
     several = rows["provider"].nunique() > 1
     devices = dict(zip(run.latency["provider"], run.latency["ran_on"], strict=True))
     return rows.assign(
-        label=[" ".join(r["output"].split()) + f"\n{r['provider']}" * several for r in rows.to_dict("records")],
+        label=[" ".join(row.output.split()) + f"\n{row.provider}" * several for row in rows_of(ErrorRow, rows)],
         colour=[device_colour(devices[provider]) for provider in rows["provider"]],
     )
 

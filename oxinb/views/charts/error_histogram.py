@@ -1,17 +1,18 @@
 """The errors of an output's single elements."""
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
+from oxinb.analyses.compare.agreement import ErrorRow
 from oxinb.analyses.compare.findings import agreement
 from oxinb.analyses.compare.result import Comparison
 from oxinb.execution.difference import BIN_EDGES
 from oxinb.graph.values import Array
+from oxinb.rows import rows_of
 from oxinb.views.charts import frame
 from oxinb.views.charts.error import ErrorScale, tested, worst
 from oxinb.views.palette import FAILED, MUTED
@@ -25,23 +26,23 @@ def plot_error_histogram(run: Comparison, ax: Axes | None = None) -> Axes:
     table, caveat = worst(tested(run))
     ax = frame.axes_for(ax, 1.5 * len(table) + 2)
     if table.empty:
-        frame.nothing_to_draw(ax, run._findings()[0])
+        frame.nothing_to_draw(ax, run._sentences()[0])
         return frame.finish(ax, agreement(run), run)
     histograms = run._histograms[table["position"].to_numpy()]
     used = histograms[:, 1:-1].any(axis=0)
     scale = ErrorScale([*BIN_EDGES[:-1][used], *BIN_EDGES[1:][used], *table["tolerance"]])
     within, beyond, colours = [], [], []
-    for y, (row, counts) in enumerate(zip(table.to_dict("records"), histograms, strict=True)):
-        limit = math.inf if row["passed"] else float(scale.position([row["tolerance"]])[0])
+    for y, (row, colour, counts) in enumerate(zip(rows_of(ErrorRow, table), table["colour"], histograms, strict=True)):
+        limit = math.inf if row.passed else float(scale.position([row.tolerance])[0])
         for left, right, height in _bars(counts, scale):
             cut = right if right <= scale.zero * _END_BAR else min(max(limit, left), right)
             if cut > left:
                 within.append(_box(left, cut, y, height))
-                colours.append(row["colour"])
+                colours.append(colour)
             if cut < right:
                 beyond.append(_box(cut, right, y, height))
-        if remark := _remark(row, counts):
-            frame.note(ax, remark, scale.zero, y)
+        if row.finding and not counts.any():  # why it has no bars
+            frame.note(ax, shorten(row.finding, 60), scale.zero, y)
     rows = np.arange(len(table))
     limits = scale.position(table["tolerance"])
     ax.vlines(limits, rows - 0.48, rows + 0.48, MUTED, "dashed", label="tolerance", zorder=3)
@@ -68,8 +69,3 @@ def _bars(counts: Array, scale: ErrorScale) -> Iterator[tuple[float, float, floa
 
 def _box(left: float, right: float, y: int, height: float) -> list[tuple[float, float]]:
     return [(left, y + _FLOOR), (right, y + _FLOOR), (right, y + _FLOOR - height), (left, y + _FLOOR - height)]
-
-
-def _remark(row: Mapping[Any, Any], counts: Array) -> str:
-    """Why a row has no bars."""
-    return "" if counts.any() else shorten(str(row["finding"]), 60)

@@ -1,70 +1,66 @@
 """Charts of how long calls take."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
+import numpy as np
 from matplotlib.axes import Axes
 
-from oxinb.analyses.compare.findings import SOFTWARE_CAVEAT, measured, shown_label, speed, untested
+from oxinb.analyses.compare.findings import measured, speed, untested
 from oxinb.analyses.compare.result import Comparison
+from oxinb.execution.benchmark import LatencyRow
+from oxinb.results.findings import SOFTWARE_CAVEAT
 from oxinb.views.charts import frame
 from oxinb.views.charts.time_scale import TimeScale
 from oxinb.views.palette import MUTED, device_colour
 from oxinb.wording import duration, quoted
 
-Row = Mapping[Any, Any]
 _STAGES = {"create_ms": ("creation", "s"), "first_ms": ("first run", "^"), "median_ms": ("steady state", "o")}
 
 
 def plot_latency(run: Comparison, ax: Axes | None = None) -> Axes:
-    rows = measured(run).to_dict("records")
-    ax = median_bars(ax, rows, [_row_label(row) for row in rows])
+    rows = measured(run)
+    ax = median_bars(ax, rows, [f"{row.label}\n{row.adapter}".strip() for row in rows])
     return finish(ax, speed(run), run)
 
 
-def median_bars(ax: Axes | None, rows: Sequence[Row], labels: Sequence[str]) -> Axes:
+def median_bars(ax: Axes | None, rows: Sequence[LatencyRow], labels: Sequence[str]) -> Axes:
     ax = frame.axes_for(ax, 2 * len(rows))
     for y, row in enumerate(rows):
-        ax.barh(y, row["median_ms"], 0.6, color=device_colour(row["ran_on"]))
-        ax.plot([row["low_ms"], row["high_ms"]], [y, y], "|-", color=MUTED)
-        frame.note(ax, duration(row["median_ms"]), row["high_ms"], y)
+        ax.barh(y, row.median_ms, 0.6, color=device_colour(row.ran_on))
+        ax.plot([row.low_ms, row.high_ms], [y, y], "|-", color=MUTED)
+        frame.note(ax, duration(row.median_ms), row.high_ms, y)
     frame.label_rows(ax, labels)
-    ax.set_xlim(0, 1.18 * max(row["high_ms"] for row in rows) or 1)
+    ax.set_xlim(0, 1.18 * max(row.high_ms for row in rows) or 1)
     ax.set_xlabel("median time per call, with its 95% interval (ms)")
     return ax
 
 
 def plot_startup(run: Comparison, ax: Axes | None = None) -> Axes:
-    table = measured(run)
-    rows = table.to_dict("records")
+    rows = measured(run)
     ax = frame.axes_for(ax, 2.8 * len(rows))
-    scale = TimeScale(table[list(_STAGES)].to_numpy(float))
+    scale = TimeScale(np.array([getattr(row, column) for row in rows for column in _STAGES]))
     for y, row in enumerate(rows):
-        colour = device_colour(row["ran_on"])
+        colour = device_colour(row.ran_on)
         for offset, (column, (stage, marker)) in zip((-0.26, 0, 0.26), _STAGES.items(), strict=True):
-            x = float(scale.position(row[column]))
+            x = float(scale.position(getattr(row, column)))
             ax.hlines(y + offset, scale.low, x, colour, alpha=0.5)
             ax.scatter(x, y + offset, 36, colour, marker=marker, zorder=3)
-            frame.note(ax, f"{stage} {duration(row[column])}", x, y + offset)
-    frame.label_rows(ax, [shown_label(row) for row in rows])
+            frame.note(ax, f"{stage} {duration(getattr(row, column))}", x, y + offset)
+    frame.label_rows(ax, [row.label for row in rows])
     scale.apply(ax, "time", room=0.4)
-    slowest = max(rows, key=lambda row: row["create_ms"] + row["first_ms"])
+    slowest = max(rows, key=lambda row: row.create_ms + row.first_ms)
     finding = (
-        f"{shown_label(slowest)} needs {duration(slowest['create_ms'] + slowest['first_ms'])} for its first result, "
-        f"and then {duration(slowest['median_ms'])} a call."
+        f"{slowest.label} needs {duration(slowest.create_ms + slowest.first_ms)} for its first result, "
+        f"and then {duration(slowest.median_ms)} a call."
     )
     return finish(ax, finding, run, scale.caveat)
 
 
-def _row_label(row: Row) -> str:
-    return f"{shown_label(row)}\n{row['adapter']}".strip()
-
-
 def finish(ax: Axes, finding: str, run: Comparison, *caveats: str) -> Axes:
-    absent = run.latency["provider"].drop(measured(run).index)
+    absent = [row.provider for row in run._latencies if row.provider not in {each.provider for each in measured(run)}]
     notes = (
         *caveats,
-        f"Not drawn, having failed or fallen back to the CPU: {quoted(absent)}." if len(absent) else "",
+        f"Not drawn, having failed or fallen back to the CPU: {quoted(absent)}." if absent else "",
         SOFTWARE_CAVEAT if run.provenance.software_adapter else "",
     )
     return frame.finish(ax, untested(run) + finding, run, " ".join(filter(None, notes)))

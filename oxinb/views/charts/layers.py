@@ -6,6 +6,7 @@ from matplotlib.ticker import MaxNLocator
 
 from oxinb.analyses.layers.findings import failed, headline, shown_errors
 from oxinb.analyses.layers.result import LayerErrors
+from oxinb.analyses.layers.rows import OF_THE_REFERENCE
 from oxinb.views.charts import frame
 from oxinb.views.charts.error import ErrorScale
 from oxinb.views.palette import CATEGORY_COLOURS, FAILED, MUTED, device_colour
@@ -17,7 +18,7 @@ def plot_errors(layers: LayerErrors, ax: Axes | None = None) -> Axes:
     table = layers.table.assign(x=pd.factorize(layers.table["tensor"])[0] + 1, error=shown_errors(layers.table))
     rows = table[table["error"].notna()]
     if rows.empty:
-        frame.nothing_to_draw(ax, layers._findings()[0])
+        frame.nothing_to_draw(ax, layers._sentences()[0])
     else:
         _draw(ax, rows, table["x"].max(), layers._reference)
     return frame.finish(ax, headline(layers), layers, shorten(" ".join(layers._absences), 300))
@@ -29,7 +30,7 @@ def _draw(ax: Axes, rows: pd.DataFrame, tensors: int, reference: str) -> None:
     size = 24 if tensors < 60 else 7
     for index, (provider, own) in enumerate(rows.groupby("provider", sort=False)):
         colour = CATEGORY_COLOURS[1:][(index - 1) % 7] if index else device_colour(own["ran_on"].iloc[0])
-        label = reference if own["finding"].iloc[0].startswith("not tested") else shorten(str(provider), 24)
+        label = reference if own["finding"].iloc[0] in OF_THE_REFERENCE else shorten(str(provider), 24)
         ax.scatter(own["x"], scale.position(own["error"]), size, colour, label=f"{label}, accumulated", zorder=3)
         alone = own[own["isolated_error"].notna()]
         if len(alone):

@@ -9,7 +9,7 @@ import pandas as pd
 from oxinb.backends.catalogue.table import exact_keys
 from oxinb.backends.directml import support
 from oxinb.backends.directml.facts import facts
-from oxinb.backends.kernels import directml_kernels
+from oxinb.backends.directml.kernels import directml_kernels
 from oxinb.errors import OxinbError
 from oxinb.views.palette import DEVICE_COLOURS
 from oxinb.wording import count

@@ -5,7 +5,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from oxinb.placement.result import Placement
-from oxinb.placement.transfers import DOWNLOAD, UPLOAD
+from oxinb.placement.rows import Direction, TransferRow
+from oxinb.rows import rows_of
 from oxinb.runtime.providers import CPU, DIRECTML
 from oxinb.views.charts import frame
 from oxinb.views.palette import device_colour
@@ -36,7 +37,7 @@ def plot_operators(placement: Placement, ax: Axes | None = None) -> Axes:
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         ax.set_xlabel("nodes")
         frame.legend(ax)
-    return frame.finish(ax, placement._findings()[0], placement, placement._caveat)
+    return frame.finish(ax, placement._sentences()[0], placement, placement._caveat)
 
 
 def plot_transfers(placement: Placement, ax: Axes | None = None) -> Axes:
@@ -44,22 +45,22 @@ def plot_transfers(placement: Placement, ax: Axes | None = None) -> Axes:
     table = transfers.sort_values("bytes", ascending=False, kind="stable")[:_MOST_TRANSFERS].reset_index(drop=True)
     ax = frame.axes_for(ax, 1.5 * len(table) + 1)
     if table.empty:
-        frame.nothing_to_draw(ax, placement._findings()[0])
+        frame.nothing_to_draw(ax, placement._sentences()[0])
         finding = f"Nothing is copied between CPU and GPU memory ({_source(placement)})."
         return frame.finish(ax, finding, placement, placement._caveat)
     for direction, device, hatch, label in (
-        (DOWNLOAD, CPU, "///", "to the CPU"),
-        (UPLOAD, DIRECTML, "", f"to {placement._taker}"),
+        (Direction.DOWNLOAD, CPU, "///", "to the CPU"),
+        (Direction.UPLOAD, DIRECTML, "", f"to {placement._taker}"),
     ):
         if len(rows := table[table["direction"] == direction]):
             widths, colour = rows["bytes"].fillna(0), device_colour(device)
             ax.barh(rows.index, widths, 0.7, color=colour, hatch=hatch, edgecolor="white", lw=0, label=label)
     labels = []
-    for y, row in enumerate(table.to_dict("records")):
-        text = size(row["bytes"]) + " each iteration" * row["per_iteration"]
-        frame.note(ax, text, 0 if pd.isna(row["bytes"]) else row["bytes"], y)
-        cause = f"due to {shorten(row['cause'], 36)}" if row["cause_id"] else row["cause"]
-        labels.append(f"{shorten(row['tensor'], 44)}\n{cause}")
+    for y, row in enumerate(rows_of(TransferRow, table)):
+        text = size(row.bytes) + " each iteration" * row.per_iteration
+        frame.note(ax, text, 0 if pd.isna(row.bytes) else row.bytes, y)
+        cause = f"due to {shorten(row.cause, 36)}" if row.cause_id else row.cause
+        labels.append(f"{shorten(row.tensor, 44)}\n{cause}")
     frame.label_rows(ax, labels)
     ax.set_xlim(0, max(1.45 * table["bytes"].fillna(0).max(), 4))
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))

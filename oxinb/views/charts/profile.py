@@ -3,7 +3,8 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from oxinb.analyses.profile.result import Profile
+from oxinb.analyses.profile.result import NodeTime, Profile
+from oxinb.rows import rows_of
 from oxinb.views.charts import frame
 from oxinb.views.palette import device_colour
 from oxinb.wording import count, duration
@@ -12,8 +13,8 @@ _MOST_ROWS = 15
 
 
 def plot_nodes(run: Profile, ax: Axes | None = None) -> Axes:
-    rows = run.table[:_MOST_ROWS].to_dict("records")
-    labels = [row["name"] if row["op"] in row["name"] else f"{row['name']} ({row['op']})" for row in rows]
+    rows = rows_of(NodeTime, run.table[:_MOST_ROWS])
+    labels = [row.name if row.op in row.name else f"{row.name} ({row.op})" for row in rows]
     return _bars(run, ax, run.table, labels, run._slowest_node(), "node")
 
 
@@ -29,8 +30,8 @@ def _bars(run: Profile, ax: Axes | None, table: pd.DataFrame, labels: list[str],
     else:
         for (device, measures), rows in shown.groupby(["device", "measures"]):
             ax.barh(rows.index, rows["ms"], 0.7, color=device_colour(str(device)), label=f"{device}: {measures}")
-        for y, row in enumerate(shown.to_dict("records")):
-            frame.note(ax, f"{duration(row['ms'])}, {row['share']:.0%}", row["ms"], y)
+        for y, (ms, share) in enumerate(zip(shown["ms"], shown["share"], strict=True)):
+            frame.note(ax, f"{duration(ms)}, {share:.0%}", ms, y)
         frame.label_rows(ax, labels)
         ax.set_xlim(0, 1.4 * shown["ms"].max() or 1)
         ax.set_xlabel(f"{run._measure} per run (ms)")

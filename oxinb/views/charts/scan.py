@@ -4,6 +4,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from oxinb.analyses.scan.result import Scan
+from oxinb.analyses.scan.rows import SharedCause
+from oxinb.rows import rows_of
 from oxinb.runtime.providers import CPU
 from oxinb.views.charts import frame
 from oxinb.views.palette import device_colour
@@ -21,8 +23,8 @@ def plot_causes(scan: Scan, ax: Axes | None = None) -> Axes:
     rows, alone, colour = range(len(table)), table["only_cause"], device_colour(CPU)
     ax.barh(rows, alone, 0.6, color=colour, label="the only cause")
     ax.barh(rows, table["models"] - alone, 0.6, left=alone, color=colour, alpha=0.4, label="one of several")
-    for y, row in enumerate(table.to_dict("records")):
-        frame.note(ax, count(row["nodes"], "node"), row["models"], y)
+    for y, row in enumerate(rows_of(SharedCause, table)):
+        frame.note(ax, count(row.nodes, "node"), row.models, y)
     frame.label_rows(ax, list(table["op"] + ": " + table["reason"]))
     ax.set_xlim(0, 1.25 * table["models"].max())
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))

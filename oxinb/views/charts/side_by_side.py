@@ -3,21 +3,19 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from oxinb.analyses.compare.findings import measured, shown_label
+from oxinb.analyses.compare.findings import measured
 from oxinb.analyses.side_by_side import findings
 from oxinb.analyses.side_by_side.side_by_side import SideBySide
+from oxinb.rows import grouped
 from oxinb.views.charts import frame
 from oxinb.views.charts.error import error_dots, tested, worst
 from oxinb.views.charts.latency import median_bars
 
 
 def plot_latency(both: SideBySide, ax: Axes | None = None) -> Axes:
-    rows = [
-        {**row, "run": label} for label, run in both._labelled().items() for row in measured(run).to_dict("records")
-    ]
-    devices = list(dict.fromkeys(row["ran_on"] for row in rows))
-    rows.sort(key=lambda row: devices.index(row["ran_on"]))
-    ax = median_bars(ax, rows, [f"{shown_label(row)}\n{row['run']}" for row in rows])
+    pairs = ((label, row) for label, run in both._labelled().items() for row in measured(run))
+    bars = [pair for same_device in grouped(pairs, lambda pair: pair[1].ran_on).values() for pair in same_device]
+    ax = median_bars(ax, [row for _, row in bars], [f"{row.label}\n{label}" for label, row in bars])
     return frame.finish(ax, findings.latency_changes(both)[0], both, findings.caveats(both))
 
 

@@ -8,24 +8,25 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, NullLocator
 
-from oxinb.analyses.survey import findings, rows
+from oxinb.analyses.survey import findings
 from oxinb.analyses.survey.result import Survey
+from oxinb.analyses.survey.rows import Verdict
 from oxinb.runtime.providers import CPU, DIRECTML
 from oxinb.views.charts import frame
 from oxinb.views.palette import CATEGORY_COLOURS, FAILED, MUTED, device_colour
 
 # Worst first: a cell shows the worst of its sizes. Shapes differ too, for readers who cannot tell the colours.
 _MARKS = {
-    rows.CRASHES: ("crashes or hangs", "*", FAILED),
-    rows.FAILS: ("fails", "X", FAILED),
-    rows.DIFFERS: ("DirectML differs", "^", FAILED),
-    rows.UNCHECKED: ("DirectML, unchecked", "D", CATEGORY_COLOURS[3]),
-    rows.AGREES: ("DirectML agrees", "s", device_colour(DIRECTML)),
-    rows.NOT_RUN: ("DirectML, predicted", "p", CATEGORY_COLOURS[3]),
-    rows.ON_CPU: ("left to the CPU", "o", device_colour(CPU)),
-    rows.SPLIT: ("partly on the CPU", "P", device_colour(CPU)),
-    rows.NO_KERNEL: ("run by neither", "x", MUTED),
-    rows.SKIPPED: ("skipped", "_", MUTED),
+    Verdict.CRASHES: ("crashes or hangs", "*", FAILED),
+    Verdict.FAILS: ("fails", "X", FAILED),
+    Verdict.DIFFERS: ("DirectML differs", "^", FAILED),
+    Verdict.UNCHECKED: ("DirectML, unchecked", "D", CATEGORY_COLOURS[3]),
+    Verdict.AGREES: ("DirectML agrees", "s", device_colour(DIRECTML)),
+    Verdict.NOT_RUN: ("DirectML, predicted", "p", CATEGORY_COLOURS[3]),
+    Verdict.ON_CPU: ("left to the CPU", "o", device_colour(CPU)),
+    Verdict.SPLIT: ("partly on the CPU", "P", device_colour(CPU)),
+    Verdict.NO_KERNEL: ("run by neither", "x", MUTED),
+    Verdict.SKIPPED: ("skipped", "_", MUTED),
 }
 _ROWS_IN_A_PANEL, _MOST_PANELS = 30, 3
 _NAME_WIDTH = 10  # in cells
@@ -45,7 +46,7 @@ def plot_overview(run: Survey, ax: Axes | None = None) -> Axes:
         ax.text(x - 0.8, y, op, ha="right", va="center", fontsize=8, **frame.as_text())
     worst = table.sort_values("rank").drop_duplicates(["op", "column"])
     for verdict, cells in worst.groupby("verdict", sort=False):
-        label, marker, colour = _MARKS[str(verdict)]
+        label, marker, colour = _MARKS[Verdict(str(verdict))]
         xs = [places[op][0] + columns.index(column) for op, column in zip(cells["op"], cells["column"], strict=True)]
         ax.scatter(xs, [places[op][1] for op in cells["op"]], 48, colour, marker=marker, label=label)
     ticks = [panel * width + index for panel in range(panels) for index in range(len(columns))]

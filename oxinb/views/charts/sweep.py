@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, NullLocator
 
-from oxinb.analyses.compare.findings import SOFTWARE_CAVEAT
 from oxinb.analyses.sweep.findings import headline, interruption, measured, overtakes_at
 from oxinb.analyses.sweep.result import Sweep
+from oxinb.results.findings import SOFTWARE_CAVEAT
 from oxinb.views.charts import frame
 from oxinb.views.charts.time_scale import TimeScale
 from oxinb.views.palette import MUTED, device_colour

@@ -5,7 +5,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from oxinb.placement.findings import percent
-from oxinb.placement.target_comparison import TargetComparison
+from oxinb.placement.target_comparison import TargetComparison, TargetRow
+from oxinb.rows import rows_of
 from oxinb.runtime.providers import DIRECTML
 from oxinb.views.charts import frame
 from oxinb.views.palette import device_colour
@@ -19,14 +20,12 @@ def plot_targets(comparison: TargetComparison, ax: Axes | None = None) -> Axes:
     ax.barh(above, table["arithmetic_share"].fillna(0), 0.36, color=colour, label="estimated\narithmetic")
     ax.barh(below, table["node_share"].fillna(0), 0.36, color=colour, alpha=0.4, label="nodes")
     labels = []
-    for y, row in enumerate(table.to_dict("records")):
-        share, nodes = row["arithmetic_share"], 0 if pd.isna(row["node_share"]) else row["node_share"]
+    for y, row in enumerate(rows_of(TargetRow, table)):
+        share, nodes = row.arithmetic_share, 0 if pd.isna(row.node_share) else row.node_share
         frame.note(ax, "unknown" if pd.isna(share) else percent(share), 0 if pd.isna(share) else share, above[y])
-        frame.note(ax, f"{row['taken']:,} of {row['nodes']:,}", nodes, below[y])
-        copies = f"{count(row['crossings'], 'copy', 'copies')} ({size(row['bytes'])})"
-        labels.append(
-            f"{shorten(row['target'], 30)} ({row['source']})\n{count(row['partitions'], 'partition')}, {copies}"
-        )
+        frame.note(ax, f"{row.taken:,} of {row.nodes:,}", nodes, below[y])
+        copies = f"{count(row.crossings, 'copy', 'copies')} ({size(row.bytes)})"
+        labels.append(f"{shorten(row.target, 30)} ({row.source})\n{count(row.partitions, 'partition')}, {copies}")
     frame.label_rows(ax, labels)
     ax.set_xlim(0, 1.25)
     ax.set_xticks([0, 0.25, 0.5, 0.75, 1])

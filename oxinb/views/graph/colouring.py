@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from oxinb.placement.node_table import REMOVED
+from oxinb.placement.rows import REMOVED
 from oxinb.runtime.providers import CPU
 from oxinb.views.graph.network import Network
 from oxinb.views.html import cell
@@ -22,15 +22,15 @@ def colourings(network: Network, columns: Columns) -> list[dict[str, Any]]:
     """Each has a `title`, a `legend`, and for each placed node its `entries` in that and maybe its `values`."""
     rows = network.rows[: network.placed]
     devices = {
-        each: (each != CPU, network.device_label(each), device_colour(each)) for each in {row["device"] for row in rows}
+        each: (each != CPU, network.device_label(each), device_colour(each)) for each in {row.device for row in rows}
     }
     found = {
-        DEVICE: _packed([devices[row["device"]] for row in rows]),
-        REASON: _column([row["reason"] or None for row in rows], missing="no fallback"),
-        ARITHMETIC: _column([None if math.isnan(row["flops"]) else row["flops"] for row in rows], missing="unknown"),
+        DEVICE: _packed([devices[row.device] for row in rows]),
+        REASON: _column([row.reason or None for row in rows], missing="no fallback"),
+        ARITHMETIC: _column([None if math.isnan(row.flops) else row.flops for row in rows], missing="unknown"),
     }
     for title, values in columns.items():
-        found[title] = _column([values.get(row["id"]) for row in rows], missing="no value")
+        found[title] = _column([values.get(row.id) for row in rows], missing="no value")
     return [{"title": title, **each} for title, each in found.items()]
 
 

@@ -27,12 +27,12 @@ class Folding:
         network, everything = self._network, range(self._network.placed)
         self._cuts = {0, network.placed}
         self._opened: list[range] = []
-        in_main = [index for index in everything if network.rows[index]["graph"] == MAIN]
+        in_main = [index for index in everything if network.rows[index].graph == MAIN]
         if network.placed <= _WHOLE_GROUP:
             self._isolate(everything)
         elif len(in_main) <= whole_up_to:
             self._isolate(in_main)
-            self._cuts.update(_changes(everything, [_outermost_body(network.rows[i]["graph"]) for i in everything]))
+            self._cuts.update(_changes(everything, [_outermost_body(network.rows[i].graph) for i in everything]))
         else:
             while len(largest := max(self.runs, key=len)) > max(network.placed / _FEWEST_PARTS, _WHOLE_GROUP):
                 self._split(largest)
@@ -74,7 +74,7 @@ class Folding:
             return "/".join(scope)
         if (first := self._scopes[run[0]]) and (last := self._scopes[run[-1]]) and first[0] != last[0]:
             return f"{first[0]} … {last[0]}"
-        return ", ".join(op for op, _ in Counter(row["op"] for row in rows).most_common(3))
+        return ", ".join(op for op, _ in Counter(row.op for row in rows).most_common(3))
 
     def _run_of(self, node: int) -> range:
         return next((run for run in self.runs if node in run), range(0))
@@ -96,7 +96,7 @@ class Folding:
         depth = len(self._shared_scope(run))
         cuts = (
             _changes(run, [self._scopes[index][depth : depth + 1] for index in run])
-            or _changes(run, [self._network.rows[index]["partition"] for index in run])
+            or _changes(run, [self._network.rows[index].partition for index in run])
             or list(run[_WHOLE_GROUP::_WHOLE_GROUP])
         )
         step = len(cuts) // _MOST_PARTS + 1
@@ -116,9 +116,9 @@ def _scopes(network: Network) -> list[tuple[str, ...]]:
     scopes: list[tuple[str, ...]] = []
     graph = None
     for row in network.rows[: network.placed]:
-        if new_graph := row["graph"] != graph:
-            graph, parts = row["graph"], row["graph"].split("/")
+        if new_graph := row.graph != graph:
+            graph, parts = row.graph, row.graph.split("/")
             bodies = tuple(network.graph_title("/".join(parts[: end + 1])) for end in range(1, len(parts)))
-        named = tuple(filter(None, row["name"].split("/")[:-1])) if row["sources"] and not bodies else ()
+        named = tuple(filter(None, row.name.split("/")[:-1])) if row.sources and not bodies else ()
         scopes.append(bodies + named if named or new_graph else scopes[-1])
     return scopes

@@ -3,17 +3,16 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import pandas as pd
-
+from oxinb.backends.protocol import WarningRow
 from oxinb.graph.walk import MAIN
 from oxinb.placement.findings import fallback_costs
-from oxinb.placement.node_table import REMOVED
 from oxinb.placement.result import Placement
+from oxinb.placement.rows import REMOVED, Direction, NodeRow, TransferRow, ValueRow, WiringRow
+from oxinb.rows import grouped, rows_of
 from oxinb.runtime.providers import CPU, DIRECTML
 
-Row = dict[str, Any]
 ValueKey = tuple[str, str]  # graph and name
 
 
@@ -23,7 +22,15 @@ class Flow(NamedTuple):
     source: int | None
     target: int | None
     value: ValueKey
-    copy: Row | None
+    copy: TransferRow | None
+
+
+class Fallback(NamedTuple):
+    """`rank` is 1 for the costliest."""
+
+    rank: int
+    crossings: int
+    bytes: float
 
 
 class Network:
@@ -31,22 +38,22 @@ class Network:
 
     def __init__(self, placement: Placement) -> None:
         self.placement = placement
-        rows = records(placement.nodes)
-        self.wiring = {row["id"]: row for row in records(placement._wiring)}
-        self.values = {(row["graph"], row["name"]): row for row in records(placement._values)}
-        self.warnings = _by(records(placement.warnings), "id")
-        self._copies = _by(records(placement.transfers), "tensor")
-        placed = {row["id"]: row for row in rows if row["device"] != REMOVED}
+        rows = rows_of(NodeRow, placement.nodes)
+        self.wiring = {row.id: row for row in rows_of(WiringRow, placement._wiring)}
+        self.values = {(row.graph, row.name): row for row in rows_of(ValueRow, placement._values)}
+        self.warnings = grouped(rows_of(WarningRow, placement.warnings), lambda row: row.id)
+        self._copies = grouped(rows_of(TransferRow, placement.transfers), lambda row: row.tensor)
+        placed = {row.id: row for row in rows if row.device != REMOVED}
         self._producers = {
-            (row["graph"], name): id for id, row in placed.items() for name in self.wiring[id]["outputs"] if name
+            (row.graph, name): id for id, row in placed.items() for name in self.wiring[id].outputs if name
         }
         reads = list(self._reads(placed))
-        self.rows = [*self._in_order(placed, reads), *(row for row in rows if row["device"] == REMOVED)]
+        self.rows = [*self._in_order(placed, reads), *(row for row in rows if row.device == REMOVED)]
         self.placed = len(placed)
-        self.position = {row["id"]: index for index, row in enumerate(self.rows)}
+        self.position = {row.id: index for index, row in enumerate(self.rows)}
         self.flows = [self._flow(value, reader) for value, reader in reads]
         costs = fallback_costs(placement.nodes, placement.transfers)[["id", "crossings", "bytes"]]
-        self.fallbacks = {self.position[row["id"]]: {**row, "rank": n} for n, row in enumerate(records(costs), 1)}
+        self.fallbacks = {self.position[id]: Fallback(n, *cost) for n, (id, *cost) in enumerate(costs.to_numpy(), 1)}
         self.neighbours: dict[int, list[int]] = defaultdict(list)
         for source, target, _, _ in self.flows:
             if source is not None and target is not None:
@@ -61,7 +68,7 @@ class Network:
 
     def graph_title(self, graph: str) -> str:
         holder, attribute = holder_of(graph)
-        return f"{attribute} of {self.rows[self.position[holder]]['name']}" if holder in self.position else graph
+        return f"{attribute} of {self.rows[self.position[holder]].name}" if holder in self.position else graph
 
     def device_label(self, device: str) -> str:
         return {DIRECTML: self.placement._taker, CPU: "CPU"}.get(device, device)
@@ -73,32 +80,32 @@ class Network:
             found |= dict.fromkeys(other for each in list(found)[:most] for other in self.neighbours[each])
         return list(found)[:most]
 
-    def _reads(self, placed: dict[str, Row]) -> Iterator[tuple[ValueKey, str]]:
+    def _reads(self, placed: dict[str, NodeRow]) -> Iterator[tuple[ValueKey, str]]:
         for id, row in placed.items():
-            for name in dict.fromkeys(self.wiring[id]["inputs"]):
-                if name and (value := self.find(row["graph"], name)) in self.values:
+            for name in dict.fromkeys(self.wiring[id].inputs):
+                if name and (value := self.find(row.graph, name)) in self.values:
                     yield value, id
-        for value, row in self.values.items():
-            if row["role"] == "output":
-                yield value, holder_of(row["graph"])[0]
+        for value, each in self.values.items():
+            if each.role == "output":
+                yield value, holder_of(each.graph)[0]
 
     def _flow(self, value: ValueKey, reader: str) -> Flow:
         target = self.position.get(reader)
-        graph, device = (MAIN, CPU) if target is None else (self.rows[target]["graph"], self.rows[target]["device"])
+        graph, device = (MAIN, CPU) if target is None else (self.rows[target].graph, self.rows[target].device)
         copy = None
         for each in self._copies.get(value[1], ()):
-            arrives = each["direction"].endswith(f">{device}") or (reader and each["cause_id"] == reader)
-            if arrives and graph in (each["graph"], each["graph"].rpartition("/")[0]):
+            arrives = (each.direction is Direction.DOWNLOAD) == (device == CPU) or (reader and each.cause_id == reader)
+            if arrives and graph in (each.graph, each.graph.rpartition("/")[0]):
                 copy = each
         return Flow(self.position.get(self._producers.get(value, "")), target, value, copy)
 
-    def _in_order(self, placed: dict[str, Row], reads: list[tuple[ValueKey, str]]) -> list[Row]:
+    def _in_order(self, placed: dict[str, NodeRow], reads: list[tuple[ValueKey, str]]) -> list[NodeRow]:
         """As near to the file's order as the flows allow, with each body in one run."""
         rows, number = list(placed.values()), {id: index for index, id in enumerate(placed)}
         waiting, readers = [0] * len(rows), defaultdict(list)
         for value, reader in reads:
             if value in self._producers and reader:
-                while reader and (graph := placed[reader]["graph"]) != value[0]:
+                while reader and (graph := placed[reader].graph) != value[0]:
                     reader = holder_of(graph)[0]
                 if reader:
                     waiting[number[reader]] += 1
@@ -106,16 +113,16 @@ class Network:
         ready, graphs = [index for index, count in enumerate(waiting) if not count], defaultdict(list)
         while ready:
             index = heapq.heappop(ready)
-            graphs[holder_of(rows[index]["graph"])[0]].append(rows[index])
+            graphs[holder_of(rows[index].graph)[0]].append(rows[index])
             for each in readers[index]:
                 waiting[each] -= 1
                 if not waiting[each]:
                     heapq.heappush(ready, each)
 
-        def held_by(holder: str) -> Iterator[Row]:
-            for row in sorted(graphs[holder], key=lambda row: row["graph"]):
-                if row["id"] in graphs:
-                    yield from held_by(row["id"])
+        def held_by(holder: str) -> Iterator[NodeRow]:
+            for row in sorted(graphs[holder], key=lambda row: row.graph):
+                if row.id in graphs:
+                    yield from held_by(row.id)
                 yield row
 
         return list(held_by(""))
@@ -125,16 +132,3 @@ def holder_of(graph: str) -> tuple[str, str]:
     """The id of the node that holds a graph, and its attribute. Both are empty for the main graph."""
     holder, _, attribute = graph.rpartition("/")[2].partition(":")
     return ("", "") if graph == MAIN else (holder, attribute)
-
-
-def records(table: pd.DataFrame) -> list[Row]:
-    """Several times faster than `to_dict`."""
-    names = list(table.columns)
-    return [dict(zip(names, row, strict=True)) for row in zip(*(table[name].tolist() for name in names), strict=True)]
-
-
-def _by(rows: list[Row], column: str) -> dict[str, list[Row]]:
-    found: dict[str, list[Row]] = {}
-    for row in rows:
-        found.setdefault(row[column], []).append(row)
-    return found

@@ -5,6 +5,7 @@ from functools import cache
 from importlib import resources
 from typing import Any
 
+from oxinb.results.findings import Audience
 from oxinb.runtime.providers import CPU
 from oxinb.views.graph.network import Network
 from oxinb.views.graph.scene import Scene
@@ -29,18 +30,18 @@ def to_json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 
-def nodes_data(network: Network) -> dict[str, Any]:
+def nodes_data(network: Network, audience: Audience = Audience.NOTEBOOK) -> dict[str, Any]:
     rows = network.rows
     kinds: dict[tuple[str, str, str], int] = {}
-    kind = [kinds.setdefault((row["op"], row["device"], row["reason"]), len(kinds)) for row in rows]
+    kind = [kinds.setdefault((row.op, row.device, row.reason), len(kinds)) for row in rows]
     return {
-        "ids": [row["id"] for row in rows],
-        "names": [row["name"] for row in rows],
+        "ids": [row.id for row in rows],
+        "names": [row.name for row in rows],
         "kind": kind,
         "kinds": [(op, network.device_label(device), reason) for op, device, reason in kinds],
         "fallbacks": list(network.fallbacks),
         "verdict": _verdict(network),
-        "findings": network.placement._findings(),
+        "findings": network.placement._sentences(audience),
         "source": network.placement.source,
     }
 
@@ -55,10 +56,10 @@ def _verdict(network: Network) -> str:
     if network.fallbacks:
         row = network.rows[next(iter(network.fallbacks))]
         fallbacks = count(len(network.fallbacks), "fallback")
-        return f"{fallbacks} to the CPU{under}. The costliest is {row['op']} ({row['reason']})."
+        return f"{fallbacks} to the CPU{under}. The costliest is {row.op} ({row.reason})."
     if not network.placed:
         return "No fallback: every node is folded away before placement."
-    if harmless := sum(row["device"] == CPU for row in network.rows):
+    if harmless := sum(row.device == CPU for row in network.rows):
         nodes = count(harmless, "CPU node computes", "CPU nodes compute")
         return f"No fallback{under}. {nodes} only on shapes, harmlessly."
-    return f"No fallback: every node runs on {network.device_label(network.rows[0]['device'])}."
+    return f"No fallback: every node runs on {network.device_label(network.rows[0].device)}."

@@ -73,8 +73,8 @@ def make_scene(network: Network, folding: Folding, *, only: Sequence[int] = (), 
     def terminal(flow: Flow, kind: str, reader: int | None = None) -> int:
         if (key := (flow.value, kind, reader)) not in terminals:
             value, terminals[key] = network.values[flow.value], len(boxes)
-            title = ": ".join(filter(None, (holder_of(value["graph"])[1], value["name"])))
-            boxes.append(Box(kind, title, f"{value['type']} {value['shape']}", f"{kind} {value['name']}"))
+            title = ": ".join(filter(None, (holder_of(value.graph)[1], value.name)))
+            boxes.append(Box(kind, title, f"{value.type} {value.shape}", f"{kind} {value.name}"))
         return terminals[key]
 
     bundles: dict[tuple[int, int], list[Flow]] = defaultdict(list)
@@ -86,7 +86,7 @@ def make_scene(network: Network, folding: Folding, *, only: Sequence[int] = (), 
         in_group = boxes[target].kind == "group"
         if flow.source is not None:
             source = box_of[flow.source]
-        elif network.values[flow.value]["role"] == "constant":
+        elif network.values[flow.value].role == "constant":
             if not constants or in_group:
                 continue
             source = terminal(flow, "constant", target)
@@ -98,7 +98,7 @@ def make_scene(network: Network, folding: Folding, *, only: Sequence[int] = (), 
             bundles[source, target].append(flow)
     if not only:
         for key, value in network.values.items():
-            if value["graph"] == MAIN and value["role"] == "input":
+            if value.graph == MAIN and value.role == "input":
                 terminal(Flow(None, None, key, None), "input")
 
     layout = lay_out([(box.width, box.height) for box in boxes], list(bundles))
@@ -108,28 +108,28 @@ def make_scene(network: Network, folding: Folding, *, only: Sequence[int] = (), 
     arrows, counted = [], set[int]()
     highest_first = sorted(zip(bundles.items(), layout.routes, strict=True), key=lambda each: each[1][-1][1])
     for ((source, target), flows), route in highest_first:
-        copies = {id(flow.copy): flow.copy["bytes"] for flow in flows if flow.copy}
+        copies = {id(flow.copy): flow.copy.bytes for flow in flows if flow.copy}
         label = "" if counted.issuperset(copies) else size(sum(copies.values()))  # one copy can feed many nodes
         counted.update(copies)
         if source not in labelled and boxes[source].kind == "node":
             labelled.add(source)
-            label = shorten(network.values[flows[0].value]["shape"], 24)
+            label = shorten(network.values[flows[0].value].shape, 24)
         arrows.append(Arrow(source, target, route, bool(copies), label))
     return Scene(boxes, arrows, layout.width, layout.height)
 
 
 def _node(network: Network, run: range) -> Box:
     row, fallback = network.rows[run.start], network.fallbacks.get(run.start)
-    body = holder_of(row["graph"])[1]
-    name = f"{body}: {shorten(row['name'], 18)}" if body else shorten(row["name"], _LONGEST_LABEL)
-    badge = "" if row["device"] != CPU else "CPU" if fallback else "cpu, shapes"
-    badge = f"! {badge}".strip() if row["id"] in network.warnings else badge
-    flag = "Costliest fallback" if fallback and fallback["rank"] == 1 else ""
-    return Box("node", row["op"], name, row["name"], run, badge, flag, {row["device"]: 1}, bool(fallback))
+    body = holder_of(row.graph)[1]
+    name = f"{body}: {shorten(row.name, 18)}" if body else shorten(row.name, _LONGEST_LABEL)
+    badge = "" if row.device != CPU else "CPU" if fallback else "cpu, shapes"
+    badge = f"! {badge}".strip() if row.id in network.warnings else badge
+    flag = "Costliest fallback" if fallback and fallback.rank == 1 else ""
+    return Box("node", row.op, name, row.name, run, badge, flag, {row.device: 1}, bool(fallback))
 
 
 def _group(network: Network, run: range, title: str) -> Box:
-    devices = Counter(row["device"] for row in network.rows[run.start : run.stop])
+    devices = Counter(row.device for row in network.rows[run.start : run.stop])
     fallbacks = sum(node in network.fallbacks for node in run)
     on_cpu = count(fallbacks, "fallback") if fallbacks else f"{devices[CPU]:,} on shapes" if devices[CPU] else ""
     subtitle = " · ".join(filter(None, (count(len(run), "node"), on_cpu)))

@@ -120,5 +120,5 @@ def _box(network: Network, box: Box) -> str:
             parts.append(f'<rect x="{left:.1f}" y="39" width="{width:.1f}" height="5" fill="{device_colour(device)}"/>')
             left += width
     elif box.rows:
-        hook = f'data-node="{_escaped(network.rows[box.rows.start]["id"])}"'
+        hook = f'data-node="{_escaped(network.rows[box.rows.start].id)}"'
     return f'<g class="box {box.kind}" {hook} transform="translate({box.x:.0f} {box.y:.0f})">{"".join(parts)}</g>'

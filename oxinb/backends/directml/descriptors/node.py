@@ -2,11 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
-
-from oxinb.backends.kernels import operator_key
 
 Sizes = list[int | None]  # None for a size that is not known before the run
 Fields = dict[str, Any]
@@ -68,21 +65,6 @@ class Node:
     attributes: tuple[tuple[str, str], ...]
     inputs: tuple[Value | None, ...]
     outputs: tuple[Value | None, ...]
-
-    @classmethod
-    def of(
-        cls, row: Mapping[Any, Any], wiring: Mapping[Any, Any], find: Callable[[str], Mapping[Any, Any] | None]
-    ) -> "Node":
-        """From rows of a placement's nodes and wiring; `find` gives a row of its values."""
-
-        def values(names: Sequence[str]) -> tuple[Value | None, ...]:
-            return tuple(value(find(name)) if name else None for name in names)
-
-        def value(found: Mapping[Any, Any] | None) -> Value:
-            return Value(found["type"], found["shape"], found["role"] == "constant") if found else Value()
-
-        key, attributes = operator_key(row["domain"], row["op"]), tuple(wiring["attributes"].items())
-        return cls(key, wiring["opset"], attributes, values(wiring["inputs"]), values(wiring["outputs"]))
 
     def get(self, attribute: str, default: Any = None) -> Any:
         text = dict(self.attributes).get(attribute)

@@ -1,0 +1,111 @@
+"""The rows of a sweep's tables, and how each is measured."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from oxinb.analyses.sweep.points import Point
+from oxinb.errors import OxinbError
+from oxinb.execution import statistics
+from oxinb.execution.benchmark import time_runs
+from oxinb.execution.experiment import Experiment
+from oxinb.execution.timing import taking_turns
+from oxinb.execution.workload import Workload
+from oxinb.model.inputs.request import Inputs
+from oxinb.model.inputs.sizes import Guess
+from oxinb.model.model import Model
+from oxinb.rows import shared_fields
+from oxinb.runtime.engine import Engine
+from oxinb.runtime.failures import describe_error
+from oxinb.runtime.providers import CPU
+
+_RESHAPING_SHARE = 0.25  # of `seconds`
+
+
+@dataclass
+class SweepRow:
+    point: str
+    size: int
+    provider: str
+    ran_on: str | None = None
+    median_ms: float = math.nan
+    low_ms: float = math.nan
+    high_ms: float = math.nan
+    throughput: float = math.nan
+    throughput_low: float = math.nan
+    throughput_high: float = math.nan
+    speedup: float = math.nan
+    speedup_low: float = math.nan
+    speedup_high: float = math.nan
+    create_ms: float = math.nan
+    first_ms: float = math.nan
+    beats_cpu: bool = False
+    asked_for: str = ""
+    fell_back: bool = False
+    cause: str = ""
+
+
+@dataclass(frozen=True)
+class ReshapeRow:
+    point: str
+    provider: str
+    began_at: str
+    first_ms: float = math.nan
+    fresh_first_ms: float = math.nan
+    median_ms: float = math.nan
+    fresh_median_ms: float = math.nan
+    slowdown: float = math.nan
+    slowdown_low: float = math.nan
+    slowdown_high: float = math.nan
+    cause: str = ""
+
+
+@dataclass(frozen=True)
+class Sweeper:
+    model: Model
+    guess: Guess
+    seconds: float
+    seed: int
+
+    def feed(self, point: Point) -> Inputs:
+        return point.request.make(self.seed, self.guess)
+
+    def measure(self, engines: Sequence[Engine], point: Point) -> list[SweepRow]:
+        """In fresh sessions."""
+        try:
+            with self._experiment(taking_turns(engines, self.seconds), point, fallback=True) as experiment:
+                result = time_runs(experiment.start_all(), self.seconds, self.seed)
+        except (OxinbError, MemoryError) as error:
+            providers, cause = (each.provider for each in engines), describe_error(error)
+            return [
+                SweepRow(point.label, point.size, each.label, asked_for=each._kind, cause=cause) for each in providers
+            ]
+        rounds, rows = statistics.round_medians(result.samples), []
+        cpu = next((each for each in result.rows if each.asked_for == CPU), None)
+        for each in result.rows:
+            rows.append(row := SweepRow(point.label, point.size, **shared_fields(each, SweepRow)))
+            rates = point.size * 1e3 / np.array([each.median_ms, each.high_ms, each.low_ms])
+            row.throughput, row.throughput_low, row.throughput_high = rates
+            if cpu and each is not cpu and not (each.cause or cpu.cause):
+                row.beats_cpu = statistics.clear_winner(rounds[[cpu.provider, each.provider]]) == each.provider
+        return rows
+
+    def reshape(self, engine: Engine, first: Point, point: Point) -> ReshapeRow:
+        """A session that has run the first point changes to this one, and is timed against a fresh session."""
+        about = point.label, engine.provider.label, first.label
+        try:
+            after = self._experiment([engine.with_options(label="fresh")], point)
+            with self._experiment([engine.with_options(label="changed")], first) as before, after:
+                (changed,) = before.start_all()
+                assert changed.session
+                _, changed.first_ms = changed.session.run(after.workload.first.feeds)
+                old, new = time_runs([changed, *after.start_all()], self.seconds * _RESHAPING_SHARE, self.seed).rows
+        except (OxinbError, MemoryError) as error:
+            return ReshapeRow(*about, cause=describe_error(error))
+        times = old.first_ms, new.first_ms, old.median_ms, new.median_ms
+        return ReshapeRow(*about, *times, new.speedup, new.speedup_low, new.speedup_high)
+
+    def _experiment(self, engines: Sequence[Engine], point: Point, *, fallback: bool = False) -> Experiment:
+        return Experiment(self.model, Workload([self.feed(point)]), engines, fallback)

@@ -1,0 +1,101 @@
+"""DirectML's rules as a back end."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from onnx import NodeProto
+
+from oxinb.backends.directml import probes, queries, rules
+from oxinb.backends.directml.faults import FAULTS, When
+from oxinb.backends.directml.kernels import directml_kernels
+from oxinb.backends.protocol import Backend, Effect, Refusal, WarningRow
+from oxinb.graph import walk
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.operators import SHAPE_OPERATORS
+from oxinb.graph.site import Site
+from oxinb.runtime.engine import Engine
+from oxinb.wording import count, listing
+
+
+@dataclass(frozen=True)
+class DirectML(Backend):
+    adapter_types: tuple[str, ...] = probes.DEFAULT_ADAPTER_TYPES
+    fusion: bool = True
+
+    @classmethod
+    def of(cls, engine: Engine, adapter_types: Collection[str] | None) -> "DirectML":
+        """For the engine's adapter if it has one, or else for an adapter with these types."""
+        if engine.adapter:
+            adapter_types = probes.adapter_types(engine.host, engine.adapter, engine.execution)
+        return cls(cls.adapter_types if adapter_types is None else tuple(adapter_types), engine.provider.fusion)
+
+    def refusal(self, site: Site) -> Refusal | None:
+        return rules.refusal(site, self.adapter_types)
+
+    def notes(self, observed_on: str | None) -> list[str]:
+        known = directml_kernels().runtime
+        if observed_on is None:
+            return [
+                f"Predicted by the rules of ONNX Runtime {known}, for an adapter with {listing(self.adapter_types)}."
+            ]
+        note = f"Observed on ONNX Runtime {observed_on}, but the reasons follow the rules of {known}."
+        return [] if observed_on == known else [note]
+
+    def has_kernel(self, site: Site) -> bool:
+        return directml_kernels().matches(site)
+
+    def host_inputs(self, site: Site) -> tuple[int, ...]:
+        return queries.host_inputs(site)
+
+    def host_outputs(self, site: Site) -> bool:
+        return site.node.op_type in SHAPE_OPERATORS
+
+    def warnings(self, graph: ModelGraph, taken: Collection[str], names: Mapping[str, str]) -> list[WarningRow]:
+        rows = []
+        for path, scope in graph.scopes.items():
+            sites = [graph.site(node) for node in scope.node if node.name in taken]
+            holder = next((node for node in scope.node if any(walk.bodies(node))), None)
+            dynamic = {site.node.name: site.node for site in sites if self._is_dynamic(site)}
+            found = []
+            for site in sites:
+                fused = self.fusion and not (holder and len(sites) > 1) and site.node.name not in dynamic
+                faults = (each for each in FAULTS if each.applies(site) and _shows(each.when, site, fused, taken))
+                found += [(site.node, each.effect, each.name, each.detail) for each in faults]
+            if self.fusion and len(sites) > 1 and holder:
+                found.append((holder, Effect.UNFUSED, "control-flow", _control_flow(holder, names, path, len(sites))))
+            elif self.fusion and len(sites) > 1 and dynamic:
+                detail = (
+                    f"Dynamic shapes keep DirectML from fusing {len(dynamic):,} of its {count(len(sites), 'node')}, "
+                    "which can multiply the latency. Pin the shapes (pin=True), if your inputs allow it."
+                )
+                found.append((next(iter(dynamic.values())), Effect.UNFUSED, "dynamic-shapes", detail))
+            rows += [
+                WarningRow(n.name, names[n.name], n.op_type, effect, name, text) for n, effect, name, text in found
+            ]
+        return sorted(rows, key=lambda row: list(Effect).index(row.kind))
+
+    def _is_dynamic(self, site: Site) -> bool:
+        node = site.node
+        on_host = (node.input[index] for index in self.host_inputs(site) if site.has_input(index))
+        shapes = (site.type_of(name).shape for name in (*node.input, *node.output) if name)
+        return not self.host_outputs(site) and (
+            any(name not in site.graph.weights for name in on_host) or None in shapes
+        )
+
+
+def _shows(when: When, site: Site, fused: bool, taken: Collection[str]) -> bool:
+    if when is When.FUSED_WITH_PRODUCER:
+        producer = site.graph.producers.get(site.node.input[0])
+        return fused and producer is not None and producer.name in taken
+    return fused or when is When.ALWAYS
+
+
+def _control_flow(holder: NodeProto, names: Mapping[str, str], path: str, taken: int) -> str:
+    where = "the main graph" if path == walk.MAIN else "its graph"
+    remedy = (
+        "Export only the branch that you use." if holder.op_type == "If" else "Unroll it, or loop outside the model."
+    )
+    return (
+        f"Because of {holder.op_type} '{names[holder.name]}', DirectML fuses nothing in {where}, and sends "
+        f"{count(taken, 'node')} to the GPU one by one. {remedy}"
+    )

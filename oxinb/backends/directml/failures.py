@@ -1,0 +1,27 @@
+"""The error codes of Direct3D and DirectML."""
+
+import re
+
+_CODES = {
+    "80070057": "DirectML refused an operator's arguments, such as a rank, shape or attribute (80070057).",
+    "8007000E": "DirectML ran out of memory (8007000E). Try smaller inputs or float16, or close other programs.",
+    "887A0002": "Windows has no such adapter (887A0002). oxinb.devices() lists those that it has.",
+    "887A0004": "The adapter or its driver lacks a feature that DirectML needs (887A0004). Update the driver.",
+    "887A0005": "The GPU was removed or its driver was reset (887A0005). Update the driver, or try smaller inputs.",
+    "887A0006": (
+        "The GPU hung, and Windows reset it (887A0006): one piece of work took longer than the driver allows, "
+        "about two seconds. Try smaller inputs, or turn graph fusion off."
+    ),
+}
+
+
+_DEVICE_LOST = re.compile("887A000[567]|887A0020", re.IGNORECASE)
+
+
+def meaning(raw: str) -> str:
+    return next((words for code, words in _CODES.items() if code in raw.upper()), "")
+
+
+def loses_device(raw: str) -> bool:
+    """After these a process cannot use the GPU again."""
+    return bool(_DEVICE_LOST.search(raw))

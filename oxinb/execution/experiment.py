@@ -1,0 +1,126 @@
+"""The one path from a model, a workload and providers to outputs. Every analysis that runs a model is a use of it."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from oxinb.activity import Report, progress, silent
+from oxinb.backends.registry import engines_for
+from oxinb.errors import OxinbError
+from oxinb.execution.runner import Runner
+from oxinb.execution.workload import Workload
+from oxinb.model.inputs.given import Feeds
+from oxinb.model.inputs.request import Inputs
+from oxinb.model.model import Model, graph_of
+from oxinb.placement.place import placement_for
+from oxinb.placement.result import Placement
+from oxinb.results.provenance import Provenance
+from oxinb.runtime.engine import Engine
+from oxinb.runtime.failures import RuntimeFailure
+from oxinb.runtime.providers import CPU, ProviderLike
+from oxinb.runtime.session import Outputs, WorkerSession
+
+
+@dataclass
+class ProviderRun:
+    """A provider after its first call. It has no session where it failed and had nothing to fall back to.
+
+    `refusal` is what made it fail, or fall back after it had been tried.
+    """
+
+    engine: Engine
+    session: WorkerSession | None = None
+    outputs: Outputs | None = None
+    first_ms: float = math.nan
+    refusal: RuntimeFailure | None = None
+
+    @property
+    def label(self) -> str:
+        return self.engine.provider.label
+
+    @property
+    def cause(self) -> str:
+        """Why it did not run as asked; empty if it did."""
+        return str(self.refusal or self.engine.fell_back or "")
+
+    def run(self, feeds: Feeds) -> Outputs:
+        """A further call, which never falls back. Raises RuntimeFailure."""
+        if self.session is None:
+            raise self.refusal or AssertionError
+        return self.session.run(feeds)[0]
+
+
+@dataclass
+class Experiment:
+    """A context manager. It has its workers to itself, and closes the sessions that it started."""
+
+    model: Model
+    workload: Workload
+    engines: Sequence[Engine]
+    fallback: bool = True
+    report: Report = silent
+    _stack: ExitStack = field(default_factory=ExitStack, init=False)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            for host in sorted({each.host for each in self.engines}, key=lambda host: host.command):  # no deadlock
+                stack.enter_context(host.reserved())
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._stack.__exit__(*error)
+
+    def start(self, engine: Engine, model: Model | None = None) -> ProviderRun:
+        """Create a session, of `model` if that is given, and run the first inputs.
+
+        Without `fallback`, a provider other than the CPU raises if it fails.
+        """
+        fed, graph = self.workload.first, graph_of(model or self.model)
+        try:
+            runner = self._stack.enter_context(Runner(engine, graph, fed.shapes, fallback=self.fallback))
+            outputs, first_ms = runner.run(fed.feeds)
+        except RuntimeFailure as failure:
+            if not self.fallback and engine.runs_on != CPU:
+                raise
+            return ProviderRun(engine, refusal=failure)
+        return ProviderRun(runner.engine, runner.session, outputs, first_ms, runner.refusal)
+
+    def start_all(self, engines: Sequence[Engine] = ()) -> list[ProviderRun]:
+        """`engines` are the experiment's own, with other options. Raises if none can run."""
+        runs = []
+        for engine in engines or self.engines:
+            self.report(f"Creating a session on {engine.provider.label}", 0)
+            runs.append(self.start(engine))
+        if not any(each.session for each in runs):
+            raise OxinbError(
+                " ".join([*dict.fromkeys(each.cause for each in runs), self.workload.first.hint()]).strip()
+            )
+        return runs
+
+    def about(
+        self, ran: Iterable[Engine], fed: Inputs | None = None, placement: Placement | None = None
+    ) -> dict[str, Any]:
+        """The fields that a result has about its experiment. It places the model, unless `placement` is at hand."""
+        self.report("Placing the nodes", 1)
+        fed = fed or self.workload.first
+        return {
+            "model": self.model.name,
+            "provenance": Provenance.of(ran),
+            "inputs": fed.table,
+            "placement": placement or placement_for(self.engines, self.model, fed),
+            "_model_notes": self.model.notes,
+        }
+
+
+@contextmanager
+def open_experiment(
+    model: Model, workload: Workload, providers: ProviderLike | Sequence[ProviderLike], *, fallback: bool = True
+) -> Iterator[Experiment]:
+    """On the user's providers, with a progress bar."""
+    with progress() as report:
+        report("Starting the worker", 0)
+        with Experiment(model, workload, engines_for(providers), fallback, report) as experiment:
+            yield experiment

@@ -1,0 +1,66 @@
+"""What rules and rewrites ask about one node."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import onnx
+from onnx import NodeProto
+
+from oxinb.graph import walk
+from oxinb.graph.operators import operator_key, schema_at
+from oxinb.graph.values import UNKNOWN, ValueType
+
+if TYPE_CHECKING:
+    from oxinb.graph.graph import ModelGraph
+
+
+@dataclass(frozen=True)
+class Site:
+    """A node in its graph, with the types, shapes and constants of its inputs and outputs."""
+
+    node: NodeProto
+    graph: "ModelGraph"
+
+    @property
+    def opset(self) -> int:
+        return self.graph.opsets.get(self.node.domain, 1)
+
+    @property
+    def key(self) -> str:
+        return operator_key(self.node.domain, self.node.op_type)
+
+    @property
+    def schema(self) -> onnx.defs.OpSchema | None:
+        return schema_at(self.node.op_type, self.opset, self.node.domain)
+
+    @cached_property
+    def attributes(self) -> dict[str, Any]:
+        return walk.attributes(self.node)
+
+    def get(self, attribute: str, default: Any = 0) -> Any:
+        return self.attributes.get(attribute, default)
+
+    def has_input(self, index: int) -> bool:
+        return index < len(self.node.input) and bool(self.node.input[index])
+
+    def has_output(self, index: int) -> bool:
+        return index < len(self.node.output) and bool(self.node.output[index])
+
+    def type_of(self, name: str) -> ValueType:
+        return self.graph.declared.get(name, UNKNOWN)
+
+    def input(self, index: int) -> ValueType:
+        """With the sizes that will be fed."""
+        return self.graph.sized.get(self.node.input[index], UNKNOWN) if self.has_input(index) else UNKNOWN
+
+    def output(self, index: int = 0) -> ValueType:
+        return self.graph.sized.get(self.node.output[index], UNKNOWN) if self.has_output(index) else UNKNOWN
+
+    def rank(self, index: int = 0) -> int:
+        """Of an input; 0 where it is not known."""
+        return len(self.input(index).dims or ())
+
+    def constant(self, index: int) -> list[Any]:
+        """The elements of a constant input; empty where it is computed."""
+        return self.graph.elements(self.node.input[index]) if self.has_input(index) else []

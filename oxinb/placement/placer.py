@@ -1,0 +1,67 @@
+"""Decides each node's device: by asking the runtime, by prediction, or from a table."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from oxinb.backends.protocol import Backend
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.values import Shape
+from oxinb.model.model import Model, graph_of
+from oxinb.placement.extraction import extract
+from oxinb.placement.observation import observe
+from oxinb.placement.optimised.placed_graph import PlacedGraph
+from oxinb.placement.prediction import predict, route
+from oxinb.placement.rows import Source
+from oxinb.runtime.engine import Engine
+from oxinb.runtime.failures import RuntimeFailure
+
+
+@dataclass(frozen=True)
+class Placer:
+    """A placement keeps it, to make the placed graph again with its weights when a partition is taken out."""
+
+    engine: Engine
+    backend: Backend
+    model: Model
+    shapes: Mapping[str, Shape]
+
+    def decide(self, *, with_weights: bool = False) -> tuple[Source, PlacedGraph, dict[str, str]]:
+        """The placed graph has the shapes that are fed, and the devices are by id."""
+        file = graph_of(self.model)
+        file = file.without_weights if self.backend.target and not with_weights else file
+        try:
+            source, placed, devices = self._decide(self.engine.declare(file, self.shapes), with_weights)
+        except RuntimeFailure as failure:
+            message = f"The runtime cannot load '{self.model.name}'. {self._explain(failure.raw)}"
+            raise RuntimeFailure(message, failure.raw) from None
+        return source, replace(placed, graph=placed.graph.with_shapes(self.shapes)), devices
+
+    def extract(self, ids: Collection[str], name: str) -> Model:
+        return extract(self.model, self.decide(with_weights=True)[1], ids, name)
+
+    def notes(self, source: Source, placed: PlacedGraph) -> list[str]:
+        observed = source is Source.OBSERVED
+        notes = self.backend.notes(self.engine.host.facts["runtime"] if observed else None)
+        if placed.failure and observed:
+            notes.insert(0, f"The nodes were placed, but no session could be created. {self._explain(placed.failure)}")
+        elif placed.failure:
+            notes.append(f"The CPU cannot create a session of this model. {self._explain(placed.failure)}")
+        if not (placed.optimised or self.backend.target):
+            notes.append("The runtime wrote no optimised graph, so these are the file's own nodes.")
+        return notes
+
+    def _decide(self, file: ModelGraph, with_weights: bool) -> tuple[Source, PlacedGraph, dict[str, str]]:
+        engine = self.engine
+        if self.backend.target:
+            return Source.PREDICTED, *route(file, self.backend)
+        if engine.adapter:
+            try:
+                return Source.OBSERVED, *observe(engine, file, with_weights=with_weights)
+            except RuntimeFailure as failure:
+                if not failure.lacks_operator:
+                    raise
+                engine = engine.on_cpu(str(failure))
+        return Source.PREDICTED, *predict(engine, file, self.backend, with_weights=with_weights)
+
+    def _explain(self, raw: str) -> str:
+        return self.engine.execution.explain(raw, graph_of(self.model).file_names)

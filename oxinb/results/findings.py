@@ -1,0 +1,116 @@
+"""What a result has to say. One rule orders every summary, and each audience is told a remedy in its own terms."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import Enum, IntEnum, auto
+
+import pandas as pd
+
+from oxinb.model.inputs.request import GIVEN, InputRow, ShapeSource
+from oxinb.results.provenance import Provenance
+from oxinb.rows import rows_of
+from oxinb.wording import listing
+
+
+class Severity(IntEnum):
+    """The order of a summary. Findings of one severity keep the order in which their analysis gives them."""
+
+    GAP = auto()  # some of what was asked for was not done, so the answer cannot be read without it
+    ANSWER = auto()
+    WARNING = auto()
+    DETAIL = auto()
+    NOTE = auto()
+
+
+class Kind(Enum):
+    NOT_TESTED = "not tested", Severity.GAP
+    INTERRUPTED = "interrupted", Severity.GAP
+    PLACEMENT = "placement", Severity.ANSWER
+    SPEED = "speed", Severity.ANSWER
+    AGREEMENT = "agreement", Severity.ANSWER
+    WRONG_VALUES = "wrong values", Severity.ANSWER
+    FAILURE = "failure", Severity.ANSWER
+    ADVICE = "advice", Severity.ANSWER
+    CHANGE = "change", Severity.ANSWER
+    CAVEAT = "caveat", Severity.ANSWER  # on the answer before it
+    HAZARD = "hazard", Severity.WARNING
+    FALLBACK = "fallback", Severity.WARNING
+    WEAK_TEST = "weak test", Severity.WARNING
+    NOISY_TIMING = "noisy timing", Severity.WARNING
+    DETAIL = "detail", Severity.DETAIL
+    CHOSEN_INPUTS = "chosen inputs", Severity.NOTE
+    NOTE = "note", Severity.NOTE
+
+
+class Audience(Enum):
+    NOTEBOOK = auto()
+    COMMAND = auto()
+    WIDGET = auto()
+
+
+class Remedy(Enum):
+    """A sentence for each Audience, in their order."""
+
+    SET_SHAPES = (
+        "Pass shapes= to change them.",
+        "Pass --shape to change them.",
+        "Change them in the boxes beside Run.",
+    )
+    GIVE_INPUTS = (
+        "Pass inputs= to use your own.",
+        "Pass --inputs to use your own.",
+        "Give your own with oxinb.explore(model, inputs=...).",
+    )
+    ISOLATE = (
+        "oxinb.isolate(model) finds the nodes that are to blame.",
+        "In Python, oxinb.isolate(model) finds the nodes that are to blame.",
+        "The Isolate tab finds the nodes that are to blame.",
+    )
+    MORE_SECONDS = "Give it more seconds.", "Give it more --seconds.", "Raise Seconds, and run again."
+
+    def words(self, audience: Audience = Audience.NOTEBOOK) -> str:
+        return self.value[list(Audience).index(audience)]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`nodes` are the ids of those that it is about."""
+
+    kind: Kind
+    text: str
+    nodes: tuple[str, ...] = ()
+    remedy: Remedy | None = None
+
+    @property
+    def severity(self) -> Severity:
+        return self.kind.value[1]
+
+    def words(self, audience: Audience = Audience.NOTEBOOK) -> str:
+        return f"{self.text} {self.remedy.words(audience)}" if self.remedy else self.text
+
+
+SOFTWARE_CAVEAT = "The adapter is software: its values count, but its timings say nothing about a GPU."
+
+
+def ordered(findings: Iterable[Finding]) -> list[Finding]:
+    """The most important first. One without text is left out."""
+    return sorted((each for each in findings if each.text), key=lambda each: each.severity)
+
+
+def all_of(kind: Kind, texts: Iterable[str]) -> list[Finding]:
+    return [Finding(kind, text) for text in texts]
+
+
+def software_caveat(*origins: Provenance) -> Finding:
+    return Finding(Kind.CAVEAT, SOFTWARE_CAVEAT if any(each.software_adapter for each in origins) else "")
+
+
+def context(inputs: pd.DataFrame, model_notes: Iterable[str] = ()) -> Iterator[Finding]:
+    """What oxinb made up of a result's `inputs`, and what it noticed about the model."""
+    rows = rows_of(InputRow, inputs)
+    if sizes := [f"'{row.name}' {row.shape}" for row in rows if row.shape_from is ShapeSource.OXINB]:
+        yield Finding(Kind.CHOSEN_INPUTS, f"oxinb chose the sizes {listing(sizes, most=4)}.", remedy=Remedy.SET_SHAPES)
+    if values := [f"'{row.name}' is {row.values}" for row in rows if row.values != GIVEN]:
+        text = f"The values are made up: {listing(values, most=4)}."
+        yield Finding(Kind.CHOSEN_INPUTS, text, remedy=Remedy.GIVE_INPUTS)
+    yield from all_of(Kind.NOTE, model_notes)
