@@ -8,15 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import oxinb
-from oxinb.advice.candidate import Candidate
 from oxinb.results.result import Result
-from oxinb.widgets.explorer import Explorer
 
 FILE = Path(__file__).parents[1] / "docs" / "api.md"
 _OPENING = """# API reference
 
 These names, and the command's flags, keep working in later releases. Modules, and whatever starts with an underscore,
-may change. `Result`, `Candidate` and `Explorer` are returned by other functions, and are not imported by name.
+may change. Every class can be imported for annotations, and results can be copied and pickled.
 `python -m scripts.make_api_reference` writes this page.
 """
 _MADE_BY_USERS = (oxinb.Graph, oxinb.Provider, oxinb.Session)
@@ -53,7 +51,6 @@ def _section(name: str, thing: Any) -> str:
 
 def reference() -> str:
     things = {name: getattr(oxinb, name) for name in oxinb.__all__}
-    things |= {each.__name__: each for each in (Result, Candidate, Explorer)}
     return "\n".join([_OPENING, *(_section(name, thing) for name, thing in things.items())])
 
 

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -11,6 +12,7 @@ from oxinb.advice.fix import Fix
 from oxinb.advice.fixes import no_fusion
 from oxinb.advice.ranking import time_all
 from oxinb.advice.verification import Checked, Verifier
+from oxinb.backends.directml.execution import EXECUTION
 from oxinb.backends.registry import engines_for
 from oxinb.cli import main
 from oxinb.execution.benchmark import LatencyRow
@@ -149,3 +151,16 @@ def test_the_command_saves_the_best_and_never_over_the_original(tmp_path, capsys
     assert json.loads(capsys.readouterr().out)["best"] != "original"
     assert oxinb.place(tmp_path / "out.onnx").counts["cpu"] == 0
     assert original.read_bytes() == case("gelu_opset20").read_bytes()
+
+
+@pytest.mark.directml
+def test_on_an_adapter_that_counts_as_a_gpu_every_working_candidate_is_timed(monkeypatch):
+    # Only a GPU is timed, and none is at hand: the times are real, but the adapter's label is not.
+    choose = EXECUTION.choose_adapter
+    monkeypatch.setattr(EXECUTION, "choose_adapter", lambda *given: replace(choose(*given), software=False))
+    advice = oxinb.advise(case("gelu_opset20"), seconds=0.05)
+    table = advice.table.set_index("candidate")
+    working = table[table["directml"].eq("agrees") | (table.index == "stay on the CPU")]
+    assert len(working) > 2 and (working["median_ms"] > 0).all() and table["speedup"]["original"] == 1
+    assert list(table["status"]).count("best") == 1 and "Speed was not measured" not in advice.summary
+    assert "(ms)" in advice.plot_candidates().get_xlabel()

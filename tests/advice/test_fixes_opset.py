@@ -108,7 +108,7 @@ def test_pools_that_round_up(op, size, kernel, pad, stride):
     attributes = f"ceil_mode = 1, kernel_shape = [{kernel}], pads = [{pad}, {pad}], strides = [{stride}]"
     model = parse(f"g (float[1, 2, {size}] x) => (float[1, 2, ?] y) {{ y = {op}<{attributes}>(x) }}", 22)
     after = assert_exact(FIX, model)
-    assert case_of(after).known.declared["y"] == case_of(model).known.declared["y"]
+    assert case_of(after).graph.declared["y"] == case_of(model).graph.declared["y"]
 
 
 @pytest.mark.parametrize("mode", ["", '<mode = "linear">', '<mode = "cubic">', '<mode = "nearest">'])

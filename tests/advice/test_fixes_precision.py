@@ -27,8 +27,8 @@ def worst_error(before, after, feeds, provider="cpu"):
 
 
 def types_read(model, op):
-    known = case_of(model).known
-    nodes = (node for node in known.copy.proto.graph.node if node.op_type == op)
+    known = case_of(model).graph
+    nodes = (node for node in known.main_nodes if node.op_type == op)
     return {known.declared[name].name for node in nodes for name in node.input if name}
 
 

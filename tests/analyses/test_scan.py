@@ -16,6 +16,7 @@ import oxinb
 from oxinb.activity import Watcher, watched_by
 from oxinb.analyses.scan import packed_model, task
 from oxinb.cli import main
+from oxinb.placement.place import placing_engine
 from oxinb.runtime.process import Process
 from tests.helpers import awkwardly_named, case, endless_loop
 from tests.runtime.test_ssh import gone, until
@@ -136,15 +137,15 @@ def test_any_executor_gives_the_same_tables(folder, kind):
         assert_same(predict(folder, executor=pool), serial)
 
 
-def test_a_parcel_needs_no_files_unless_it_is_large(folder, monkeypatch):
+def test_a_packed_model_needs_no_files_unless_it_is_large(folder, monkeypatch):
     model, settings = oxinb.load(folder / "external.onnx"), task.Settings(False, False, "directml", 0)
     small = packed_model.PackedModel.of(model)
     monkeypatch.setattr(packed_model, "MOST_WEIGHT_BYTES", 10)
     large = packed_model.PackedModel.of(model)
-    assert task.examine(large, settings)["status"] == "done"
+    assert task.examine(large, settings).status == "done"
     folder.rename(folder.with_name("elsewhere"))
-    assert task.examine(small, settings)["status"] == "done"
-    assert "Share the folder" in task.examine(large, settings)["detail"]
+    assert task.examine(small, settings).status == "done"
+    assert "Share the folder" in task.examine(large, settings).detail
 
 
 def test_a_broken_pool_keeps_the_finished_rows():
@@ -177,7 +178,7 @@ def test_dask_loses_nothing_with_a_worker(folder, capsys):
 
 def test_timing_waits_for_another_process(no_directml, monkeypatch, tmp_path):
     monkeypatch.setenv("OXINB_CACHE", str(tmp_path))
-    engine = task._engine(task.Settings(True, None, "directml", 0))
+    engine = placing_engine(oxinb.Provider("directml"), None)
     with ProcessPoolExecutor(1, SPAWN) as pool, ThreadPoolExecutor(1) as caller:
         with task.turn_on(engine):
             assert len(oxinb.scan("sample:cnn", executor=pool).table) == 1  # placing needs no turn

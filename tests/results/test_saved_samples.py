@@ -17,8 +17,14 @@ def test_every_kind_has_a_file_of_the_current_version():
 @pytest.mark.parametrize("file", sorted(FOLDER.glob("*.oxinb")), ids=lambda file: file.stem)
 def test_a_released_file_opens_whole(file, tmp_path):
     result = oxinb.load_run(file)
-    then, now = json.loads(file.with_suffix(".json").read_text("utf-8")), json.loads(result.to_json())
-    for name in result._tables().keys() & then.keys():
+    when_live = file.with_suffix(".json").read_text("utf-8")
+    then, now = json.loads(when_live.replace('"recorded": false', '"recorded": true')), json.loads(result.to_json())
+    assert then.keys() <= now.keys()
+    tables = [name for name, value in then.items() if name in result._tables()]
+    headlines = then.keys() - {*tables, "findings"}
+    assert tables and {name: now[name] for name in headlines} == {name: then[name] for name in headlines}
+    assert sorted(now["findings"]) == sorted(then["findings"])
+    for name in tables:
         assert len(now[name]) == len(then[name])
         assert all(old.items() <= new.items() for old, new in zip(then[name], now[name], strict=True))
     assert "recorded" in repr(result) and result._repr_html_()

@@ -22,6 +22,7 @@ from oxinb.runtime.failures import WorkerLost
 from oxinb.runtime.host import directml_host
 from oxinb.runtime.wine import launch
 from tests.helpers import endless_loop, unavailable
+from tests.runtime.test_memory import HUNGRY, TOO_MANY
 
 LOOPBACK = "127.0.0.1"
 
@@ -133,3 +134,10 @@ def test_ssh_asks_nothing(connect, monkeypatch, tmp_path, options, key, words):
     with pytest.raises(WorkerLost, match=f"Check in a terminal.*{words}"):
         directml_host().call("describe")
     assert not (tmp_path / "asked").exists()
+
+
+def test_the_memory_ceiling_holds_on_the_other_machine(connect, monkeypatch):
+    monkeypatch.setenv("OXINB_MEMORY_GB", "1.2")
+    with pytest.raises(oxinb.OxinbError, match=r"memory ceiling of 1\.2 GB"):
+        oxinb.compare(HUNGRY, inputs=TOO_MANY, seconds=0)
+    assert oxinb.Session(HUNGRY, fallback=False).run({"n": [5]})["y"] == 5

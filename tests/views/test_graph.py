@@ -74,7 +74,7 @@ def test_a_large_model_opens_folded_with_its_costliest_fallback_marked(long):
     scene = sound_scene(long, Folding(long))
     assert len(scene.boxes) < 80
     (marked,) = (box for box in scene.boxes if box.flag)
-    assert long.rows[marked.rows.start]["name"] == long.placement.causes["example"][0]
+    assert long.rows[marked.rows.start].name == long.placement.causes["example"][0]
 
 
 def test_every_node_stays_in_one_box_whatever_is_opened_and_closed(long):
@@ -157,7 +157,7 @@ def test_a_saved_placement_draws_the_same_and_says_that_it_is_recorded(det, tmp_
 
 def test_numbers_of_any_size_get_a_band(long):
     numbers = [0.0, 1e-300, 2e-7, -3.0, 40.0, math.inf, math.nan]
-    column = {row["id"]: number for row, number in zip(long.rows, numbers, strict=False)}
+    column = {row.id: number for row, number in zip(long.rows, numbers, strict=False)}
     found = colourings(long, {"error": column})[-1]
     labels = [found["legend"][entry][0] for entry in found["entries"][:8]]
     assert labels == ["0", "under 1e-10", "1e-7 to 1e-4", *["0.1 to 100"] * 2, *["NaN or infinite"] * 2, "no value"]
@@ -167,7 +167,7 @@ def test_numbers_of_any_size_get_a_band(long):
 def test_details_give_the_reason_the_shapes_and_the_columns(det):
     (node,) = det.fallbacks
     row = det.rows[node]
-    sections = dict(node_details(det, node, {"CPU time": {row["id"]: 0.25}}))
-    assert ("", row["detail"]) in sections["Why it is on the CPU, and what to do"]
+    sections = dict(node_details(det, node, {"CPU time": {row.id: 0.25}}))
+    assert ("", row.detail) in sections["Why it is on the CPU, and what to do"]
     assert sections["Results"] == [("CPU time", "0.25")]
     assert sections["Inputs"][0][1].startswith("float32 [")

@@ -10,7 +10,7 @@ from oxinb.errors import OxinbError
 from oxinb.graph.values import Shape, ValueType
 from oxinb.model.inputs.request import InputRequest
 from oxinb.model.inputs.roles import BATCH, axis_role
-from oxinb.model.inputs.sizes import Axis, Guess, dynamic_axes
+from oxinb.model.inputs.sizes import Axis, Guess, Shapes, dynamic_axes
 from oxinb.wording import listing, quoted
 
 MOST_POINTS = 200
@@ -24,7 +24,7 @@ class Point:
 
     values: dict[str, int | Shape]
     size: int
-    request: InputRequest
+    shapes: Shapes  # of the varied inputs
 
     @property
     def label(self) -> str:
@@ -65,7 +65,7 @@ def _point(request: InputRequest, dimensions: dict[str, Axes], values: dict[str,
         for name, axis in dimensions[dimension]:
             changed[name][axis] = size
     size = sum(math.prod(changed[name]) for name in whole) if whole else math.prod(sizes.values())
-    return Point(values, size, request.resized({name: tuple(shape) for name, shape in changed.items()}))
+    return Point(values, size, changed)
 
 
 def _dimensions(inputs: Mapping[str, ValueType]) -> dict[str, Axes]:

@@ -13,7 +13,7 @@ from oxinb.execution.benchmark import time_runs
 from oxinb.execution.experiment import Experiment
 from oxinb.execution.timing import taking_turns
 from oxinb.execution.workload import Workload
-from oxinb.model.inputs.request import Inputs
+from oxinb.model.inputs.request import InputRequest, Inputs
 from oxinb.model.inputs.sizes import Guess
 from oxinb.model.model import Model
 from oxinb.rows import shared_fields
@@ -65,12 +65,13 @@ class ReshapeRow:
 @dataclass(frozen=True)
 class Sweeper:
     model: Model
+    request: InputRequest
     guess: Guess
     seconds: float
     seed: int
 
     def feed(self, point: Point) -> Inputs:
-        return point.request.make(self.seed, self.guess)
+        return self.request.resized(point.shapes).make(self.seed, self.guess)
 
     def measure(self, engines: Sequence[Engine], point: Point) -> list[SweepRow]:
         """In fresh sessions."""

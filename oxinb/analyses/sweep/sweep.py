@@ -49,9 +49,9 @@ def sweep(
     graph = graph_of(model)
     request = InputRequest(graph, first_set(graph, inputs), shapes)
     # An input without a declared rank has no shape but those of the sweep.
-    smallest = plan(request, over, Guess())[0].request.sizes(Guess()).shapes
+    smallest = plan(request, over, Guess())[0].shapes
     unranked = {name: shape for name, shape in smallest.items() if graph.inputs[name].dims is None}
-    sweeper = Sweeper(model, working_guess(request.resized(unranked)), seconds, seed)
+    sweeper = Sweeper(model, request, working_guess(request.resized(unranked)), seconds, seed)
     points = plan(request, over, sweeper.guess)
     first_inputs = sweeper.feed(points[0]).table
 

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -86,7 +86,7 @@ class InputRequest:
         switches = {name: str(self.own[name]) for name, shape in shapes_of(self.own).items() if math.prod(shape) == 1}
         return frozenset(self.own), *(frozenset(each.items()) for each in (self._whole, self._named, switches))
 
-    def resized(self, whole: Mapping[str, Shape]) -> "InputRequest":
+    def resized(self, whole: Shapes) -> "InputRequest":
         """With these whole shapes in place of what was asked for those inputs."""
         other = copy.copy(self)
         other._whole = self._whole | parse_shapes(self.graph.inputs, whole)[0]

@@ -1,0 +1,37 @@
+import pytest
+
+import oxinb
+from oxinb.runtime.host import stop_workers
+from tests.helpers import parse
+
+# It fills as many floats as it is asked to, and gives back their sum.
+HUNGRY = parse("""g (int64[1] n) => (float y) {
+    ones = ConstantOfShape<value = float[1] {1}>(n)
+    roots = Sqrt(ones)
+    y = ReduceSum<keepdims = 0>(roots)
+}""")
+TOO_MANY = {"n": [400_000_000]}
+
+
+def test_the_ceiling_on_the_cpu(monkeypatch):
+    session = oxinb.Session(HUNGRY, "cpu")
+    monkeypatch.setenv("OXINB_MEMORY_GB", "0.5")
+    with pytest.raises(oxinb.OxinbError, match=r"memory ceiling of 500.* OXINB_MEMORY_GB"):
+        session.run(TOO_MANY)
+    assert session.run({"n": [5]})["y"] == 5
+
+
+@pytest.mark.directml
+def test_the_ceiling_where_directml_is(monkeypatch):
+    monkeypatch.setenv("OXINB_MEMORY_GB", "1.2")
+    with pytest.raises(oxinb.OxinbError, match=r"memory ceiling of 1\.2 GB"):
+        oxinb.compare(HUNGRY, inputs=TOO_MANY, seconds=0)
+    assert oxinb.compare("sample:cnn", seconds=0).passed
+
+
+@pytest.mark.parametrize("setting", ["lots", "0", "-1", "nan", "4 GB"])
+def test_a_bad_ceiling_is_named(setting, monkeypatch):
+    stop_workers()
+    monkeypatch.setenv("OXINB_MEMORY_GB", setting)
+    with pytest.raises(oxinb.OxinbError, match="OXINB_MEMORY_GB is a number of gigabytes"):
+        oxinb.Session("sample:cnn", "cpu")
