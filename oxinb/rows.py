@@ -18,7 +18,8 @@ def table_of(kind: type[_Row], rows: Iterable[_Row]) -> pd.DataFrame:
     rows, columns = list(rows), {}
     for name, hint in _hints(kind).items():
         cells = [getattr(row, name) for row in rows]
-        columns[name] = pd.Series([str(c) if isinstance(c, StrEnum) else c for c in cells], dtype=_DTYPES.get(hint))
+        dtype = str if _is_enum(hint) else _DTYPES.get(hint)
+        columns[name] = pd.Series([str(cell) if isinstance(cell, StrEnum) else cell for cell in cells], dtype=dtype)
     return pd.DataFrame(columns)
 
 
@@ -43,11 +44,15 @@ def grouped(rows: Iterable[_Row], key: Callable[[_Row], _Key]) -> dict[_Key, lis
 
 
 def _cells(column: "pd.Series[Any]", hint: Any) -> list[Any]:
-    if isinstance(hint, type) and issubclass(hint, StrEnum):
+    if _is_enum(hint):
         return list(map(hint, column))
     if type(None) in typing.get_args(hint):  # pandas turns None into NaN
         return [None if missing else cell for cell, missing in zip(column.tolist(), column.isna(), strict=True)]
     return column.tolist()
+
+
+def _is_enum(hint: Any) -> bool:
+    return isinstance(hint, type) and issubclass(hint, StrEnum)
 
 
 def _hints(kind: Any) -> dict[str, Any]:

@@ -6,6 +6,8 @@ from nbclient import NotebookClient
 
 from oxinb.paths import bundled
 
+pytestmark = pytest.mark.slow
+
 NOTEBOOKS = sorted(bundled("notebooks").glob("*.ipynb"))
 
 

@@ -5,6 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 USE = """
 import oxinb, oxinb.cli, oxinb.widgets.explorer, oxinb.widgets.operator_browser

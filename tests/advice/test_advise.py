@@ -34,6 +34,7 @@ def statuses(advice):
     return dict(zip(advice.table["candidate"], advice.table["status"], strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize("name", CURABLE)
 def test_the_saved_best_runs_on_directml_and_agrees_with_the_original(name, tmp_path):

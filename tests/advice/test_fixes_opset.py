@@ -96,6 +96,7 @@ def test_pad_with_axes(axes, mode):
     assert opset_of(assert_exact(FIX, model)) == 17
 
 
+@pytest.mark.slow
 @few
 @given(
     op=st.sampled_from(["MaxPool", "AveragePool"]),

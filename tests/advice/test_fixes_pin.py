@@ -102,6 +102,7 @@ def test_no_shape_arithmetic_is_left(model):
     assert_static(assert_exact(FIX, model))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ocr_classifier", "magika", "silero"])
 def test_public_models(name, public):
     about = PUBLIC_MODELS[name]

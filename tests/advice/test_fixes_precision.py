@@ -47,6 +47,7 @@ def chain(element, steps, more=""):
 STEPS = ["MatMul({}, w)", "Transpose({})", "Tanh({})", "Add({}, v0)", "Mul({}, {})", "Softmax({})"]
 
 
+@pytest.mark.slow
 @few
 @given(st.lists(st.sampled_from(STEPS), max_size=4), st.sampled_from(["1.0", "1e6", "1e-9"]))
 def test_float16_stays_close_and_in_range(steps, factor):
@@ -112,6 +113,7 @@ def test_float16_with_subgraph_resize_and_external_weights(tmp_path):
     assert worst_error(before.model, tmp_path / "fixed.onnx", before.fed.feeds) < 2e-2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["sample:cnn", "sample:transformer", "magika", "minilm"])
 def test_float16_agrees_and_moves_nothing_to_the_cpu(name, public):
     before = case_of(name if ":" in name else public(name), {"input_ids": (1, 16)} if name == "minilm" else None)
@@ -126,6 +128,7 @@ def magika_input(data):
     return np.int32([first + [256] * (2048 - len(first) - len(last)) + last])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("provider", PROVIDERS)
 def test_float16_magika_stays_finite_and_keeps_its_answers(public, provider):
     before = case_of(public("magika"), {"bytes": (1, 2048)})
@@ -144,6 +147,7 @@ def test_float16_magika_stays_finite_and_keeps_its_answers(public, provider):
             assert np.abs(actual - expected).max() < 2e-2
 
 
+@pytest.mark.slow
 @few
 @given(st.integers(300, 2000), st.lists(st.sampled_from(["Abs({})", "Sub({}, k)", "Add({}, v0)"]), max_size=3))
 def test_widening_is_exact_and_leaves_nothing_to_overflow(offset, steps):

@@ -129,6 +129,7 @@ def test_a_crash_is_isolated(tmp_path):
     assert script(result, tmp_path).returncode == 1
 
 
+@pytest.mark.slow
 def test_a_hang_is_isolated(monkeypatch, tmp_path):
     model = endless_loop()
     model.graph.node[0].name = "forever"
@@ -159,6 +160,7 @@ def test_it_can_be_cancelled():
         oxinb.isolate(bad_gather(), "cpu")
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize(
     ("name", "place", "fault"),

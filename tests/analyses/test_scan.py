@@ -158,6 +158,7 @@ def test_a_broken_pool_keeps_the_finished_rows():
             predict("sample:cnn", executor=pool)
 
 
+@pytest.mark.slow
 def test_dask_loses_nothing_with_a_worker(folder, capsys):
     distributed = pytest.importorskip("distributed")
     models, local = [folder] * 5, {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}

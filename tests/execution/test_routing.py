@@ -10,6 +10,7 @@ from tests.helpers import case, parse
 pytestmark = pytest.mark.directml
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["oxionnx", "basic"])
 @pytest.mark.parametrize("name", ["ocr_classifier", "minilm"])
 def test_public_models_run_under_a_routing_and_agree(name, target, public):

@@ -14,6 +14,7 @@ def test_the_kernel_table_is_the_wheels():
     assert DIRECTML_TABLE.read_text("utf-8") == table_text(), "Run python -m scripts.make_kernel_table"
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_prediction_equals_observation_on_random_graphs():
     outcomes = {seed: disagreement(random_model(seed)) for seed in range(100)}

@@ -4,6 +4,8 @@ import oxinb
 from scripts.public_models import PUBLIC_MODELS
 from tests.helpers import SOURCES
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize("name", PUBLIC_MODELS)

@@ -21,6 +21,7 @@ def test_the_ceiling_on_the_cpu(monkeypatch):
     assert session.run({"n": [5]})["y"] == 5
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_the_ceiling_where_directml_is(monkeypatch):
     monkeypatch.setenv("OXINB_MEMORY_GB", "1.2")

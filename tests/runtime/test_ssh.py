@@ -24,6 +24,8 @@ from oxinb.runtime.wine import launch
 from tests.helpers import endless_loop, unavailable
 from tests.runtime.test_memory import HUNGRY, TOO_MANY
 
+pytestmark = pytest.mark.slow
+
 LOOPBACK = "127.0.0.1"
 
 

@@ -155,6 +155,7 @@ def test_the_command_prints_and_exports_names_that_the_code_page_lacks(folder):
     assert next(folder.glob("*.png")).read_bytes().startswith(b"\x89PNG\r\n")
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_the_wheel_passes_these_tests_in_a_windows_python():
     if launch.python_command() is None:

@@ -55,6 +55,7 @@ def test_values_cross_the_wire_unchanged(array):
     assert (back["a"][1], back["b"]) == ({1: "é\n"}, b"\r\n\x1a")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("provider", BOTH)
 @pytest.mark.parametrize("fault", ["kill", "hang", "interrupt"])
 def test_a_fault_in_mid_run_leaves_nothing_behind_and_the_next_call_works(provider, fault, monkeypatch):
@@ -77,6 +78,7 @@ def test_a_fault_in_mid_run_leaves_nothing_behind_and_the_next_call_works(provid
     assert healthy.ran_on == provider
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("provider", BOTH)
 def test_a_busy_worker_ends_with_its_notebook(provider):
     program = (

@@ -10,6 +10,8 @@ import oxinb
 from scripts.browser import Watched, chromium, close_notebook, find_chromium, jupyter_lab, run_cell
 from tests.helpers import AWKWARD_NAMES, awkwardly_named, case, unavailable
 
+pytestmark = pytest.mark.slow
+
 expect.set_options(timeout=60_000)
 
 

@@ -77,6 +77,7 @@ def test_a_first_model_that_cannot_be_loaded_raises():
         oxinb.explore("sample:nothing")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ANALYSES)
 def test_each_analysis_fills_its_tab_the_code_and_the_report(name):
     explorer = quick("sample:transformer")
@@ -89,6 +90,7 @@ def test_each_analysis_fills_its_tab_the_code_and_the_report(name):
     assert markupsafe.escape(result._sentences()[0]) in report.decode()
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_applied_advice_stands_beside_the_original():
     explorer = oxinb.explore(case("conv_opset22"))
