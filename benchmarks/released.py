@@ -10,7 +10,7 @@ from pathlib import Path
 from scripts.public_models import PUBLIC_MODELS
 
 RELEASED = "e57c6d4"
-_ROOT, _TURNS = Path(__file__).parents[1], 3
+_ROOT, _TURNS = Path(__file__).parents[1], 5
 _STEPS = """
 import json, sys, timeit, oxinb
 oxinb.layer_errors("sample:cnn", ["cpu", "cpu"])  # starts the worker

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,7 @@ class ValueType:
             element = f"map of {type_name(self.key)} to {element}"
         return f"{self.kind} of {element}" if self.kind in ("sequence", "optional") else element
 
-    @property
+    @cached_property
     def shape(self) -> Shape | None:
         """The shape, if every dimension is a number."""
         sizes = tuple(dim for dim in self.dims or () if isinstance(dim, int))
