@@ -14,7 +14,11 @@ def amount(name: str, value: Any, example: str = "") -> float:
     return float(value)
 
 
-def whole_number(name: str, value: Any, most: int) -> int:
-    if not (isinstance(value, numbers.Integral) and 1 <= int(value) <= most):
-        raise OxinbError(f"{name} is a whole number from 1 to {most:,}, not {value!r}.")
+def whole_number(name: str, value: Any, most: int, least: int = 1) -> int:
+    if not (isinstance(value, numbers.Integral) and least <= int(value) <= most):
+        raise OxinbError(f"{name} is a whole number from {least} to {most:,}, not {value!r}.")
     return int(value)
+
+
+def as_seed(value: Any) -> int:
+    return whole_number("seed", value, 2**64 - 1, least=0)

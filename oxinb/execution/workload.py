@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from oxinb.activity import stop_if_cancelled
-from oxinb.arguments import whole_number
+from oxinb.arguments import as_seed, whole_number
 from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import is_float
@@ -21,7 +21,7 @@ from oxinb.model.inputs.request import InputRequest, Inputs
 from oxinb.model.inputs.sizes import Guess, Shapes
 from oxinb.model.model import Model, graph_of
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.failures import RuntimeFailure, WorkerLost
+from oxinb.runtime.failures import RuntimeFailure, WorkerLost, is_over_ceiling
 from oxinb.runtime.host import local_host
 from oxinb.runtime.session import WorkerSession
 
@@ -42,6 +42,7 @@ class Workload:
         cls, model: Model, given: Given = None, shapes: Shapes | None = None, seed: int = 0, trials: int = 1
     ) -> "Workload":
         """Each of the user's sets; or, where values are made up, `trials` sets."""
+        seed = as_seed(seed)
         trials, graph = whole_number("trials", trials, _MOST_TRIALS), graph_of(model)
         requests = [InputRequest(graph, own, shapes) for own in own_sets(graph, given)]
         if len(requests) == 1 and not requests[0].is_complete:
@@ -61,8 +62,9 @@ def working_guess(request: InputRequest) -> Guess:
     if request.key not in found:
         try:
             found[request.key] = _search(request)
-        except WorkerLost:
-            found[request.key] = first_guess(request.graph)  # so that asking again does not crash or hang again
+        except WorkerLost as lost:
+            if not is_over_ceiling(lost):
+                found[request.key] = first_guess(request.graph)  # so that asking again does not crash or hang again
             raise
     return found[request.key]
 

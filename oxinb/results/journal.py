@@ -33,9 +33,10 @@ class Journal:
             except OSError as error:
                 raise OxinbError(f"Cannot use '{self._path}' to resume: {error.strerror or error}.") from error
 
-    def add(self, key: str, row: Row) -> None:
+    def add(self, key: str, row: Row, *, lasting: bool = True) -> None:
+        """A row that is not `lasting` is measured again on resuming."""
         self.rows[key] = row
-        if self._path:
+        if self._path and lasting:
             try:
                 with self._path.open("ab") as file:
                     file.write(_line([key, row]))

@@ -89,3 +89,8 @@ def explain(raw: str, node_names: Mapping[str, str] | None = None, meaning: str 
 def describe_error(error: OxinbError | MemoryError) -> str:
     """For a table's cell. A MemoryError has no message."""
     return str(error) or "Out of memory."
+
+
+def is_over_ceiling(error: BaseException) -> bool:
+    """That says nothing lasting about a model: the ceiling can be raised, and follows what is free."""
+    return isinstance(error, WorkerLost) and error.ending is Ending.OVER_CEILING

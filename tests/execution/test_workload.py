@@ -40,3 +40,16 @@ def test_numpy_scalars_count_as_numbers(tmp_path, no_directml):
     assert oxinb.profile(model, runs=np.int16(2)).runs == 2
     assert len(oxinb.survey("Abs", sizes=np.int64(256), seconds=zero, resume=tmp_path / "rows").table) == 2
     assert oxinb.advise(model, seconds=zero, tolerance=limit, trials=np.uint8(1)).best.fixes == []
+
+
+def test_the_worst_set_stays_the_worst_at_any_tolerance():
+    model = parse("g (float[64] x) => (float[64] y) { a = Sigmoid(x) b = Mul(a, x) y = Sqrt(b) }")
+    sets = [np.linspace(0.1, 3, 64), -np.ones(64)]
+    layers = oxinb.layer_errors(model, ["cpu", oxinb.Provider("cpu", optimization="none")], sets, tolerance=1e-12)
+    assert layers.with_tolerance(None).first_bad.startswith("Sqrt")
+
+
+@pytest.mark.parametrize("seed", [-1, 1.5, None])
+def test_a_bad_seed_is_named(seed):
+    with pytest.raises(oxinb.OxinbError, match="seed is a whole number from 0"):
+        oxinb.compare(LOG, ["cpu"], seed=seed)

@@ -36,3 +36,17 @@ def test_a_bad_ceiling_is_named(setting, monkeypatch):
     monkeypatch.setenv("OXINB_MEMORY_GB", setting)
     with pytest.raises(oxinb.OxinbError, match="OXINB_MEMORY_GB is a number of gigabytes"):
         oxinb.Session("sample:cnn", "cpu")
+
+
+def test_the_ceiling_leaves_no_lasting_verdict(monkeypatch, tmp_path, no_directml):
+    def verdict():
+        return oxinb.survey("Add", types="float32", sizes=2**24, seconds=0, resume=tmp_path / "rows").table["verdict"][
+            0
+        ]
+
+    monkeypatch.setenv("OXINB_MEMORY_GB", "0.25")
+    assert verdict() == "skipped"
+    with pytest.raises(oxinb.OxinbError, match="memory ceiling"):
+        oxinb.isolate(HUNGRY, "cpu", TOO_MANY)
+    monkeypatch.delenv("OXINB_MEMORY_GB")
+    assert verdict() == "not run"

@@ -9,7 +9,7 @@ from oxinb.execution.judge import Judge, Judgement, random_outputs
 from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.given import Feeds
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.failures import Ending, RuntimeFailure, Stage, WorkerLost
+from oxinb.runtime.failures import Ending, RuntimeFailure, Stage, WorkerLost, is_over_ceiling
 from oxinb.runtime.host import time_limit
 from oxinb.runtime.providers import CPU
 from oxinb.runtime.session import Outputs, WorkerSession
@@ -101,11 +101,13 @@ def _attempt(engine: Engine, case: Case, runs: int = 1) -> list[Outputs] | Fault
         raw = _without_paths(failure.raw, [str(each) for each in folders if each])
         return Fault(Symptom(failure.stage), failure.stage, raw)
     except WorkerLost as lost:
+        if is_over_ceiling(lost):
+            raise
         stage = lost.stage or Stage.RUN
         if lost.ending is Ending.TIMED_OUT:
             return Fault(Symptom.HANG, stage, f"no answer for {time_limit():g} s")
         ending = "no exit code" if lost.exit_code is None else f"exit code {lost.exit_code}"
-        return Fault(Symptom.CRASH, stage, lost.ending if lost.ending is Ending.OVER_CEILING else ending)
+        return Fault(Symptom.CRASH, stage, ending)
 
 
 def _without_paths(message: str, folders: list[str]) -> str:

@@ -27,7 +27,7 @@ from oxinb.results.provenance import Provenance
 from oxinb.rows import table_of
 from oxinb.runtime.failures import WorkerLost
 from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike
-from oxinb.wording import quoted
+from oxinb.wording import listing, quoted
 
 _TRIES = 3  # for a fault that does not show every time
 _USUAL_TRIALS = 12
@@ -60,13 +60,13 @@ def isolate(
             raise OxinbError(
                 f"Nothing was tested, because {execution_for(engine.provider).title} cannot be used. {engine.fell_back}"
             )
-        examiner, unchecked = Examiner(engine, judge), False
+        examiner, unchecked = Examiner(engine, judge), []
         experiment.report("Trying the whole model", 0)
-        for fed in sets:
+        for number, fed in enumerate(sets, 1):
             first = examiner.examine(whole := Case(engine.declare(graph, fed.shapes), fed.feeds))
             cpu_failed = first and engine.runs_on == CPU and first.kind != Symptom.VALUES
             cpu_runs = not cpu_failed and examiner.on_cpu(whole) is not None
-            unchecked |= not cpu_runs
+            unchecked += [] if cpu_runs else [number]
             if first:
                 break
         about: dict[str, Any] = {"model": model.name, "provider": engine.provider.label, "total": len(graph.nodes)}
@@ -74,12 +74,13 @@ def isolate(
         if random := sorted(examiner.random_outputs):
             notes.append(f"Not compared, because the model makes them random: {quoted(random)}.")
         if first is None:
-            notes += ["The values were not checked, because the CPU cannot run the model."] * unchecked
+            if unchecked:
+                which = f" for input {listing(unchecked)} of {len(sets):,}" if len(sets) > 1 else ""
+                notes.append(f"The values were not checked{which}, because the CPU cannot run the model.")
             notes += (each.words() for each in context(sets[0].table))
             return Isolation(**about, provenance=Provenance.of([engine]), notes=tuple(notes), _nodes=model.nodes[:0])
 
         if len(sets) > 1:
-            number = next(number for number, each in enumerate(sets, 1) if each is fed)
             notes.append(f"Of {len(sets):,} sets of inputs, number {number:,} is the first that shows a fault.")
         if not cpu_runs:
             notes.append(

@@ -3,11 +3,11 @@
 import numbers
 from collections.abc import Sequence
 
-from oxinb.analyses.layers.lockstep import Lockstep
+from oxinb.analyses.layers.lockstep import Lockstep, Pass
 from oxinb.analyses.layers.result import LayerErrors
 from oxinb.errors import OxinbError
 from oxinb.execution.benchmark import STAND_IN
-from oxinb.execution.experiment import open_experiment
+from oxinb.execution.experiment import Experiment, open_experiment
 from oxinb.execution.judge import Judge
 from oxinb.execution.workload import Workload
 from oxinb.model.inputs.given import Given
@@ -39,7 +39,7 @@ def layer_errors(
     model = load(model)
     judge, workload = Judge.of(model, tolerance), Workload.of(model, inputs, shapes, seed)
     with open_experiment(model, workload, providers, fallback=fallback) as experiment:
-        passes = (Lockstep(experiment, fed, judge).run(float(memory), isolated=isolated) for fed in workload.sets)
+        passes = (_pass(experiment, index, judge, float(memory), isolated) for index in range(len(workload.sets)))
         number, worst = max(enumerate(passes, 1), key=lambda each: each[1].badness)
         which = [f"Of {len(workload.sets):,} sets of inputs, this is the worst: number {number:,}."]
         return LayerErrors(
@@ -51,3 +51,13 @@ def layer_errors(
             _absences=worst.absences,
             _notes=(*which[: len(workload.sets) - 1], *worst.notes),
         )
+
+
+def _pass(experiment: Experiment, index: int, judge: Judge, memory: float, isolated: bool) -> Pass:
+    sets = experiment.workload.sets
+    try:
+        return Lockstep(experiment, sets[index], judge).run(memory, isolated=isolated)
+    except OxinbError as error:
+        if not index:
+            raise
+        raise OxinbError(f"Input {index + 1} of {len(sets)} cannot be used. {error}") from error

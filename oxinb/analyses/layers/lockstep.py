@@ -51,7 +51,8 @@ class Pass:
     @property
     def badness(self) -> tuple[bool, bool, float]:
         wrong = any(each["passed"].eq(False).any() for each in (self.table, self.outputs))
-        return wrong, bool(self.absences), max(self.table["significant_error"].dropna(), default=0.0)
+        errors = self.table["significant_error"].mask(self.table["turns_non_finite"], math.inf)
+        return wrong, bool(self.absences), max([0.0, *errors.dropna(), *self.outputs["error"].dropna()])
 
 
 class Lockstep:

@@ -11,7 +11,7 @@ from oxinb.model.inputs.request import Inputs
 from oxinb.model.model import graph_of
 from oxinb.results.findings import Remedy
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.failures import RuntimeFailure, Stage, WorkerLost
+from oxinb.runtime.failures import RuntimeFailure, Stage, WorkerLost, is_over_ceiling
 from oxinb.runtime.providers import CPU
 from oxinb.runtime.session import Outputs
 
@@ -36,6 +36,8 @@ def run_whole(experiment: Experiment, engine: Engine, fed: Inputs) -> Whole:
                 outputs, run.run(fed.feeds)
             )
     except (RuntimeFailure, WorkerLost) as error:
+        if is_over_ceiling(error):
+            raise
         remedy = fed.hint() if engine.runs_on == CPU else Remedy.ISOLATE.words()
         raise OxinbError(str(error) if error.stage is Stage.PLACEMENT else f"{error} {remedy}".strip()) from error
     refused = run.refusal and run.refusal.stage is not Stage.PLACEMENT

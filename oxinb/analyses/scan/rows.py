@@ -10,7 +10,7 @@ from oxinb.backends.protocol import Reason
 from oxinb.errors import OxinbError
 from oxinb.results.provenance import Provenance
 from oxinb.runtime.engine import Adapter
-from oxinb.runtime.failures import Ending, WorkerLost
+from oxinb.runtime.failures import Ending, WorkerLost, is_over_ceiling
 
 
 class Status(StrEnum):
@@ -48,6 +48,7 @@ class ScanRow:
     provenance: Provenance | None = None
     why_predicted: str = ""
     stamp: str = ""
+    over_ceiling: bool = False
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "ScanRow":
@@ -60,7 +61,8 @@ class ScanRow:
     def failed(cls, error: Exception, status: Status = Status.FAILED) -> "ScanRow":
         if isinstance(error, WorkerLost):
             status = {Ending.TIMED_OUT: Status.TIMED_OUT, Ending.CRASHED: Status.CRASHED}.get(error.ending, status)
-        return cls(status=status, detail=str(error) if isinstance(error, OxinbError) else repr(error))
+        detail = str(error) if isinstance(error, OxinbError) else repr(error)
+        return cls(status=status, detail=detail, over_ceiling=is_over_ceiling(error))
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,7 @@ def _fill(
 ) -> None:
     def keep(name: str, version: str, row: ScanRow) -> None:
         rows[name] = row
-        journal.add(name, asdict(replace(row, stamp=version)))
+        journal.add(name, asdict(replace(row, stamp=version)), lasting=not row.over_ceiling)
         report(name, len(rows) / len(found))
 
     try:

@@ -18,7 +18,7 @@ from oxinb.placement.place import place_on
 from oxinb.placement.rows import REMOVED, NodeRow
 from oxinb.rows import rows_of
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.failures import RuntimeFailure, WorkerLost, describe_error
+from oxinb.runtime.failures import RuntimeFailure, WorkerLost, describe_error, is_over_ceiling
 from oxinb.runtime.providers import CPU, DIRECTML
 
 _CALLS_IN_A_BUDGET, _LONGEST_BUDGET = 3, 5.0
@@ -94,6 +94,8 @@ class Surveyor:
         except (OxinbError, MemoryError) as error:
             row.verdict = Verdict.CRASHES if isinstance(error, WorkerLost) else Verdict.FAILS
             row.detail = describe_error(error)
+            if is_over_ceiling(error):
+                row.verdict = Verdict.SKIPPED
         return row
 
     def _place(self, model: Model) -> tuple[str, str, str]:
@@ -113,7 +115,7 @@ class Surveyor:
             try:
                 return experiment.start(without_spinning(engine))
             except WorkerLost as lost:
-                raise WorkerLost(f"{engine.title} did not survive it. {lost}") from lost
+                raise WorkerLost(f"{engine.title} did not survive it. {lost}", lost.ending) from lost
 
         runs = [cpu := start(self._cpu)]
         if row.device != DIRECTML and not cpu.session:

@@ -11,7 +11,7 @@ from oxinb.activity import progress, stop_if_cancelled
 from oxinb.analyses.survey.models import TYPES, Case
 from oxinb.analyses.survey.recipes import RECIPES
 from oxinb.analyses.survey.result import Survey
-from oxinb.analyses.survey.rows import Surveyor, SurveyRow
+from oxinb.analyses.survey.rows import Surveyor, SurveyRow, Verdict
 from oxinb.arguments import amount
 from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError
@@ -66,7 +66,8 @@ def survey(
                 if str(case) not in journal.rows:
                     report(str(case), index / len(cases))
                     stop_if_cancelled()
-                    journal.add(str(case), asdict(surveyor.row(case)))
+                    row = surveyor.row(case)
+                    journal.add(str(case), asdict(row), lasting=row.verdict is not Verdict.SKIPPED)
         except KeyboardInterrupt:
             if not any(str(case) in journal.rows for case in cases):
                 raise

@@ -10,7 +10,7 @@ from oxinb.activity import progress, stop_if_cancelled
 from oxinb.analyses.sweep.points import Point, plan
 from oxinb.analyses.sweep.result import Sweep
 from oxinb.analyses.sweep.rows import ReshapeRow, Sweeper, SweepRow
-from oxinb.arguments import amount
+from oxinb.arguments import amount, as_seed
 from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError
 from oxinb.execution.workload import working_guess
@@ -42,7 +42,7 @@ def sweep(
     `over` takes the same as a dict, for names that cannot be keywords. `shapes` and `inputs` set what stays fixed.
     An interruption returns the points that were finished.
     """
-    seconds = amount("seconds", seconds)
+    seconds, seed = amount("seconds", seconds), as_seed(seed)
     if not isinstance(over, Mapping | None):
         raise OxinbError(f"The second argument is a dict, such as {{'batch': [1, 4, 16]}}; not {over!r}.")
     model, over = load(model), {**(over or {}), **named}
