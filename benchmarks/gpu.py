@@ -66,15 +66,16 @@ def measure() -> dict[str, str]:
         figures["recorded on"] = str(advice.provenance)
         rows = advice.table.set_index("candidate")
         on_directml = rows[rows["status"].isin(["best", "verified"]) & (rows["directml"] == "agrees")]
-        best, before = advice._best, float(rows["median_ms"]["original"])
-        change = f"{duration(before) if before > 0 else 'wrong on DirectML'} → {duration(best['median_ms'])}"
-        gain = f", {best['speedup']:.2f} times ({best['speedup_low']:.2f} to {best['speedup_high']:.2f})" * (before > 0)
+        best = advice._best
+        before = best.baseline_ms if rows["median_ms"]["original"] > 0 else 0
+        change = f"{duration(before) if before > 0 else 'wrong on DirectML'} → {duration(best.median_ms)}"
+        gain = f", {best.speedup:.2f} times ({best.speedup_low:.2f} to {best.speedup_high:.2f})" * (before > 0)
         other = (
             f"the CPU takes {duration(rows['median_ms']['stay on the CPU'])}"
-            if best["directml"] == "agrees"
+            if best.directml == "agrees"
             else f"DirectML takes {duration(on_directml['median_ms'].min())} at best"
         )
-        figures[advice.model] = f"{change}{gain}: {best['candidate']} ({other})"
+        figures[advice.model] = f"{change}{gain}: {best.candidate} ({other})"
     return figures
 
 

@@ -7,15 +7,15 @@ from dataclasses import replace
 from oxinb.advice import ranking
 from oxinb.advice.candidate import ORIGINAL, STAY_ON_CPU, Candidate
 from oxinb.advice.fix import COSTS
+from oxinb.advice.ranking import Timing
 from oxinb.advice.reference import reference_of
 from oxinb.advice.result import Advice, CandidateRow, Status
 from oxinb.advice.search import Search
-from oxinb.advice.verification import Checked, Verifier
+from oxinb.advice.verification import Checked, Outcome, Verifier
 from oxinb.arguments import amount
 from oxinb.errors import OxinbError
-from oxinb.execution.benchmark import LatencyRow
 from oxinb.execution.experiment import open_experiment
-from oxinb.execution.judge import Judge
+from oxinb.execution.judging.judge import Judge
 from oxinb.execution.workload import TRIALS, Workload
 from oxinb.model.inputs.given import Given
 from oxinb.model.inputs.sizes import Shapes, dimension_labels
@@ -23,6 +23,7 @@ from oxinb.model.model import ModelLike, graph_of, load
 from oxinb.results.provenance import Provenance
 from oxinb.rows import shared_fields, table_of
 from oxinb.runtime.engine import Engine
+from oxinb.runtime.failures import retried
 from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, labelled
 from oxinb.wording import listing, quoted
 
@@ -58,15 +59,23 @@ def advise(
     with open_experiment(model, workload, [chosen], fallback=False) as experiment:
         (engine,) = experiment.engines
         experiment.report("Running the original", 0)
-        reference = reference_of(Engine.cpu(engine.host), model, workload)
-        verifier = Verifier(experiment, reference, judge)
         original = Candidate(
             model, replace(chosen, label=""), device_id=engine.adapter.device_id if engine.adapter else 0
         )
-        tried = _labelled(Search(verifier, original, keep).run(allow))
+
+        def verifier_by(trusted: Engine) -> Verifier:
+            return Verifier(experiment, retried(lambda: reference_of(trusted, model, workload)), judge)
+
+        search = Search(verifier := verifier_by(Engine.cpu(engine.host)), original, keep)
+        opinion = search.original.directml.opinion
+        if cpu_fault := opinion.text if opinion and opinion.at_fault == CPU else "":
+            search = Search(verifier := verifier_by(engine), original, keep)
+        tried, reference = _labelled(search.run(allow)), verifier.reference
+        if cpu_fault:  # no candidate was run on the CPU
+            tried = {label: replace(each, cpu=replace(each.cpu, error=math.nan)) for label, each in tried.items()}
         timed = bool(engine.adapter and not engine.adapter.software)
-        if reference.from_cpu and (timed or tried[ORIGINAL].objection):
-            tried[STAY_ON_CPU] = Checked(Candidate(model, Provider(CPU)))
+        if not reference.evaluated and (timed or cpu_fault or tried[ORIGINAL].objection):
+            tried[STAY_ON_CPU] = Checked(Candidate(model, Provider(CPU)), cpu=Outcome(objection=cpu_fault))
         timings = ranking.time_all(verifier, tried, seconds) if timed else {}
     sound = {label: each for label, each in tried.items() if not each.objection}
     best = ranking.choose({k: each for k, each in sound.items() if allow.issuperset(each.candidate._costs)}, timings)
@@ -81,7 +90,8 @@ def advise(
         inputs=workload.first.table,
         before=tried[ORIGINAL].placement,
         after=tried[best].placement,
-        _reference="the CPU" if reference.from_cpu else "ONNX's reference evaluator",
+        _reference="DirectML" if cpu_fault else "ONNX's reference evaluator" if reference.evaluated else "the CPU",
+        _cpu_fault=cpu_fault,
         _examples=len(reference.examples),
         _absence=engine.fell_back or "",
         _candidates={label: each.candidate for label, each in (sound | {best: tried[best]}).items()},
@@ -103,17 +113,20 @@ def _labelled(tried: list[Checked]) -> dict[str, Checked]:
     return labels
 
 
-def _row(label: str, checked: Checked, best: bool, allow: frozenset[str], timing: LatencyRow | None) -> CandidateRow:
+def _row(label: str, checked: Checked, best: bool, allow: frozenset[str], timing: Timing | None) -> CandidateRow:
     candidate, placement, forbidden = (
         checked.candidate,
         checked.placement,
         not allow.issuperset(checked.candidate._costs),
     )
     status = Status.REJECTED if checked.objection else Status.NOT_ALLOWED if forbidden else Status.VERIFIED
+    if not (checked.cpu.tested and checked.directml.tested):
+        status = Status.NOT_TESTED
+    needs = f"It needs allow={tuple(candidate._costs)!r}." if forbidden else ""
     return CandidateRow(
         candidate=label,
         status=Status.BEST if best else status,
-        why=checked.objection or (f"It needs allow={tuple(candidate._costs)!r}." if forbidden else ""),
+        why=checked.objection or f"{needs} {checked.caveat}".strip(),
         costs=listing(candidate._costs) if candidate._costs else "",
         cpu_nodes=placement.counts[CPU] if placement else math.nan,
         fallbacks=placement.causes["nodes"].sum() if placement else math.nan,
@@ -122,6 +135,6 @@ def _row(label: str, checked: Checked, best: bool, allow: frozenset[str], timing
         directml=checked.on_directml,
         directml_error=checked.directml.error,
         top1=checked.cpu.top1 if math.isnan(checked.directml.top1) else checked.directml.top1,
-        **shared_fields(timing or LatencyRow(label), CandidateRow),
+        **shared_fields(timing or Timing(label), CandidateRow),
         changes=" ".join(candidate.changes),
     )

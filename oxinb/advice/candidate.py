@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from onnx import ModelProto
+from onnx import ModelProto, ValueInfoProto, helper
 
 from oxinb.advice.fix import Fix
 from oxinb.backends.registry import execution_for
+from oxinb.errors import OxinbError
+from oxinb.graph.values import ValueType
 from oxinb.model.model import Model, graph_of
 from oxinb.paths import PathLike
 from oxinb.rewrites.rule import Change
@@ -31,6 +33,7 @@ class Candidate(Model):
         self._steps = tuple(steps)
         self._device_id = device_id
         self._first_name = model.name
+        self._weights: object = _stamp(model)
         if steps:
             self.name = f"{model.name} after {self._label}"
 
@@ -68,7 +71,18 @@ class Candidate(Model):
         if change.proto:
             model = model._derive(_with_metadata(change.proto, graph_of(self).proto), model.name)
         steps = [*self._steps, Step(fix.name, fix.cost, change.description)]
-        return Candidate(model, replace(self.provider, **change.options), steps, self._device_id)
+        changed = Candidate(model, replace(self.provider, **change.options), steps, self._device_id)
+        changed._weights = (
+            self._weights if graph_of(changed).weight_files == graph_of(self).weight_files else _stamp(changed)
+        )
+        return changed
+
+    def _check_weights(self) -> None:
+        if _stamp(self) != self._weights:
+            raise OxinbError(
+                f"The weights of '{self._first_name}' have changed on disk since this fix was verified. "
+                "Load the model again, and call oxinb.advise on it."
+            )
 
     def _saving_note(self, path: PathLike) -> str:
         if self.provider._kind == CPU:
@@ -94,6 +108,13 @@ class Candidate(Model):
         )
 
 
+def _stamp(model: Model) -> object:
+    try:
+        return graph_of(model).weights_stamp()
+    except OSError:
+        return None
+
+
 def _with_metadata(proto: ModelProto, source: ModelProto) -> ModelProto:
     """The libraries that rewrite models drop or overwrite these."""
     for name in ("producer_name", "producer_version", "domain", "model_version", "doc_string"):
@@ -102,4 +123,23 @@ def _with_metadata(proto: ModelProto, source: ModelProto) -> ModelProto:
     for new, old in ((proto, source), (proto.graph, source.graph)):
         del new.metadata_props[:]
         new.metadata_props.extend(old.metadata_props)
+    for values, before in ((proto.graph.input, source.graph.input), (proto.graph.output, source.graph.output)):
+        by_name = {each.name: each for each in before}
+        for value in (each for each in values if each.name in by_name):
+            _restore_declaration(value, by_name[value.name])
     return proto
+
+
+def _restore_declaration(value: ValueInfoProto, old: ValueInfoProto) -> None:
+    """All that was declared, such as denotations, but with any sizes that the fix has pinned."""
+    new = ValueType.of(value.type)
+    if new.name != ValueType.of(old.type).name:
+        return
+    value.CopyFrom(old)
+    if new.kind == "tensor" and new.dims is not None:
+        shape = value.type.tensor_type.shape
+        if len(shape.dim) != len(new.dims) or not new.dims:
+            shape.CopyFrom(helper.make_tensor_type_proto(new.element, new.dims).tensor_type.shape)
+        for dim, size in zip(shape.dim, new.dims, strict=True):
+            if isinstance(size, int):
+                dim.dim_value = size

@@ -1,7 +1,7 @@
 """What a fix is, and what it is given."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from oxinb.backends.directml.probes import DEFAULT_ADAPTER_TYPES
@@ -32,8 +32,8 @@ class Case:
 
     @cached_property
     def graph(self) -> ModelGraph:
-        """With the sizes that are fed."""
-        return graph_of(self.model).with_shapes(self.fed.shapes)
+        """With the sizes that are fed, and with nothing taken for granted that may not hold on another call."""
+        return replace(graph_of(self.model).without_stale_shapes(), shapes=self.fed.shapes, for_rewriting=True)
 
     @cached_property
     def inlined(self) -> ModelGraph:

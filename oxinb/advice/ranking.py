@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from oxinb.advice.candidate import ORIGINAL, STAY_ON_CPU
@@ -17,7 +17,14 @@ from oxinb.execution.timing import without_spinning
 from oxinb.placement.findings import fallback_costs
 
 
-def time_all(verifier: Verifier, tried: Mapping[str, Checked], seconds: float) -> dict[str, LatencyRow]:
+@dataclass
+class Timing(LatencyRow):
+    """`baseline_ms` is the median that the speed-up is over, from the same rounds."""
+
+    baseline_ms: float = math.nan
+
+
+def time_all(verifier: Verifier, tried: Mapping[str, Checked], seconds: float) -> dict[str, Timing]:
     """Against the original on DirectML; against the CPU, or else the first that works, where the original does not."""
     working = {
         label: each.candidate
@@ -32,7 +39,8 @@ def time_all(verifier: Verifier, tried: Mapping[str, Checked], seconds: float) -
             models = {each._label: each for each in (baseline or candidate, candidate)}
             engines = {name: without_spinning(verifier.engine_for(each.provider)) for name, each in models.items()}
             runs = [pair.start(engines[name].with_options(label=name), each) for name, each in models.items()]
-            timings[label] = time_runs(runs, seconds, report=pair.report).rows[-1]
+            rows = time_runs(runs, seconds, report=pair.report).rows
+            timings[label] = Timing(**vars(rows[-1]), baseline_ms=rows[0].median_ms)
     return timings
 
 

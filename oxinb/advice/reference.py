@@ -1,92 +1,171 @@
 """What the original model answers, for candidates to be checked against."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import onnx
+from onnx import NodeProto
 
 from oxinb.errors import OxinbError
-from oxinb.execution.judge import random_outputs
+from oxinb.execution.coverage import branch_label, branches_taken
+from oxinb.execution.judging.judge import random_outputs
+from oxinb.execution.judging.noise import Noise
 from oxinb.execution.workload import Workload
+from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.given import Feeds
-from oxinb.model.inputs.request import Inputs, make_inputs
+from oxinb.model.inputs.request import InputRequest, Inputs, shapes_of
+from oxinb.model.inputs.sizes import dimension_labels
 from oxinb.model.model import Model, graph_of
+from oxinb.rewrites.branches import Branch, open_ifs, switch_name, switchable
+from oxinb.rewrites.opsets.inlining import inlined
+from oxinb.rewrites.rule import CannotFix
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure
 from oxinb.runtime.session import Outputs, WorkerSession
+from oxinb.wording import listing
 
-Example = tuple[Feeds, Outputs]
 Run = Callable[[Feeds], Outputs]
+_MOST_RESIZED, _MOST_SWITCHED = 8, 24
+
+
+@dataclass(frozen=True)
+class Example:
+    """`where` ends a sentence about it. `switches` are the If nodes that it turns round."""
+
+    noise: Noise
+    outputs: Outputs
+    where: str = ""
+    switches: frozenset[str] = frozenset()
+
+    @property
+    def feeds(self) -> Feeds:
+        return self.noise.feeds
 
 
 @dataclass(frozen=True)
 class Reference:
-    """`resized` has an example with other dynamic sizes, if the model takes one. `random` names outputs."""
+    """The original on `engine`, or on ONNX's reference evaluator where that cannot load it.
 
+    examples: on the workload.  resized: with other dynamic sizes.  switched: on branches that the workload misses.
+    unreachable: branches on which the original itself fails.  random: the names of outputs.
+    """
+
+    engine: Engine
+    evaluated: bool
     examples: list[Example]
     resized: list[Example]
+    switched: list[Example]
+    unreachable: list[Branch]
     random: list[str]
-    from_cpu: bool
 
 
-@contextlib.contextmanager
-def on_cpu(cpu: Engine, model: Model, *, or_evaluator: bool) -> Iterator[tuple[Run, bool]]:
-    """A way to run the model, and whether that is the CPU rather than ONNX's reference evaluator."""
+@contextmanager
+def running(engine: Engine, graph: ModelGraph, *, or_evaluator: bool) -> Iterator[tuple[Run, bool]]:
+    """A way to run the model, and whether that is the evaluator."""
     try:
-        session = WorkerSession(cpu, graph_of(model))
+        session = WorkerSession(engine, graph)
     except RuntimeFailure as failure:
         if not or_evaluator:
             raise
-        yield partial(_evaluate, model, str(failure)), False
+        yield partial(_evaluate, graph, str(failure)), True
         return
     with session:
-        yield lambda feeds: session.run(feeds)[0], True
+        yield lambda feeds: session.run(feeds)[0], False
 
 
-def reference_of(cpu: Engine, model: Model, workload: Workload) -> Reference:
-    first, *others = workload.sets
-    with on_cpu(cpu, model, or_evaluator=True) as (run, from_cpu):
+def reference_of(engine: Engine, model: Model, workload: Workload) -> Reference:
+    graph, first = graph_of(model), workload.first
+    with running(engine, graph, or_evaluator=True) as (run, evaluated):
         try:
-            examples = [(first.feeds, outputs := run(first.feeds))]
+            examples = [Example(Noise(graph, first.feeds), outputs := run(first.feeds))]
         except RuntimeFailure as failure:
             raise OxinbError(
                 f"No fix can be verified without the original's outputs. {failure} {first.hint()}"
             ) from None
-        random = random_outputs(outputs, run(first.feeds))
-        resized = []
-        for trial in others:
-            with contextlib.suppress(RuntimeFailure):
-                examples.append((trial.feeds, run(trial.feeds)))
-        if feeds := _doubled(model, first):
-            with contextlib.suppress(RuntimeFailure):
-                resized.append((feeds, run(feeds)))
-    return Reference(examples, resized, random, from_cpu)
+        random, resized = random_outputs(graph, outputs, run(first.feeds)), list[Example]()
+        for fed in workload.sets[1:]:
+            with suppress(RuntimeFailure):
+                examples.append(Example(Noise(graph, fed.feeds), run(fed.feeds)))
+        for feeds in _resized(graph, first):
+            with suppress(RuntimeFailure):
+                if len(resized) < _MOST_RESIZED:
+                    where = f" at {listing(f'{name} {list(shape)}' for name, shape in shapes_of(feeds).items())}"
+                    resized.append(Example(Noise(graph, feeds), run(feeds), where))
+    switched, unreachable = _switched(engine, graph, [each.feeds for each in examples])
+    return Reference(engine, evaluated, examples, resized, switched, unreachable, random)
 
 
-def _doubled(model: Model, fed: Inputs) -> Feeds | None:
-    """Inputs with every dynamic size doubled, which a rewrite that assumed the fed sizes gets wrong."""
-    declared = graph_of(model).inputs
-    shapes = {
-        name: tuple(size if isinstance(dim, int) else 2 * size for dim, size in zip(dims, shape, strict=True))
-        for name, shape in fed.shapes.items()
-        if (dims := declared[name].dims) is not None
-    }
-    same = {name: value for name, value in fed.feeds.items() if shapes.get(name) == fed.shapes.get(name)}
-    resizable = {name: shape for name, shape in shapes.items() if name not in same}
-    try:
-        return make_inputs(graph_of(model), same, resizable, seed=0).feeds if resizable else None
-    except OxinbError:
-        return None
+def _resized(graph: ModelGraph, fed: Inputs) -> Iterator[Feeds]:
+    """Every dynamic size doubled, then each one larger by itself. A rewrite that assumed the fed sizes fails these."""
+    labels = {at: label for at, label in dimension_labels(graph.inputs).items() if at[0] in fed.shapes}
+    alone = (({label}, 1, 1) for label in dict.fromkeys(labels.values()))
+    doubled = (({label}, 2, 0) for label in dict.fromkeys(labels.values()))
+    for changed, factor, more in ((set(labels.values()), 2, 0), *alone, *doubled):
+        shapes = {
+            name: tuple(
+                size * factor + more if labels.get((name, axis)) in changed else size for axis, size in enumerate(shape)
+            )
+            for name, shape in fed.shapes.items()
+        }
+        same = {name: value for name, value in fed.feeds.items() if shapes.get(name) == fed.shapes.get(name)}
+        with suppress(OxinbError):
+            if len(same) < len(fed.feeds):
+                yield InputRequest(graph, same, shapes).make(0).feeds
 
 
-def _evaluate(model: Model, cpu_failure: str, feeds: Feeds) -> Outputs:
+def steerable(file: ModelGraph, holders: Collection[str] | None = None) -> tuple[ModelGraph, dict[str, NodeProto]]:
+    """The model with a switch for each of `holders`, by default for each of its own If nodes; and those nodes."""
+    graph = file
+    with suppress(CannotFix):
+        graph = inlined(file)
+    ifs = open_ifs(graph)
+    return switchable(graph, ifs if holders is None else holders) if ifs else graph, ifs
+
+
+def _switched(engine: Engine, file: ModelGraph, sets: list[Feeds]) -> tuple[list[Example], list[Branch]]:
+    """Turns round each If whose other branch no set takes, and goes on from the branches that this opens."""
+    graph, ifs = steerable(file)
+    examples, unreachable, seen = list[Example](), list[Branch](), set[Branch]()
+    if not ifs:
+        return examples, unreachable
+    off = {switch_name(name): np.array(False) for name in ifs}
+    frontier = [feeds | off for feeds in sets]
+    # Which way an If inside a loop went is not seen, so it is simply turned round too.
+    looped = (name for name, node in ifs.items() if ":body" in graph.file_nodes[node.name].graph)
+    wanted = {Branch(name, "other branch"): frontier[0] for name in looped}
+    with suppress(RuntimeFailure), running(engine, graph, or_evaluator=True) as (run, _):
+        while frontier:
+            taken = branches_taken(graph, frontier)
+            seen.update(*taken)
+            for feeds, own in zip(frontier, taken, strict=True):
+                wanted |= {each.other: feeds for each in own if each.holder in ifs and each.other not in seen}
+            frontier = []
+            for branch, before in wanted.items():
+                seen.add(branch)
+                feeds = before | {switch_name(branch.holder): np.array(True)}
+                try:
+                    if len(examples) >= _MOST_SWITCHED:
+                        raise RuntimeFailure("There are too many branches.")
+                    switches = frozenset(name for name in ifs if feeds[switch_name(name)])
+                    examples.append(
+                        Example(Noise(graph, feeds), run(feeds), f" on the {branch_label(graph, branch)}", switches)
+                    )
+                    frontier.append(feeds)
+                except RuntimeFailure:
+                    unreachable.append(branch)
+            wanted = {}
+    return examples, unreachable
+
+
+def _evaluate(graph: ModelGraph, cpu_failure: str, feeds: Feeds) -> Outputs:
     from onnx.reference import ReferenceEvaluator
 
     try:
-        proto = graph_of(model).edit()
-        onnx.load_external_data_for_model(proto, str(graph_of(model).weights_folder or ""))
-        return dict(zip(graph_of(model).outputs, ReferenceEvaluator(proto).run(None, feeds), strict=True))
+        proto = graph.edit()
+        onnx.load_external_data_for_model(proto, str(graph.weights_folder or ""))
+        return dict(zip(graph.outputs, ReferenceEvaluator(proto).run(None, feeds), strict=True))
     except Exception as error:  # it is plain numpy, and raises whatever that does
         raise RuntimeFailure(f"{cpu_failure} ONNX's reference evaluator cannot run it either ({error}).") from error

@@ -1,5 +1,6 @@
 """The result of `advise`."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -15,7 +16,7 @@ from oxinb.placement.result import Placement
 from oxinb.results.findings import Finding, Kind, all_of, context
 from oxinb.results.result import Result
 from oxinb.rows import rows_of
-from oxinb.wording import count, duration, listing
+from oxinb.wording import count, duration, listing, ratio
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,6 +27,7 @@ class Status(StrEnum):
     VERIFIED = "verified"
     NOT_ALLOWED = "not allowed"
     REJECTED = "rejected"
+    NOT_TESTED = "not tested"
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class CandidateRow:
     speedup_low: float
     speedup_high: float
     changes: str
+    baseline_ms: float = math.nan
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -67,6 +70,7 @@ class Advice(Result, kind="advice"):
     _reference: str
     _examples: int
     _absence: str
+    _cpu_fault: str = ""
     _candidates: Mapping[str, Candidate] = field(default_factory=dict, metadata={"saved": False})
 
     @property
@@ -105,14 +109,19 @@ class Advice(Result, kind="advice"):
         yield from all_of(Kind.ADVICE, (self._verdict(), best.changes))
         if original.why:
             yield Finding(Kind.FAILURE, f"The original does not work on DirectML. {original.why}")
+        if self._cpu_fault:
+            text = f"The CPU gives wrong values for this model, so DirectML's are the reference. {self._cpu_fault}"
+            yield Finding(Kind.WRONG_VALUES, text)
         if best.changes:
             where = "on the CPU and on DirectML" if best.directml is OnDevice.AGREES else "on the CPU"
+            where = "on DirectML" if self._cpu_fault else where
             error = max((each for each in (best.cpu_error, best.directml_error) if each >= 0), default=0)
             yield Finding(
                 Kind.AGREEMENT,
                 f"Its outputs {where} match the original's on {self._reference}, over "
                 f"{count(self._examples, 'input')}: the largest error is {error:.2g}.",
             )
+            yield Finding(Kind.CAVEAT, best.why)
         if self._absence:
             yield Finding(Kind.CAVEAT, f"DirectML was not tested, and speed was not measured. {self._absence}")
         elif not self._timed:
@@ -135,7 +144,7 @@ class Advice(Result, kind="advice"):
             why = "a fix cures DirectML, but it is slower or not allowed" if cured else "no fix cures DirectML"
             return f"{opening}: {why}."
         if best.speedup > 0:
-            return f"{opening}: {_gain(best)} as the original on DirectML, which takes {duration(original.median_ms)}."
+            return f"{opening}: {_gain(best, original)}."
         if not (self.before and self.after):
             return f"{opening}."
         return (
@@ -149,9 +158,11 @@ class Advice(Result, kind="advice"):
         for row in [row for row in timed if row.status is Status.VERIFIED and best.candidate == STAY_ON_CPU][:1]:
             yield f"The best on DirectML is {row.candidate}, at {duration(row.median_ms)}."
         for row in (row for row in timed if row.status is Status.NOT_ALLOWED and row.speedup_low > best.speedup_high):
-            yield f"{row.candidate} would do better: {_gain(row)}. {row.why}"
+            yield f"{row.candidate} would do better: {_gain(row, self._rows[0])}. {row.why}"
         if not self._timed and (waiting := [row.candidate for row in self._rows if row.status is Status.NOT_ALLOWED]):
             yield f"Also verified, but not allowed: {listing(waiting)}. See allow=."
+        if untested := [row.candidate for row in self._rows if row.status is Status.NOT_TESTED]:
+            yield f"Not tested: {listing(untested)}; .table says why."
         if rejected := sum(row.status is Status.REJECTED for row in self._rows[1:]):
             yield f"{count(rejected, 'candidate was', 'candidates were')} rejected; .table says why."
 
@@ -159,6 +170,13 @@ class Advice(Result, kind="advice"):
         return self.after or self.before
 
 
-def _gain(row: CandidateRow) -> str:
-    interval = f"{row.speedup_low:.3g} to {row.speedup_high:.3g}"
-    return f"{duration(row.median_ms)} a call, {row.speedup:.3g} times ({interval}) as fast"
+def _gain(row: CandidateRow, original: CandidateRow) -> str:
+    """The ratio is that of the two times in the sentence. Version 1 did not keep the time from the same rounds."""
+    paired = row.baseline_ms > 0
+    before = row.baseline_ms if paired else original.median_ms
+    if not before > 0:
+        return f"{duration(row.median_ms)} a call"
+    interval = f" ({ratio(row.speedup_low)} to {ratio(row.speedup_high)})" * paired
+    whose = "the original on DirectML" if original.median_ms > 0 else "the baseline"
+    times = f"{ratio(before / row.median_ms)} times{interval}"
+    return f"{duration(row.median_ms)} a call, {times} as fast as {whose}, which takes {duration(before)}"

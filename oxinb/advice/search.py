@@ -9,6 +9,7 @@ from oxinb.advice.fixes.no_fusion import without_fusion
 from oxinb.advice.verification import Checked, OnDevice, Outcome, Verifier
 from oxinb.model.model import graph_of
 from oxinb.rewrites.rule import CannotFix, Change
+from oxinb.runtime.failures import WorkerLost, retried
 
 _MOST_PASSES = 3  # one fix can uncover the need for another
 
@@ -20,6 +21,7 @@ class Search:
         self._verifier, self._keep, self._report = verifier, keep, verifier.experiment.report
         self.original = verifier.check(original)
         self.tried: dict[Hashable, Checked] = {_key(original): self.original}
+        self._cases: dict[Checked, Case] = {}
         self._steps: dict[tuple[Checked, str], Checked | None] = {}
 
     def run(self, allow: Collection[str]) -> list[Checked]:
@@ -58,7 +60,9 @@ class Search:
         return current
 
     def _case(self, start: Checked) -> Case:
-        return Case(start.candidate, start.candidate.provider, start.placement, self._verifier.fed, self._keep)
+        case = Case(start.candidate, start.candidate.provider, start.placement, self._verifier.fed, self._keep)
+        self._cases = {start: self._cases.get(start, case)}  # only the latest: each holds a copy of the model
+        return self._cases[start]
 
     def _step(self, start: Checked, fix: Fix) -> Checked | None:
         if (start, fix.name) not in self._steps:
@@ -67,13 +71,18 @@ class Search:
 
     def _attempt(self, start: Checked, fix: Fix) -> Checked | None:
         try:
-            change = fix.propose(self._case(start))
+            change = retried(lambda: fix.propose(self._case(start)))
             return self._checked(start, fix, change) if change else None
         except Exception as error:  # the libraries behind the fixes raise in many ways on what they do not support
             why = (
-                str(error) if isinstance(error, CannotFix) else f"The rewrite failed ({type(error).__name__}: {error})."
+                str(error)
+                if isinstance(error, CannotFix | WorkerLost)
+                else f"The rewrite failed ({type(error).__name__}: {error})."
             )
-            failed = Checked(start.candidate._changed(fix, Change("")), cpu=Outcome(objection=why))
+            failed = Checked(
+                start.candidate._changed(fix, Change("")),
+                cpu=Outcome(objection=why, tested=not isinstance(error, WorkerLost)),
+            )
             return self.tried.setdefault((fix.name, why), failed)
 
     def _checked(self, start: Checked, fix: Fix, change: Change) -> Checked:

@@ -1,27 +1,38 @@
 """Checks a candidate: where its nodes run, and whether its outputs are the original's."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cached_property
 
 import numpy as np
+from onnx import NodeProto
 
 from oxinb.advice.candidate import Candidate
 from oxinb.advice.fix import FLOAT16
-from oxinb.advice.reference import Example, Reference, Run, on_cpu
+from oxinb.advice.reference import Example, Reference, running, steerable
 from oxinb.errors import OxinbError
+from oxinb.execution.coverage import branch_label
 from oxinb.execution.experiment import Experiment
-from oxinb.execution.judge import Judge, Judgement, precision_of
-from oxinb.execution.scores import top_answers
-from oxinb.model.inputs.request import Inputs
-from oxinb.model.model import Model, graph_of
+from oxinb.execution.judging.difference import unreferenced
+from oxinb.execution.judging.judge import Judge, precision_of, why_untested
+from oxinb.execution.judging.opinion import Arbiter, Opinion, Side
+from oxinb.execution.judging.scores import top_answers
+from oxinb.graph import walk
+from oxinb.graph.graph import ModelGraph
+from oxinb.model.inputs.given import Feeds
+from oxinb.model.inputs.request import Inputs, shapes_of
+from oxinb.model.model import graph_of
 from oxinb.placement.place import placement_for
 from oxinb.placement.result import Placement
+from oxinb.rewrites.branches import Branch
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.failures import RuntimeFailure, Stage
+from oxinb.runtime.failures import RuntimeFailure, Stage, WorkerLost, is_over_ceiling, retried
 from oxinb.runtime.providers import CPU, Provider
-from oxinb.wording import quoted, shorten
+from oxinb.runtime.session import Outputs
+from oxinb.wording import listing, quoted, shorten
 
 _CONVERTED = 5e-2  # float16 against float32 also rounds every weight
 
@@ -38,11 +49,13 @@ class OnDevice(StrEnum):
 
 @dataclass(frozen=True)
 class Outcome:
-    """`objection` is empty where the outputs are within their tolerance."""
+    """`objection` is empty where the outputs are within their tolerance. It is no verdict unless they were `tested`."""
 
     error: float = math.nan
     top1: float = math.nan
     objection: str = ""
+    tested: bool = True
+    opinion: Opinion | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +67,7 @@ class Checked:
     cpu: Outcome = Outcome()
     directml: Outcome = Outcome()
     on_directml: OnDevice = OnDevice.UNTESTED
+    caveat: str = ""
 
     @property
     def objection(self) -> str:
@@ -77,70 +91,141 @@ class Verifier:
         return Engine(engine.host, provider) if provider._kind == CPU else replace(engine, provider=provider)
 
     def check(self, candidate: Candidate) -> Checked:
-        cpu = self._on_cpu(candidate) if candidate.fixes else Outcome()
+        try:
+            cpu = retried(lambda: self._is_right(candidate)) if candidate.fixes else Outcome()
+        except WorkerLost as lost:
+            cpu = Outcome(objection=str(lost), tested=False)
         if cpu.objection:
             return Checked(candidate, cpu=cpu)
         engine = self.engine_for(candidate.provider)
-        checked = Checked(candidate, placement_for([engine], candidate, self.fed), cpu)
+        checked = Checked(
+            candidate, placement_for([engine], candidate, self.fed), cpu, caveat=self._unreached(candidate)
+        )
         if engine.fell_back:
             return checked
         try:
-            with replace(self.experiment) as alone:
-                outcome = self._judge(
-                    candidate, alone.start(engine, candidate).run, self.reference.examples, "DirectML"
-                )
+            outcome = retried(lambda: self._on_directml(engine, candidate))
         except OxinbError as failure:
             if isinstance(failure, RuntimeFailure) and failure.stage is Stage.PLACEMENT:
                 return replace(checked, on_directml=OnDevice.UNUSED)
-            return replace(checked, directml=Outcome(objection=str(failure)), on_directml=OnDevice.FAILS)
+            outcome = Outcome(objection=str(failure), tested=not is_over_ceiling(failure))
+            return replace(
+                checked, directml=outcome, on_directml=OnDevice.FAILS if outcome.tested else OnDevice.UNTESTED
+            )
         return replace(
             checked, directml=outcome, on_directml=OnDevice.DIFFERS if outcome.objection else OnDevice.AGREES
         )
 
-    def _on_cpu(self, candidate: Candidate) -> Outcome:
-        if _signature(candidate) != _signature(self.experiment.model):
+    def _is_right(self, candidate: Candidate) -> Outcome:
+        """On the reference's own engine, so that only the rewrite is tested."""
+        reference, graph = self.reference, graph_of(candidate)
+        if _signature(graph) != _signature(graph_of(self.experiment.model)):
             return Outcome(objection="It changes the names or types of the inputs or outputs.")
-        if self.reference.random:
+        if reference.random:
             return Outcome(
-                objection=f"It cannot be verified, because {quoted(self.reference.random, most=3)} is random. "
+                objection=f"It cannot be verified, because {quoted(reference.random, most=3)} is random. "
                 "Pass inputs that turn the noise off."
             )
-        reference = self.reference
-        examples = reference.examples + (reference.resized if _dims(candidate) == _dims(self.experiment.model) else [])
+        if all(
+            why_untested(unreferenced(value), each.feeds)
+            for each in reference.examples
+            for value in each.outputs.values()
+        ):
+            why = "The original's outputs are empty or not finite on these inputs. Pass inputs that give real ones."
+            return Outcome(objection=why, tested=False)
+        examples = reference.examples + [each for each in reference.resized if _takes(graph, each.feeds)]
         try:
-            with on_cpu(self.engine_for(Provider(CPU)), candidate, or_evaluator=not reference.from_cpu) as (run, _):
-                return self._judge(candidate, run, examples, "the CPU")
-        except OxinbError as failure:
+            with running(reference.engine, graph, or_evaluator=reference.evaluated) as (run, _):
+                answers = [(each, run(each.feeds)) for each in examples]
+            answers += self._switched(reference.engine, graph)
+        except RuntimeFailure as failure:
             return Outcome(objection=str(failure))
+        return self._judge(candidate, answers, reference.engine)
 
-    def _judge(self, candidate: Candidate, run: Run, examples: Sequence[Example], where: str) -> Outcome:
+    def _on_directml(self, engine: Engine, candidate: Candidate) -> Outcome:
+        with replace(self.experiment) as alone:
+            run = alone.start(engine, candidate)
+            answers = [(each, run.run(each.feeds)) for each in self.reference.examples]
+        with suppress(RuntimeFailure):  # a branch that is forced may be fed what it was never meant for
+            answers += self._switched(engine, graph_of(candidate))
+        return self._judge(candidate, answers, engine)
+
+    def _switched(self, engine: Engine, file: ModelGraph) -> Iterator[tuple[Example, Outputs]]:
+        """On the branches that the workload misses. Pinning may have folded some If nodes away."""
+        if self.reference.switched:
+            graph, ifs = steerable(file, self._ifs)
+            if examples := [each for each in self.reference.switched if each.switches <= ifs.keys()]:
+                with running(engine, graph, or_evaluator=self.reference.evaluated and engine.runs_on == CPU) as (
+                    run,
+                    _,
+                ):
+                    yield from ((each, run(each.feeds)) for each in examples)
+
+    @cached_property
+    def _ifs(self) -> dict[str, NodeProto]:
+        return steerable(graph_of(self.experiment.model))[1]
+
+    def _unreached(self, candidate: Candidate) -> str:
+        """Names the branches that it changes, and that could not be run."""
+        if not (candidate.fixes and self.reference.unreachable):
+            return ""
+        graph, ifs = steerable(graph_of(candidate))
+        changed = (
+            branch_label(graph, each)
+            for each in self.reference.unreachable
+            if each.holder in ifs and _operators(ifs[each.holder], each) != _operators(self._ifs[each.holder], each)
+        )
+        names = list(changed)
+        return (
+            f"Not tested, because the original fails there: {listing(names, most=3)}, which it changes."
+            if names
+            else ""
+        )
+
+    def _judge(self, candidate: Candidate, answers: Sequence[tuple[Example, Outputs]], engine: Engine) -> Outcome:
         halved, judge = FLOAT16 in candidate._costs, self.judge
         if candidate._costs:
             judge = replace(judge, precision=precision_of(graph_of(candidate)), least=_CONVERTED * halved)
-        judged, tops = list[tuple[str, Judgement]](), list[float]()
-        for feeds, outputs in examples:
-            expected, actual = (
-                {name: each for name, each in outputs.items() if name not in self.reference.random},
-                run(feeds),
-            )
-            judged += judge.outputs(expected, actual).items()
-            tops += (top[0] for name in expected if halved and (top := top_answers(name, expected[name], actual[name])))
-        objection = ""
-        if wrong := [(name, each) for name, each in judged if each.passed is False]:
-            name, worst = max(reversed(wrong), key=lambda each: each[1].error)
-            size = (
-                worst.finding if math.isinf(worst.error) else f"error {worst.error:.2g}, tolerance {worst.tolerance:g}"
-            )
-            objection = f"On {where}, '{shorten(name, 40)}' differs from the original's: {size}."
-        error = max((each.error for _, each in judged), default=math.nan)
-        return Outcome(error, float(np.mean(tops)) if tops else math.nan, objection)
+        errors, tops, wrong = [], [], []
+        for example, actual in answers:
+            for name in (each for each in example.outputs if each not in self.reference.random):
+                judged = judge.output(name, example.outputs[name], actual[name], example.noise)
+                errors.append(judged.error)
+                wrong += [(judged, name, example, actual)] if judged.passed is False else []
+                if halved and not example.where and (top := top_answers(name, example.outputs[name], actual[name])):
+                    tops.append(top[0])
+        outcome = Outcome(max(errors, default=math.nan), float(np.mean(tops)) if tops else math.nan)
+        if not wrong:
+            return outcome
+        worst, name, example, actual = max(reversed(wrong), key=lambda each: (not each[2].where, each[0].error))
+        where = "the CPU" if engine.runs_on == CPU else engine.title
+        objection = (
+            f"On {where}, '{shorten(name, 40)}' differs from the original's{example.where}: {worst.description}."
+        )
+        if candidate.fixes or self.reference.evaluated:
+            return replace(outcome, objection=objection)
+        opinion = Arbiter(judge, example.noise, Side(self.reference.engine, example.outputs), Side(engine, actual)).on(
+            name
+        )
+        return replace(outcome, objection=f"{objection} {opinion.text}", opinion=opinion)
 
 
-def _signature(model: Model) -> list[list[tuple[str, str]]]:
+def _signature(graph: ModelGraph) -> list[object]:
     return [
-        [(name, each.name) for name, each in side.items()] for side in (graph_of(model).inputs, graph_of(model).outputs)
+        graph.defaults,
+        *([(name, each.name) for name, each in side.items()] for side in (graph.inputs, graph.outputs)),
     ]
 
 
-def _dims(model: Model) -> list[object]:
-    return [each.dims for each in graph_of(model).inputs.values()]
+def _takes(graph: ModelGraph, feeds: Feeds) -> bool:
+    sizes = (
+        (dim, size)
+        for name, shape in shapes_of(feeds).items()
+        for dim, size in zip(graph.inputs[name].dims or (), shape, strict=False)
+    )
+    return all(dim == size for dim, size in sizes if isinstance(dim, int))
+
+
+def _operators(holder: NodeProto, branch: Branch) -> list[str]:
+    bodies = (body for attribute, body in walk.bodies(holder) if attribute != branch.other.attribute)
+    return [node.op_type for body in bodies for _, node in walk.nodes(body) if node.op_type != "Constant"]

@@ -99,7 +99,8 @@ def time_runs(
             _steady_state(row, rounds, samples["ms"][samples["provider"] == label].to_numpy(), runs[0].label)
         if label in bound_rounds:
             row.on_device_ms = bound_rounds[label].median()
-            row.transfer_ms = (rounds[label] - bound_rounds[label]).median()
+            cost, at_least, _ = statistics.median_interval((rounds[label] - bound_rounds[label]).to_numpy())
+            row.transfer_ms = cost if at_least > 0 else math.nan  # or else it is too small to measure
     return Benchmark(rows, samples)
 
 

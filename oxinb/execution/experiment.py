@@ -18,7 +18,7 @@ from oxinb.placement.place import placement_for
 from oxinb.placement.result import Placement
 from oxinb.results.provenance import Provenance
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.failures import RuntimeFailure
+from oxinb.runtime.failures import Ending, RuntimeFailure, WorkerLost
 from oxinb.runtime.providers import CPU, ProviderLike
 from oxinb.runtime.session import Outputs, WorkerSession
 
@@ -35,6 +35,7 @@ class ProviderRun:
     outputs: Outputs | None = None
     first_ms: float = math.nan
     refusal: RuntimeFailure | None = None
+    survives_crash: bool = False
 
     @property
     def label(self) -> str:
@@ -49,7 +50,19 @@ class ProviderRun:
         """A further call, which never falls back. Raises RuntimeFailure."""
         if self.session is None:
             raise self.refusal or AssertionError
-        return self.session.run(feeds)[0]
+        try:
+            return self.session.run(feeds)[0]
+        except WorkerLost as lost:
+            if not self.survives_crash:
+                raise
+            self.session, self.outputs, self.refusal = None, None, _as_failure(lost)
+            raise self.refusal from lost
+
+
+def _as_failure(lost: WorkerLost) -> RuntimeFailure:
+    if lost.ending is not Ending.CRASHED:
+        raise lost
+    return RuntimeFailure(f"The CPU crashed. {lost}")
 
 
 @dataclass
@@ -61,6 +74,7 @@ class Experiment:
     engines: Sequence[Engine]
     fallback: bool = True
     report: Report = silent
+    keeps_results: bool = False  # of the other devices, when the CPU crashes
     _stack: ExitStack = field(default_factory=ExitStack, init=False)
 
     def __enter__(self) -> Self:
@@ -79,6 +93,9 @@ class Experiment:
         Without `fallback`, a provider other than the CPU raises if it fails.
         """
         fed, graph = self.workload.first, graph_of(model or self.model)
+        survives_crash = (
+            self.keeps_results and engine.runs_on == CPU and any(each.runs_on != CPU for each in self.engines)
+        )
         try:
             runner = self._stack.enter_context(Runner(engine, graph, fed.shapes, fallback=self.fallback))
             outputs, first_ms = runner.run(fed.feeds)
@@ -86,7 +103,11 @@ class Experiment:
             if not self.fallback and engine.runs_on != CPU:
                 raise
             return ProviderRun(engine, refusal=failure)
-        return ProviderRun(runner.engine, runner.session, outputs, first_ms, runner.refusal)
+        except WorkerLost as lost:
+            if not survives_crash:
+                raise
+            return ProviderRun(engine, refusal=_as_failure(lost))
+        return ProviderRun(runner.engine, runner.session, outputs, first_ms, runner.refusal, survives_crash)
 
     def start_all(self, engines: Sequence[Engine] = ()) -> list[ProviderRun]:
         """`engines` are the experiment's own, with other options. Raises if none can run."""
@@ -98,7 +119,14 @@ class Experiment:
             raise OxinbError(
                 " ".join([*dict.fromkeys(each.cause for each in runs), self.workload.first.hint()]).strip()
             )
+        self.revive(runs)
         return runs
+
+    def revive(self, runs: Iterable[ProviderRun]) -> None:
+        """Make sessions ready to be timed again, if a later refusal or crash has replaced their worker."""
+        for run in runs:
+            if run.session and run.session.is_stale:
+                run.run(self.workload.first.feeds)
 
     def about(
         self, ran: Iterable[Engine], fed: Inputs | None = None, placement: Placement | None = None

@@ -11,6 +11,7 @@ NOISE_BAND = 1.05
 FEWEST_ROUNDS_FOR_A_WINNER = 5
 _FEWEST_ROUNDS_IN_A_THIRD = 4
 _RESAMPLES = 2000
+_BEYOND_DOUBT = 2  # the gap between two providers' nearest rounds
 
 
 def round_medians(samples: pd.DataFrame) -> pd.DataFrame:
@@ -43,16 +44,26 @@ def spread(rounds: Array) -> float:
 
 
 def speedup(rounds: pd.DataFrame, reference: str, provider: str) -> tuple[float, float, float]:
-    """How many times faster `provider` is. Ratios are taken within a round, so that drift cancels."""
+    """The ratio of the two medians, with its 95% interval. Rounds are resampled in pairs, so that drift cancels."""
     if reference not in rounds or provider not in rounds:
         return math.nan, math.nan, math.nan
-    return median_interval((rounds[reference] / rounds[provider]).to_numpy())
+    pairs = rounds[[reference, provider]].to_numpy()
+    first, second = np.median(pairs, axis=0)
+    drawn = np.median(np.random.default_rng(0).choice(pairs, (_RESAMPLES, len(pairs))), axis=1)
+    low, high = np.quantile(drawn[:, 0] / drawn[:, 1], [0.025, 0.975])
+    return float(first / second), float(low), float(high)
 
 
 def clear_winner(rounds: pd.DataFrame) -> str | None:
-    """The provider that beats every other by more than the noise band, if there is one."""
-    if len(rounds.columns) < 2 or len(rounds) < FEWEST_ROUNDS_FOR_A_WINNER:
+    """The provider that beats every other by more than the noise band, round by round, if there is one."""
+    if len(rounds.columns) < 2:
         return None
     best = str(rounds.median().idxmin())
-    others = (label for label in rounds.columns if label != best)
-    return best if all(speedup(rounds, other, best)[1] > NOISE_BAND for other in others) else None
+    others = rounds.drop(columns=best)
+    if len(rounds) < FEWEST_ROUNDS_FOR_A_WINNER:  # slow models get few rounds
+        return best if len(rounds) > 1 and others.to_numpy().min() > _BEYOND_DOUBT * rounds[best].max() else None
+    return (
+        best
+        if all(median_interval((others[each] / rounds[best]).to_numpy())[1] > NOISE_BAND for each in others)
+        else None
+    )

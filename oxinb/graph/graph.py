@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from google.protobuf.message import EncodeError
-from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from oxinb.errors import OxinbError
 from oxinb.graph import walk
-from oxinb.graph.inference import declared_types, sized_types
+from oxinb.graph.inference import declared_types, forget_shapes, sized_types
 from oxinb.graph.operators import is_random
 from oxinb.graph.site import Site
-from oxinb.graph.values import SMALL_ELEMENTS, Array, Dimension, Shape, ValueType
+from oxinb.graph.values import SMALL_ELEMENTS, UNKNOWN, Array, Dimension, Shape, ValueType
 
 MOST_FILE_BYTES = 2**31 - 1  # protobuf's own limit; external weights have none
 
@@ -44,6 +44,7 @@ class ModelGraph:
     custom_ops: tuple[str, ...] = ()  # libraries, by their paths on the worker's machine
     file_names: Mapping[str, str] = field(default_factory=dict)  # by node id
     shapes: Mapping[str, Shape] = field(default_factory=dict)  # that the inputs will be fed with
+    for_rewriting: bool = False  # a weight that a caller may override is then no constant
 
     @cached_property
     def digest(self) -> str:
@@ -139,6 +140,11 @@ class ModelGraph:
         return self.weights | {node.output[0]: value for node, value in held if value is not None}
 
     @cached_property
+    def defaults(self) -> set[str]:
+        """The weights that a caller may override. Before IR version 4 every weight was listed as an input."""
+        return {each.name for each in self.proto.graph.input if self.proto.ir_version >= 4} - self.inputs.keys()
+
+    @cached_property
     def constants(self) -> set[str]:
         """The values that are the same on every run: the stored ones, and all that is computed from those alone."""
         return self.folded(lambda _: False)
@@ -157,6 +163,11 @@ class ModelGraph:
         """The external data files, relative to `weights_folder`."""
         return sorted({entry.value for _, entry in walk.external_tensors(self.proto)})
 
+    def weights_stamp(self) -> list[tuple[int, int]]:
+        """Changes when a file of weights is written. Hashing gigabytes would take too long. Raises OSError."""
+        stats = (Path(self.weights_folder or "", name).stat() for name in self.weight_files)
+        return [(each.st_size, each.st_mtime_ns) for each in stats]
+
     def read(self, tensor: TensorProto) -> Array:
         """A stored tensor's values, from its external file if it has one."""
         own = TensorProto()
@@ -165,7 +176,7 @@ class ModelGraph:
 
     def constant(self, name: str) -> Array | None:
         """A stored value, if it is small and in the model's own file."""
-        tensor = self.stored.get(name)
+        tensor = None if self.for_rewriting and name in self.defaults else self.stored.get(name)
         if tensor is None or tensor.data_location == TensorProto.EXTERNAL or _is_large(tensor):
             return None
         return numpy_helper.to_array(tensor)
@@ -205,6 +216,27 @@ class ModelGraph:
         for each in proto.graph.input:
             if each.name in shapes and each.type.HasField("tensor_type"):
                 each.type.CopyFrom(helper.make_tensor_type_proto(each.type.tensor_type.elem_type, shapes[each.name]))
+        return self.derive(proto)
+
+    def with_sizes(self, measured: Mapping[str, Shape]) -> Self:
+        """The same graph, with these shapes from a run in `sized`."""
+        other = self.with_shapes(self.shapes)
+        vars(other)["sized"] = self.sized | {name: replace(self.sized[name], dims=measured[name]) for name in measured}
+        return other
+
+    def without_stale_shapes(self) -> Self:
+        """Less the declared sizes that inference does not bear out. A rewrite must not build on those."""
+        light = self.without_weights.edit()
+        forget_shapes(*_declarations(light))
+        inferred, proto = declared_types(light), self.edit()
+        for value in _declarations(proto):
+            claimed, found = ValueType.of(value.type).dims or (), inferred.get(value.name, UNKNOWN).dims
+            pairs = zip(claimed, found or (), strict=False)
+            if claimed and (
+                found is not None
+                and (len(found) != len(claimed) or any(isinstance(a, int) and a != b for a, b in pairs))
+            ):
+                forget_shapes(value)
         return self.derive(proto)
 
     def as_loaded(self) -> Self:
@@ -249,6 +281,10 @@ def serialised(model: ModelProto) -> bytes:
         f"The model holds more than {MOST_FILE_BYTES:,} bytes, which is all that one ONNX file can. "
         "Save it with external data, and load it by its path."
     )
+
+
+def _declarations(model: ModelProto) -> list[ValueInfoProto]:
+    return [value for _, scope in walk.graphs(model.graph) for value in (*scope.value_info, *scope.output)]
 
 
 def _is_large(tensor: TensorProto) -> bool:

@@ -28,6 +28,19 @@ RANDOM_OPERATORS = (
 SHAPE_OPERATORS = ("Shape", "Size", "SequenceLength", "OptionalHasElement")  # they read no element of their input
 
 
+MOVES = (
+    *("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Expand", "Tile"),
+    *("Concat", "Split", "Slice", "Gather", "Where", "Pad"),
+)
+_QUANTISING = ("QuantizeLinear", "DynamicQuantize", "QLinear", "QGemm", "QAttention")
+
+
+def quantises(node: NodeProto) -> bool:
+    """Whether it rounds what the model computes to a few bits."""
+    in_int8 = node.op_type == "MatMulNBits" and walk.attributes(node).get("accuracy_level") == 4
+    return in_int8 or node.op_type.startswith(_QUANTISING)
+
+
 def operator_key(domain: str, op: str) -> str:
     return f"{domain}.{op}" if domain else op
 

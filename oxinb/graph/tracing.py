@@ -2,11 +2,12 @@
 
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
-from oxinb.graph.operators import SHAPE_OPERATORS, is_random
+from oxinb.graph.operators import MOVES, SHAPE_OPERATORS, is_random, quantises
 from oxinb.graph.values import type_name
 
 SMALL_CONSTANT = 100  # the runtime's own limit for a constant that may be part of a shape
 _FILLS_A_SHAPE = ("ConstantOfShape", "Range", "Expand", "Tile", "OneHot")
+_RANDOM_CONTRIB = ("Sampling", "BiasDropout", "BitmaskDropout", "BitmaskBiasDropout")
 _KEEP_ELEMENTS = ("Concat", "Unsqueeze", "Squeeze", "Reshape", "Identity", "Cast")
 
 
@@ -48,3 +49,23 @@ def always_holds(graph: ModelGraph, name: str, element: int) -> bool:
             waiting += parts
             seen |= parts
     return False
+
+
+def is_rounded(graph: ModelGraph, name: str) -> bool:
+    """Whether the value is a real number that was rounded to an integer, as a picture or a quantised tensor is."""
+    while node := graph.producers.get(name):
+        site = graph.site(node)
+        if quantises(node) or (node.op_type == "Resize" and site.get("mode") in ("linear", "cubic")):
+            return True
+        if node.op_type in ("Cast", "CastLike") and "float" in site.type_of(node.input[0]).name:
+            return True
+        if node.op_type not in (*MOVES, "Cast", "Clip", "DepthToSpace", "MaxPool", "Resize") or node.op_type == "Where":
+            break
+        name = node.input[0]
+    return False
+
+
+def may_be_random(graph: ModelGraph) -> bool:
+    """An operator from someone's own library may do anything."""
+    nodes = walk.every_node(graph.proto)
+    return bool(graph.custom_ops) or any(is_random(node) or node.op_type in _RANDOM_CONTRIB for node in nodes)

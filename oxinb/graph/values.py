@@ -16,6 +16,7 @@ Array = NDArray[Any]
 Shape = tuple[int, ...]
 Dimension = int | str | None
 
+FLOAT16_MAX = float(np.finfo(np.float16).max)
 SMALL_ELEMENTS = 256  # oxinb reads the values of constants up to this size
 
 _RENAMED: dict[int, str] = {

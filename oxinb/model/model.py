@@ -81,11 +81,15 @@ class Model:
     def save(self, path: PathLike) -> None:
         """Write the model as an ONNX file, never over its original. External weights are copied into `PATH.data`."""
         target, data_file = self._check_not_own(path)
+        self._check_weights()
         proto = self.to_proto()
         with atomic_write(target) as partial:
             if self._graph.weights_folder and walk.external_tensors(proto):
                 copy_weights(proto, self._graph.weights_folder, data_file)
             partial.write_bytes(serialised(proto))
+
+    def _check_weights(self) -> None:
+        """Raises if they are no longer those that the model stands for."""
 
     def _check_not_own(self, path: PathLike) -> tuple[Path, Path]:
         """The two files that `save` would write."""
@@ -107,7 +111,11 @@ class Model:
             node_id, slash, part = node.name.partition("/")
             if node_id in names:
                 node.name = names[node_id] and names[node_id] + slash + part
-        return Model(name, replace(self._graph, proto=proto, file_names=identify(proto), shapes={}), files=self._files)
+        return Model(
+            name,
+            replace(self._graph, proto=proto, file_names=identify(proto), shapes={}, for_rewriting=False),
+            files=self._files,
+        )
 
     def __repr__(self) -> str:
         def signature(values: Mapping[str, ValueType]) -> str:

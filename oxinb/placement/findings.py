@@ -27,7 +27,11 @@ def fallback_costs(nodes: pd.DataFrame, transfers: pd.DataFrame) -> pd.DataFrame
     caused = transfers.groupby("cause_id")["bytes"]
     crossings = working["id"].map(caused.size()).fillna(0).astype(int)
     copied = working["id"].map(caused.sum())
-    cost = working["flops"].fillna(0) / _OPERATIONS_PER_SECOND + copied.fillna(0) / _BYTES_PER_SECOND
+    # A copy of unknown size may be as large as any other.
+    at_most = transfers["bytes"].fillna(transfers["bytes"].max()).groupby(transfers["cause_id"]).sum()
+    cost = (
+        working["flops"].fillna(0) / _OPERATIONS_PER_SECOND + working["id"].map(at_most).fillna(0) / _BYTES_PER_SECOND
+    )
     unknown = working["id"].isin(transfers.loc[transfers["bytes"].isna(), "cause_id"])
     table = working.assign(
         crossings=crossings,

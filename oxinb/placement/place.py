@@ -1,5 +1,6 @@
 """`place`: where each node of a model runs."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -9,6 +10,8 @@ from oxinb.backends.registry import backend_for, engines_for
 from oxinb.backends.tables.backend import TableBackend
 from oxinb.backends.tables.target import TargetLike, target_or_none
 from oxinb.errors import OxinbError
+from oxinb.graph import walk
+from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.request import InputRequest, Inputs
 from oxinb.model.inputs.sizes import Shapes, Sizes
 from oxinb.model.model import Model, ModelLike, graph_of, load
@@ -17,10 +20,12 @@ from oxinb.placement.nodes import node_rows
 from oxinb.placement.placer import Placer
 from oxinb.placement.result import Placement
 from oxinb.placement.rows import NodeRow, Source, TransferRow, ValueRow, WiringRow
+from oxinb.placement.sizes import measured_sizes
 from oxinb.placement.transfers import find_transfers
 from oxinb.results.provenance import Provenance
 from oxinb.rows import table_of
 from oxinb.runtime.engine import Engine
+from oxinb.runtime.failures import retried
 from oxinb.runtime.host import local_host
 from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, labelled
 from oxinb.wording import listing, quoted
@@ -87,21 +92,33 @@ def placement_for(engines: Sequence[Engine], model: Model, fed: Inputs) -> Place
     predicting = Engine(engines[0].host, Provider(DIRECTML)).on_cpu("No DirectML provider was named.")
     engine = next((each for each in engines if each.provider._kind == DIRECTML), predicting)
     try:
-        return place_on(engine, model, replace(fed.sizes, chosen=frozenset()))
+        return retried(lambda: place_on(engine, model, replace(fed.sizes, chosen=frozenset()), feeds=fed.feeds))
     except OxinbError:
         return None
 
 
-def place_on(engine: Engine, model: Model, sizes: Sizes | None = None, backend: Backend | None = None) -> Placement:
-    """Observes if the engine has an adapter, and predicts otherwise."""
+def place_on(
+    engine: Engine, model: Model, sizes: Sizes | None = None, backend: Backend | None = None, feeds: Feeds | None = None
+) -> Placement:
+    """Observes if the engine has an adapter, and predicts otherwise. `feeds` are for sizes that only a run gives."""
     sizes, backend = sizes or InputRequest(graph_of(model), {}, None).sizes(), backend or backend_for(engine)
     placer = Placer(engine.on_cpu("A target is predicted.") if backend.target else engine, backend, model, sizes.shapes)
     source, placed, devices = placer.decide()
     file, graph = graph_of(model), placed.graph
     names, taken = placed.names(file), {node_id for node_id, device in devices.items() if device != CPU}
+    transfers, measured = find_transfers(graph, backend, devices, names), {}
+    if any(math.isnan(each.bytes) and each.graph == walk.MAIN for each in transfers) and (
+        measured := measured_sizes(file, graph, feeds)
+    ):
+        placed = replace(placed, graph=(graph := graph.with_sizes(measured)))
+        transfers = find_transfers(graph, backend, devices, names)
     chosen = [f"'{name}' {list(shape)}" for name, shape in sizes.shapes.items() if name in sizes.chosen]
     sized = f"{'Pinned to' if engine.provider.pin else 'Sizes are for'} {listing(chosen, most=4)}." if chosen else ""
     own = placer.notes(source, placed)
+    if measured:
+        own.append(
+            f"Sizes that depend on the data are from one run on the CPU{', on made-up inputs' * (feeds is None)}."
+        )
     notes = [*own, *model.notes] if backend.target else [*model.notes, *own]
     return Placement(
         model=model.name,
@@ -109,7 +126,7 @@ def place_on(engine: Engine, model: Model, sizes: Sizes | None = None, backend: 
         source=source.value,
         target=backend.target,
         nodes=table_of(NodeRow, node_rows(file, placed, backend, devices)),
-        transfers=table_of(TransferRow, find_transfers(graph, backend, devices, names)),
+        transfers=table_of(TransferRow, transfers),
         warnings=table_of(WarningRow, backend.warnings(graph, taken, names)),
         shapes=sizes.shapes,
         notes=(*notes, f"{sized} Pass shapes= to change that.") if sized else tuple(notes),

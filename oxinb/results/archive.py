@@ -19,7 +19,7 @@ from oxinb.model.io.limits import MOST_SAVED_BYTES
 from oxinb.paths import PathLike, atomic_write
 from oxinb.wording import shorten
 
-VERSION = 1
+VERSION = 2
 _MANIFEST = "manifest.json"
 _ROWS_AS_ARRAYS = 1000  # longer numeric columns are stored as .npy
 _COLUMN_TYPES = ("bool", "int32", "int64", "float32", "float64", "str", "object")

@@ -15,6 +15,7 @@ from oxinb.wording import listing
 class Severity(IntEnum):
     """The order of a summary. Findings of one severity keep the order in which their analysis gives them."""
 
+    WRONG = auto()  # no other answer matters beside wrong values
     GAP = auto()  # some of what was asked for was not done, so the answer cannot be read without it
     ANSWER = auto()
     WARNING = auto()
@@ -23,12 +24,12 @@ class Severity(IntEnum):
 
 
 class Kind(Enum):
+    WRONG_VALUES = "wrong values", Severity.WRONG
     NOT_TESTED = "not tested", Severity.GAP
     INTERRUPTED = "interrupted", Severity.GAP
     PLACEMENT = "placement", Severity.ANSWER
     SPEED = "speed", Severity.ANSWER
     AGREEMENT = "agreement", Severity.ANSWER
-    WRONG_VALUES = "wrong values", Severity.ANSWER
     FAILURE = "failure", Severity.ANSWER
     ADVICE = "advice", Severity.ANSWER
     CHANGE = "change", Severity.ANSWER

@@ -30,7 +30,11 @@ def retyped(graph: ModelGraph, slots: Mapping[str, Slots]) -> ModelProto:
 
 class _Edit:
     def __init__(self, file: ModelGraph, slots: Mapping[str, Slots]) -> None:
-        self._file, self.proto, self._stored = file, file.edit(), file.stored
+        self._file, self.proto, self._stored = (
+            file,
+            file.edit(),
+            {name: each for name, each in file.stored.items() if name not in file.defaults},
+        )
         graphs = [graph for _, graph in walk.graphs(self.proto.graph)]
         self._taken = walk.defined_anywhere(self.proto.graph)
         self._forms: dict[str, dict[int, str]] = defaultdict(dict)  # a value's name in each other type

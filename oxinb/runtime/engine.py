@@ -1,5 +1,6 @@
 """A provider bound to the worker and adapter that will run it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,7 +9,7 @@ from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import Shape
 from oxinb.runtime.failures import RuntimeFailure, explain
-from oxinb.runtime.host import Host
+from oxinb.runtime.host import Host, time_limit
 from oxinb.runtime.providers import CPU, LEVELS, Provider, short_name
 
 
@@ -82,6 +83,7 @@ class Engine:
     execution: ExecutionProvider = _PLAIN
     fell_back: str | None = None
     reuses_buffers: bool = True  # planning that is quadratic where shapes are unknown
+    patience: float = math.inf  # seconds for a call, where that is less than the user's time limit
 
     @classmethod
     def cpu(cls, host: Host, optimization: str = "all") -> "Engine":
@@ -107,13 +109,17 @@ class Engine:
 
     def call(self, operation: str, doing: str, extra_seconds: float = 0, **arguments: Any) -> Any:
         """`Host.call`, with this provider's reading of a failure."""
+        sooner = min(self.patience - time_limit(), 0)
         with self.host.reserved():
             try:
-                return self.host.call(operation, doing, extra_seconds, **arguments)
+                return self.host.call(operation, doing, extra_seconds + sooner, **arguments)
             except RuntimeFailure as failure:
-                if self.execution.needs_restart(failure.raw):
-                    self.host.stop()
+                self.recover_from(failure.raw)
                 raise RuntimeFailure(self.execution.explain(failure.raw), failure.raw) from None
+
+    def recover_from(self, raw: str) -> None:
+        if self.execution.needs_restart(raw):
+            self.host.stop()
 
     def call_on(self, graph: ModelGraph, operation: str, doing: str, **arguments: Any) -> Any:
         """Send the model, and call an operation that makes a session of it."""

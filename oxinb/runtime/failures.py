@@ -1,8 +1,9 @@
 """The runtime's failures, in plain words."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import StrEnum
+from typing import TypeVar
 
 from oxinb.errors import OxinbError
 from oxinb.model.notes import LOWER_THE_OPSET
@@ -18,6 +19,9 @@ _UNREGISTERED = re.compile(r"(\S+:\S+)\(-?\d+\) is not a registered function/op"
 _NO_KERNEL = "Could not find an implementation"
 _NO_MEMORY = re.compile("Failed to allocate memory|bad.alloc|MemoryError|Unable to allocate")
 _NODE_ID = re.compile(r"(?<=['(\":])n\d+(?=['\")])|(?<=Node )n\d+\b")
+
+
+_Result = TypeVar("_Result")
 
 
 class Stage(StrEnum):
@@ -94,3 +98,13 @@ def describe_error(error: OxinbError | MemoryError) -> str:
 def is_over_ceiling(error: BaseException) -> bool:
     """That says nothing lasting about a model: the ceiling can be raised, and follows what is free."""
     return isinstance(error, WorkerLost) and error.ending is Ending.OVER_CEILING
+
+
+def retried(work: Callable[[], _Result]) -> _Result:
+    """A worker can be killed from outside, so a crash counts only when it happens again."""
+    try:
+        return work()
+    except WorkerLost as lost:
+        if lost.ending is not Ending.CRASHED:
+            raise
+    return work()

@@ -45,6 +45,11 @@ class WorkerSession:
                 reply = self.engine.call("run", "running the model", handle=self._handle, feeds=wired)
         return {name: _from_wire(value) for name, value in reply["outputs"].items()}, reply["ms"]
 
+    @property
+    def is_stale(self) -> bool:
+        """Whether its worker has gone since its last run."""
+        return self.engine.host.pid is None or self._generation != self.engine.host.generation
+
     def bind(self) -> None:
         """Prepare `time(on_device=True)`, with the feeds of the last `run`."""
         self._repeat("bind", 0)

@@ -8,7 +8,7 @@ from oxinb.analyses.compare.compare import compare_in
 from oxinb.analyses.compare.result import Comparison
 from oxinb.analyses.side_by_side.side_by_side import SideBySide, side_by_side
 from oxinb.execution.experiment import open_experiment
-from oxinb.execution.judge import Judge
+from oxinb.execution.judging.judge import Judge
 from oxinb.execution.workload import TRIALS, Workload
 from oxinb.model.model import Model, graph_of
 from oxinb.placement.result import Placement

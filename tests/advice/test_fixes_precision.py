@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import oxinb
 from oxinb.advice.fixes import float16, narrow, widen
-from oxinb.execution.difference import difference
+from oxinb.execution.judging.difference import difference
 from oxinb.model.model import graph_of
 from oxinb.rewrites.rule import CannotFix
 from tests.fixing import assert_exact, assert_same_outputs, case_of, fixed, outputs_of

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import oxinb
-from oxinb.execution.scores import as_scores, top_agreement
+from oxinb.execution.judging.scores import as_scores, top_agreement
 from tests.helpers import parse
 
 SQUARE = "g (float16[4] x) => (float16[4] y) { s = Mul(x, x) y = Div(s, x) }"

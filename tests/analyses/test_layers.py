@@ -4,7 +4,7 @@ import pytest
 
 import oxinb
 from oxinb.analyses.layers.significance import Significance
-from oxinb.execution.difference import Difference
+from oxinb.execution.judging.difference import Difference
 from tests.helpers import AWKWARD_NAMES, awkwardly_named, case, parse
 
 TWICE = ("cpu", "cpu")

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from oxinb.execution.difference import difference
+from oxinb.execution.judging.difference import difference
 
 floats = arrays.arrays(np.float32, arrays.array_shapes(min_dims=0, min_side=0))
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import oxinb
-from oxinb.execution.difference import difference
+from oxinb.execution.judging.difference import difference
 from oxinb.views.export import chart_bytes
 from tests.helpers import AWKWARD_NAMES, awkwardly_named, parse
 

@@ -9,7 +9,8 @@ from oxinb.advice.precision.float16_limits import float16_risks
 from oxinb.advice.precision.retyping import Retyped, with_types
 from oxinb.backends.directml.rules import refusal
 from oxinb.backends.protocol import Reason
-from oxinb.execution.judge import precision_of
+from oxinb.execution.judging.judge import precision_of
+from oxinb.execution.judging.noise import is_quantised
 from oxinb.graph import walk
 from oxinb.graph.operators import SHAPE_OPERATORS
 from oxinb.graph.tracing import shape_values
@@ -22,7 +23,7 @@ _SHORTEST_RUN = 3
 
 
 def _propose(case: Case) -> Change | None:
-    if precision_of(case.graph) != "float32":
+    if precision_of(case.graph) != "float32" or is_quantised(case.graph):
         return None
     sites, kept = _convertible(case)
     if not sites:

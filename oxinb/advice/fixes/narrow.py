@@ -5,11 +5,12 @@ from collections.abc import Collection
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from oxinb.advice.fix import NARROW, Case, Fix
-from oxinb.advice.precision.retyping import MOVES, Retyped, with_types
+from oxinb.advice.precision.retyping import Retyped, with_types
 from oxinb.backends.directml.faults import FAULTS
 from oxinb.backends.directml.rules import refusal
 from oxinb.backends.protocol import Reason
 from oxinb.graph import walk
+from oxinb.graph.operators import MOVES
 from oxinb.graph.site import Site
 from oxinb.graph.tracing import shape_values
 from oxinb.graph.values import type_name
@@ -60,7 +61,12 @@ def _multiply_out_powers(case: Case, proto: ModelProto, sites: dict[str, Retyped
     taken = walk.defined_anywhere(proto.graph)
 
     def replacement(node: NodeProto, _scope: GraphProto) -> list[NodeProto]:
-        if node.name not in sites or node.op_type != "Pow" or node.input[1] not in stored:
+        if (
+            node.name not in sites
+            or node.op_type != "Pow"
+            or node.input[1] not in stored
+            or node.input[1] in case.graph.defaults
+        ):
             return []
         base, exponent = sites[node.name].input(0), case.graph.read(stored[node.input[1]])
         if "int" not in base.name or exponent.size != 1:

@@ -6,9 +6,9 @@ from oxinb.advice.fix import Case, Fix
 from oxinb.advice.precision.float16_limits import HEADROOM
 from oxinb.advice.precision.magnitudes import measure_tensors
 from oxinb.advice.precision.retyping import Retyped, with_types
-from oxinb.analyses.layers.float32 import has_float16
-from oxinb.analyses.layers.rows import FLOAT16_MAX
+from oxinb.execution.exposing.float32 import has_float16
 from oxinb.graph import walk
+from oxinb.graph.values import FLOAT16_MAX
 from oxinb.rewrites.rule import Change
 from oxinb.wording import count
 

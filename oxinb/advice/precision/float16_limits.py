@@ -7,9 +7,10 @@ from onnx import NodeProto, TensorProto
 
 from oxinb.advice.fix import Case
 from oxinb.advice.precision.magnitudes import measure_tensors
-from oxinb.advice.precision.retyping import MOVES
-from oxinb.analyses.layers.rows import FLOAT16_MAX, magnitude
+from oxinb.execution.judging.difference import magnitude
 from oxinb.graph import walk
+from oxinb.graph.operators import MOVES
+from oxinb.graph.values import FLOAT16_MAX
 
 HEADROOM = 16  # other inputs will give larger values than those that were measured
 _SMALLEST = float(np.finfo(np.float16).smallest_normal)  # adapters may flush what is smaller to zero

@@ -9,14 +9,14 @@ from onnx import NodeProto
 
 from oxinb.activity import stop_if_cancelled
 from oxinb.advice.fix import Case
-from oxinb.analyses.layers.float32 import has_float16, widened_value
-from oxinb.analyses.layers.pieces import Piece, Pieces, Values
-from oxinb.analyses.layers.rows import magnitude
-from oxinb.analyses.layers.tracks import Track
-from oxinb.execution.difference import difference
+from oxinb.execution.exposing.float32 import has_float16, widened_value
+from oxinb.execution.exposing.pieces import Piece, Pieces, Values
+from oxinb.execution.exposing.tracks import Track
+from oxinb.execution.judging.difference import difference, magnitude
 from oxinb.graph import walk
 from oxinb.rewrites.rule import CannotFix
 from oxinb.runtime.engine import Engine
+from oxinb.runtime.failures import WorkerLost
 from oxinb.runtime.host import local_host
 
 _PIECE_BYTES = 60e6
@@ -49,6 +49,8 @@ def measure_tensors(case: Case, *, errors: bool) -> TensorRanges:
     for piece in pieces.within(_PIECE_BYTES):
         stop_if_cancelled()
         track.advance(piece)
+        if isinstance(track.error, WorkerLost):
+            raise track.error
         if track.failure:
             raise CannotFix(f"Its tensors could not be measured. {track.failure}")
         made = {name: track.values[name] for name in piece.tensors}

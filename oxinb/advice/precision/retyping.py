@@ -14,11 +14,6 @@ from oxinb.graph.site import Site
 from oxinb.graph.values import ValueType, type_name
 from oxinb.rewrites.retyping import Slots, retyped
 
-MOVES = (
-    *("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Expand", "Tile"),
-    *("Concat", "Split", "Slice", "Gather", "Where", "Pad"),
-)
-
 
 @dataclass(frozen=True)
 class Retyped(Site):

@@ -2,19 +2,22 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from oxinb.errors import OxinbError
-from oxinb.execution.difference import Difference, Measures, as_tensor, difference, unreferenced
 from oxinb.execution.experiment import Experiment, ProviderRun
-from oxinb.execution.judge import Untested, random_outputs
-from oxinb.execution.scores import top_answers
+from oxinb.execution.judging.difference import Measures, as_tensor, difference, unreferenced
+from oxinb.execution.judging.judge import Judge, Judgement, Untested, random_outputs, why_untested
+from oxinb.execution.judging.noise import Noise
+from oxinb.execution.judging.opinion import Arbiter, Side
+from oxinb.execution.judging.scores import top_answers
 from oxinb.graph.values import Array
 from oxinb.model.inputs.given import Feeds
+from oxinb.model.model import graph_of
 from oxinb.rows import table_of
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure
@@ -24,7 +27,7 @@ from oxinb.runtime.session import Outputs
 
 @dataclass
 class ErrorRow(Measures):
-    """A row of `Comparison.errors`. The judge adds the last two fields."""
+    """A row of `Comparison.errors`. `opinion` says why `at_fault` is what it is."""
 
     provider: str = ""
     output: str = ""
@@ -36,90 +39,118 @@ class ErrorRow(Measures):
     constant: bool = False
     tolerance: float = math.nan
     passed: bool | None = None
+    noise_tolerance: float = math.nan
+    at_fault: str | None = None
+    opinion: str = ""
 
 
+@dataclass
 class _Tally:
-    """One output of one provider, over all inputs."""
+    """One output of one provider: its worst judgement so far, and who can say whose fault that is."""
 
-    def __init__(self) -> None:
-        self.differences: list[Difference] = []
-        self.tops: list[tuple[float, float]] = []
+    worst: Judgement | None = None
+    arbiter: Arbiter | None = None
+    tops: list[tuple[float, float]] = field(default_factory=list)
 
-    def add(self, name: str, reference: Any, outputs: Outputs | RuntimeFailure) -> None:
-        if isinstance(outputs, RuntimeFailure):
-            self.differences.append(replace(unreferenced(reference), error=math.inf, finding=str(outputs)))
+    def add(self, judgement: Judgement, arbiter: Arbiter | None = None) -> None:
+        if self.worst is None or _badness(judgement) > _badness(self.worst):
+            self.worst, self.arbiter = judgement, arbiter if judgement.passed is False else None
+
+
+def _badness(judgement: Judgement) -> tuple[bool, bool, float]:
+    return judgement.passed is False, judgement.passed is True, judgement.error
+
+
+class Agreement:
+    """The first of the runs is the reference. They are left with the first input, ready to be timed."""
+
+    def __init__(self, experiment: Experiment, judge: Judge, runs: list[ProviderRun]) -> None:
+        self._experiment, self._judge, self._graph = experiment, judge, graph_of(experiment.model)
+        self._reference, *self._others = runs
+        self._tallies: dict[tuple[str, str], _Tally] = defaultdict(_Tally)
+        self._floors: dict[str, float] = {}
+        self._varying: set[str] = set()
+        self._random: list[str] = []
+        self._repeat_errors: dict[tuple[str, str], float] = {}
+        self._inputs = 0
+
+    def measure(self) -> tuple[pd.DataFrame, Array]:
+        """A row and a histogram for each other provider and output, from the input on which it does worst."""
+        if tested := [each for each in self._others if not (each.cause or self._reference.cause)]:
+            self._compare(tested)
+        found = [self._row(each, name, value) for each in self._others for name, value in (each.outputs or {}).items()]
+        self._experiment.revive([self._reference, *self._others])
+        table = table_of(ErrorRow, (row for row, _ in found))
+        table["at_fault"] = pd.Series([row.at_fault for row, _ in found], dtype=object)
+        columns = list(dict.fromkeys(["provider", "output", *table]))
+        return table[columns], np.array([histogram for _, histogram in found], np.int64)
+
+    def _compare(self, tested: list[ProviderRun]) -> None:
+        reference, sets = self._reference, self._experiment.workload.sets
+        first, first_noise = reference.outputs or {}, Noise(self._graph, sets[0].feeds)
+        again = _outputs(reference, sets[0].feeds)
+        self._random = [] if isinstance(again, RuntimeFailure) else random_outputs(self._graph, first, again)
+        with replace(self._experiment) as apart:  # the further session is closed before the timing
+            plain = _unoptimised(apart, reference.engine)
+            for number, fed in enumerate(sets):
+                expected = _outputs(reference, fed.feeds) if number else first
+                if isinstance(expected, RuntimeFailure):
+                    if fed.generated or reference.session is None:
+                        continue
+                    raise OxinbError(f"Input {number + 1} of {len(sets)} cannot be used. {expected}")
+                self._inputs += 1
+                self._varying |= {name for name in first if number and difference(first[name], expected[name]).error}
+                noise = Noise(self._graph, fed.feeds) if number else first_noise
+                for each in tested:
+                    self._add(each, expected, _outputs(each, fed.feeds) if number else each.outputs or {}, noise)
+                if plain and not isinstance(own := _outputs(plain, fed.feeds), RuntimeFailure):
+                    for name, judgement in self._judge.outputs(expected, own).items():
+                        self._floors[name] = max(self._floors.get(name, 0), judgement.error)
+        _outputs(reference, sets[0].feeds)
+        for each in tested:
+            repeated, before = _outputs(each, sets[0].feeds), each.outputs or {}
+            for name, value in before.items():
+                self._repeat_errors[each.label, name] = (
+                    math.inf if isinstance(repeated, RuntimeFailure) else difference(value, repeated[name]).error
+                )
+            if any(self._repeat_errors[each.label, name] for name in before):
+                self._add(each, first, repeated, first_noise)
+
+    def _add(self, run: ProviderRun, expected: Outputs, actual: Outputs | RuntimeFailure, noise: Noise) -> None:
+        if isinstance(actual, RuntimeFailure):
+            for name, value in expected.items():
+                found = replace(unreferenced(value), error=math.inf, finding=str(actual))
+                self._tallies[run.label, name].add(Judgement(found, 0))
             return
-        self.differences.append(difference(reference, outputs[name]))
-        if tops := top_answers(name, reference, outputs[name]):
-            self.tops.append(tops)
+        arbiter = Arbiter(self._judge, noise, Side(self._reference.engine, expected), Side(run.engine, actual))
+        for name, value in expected.items():
+            judgement = self._judge.output(name, value, actual[name], None if name in self._random else noise)
+            tally, untested = self._tallies[run.label, name], Untested.RANDOM if name in self._random else None
+            if untested := untested or (why_untested(judgement.found, noise.feeds) if judgement.passed else None):
+                judgement = replace(judgement, found=replace(judgement.found, error=math.nan, finding=untested))
+            elif tops := top_answers(name, value, actual[name]):
+                tally.tops.append(tops)
+            tally.add(judgement, arbiter)
 
-    @property
-    def worst(self) -> Difference:
-        return max(self.differences, key=lambda each: each.error)
-
-
-def measure_errors(experiment: Experiment, runs: list[ProviderRun]) -> tuple[pd.DataFrame, Array]:
-    """A row and a histogram for each other provider and output, from the input on which it does worst.
-
-    The runs are left with the first input, ready to be timed.
-    """
-    reference, *others = runs
-    tested = [each for each in others if not (each.cause or reference.cause)]
-    found = _compare(experiment, reference, tested) if tested else {}
-    untested = Untested.NO_REFERENCE if reference.outputs is None else Untested.FELL_BACK
-    rows, histograms = [], []
-    for each in others:
-        for name, value in (each.outputs or {}).items():
-            worst, more = found.get((each.label, name)) or (replace(unreferenced(value), finding=untested), {})
-            rows.append(ErrorRow(**worst.measures, provider=each.label, output=name, **more))
-            histograms.append(worst.histogram)
-    table = table_of(ErrorRow, rows)
-    return table[list(dict.fromkeys(["provider", "output", *table]))], np.array(histograms, np.int64)
-
-
-def _compare(
-    experiment: Experiment, reference: ProviderRun, tested: list[ProviderRun]
-) -> dict[tuple[str, str], tuple[Difference, dict[str, Any]]]:
-    first, sets = reference.outputs or {}, experiment.workload.sets
-    tallies: dict[tuple[str, str], _Tally] = defaultdict(_Tally)
-    floors: dict[str, _Tally] = defaultdict(_Tally)
-    varying, done = set(), 0
-    with replace(experiment) as apart:  # the further session is closed before the timing
-        plain = _unoptimised(apart, reference.engine)
-        for number, fed in enumerate(sets):
-            expected = _outputs(reference, fed.feeds) if number else first
-            if isinstance(expected, RuntimeFailure):
-                if fed.generated:
-                    continue
-                raise OxinbError(f"Input {number + 1} of {len(sets)} cannot be used. {expected}")
-            done += 1
-            varying |= {name for name in first if number and difference(first[name], expected[name]).error}
-            for each in [*tested, *filter(None, [plain])]:
-                outputs = _outputs(each, fed.feeds) if number else each.outputs or {}
-                for name, value in expected.items():
-                    (floors[name] if each is plain else tallies[each.label, name]).add(name, value, outputs)
-
-    random, rows = random_outputs(first, reference.run(sets[0].feeds)), {}
-    for each in tested:
-        repeated = _outputs(each, sets[0].feeds)
-        for name, value in first.items():
-            tally, itself = tallies[each.label, name], _Tally()
-            itself.add(name, (each.outputs or {})[name], repeated)
-            if itself.worst.error:
-                tally.add(name, value, repeated)
-            flat, worst = as_tensor(value)[0].ravel(), tally.worst
-            more = {
-                "inputs": done,
-                "noise_floor": floors[name].worst.error if plain else math.nan,
-                "repeat_error": itself.worst.error,
-                "constant": name not in varying and (done > 1 or (flat.size > 1 and bool((flat == flat[0]).all()))),
-            }
-            if name in random:
-                worst = replace(worst, error=math.nan, finding=Untested.RANDOM)
-            elif tally.tops:
-                more["top1"], more["top5"] = np.mean(tally.tops, axis=0)
-            rows[each.label, name] = worst, more
-    return rows
+    def _row(self, run: ProviderRun, name: str, value: Any) -> tuple[ErrorRow, Array]:
+        if (tally := self._tallies.get((run.label, name))) is None or tally.worst is None:
+            untested = Untested.NO_REFERENCE if self._reference.outputs is None else Untested.FELL_BACK
+            found = replace(unreferenced(value), finding=untested)
+            return ErrorRow(**found.measures, provider=run.label, output=name), found.histogram
+        row = ErrorRow(**tally.worst.found.measures, provider=run.label, output=name, inputs=self._inputs)
+        row.noise_floor, row.noise_tolerance = self._floors.get(name, math.nan), tally.worst.noise_tolerance
+        row.repeat_error = self._repeat_errors.get((run.label, name), math.nan)
+        flat = as_tensor((self._reference.outputs or run.outputs or {})[name])[0].ravel()
+        row.constant = name not in self._varying and (
+            self._inputs > 1 or (flat.size > 1 and bool((flat == flat[0]).all()))
+        )
+        if tally.tops:
+            row.top1, row.top5 = np.mean(tally.tops, axis=0)
+        if tally.arbiter:
+            self._experiment.report("Getting a third opinion", 0)
+            opinion = tally.arbiter.on(name)
+            row.at_fault, row.opinion = opinion.at_fault, opinion.text
+        return row, tally.worst.found.histogram
 
 
 def _outputs(run: ProviderRun, feeds: Feeds) -> Outputs | RuntimeFailure:

@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from oxinb.analyses.compare.agreement import measure_errors
+from oxinb.analyses.compare.agreement import Agreement
 from oxinb.analyses.compare.result import Comparison
 from oxinb.arguments import amount
 from oxinb.execution.benchmark import LatencyRow, time_runs
+from oxinb.execution.coverage import unreached
 from oxinb.execution.experiment import Experiment, open_experiment
-from oxinb.execution.judge import Judge
+from oxinb.execution.judging.judge import MEASURE, Judge
 from oxinb.execution.timing import taking_turns
 from oxinb.execution.workload import TRIALS, Workload
 from oxinb.model.inputs.given import Given
 from oxinb.model.inputs.sizes import Shapes
-from oxinb.model.model import ModelLike, load
+from oxinb.model.model import ModelLike, graph_of, load
 from oxinb.placement.result import Placement
 from oxinb.rows import table_of
 from oxinb.runtime.providers import CPU, DIRECTML, ProviderLike
@@ -55,10 +56,10 @@ def compare_in(
     placement: Placement | None = None,
 ) -> Comparison:
     """`placement` is the model's on the experiment's DirectML provider, where the caller has it already."""
-    with replace(experiment) as running:  # its sessions are closed before the model is placed
+    with replace(experiment, keeps_results=True) as running:  # its sessions are closed before the model is placed
         runs = running.start_all(taking_turns(experiment.engines, seconds))
         running.report("Comparing the outputs", 0)
-        errors, histograms = measure_errors(running, runs)
+        errors, histograms = Agreement(running, judge, runs).measure()
         benchmark = time_runs(runs, seconds, seed, running.report, pace=pace_ms / 1e3, on_device=True)
     return Comparison(
         **experiment.about((each.engine for each in runs), placement=placement),
@@ -68,4 +69,6 @@ def compare_in(
         pace_ms=pace_ms,
         _precision=judge.precision,
         _histograms=histograms,
+        _measure=MEASURE,
+        _unreached=tuple(unreached(graph_of(experiment.model), (each.feeds for each in experiment.workload.sets))),
     )

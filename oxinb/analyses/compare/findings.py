@@ -7,16 +7,21 @@ from typing import TYPE_CHECKING
 from oxinb.analyses.compare.agreement import ErrorRow
 from oxinb.execution import statistics
 from oxinb.execution.benchmark import LatencyRow
-from oxinb.execution.judge import Untested
+from oxinb.execution.judging.judge import MEASURE, OLD_MEASURE, Untested
 from oxinb.results.findings import Finding, Kind, Remedy, all_of, context, software_caveat
 from oxinb.rows import grouped
 from oxinb.runtime.providers import CPU, DIRECTML
-from oxinb.wording import count, duration, listing, quoted, shorten
+from oxinb.wording import count, duration, listing, quoted, ratio, shorten
 
 if TYPE_CHECKING:
     from oxinb.analyses.compare.result import Comparison
 
-_DRIFT, _SPREAD = 0.1, 0.2
+_DRIFT, _SPREAD, _FAR_APART = 0.1, 0.2, 1.5
+_UNTESTED = {
+    Untested.EMPTY: ("it is empty on these inputs.", Remedy.GIVE_INPUTS),
+    Untested.NOT_FINITE: ("it is all NaN or Inf, on both sides.", Remedy.GIVE_INPUTS),
+    Untested.INFINITE_INPUT: ("an input is beyond float16's range of 65,504, and became Inf. Scale it down.", None),
+}
 
 
 def findings(run: "Comparison") -> Iterator[Finding]:
@@ -26,10 +31,12 @@ def findings(run: "Comparison") -> Iterator[Finding]:
     yield software_caveat(run.provenance)
     if tested(run):
         yield Finding(Kind.WRONG_VALUES if run.passed is False else Kind.AGREEMENT, agreement(run))
+    yield from _gaps(run)
     yield from _output_remarks(run)
     yield from _timing_remarks(run)
     if run.placement:
         yield Finding(Kind.DETAIL, run.placement._sentences()[0])
+    yield Finding(Kind.CAVEAT, OLD_MEASURE if run._measure < MEASURE and tested(run) else "")
     yield from context(run.inputs, run._model_notes)
 
 
@@ -53,12 +60,16 @@ def speed(run: "Comparison") -> str:
     best, *others = sorted(measured(run), key=lambda row: row.median_ms)
     if not others:
         return f"{best.label} takes {duration(best.median_ms)} a call."
-    second = others[0]
+    second, rounds = others[0], statistics.round_medians(run.samples)
     times = f"{duration(best.median_ms)} against {duration(second.median_ms)}"
-    if run.winner is None:
-        return f"No clear winner: {best.provider} takes {times} for {second.provider}."
-    ratio, low, high = statistics.speedup(statistics.round_medians(run.samples), second.provider, run.winner)
-    return f"{run.winner} is {ratio:.3g} times as fast as {second.provider} ({low:.3g} to {high:.3g}): {times}."
+    factor, low, high = statistics.speedup(rounds, second.provider, best.provider)
+    if statistics.clear_winner(rounds[[best.provider, second.provider]]) == best.provider:
+        interval = f"{ratio(low)} to {ratio(high)}"
+        return f"{best.provider} is {ratio(factor)} times as fast as {second.provider} ({interval}): {times}."
+    if factor > _FAR_APART:
+        doubt = "but the rounds are too few or too uneven to be sure"
+        return f"{best.provider} seems faster than {second.provider}, {times}, {doubt}."
+    return f"No clear winner: {best.provider} takes {times} for {second.provider}."
 
 
 def agreement(run: "Comparison") -> str:
@@ -66,16 +77,37 @@ def agreement(run: "Comparison") -> str:
         return f"{untested(run)}There is no verdict on the outputs."
     reference = run._latencies[0].provider
     if not (failed := [row for row in rows if not row.passed]):
-        others = "The other outputs" if any(row.finding == Untested.RANDOM for row in run._errors) else "The outputs"
+        others = (
+            "The other outputs"
+            if any(row.passed is None and row.provider == rows[0].provider for row in run._errors)
+            else "The outputs"
+        )
         over = f" over {inputs} inputs" if (inputs := max(row.inputs for row in rows)) > 1 else ""
         return f"{others} agree with {reference}: the largest error{over} is {max(row.error for row in rows):.2g}."
-    worst = max(failed, key=lambda row: row.error)
+    worst = max(failed, key=lambda row: (row.at_fault is not None, row.error))
     size = f"error {worst.error:.2g}, tolerance {worst.tolerance:.2g}"
-    how = worst.finding if math.isinf(worst.error) and worst.finding else size
+    how = worst.finding if worst.mismatches or math.isinf(worst.error) else size
     return (
         f"{_providers(failed)} disagrees with {reference} on {count(len({row.output for row in failed}), 'output')}. "
-        f"The worst is '{shorten(worst.output, 40)}': {how}."
+        f"{worst.opinion and worst.opinion + ' '}The worst is '{shorten(worst.output, 40)}': {how or size}."
     )
+
+
+def _gaps(run: "Comparison") -> Iterator[Finding]:
+    """What the inputs left untested."""
+    for why, (text, remedy) in _UNTESTED.items():
+        if rows := [row for row in run._errors if row.finding == why]:
+            yield Finding(Kind.NOT_TESTED, f"There is no verdict on {_outputs(rows)}: {text}", remedy=remedy)
+    if rows := [row for row in tested(run) if row.passed and row.nan]:
+        text = f"{_outputs(rows)} holds NaN in the same places on both sides, and those were not tested."
+        yield Finding(Kind.WEAK_TEST, text)
+    if rows := [row for row in tested(run) if row.passed and row.tolerance == row.noise_tolerance]:
+        most = max(row.error for row in rows)
+        text = f"The error of {_outputs(rows)}, up to {most:.2g}, passes because the model's own rounding explains it."
+        yield Finding(Kind.WEAK_TEST, text)
+    if run._unreached and tested(run):
+        text = f"No input reached {listing(run._unreached, most=3)}, so that was not tested."
+        yield Finding(Kind.WEAK_TEST, text, remedy=Remedy.GIVE_INPUTS)
 
 
 def _providers(rows: list[ErrorRow]) -> str:

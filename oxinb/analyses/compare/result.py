@@ -1,16 +1,17 @@
 """The result of `compare`."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
 from oxinb.analyses.compare import findings
 from oxinb.analyses.compare.agreement import ErrorRow
 from oxinb.execution.benchmark import Benchmark, LatencyRow
-from oxinb.execution.judge import Judge
+from oxinb.execution.judging.judge import Judge
 from oxinb.graph.values import Array
 from oxinb.placement.result import Placement
 from oxinb.results.findings import Finding
@@ -25,7 +26,8 @@ if TYPE_CHECKING:
 class Comparison(Result, kind="comparison"):
     """Speed and agreement of several providers. The first provider is the reference.
 
-    latency: a row for each provider.  errors: a row for each other provider and output.
+    latency: a row for each provider.  errors: a row for each other provider and output; where they disagree,
+        `at_fault` is "directml", "cpu", or None if neither is to blame.
     samples: every timed call, with its round.  inputs: what was fed, without the values.
     """
 
@@ -40,6 +42,8 @@ class Comparison(Result, kind="comparison"):
     placement: Placement | None
     pace_ms: float = 0.0
     _model_notes: tuple[str, ...] = ()
+    _measure: int = 1
+    _unreached: tuple[str, ...] = ()
     _precision: str
     _histograms: Array  # a row for each row of `errors`
 
@@ -91,6 +95,12 @@ class Comparison(Result, kind="comparison"):
     @cached_property
     def _errors(self) -> list[ErrorRow]:
         return rows_of(ErrorRow, self.errors)
+
+    def _upgraded(self) -> Self:
+        if "at_fault" in self.errors:
+            return self
+        nobody = pd.Series([None] * len(self.errors), dtype=object)
+        return replace(self, errors=self.errors.assign(noise_tolerance=math.nan, at_fault=nobody, opinion=""))
 
     def _findings(self) -> Iterable[Finding]:
         return findings.findings(self)

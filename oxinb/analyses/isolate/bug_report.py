@@ -10,13 +10,14 @@ import onnx
 from oxinb.analyses.isolate.bundle import Bundle
 from oxinb.analyses.isolate.faults import Fault, Symptom
 from oxinb.analyses.isolate.privacy import weights
-from oxinb.execution.difference import as_tensor
+from oxinb.execution.judging.difference import as_tensor
 from oxinb.graph import walk
 from oxinb.graph.values import ValueType, declaration, is_float
 from oxinb.model.model import Model
 from oxinb.results.provenance import Provenance
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import Stage
+from oxinb.runtime.providers import CPU, short_name
 from oxinb.wording import listing
 
 _TITLES = {
@@ -36,14 +37,18 @@ def describe(fault: Fault, engine: Engine, names: Mapping[str, str]) -> str:
     if fault.kind in (Symptom.CREATION, Symptom.RUN):
         return f"{engine.title} failed while {doing}. {engine.execution.explain(fault.raw, names)}"
     name, wrong = next(iter(fault.wrong.items()))
-    how = wrong.finding or f"the error is {wrong.error:.3g}, and the tolerance {wrong.tolerance:g}"
+    how = wrong.found.finding or f"the error is {wrong.error:.3g}, and the tolerance {wrong.tolerance:g}"
     return f"{engine.title} gives other values for '{name}' than the CPU reference: {how}."
 
 
-def bug_report(bundle: Bundle, message: str, notes: list[str], origin: Provenance) -> str:
+def bug_report(bundle: Bundle, message: str, notes: list[str], origin: Provenance, at_fault: str | None) -> str:
     fault, session = bundle.fault, bundle.settings["session"]
     operators = listing(dict.fromkeys(bundle.model.nodes["op"]), most=5)
-    expected, actual = _values(fault) if fault.wrong else ("The session is created, and the model runs.", "")
+    expected, actual = (
+        _values(fault, at_fault == CPU != short_name(session["provider"]))
+        if fault.wrong
+        else ("The session is created, and the model runs.", "")
+    )
     shapes = [
         f"{name}: {each.dtype} {list(each.shape)}" for name, each in bundle.feeds.items() if hasattr(each, "shape")
     ]
@@ -64,9 +69,8 @@ def bug_report(bundle: Bundle, message: str, notes: list[str], origin: Provenanc
         "It exits with 1 if the fault shows, 0 if it does not, and 2 if it could not test.",
         "Notes": "\n".join(notes),
     }
-    title = (
-        f"# {session['provider']}: {_TITLES.get(fault.kind, 'wrong values')}\n\n{_literal(f'Operators: {operators}')}\n"
-    )
+    provider = "CPUExecutionProvider" if at_fault == CPU else session["provider"]
+    title = f"# {provider}: {_TITLES.get(fault.kind, 'wrong values')}\n\n{_literal(f'Operators: {operators}')}\n"
     return title + "".join(f"\n## {heading}\n\n{_literal(body)}\n" for heading, body in sections.items())
 
 
@@ -75,7 +79,7 @@ def _literal(text: str) -> str:
     return textwrap.indent(text.strip(), "    ")
 
 
-def _values(fault: Fault) -> tuple[str, str]:
+def _values(fault: Fault, cpu_is_wrong: bool) -> tuple[str, str]:
     """A few elements of each side, from the one that differs most."""
     name = next(iter(fault.wrong))
     expected, actual = (as_tensor(side[name])[0].ravel() for side in (fault.expected, fault.actual))
@@ -88,10 +92,10 @@ def _values(fault: Fault) -> tuple[str, str]:
             gap[(expected == actual) | (np.isnan(expected) & np.isnan(actual))] = 0
         start = int(gap.argmax())
     shown = slice(start, start + _SHOWN_VALUES)
-    return (
-        f"The CPU's values. '{name}', flattened, from element {start}: {expected[shown]}",
-        f"'{name}', flattened, from element {start}: {actual[shown]}",
-    )
+    on_cpu, other = (f"'{name}', flattened, from element {start}: {each[shown]}" for each in (expected, actual))
+    if cpu_is_wrong:
+        return f"The other provider's values. {other}", f"The CPU's values. {on_cpu}"
+    return f"The CPU's values. {on_cpu}", other
 
 
 def _model_text(model: Model) -> str:

@@ -10,7 +10,9 @@ import numpy as np
 from onnx import helper
 
 from oxinb.analyses.isolate.faults import Case, Examiner, Fault
-from oxinb.graph.values import Array
+from oxinb.execution.judging.difference import tensors_of
+from oxinb.execution.judging.scale import Scale
+from oxinb.graph.values import Array, is_float
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.model import Model, graph_of
 from oxinb.paths import atomic_write
@@ -44,10 +46,11 @@ class Bundle:
         self.model.save(folder / "reproducer.onnx")
         arrays: dict[str, Any] = {}
         inputs = {name: _stored(value, arrays) for name, value in self.feeds.items()}
+        scales = {name: _stored(_scales(self.fault.expected[name]), arrays) for name in self.fault.wrong}
         with atomic_write(folder / "inputs.npz") as partial, partial.open("wb") as stream:
             np.savez_compressed(stream, **arrays)
         texts = {
-            "reproduce.json": json.dumps({**self.settings, "inputs": inputs}, indent=1),
+            "reproduce.json": json.dumps({**self.settings, "inputs": inputs, "scales": scales}, indent=1),
             "reproduce.py": resources.files(__package__).joinpath("reproduce.py").read_text("utf-8"),
             "report.md": report,
         }
@@ -56,6 +59,15 @@ class Bundle:
                 partial.write_text(text, "utf-8", newline="\n")
         external = ["reproducer.onnx.data"] if graph_of(self.model).weight_files else []
         return [folder / name for name in ("reproducer.onnx", *external, "inputs.npz", *texts)]
+
+
+def _scales(value: Any) -> Array:
+    """What each element's error is held against, flattened and rounded so as to tell little of the values."""
+    found = [np.zeros(0)]
+    for each in (each for each in tensors_of(value) if each.size and is_float(each.dtype)):
+        scale = Scale.of(each)
+        found.append(np.broadcast_to(2 ** np.floor(np.log2(scale.at(*scale.by_axis))), each.shape).ravel())
+    return np.concatenate(found)
 
 
 def _stored(value: Any, arrays: dict[str, Array]) -> Any:

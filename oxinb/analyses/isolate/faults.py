@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from oxinb.execution.judge import Judge, Judgement, random_outputs
+from oxinb.execution.judging.judge import Judge, Judgement, random_outputs
+from oxinb.execution.judging.noise import Noise
+from oxinb.execution.judging.opinion import Arbiter, Opinion, Side
 from oxinb.graph.graph import ModelGraph
+from oxinb.graph.tracing import may_be_random
 from oxinb.model.inputs.given import Feeds
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import Ending, RuntimeFailure, Stage, WorkerLost, is_over_ceiling
@@ -78,12 +81,25 @@ class Examiner:
             return actual
         if not values or (expected := self.on_cpu(case)) is None:
             return None
-        wrong = self.judge.wrong(expected, actual[0])
-        if wrong and not isinstance(again := _attempt(self.reference, case, _REPEATS), Fault):
-            random = {name for each in again for name in random_outputs(expected, each) if name in wrong}
+        wrong = self.judge.wrong(expected, actual[0], Noise(case.graph, case.feeds))
+        if (
+            wrong
+            and may_be_random(case.graph)
+            and not isinstance(again := _attempt(self.reference, case, _REPEATS), Fault)
+        ):
+            random = {name for each in again for name in random_outputs(case.graph, expected, each) if name in wrong}
             self.random_outputs |= random
             wrong = {name: each for name, each in wrong.items() if name not in random}
         return Fault(Symptom.VALUES, wrong=wrong, expected=expected, actual=actual[0]) if wrong else None
+
+    def opinion(self, case: Case, fault: Fault) -> Opinion | None:
+        """Whose fault wrong values are."""
+        sides = Side(self.reference, fault.expected), Side(self.engine, fault.actual)
+        return (
+            Arbiter(self.judge, Noise(case.graph, case.feeds), *sides).on(next(iter(fault.wrong)))
+            if fault.wrong
+            else None
+        )
 
     def on_cpu(self, case: Case) -> Outputs | None:
         """None where the CPU cannot run it."""

@@ -16,7 +16,7 @@ from oxinb.analyses.isolate.search import shrink
 from oxinb.backends.registry import execution_for
 from oxinb.errors import OxinbError
 from oxinb.execution.experiment import open_experiment
-from oxinb.execution.judge import Judge
+from oxinb.execution.judging.judge import Judge
 from oxinb.execution.workload import Workload
 from oxinb.graph.graph import FileNode
 from oxinb.model.inputs.given import Given, own_sets
@@ -86,15 +86,18 @@ def isolate(
             notes.append(
                 f"The CPU cannot run the model, so the model or its inputs may be at fault. {fed.hint()}".strip()
             )
-        shrinker = _Shrinker(examiner, first, cpu_runs, seed, experiment.report)
+        shrinker = _Shrinker(examiner, (whole, first), cpu_runs, seed, experiment.report)
         found = shrinker.shrunk((whole, first)) if shrinker.repeats(whole) else (whole, first)
         generated = len(fed.generated) == len(fed.rows) and found[0] is whole
         (case, fault), own_weights, own_data = shrinker.disguised(found, generated=generated)
+        message = describe(fault, engine, {each.id: each.name for each in graph.file_nodes.values()})
+        opinion = examiner.opinion(case, fault)
         return Isolation(
             **about,
             provenance=Provenance.of([engine]),
+            at_fault=opinion.at_fault if opinion else None,
             fault=fault.kind.value,
-            message=describe(fault, engine, {each.id: each.name for each in graph.file_nodes.values()}),
+            message=f"{message} {opinion.text}" if opinion else message,
             has_weights=own_weights,
             has_data=own_data,
             trials=examiner.trials,
@@ -115,8 +118,15 @@ def _workload(model: Model, inputs: Given, shapes: Shapes | None, seed: int) -> 
 class _Shrinker:
     """Accepts a smaller model only if it shows the fault that the whole did."""
 
-    def __init__(self, examiner: Examiner, fault: Fault, cpu_runs: bool, seed: int, report: Report) -> None:
-        self._examiner, self._fault, self._cpu_runs, self._seed, self._report = examiner, fault, cpu_runs, seed, report
+    def __init__(self, examiner: Examiner, whole: Found, cpu_runs: bool, seed: int, report: Report) -> None:
+        self._examiner, self._fault, self._cpu_runs, self._seed, self._report = (
+            examiner,
+            whole[1],
+            cpu_runs,
+            seed,
+            report,
+        )
+        self._at_fault = opinion.at_fault if (opinion := examiner.opinion(*whole)) else None
         self._tries = 1
         self.notes: list[str] = []
 
@@ -177,5 +187,7 @@ class _Shrinker:
             if fault and fault.signature == self._fault.signature:
                 # What the CPU could run before and cannot now was broken here.
                 broken = self._cpu_runs and not values and self._examiner.on_cpu(case) is None
-                return None if broken else (case, fault)
+                # Cutting can hide one side's fault and bring out another of the other side's.
+                opinion = self._examiner.opinion(case, fault) if self._at_fault else None
+                return None if broken or (opinion and opinion.at_fault not in (None, self._at_fault)) else (case, fault)
         return None

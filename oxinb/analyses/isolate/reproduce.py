@@ -59,8 +59,8 @@ def flattened(value: Any) -> tuple[Any, Any]:
     return np.ravel(value), np.shape(value)
 
 
-def error_of(expected_value: Any, actual_value: Any) -> float:
-    """The largest |actual - expected| / (|expected| + mean |expected|)."""
+def error_of(expected_value: Any, actual_value: Any, scales: Any) -> float:
+    """The largest |actual - expected| / (|expected| + the size of the values around it)."""
     (expected, expected_layout), (actual, layout) = flattened(expected_value), flattened(actual_value)
     say(f"  expected {expected_layout} {expected[:6]}\n  actual   {layout} {actual[:6]}")
     if layout != expected_layout:
@@ -71,13 +71,13 @@ def error_of(expected_value: Any, actual_value: Any) -> float:
     if not np.array_equal(expected[~finite], actual[~finite], equal_nan=True):
         return float("inf")
     expected, actual = expected[finite].astype(float), actual[finite].astype(float)
-    scale = (np.abs(expected).mean() if expected.size else 0) or 1.0
-    return float((np.abs(actual - expected) / (np.abs(expected) + scale)).max(initial=0))
+    return float((np.abs(actual - expected) / (np.abs(expected) + scales[finite])).max(initial=0))
 
 
 def attempt(case: Any) -> int:
     with np.load(HERE / "inputs.npz", allow_pickle=False) as arrays:
         feeds = {name: value_of(stored, arrays) for name, stored in case["inputs"].items()}
+        scales = {name: value_of(stored, arrays) for name, stored in case["scales"].items()}
     stage = "creation"
     try:
         session = create(**case["session"])
@@ -92,7 +92,7 @@ def attempt(case: Any) -> int:
     for name, tolerance in case["tolerances"].items():
         (expected,) = create("CPUExecutionProvider", {}, case["reference_level"], 0, {}).run([name], feeds)
         say(f"Output {name!r}:")
-        found = error_of(expected, actual[name])
+        found = error_of(expected, actual[name], scales[name])
         say(f"  error {found:.3g}, tolerance {tolerance:g}")
         verdict = SHOWN if found > tolerance else verdict
     return verdict

@@ -22,18 +22,20 @@ class Isolation(Result, kind="isolation"):
     """The fewest nodes that show a model's fault.
 
     fault: "creation", "run", "crash", "hang" or "values"; None when there is nothing to isolate.
+    at_fault: for wrong values, "directml" or "cpu" by a third opinion; None if neither is to blame.
     message: what goes wrong in the reproducer.
     has_weights: whether the reproducer holds any of the model's own weights.
     has_data: whether its inputs are yours, or were computed by the model.
     total, trials: the nodes in the whole model, and the sessions that it took to shrink it.
     """
 
-    _HEADLINES = ("provider", "fault", "nodes", "has_weights", "has_data")
+    _HEADLINES = ("provider", "fault", "at_fault", "nodes", "has_weights", "has_data")
     _TABLES = ("table",)
 
     provider: str
     total: int
     fault: str | None = None
+    at_fault: str | None = None
     message: str = ""
     has_weights: bool = False
     has_data: bool = False
@@ -62,7 +64,7 @@ class Isolation(Result, kind="isolation"):
         """A bug report, in Markdown."""
         if not self.fault:
             return self.summary
-        return bug_report(self._live(), self.message, [self._privacy(), *self.notes], self.provenance)
+        return bug_report(self._live(), self.message, [self._privacy(), *self.notes], self.provenance, self.at_fault)
 
     def export(self, folder: PathLike) -> list[Path]:
         """Write the small model, its inputs, a script that shows the fault and the report; return the files."""

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from oxinb.analyses.layers.rows import FLOAT16_MAX, OF_THE_REFERENCE, TensorRow
-from oxinb.execution.judge import Untested
+from oxinb.analyses.layers.rows import OF_THE_REFERENCE, TensorRow
+from oxinb.execution.judging.judge import MEASURE, OLD_MEASURE, Untested
+from oxinb.graph.values import FLOAT16_MAX
 from oxinb.results.findings import Finding, Kind, Remedy, all_of, context
 from oxinb.rows import rows_of
 from oxinb.wording import count, listing, shorten
@@ -28,7 +29,7 @@ def shown_errors(rows: pd.DataFrame) -> "pd.Series[float]":
 def findings(layers: "LayerErrors") -> Iterator[Finding]:
     table = layers.table
     yield from all_of(Kind.NOT_TESTED, layers._absences)
-    is_wrong = layers.first_bad is not None or _only_when_fused(layers)
+    is_wrong = layers.first_bad is not None or len(failed(layers.outputs))
     yield Finding(Kind.WRONG_VALUES if is_wrong else Kind.AGREEMENT, headline(layers), tuple(failed(table)["id"][:1]))
     yield from _unexposed(layers)
     yield from _range(layers)
@@ -40,6 +41,7 @@ def findings(layers: "LayerErrors") -> Iterator[Finding]:
             Kind.DETAIL, "Random nodes are not tested: every provider is given the reference's random values."
         )
     yield from all_of(Kind.DETAIL, layers._notes)
+    yield Finding(Kind.CAVEAT, OLD_MEASURE if layers._measure < MEASURE and table["error"].notna().any() else "")
     yield from context(layers.inputs, layers._model_notes)
 
 
@@ -47,9 +49,17 @@ def headline(layers: "LayerErrors") -> str:
     table = layers.table
     bad, tested = failed(table), table[table["error"].notna()]
     if len(bad):
-        return _first_bad(rows_of(TensorRow, bad[:1])[0], layers._reference)
-    if fused := _only_when_fused(layers):
-        return f"{listing(fused)} is wrong only when fused: with its tensors exposed, no node is bad."
+        first = _first_bad(rows_of(TensorRow, bad[:1])[0], layers._reference, layers._node_at_fault)
+        if layers._node_at_fault not in (None, layers.at_fault):
+            whole = layers.outputs["opinion"][layers.outputs["at_fault"] == layers.at_fault].iloc[0]
+            first = f"The model's outputs differ. {whole} Exposing its tensors brings out another fault. {first}"
+        return f"{first} {layers._opinion}".strip()
+    if len(wrong := failed(layers.outputs)):
+        text = f"No single node is bad, but the outputs on {listing(wrong['provider'].unique())} differ."
+        if fused := _only_when_fused(layers):
+            who = layers._reference if layers.at_fault not in (None, *table["ran_on"]) else listing(fused)
+            text = f"{who} is wrong only when fused: with its tensors exposed, no node is bad."
+        return f"{text} {next(filter(None, wrong.get('opinion', ())), '')}".strip()
     if tested.empty and table["finding"].eq(Untested.COULD_NOT_RUN.value).any():
         return "No tensors were compared."
     if tested.empty:
@@ -61,19 +71,22 @@ def headline(layers: "LayerErrors") -> str:
     )
 
 
-def _first_bad(row: TensorRow, reference: str) -> str:
+def _first_bad(row: TensorRow, reference: str, at_fault: str | None) -> str:
+    where, other = row.provider, reference
+    if row.finding in OF_THE_REFERENCE or at_fault not in (None, row.ran_on):
+        where, other = reference, row.provider
     if row.turns_non_finite:
         what = "gains " + listing(
             f"{number:,} {kind}" for kind, number in (("NaN", row.nan), ("Inf", row.inf)) if number
         )
         what += f", as it does on {reference}" if math.isfinite(row.error) else ""
     elif math.isinf(row.error) and row.finding:
-        what = f"differs from {reference}'s: {row.finding}"
+        what = f"differs from {other}'s: {row.finding}"
     else:
-        what = f"has an error of {row.error:.2g} against {reference}, tolerance {row.tolerance:.2g}"
+        what = f"has an error of {row.error:.2g} against {other}, tolerance {row.tolerance:.2g}"
         if not math.isnan(row.isolated_error):
             what += f"; the node alone gives {row.isolated_error:.2g}"
-    where, node = reference if row.finding in OF_THE_REFERENCE else row.provider, shorten(row.name, 60)
+    node = shorten(row.name, 60)
     return f"The first bad node on {where} is '{node}' ({row.op}): '{shorten(row.tensor, 40)}' {what}."
 
 
@@ -98,7 +111,7 @@ def _unexposed(layers: "LayerErrors") -> Iterator[Finding]:
                 Remedy.ISOLATE,
             )
         elif not math.isnan(error):
-            text = f"The unexposed model is wrong on {provider} too: its error is {error:.2g}."
+            text = f"The unexposed model differs on {provider} too: its error is {error:.2g}."
         elif provider not in bad:
             continue
         elif rows["non_finite"].any():

@@ -8,7 +8,7 @@ from oxinb.analyses.layers.result import LayerErrors
 from oxinb.errors import OxinbError
 from oxinb.execution.benchmark import STAND_IN
 from oxinb.execution.experiment import Experiment, open_experiment
-from oxinb.execution.judge import Judge
+from oxinb.execution.judging.judge import MEASURE, Judge
 from oxinb.execution.workload import Workload
 from oxinb.model.inputs.given import Given
 from oxinb.model.inputs.sizes import Shapes
@@ -42,12 +42,17 @@ def layer_errors(
         passes = (_pass(experiment, index, judge, float(memory), isolated) for index in range(len(workload.sets)))
         number, worst = max(enumerate(passes, 1), key=lambda each: each[1].badness)
         which = [f"Of {len(workload.sets):,} sets of inputs, this is the worst: number {number:,}."]
+        on_node = worst.opinion.at_fault if worst.opinion else None
         return LayerErrors(
             **experiment.about(worst.engines, workload.sets[number - 1]),
             table=worst.table,
             outputs=worst.outputs,
             _reference=STAND_IN if worst.engines[0].fell_back else worst.engines[0].provider.label,
             _precision=judge.precision,
+            at_fault=next(filter(None, [*worst.outputs["at_fault"], on_node]), None),
+            _node_at_fault=on_node,
+            _opinion=worst.opinion.text if worst.opinion else "",
+            _measure=MEASURE,
             _absences=worst.absences,
             _notes=(*which[: len(workload.sets) - 1], *worst.notes),
         )

@@ -7,26 +7,28 @@ from typing import Any
 
 import pandas as pd
 
-from oxinb.analyses.layers.float32 import has_float16, widened_value
-from oxinb.analyses.layers.pieces import Piece, Pieces, Values
-from oxinb.analyses.layers.rows import Rows, TensorRow, judge_tensors, magnitude
-from oxinb.analyses.layers.tracks import Track
+from oxinb.analyses.layers.rows import OF_THE_REFERENCE, Rows, TensorRow, judge_tensors
 from oxinb.analyses.layers.whole import run_whole
 from oxinb.errors import OxinbError
-from oxinb.execution.difference import difference
 from oxinb.execution.experiment import Experiment
-from oxinb.execution.judge import Judge, Untested
+from oxinb.execution.exposing.float32 import has_float16, widened_value
+from oxinb.execution.exposing.pieces import Piece, Pieces, Values
+from oxinb.execution.exposing.tracks import Track
+from oxinb.execution.judging.difference import magnitude
+from oxinb.execution.judging.judge import Judge, Untested
+from oxinb.execution.judging.noise import Noise
+from oxinb.execution.judging.opinion import Arbiter, Opinion, Side
 from oxinb.model.inputs.request import Inputs
 from oxinb.model.model import graph_of
 from oxinb.results.findings import Remedy
-from oxinb.rows import table_of
+from oxinb.rows import rows_of, table_of
 from oxinb.runtime.engine import Engine
 from oxinb.wording import count
 
 _COPIES_IN_WORKER = 6  # the runtime's arena and other layouts take several times the tensors' own size
 
 
-@dataclass(frozen=True)
+@dataclass
 class OutputRow:
     """A row of `LayerErrors.outputs`."""
 
@@ -36,6 +38,9 @@ class OutputRow:
     error: float
     exposed_error: float
     non_finite: int
+    noise_tolerance: float = math.nan
+    at_fault: str | None = None
+    opinion: str = ""
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,7 @@ class Pass:
     outputs: pd.DataFrame
     absences: tuple[str, ...]
     notes: tuple[str, ...]
+    opinion: Opinion | None  # on the first bad node
 
     @property
     def badness(self) -> tuple[bool, bool, float]:
@@ -62,7 +68,13 @@ class Lockstep:
         self._report, self._judge = experiment.report, judge
         self._wholes = wholes = [run_whole(experiment, engine, fed) for engine in experiment.engines]
         self._pieces = pieces = Pieces(file := graph_of(experiment.model), fed.shapes)
-        first = wholes[0]
+        first, self._noise = wholes[0], Noise(file, fed.feeds)
+        self._arbiters = {
+            each.engine.provider.label: Arbiter(
+                judge, self._noise, Side(first.engine, first.outputs), Side(each.engine, each.outputs)
+            )
+            for each in wholes[1:]
+        }
         self._reference = Track(first.engine, pieces, dict(fed.feeds))
         self._wide = None
         if has_float16(pieces.graph.proto):
@@ -80,13 +92,19 @@ class Lockstep:
                 if track
                 else Untested.ONLY_PROVIDER
             )
-            self._rows.append(Rows(file, each.engine, track, self._reference, untested, judge))
+            self._rows.append(Rows(file, each.engine, track, self._reference, untested))
         self._others = [each.track for each in self._rows if each.track] + ([self._wide] if self._wide else [])
         self._exposed_errors: dict[tuple[str, str], float] = {}
 
     def run(self, memory: float, *, isolated: bool) -> Pass:
         table, outputs = judge_tensors(self._judge, self._table(memory, isolated)), self._judge.table(self._outputs())
-        return Pass([each.engine for each in self._wholes], table, outputs, (*self._absences(),), (*self._notes(),))
+        opinion = None
+        for row in rows_of(TensorRow, table[table["passed"].eq(False)][:1]):
+            if row.error > 0 and row.finding not in OF_THE_REFERENCE:
+                opinion = self._arbiters[row.provider].on_tensor(row.tensor)
+        return Pass(
+            [each.engine for each in self._wholes], table, outputs, (*self._absences(),), (*self._notes(),), opinion
+        )
 
     def _table(self, memory: float, isolated: bool) -> pd.DataFrame:
         rows: list[TensorRow] = []
@@ -109,14 +127,18 @@ class Lockstep:
         for each in self._wholes[1:] or self._wholes:
             label = each.engine.provider.label
             comparable = each is not first and first.repeats and not (first.cause or each.cause)
-            for name, value in each.outputs.items():
-                found, exposed = (
-                    difference(first.outputs[name], value),
-                    self._exposed_errors.get((label, name), math.nan),
-                )
+            for name, judged in self._judge.outputs(
+                first.outputs, each.outputs, self._noise if comparable else None
+            ).items():
+                found, exposed = judged.found, self._exposed_errors.get((label, name), math.nan)
                 errors = (found.error, exposed) if comparable else (math.nan, math.nan)
-                rows.append(OutputRow(label, name, found.type, *errors, found.nan + found.inf))
-        return table_of(OutputRow, rows)
+                rows.append(
+                    row := OutputRow(label, name, found.type, *errors, found.nan + found.inf, judged.noise_tolerance)
+                )
+                if comparable and judged.passed is False:
+                    opinion = self._arbiters[label].on(name)
+                    row.at_fault, row.opinion = opinion.at_fault, opinion.text
+        return table_of(OutputRow, rows).assign(at_fault=pd.Series([row.at_fault for row in rows], dtype=object))
 
     def _absences(self) -> Iterator[str]:
         for whole in (each for each in self._wholes if each.cause):
@@ -164,5 +186,5 @@ class Lockstep:
         for each in self._rows:
             if each.track and not each.track.failure:
                 for name in wanted.keys() & piece.tensors:
-                    error = difference(wanted[name], each.track.values[name]).error
+                    error = self._judge.output(name, wanted[name], each.track.values[name]).error
                     self._exposed_errors[each.engine.provider.label, name] = error

@@ -3,8 +3,8 @@
 import numpy as np
 from onnx import NodeProto, TensorProto, checker
 
-from oxinb.analyses.layers.pieces import Values
-from oxinb.execution.difference import as_tensor, unreferenced
+from oxinb.execution.exposing.pieces import Values
+from oxinb.execution.judging.difference import as_tensor, unreferenced
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import Array

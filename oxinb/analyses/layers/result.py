@@ -8,7 +8,7 @@ import pandas as pd
 
 from oxinb.analyses.layers import findings
 from oxinb.analyses.layers.rows import judge_tensors
-from oxinb.execution.judge import Judge
+from oxinb.execution.judging.judge import Judge
 from oxinb.placement.result import Placement
 from oxinb.results.findings import Finding
 from oxinb.results.result import Result
@@ -24,9 +24,10 @@ class LayerErrors(Result, kind="layer_errors"):
     table: a row for each tensor and other provider, in graph order; with one provider, the rows are its own.
     outputs: the error of the model's outputs, as it is and with its tensors exposed.
     inputs: what was fed, without the values.
+    at_fault: "directml" or "cpu", where a third opinion shows whose fault a difference is; else None.
     """
 
-    _HEADLINES = ("first_bad",)
+    _HEADLINES = ("first_bad", "at_fault")
     _CHARTS = ("errors",)
     _TABLES = ("table", "outputs", "inputs")
 
@@ -34,6 +35,10 @@ class LayerErrors(Result, kind="layer_errors"):
     outputs: pd.DataFrame
     inputs: pd.DataFrame
     placement: Placement | None
+    at_fault: str | None = None
+    _node_at_fault: str | None = None
+    _opinion: str = ""  # on the first bad node
+    _measure: int = 1
     _reference: str
     _precision: str
     _absences: tuple[str, ...]

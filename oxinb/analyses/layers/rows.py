@@ -10,16 +10,18 @@ from onnx import NodeProto
 
 from oxinb.activity import stop_if_cancelled
 from oxinb.analyses.layers.origins import begins_at
-from oxinb.analyses.layers.pieces import Piece, Values
 from oxinb.analyses.layers.significance import Significance
-from oxinb.analyses.layers.tracks import Track
-from oxinb.execution.difference import Difference, as_tensor, difference, unreferenced
-from oxinb.execution.judge import Judge, Untested
+from oxinb.execution.exposing.pieces import Piece, Values
+from oxinb.execution.exposing.tracks import Track
+from oxinb.execution.judging.difference import Difference, difference, unreferenced
+from oxinb.execution.judging.judge import Judge, Untested
+from oxinb.execution.judging.noise import is_quantised
+from oxinb.execution.judging.scale import Scale
 from oxinb.graph.graph import ModelGraph
-from oxinb.graph.values import is_float
+from oxinb.graph.operators import quantises
+from oxinb.graph.values import FLOAT16_MAX, is_float
 from oxinb.runtime.engine import Engine
 
-FLOAT16_MAX = float(np.finfo(np.float16).max)
 OF_THE_REFERENCE = (Untested.FELL_BACK, Untested.COULD_NOT_RUN, Untested.ONLY_PROVIDER)  # whose values such a row has
 
 
@@ -55,17 +57,6 @@ def judge_tensors(judge: Judge, table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(tolerance=verdicts["tolerance"], passed=verdicts["passed"])
 
 
-def magnitude(value: Any) -> float:
-    """The largest finite one."""
-    array = as_tensor(value)[0]
-    if not (is_float(array.dtype) or array.dtype.kind in "iu"):
-        return math.nan
-    if array.itemsize < 4:
-        array = array.astype(np.float32)
-    ends = [abs(float(array.min(initial=0))), abs(float(array.max(initial=0)))]
-    return max(ends) if np.isfinite(ends).all() else float(np.abs(array).max(where=np.isfinite(array), initial=0))
-
-
 def _compared(reference: Any, value: Any) -> Difference:
     """Equal tensors are common, and far quicker to recognise than to measure."""
     if isinstance(value, np.ndarray) and is_float(value.dtype) and value.size and np.array_equal(reference, value):
@@ -74,15 +65,17 @@ def _compared(reference: Any, value: Any) -> Difference:
             found.error = found.max_abs = 0.0
             found.scale = _scale(value)
             return found
-    return difference(reference, value)
+    return difference(reference, value, local=False)
 
 
-@np.errstate(all="ignore")
 def _scale(value: Any) -> float:
-    if not (isinstance(value, np.ndarray) and is_float(value.dtype) and value.size):
-        return math.nan
-    mean = float(np.abs(value).mean(dtype=np.float32))
-    return mean if math.isfinite(mean) else math.nan
+    is_numbers = isinstance(value, np.ndarray) and is_float(value.dtype) and value.size
+    return Scale.of(value, local=False).whole if is_numbers else math.nan
+
+
+def _own_error(node: NodeProto, found: Difference) -> float:
+    """In a quantised model one step spreads through all that follows, so only what a node adds itself counts."""
+    return 0.0 if quantises(node) and "int" in found.type and found.max_abs <= 1 else found.error
 
 
 def _shape(value: Any) -> str:
@@ -101,15 +94,19 @@ class Rows:
         track: Track | None,
         reference: Track,
         untested: Untested | None,
-        judge: Judge,
     ) -> None:
         self.engine, self.track = engine, track
         self._file, self._reference, self._untested = file, reference, untested
         scales = {name: _scale(value) for name, value in reference.values.items()}
-        self._significance = Significance(scales, quantised=judge.precision == "quantised")
+        self._quantised = is_quantised(file)
+        self._significance = Significance(scales, quantised=self._quantised)
 
     def of(self, piece: Piece, magnitudes: dict[str, float], *, isolated: bool) -> list[TensorRow]:
-        alone = self.track.alone(piece, self._reference.values) if self.track and isolated and not piece.random else {}
+        alone = (
+            self.track.alone(piece, self._reference.values)
+            if self.track and (isolated or self._quantised) and not piece.random
+            else {}
+        )
         untested = self._untested or (Untested.RANDOM_NODE if piece.random else None)
         return [
             self._row(node, tensor, magnitudes[tensor], alone, untested)
@@ -127,6 +124,11 @@ class Rows:
         else:
             found = _compared(wanted, track.values[tensor])
         significant = self._significance.of(node, tensor, found, largest)
+        own = _compared(wanted, alone[tensor]) if tensor in alone else None
+        if own and self._quantised and not math.isnan(significant):
+            significant = min(significant, _own_error(node, own))
+        elif tensor in self._file.outputs:
+            significant = found.error
         return TensorRow(
             provider=self.engine.provider.label,
             ran_on=track.engine.runs_on,
@@ -137,8 +139,8 @@ class Rows:
             type=found.type,
             shape=_shape(wanted),
             error=found.error,
-            isolated_error=_compared(wanted, alone[tensor]).error if tensor in alone else math.nan,
-            significant_error=found.error if tensor in self._file.outputs else significant,
+            isolated_error=own.error if own else math.nan,
+            significant_error=significant,
             max_abs=found.max_abs,
             nan=found.nan,
             inf=found.inf,

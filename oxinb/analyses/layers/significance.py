@@ -4,7 +4,7 @@ import math
 
 from onnx import NodeProto
 
-from oxinb.execution.difference import Difference
+from oxinb.execution.judging.difference import Difference
 from oxinb.graph import walk
 
 _SUMS = {"Add", "Sub", "Sum", "Mean", "ReduceSum", "ReduceMean", "CumSum", "AveragePool", "GlobalAveragePool"}

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 from oxinb.errors import OxinbError
 from oxinb.execution.experiment import Experiment
-from oxinb.execution.judge import random_outputs
+from oxinb.execution.judging.judge import random_outputs
 from oxinb.execution.workload import Workload
-from oxinb.graph.operators import is_random
+from oxinb.graph.tracing import may_be_random
 from oxinb.model.inputs.request import Inputs
 from oxinb.model.model import graph_of
 from oxinb.results.findings import Remedy
@@ -32,8 +32,8 @@ def run_whole(experiment: Experiment, engine: Engine, fed: Inputs) -> Whole:
         with replace(experiment, workload=Workload([fed])) as alone:  # one session at a time
             run = alone.start(engine)
             outputs = run.outputs or run.run(fed.feeds)
-            random = any(map(is_random, graph_of(alone.model).main_nodes)) and random_outputs(
-                outputs, run.run(fed.feeds)
+            random = may_be_random(graph := graph_of(alone.model)) and random_outputs(
+                graph, outputs, run.run(fed.feeds)
             )
     except (RuntimeFailure, WorkerLost) as error:
         if is_over_ceiling(error):

@@ -47,8 +47,7 @@ def collect(given: Models) -> dict[str, ModelLike]:
 def stamp(model: Model) -> str:
     """Changes with the model's content, and when a file of its weights is written."""
     graph = graph_of(model)
-    stats = (Path(graph.weights_folder or "", name).stat() for name in graph.weight_files)
-    return hashlib.sha256(repr([graph.digest, *((s.st_size, s.st_mtime_ns) for s in stats)]).encode()).hexdigest()
+    return hashlib.sha256(repr([graph.digest, *graph.weights_stamp()]).encode()).hexdigest()
 
 
 def _named(model: ModelLike) -> list[tuple[str, ModelLike]]:

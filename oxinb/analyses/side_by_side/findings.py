@@ -9,7 +9,7 @@ from oxinb.analyses.side_by_side.differences import aspects, moved_nodes
 from oxinb.execution import statistics
 from oxinb.execution.benchmark import LatencyRow
 from oxinb.results.findings import SOFTWARE_CAVEAT, Finding, Kind, all_of
-from oxinb.wording import count, duration, listing, quoted, shorten
+from oxinb.wording import count, duration, listing, quoted, ratio, shorten
 
 if TYPE_CHECKING:
     from oxinb.analyses.side_by_side.side_by_side import SideBySide
@@ -66,7 +66,7 @@ def latency_changes(both: "SideBySide") -> list[str]:
             factor, verdict = 0.0, "too few rounds to tell"
             if _enough_rounds(run) and _enough_rounds(first):
                 factor, word = _clear_factor(row, base), "fast" if row.median_ms < base.median_ms else "slow"
-                verdict = f"{factor:.3g} times as {word}" if factor else "no clear change"
+                verdict = f"{ratio(factor)} times as {word}" if factor else "no clear change"
             changes.append((factor, f"{now}, against {then}: {verdict}."))
     return [sentence for _, sentence in sorted(changes, key=lambda change: -change[0])]
 

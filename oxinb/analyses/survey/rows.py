@@ -10,7 +10,7 @@ from oxinb.backends.protocol import Reason
 from oxinb.errors import OxinbError
 from oxinb.execution.benchmark import time_runs
 from oxinb.execution.experiment import Experiment, ProviderRun
-from oxinb.execution.judge import Judge
+from oxinb.execution.judging.judge import Judge
 from oxinb.execution.timing import without_spinning
 from oxinb.execution.workload import Workload
 from oxinb.model.model import Model, load
@@ -155,6 +155,6 @@ def _judge(row: SurveyRow, judge: Judge, cpu: ProviderRun, directml: ProviderRun
         worst.error,
         worst.tolerance,
     )
-    row.detail = worst.finding or (
+    row.detail = worst.found.finding or (
         "" if worst.passed else f"error {worst.error:.3g}, against a tolerance of {worst.tolerance:g}"
     )

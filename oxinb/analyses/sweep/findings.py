@@ -11,7 +11,7 @@ from oxinb.execution.statistics import NOISE_BAND
 from oxinb.results.findings import Finding, Kind, all_of, context, software_caveat
 from oxinb.rows import rows_of
 from oxinb.runtime.providers import CPU, DIRECTML
-from oxinb.wording import count, duration, listing, quoted
+from oxinb.wording import count, duration, listing, quoted, ratio
 
 if TYPE_CHECKING:
     from oxinb.analyses.sweep.result import Sweep
@@ -108,8 +108,8 @@ def _reshaping(run: "Sweep") -> Iterator[str]:
         rows = rows_of(ReshapeRow, table)
         slower = sorted((row for row in rows if row.slowdown_low > NOISE_BAND), key=lambda row: row.slowdown)
         for row in (slower or [row for row in rows if not row.cause])[-1:]:
-            interval = f"({row.slowdown_low:.3g} to {row.slowdown_high:.3g})"
-            how = f"{row.slowdown:.3g} times as long as in a fresh session {interval}"
+            interval = f"({ratio(row.slowdown_low)} to {ratio(row.slowdown_high)})"
+            how = f"{ratio(row.slowdown)} times as long as in a fresh session {interval}"
             yield (
                 f"When a session on {provider} changes from {row.began_at} to {row.point}, the first call takes "
                 f"{duration(row.first_ms)}, and later ones {duration(row.median_ms)}: "

@@ -63,7 +63,7 @@ class DirectMLExecution(ExecutionProvider):
         return explain(raw, node_names, failures.meaning(raw))
 
     def needs_restart(self, raw: str) -> bool:
-        return failures.loses_device(raw)
+        return failures.taints_process(raw)
 
 
 EXECUTION = DirectMLExecution()

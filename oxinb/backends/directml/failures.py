@@ -16,12 +16,13 @@ _CODES = {
 
 
 _DEVICE_LOST = re.compile("887A000[567]|887A0020", re.IGNORECASE)
+_BAD_FEED = re.compile("Got invalid dimensions for input|Invalid rank for input|Unexpected input data type")
 
 
 def meaning(raw: str) -> str:
     return next((words for code, words in _CODES.items() if code in raw.upper()), "")
 
 
-def loses_device(raw: str) -> bool:
-    """After these a process cannot use the GPU again."""
-    return bool(_DEVICE_LOST.search(raw))
+def taints_process(raw: str) -> bool:
+    """After a refusal the next model in the process can crash or go wrong. A bad feed never reaches DirectML."""
+    return bool(_DEVICE_LOST.search(raw)) or ("[ONNXRuntimeError]" in raw and not _BAD_FEED.search(raw))

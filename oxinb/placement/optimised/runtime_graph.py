@@ -41,6 +41,7 @@ def runtime_graph(engine: Engine, graph: ModelGraph, *, with_weights: bool = Fal
 
     def ask(operation: str, on: Engine = engine) -> dict[str, Any]:
         reply = on.call_on(graph, operation, "placing the model", with_weights=with_weights)
+        on.recover_from(reply["failure"] or "")
         return {**reply, "proto": _cleaned(reply, graph), "saved": operation == "partition"}
 
     can_compile = not any(any(walk.bodies(node)) for node in graph.main_nodes)

@@ -10,7 +10,7 @@ from matplotlib.collections import PolyCollection
 from oxinb.analyses.compare.agreement import ErrorRow
 from oxinb.analyses.compare.findings import agreement
 from oxinb.analyses.compare.result import Comparison
-from oxinb.execution.difference import BIN_EDGES
+from oxinb.execution.judging.difference import BIN_EDGES
 from oxinb.graph.values import Array
 from oxinb.rows import rows_of
 from oxinb.views.charts import frame

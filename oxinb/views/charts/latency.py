@@ -63,4 +63,9 @@ def finish(ax: Axes, finding: str, run: Comparison, *caveats: str) -> Axes:
         f"Not drawn, having failed or fallen back to the CPU: {quoted(absent)}." if absent else "",
         SOFTWARE_CAVEAT if run.provenance.software_adapter else "",
     )
-    return frame.finish(ax, untested(run) + finding, run, " ".join(filter(None, notes)))
+    return frame.finish(
+        ax,
+        "The outputs disagree. " * (run.passed is False) + untested(run) + finding,
+        run,
+        " ".join(filter(None, notes)),
+    )

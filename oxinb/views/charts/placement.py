@@ -42,7 +42,15 @@ def plot_operators(placement: Placement, ax: Axes | None = None) -> Axes:
 
 def plot_transfers(placement: Placement, ax: Axes | None = None) -> Axes:
     transfers = placement.transfers
-    table = transfers.sort_values("bytes", ascending=False, kind="stable")[:_MOST_TRANSFERS].reset_index(drop=True)
+    # Those of unknown size may be the largest, so they get up to half of the rows.
+    spare = transfers.index[transfers["bytes"].isna()][
+        max(_MOST_TRANSFERS // 2, _MOST_TRANSFERS - transfers["bytes"].count()) :
+    ]
+    table = (
+        transfers.drop(spare)
+        .sort_values("bytes", ascending=False, kind="stable", na_position="first")[:_MOST_TRANSFERS]
+        .reset_index(drop=True)
+    )
     ax = frame.axes_for(ax, 1.5 * len(table) + 1)
     if table.empty:
         frame.nothing_to_draw(ax, placement._sentences()[0])

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from onnx import ModelProto
 
-from oxinb.analyses.layers.float32 import widen
-from oxinb.analyses.layers.pieces import ALONE, Piece, Pieces, Values
+from oxinb.errors import OxinbError
+from oxinb.execution.exposing.float32 import widen
+from oxinb.execution.exposing.pieces import ALONE, Piece, Pieces, Values
 from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.request import shapes_of
 from oxinb.runtime.engine import Engine
@@ -24,6 +25,7 @@ class Track:
     in_float32: bool = False
     failure: str = ""
     failure_alone: str = ""
+    error: OxinbError | None = None  # behind `failure`
 
     def advance(self, piece: Piece) -> None:
         if self.failure:
@@ -31,7 +33,7 @@ class Track:
         try:
             self.values.update(self._run(*self.pieces.exposed(piece, self.values)))
         except (RuntimeFailure, WorkerLost) as error:
-            self.failure = str(error)
+            self.failure, self.error = str(error), error
             self.values.clear()
 
     def alone(self, piece: Piece, reference: Values) -> Values:

@@ -7,19 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from oxinb.execution.judging.scale import Scale
 from oxinb.graph.values import Array, is_float
 
 # Histogram of the scaled error: bin 0 counts exact elements, the last those that are NaN or Inf on one side only.
 BIN_EDGES = 10.0 ** np.arange(-12, 4.25, 0.25)
 _BINS = len(BIN_EDGES) + 1
 _PIECE = 2**18
+_FEWEST_LEVELS = 16  # below that, whole numbers are labels or switches rather than amounts
 
 
 @dataclass
 class Measures:
-    """`error` is the largest |actual - reference| / (|reference| + mean |reference|).
+    """`error` is the largest |actual - reference| / (|reference| + scale), with the scale of `Scale`.
 
-    So it is a relative error for large elements, and relative to the tensor's own scale for small ones.
+    So it is a relative error for large elements, and relative to the values around them for small ones.
     It is infinite where no tolerance should pass: other shapes, other integers, NaN on one side.
     """
 
@@ -70,25 +72,41 @@ def unreferenced(value: Any) -> Difference:
     return result
 
 
-def difference(reference_value: Any, value: Any) -> Difference:
+def tensors_of(value: Any) -> list[Array]:
+    """The items of a sequence of tensors, each of which has a scale of its own; any other value as one."""
+    is_sequence = isinstance(value, list) and value and isinstance(value[0], np.ndarray)
+    return value if is_sequence else [as_tensor(value)[0]]
+
+
+def difference(
+    reference_value: Any, value: Any, *, local: bool = True, finest: float = 0, rounded: bool = False
+) -> Difference:
+    """`local` and `finest` are those of `Scale`. `rounded` integers are amounts, held against their range."""
     (reference, expected_layout), (actual, layout) = as_tensor(reference_value), as_tensor(value)
     result = unreferenced(actual)
     if layout != expected_layout:
         result.error, result.finding = math.inf, f"shape {layout}, where the reference has {expected_layout}"
     elif not actual.size:
         result.error = result.max_abs = result.max_rel = 0.0
-        result.finding = "empty"
     elif is_float(actual.dtype):
-        _measure_floats(reference, actual, result)
+        _measure_floats(tensors_of(reference_value), tensors_of(value), result, local, finest)
     else:
         if actual.dtype.kind in "iu":
-            _measure_floats(reference, actual, result)
+            _measure_floats([reference], [actual], result, False, 0)
         result.mismatches = int(np.count_nonzero(reference != actual))
         result.error = math.inf if result.mismatches else 0.0
         result.finding = f"{result.mismatches:,} of {actual.size:,} values differ" if result.mismatches else ""
         result.histogram[:] = 0
         result.histogram[[0, -1]] = actual.size - result.mismatches, result.mismatches
+        if rounded and result.mismatches and (levels := value_range(reference)) >= _FEWEST_LEVELS:
+            gaps = np.abs(actual.astype(np.int64) - reference)
+            result.error, result.finding = result.max_abs / levels, f"{result.finding}, by {result.max_abs:g} at most"
+            result.histogram[1:] = _histogram(gaps / levels)[1:]
     return result
+
+
+def value_range(integers: Array) -> int:
+    return int(integers.max()) - int(integers.min())
 
 
 def _all_floats(mapping: dict[Any, Any]) -> bool:
@@ -99,49 +117,67 @@ def _type_of(array: Array) -> str:
     return "string" if array.dtype.kind in "OU" else array.dtype.name
 
 
-def _pieces(array: Array) -> Iterator[Array]:
-    """In float64, a piece at a time, so that a large tensor is never copied whole."""
-    flat = array.reshape(-1)
-    return (flat[start : start + _PIECE].astype(np.float64) for start in range(0, flat.size, _PIECE))
+def _histogram(errors: Array) -> Array:
+    bins = (np.log10(errors[errors > 0]) - math.log10(BIN_EDGES[0])) * 4 + 1
+    return np.bincount(np.clip(bins, 1, _BINS - 2).astype(np.intp), minlength=_BINS)
+
+
+def _pieces(reference: Array, actual: Array, scale: Scale) -> Iterator[tuple[Array, Array, Array]]:
+    """Both sides and the scale in float64, a piece at a time, so that a large tensor is never widened whole."""
+    arrays = [reference, actual, *scale.by_axis]
+    types = [np.dtype(np.float64)] * len(arrays)
+    with np.nditer(
+        arrays, ["external_loop", "buffered", "zerosize_ok"], op_dtypes=types, casting="unsafe", buffersize=_PIECE
+    ) as pieces:
+        for wanted, got, *by_axis in pieces:
+            yield wanted, got, np.broadcast_to(scale.at(*by_axis), wanted.shape)
 
 
 @np.errstate(all="ignore")
-def _measure_floats(reference: Array, actual: Array, result: Difference) -> None:
-    total, finite_count = 0.0, 0
-    for piece in _pieces(reference):
-        finite = np.isfinite(piece)
-        total += float(np.abs(piece).sum(where=finite))
-        finite_count += int(np.count_nonzero(finite))
-    result.scale = total / max(finite_count, 1)
-    floor = result.scale or 1.0  # against all zeros there is only the absolute error
+def _measure_floats(
+    references: list[Array], actuals: list[Array], result: Difference, local: bool, finest: float
+) -> None:
+    pairs = [
+        (reference, actual, Scale.of(reference, local=local, finest=finest))
+        for reference, actual in zip(references, actuals, strict=True)
+        if reference.size
+    ]
+    result.scale = sum(scale.whole * reference.size for reference, _, scale in pairs) / result.elements
     result.error = result.max_abs = result.max_rel = 0.0
     products = np.zeros(3)
-    for wanted, got in zip(_pieces(reference), _pieces(actual), strict=True):
+    for wanted, got, floor in (piece for pair in pairs for piece in _pieces(*pair)):
         both_finite = np.isfinite(wanted) & np.isfinite(got)
         if not both_finite.all():
             same = (wanted == got) | (np.isnan(wanted) & np.isnan(got))
             result.mismatches += int(np.count_nonzero(~both_finite & ~same))
-            wanted, got = wanted[both_finite], got[both_finite]
-        products += (
-            np.einsum("i,i", wanted, got),
-            np.einsum("i,i", wanted, wanted),
-            np.einsum("i,i", got, got),
-        )
+            wanted, got, floor = wanted[both_finite], got[both_finite], floor[both_finite]
+        products += (np.einsum("i,i", wanted, got), np.einsum("i,i", wanted, wanted), np.einsum("i,i", got, got))
         gap = np.abs(got - wanted)
         if gap.any():
-            magnitude = np.abs(wanted)
-            scaled = gap / (magnitude + floor)
+            sizes = np.abs(wanted)
+            scaled = gap / (sizes + floor)
             result.max_abs = max(result.max_abs, float(gap.max()))
-            result.max_rel = max(result.max_rel, float((gap / magnitude).max(where=magnitude > 0, initial=0)))
+            result.max_rel = max(result.max_rel, float((gap / sizes).max(where=sizes > 0, initial=0)))
             result.error = max(result.error, float(scaled.max()))
-            bins = (np.log10(scaled[scaled > 0]) - math.log10(BIN_EDGES[0])) * 4 + 1
-            result.histogram += np.bincount(np.clip(bins, 1, _BINS - 2).astype(np.intp), minlength=_BINS)
+            result.histogram += _histogram(scaled)
+
     result.histogram[-1] = result.mismatches
-    result.histogram[0] = actual.size - result.histogram.sum()
+    result.histogram[0] = result.elements - result.histogram.sum()
     norms = math.sqrt(products[1]) * math.sqrt(products[2])
     result.cosine = float(np.clip(products[0] / norms, -1, 1)) if norms else math.nan
     if result.mismatches:
         result.error = result.max_abs = result.max_rel = math.inf
-        result.finding = f"{result.mismatches:,} of {actual.size:,} values are NaN or Inf on one side only"
+        result.finding = f"{result.mismatches:,} of {result.elements:,} values are NaN or Inf on one side only"
     elif result.nan or result.inf:
         result.finding = "NaN or Inf in the same places as the reference"
+
+
+def magnitude(value: Any) -> float:
+    """The largest finite one."""
+    array = as_tensor(value)[0]
+    if not (is_float(array.dtype) or array.dtype.kind in "iu"):
+        return math.nan
+    if array.itemsize < 4:
+        array = array.astype(np.float32)
+    ends = [abs(float(array.min(initial=0))), abs(float(array.max(initial=0)))]
+    return max(ends) if np.isfinite(ends).all() else float(np.abs(array).max(where=np.isfinite(array), initial=0))

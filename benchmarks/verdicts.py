@@ -1,0 +1,102 @@
+"""Faults planted in DirectML's outputs for the public models, and the verdicts on those outputs as they are."""
+
+import itertools
+import sys
+from collections import Counter
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+import oxinb
+from oxinb.analyses.compare.agreement import Agreement
+from oxinb.execution.experiment import open_experiment
+from oxinb.execution.judging.judge import Judge
+from oxinb.execution.judging.noise import Noise
+from oxinb.execution.workload import Workload
+from oxinb.graph.values import Array
+from oxinb.model.model import graph_of
+from oxinb.runtime.session import Outputs
+from oxinb.wording import shorten
+from scripts.public_models import PUBLIC_MODELS
+
+SEED, _PLANTS = 2026, 10  # for each model, kind of fault and mask
+_MASK = -1e9
+_KINDS = ("zeroed", "swapped", "shifted", "scaled by 5%")
+_ABOVE_THE_NOISE = 10
+
+
+class _Masked(Noise):
+    """The noise of the same model with a mask laid over its output."""
+
+    def __init__(self, noise: Noise, mask: Array) -> None:
+        super().__init__(noise.graph, noise.feeds)
+        self._noise, self._mask = noise, mask
+
+    def of(self, name: str) -> list[tuple[Any, Any]]:
+        pairs = (pair for pair in self._noise.of(name) if pair[0].shape == pair[1].shape == self._mask.shape)
+        return [(_masked(first, self._mask), _masked(second, self._mask)) for first, second in pairs]
+
+
+def _masked(value: Array, mask: Array) -> Array:
+    return np.where(mask, value.dtype.type(_MASK), value)
+
+
+def _planted(value: Array, kind: str, random: np.random.Generator) -> Array:
+    axis = random.choice([axis for axis, length in enumerate(value.shape) if length > 1])
+    at, other = random.choice(value.shape[axis], 2, replace=False)
+    slices = np.moveaxis(faulty := value.copy(), axis, 0)
+    if kind == "swapped":
+        slices[[at, other]] = slices[[other, at]]
+    elif kind == "shifted":  # by one element; where the slice is a single one, from its neighbour
+        slices[at] = np.roll(slices[at], 1) if slices[at].size > 1 else slices[at - 1]
+    else:
+        slices[at] *= 0 if kind == "zeroed" else 1.05
+    return faulty
+
+
+def _outcomes(judge: Judge, noise: Noise, expected: Outputs, actual: Outputs, seed: int) -> Iterator[tuple[str, str]]:
+    random = np.random.default_rng(seed)
+    names = [name for name, each in expected.items() if getattr(each, "dtype", None) == np.float32 and each.size > 1]
+    for kind, masked, _ in itertools.product(_KINDS, (False, True), range(_PLANTS if names else 0)):
+        name = names[random.integers(len(names))]
+        mask = random.random(expected[name].shape) < masked * random.uniform(0.1, 0.9)
+        reference, healthy, faulty = (
+            _masked(each, mask) for each in (expected[name], actual[name], _planted(actual[name], kind, random))
+        )
+        changed = faulty != healthy
+        # Against how far the two devices are apart on those same elements, and float32's own steps.
+        apart = np.abs(healthy - reference)[changed] + np.spacing(np.abs(healthy[changed]))
+        if np.abs(faulty - healthy)[changed].sum() <= _ABOVE_THE_NOISE * apart.sum():
+            yield kind, "within the noise"
+        else:
+            passed = judge.output(name, reference, faulty, _Masked(noise, mask)).passed
+            yield f"{kind}{', masked' * masked}", "missed" if passed else "caught"
+
+
+def measure(names: Collection[str] = (), seed: int = SEED) -> dict[str, str]:
+    figures, total = {}, Counter[str]()
+    for name, about in (PUBLIC_MODELS | MORE_MODELS).items():
+        if names and name not in names:
+            continue
+        judge = Judge.of(model := oxinb.load(about.fetch()))
+        with open_experiment(model, Workload.of(model, seed=seed), ["cpu", "directml"]) as experiment:
+            cpu, directml = runs = experiment.start_all()
+            errors = judge.table(Agreement(experiment, judge, runs).measure()[0])
+        tested = errors[errors["passed"].notna()]
+        if tested.empty:
+            figures[name] = f"no verdict: {shorten(directml.cause or errors['finding'].iloc[0], 80)}"
+        elif len(wrong := tested[tested["passed"].eq(False)]):
+            figures[name] = f"disagrees by {wrong['error'].max():.2g}. {wrong['opinion'].iloc[0]}"
+        else:
+            noise = Noise(graph_of(model), experiment.workload.first.feeds)
+            outcomes = list(_outcomes(judge, noise, cpu.outputs or {}, directml.outputs or {}, seed))
+            total += (counts := Counter(outcome for _, outcome in outcomes))
+            missed = Counter(kind for kind, outcome in outcomes if outcome == "missed")
+            figures[name] = (
+                f"agrees, error {tested['error'].max():.2g}; caught {counts['caught']} of {counts['caught'] + counts['missed']}"
+            ) + "".join(f"; missed {number} {kind}" for kind, number in missed.items())
+        print(name, figures[name], file=sys.stderr, flush=True)
+    planted = total["caught"] + total["missed"]
+    share = f"{total['caught']:,} of {planted:,} ({total['caught'] / max(planted, 1):.1%})"
+    return figures | {"**caught**": f"{share}; {total['within the noise']:,} more were within the noise"}

@@ -1,0 +1,1 @@
+"""Whether values agree, and whose fault it is if they do not."""

@@ -1,0 +1,220 @@
+"""The runtime's own operators in plain numpy, for a third opinion. ONNX's reference evaluator has none of them.
+
+Each takes the node's inputs in order and its attributes by name. One that it does not take raises, so that no answer
+comes from ignoring it.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from oxinb.graph.values import Array
+
+_Maybe = Array | None
+_erf = np.vectorize(math.erf, otypes=[np.float64])
+
+
+def _gelu(x: Array, bias: Any = None) -> Array:
+    x = x if bias is None else x + bias
+    return np.asarray(x / 2 * (1 + _erf(x / math.sqrt(2))))
+
+
+def _fast_gelu(x: Array, bias: _Maybe = None) -> Array:
+    x = x if bias is None else x + bias
+    return np.asarray(x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))))
+
+
+def _quick_gelu(x: Array, *, alpha: float = 1.702) -> Array:
+    return np.asarray(x / (1 + np.exp(-alpha * x)))
+
+
+def _rms_norm(x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Array:
+    axes = tuple(range(axis % x.ndim, x.ndim))
+    return np.asarray(x / np.sqrt(np.mean(x * x, axes, keepdims=True) + epsilon) * scale)
+
+
+def _skip_rms_norm(x: Array, skip: Array, scale: Array, bias: _Maybe = None, *, epsilon: float = 1e-12) -> list[_Maybe]:
+    total = x + skip + (0 if bias is None else bias)
+    return [_rms_norm(total, scale, epsilon=epsilon), None, None, total]
+
+
+def _skip_norm(
+    x: Array, skip: Array, scale: Array, shift: _Maybe = None, bias: _Maybe = None, *, epsilon: float = 1e-12
+) -> list[_Maybe]:
+    total = x + skip + (0 if bias is None else bias)
+    normal = _rms_norm(total - total.mean(-1, keepdims=True), scale, epsilon=epsilon)
+    return [normal + (0 if shift is None else shift), None, None, total]
+
+
+def _matmul_nbits(
+    x: Array, packed: Array, scales: Array, zeros: _Maybe = None, groups: None = None, bias: _Maybe = None, **given: int
+) -> Array:
+    _unused(groups)
+    columns, bits = given["N"], given.get("bits", 4)
+
+    def unpacked(data: Array) -> Array:
+        return np.reshape((data.reshape(columns, -1, 1) >> np.arange(0, 8, bits)) & (2**bits - 1), (columns, -1))
+
+    scales = scales.reshape(columns, -1, 1)
+    middle: Any = 2 ** (bits - 1)
+    if zeros is not None:
+        middle = (unpacked(zeros) if zeros.dtype == np.uint8 else zeros.reshape(columns, -1))[
+            :, : scales.shape[1], None
+        ]
+    weights = (unpacked(packed).reshape(columns, -1, given["block_size"]) - middle) * scales
+    return np.asarray(x @ weights.reshape(columns, -1)[:, : given["K"]].T + (0 if bias is None else bias))
+
+
+def _heads(x: Array, heads: int) -> Array:
+    """From batch, position, width to batch, head, position, width."""
+    return x if x.ndim == 4 else x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2)
+
+
+def _attend(query: Array, key: Array, value: Array, scale: float, added: Any, softcap: float = 0) -> Array:
+    key, value = (np.repeat(each, query.shape[1] // each.shape[1], 1) for each in (key, value))
+    scores = query @ key.swapaxes(2, 3) * (scale or query.shape[3] ** -0.5)
+    scores = (softcap * np.tanh(scores / softcap) if softcap else scores) + added
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    attended: Array = (weights / weights.sum(-1, keepdims=True) @ value).swapaxes(1, 2)
+    return attended.reshape(*attended.shape[:2], -1)
+
+
+def _causal(queries: int, keys: int, window: int = -1) -> Array:
+    behind = np.arange(keys - queries, keys)[:, None] - np.arange(keys)
+    return np.where((behind >= 0) & ((behind < window) | (window < 0)), 0.0, -np.inf)
+
+
+def _multi_head_attention(
+    query: Array,
+    key: Array,
+    value: Array,
+    bias: _Maybe = None,
+    mask: _Maybe = None,
+    added: _Maybe = None,
+    past_key: _Maybe = None,
+    past_value: _Maybe = None,
+    *,
+    num_heads: int,
+    scale: float = 0,
+    unidirectional: int = 0,
+    mask_filter_value: float = -1e4,
+) -> list[_Maybe]:
+    if bias is not None:
+        biases = np.split(bias, [query.shape[2], 2 * query.shape[2]])
+        query, key, value = (
+            each + own if each.ndim == 3 else each for each, own in zip((query, key, value), biases, strict=True)
+        )
+    query, key, value = (_heads(each, num_heads) for each in (query, key, value))
+    if past_key is not None and past_value is not None:
+        key, value = np.concatenate([past_key, key], 2), np.concatenate([past_value, value], 2)
+    total = (0 if added is None else added) + (_causal(query.shape[2], key.shape[2]) if unidirectional else 0)
+    if mask is not None:
+        seen = np.arange(key.shape[2]) < mask.reshape(len(query), 1) if mask.ndim == 1 else mask > 0
+        total = total + np.where(seen, 0, mask_filter_value).reshape(len(query), 1, -1, key.shape[2])
+    return [_attend(query, key, value, scale, total), key, value]
+
+
+def _attention(
+    x: Array,
+    weights: Array,
+    bias: _Maybe = None,
+    mask: _Maybe = None,
+    past: None = None,
+    added: _Maybe = None,
+    **given: Any,
+) -> list[_Maybe]:
+    _unused(past)
+    sizes = given.pop("qkv_hidden_sizes", None)
+    query, key, value = np.split(x @ weights + (0 if bias is None else bias), np.cumsum(sizes)[:2] if sizes else 3, -1)
+    return _multi_head_attention(query, key, value, None, mask, added, **given)[:1]
+
+
+def _rotated(x: Array, cos: Array, sin: Array, interleaved: int) -> Array:
+    half = cos.shape[-1]
+    first, second = (
+        (np.s_[..., : 2 * half : 2], np.s_[..., 1 : 2 * half : 2])
+        if interleaved
+        else (np.s_[..., :half], np.s_[..., half : 2 * half])
+    )
+    result = x.copy()
+    result[first], result[second] = x[first] * cos - x[second] * sin, x[second] * cos + x[first] * sin
+    return result
+
+
+def _rotary_embedding(
+    x: Array,
+    positions: Array,
+    cos: Array,
+    sin: Array,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> Array:
+    heads = _heads(x, num_heads or x.shape[-1] // (2 * cos.shape[1]))
+    at = (positions.reshape(1, 1) + np.arange(heads.shape[2]) if positions.size == 1 else positions)[:, None]
+    half = rotary_embedding_dim // 2 or cos.shape[1]
+    result = _rotated(heads, cos[at, :half], sin[at, :half], interleaved)
+    return result if x.ndim == 4 else result.swapaxes(1, 2).reshape(x.shape)
+
+
+def _group_query_attention(
+    query: Array,
+    key: _Maybe,
+    value: _Maybe,
+    past_key: _Maybe,
+    past_value: _Maybe,
+    last: Array,
+    total: Array,
+    cos: _Maybe = None,
+    sin: _Maybe = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    scale: float = 0,
+    local_window_size: int = -1,
+    do_rotary: int = 0,
+    rotary_interleaved: int = 0,
+    softcap: float = 0,
+) -> list[_Maybe]:
+    if key is None or value is None:
+        query, key, value = np.split(
+            _heads(query, num_heads + 2 * kv_num_heads), [num_heads, num_heads + kv_num_heads], 1
+        )
+    query, key, value = _heads(query, num_heads), _heads(key, kv_num_heads), _heads(value, kv_num_heads)
+    if len(set(last.ravel().tolist())) > 1 or (end := int(last.flat[0]) + 1) < query.shape[2]:
+        raise NotImplementedError("padded sequences")
+    start = end - query.shape[2]
+    if do_rotary and cos is not None and sin is not None:
+        query, key = (_rotated(each, cos[start:end], sin[start:end], rotary_interleaved) for each in (query, key))
+    presents = []
+    for past, new in ((past_key, key), (past_value, value)):
+        presents.append(
+            present := np.zeros((*new.shape[:2], max(total.item(), 0 if past is None else past.shape[2]), new.shape[3]))
+        )
+        present[:, :, :start], present[:, :, start:end] = 0 if past is None else past[:, :, :start], new
+    mask = _causal(query.shape[2], end, local_window_size)
+    return [_attend(query, presents[0][:, :, :end], presents[1][:, :, :end], scale, mask, softcap), *presents]
+
+
+def _unused(value: object) -> None:
+    if value is not None:
+        raise NotImplementedError("an input that is not modelled")
+
+
+OPERATORS: dict[str, Callable[..., Array | list[_Maybe]]] = {
+    "SimplifiedLayerNormalization": _rms_norm,
+    "com.microsoft.Attention": _attention,
+    "com.microsoft.BiasGelu": _gelu,
+    "com.microsoft.FastGelu": _fast_gelu,
+    "com.microsoft.Gelu": _gelu,
+    "com.microsoft.GroupQueryAttention": _group_query_attention,
+    "com.microsoft.MatMulNBits": _matmul_nbits,
+    "com.microsoft.MultiHeadAttention": _multi_head_attention,
+    "com.microsoft.QuickGelu": _quick_gelu,
+    "com.microsoft.RotaryEmbedding": _rotary_embedding,
+    "com.microsoft.SkipLayerNormalization": _skip_norm,
+    "com.microsoft.SkipSimplifiedLayerNormalization": _skip_rms_norm,
+}

@@ -1,0 +1,84 @@
+"""What one node should give, worked out without ONNX Runtime."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from oxinb.execution.judging.contrib import OPERATORS
+from oxinb.execution.judging.difference import as_tensor
+from oxinb.graph import walk
+from oxinb.graph.operators import quantises
+from oxinb.graph.site import Site
+from oxinb.graph.values import Array, declaration, is_float
+
+_MOST_ELEMENTS = 2**22  # some of the evaluator's operators loop in Python
+_ONNX_TWINS = ("QuantizeLinear", "DequantizeLinear", "Trilu", "GridSample")  # the same under com.microsoft
+_TIE = 1e-4
+
+
+def evaluate(site: Site, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The outputs by name, in float64 where the node allows it. Empty where there is no independent answer."""
+    node, graph = site.node, site.graph
+    if sum(np.size(as_tensor(values.get(name))[0]) for name in node.output) > _MOST_ELEMENTS:
+        return {}
+    try:
+        given = {
+            name: graph.read(graph.weights[name]) if name in graph.weights else values[name]
+            for name in walk.reads(node)
+        }
+        if not (quantises(node) or any(walk.bodies(node))):  # there the type is part of the meaning
+            given = {name: _widened(value) for name, value in given.items()}
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            results = _results(site, given)
+    except Exception:  # it is plain numpy, and raises whatever that does
+        return {}
+    return {name: value for name, value in zip(node.output, results, strict=False) if name and value is not None}
+
+
+def _results(site: Site, given: dict[str, Any]) -> list[Any]:
+    from onnx.reference import ReferenceEvaluator
+
+    node = walk.copy_of(site.node)
+    if plain := OPERATORS.get(site.key):
+        inputs = list(itertools.dropwhile(lambda name: not name, reversed(node.input)))[::-1]
+        results = plain(*map(given.get, inputs), **site.attributes)
+        return results if isinstance(results, list) else [results]
+    if node.op_type in _ONNX_TWINS:
+        node.domain = ""
+    fed, made = [[declaration(name, None) for name in names if name] for names in (given, node.output)]
+    # The evaluator has only the newest forms of these, which mean the same.
+    opset = max(site.graph.opset, 19) if "uantizeLinear" in node.op_type else site.graph.opset
+    evaluator = ReferenceEvaluator(
+        helper.make_graph([node], "node", fed, made), opsets={**site.graph.opsets, "": opset}
+    )
+    by_name = dict(zip(filter(None, node.output), evaluator.run(None, given), strict=True))
+    return list(map(by_name.get, node.output))
+
+
+def _widened(value: Any) -> Any:
+    return value.astype(np.float64) if isinstance(value, np.ndarray) and is_float(value.dtype) else value
+
+
+def is_resize_tie(site: Site, values: Mapping[str, Any], first: Array, second: Array) -> bool:
+    """Whether two results of a nearest Resize differ only at positions that fall inexactly on a boundary."""
+    if site.key != "Resize" or site.get("mode", "nearest") != "nearest" or first.shape != second.shape:
+        return False
+    source = values.get(name := site.node.input[0])
+    shape = source.shape if isinstance(source, np.ndarray) else site.graph.weights[name].dims
+    scales = site.constant(2) or np.ravel(values.get(site.node.input[2] if site.has_input(2) else "", [])).tolist()
+    scales = dict(zip((axis % len(shape) for axis in site.get("axes", range(len(shape)))), scales, strict=False))
+    explained = np.zeros(first.shape, bool)
+    for axis, (before, after) in enumerate(zip(shape, first.shape, strict=True)):
+        at, mode = np.arange(after), site.get("coordinate_transformation_mode", "half_pixel")
+        step = (before - 1) / max(after - 1, 1) if mode == "align_corners" else 1 / scales.get(axis, after / before)
+        positions = (at + 0.5) * step - 0.5 if "half_pixel" in mode else at * step
+        boundary = 0.5 if "round" in site.get("nearest_mode", "round") else 0.0
+        if step and not math.log2(step).is_integer():
+            near = np.abs((positions - boundary + 0.5) % 1 - 0.5) < _TIE
+            explained |= near.reshape([-1 if each == axis else 1 for each in range(first.ndim)])
+    return bool(explained[first != second].all())

@@ -1,0 +1,142 @@
+"""A model's own noise: how far its outputs move when only the rounding changes."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from oxinb.errors import OxinbError
+from oxinb.execution.judging.difference import as_tensor, difference, tensors_of, value_range
+from oxinb.execution.judging.scale import Scale, slicings
+from oxinb.graph import walk
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.operators import quantises
+from oxinb.graph.values import Array, is_float
+from oxinb.model.inputs.given import Feeds
+from oxinb.rewrites.jitter import STRENGTH, jittered
+from oxinb.runtime.engine import Engine
+from oxinb.runtime.failures import RuntimeFailure
+from oxinb.runtime.host import local_host
+from oxinb.runtime.session import WorkerSession, run_once
+
+_RUNS, _FEWEST_RUNS, _SECONDS = 8, 3, 20
+_TIMES_THE_NOISE = 3
+_LARGER_TOO = 3  # the noise of values up to this many powers of two larger counts as a value's own
+_MOST_FROM_OPTIMISING = 0.1  # more than that is a fault of the CPU's, not noise
+
+
+class Noise:
+    """Of one model on one set of inputs. It is measured on the CPU, when it is first asked for."""
+
+    def __init__(self, graph: ModelGraph, feeds: Feeds) -> None:
+        self.graph, self.feeds = graph, feeds
+
+    def of(self, name: str) -> list[tuple[Any, Any]]:
+        """Pairs of the output's values that differ only through rounding. Empty where that cannot be measured."""
+        return self._pairs.get(name, [])
+
+    @cached_property
+    def _pairs(self) -> dict[str, list[tuple[Any, Any]]]:
+        try:
+            steady, *others, again = self._jittered_runs()
+            optimised = run_once(Engine.cpu(local_host()), self.graph, self.feeds) if is_quantised(self.graph) else {}
+        except OxinbError:
+            return {}
+        pairs = {}
+        for at, name in enumerate(self.graph.outputs):
+            if not difference(steady[at], again[at]).error:  # or else it is not rounding that moves it
+                pairs[name] = [(steady[at], each[at]) for each in others]
+                if name in optimised and _is_close(steady[at], optimised[name]):
+                    pairs[name].append((steady[at], optimised[name]))
+        return pairs
+
+    def _jittered_runs(self) -> list[list[Any]]:
+        """The first and the last are without jitter."""
+        graph, engine = jittered(self.graph), replace(Engine.cpu(local_host(), "none"), reuses_buffers=False)
+        with WorkerSession(engine, graph) as session:
+
+            def run(strength: float) -> list[Any]:
+                return list(session.run({**self.feeds, STRENGTH: np.array(strength, np.float32)})[0].values())
+
+            runs, deadline = [run(0)], time.monotonic() + _SECONDS
+            for number in range(_RUNS):
+                if number < _FEWEST_RUNS or time.monotonic() < deadline:
+                    with suppress(RuntimeFailure):
+                        runs.append(run(1))
+            return [*runs, run(0)]
+
+
+def is_quantised(graph: ModelGraph) -> bool:
+    return any(map(quantises, walk.every_node(graph.proto)))
+
+
+def _is_close(first: Any, second: Any) -> bool:
+    """By the size of all their differences together."""
+    (one, layout), (other, other_layout) = as_tensor(first), as_tensor(second)
+    if layout != other_layout or not (is_float(one.dtype) or one.dtype.kind in "iu"):
+        return False
+    return bool(_gaps(one, other).sum() <= _MOST_FROM_OPTIMISING * _gaps(one, np.zeros(())).sum())
+
+
+def excess(reference: Any, value: Any, noise: list[tuple[Any, Any]], tolerance: float, finest: float) -> float:
+    """The largest error as a share of what the noise, or else the tolerance, allows: up to 1, it is only rounding.
+
+    Single elements are held against the worst noise. That would hide a wrong channel, so each slice's mean is too.
+    """
+    layout = as_tensor(reference)[1]
+    moved = [
+        list(zip(*map(tensors_of, pair), strict=True))
+        for pair in noise
+        if all(as_tensor(each)[1] == layout for each in pair)
+    ]
+    shares = []
+    for at, (wanted, got) in enumerate(zip(tensors_of(reference), tensors_of(value), strict=True)):
+        if wanted.size:
+            shares += _shares(wanted, _gaps(wanted, got), [each[at] for each in moved], tolerance, finest)
+    return max(shares)
+
+
+def _shares(
+    reference: Array, gaps: Array, noise: list[tuple[Array, Array]], tolerance: float, finest: float
+) -> list[float]:
+    sizes, counted = np.full(reference.shape, 1.0), np.ones(reference.shape, bool)
+    if is_float(reference.dtype):
+        scale = Scale.of(reference, finest=finest)
+        counted = np.abs(reference.astype(np.float64)) < scale.masked
+        sizes = _gaps(reference, np.zeros(())) + scale.at(*scale.by_axis)
+    else:
+        sizes *= value_range(reference)
+    all_axes = tuple(range(reference.ndim))
+
+    def views(array: Array) -> list[Array]:
+        return [array, *(np.mean(array * counted, axes) for axes in (*slicings(reference.shape), all_axes))]
+
+    worst = views(np.zeros(reference.shape))
+    for pair in noise:
+        worst = list(map(np.maximum, worst, views(_gaps(*pair))))
+    shares = []
+    for gap, size, moved in zip(
+        *([each.ravel() for each in side] for side in (views(gaps), views(sizes), worst)), strict=True
+    ):
+        allowed = np.maximum(tolerance * size, _TIMES_THE_NOISE * _envelope(size, moved))
+        with np.errstate(all="ignore"):
+            shares.append(float((gap / allowed).max(where=gap > 0, initial=0)))
+    return shares
+
+
+def _envelope(sizes: Array, noise: Array) -> Array:
+    """For each value the worst noise among those of about its size or less, so that boxes lend none to scores."""
+    exponents = np.frexp(sizes)[1]
+    classes = exponents - exponents.min()
+    worst = np.zeros(classes.max() + 1 + _LARGER_TOO)
+    np.maximum.at(worst, classes, noise)
+    envelope: Array = np.maximum.accumulate(worst)[classes + _LARGER_TOO]
+    return envelope
+
+
+@np.errstate(all="ignore")
+def _gaps(first: Array, second: Array) -> Array:
+    return np.asarray(np.nan_to_num(np.abs(first.astype(np.float64) - second.astype(np.float64)), nan=0, posinf=0))

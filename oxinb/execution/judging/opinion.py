@@ -1,0 +1,195 @@
+"""A third opinion on two providers that disagree. The CPU is not the truth."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import NodeProto
+
+from oxinb.errors import OxinbError
+from oxinb.execution.coverage import branches_taken
+from oxinb.execution.exposing.float32 import has_float16, widened_value
+from oxinb.execution.exposing.pieces import Piece, Pieces, Values
+from oxinb.execution.exposing.tracks import Track
+from oxinb.execution.judging.contrib import OPERATORS
+from oxinb.execution.judging.difference import as_tensor, difference, magnitude, unreferenced
+from oxinb.execution.judging.evaluator import evaluate, is_resize_tie
+from oxinb.execution.judging.judge import Judge
+from oxinb.execution.judging.noise import Noise
+from oxinb.graph import walk
+from oxinb.graph.operators import quantises
+from oxinb.graph.site import Site
+from oxinb.graph.values import FLOAT16_MAX, UNKNOWN, is_float
+from oxinb.model.inputs.request import shapes_of
+from oxinb.rewrites.branches import with_branches_inlined
+from oxinb.rewrites.opsets.inlining import inlined
+from oxinb.rewrites.patch import node_label
+from oxinb.rewrites.rule import CannotFix
+from oxinb.runtime.engine import Engine
+from oxinb.runtime.host import local_host
+from oxinb.runtime.providers import CPU
+from oxinb.runtime.session import Outputs, run_once
+
+_PIECE_BYTES = 40e6
+_MOST_SUSPECTS = 8
+_CLEARLY_NEARER = 10
+_MOSTLY = 0.9
+_NEAR_OVERFLOW = 0.9 * FLOAT16_MAX  # a tensor this large holds a mask, or has overflowed already
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """`at_fault` is a kind of provider, or None where neither is to blame or nothing was `settled`."""
+
+    at_fault: str | None
+    text: str
+    node: str = ""
+    settled: bool = True
+
+
+class Side(NamedTuple):
+    engine: Engine
+    outputs: Outputs
+
+
+UNDECIDED = Opinion(None, "No third opinion could tell which is right.", settled=False)
+
+
+class Arbiter:
+    """For one set of inputs, those of `noise`. It runs things only as far as a question needs."""
+
+    def __init__(self, judge: Judge, noise: Noise, reference: Side, other: Side) -> None:
+        self._judge, self._noise = judge, noise
+        self._sides = [Side(engine.with_options(target=None), outputs) for engine, outputs in (reference, other)]
+        self._unoptimised: dict[int, Outputs] = {}
+
+    def on(self, output: str) -> Opinion:
+        """Of an output on which the sides disagree."""
+        if self._is_tie(output):
+            return Opinion(None, "Neither is to blame: it is a tie, which rounding may break either way.")
+        for index in (1, 0):
+            engine, opposite = self._sides[index].engine, self._sides[1 - index].outputs[output]
+            own = self._without_optimising(index).get(output)
+            hides_overflow = engine.runs_on == CPU and own is not None and self._behind(output) & self._overflows.keys()
+            if own is not None and not hides_overflow and self._judge.output(output, opposite, own, self._noise).passed:
+                text = f"{engine.title} is at fault: with its optimisations off, it gives the other side's values."
+                return Opinion(engine.runs_on, text)
+        return self.on_tensor(output)
+
+    def on_tensor(self, name: str) -> Opinion:
+        """Each node behind it is given the same inputs on both sides, and a difference is put to a third party."""
+        ids = self._behind(name)
+        found = [each for each in self._differing if each.node in ids]
+        if blamed := next((each for each in found if each.at_fault), None):
+            return blamed
+        return next(
+            (each for each in (*found, *self._overflows.values()) if each.settled and each.node in ids), UNDECIDED
+        )
+
+    def _behind(self, name: str) -> set[str]:
+        return {node.name for node in walk.needed(self._pieces.nodes, [name])[0]}
+
+    def _is_tie(self, output: str) -> bool:
+        """Whether rounding alone changes its shape, or those of its labels that differ."""
+        (wanted, layout), (got, other_layout) = (as_tensor(side.outputs[output]) for side in self._sides)
+        if layout == other_layout and is_float(wanted.dtype):
+            return False
+        pairs = [(as_tensor(first), as_tensor(second)) for first, second in self._noise.of(output)]
+        if layout != other_layout:
+            return any(first[1] != second[1] for first, second in pairs)
+        moved = [first[0] != second[0] for first, second in pairs if first[1] == second[1] == layout]
+        return bool(moved) and bool(np.any(moved, axis=0)[wanted != got].mean() >= _MOSTLY)
+
+    def _without_optimising(self, index: int) -> Outputs:
+        engine, feeds = self._sides[index].engine, self._noise.feeds
+        if index not in self._unoptimised:
+            self._unoptimised[index] = {}
+            plain = replace(engine.with_options(optimization="none", fusion=False), reuses_buffers=False)
+            with suppress(OxinbError):
+                if plain.provider != engine.provider:
+                    self._unoptimised[index] = run_once(
+                        plain, plain.declare(self._noise.graph, shapes_of(feeds)), feeds
+                    )
+        return self._unoptimised[index]
+
+    @cached_property
+    def _pieces(self) -> Pieces:
+        """With functions, and the branches that are taken, written out so that their nodes can be reached."""
+        graph, feeds = self._noise.graph, self._noise.feeds
+        with suppress(CannotFix):
+            graph = inlined(graph)
+        if taken := branches_taken(graph, [feeds])[0]:
+            graph = with_branches_inlined(graph, taken)
+        return Pieces(graph, shapes_of(feeds))
+
+    def _walk(self, *, in_float32: bool = False) -> Iterator[tuple[Piece, Values]]:
+        """Each piece, with the values that the unoptimised CPU has there."""
+        feeds = {name: widened_value(value) if in_float32 else value for name, value in self._noise.feeds.items()}
+        track = Track(Engine.cpu(local_host(), "none"), self._pieces, feeds, in_float32)
+        for piece in self._pieces.within(_PIECE_BYTES):
+            track.advance(piece)
+            if track.failure:
+                return
+            self._pieces.saw({name: track.values[name] for name in piece.tensors})
+            yield piece, track.values
+            track.forget(piece)
+
+    @cached_property
+    def _overflows(self) -> dict[str, Opinion]:
+        """By node id: float16 tensors that the model itself makes too large."""
+        graph, found = self._pieces.graph, {}
+        for piece, values in self._walk(in_float32=True) if has_float16(graph.proto) else ():
+            for node in piece.nodes:
+                halves = (name for name in node.output if graph.declared.get(name, UNKNOWN).name == "float16")
+                largest = max((magnitude(values[name]) for name in halves if name not in graph.constants), default=0)
+                read = (values.get(name, graph.constant(name)) for name in node.input if name)
+                was_large = node.op_type != "Cast" and any(magnitude(each) > _NEAR_OVERFLOW for each in read)
+                if largest > FLOAT16_MAX and not was_large:
+                    text = (
+                        f"Neither is to blame: the model itself overflows float16 in {node_label(graph.site(node))}, "
+                        f"where values reach {largest:,.0f}. The CPU hides that by computing in float32."
+                    )
+                    found[node.name] = Opinion(None, text, node.name)
+        return found
+
+    @cached_property
+    def _differing(self) -> list[Opinion]:
+        found: list[Opinion] = []
+        tracks = [Track(side.engine, self._pieces, {}) for side in self._sides]
+        for piece, values in self._walk():
+            first, second = ({}, {}) if piece.random else (track.alone(piece, values) for track in tracks)
+            for node in piece.nodes:
+                names = [name for name in node.output if name in first and name in second]
+                if names := [name for name in names if self._gap(node, first[name], second[name]) > 1]:
+                    found.append(
+                        self._settle(self._pieces.graph.site(node), names[0], values, first[names[0]], second[names[0]])
+                    )
+            if sum(each.settled for each in found) >= _MOST_SUSPECTS:
+                break
+        return found
+
+    def _gap(self, node: NodeProto, reference: Any, value: Any) -> float:
+        """The error as a share of the tolerance. A quantised value may be a step off."""
+        found = difference(reference, value, local=False)
+        if "float" not in found.type:
+            return 0.0 if quantises(node) and found.max_abs == 1 else found.error
+        return found.error / max(self._judge.limit(found.type), np.finfo(float).tiny)
+
+    def _settle(self, site: Site, name: str, values: Values, *answers: Any) -> Opinion:
+        node, label = site.node, node_label(site)
+        if is_resize_tie(site, values, *answers):
+            text = f"Neither is to blame: {label} meets a tie between two pixels, which rounding may break either way."
+            return Opinion(None, text, node.name)
+        poisoned = any(unreferenced(values.get(each)).nan for each in node.input)
+        if not poisoned and (right := evaluate(site, values).get(name)) is not None:
+            right = right.astype(answers[0].dtype) if isinstance(answers[0], np.ndarray) else right
+            gaps = [self._gap(node, right, each) for each in answers]
+            if min(gaps) <= 1 < max(gaps) and max(gaps) > _CLEARLY_NEARER * min(gaps):
+                engine = self._sides[gaps.index(max(gaps))].engine
+                third = "a plain numpy version of it" if site.key in OPERATORS else "ONNX's reference evaluator"
+                text = f"{engine.title} is at fault: on {label}, {third} gives the other side's values."
+                return Opinion(engine.runs_on, text, node.name)
+        return replace(UNDECIDED, node=node.name)

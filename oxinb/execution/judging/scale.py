@@ -1,0 +1,78 @@
+"""The size of value that each element's error is held against.
+
+The mean magnitude of a tensor will not do. A mask of -1e9 would hide every error, and boxes in the hundreds would hide
+those of the scores beside them.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from oxinb.graph.values import Array, Shape
+
+_SMALLEST_MASK, _GAP_BELOW_A_MASK = 7, 5  # in powers of two
+_SURELY_A_MASK, _WIDE_GAP = 20, 12
+_ZERO = -1100  # below every exponent
+_FEWEST_IN_A_SLICE = 4
+_SLICE_SLACK = 4  # so that slices of much the same size all keep the tensor's scale
+_FINEST_SHARE = 1e-5  # of the tensor's scale
+
+
+@dataclass(frozen=True)
+class Scale:
+    """`whole` is the mean magnitude, without what is `masked`: values from that size up, and those not finite.
+
+    `by_axis` has the scale of each slice along an axis, where some are far smaller than the whole.
+    """
+
+    whole: float
+    masked: float
+    by_axis: tuple[Array, ...] = ()
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(cls, reference: Array, *, local: bool = True, finest: float = 0) -> "Scale":
+        """No slice's scale falls below `finest`."""
+        sizes = np.abs(reference if reference.dtype in (np.float32, np.float64) else reference.astype(np.float64))
+        masked, counted = math.inf, None
+        if not sizes.max() < 2 ** (_SMALLEST_MASK - 1):
+            masked = _smallest_mask(sizes[np.isfinite(sizes)])
+            sizes = np.where(counted := sizes < masked, sizes, 0)
+        whole = float(sizes.sum(dtype=np.float64)) / max(sizes.size if counted is None else int(counted.sum()), 1)
+        by_axis = []
+        for others in slicings(sizes.shape) if local else ():
+            total = sizes.sum(others, np.float64, keepdims=True)
+            mean = total / (sizes.size // total.size if counted is None else counted.sum(others, keepdims=True))
+            own = np.where(mean > 0, np.maximum(mean * _SLICE_SLACK, max(whole * _FINEST_SHARE, finest)), whole)
+            by_axis += [own] if own.min() < whole else []
+        return cls(whole, masked, tuple(by_axis))
+
+    def at(self, *by_axis: Array) -> Any:
+        """For elements with these entries of `by_axis`. Against all zeros there is only the absolute error."""
+        smallest: Any = self.whole or 1.0
+        for each in by_axis:
+            smallest = np.minimum(smallest, each)
+        return smallest
+
+
+def slicings(shape: Shape) -> Iterator[tuple[int, ...]]:
+    """For each axis whose slices are large enough to have a scale, the other axes."""
+    for axis, length in enumerate(shape):
+        if length > 1 and math.prod(shape) >= length * _FEWEST_IN_A_SLICE:
+            yield tuple(other for other in range(len(shape)) if other != axis)
+
+
+def _smallest_mask(sizes: Array) -> float:
+    """Masks are large values of about one size, with a wide gap between them and all the rest."""
+    exponents = np.where(sizes > 0, np.frexp(sizes)[1], _ZERO)
+    used, found = (np.flatnonzero(np.bincount(exponents - _ZERO)) + _ZERO).tolist(), math.inf
+    while gaps := [at for at in range(1, len(used)) if used[at] - used[at - 1] > _GAP_BELOW_A_MASK]:
+        below, low, high = used[gaps[-1] - 1], used[gaps[-1]], used[-1]
+        summed = low >= _SURELY_A_MASK and below != _ZERO and low - below > _WIDE_GAP  # several masks, added up
+        if low < _SMALLEST_MASK or (high - low > 1 and not summed):
+            break
+        found, used = 2.0 ** (low - 1), used[: gaps[-1]]
+    return found
