@@ -18,7 +18,7 @@ from oxinb.graph.values import Array
 from oxinb.model.model import graph_of
 from oxinb.runtime.session import Outputs
 from oxinb.wording import shorten
-from scripts.public_models import PUBLIC_MODELS
+from scripts.public_models import MORE_MODELS, PUBLIC_MODELS
 
 SEED, _PLANTS = 2026, 10  # for each model, kind of fault and mask
 _MASK = -1e9
