@@ -26,8 +26,8 @@ def _rows(figures: dict[str, Any], prefix: str = "") -> list[str]:
 def main(names: list[str]) -> None:
     for name in names or [each.name for each in pkgutil.iter_modules(benchmarks.__path__) if each.name != "__main__"]:
         module = importlib.import_module(f"benchmarks.{name}")
-        if hasattr(module, "measure"):
-            table = "\n".join(["| Figure | Value |", "|---|---|", *_rows(module.measure())])
+        if hasattr(module, "measure") and (figures := module.measure()):
+            table = "\n".join(["| Figure | Value |", "|---|---|", *_rows(figures)])
             print(f"{name}\n{table}", flush=True)
             before, _, after = re.split(f"(?s)(<!-- {name} -->.*?<!-- end -->)", FIGURES.read_text("utf-8"))
             FIGURES.write_text(f"{before}<!-- {name} -->\n{table}\n<!-- end -->{after}", "utf-8", newline="\n")

@@ -16,12 +16,13 @@ from oxinb.execution.judging.noise import Noise
 from oxinb.execution.workload import Workload
 from oxinb.graph.values import Array
 from oxinb.model.model import graph_of
+from oxinb.runtime.failures import WorkerLost
 from oxinb.runtime.session import Outputs
 from oxinb.wording import shorten
 from scripts.public_models import MORE_MODELS, PUBLIC_MODELS
 
 SEED, _PLANTS = 2026, 10  # for each model, kind of fault and mask
-_MASK = -1e9
+_MASK, _RUN = -1e9, 8
 _KINDS = ("zeroed", "swapped", "shifted", "scaled by 5%")
 _ABOVE_THE_NOISE = 10
 
@@ -43,13 +44,16 @@ def _masked(value: Array, mask: Array) -> Array:
 
 
 def _planted(value: Array, kind: str, random: np.random.Generator) -> Array:
+    """In one index of an axis; in a vector, where that would be a single element, in a run of them."""
     axis = random.choice([axis for axis, length in enumerate(value.shape) if length > 1])
-    at, other = random.choice(value.shape[axis], 2, replace=False)
-    slices = np.moveaxis(faulty := value.copy(), axis, 0)
+    length = value.shape[axis]
+    width = max(1, min(_RUN, length // 4)) if length == value.size else 1
+    at, other = (np.s_[each * width : (each + 1) * width] for each in random.choice(length // width, 2, replace=False))
+    slices, before = np.moveaxis(faulty := value.copy(), axis, 0), np.moveaxis(value, axis, 0)
     if kind == "swapped":
-        slices[[at, other]] = slices[[other, at]]
-    elif kind == "shifted":  # by one element; where the slice is a single one, from its neighbour
-        slices[at] = np.roll(slices[at], 1) if slices[at].size > 1 else slices[at - 1]
+        slices[at], slices[other] = before[other], before[at]
+    elif kind == "shifted":  # by one element
+        slices[at] = np.roll(before[at], 1)
     else:
         slices[at] *= 0 if kind == "zeroed" else 1.05
     return faulty
@@ -74,28 +78,32 @@ def _outcomes(judge: Judge, noise: Noise, expected: Outputs, actual: Outputs, se
             yield f"{kind}{', masked' * masked}", "missed" if passed else "caught"
 
 
+def _verdict(model: oxinb.Model, seed: int, total: Counter[str]) -> str:
+    judge = Judge.of(model)
+    with open_experiment(model, Workload.of(model, seed=seed), ["cpu", "directml"]) as experiment:
+        cpu, directml = runs = experiment.start_all()
+        errors = judge.table(Agreement(experiment, judge, runs).measure()[0])
+    tested = errors[errors["passed"].notna()]
+    if tested.empty:
+        return f"no verdict: {shorten(directml.cause or errors['finding'].iloc[0], 80)}"
+    if len(wrong := tested[tested["passed"].eq(False)]):
+        return f"disagrees by {wrong['error'].max():.2g}. {wrong['opinion'].iloc[0]}"
+    noise = Noise(graph_of(model), experiment.workload.first.feeds)
+    outcomes = list(_outcomes(judge, noise, cpu.outputs or {}, directml.outputs or {}, seed))
+    total += (counts := Counter(outcome for _, outcome in outcomes))
+    missed = Counter(kind for kind, outcome in outcomes if outcome == "missed")
+    caught = f"caught {counts['caught']} of {counts['caught'] + counts['missed']}"
+    misses = (f"missed {number} {kind}" for kind, number in missed.items())
+    return "; ".join([f"agrees, error {tested['error'].max():.2g}", caught, *misses])
+
+
 def measure(names: Collection[str] = (), seed: int = SEED) -> dict[str, str]:
-    figures, total = {}, Counter[str]()
-    for name, about in (PUBLIC_MODELS | MORE_MODELS).items():
-        if names and name not in names:
-            continue
-        judge = Judge.of(model := oxinb.load(about.fetch()))
-        with open_experiment(model, Workload.of(model, seed=seed), ["cpu", "directml"]) as experiment:
-            cpu, directml = runs = experiment.start_all()
-            errors = judge.table(Agreement(experiment, judge, runs).measure()[0])
-        tested = errors[errors["passed"].notna()]
-        if tested.empty:
-            figures[name] = f"no verdict: {shorten(directml.cause or errors['finding'].iloc[0], 80)}"
-        elif len(wrong := tested[tested["passed"].eq(False)]):
-            figures[name] = f"disagrees by {wrong['error'].max():.2g}. {wrong['opinion'].iloc[0]}"
-        else:
-            noise = Noise(graph_of(model), experiment.workload.first.feeds)
-            outcomes = list(_outcomes(judge, noise, cpu.outputs or {}, directml.outputs or {}, seed))
-            total += (counts := Counter(outcome for _, outcome in outcomes))
-            missed = Counter(kind for kind, outcome in outcomes if outcome == "missed")
-            figures[name] = (
-                f"agrees, error {tested['error'].max():.2g}; caught {counts['caught']} of {counts['caught'] + counts['missed']}"
-            ) + "".join(f"; missed {number} {kind}" for kind, number in missed.items())
+    figures, total, models = {}, Counter[str](), PUBLIC_MODELS | MORE_MODELS
+    for name in names or models:
+        try:
+            figures[name] = _verdict(oxinb.load(models[name].fetch()), seed, total)
+        except WorkerLost as lost:
+            figures[name] = f"no verdict: the worker {lost.ending} at {lost.stage}"
         print(name, figures[name], file=sys.stderr, flush=True)
     planted = total["caught"] + total["missed"]
     share = f"{total['caught']:,} of {planted:,} ({total['caught'] / max(planted, 1):.1%})"

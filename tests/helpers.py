@@ -7,12 +7,19 @@ import pytest
 
 CASES_FOLDER = Path(__file__).with_name("cases")
 CASES = json.loads((CASES_FOLDER / "expected.json").read_text("utf-8"))
+FAULTS_FOLDER = Path(__file__).with_name("faults")
+FAULTS = json.loads((FAULTS_FOLDER / "expected.json").read_text("utf-8"))
 SOURCES = ["predicted", pytest.param("observed", marks=pytest.mark.directml)]
 AWKWARD_NAMES = ["<script>alert(1)</script>", "$\\frac{$", "=1+1", '"it\'s"', "卷积层", "two\nlines\\b"]
 
 
 def case(name):
     return CASES_FOLDER / f"{name}.onnx"
+
+
+def fault(name):
+    """A model that one provider gets wrong, and its inputs."""
+    return FAULTS_FOLDER / f"{name}.onnx", FAULTS_FOLDER / f"{name}.inputs.npz"
 
 
 def parse(graph, opset=17, imports=""):

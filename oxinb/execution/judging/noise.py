@@ -24,6 +24,8 @@ from oxinb.runtime.session import WorkerSession, run_once
 
 _RUNS, _FEWEST_RUNS, _SECONDS = 8, 3, 20
 _TIMES_THE_NOISE = 3
+# Where noise is in every slice, and each mean is over enough elements, a slice is held to its own.
+_EVERYWHERE, _STEADY_MEAN, _TIMES_ITS_OWN = 0.05, 16, 1.5
 _LARGER_TOO = 3  # the noise of values up to this many powers of two larger counts as a value's own
 _MOST_FROM_OPTIMISING = 0.1  # more than that is a fault of the CPU's, not noise
 
@@ -121,7 +123,10 @@ def _shares(
     for gap, size, moved in zip(
         *([each.ravel() for each in side] for side in (views(gaps), views(sizes), worst)), strict=True
     ):
-        allowed = np.maximum(tolerance * size, _TIMES_THE_NOISE * _envelope(size, moved))
+        explained, usual = _TIMES_THE_NOISE * _envelope(size, moved), np.median(moved)
+        if reference.size >= _STEADY_MEAN * gap.size and usual > _EVERYWHERE * moved.max():
+            explained = np.minimum(explained, _TIMES_ITS_OWN * (moved + usual))
+        allowed = np.maximum(tolerance * size, explained)
         with np.errstate(all="ignore"):
             shares.append(float((gap / allowed).max(where=gap > 0, initial=0)))
     return shares

@@ -1,0 +1,118 @@
+"""A fix that is called verified holds for other sizes, on every branch, and with the interface whole."""
+
+import threading
+
+import numpy as np
+import onnx
+import psutil
+import pytest
+
+import oxinb
+from oxinb.advice import catalogue
+from oxinb.advice.fix import Fix
+from oxinb.rewrites.rule import Change
+from oxinb.runtime.session import WorkerSession
+from tests.helpers import case, parse
+
+
+def outputs(model, **feeds):
+    return oxinb.Session(model, "cpu").run(feeds)
+
+
+def only_fix(monkeypatch, wrong):
+    monkeypatch.setattr(catalogue, "EXACT", (Fix("wrong", lambda _: Change("Wrong.", parse(wrong))),))
+    monkeypatch.setattr(catalogue, "COSTLY", ())
+
+
+def test_a_stale_shape_does_not_change_a_pool(no_directml):
+    model = parse(
+        """g (float[1, 1, H, W] x) => (float[1, 1, A, B] y) <float[1, 1, 5, 5] a> {
+        a = Relu(x)
+        y = MaxPool<kernel_shape = [2, 2], strides = [2, 2], pads = [0, 0, 1, 1], ceil_mode = 1>(a)
+    }""",
+        22,
+    )
+    for candidate in oxinb.advise(model, shapes={"x": (1, 1, 5, 5)}).candidates.values():
+        for side in (5, 6, 7, 8) if "pin" not in candidate.fixes else ():
+            x = np.ones((1, 1, side, side), np.float32)
+            assert outputs(candidate, x=x)["y"].shape == outputs(model, x=x)["y"].shape
+
+
+def test_a_stale_shape_does_not_fix_the_batch(no_directml):
+    model = parse("""g (float[N, 2, 2, 3, 4] x, float[4, 5] w) => (float[N, 2, 2, 3, 5] y) <float[1, 2, 2, 3, 4] a> {
+        a = Relu(x)
+        y = MatMul(a, w)
+    }""")
+    best, feeds = oxinb.advise(model).best, {"x": np.ones((7, 2, 2, 3, 4), "f4"), "w": np.ones((4, 5), "f4")}
+    assert best.fixes == ["matmul-rank"] and np.array_equal(outputs(best, **feeds)["y"], np.full((7, 2, 2, 3, 5), 4))
+
+
+def test_each_dynamic_axis_is_varied_by_itself(monkeypatch, no_directml):
+    signature = "g (float[H, W] x) => (float[H, W] y)"
+    only_fix(monkeypatch, f"{signature} {{ t = Transpose(x) s = Shape(t) r = Reshape(x, s) y = Relu(r) }}")
+    table = oxinb.advise(parse(f"{signature} {{ y = Relu(x) }}"), shapes={"x": (4, 4)}).table
+    assert table["status"][1] == "rejected" and "differs from the original's at x [" in table["why"][1]
+
+
+BRANCHING = """g (float[4] x) => (float[4] y) <float limit = {{1000}}> {{
+    total = ReduceSum<keepdims = 0>(x)
+    rare = Greater(total, limit)
+    [choice] y = If(rare) <
+        then_branch = a () => (float[4] p) {{ p = {}(x) }},
+        else_branch = b () => (float[4] q) {{ q = Relu(x) }}
+    >
+}}"""
+
+
+def test_a_branch_that_no_input_takes_is_verified(monkeypatch, no_directml):
+    only_fix(monkeypatch, BRANCHING.format("Abs"))
+    table = oxinb.advise(parse(BRANCHING.format("Neg"))).table
+    assert table["status"][1] == "rejected" and "on the then_branch of 'choice'" in table["why"][1]
+
+
+def test_the_interface_stays_whole(no_directml):
+    model = parse("g (float[N, 4] x, float[4, 4] w) => (float[N, 4] y) { a = MatMul(x, w) y = Relu(a) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(4, dtype="f4"), "w"))
+    for value in (model.graph.input[0], model.graph.output[0]):
+        value.doc_string, value.type.denotation = "As it was.", "TENSOR"
+        value.type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
+    best = oxinb.advise(model, allow=("pin", "float16")).candidates["pin + float16"].to_proto()
+    for value in (best.graph.input[0], best.graph.output[0]):
+        batch = value.type.tensor_type.shape.dim[0]
+        assert (value.doc_string, value.type.denotation) == ("As it was.", "TENSOR")
+        assert (batch.denotation, batch.dim_value) == ("DATA_BATCH", 1)
+    del best.graph.initializer[[each.name for each in best.graph.initializer].index("w")]
+    assert outputs(best, x=np.ones((1, 4)), w=np.ones((4, 4)))["y"].tolist() == [[4] * 4]
+
+
+@pytest.mark.parametrize(("kills", "status"), [(1, "best"), (99, "not tested")])
+def test_a_killed_worker_is_no_verdict(kills, status, monkeypatch, no_directml):
+    real, killed = WorkerSession.run, []
+
+    def killing(session, feeds):
+        if session._graph.opset < 20 and len(killed) < kills:
+            killed.append(worker := psutil.Process(session.engine.host.pid))
+            threading.Timer(0.1, worker.kill).start()
+            worker.suspend()
+        return real(session, feeds)
+
+    monkeypatch.setattr(WorkerSession, "run", killing)
+    table = oxinb.advise(case("gelu_opset20")).table.set_index("candidate")
+    assert killed and table["status"]["gelu"] == status
+
+
+def test_nothing_is_verified_on_outputs_that_are_empty(no_directml):
+    model = parse("g (float[N] x) => (float[N] y) { y = Gelu(x) }", 20)
+    table = oxinb.advise(model, inputs=np.zeros(0)).table.set_index("candidate")
+    assert table["status"]["gelu"] == "not tested" and table["status"]["original"] == "best"
+
+
+def test_saving_refuses_weights_that_have_changed(tmp_path, no_directml):
+    file = tmp_path / "model.onnx"
+    onnx.save(oxinb.load("sample:cnn_opset22").to_proto(), file, save_as_external_data=True, location="weights")
+    best = oxinb.advise(file).best
+    best.save(tmp_path / "before.onnx")
+    (tmp_path / "weights").write_bytes(bytes((tmp_path / "weights").stat().st_size))
+    with pytest.raises(oxinb.OxinbError, match="changed on disk"):
+        best.save(tmp_path / "after.onnx")
+    assert best.fixes and not list(tmp_path.glob("after*"))

@@ -1,0 +1,153 @@
+"""Whose fault a disagreement is."""
+
+import contextlib
+import itertools
+import threading
+
+import numpy as np
+import onnx
+import psutil
+import pytest
+from onnx import helper
+
+import oxinb
+from oxinb.cli import main
+from oxinb.execution.judging.evaluator import evaluate
+from oxinb.model.model import graph_of
+from oxinb.runtime.session import WorkerSession
+from tests.helpers import FAULTS, FAULTS_FOLDER, case, fault, parse
+
+SAID = {"resize_nearest_tie": "a tie", "fp16_variance": "the model itself overflows float16"}
+
+
+@pytest.mark.directml
+@pytest.mark.parametrize("name", FAULTS)
+def test_the_side_at_fault_is_named(name):
+    (model, inputs), expected = fault(name), FAULTS[name]
+    run = oxinb.compare(model, inputs=inputs, seconds=0)
+    assert set(run.errors["at_fault"]) - {None} == {expected["at_fault"]} - {None}
+    if "wrong" in expected.values():
+        blame = {"cpu": "The CPU is at fault", "directml": "DirectML is at fault"}.get(expected["at_fault"])
+        assert run.passed is False and (blame or SAID[name]) in run.summary.partition("\n")[0]
+    else:
+        assert run.passed is None and oxinb.compare("sample:cnn", seconds=0).passed
+
+
+@pytest.mark.directml
+@pytest.mark.parametrize("name", ["transpose_matvec", "nbits_block512"])
+def test_every_analysis_knows_when_the_cpu_is_wrong(name, capsys):
+    model, inputs = fault(name)
+    assert oxinb.layer_errors(model, inputs=inputs).at_fault == "cpu"
+    isolation = oxinb.isolate(model, inputs=inputs)
+    assert isolation.at_fault == "cpu" and isolation.text.startswith("# CPUExecutionProvider")
+    advice = oxinb.advise(model, inputs=inputs)
+    assert advice.best.provider.name == "directml" and "stay on the CPU" not in advice.candidates
+    assert main(["compare", str(model), "--inputs", str(inputs), "--seconds", "0", "--check"]) == 1
+    assert "The CPU is at fault" in capsys.readouterr().out.partition("\n")[0]
+
+
+@pytest.mark.directml
+def test_a_fault_of_fusion_is_directmls():
+    assert list(oxinb.compare(case("split_gate"), seconds=0).errors["at_fault"]) == ["directml"]
+
+
+@pytest.mark.directml
+def test_a_fault_is_found_inside_a_branch_and_a_function():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 17, "own" : 1, "com.microsoft" : 1]>
+        g (float[1, 6, 16] x, bool c) => (float[1, 6, 16] y) {
+            y = If(c) <
+                then_branch = a () => (float[] p) { p = own.Attend(x) },
+                else_branch = b () => (float[] q) { q = Neg(x) }
+            >
+        }
+        <domain: "own", opset_import: ["com.microsoft" : 1]> Attend (a) => (b) {
+            b = com.microsoft.MultiHeadAttention<num_heads = 2, unidirectional = 1>(a, a, a)
+        }""")
+    assert list(oxinb.compare(model, inputs={"c": np.array(True)}, seconds=0).errors["at_fault"]) == ["directml"]
+
+
+@pytest.mark.directml
+def test_a_refusal_is_followed_by_a_new_worker():
+    session = oxinb.Session("sample:cnn")
+    host, before = session._runner.engine.host, session.run()
+    for refuse in (oxinb.place, oxinb.Session):
+        generation = host.generation
+        with pytest.warns(oxinb.OxinbWarning) if refuse is oxinb.Session else contextlib.nullcontext():
+            refuse(case("matmul_rank5"))
+        assert all(np.array_equal(value, before[name]) for name, value in session.run().items())
+        assert host.generation > generation
+
+
+@pytest.mark.directml
+@pytest.mark.parametrize("order", [["cpu", "directml"], ["directml", "cpu"]])
+@pytest.mark.parametrize("call", [1, 3])
+def test_a_crash_on_the_cpu_leaves_directmls_results(order, call, monkeypatch):
+    real, calls = WorkerSession.run, itertools.count(1)
+
+    def crashing(session, feeds):
+        if session.engine.provider.label == "cpu" and next(calls) == call:
+            worker = psutil.Process(session.engine.host.pid)
+            family = [worker, *worker.children(recursive=True)]
+            for each in family:
+                each.suspend()
+            threading.Timer(0.2, lambda: [each.kill() for each in reversed(family)]).start()
+            session.engine.host.call("describe")
+        return real(session, feeds)
+
+    monkeypatch.setattr(WorkerSession, "run", crashing)
+    run = oxinb.compare(case("conv_small"), order, seconds=0)
+    assert run.passed is None and "The CPU crashed" in run.summary.partition("\n")[0]
+    assert run.latency.set_index("provider")["median_ms"]["directml"] > 0
+
+
+def agrees_with_evaluator(model, feeds, right):
+    graph = graph_of(oxinb.load(model))
+    found = evaluate(graph.site(graph.nodes[0]), dict(feeds))
+    return found.keys() == right.keys() and all(np.allclose(found[k], right[k], 1e-3, 1e-4) for k in right)
+
+
+@pytest.mark.parametrize("name", [each for each in FAULTS if each.startswith(("gqa", "mha", "nbits"))])
+def test_the_plain_versions_give_the_known_answers(name):
+    model, inputs = fault(name)
+    assert agrees_with_evaluator(model, np.load(inputs), np.load(FAULTS_FOLDER / f"{name}.right.npz"))
+
+
+X, ROW, TABLE, PAST = (2, 3, 32), (32,), (16, 8), (2, 2, 4, 16)
+HEADS = {"num_heads": 2}
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "outputs", "attributes"),
+    [
+        ("Gelu", [X], 1, {}),
+        ("BiasGelu", [X, ROW], 1, {}),
+        ("FastGelu", [X, ROW], 1, {}),
+        ("QuickGelu", [X], 1, {"alpha": 1.5}),
+        ("SimplifiedLayerNormalization", [X, ROW], 1, {}),
+        ("SkipLayerNormalization", [X, X, ROW, ROW, ROW], 1, {}),
+        ("SkipSimplifiedLayerNormalization", [X, X, ROW], 1, {}),
+        ("Attention", [X, (32, 96), (96,), np.array([3, 2], np.int32)], 1, HEADS),
+        ("MultiHeadAttention", [X, X, X, (96,), np.array([[1, 1, 0]] * 2, np.int32), (1, 2, 3, 3)], 1, HEADS),
+        ("MultiHeadAttention", [X, X, X, None, None, None, PAST, PAST], 3, HEADS | {"scale": 0.1}),
+        ("RotaryEmbedding", [X, np.array([2]), TABLE, TABLE], 1, {}),
+        ("RotaryEmbedding", [PAST, np.arange(8).reshape(2, 4), TABLE, TABLE], 1, {"interleaved": 1}),
+        (
+            "GroupQueryAttention",
+            [(2, 1, 128), None, None, PAST, PAST, np.array([4, 4], np.int32), np.array(5, np.int32), TABLE, TABLE],
+            3,
+            {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "softcap": 2.0},
+        ),
+    ],
+)
+def test_the_plain_versions_agree_with_the_cpu(op, inputs, outputs, attributes):
+    random = np.random.default_rng(0)
+    values = (random.normal(0, 0.5, each).astype("f4") if isinstance(each, tuple) else each for each in inputs)
+    feeds = {f"x{at}": value for at, value in enumerate(values) if value is not None}
+    names, made = [f"x{at}" * (each is not None) for at, each in enumerate(inputs)], ["y", "k", "v"][:outputs]
+    node = helper.make_node(op, names, made, domain="" if op.startswith("Simpl") else "com.microsoft", **attributes)
+    fed = [
+        helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape) for k, v in feeds.items()
+    ]
+    model = parse("g () => () {}", imports=', "com.microsoft" : 1')
+    model.graph.CopyFrom(helper.make_graph([node], "g", fed, list(map(helper.make_empty_tensor_value_info, made))))
+    assert agrees_with_evaluator(model, feeds, oxinb.Session(model, "cpu").run(feeds))
