@@ -1,11 +1,11 @@
 """On a real GPU: the reported median against a bare loop, and the reported transfer against that copy alone.
 
-`python -m benchmarks gpu_fidelity` needs DirectML on a GPU; elsewhere it keeps the figures that stand.
+`python -m benchmarks gpu_fidelity` needs DirectML on a GPU, in a Python that sees this machine's files.
+Without a GPU it keeps the figures that stand.
 """
 
 import subprocess
 import tempfile
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -71,11 +71,11 @@ def _against_bare(file: Path, shape: Shape, script: Path, *, transfer: bool = Fa
     return f"{middle:.3f} ({low:.3f} to {high:.3f}); by itself it took {min(loops):.1f} to {max(loops):.1f} ms"
 
 
-def measure(files: Mapping[str, Path] | None = None) -> dict[str, str]:
+def measure() -> dict[str, str]:
     devices = oxinb.devices()
     if not (devices["default"] & ~devices["software"]).any():
         return {}
-    files = files or {name: (PUBLIC_MODELS | MORE_MODELS)[name].fetch() for name in _SHAPES}
+    files = {name: (PUBLIC_MODELS | MORE_MODELS)[name].fetch() for name in _SHAPES}
     with tempfile.TemporaryDirectory() as folder:
         (script := Path(folder, "bare.py")).write_text(_BARE, "utf-8")
         onnx.save(onnx.parser.parse_model(_LARGE_OUTPUT), large := Path(folder, "large.onnx"))

@@ -85,7 +85,9 @@ def test_a_crash_on_the_cpu_leaves_directmls_results(order, call, monkeypatch):
     real, calls = WorkerSession.run, itertools.count(1)
 
     def crashing(session, feeds):
-        if session.engine.provider.label == "cpu" and next(calls) == call:
+        if (session.engine.provider.label, session.engine.provider.optimization) == ("cpu", "all") and next(
+            calls
+        ) == call:
             worker = psutil.Process(session.engine.host.pid)
             family = [worker, *worker.children(recursive=True)]
             for each in family:

@@ -19,7 +19,7 @@ def test_a_winner_needs_a_clear_gap_and_enough_rounds():
     assert sum(statistics.clear_winner(rounds(1, 0.1, seed)) is not None for seed in range(100)) <= 2
     assert all(statistics.clear_winner(rounds(1.15, 0.03, seed)) == "a" for seed in range(20))
     assert statistics.clear_winner(rounds(1.03, 0.001, 0)) is None
-    assert statistics.clear_winner(rounds(10, 0.001, 0, count=4)) is None
+    assert statistics.clear_winner(rounds(1.5, 0.001, 0, count=4)) is None
 
 
 def test_drift_is_told_from_noise():

@@ -11,7 +11,8 @@ import pandas as pd
 from oxinb.analyses.compare import findings
 from oxinb.analyses.compare.agreement import ErrorRow
 from oxinb.execution.benchmark import Benchmark, LatencyRow
-from oxinb.execution.judging.judge import Judge
+from oxinb.execution.judging.judge import MEASURE, Judge
+from oxinb.execution.statistics import FEWEST_ROUNDS_FOR_A_WINNER
 from oxinb.graph.values import Array
 from oxinb.placement.result import Placement
 from oxinb.results.findings import Finding
@@ -50,6 +51,8 @@ class Comparison(Result, kind="comparison"):
     @property
     def winner(self) -> str | None:
         """The label of the clearly fastest provider; None when too close to call, or when one did not run."""
+        if self._measure < MEASURE and self.samples["round"].nunique() < FEWEST_ROUNDS_FOR_A_WINNER:
+            return None  # as it was when it was saved
         return Benchmark(self._latencies, self.samples).winner
 
     @property

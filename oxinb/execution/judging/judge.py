@@ -44,7 +44,7 @@ class Untested(StrEnum):
     COULD_NOT_RUN = "not tested: could not run"
     NO_REFERENCE = "no reference"
     ONLY_PROVIDER = "nothing to compare with"
-    EMPTY = "not tested: it is empty"
+    EMPTY = "empty"
     NOT_FINITE = "not tested: it is all NaN or Inf on both sides"
     INFINITE_INPUT = "not tested: an input is beyond float16's range, and became Inf"
     RANDOM = "random: the reference differs from itself"
