@@ -187,26 +187,28 @@ class Verifier:
         if candidate._costs:
             judge = replace(judge, precision=precision_of(graph_of(candidate)), least=_CONVERTED * halved)
         errors, tops, wrong = [], [], []
+        is_original = not (candidate.fixes or self.reference.evaluated)
         for example, actual in answers:
+            arbiter = Arbiter(judge, example.noise, Side(self.reference.engine, example.outputs), Side(engine, actual))
             for name in (each for each in example.outputs if each not in self.reference.random):
                 judged = judge.output(name, example.outputs[name], actual[name], example.noise)
+                if is_original and example is answers[0][0]:
+                    judged = arbiter.confirm(name, judged)
                 errors.append(judged.error)
-                wrong += [(judged, name, example, actual)] if judged.passed is False else []
+                wrong += [(judged, name, example, arbiter)] if judged.passed is False else []
                 if halved and not example.where and (top := top_answers(name, example.outputs[name], actual[name])):
                     tops.append(top[0])
         outcome = Outcome(max(errors, default=math.nan), float(np.mean(tops)) if tops else math.nan)
         if not wrong:
             return outcome
-        worst, name, example, actual = max(reversed(wrong), key=lambda each: (not each[2].where, each[0].error))
+        worst, name, example, arbiter = max(reversed(wrong), key=lambda each: (not each[2].where, each[0].error))
         where = "the CPU" if engine.runs_on == CPU else engine.title
         objection = (
             f"On {where}, '{shorten(name, 40)}' differs from the original's{example.where}: {worst.description}."
         )
-        if candidate.fixes or self.reference.evaluated:
+        if not is_original:
             return replace(outcome, objection=objection)
-        opinion = Arbiter(judge, example.noise, Side(self.reference.engine, example.outputs), Side(engine, actual)).on(
-            name
-        )
+        opinion = arbiter.on(name)
         return replace(outcome, objection=f"{objection} {opinion.text}", opinion=opinion)
 
 

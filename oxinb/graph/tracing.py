@@ -58,10 +58,23 @@ def is_rounded(graph: ModelGraph, name: str) -> bool:
         if quantises(node) or (node.op_type == "Resize" and site.get("mode") in ("linear", "cubic")):
             return True
         if node.op_type in ("Cast", "CastLike") and "float" in site.type_of(node.input[0]).name:
-            return True
+            return not _is_whole(graph, node.input[0])
         if node.op_type not in (*MOVES, "Cast", "Clip", "DepthToSpace", "MaxPool", "Resize") or node.op_type == "Where":
             break
         name = node.input[0]
+    return False
+
+
+def _is_whole(graph: ModelGraph, name: str) -> bool:
+    """Whether a float only carries integers, such as labels."""
+    while (
+        (node := graph.producers.get(name)) and node.op_type in (*MOVES, "Cast", "Resize") and node.op_type != "Where"
+    ):
+        site, name = graph.site(node), node.input[0]
+        if node.op_type == "Resize" and site.get("mode", "nearest") != "nearest":
+            break
+        if "int" in site.type_of(name).name:
+            return True
     return False
 
 

@@ -102,6 +102,45 @@ def test_a_crash_on_the_cpu_leaves_directmls_results(order, call, monkeypatch):
     assert run.latency.set_index("provider")["median_ms"]["directml"] > 0
 
 
+def blamed(nodes, given, constants, inputs=None):
+    model = parse(f"g ({given}) => (float[] y) <{constants}> {{ {nodes} }}", 13)
+    run = oxinb.compare(model, inputs=inputs, seconds=0)
+    return run.passed, set(run.errors["at_fault"]) - {None}
+
+
+@pytest.mark.directml
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "y = Concat<axis = 3>(cropped, large)",  # against its own zeros, DirectML's error looks small
+        "a = Mul(cropped, large) b = Mul(a, huge) y = Sin(b)",  # noise as large as the values
+        "a = Mul(large, huge) b = Sin(a) c = Mul(b, cropped) d = Greater(c, zero) e = NonZero(d) y = Cast<to = 1>(e)",
+    ],
+)
+def test_a_crop_that_directml_zeroes_stays_its_fault(rest):
+    nodes = f"cropped = Pad(x, crop) large = Mul(boxes, k) {rest}"
+    constants = "int64[8] crop = {0, 0, -1, -1, 0, 0, 0, 0}, float k = {600}, float huge = {1e7}, float zero = {0}"
+    assert blamed(nodes, "float[1, 1, 21, 5] x, float[1, 1, 20, 4] boxes", constants) == (False, {"directml"})
+
+
+@pytest.mark.directml
+def test_a_fault_of_the_cpus_optimiser_is_not_the_noise_of_a_quantised_model():
+    nodes = """t = Transpose(a) m = MatMul(t, v) n = QuantizeLinear(x, s, z) d = DequantizeLinear(n, s, z)
+        y = Concat<axis = 0>(m, d)"""
+    constants = "float s = {0.02}, int8 z = {0}"
+    assert blamed(nodes, "float[6, 4] a, float[6] v, float[4000] x", constants) == (False, {"cpu"})
+
+
+def test_the_evaluator_runs_a_loop_that_has_no_condition():
+    model = parse("""g (float[2] x) => (float[2] y) <int64 n = {3}> {
+        y = Loop(n, "", x) <body = b (int64 i, bool c, float[2] a) => (bool d, float[2] z) {
+            d = Identity(c)
+            z = Add(a, a)
+        }>
+    }""")
+    assert agrees_with_evaluator(model, {"x": np.ones(2, np.float32)}, {"y": np.full(2, 8)})
+
+
 def agrees_with_evaluator(model, feeds, right):
     graph = graph_of(oxinb.load(model))
     found = evaluate(graph.site(graph.nodes[0]), dict(feeds))

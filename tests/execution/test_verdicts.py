@@ -40,8 +40,9 @@ def test_a_mask_hides_nothing(mask, share):
     assert passes(reference, near) and not passes(reference, wrong)
 
 
-def test_masks_that_add_up_hide_nothing():
-    values, masks = normal(256), np.float32(-1e9) * RANDOM.integers(0, 6, 256).astype(np.float32)
+@pytest.mark.parametrize("mask", [-1e4, -1e9])
+def test_masks_that_add_up_hide_nothing(mask):
+    values, masks = normal(256), np.float32(mask) * RANDOM.integers(0, 6, 256).astype(np.float32)
     assert not passes(values + masks, values * 1.05 + masks)
 
 
@@ -58,6 +59,13 @@ def test_boxes_do_not_hide_scores(classes, order):
         np.concatenate([boxes, each], 1).transpose(order).astype("f4") for each in (scores, scores * 0)
     )
     assert not passes(reference, zeroed, 0.05) and passes(reference, reference * np.float32(1.0001))
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_few_boxes_do_not_hide_their_scores(rows):
+    reference = np.concatenate([RANDOM.uniform(50, 640, (rows, 4)), np.full((rows, 1), 0.8)], 1).astype("f4")
+    assert not passes(reference, reference * np.float32([1, 1, 1, 1, 0]), 0.05)
+    assert not passes(reference, reference * np.float32([1, 1, 1, 1, 1.05]))
 
 
 def with_quantised_input():
@@ -160,8 +168,16 @@ def test_a_picture_may_be_off_by_one_from_rounding(share, by, passed):
     assert judged(PICTURE, feeds, lambda value: value + off).passed is passed
 
 
-def test_a_label_may_not():
-    labels = parse("g (float[50, 40] x) => (uint8[50, 1] y) { a = ArgMax<axis = 1>(x) y = Cast<to = 2>(a) }")
+def test_a_whole_channel_may_not():
+    model = parse("g (float[3, 32, 32] x) => (uint8[3, 32, 32] y) { y = Cast<to = 2>(x) }")
+    feeds = {"x": RANDOM.uniform(0, 250, (3, 32, 32)).astype(np.float32)}
+    assert not judged(model, feeds, lambda value: value + np.uint8([0, 1, 0])[:, None, None]).passed
+
+
+@pytest.mark.parametrize("between", ["Identity", "Cast<to = 1>"])
+def test_a_label_may_not(between):
+    nodes = f"a = ArgMax<axis = 1>(x) b = {between}(a) y = Cast<to = 2>(b)"
+    labels = parse(f"g (float[50, 40] x) => (uint8[50, 1] y) {{ {nodes} }}")
     assert not judged(labels, {"x": normal(50, 40)}, lambda value: value + np.eye(50, 1, dtype=np.uint8)).passed
 
 
@@ -186,6 +202,7 @@ def test_a_sum_that_cancels_agrees_and_says_why():
     run = oxinb.compare(CANCELLING, seconds=0)
     assert run.passed and run.errors["error"][0] > 1e-3 and "own rounding explains it" in run.summary
     assert run.with_tolerance(1e-3).passed is False and run.with_tolerance(1e-3).with_tolerance(None).passed
+    assert oxinb.layer_errors(CANCELLING).first_bad is None
 
 
 def test_a_sum_that_cancels_can_still_be_wrong():

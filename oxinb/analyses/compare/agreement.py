@@ -54,7 +54,7 @@ class _Tally:
 
     def add(self, judgement: Judgement, arbiter: Arbiter | None = None) -> None:
         if self.worst is None or _badness(judgement) > _badness(self.worst):
-            self.worst, self.arbiter = judgement, arbiter if judgement.passed is False else None
+            self.worst, self.arbiter = judgement, arbiter if judgement.error > 0 else None
 
 
 def _badness(judgement: Judgement) -> tuple[bool, bool, float]:
@@ -137,6 +137,8 @@ class Agreement:
             untested = Untested.NO_REFERENCE if self._reference.outputs is None else Untested.FELL_BACK
             found = replace(unreferenced(value), finding=untested)
             return ErrorRow(**found.measures, provider=run.label, output=name), found.histogram
+        if tally.arbiter:
+            tally.worst = tally.arbiter.confirm(name, tally.worst)
         row = ErrorRow(**tally.worst.found.measures, provider=run.label, output=name, inputs=self._inputs)
         row.noise_floor, row.noise_tolerance = self._floors.get(name, math.nan), tally.worst.noise_tolerance
         row.repeat_error = self._repeat_errors.get((run.label, name), math.nan)
@@ -146,7 +148,7 @@ class Agreement:
         )
         if tally.tops:
             row.top1, row.top5 = np.mean(tally.tops, axis=0)
-        if tally.arbiter:
+        if tally.arbiter and tally.worst.passed is False:
             self._experiment.report("Getting a third opinion", 0)
             opinion = tally.arbiter.on(name)
             row.at_fault, row.opinion = opinion.at_fault, opinion.text

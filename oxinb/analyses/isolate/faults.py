@@ -81,7 +81,12 @@ class Examiner:
             return actual
         if not values or (expected := self.on_cpu(case)) is None:
             return None
-        wrong = self.judge.wrong(expected, actual[0], Noise(case.graph, case.feeds))
+        noise = Noise(case.graph, case.feeds)
+        arbiter = Arbiter(self.judge, noise, Side(self.reference, expected), Side(self.engine, actual[0]))
+        judged = {
+            name: arbiter.confirm(name, each) for name, each in self.judge.outputs(expected, actual[0], noise).items()
+        }
+        wrong = {name: each for name, each in judged.items() if each.passed is False}
         if (
             wrong
             and may_be_random(case.graph)

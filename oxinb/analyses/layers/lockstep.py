@@ -92,7 +92,7 @@ class Lockstep:
                 if track
                 else Untested.ONLY_PROVIDER
             )
-            self._rows.append(Rows(file, each.engine, track, self._reference, untested))
+            self._rows.append(Rows(judge, self._noise, each.engine, track, self._reference, untested))
         self._others = [each.track for each in self._rows if each.track] + ([self._wide] if self._wide else [])
         self._exposed_errors: dict[tuple[str, str], float] = {}
 
@@ -127,9 +127,9 @@ class Lockstep:
         for each in self._wholes[1:] or self._wholes:
             label = each.engine.provider.label
             comparable = each is not first and first.repeats and not (first.cause or each.cause)
-            for name, judged in self._judge.outputs(
-                first.outputs, each.outputs, self._noise if comparable else None
-            ).items():
+            judgements = self._judge.outputs(first.outputs, each.outputs, self._noise if comparable else None)
+            for name, judgement in judgements.items():
+                judged = self._arbiters[label].confirm(name, judgement) if comparable else judgement
                 found, exposed = judged.found, self._exposed_errors.get((label, name), math.nan)
                 errors = (found.error, exposed) if comparable else (math.nan, math.nan)
                 rows.append(

@@ -15,9 +15,8 @@ from oxinb.execution.exposing.pieces import Piece, Values
 from oxinb.execution.exposing.tracks import Track
 from oxinb.execution.judging.difference import Difference, difference, unreferenced
 from oxinb.execution.judging.judge import Judge, Untested
-from oxinb.execution.judging.noise import is_quantised
+from oxinb.execution.judging.noise import Noise, is_quantised
 from oxinb.execution.judging.scale import Scale
-from oxinb.graph.graph import ModelGraph
 from oxinb.graph.operators import quantises
 from oxinb.graph.values import FLOAT16_MAX, is_float
 from oxinb.runtime.engine import Engine
@@ -89,16 +88,18 @@ class Rows:
 
     def __init__(
         self,
-        file: ModelGraph,
+        judge: Judge,
+        noise: Noise,
         engine: Engine,
         track: Track | None,
         reference: Track,
         untested: Untested | None,
     ) -> None:
         self.engine, self.track = engine, track
-        self._file, self._reference, self._untested = file, reference, untested
+        self._judge, self._noise, self._file = judge, noise, noise.graph
+        self._reference, self._untested = reference, untested
         scales = {name: _scale(value) for name, value in reference.values.items()}
-        self._quantised = is_quantised(file)
+        self._quantised = is_quantised(self._file)
         self._significance = Significance(scales, quantised=self._quantised)
 
     def of(self, piece: Piece, magnitudes: dict[str, float], *, isolated: bool) -> list[TensorRow]:
@@ -128,7 +129,7 @@ class Rows:
         if own and self._quantised and not math.isnan(significant):
             significant = min(significant, _own_error(node, own))
         elif tensor in self._file.outputs:
-            significant = found.error
+            significant = self._beyond_noise(tensor, found, track)
         return TensorRow(
             provider=self.engine.provider.label,
             ran_on=track.engine.runs_on,
@@ -149,3 +150,11 @@ class Rows:
             exceeds_float16="float" in found.type and largest > FLOAT16_MAX,
             finding=found.finding,
         )
+
+    def _beyond_noise(self, output: str, found: Difference, track: Track) -> float:
+        """An output's error. Where the model's own rounding explains it, that share of the usual tolerance."""
+        judge = Judge(self._judge.precision)
+        if not found.error > judge.limit(found.type):
+            return found.error
+        judged = judge.output(output, self._reference.values[output], track.values[output], self._noise)
+        return judge.limit(found.type) * judged.error / judged.tolerance if judged.passed else found.error

@@ -19,6 +19,7 @@ from oxinb.graph.values import Array, declaration, is_float
 _MOST_ELEMENTS = 2**22  # some of the evaluator's operators loop in Python
 _ONNX_TWINS = ("QuantizeLinear", "DequantizeLinear", "Trilu", "GridSample")  # the same under com.microsoft
 _TIE = 1e-4
+_ALWAYS = "oxinb::always"
 
 
 def evaluate(site: Site, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -50,6 +51,8 @@ def _results(site: Site, given: dict[str, Any]) -> list[Any]:
         return results if isinstance(results, list) else [results]
     if node.op_type in _ONNX_TWINS:
         node.domain = ""
+    if node.op_type == "Loop" and not site.has_input(1):  # the evaluator takes a missing condition as false
+        node.input[:2], given = [node.input[0], _ALWAYS], {**given, _ALWAYS: np.array(True)}
     fed, made = [[declaration(name, None) for name in names if name] for names in (given, node.output)]
     # The evaluator has only the newest forms of these, which mean the same.
     opset = max(site.graph.opset, 19) if "uantizeLinear" in node.op_type else site.graph.opset

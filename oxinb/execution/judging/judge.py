@@ -13,6 +13,7 @@ import pandas as pd
 from oxinb.arguments import amount
 from oxinb.execution.judging.difference import Difference, difference, unreferenced
 from oxinb.execution.judging.noise import Noise, excess
+from oxinb.execution.judging.scale import slicings
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.tracing import is_rounded, may_be_random
 from oxinb.graph.values import type_name, value_types
@@ -33,7 +34,7 @@ OLD_MEASURE = (
 )
 _SMALLEST_FLOAT16 = float(np.finfo(np.float16).smallest_normal)  # adapters may flush what is smaller to zero
 _NARROW_INTEGERS = ("int8", "uint8", "int16", "uint16")
-_MOST_OFF_BY_ONE = 2 / 3  # rounding against truncating moves half of the values
+_A_CHANNEL = 256  # elements, at least
 _REPEATABLE = 1e-4  # a reference whose threads add up in another order stays below this
 
 
@@ -106,13 +107,13 @@ class Judge:
         kind = unreferenced(reference).type
         default, in_float16 = self._default(kind), "float16" in (kind, self.precision)
         finest = _SMALLEST_FLOAT16 / default if default and in_float16 else 0
-        rounded = bool(noise and kind in _NARROW_INTEGERS and is_rounded(noise.graph, name))
+        rounded = bool(noise and "int" in kind and is_rounded(noise.graph, name))
         found, explained = difference(reference, value, finest=finest, rounded=rounded), math.nan
         if self.steps is not None and found.mismatches and "int" in kind:
             finding = f"{found.finding}, by {found.max_abs:g} at most"
             return Judgement(replace(found, error=found.max_abs, finding=finding), float(self.steps))
         if noise and default < found.error < math.inf:
-            if rounded and found.max_abs == 1 and found.mismatches <= _MOST_OFF_BY_ONE * found.elements:
+            if rounded and found.max_abs == 1 and kind in _NARROW_INTEGERS and _is_scattered(reference != value):
                 explained = found.error
             elif pairs := noise.of(name):
                 explained = found.error / excess(reference, value, pairs, default or np.finfo(float).tiny, finest)
@@ -140,6 +141,13 @@ class Judge:
         if "float" not in type:
             return 0.0
         return max(_TOLERANCES.get(type, _EIGHT_BIT_FLOATS), _SAVED_TOLERANCES[self.precision], self.least)
+
+
+def _is_scattered(off: Any) -> bool:
+    """Rounding against truncating moves half of the values, and not all of a channel."""
+    off = np.asarray(off)
+    slices = (off.mean(axes) for axes in slicings(off.shape) if math.prod(off.shape[at] for at in axes) >= _A_CHANNEL)
+    return bool(off.mean() <= 2 / 3) and all(each.max() <= 0.9 for each in slices)
 
 
 def why_untested(found: Difference, feeds: Feeds) -> Untested | None:

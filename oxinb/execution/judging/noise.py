@@ -27,7 +27,8 @@ _TIMES_THE_NOISE = 3
 # Where noise is in every slice, and each mean is over enough elements, a slice is held to its own.
 _EVERYWHERE, _STEADY_MEAN, _TIMES_ITS_OWN = 0.05, 16, 1.5
 _LARGER_TOO = 3  # the noise of values up to this many powers of two larger counts as a value's own
-_MOST_FROM_OPTIMISING = 0.1  # more than that is a fault of the CPU's, not noise
+# What optimising may change: of all values together, and of one. More is a fault of the CPU's, not noise.
+_MOST_IN_ALL, _TIMES_THE_JITTER, _A_FEW_STEPS = 0.1, 5, 0.01
 
 
 class Noise:
@@ -51,7 +52,7 @@ class Noise:
         for at, name in enumerate(self.graph.outputs):
             if not difference(steady[at], again[at]).error:  # or else it is not rounding that moves it
                 pairs[name] = [(steady[at], each[at]) for each in others]
-                if name in optimised and _is_close(steady[at], optimised[name]):
+                if name in optimised and _is_close(steady[at], optimised[name], pairs[name]):
                     pairs[name].append((steady[at], optimised[name]))
         return pairs
 
@@ -75,12 +76,17 @@ def is_quantised(graph: ModelGraph) -> bool:
     return any(map(quantises, walk.every_node(graph.proto)))
 
 
-def _is_close(first: Any, second: Any) -> bool:
-    """By the size of all their differences together."""
+def _is_close(first: Any, second: Any, jitter: list[tuple[Any, Any]]) -> bool:
     (one, layout), (other, other_layout) = as_tensor(first), as_tensor(second)
-    if layout != other_layout or not (is_float(one.dtype) or one.dtype.kind in "iu"):
+    if layout != other_layout or not one.size or not (is_float(one.dtype) or one.dtype.kind in "iu"):
         return False
-    return bool(_gaps(one, other).sum() <= _MOST_FROM_OPTIMISING * _gaps(one, np.zeros(())).sum())
+    gaps, sizes = _gaps(one, other), _gaps(one, np.zeros(()))
+    moved = [_gaps(one, each).max() for each, own in (as_tensor(pair[1]) for pair in jitter) if own == layout]
+    most = max(
+        _TIMES_THE_JITTER * max(moved, default=0),
+        _A_FEW_STEPS * np.ptp(np.nan_to_num(one.astype(float), posinf=0, neginf=0)),
+    )
+    return bool(gaps.sum() <= _MOST_IN_ALL * sizes.sum() and gaps.max() <= most)
 
 
 def excess(reference: Any, value: Any, noise: list[tuple[Any, Any]], tolerance: float, finest: float) -> float:

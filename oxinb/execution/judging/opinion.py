@@ -17,7 +17,7 @@ from oxinb.execution.exposing.tracks import Track
 from oxinb.execution.judging.contrib import OPERATORS
 from oxinb.execution.judging.difference import as_tensor, difference, magnitude, unreferenced
 from oxinb.execution.judging.evaluator import evaluate, is_resize_tie
-from oxinb.execution.judging.judge import Judge
+from oxinb.execution.judging.judge import Judge, Judgement
 from oxinb.execution.judging.noise import Noise
 from oxinb.graph import walk
 from oxinb.graph.operators import quantises
@@ -36,7 +36,8 @@ from oxinb.runtime.session import Outputs, run_once
 _PIECE_BYTES = 40e6
 _MOST_SUSPECTS = 8
 _CLEARLY_NEARER = 10
-_MOSTLY = 0.9
+_MOSTLY, _AS_FAR = 0.9, 3
+_DROWNED = 0.1
 _NEAR_OVERFLOW = 0.9 * FLOAT16_MAX  # a tensor this large holds a mask, or has overflowed already
 
 
@@ -66,15 +67,22 @@ class Arbiter:
         self._sides = [Side(engine.with_options(target=None), outputs) for engine, outputs in (reference, other)]
         self._unoptimised: dict[int, Outputs] = {}
 
+    def confirm(self, output: str, judgement: Judgement) -> Judgement:
+        """Noise as large as the values would excuse any fault. It does not where a node by itself is wrong."""
+        drowned = judgement.tolerance == judgement.noise_tolerance and _DROWNED < judgement.error <= judgement.tolerance
+        if drowned and self.on_tensor(output).at_fault:
+            return Judgement(judgement.found, self._judge.limit(judgement.found.type))
+        return judgement
+
     def on(self, output: str) -> Opinion:
         """Of an output on which the sides disagree."""
-        if self._is_tie(output):
+        if self._is_tie(output) and not self.on_tensor(output).at_fault:
             return Opinion(None, "Neither is to blame: it is a tie, which rounding may break either way.")
         for index in (1, 0):
-            engine, opposite = self._sides[index].engine, self._sides[1 - index].outputs[output]
-            own = self._without_optimising(index).get(output)
-            hides_overflow = engine.runs_on == CPU and own is not None and self._behind(output) & self._overflows.keys()
-            if own is not None and not hides_overflow and self._judge.output(output, opposite, own, self._noise).passed:
+            engine, own = self._sides[index].engine, self._without_optimising(index).get(output)
+            if own is None or (engine.runs_on == CPU and self._behind(output) & self._overflows.keys()):
+                continue
+            if self._matches(1 - index, output, own) and not self._matches(index, output, own):
                 text = f"{engine.title} is at fault: with its optimisations off, it gives the other side's values."
                 return Opinion(engine.runs_on, text)
         return self.on_tensor(output)
@@ -89,17 +97,23 @@ class Arbiter:
             (each for each in (*found, *self._overflows.values()) if each.settled and each.node in ids), UNDECIDED
         )
 
+    def _matches(self, index: int, output: str, value: Any) -> bool:
+        """Both ways round, because an error is measured against the reference's scale."""
+        pair = self._sides[index].outputs[output], value
+        return all(self._judge.output(output, *each, self._noise).passed for each in (pair, pair[::-1]))
+
     def _behind(self, name: str) -> set[str]:
         return {node.name for node in walk.needed(self._pieces.nodes, [name])[0]}
 
     def _is_tie(self, output: str) -> bool:
-        """Whether rounding alone changes its shape, or those of its labels that differ."""
+        """Whether rounding alone changes its shape about as much, or those of its labels that differ."""
         (wanted, layout), (got, other_layout) = (as_tensor(side.outputs[output]) for side in self._sides)
         if layout == other_layout and is_float(wanted.dtype):
             return False
         pairs = [(as_tensor(first), as_tensor(second)) for first, second in self._noise.of(output)]
         if layout != other_layout:
-            return any(first[1] != second[1] for first, second in pairs)
+            moves = [abs(first[0].size - second[0].size) for first, second in pairs if first[1] != second[1]]
+            return bool(moves) and abs(wanted.size - got.size) <= _AS_FAR * max(moves)
         moved = [first[0] != second[0] for first, second in pairs if first[1] == second[1] == layout]
         return bool(moved) and bool(np.any(moved, axis=0)[wanted != got].mean() >= _MOSTLY)
 

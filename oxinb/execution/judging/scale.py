@@ -14,9 +14,10 @@ import numpy as np
 from oxinb.graph.values import Array, Shape
 
 _SMALLEST_MASK, _GAP_BELOW_A_MASK = 7, 5  # in powers of two
-_SURELY_A_MASK, _WIDE_GAP = 20, 12
+_SURELY_A_MASK, _WIDE_GAP = 13, 7
 _ZERO = -1100  # below every exponent
 _FEWEST_IN_A_SLICE = 4
+_FEW_RECORDS, _PIXELS = 512, 8  # a few detections are too few for slices, and still have scores beside boxes
 _SLICE_SLACK = 4  # so that slices of much the same size all keep the tensor's scale
 _SMALLEST_PROBABILITY = 1e-25
 _FINEST = 3e-4  # a Sigmoid near 0 is exact only to float32's step at 1, which is then within the usual tolerance
@@ -55,6 +56,8 @@ class Scale:
                 mean > 0, np.maximum(mean * _SLICE_SLACK, max(whole * _FINEST_SHARE, finest, _FINEST)), whole
             )
             by_axis += [own] if own.min() < whole else []
+        if local and sizes.size <= _FEW_RECORDS and whole > _PIXELS:
+            by_axis.append(np.where(sizes <= 1, 1, whole))
         return cls(whole, masked, tuple(by_axis))
 
     def at(self, *by_axis: Array) -> Any:
