@@ -37,7 +37,9 @@ def time_all(verifier: Verifier, tried: Mapping[str, Checked], seconds: float) -
         # Two sessions at a time, so that a large model is not in GPU memory a dozen times over.
         with suppress(OxinbError), replace(verifier.experiment) as pair:
             models = {each._label: each for each in (baseline or candidate, candidate)}
-            engines = {name: without_spinning(verifier.engine_for(each.provider)) for name, each in models.items()}
+            engines = {name: verifier.engine_for(each.provider) for name, each in models.items()}
+            # The CPU keeps its spinning, as in a user's loop: waking its threads can take longer than a short call.
+            engines |= {name: without_spinning(each) for name, each in engines.items() if name != STAY_ON_CPU}
             runs = [pair.start(engines[name].with_options(label=name), each) for name, each in models.items()]
             rows = time_runs(runs, seconds, report=pair.report).rows
             timings[label] = Timing(**vars(rows[-1]), baseline_ms=rows[0].median_ms)

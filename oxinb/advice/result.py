@@ -12,6 +12,7 @@ import pandas as pd
 from oxinb.advice.candidate import ORIGINAL, STAY_ON_CPU, Candidate
 from oxinb.advice.verification import OnDevice
 from oxinb.errors import OxinbError
+from oxinb.execution.statistics import NOISE_BAND
 from oxinb.placement.result import Placement
 from oxinb.results.findings import Finding, Kind, all_of, context
 from oxinb.results.result import Result
@@ -157,6 +158,8 @@ class Advice(Result, kind="advice"):
         best, timed = self._best, sorted((row for row in self._rows if row.speedup > 0), key=lambda row: -row.speedup)
         for row in [row for row in timed if row.status is Status.VERIFIED and best.candidate == STAY_ON_CPU][:1]:
             yield f"The best on DirectML is {row.candidate}, at {duration(row.median_ms)}."
+        for row in (row for row in timed if row.candidate == STAY_ON_CPU and row.speedup > best.speedup * NOISE_BAND):
+            yield f"The CPU seems faster, at {duration(row.median_ms)}, but its rounds were too uneven to be sure."
         for row in (row for row in timed if row.status is Status.NOT_ALLOWED and row.speedup_low > best.speedup_high):
             yield f"{row.candidate} would do better: {_gain(row, self._rows[0])}. {row.why}"
         if not self._timed and (waiting := [row.candidate for row in self._rows if row.status is Status.NOT_ALLOWED]):
