@@ -1,12 +1,14 @@
 """Does 3 GB of external weights work, and do time and memory grow no faster than the model?"""
 
 import multiprocessing
+import os
 import struct
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import onnx
 import psutil
@@ -101,7 +103,8 @@ def measure() -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as name:
         small, large = _long(Path(name), 2000), _long(Path(name), 20_000)
         file = heavy_model(Path(name))
-        heavy = _in_fresh_process(file, file)
+        with mock.patch.dict(os.environ, OXINB_MEMORY_GB="6"):
+            heavy = _in_fresh_process(file, file)
     return {
         "3.2 GB of external weights": {step: _text(cost) for step, cost in heavy.items()},
         "2,000 and 20,000 nodes": {

@@ -24,7 +24,7 @@ import oxinb
 from oxinb.runtime.host import stop_workers
 
 ROOT = Path(__file__).parents[1]
-MOST_SECONDS = 60
+FIRST_SEED, MOST_SECONDS = 10_000, 60
 MOST_BYTES = 3 * 2**30
 GOOD = ("result", "OxinbError")
 
@@ -143,6 +143,7 @@ def _use_run(seed: int, folder: Path) -> None:
     (folder / "run.oxinb").write_bytes(mutated_run(seed))
     result = oxinb.load_run(folder / "run.oxinb")
     repr(result), result._repr_html_()
+    result.to_json(), result.save_tables(folder), result.save(folder / "again.oxinb")
     result.report(folder / "report.html")
 
 
@@ -202,8 +203,8 @@ def outcomes(kind: str, seeds: Iterable[int]) -> dict[int, str]:
 
 def measure() -> dict[str, Any]:
     figures = {}
-    for kind, number in (("models", 600), ("saved runs", 120)):
-        found = outcomes(kind, range(number))
+    for kind, number in (("models", 2000), ("saved runs", 500)):
+        found = outcomes(kind, range(FIRST_SEED, FIRST_SEED + number))
         counts = Counter(found.values())
         others = [f"seed {seed}: {each}" for seed, each in found.items() if each not in GOOD]
         figures[kind] = {**{each: counts[each] for each in GOOD}, "anything else": others}

@@ -6,6 +6,9 @@ Only the names below are public. The modules behind them may change in any relea
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
+from oxinb import libraries as _libraries  # noqa: F401 - first, to explain an onnx that cannot be loaded
+
+# isort: split
 from oxinb.advice.advise import advise
 from oxinb.advice.candidate import Candidate
 from oxinb.advice.result import Advice

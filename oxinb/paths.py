@@ -1,11 +1,13 @@
-"""Where oxinb's own files are, and how it writes the user's."""
+"""Where oxinb's own files are, and how it reads the paths of the user's and writes them."""
 
 import os
+import re
 import sys
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 import platformdirs
@@ -15,11 +17,68 @@ from oxinb.errors import OxinbError
 PathLike = str | os.PathLike[str]
 
 _PAUSES_FOR_A_LOCK = (0.02, 0.1, 0.4)
+_QUOTED = re.compile(r"\"(.*)\"|'(.*)'|“(.*)”", re.DOTALL)
+_read: ContextVar[dict[Path, None] | None] = ContextVar("read", default=None)
+
+
+def unquoted(given: PathLike) -> str:
+    """Without the quotes and spaces that come with pasting, as from Explorer's "Copy as path"."""
+    if not isinstance(given, str | os.PathLike):
+        raise OxinbError(f"Expected a path, not {type(given).__name__}.")
+    text = os.fsdecode(given)
+    if os.path.lexists(text):
+        return text
+    found = _QUOTED.fullmatch(text := text.strip())
+    return found[found.lastindex or 0] if found else text
+
+
+def user_path(given: PathLike) -> Path:
+    """Every path that a user gives comes through here. `~draft.onnx` is a file's name, not someone's home."""
+    text = unquoted(given)
+    try:
+        if b"\0" in os.fsencode(text):
+            raise ValueError("it has a null character")
+    except ValueError as error:
+        raise OxinbError(f"{text!r} cannot be a file's name: {error}.") from error
+    is_home = text == "~" or (re.match(r"~[^/\\]*[/\\]", text) and not os.path.lexists(text))
+    return Path(os.path.expanduser(text) if is_home else text)  # noqa: PTH111 - Path's raises on an unknown user
+
+
+@contextmanager
+def sparing(files: Iterable[Path] = ()) -> Iterator[None]:
+    """Within it nothing is written over `files`, or over those that `note_read` is told of. It also decorates."""
+    token = _read.set({}) if _read.get() is None else None
+    try:
+        note_read(*files)
+        yield
+    finally:
+        if token:
+            _read.reset(token)
+
+
+def note_read(*files: Path) -> None:
+    if (read := _read.get()) is not None:
+        read.update(dict.fromkeys(each.absolute() for each in files))
+
+
+def files_read() -> tuple[Path, ...]:
+    return tuple(_read.get() or ())
+
+
+def check_replaceable(*targets: Path) -> None:
+    for target in filter(os.path.exists, targets):
+        for source in files_read():
+            with suppress(OSError):
+                if target.samefile(source):
+                    raise OxinbError(
+                        f"'{target}' is an original that this work read, and oxinb never writes to one. "
+                        "Choose another name."
+                    )
 
 
 def cache_dir() -> Path:
     override = os.environ.get("OXINB_CACHE")
-    return Path(override).absolute() if override else platformdirs.user_cache_path("oxinb")
+    return user_path(override).absolute() if override else platformdirs.user_cache_path("oxinb")
 
 
 def bundled(name: str) -> Path:
@@ -32,15 +91,16 @@ def bundled(name: str) -> Path:
 @contextmanager
 def atomic_write(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path that replaces `path` only once the block has finished."""
-    target = Path(path).expanduser()
+    check_replaceable(target := user_path(path))
     partial = target.parent / f".{uuid.uuid4().hex[:12]}.partial"
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield partial
             _replace(partial, target)
-        finally:
+        except BaseException:
             partial.unlink(missing_ok=True)
+            raise
     except OSError as error:
         raise OxinbError(f"Could not write '{target}': {error.strerror or error}.") from error
 

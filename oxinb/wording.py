@@ -1,6 +1,7 @@
 """Numbers and lists as they appear in oxinb's sentences."""
 
 import math
+import re
 from collections.abc import Iterable
 
 
@@ -19,9 +20,14 @@ def quoted(names: Iterable[object], *, most: int = 8) -> str:
     return listing((f"'{name}'" for name in names), most=most)
 
 
+def printable(text: str) -> str:
+    """Names come from the user's file. A terminal would obey their control characters, and XML forbids them."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", lambda found: repr(found[0])[1:-1], text)
+
+
 def shorten(text: str, width: int) -> str:
     """Cut out the middle: exported names differ mostly at their end."""
-    text = " ".join(text.split())
+    text = printable(" ".join(text.split()))
     head = width // 3
     return text if len(text) <= width else f"{text[:head]}…{text[head + 1 - width :]}"
 

@@ -20,6 +20,7 @@ from oxinb.execution.workload import TRIALS, Workload
 from oxinb.model.inputs.given import Given
 from oxinb.model.inputs.sizes import Shapes, dimension_labels
 from oxinb.model.model import ModelLike, graph_of, load
+from oxinb.paths import sparing
 from oxinb.results.provenance import Provenance
 from oxinb.rows import shared_fields, table_of
 from oxinb.runtime.engine import Engine
@@ -28,6 +29,7 @@ from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, label
 from oxinb.wording import listing, quoted
 
 
+@sparing()
 def advise(
     model: ModelLike,
     *,

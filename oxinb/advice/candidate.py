@@ -11,7 +11,7 @@ from oxinb.backends.registry import execution_for
 from oxinb.errors import OxinbError
 from oxinb.graph.values import ValueType
 from oxinb.model.model import Model, graph_of
-from oxinb.paths import PathLike
+from oxinb.paths import PathLike, files_read, user_path
 from oxinb.rewrites.rule import Change
 from oxinb.runtime.providers import CPU, LEVELS, Provider
 
@@ -28,7 +28,8 @@ class Candidate(Model):
     """A Model, with the `provider` to run it on, the names of its `fixes`, and their `changes` in sentences."""
 
     def __init__(self, model: Model, provider: Provider, steps: Sequence[Step] = (), device_id: int = 0) -> None:
-        super().__init__(model.name, graph_of(model), None if steps else model._address, model._files)
+        files = list(dict.fromkeys([*model._files, *files_read()]))
+        super().__init__(model.name, graph_of(model), None if steps else model._address, files)
         self.provider = provider
         self._steps = tuple(steps)
         self._device_id = device_id
@@ -87,7 +88,7 @@ class Candidate(Model):
     def _saving_note(self, path: PathLike) -> str:
         if self.provider._kind == CPU:
             return f"Run this model on the CPU:\n\n{self._code(path)}"
-        if self._option_lines():
+        if self._option_lines() or self.provider.options:
             return f"This model also needs session options, which a file cannot hold:\n\n{self._code(path)}"
         return ""
 
@@ -100,9 +101,9 @@ class Candidate(Model):
         return lines + [f"options.intra_op_num_threads = {provider.threads}"] * bool(provider.threads)
 
     def _code(self, path: PathLike) -> str:
-        directml = ("DmlExecutionProvider", {"device_id": self._device_id})
+        directml = ("DmlExecutionProvider", {"device_id": self._device_id, **self.provider._options})
         providers = ["CPUExecutionProvider" if self.provider._kind == CPU else directml]
-        session = f"session = onnxruntime.InferenceSession({str(path)!r}, options, providers={providers!r})"
+        session = f"session = onnxruntime.InferenceSession({str(user_path(path))!r}, options, providers={providers!r})"
         return "\n".join(
             ["import onnxruntime", "options = onnxruntime.SessionOptions()", *self._option_lines(), session]
         )

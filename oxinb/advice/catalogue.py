@@ -1,7 +1,7 @@
 """Every fix, in the order in which they are combined."""
 
 from oxinb.advice.fix import Fix
-from oxinb.advice.fixes import float16, function_bodies, gelu, lower_opset, narrow, no_fusion, pin, widen
+from oxinb.advice.fixes import float16, function_bodies, gelu, lower_opset, narrow, options, pin, widen
 from oxinb.backends.directml.faults import FAULTS
 from oxinb.backends.protocol import Reason
 from oxinb.rewrites import batch_first, layer_norm
@@ -30,4 +30,7 @@ EXACT = (
     widen.FIX,
 )
 COSTLY = (narrow.FIX, pin.FIX, float16.FIX)
-LAST_RESORT = no_fusion.FIX
+FORESEEN = options.NO_FUSION_IF_WARNED
+# Whatever the warnings say, when nothing else helps.
+ON_FAILURE = (options.NO_FUSION,)
+ON_WRONG_VALUES = (options.NO_FUSION, options.NO_METACOMMANDS)

@@ -12,8 +12,10 @@ from oxinb.advice.verification import Checked, OnDevice, Verifier
 from oxinb.backends.protocol import Effect
 from oxinb.errors import OxinbError
 from oxinb.execution.benchmark import LatencyRow, time_runs
+from oxinb.execution.footprint import why_not_together
 from oxinb.execution.statistics import NOISE_BAND
 from oxinb.execution.timing import without_spinning
+from oxinb.model.model import graph_of
 from oxinb.placement.findings import fallback_costs
 
 
@@ -40,6 +42,7 @@ def time_all(verifier: Verifier, tried: Mapping[str, Checked], seconds: float) -
             engines = {name: verifier.engine_for(each.provider) for name, each in models.items()}
             # The CPU keeps its spinning, as in a user's loop: waking its threads can take longer than a short call.
             engines |= {name: without_spinning(each) for name, each in engines.items() if name != STAY_ON_CPU}
+            pair.one_at_a_time = bool(why_not_together(graph_of(candidate), list(engines.values())))
             runs = [pair.start(engines[name].with_options(label=name), each) for name, each in models.items()]
             rows = time_runs(runs, seconds, report=pair.report).rows
             timings[label] = Timing(**vars(rows[-1]), baseline_ms=rows[0].median_ms)

@@ -5,7 +5,6 @@ from collections.abc import Collection, Hashable
 from oxinb.advice import catalogue
 from oxinb.advice.candidate import Candidate
 from oxinb.advice.fix import Case, Fix
-from oxinb.advice.fixes.no_fusion import without_fusion
 from oxinb.advice.verification import Checked, OnDevice, Outcome, Verifier
 from oxinb.model.model import graph_of
 from oxinb.rewrites.rule import CannotFix, Change
@@ -27,7 +26,7 @@ class Search:
     def run(self, allow: Collection[str]) -> list[Checked]:
         """A fix that is not allowed is tried once too, so that the user sees what allowing it would bring."""
         allowed = [fix for fix in catalogue.COSTLY if fix.cost in allow]
-        for fix in (*catalogue.EXACT, catalogue.LAST_RESORT, *allowed):
+        for fix in (*catalogue.EXACT, catalogue.FORESEEN, *allowed):
             self._step(self.original, fix)
         combined = exact = self._with_exact_fixes(self.original)
         for fix in catalogue.COSTLY:
@@ -52,11 +51,11 @@ class Search:
                     current = step
             if current is before:
                 break
-        if current.on_directml in (OnDevice.DIFFERS, OnDevice.FAILS) and (
-            change := without_fusion(self._case(current))
-        ):
-            unfused = self._checked(current, catalogue.LAST_RESORT, change)
-            return unfused if unfused.on_directml == OnDevice.AGREES else current
+        resorts = {OnDevice.FAILS: catalogue.ON_FAILURE, OnDevice.DIFFERS: catalogue.ON_WRONG_VALUES}
+        for fix in resorts.get(current.on_directml, ()):
+            change = fix.propose(self._case(current))
+            if change and (step := self._checked(current, fix, change)).on_directml == OnDevice.AGREES:
+                return step
         return current
 
     def _case(self, start: Checked) -> Case:

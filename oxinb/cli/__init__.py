@@ -5,12 +5,15 @@ import errno
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import metadata
 
 from oxinb.cli import machine, models, scan, survey
-from oxinb.cli.common import BAD_INPUT, INTERRUPTED, printable
+from oxinb.cli.common import BAD_INPUT, INTERRUPTED
 from oxinb.errors import OxinbError
+from oxinb.paths import sparing
+from oxinb.wording import printable
 
 _PIPE_CLOSED = 141  # as a shell reports it
 
@@ -24,7 +27,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a Windows code page cannot hold every node name
     try:
-        code = int(options.command(options))
+        with sparing(), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"oxinb: {printable(str(message))}", file=sys.stderr)
+            code = int(options.command(options))
         sys.stdout.flush()
         return code
     except OSError as error:

@@ -3,14 +3,13 @@
 import argparse
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import TypeAlias
 
 import pandas as pd
 
 from oxinb.results.findings import Audience
 from oxinb.results.result import Result
-from oxinb.wording import shorten
+from oxinb.wording import printable, shorten
 
 FINE, CHECK_FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
@@ -45,10 +44,10 @@ def model_command(
 def with_output_options(added: argparse.ArgumentParser) -> argparse.ArgumentParser:
     added.add_argument("--json", action="store_true", help="print the findings and tables as JSON")
     added.add_argument("--save", metavar="FILE", help="save the result, for oxinb.load_run")
-    added.add_argument("--charts", metavar="FOLDER", type=Path, help="save the charts there")
+    added.add_argument("--charts", metavar="FOLDER", help="save the charts there")
     added.add_argument("--format", choices=("png", "svg", "pdf"), default="png", help="of the charts")
-    added.add_argument("--tables", metavar="FOLDER", type=Path, help="save the tables there, as CSV")
-    added.add_argument("--report", metavar="FILE", type=Path, help="write an HTML report")
+    added.add_argument("--tables", metavar="FOLDER", help="save the tables there, as CSV")
+    added.add_argument("--report", metavar="FILE", help="write an HTML report")
     return added
 
 
@@ -78,8 +77,3 @@ def deliver(result: Result, options: argparse.Namespace, *tables: pd.DataFrame) 
         result.save_tables(options.tables)
     if options.report:
         result.report(options.report)
-
-
-def printable(text: str) -> str:
-    """Names come from the user's file, and a terminal would obey their control characters."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)

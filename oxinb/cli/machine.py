@@ -2,13 +2,13 @@
 
 import argparse
 import json
-from pathlib import Path
 
 import oxinb
 from oxinb import lab
 from oxinb.backends.directml.execution import verify_directml
 from oxinb.cli.common import CHECK_FAILED, FINE, Commands, command
 from oxinb.errors import OxinbError
+from oxinb.paths import user_path
 from oxinb.results.archive import records
 from oxinb.rows import rows_of
 from oxinb.runtime.engine import DeviceRow
@@ -19,7 +19,7 @@ def add_commands(commands: Commands) -> None:
     each = command(
         commands, "lab", _lab, "Copy the notebooks to a folder and open JupyterLab, which gets any other option."
     )
-    each.add_argument("folder", nargs="?", type=Path, default=Path("oxinb-notebooks"))
+    each.add_argument("folder", nargs="?", default="oxinb-notebooks")
     each.set_defaults(passes_options_on=True)
     each.add_argument("--copy-only", action="store_true", help="do not start JupyterLab")
 
@@ -34,10 +34,10 @@ def add_commands(commands: Commands) -> None:
 
 
 def _lab(options: argparse.Namespace) -> int:
-    copied = lab.copy_notebooks(options.folder)
-    print(f"Copied {count(len(copied), 'notebook')} to {options.folder}. Any that were there are left as they are.")
+    copied = lab.copy_notebooks(folder := user_path(options.folder))
+    print(f"Copied {count(len(copied), 'notebook')} to {folder}. Any that were there are left as they are.")
     if not options.copy_only:
-        lab.open_lab(options.folder, options.unknown)
+        lab.open_lab(folder, options.unknown)
     return FINE
 
 

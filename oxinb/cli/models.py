@@ -8,7 +8,7 @@ from oxinb.advice.fix import COSTS
 from oxinb.backends.directml.probes import ADAPTER_TYPES
 from oxinb.cli.common import CHECK_FAILED, FINE, Commands, deliver, model_command
 from oxinb.model.inputs.given import first_set
-from oxinb.model.inputs.request import shapes_of
+from oxinb.model.inputs.request import InputRequest, shapes_of
 from oxinb.model.model import Model, graph_of
 from oxinb.runtime.providers import CPU, DIRECTML
 
@@ -45,9 +45,11 @@ def _words(text: str) -> list[str]:
 
 def _place(options: argparse.Namespace) -> int:
     model = oxinb.load(options.model)
+    own = first_set(graph_of(model), options.inputs)
+    InputRequest(graph_of(model), own, dict(options.shape))  # says so if they contradict each other
     placement = oxinb.place(
         model,
-        shapes={**shapes_of(first_set(graph_of(model), options.inputs)), **dict(options.shape)},
+        shapes={**dict(options.shape), **shapes_of(own)},
         pin=options.pin,
         observe=options.observe,
         provider=options.provider,

@@ -78,13 +78,23 @@ def time_runs(
 ) -> Benchmark:
     """Speed-ups are over the first. `on_device`: also time a GPU with its inputs and outputs left in its memory."""
     plain = {each.label: TimedSession(each.label, each.session) for each in runs if each.session}
-    bound = []
-    for each in plain.values():
-        if on_device and each.session.engine.execution.keeps_values_on_device:
-            with suppress(RuntimeFailure):
-                each.session.bind()
-                bound.append(TimedSession(each.label, each.session, on_device=True))
-    calls = time_in_rounds([*plain.values(), *bound], seconds, seed, report, pace)
+
+    def timed(*sessions: TimedSession) -> pd.DataFrame:
+        bound = []
+        for each in sessions:
+            if on_device and each.session.engine.execution.keeps_values_on_device:
+                with suppress(RuntimeFailure):
+                    each.session.bind()
+                    bound.append(TimedSession(each.label, each.session, on_device=True))
+        return time_in_rounds([*sessions, *bound], seconds, seed, report, pace)
+
+    apart = []
+    for run in runs:
+        if run.session and run.kept:
+            run.session.run(run.kept[0][0])
+            apart.append(timed(plain[run.label]))
+            run.session.unload()
+    calls = _in_common_rounds(apart) if apart else timed(*plain.values())
     samples = calls[~calls["on_device"]].drop(columns="on_device").reset_index(drop=True)
     rounds, bound_rounds = statistics.round_medians(samples), statistics.round_medians(calls[calls["on_device"]])
 
@@ -102,6 +112,12 @@ def time_runs(
             cost, at_least, _ = statistics.median_interval((rounds[label] - bound_rounds[label]).to_numpy())
             row.transfer_ms = cost if at_least > 0 else math.nan  # or else it is too small to measure
     return Benchmark(rows, samples)
+
+
+def _in_common_rounds(apart: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Sessions that were timed alone get different numbers of rounds, so neighbouring ones are joined."""
+    fewest = min(each["round"].nunique() for each in apart)
+    return pd.concat([each.assign(round=each["round"] * fewest // each["round"].nunique()) for each in apart])
 
 
 def _steady_state(row: LatencyRow, rounds: pd.DataFrame, times: Array, reference: str) -> None:

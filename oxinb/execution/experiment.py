@@ -27,7 +27,8 @@ from oxinb.runtime.session import Outputs, WorkerSession
 class ProviderRun:
     """A provider after its first call. It has no session where it failed and had nothing to fall back to.
 
-    `refusal` is what made it fail, or fall back after it had been tried.
+    `refusal` is what made it fail, or fall back after it had been tried. `kept` are the workload's inputs with their
+    outputs, where the session is not to stay in memory.
     """
 
     engine: Engine
@@ -36,6 +37,7 @@ class ProviderRun:
     first_ms: float = math.nan
     refusal: RuntimeFailure | None = None
     survives_crash: bool = False
+    kept: list[tuple[Feeds, Outputs | RuntimeFailure]] = field(default_factory=list)
 
     @property
     def label(self) -> str:
@@ -50,6 +52,10 @@ class ProviderRun:
         """A further call, which never falls back. Raises RuntimeFailure."""
         if self.session is None:
             raise self.refusal or AssertionError
+        for outputs in (outputs for fed, outputs in self.kept if fed is feeds):
+            if isinstance(outputs, RuntimeFailure):
+                raise outputs
+            return outputs
         try:
             return self.session.run(feeds)[0]
         except WorkerLost as lost:
@@ -57,6 +63,12 @@ class ProviderRun:
                 raise
             self.session, self.outputs, self.refusal = None, None, _as_failure(lost)
             raise self.refusal from lost
+
+    def attempt(self, feeds: Feeds) -> Outputs | RuntimeFailure:
+        try:
+            return self.run(feeds)
+        except RuntimeFailure as failure:
+            return failure
 
 
 def _as_failure(lost: WorkerLost) -> RuntimeFailure:
@@ -75,6 +87,7 @@ class Experiment:
     fallback: bool = True
     report: Report = silent
     keeps_results: bool = False  # of the other devices, when the CPU crashes
+    one_at_a_time: bool = False  # a session runs the whole workload when it is started, and is then unloaded
     _stack: ExitStack = field(default_factory=ExitStack, init=False)
 
     def __enter__(self) -> Self:
@@ -107,7 +120,11 @@ class Experiment:
             if not survives_crash:
                 raise
             return ProviderRun(engine, refusal=_as_failure(lost))
-        return ProviderRun(runner.engine, runner.session, outputs, first_ms, runner.refusal, survives_crash)
+        run = ProviderRun(runner.engine, runner.session, outputs, first_ms, runner.refusal, survives_crash)
+        if self.one_at_a_time:
+            run.kept = [(each.feeds, run.attempt(each.feeds)) for each in reversed(self.workload.sets)][::-1]
+            runner.session.unload()
+        return run
 
     def start_all(self, engines: Sequence[Engine] = ()) -> list[ProviderRun]:
         """`engines` are the experiment's own, with other options. Raises if none can run."""

@@ -10,17 +10,17 @@ from onnx import ModelProto
 
 from oxinb.errors import OxinbError
 from oxinb.graph import walk
-from oxinb.graph.graph import FileNode, ModelGraph, serialised
+from oxinb.graph.graph import FileNode, ModelGraph
 from oxinb.graph.identity import identify
 from oxinb.graph.values import ValueType
 from oxinb.lazy_views import view
 from oxinb.model import notes
-from oxinb.model.io import sources
+from oxinb.model.io import saving, sources
 from oxinb.model.io.damage import require_undamaged
 from oxinb.model.io.limits import check_extent
 from oxinb.model.io.parsing import parse, read, require_complete
-from oxinb.model.io.weights import copy_weights, embed_sizes, relative_name, resolve_weights
-from oxinb.paths import PathLike, atomic_write
+from oxinb.model.io.weights import embed_sizes, relative_name, resolve_weights
+from oxinb.paths import PathLike, check_replaceable, files_read, note_read, sparing, unquoted, user_path
 from oxinb.rows import table_of
 from oxinb.wording import count
 
@@ -82,25 +82,20 @@ class Model:
         """Write the model as an ONNX file, never over its original. External weights are copied into `PATH.data`."""
         target, data_file = self._check_not_own(path)
         self._check_weights()
-        proto = self.to_proto()
-        with atomic_write(target) as partial:
-            if self._graph.weights_folder and walk.external_tensors(proto):
-                copy_weights(proto, self._graph.weights_folder, data_file)
-            partial.write_bytes(serialised(proto))
+        saving.save(self.to_proto(), self._graph.weights_folder, target, data_file)
 
     def _check_weights(self) -> None:
         """Raises if they are no longer those that the model stands for."""
 
     def _check_not_own(self, path: PathLike) -> tuple[Path, Path]:
         """The two files that `save` would write."""
-        target = Path(path).expanduser()
+        target = user_path(path)
         if not target.name:
             raise OxinbError(f"'{path}' names no file. Give one, such as 'fixed.onnx'.")
         data_file = target.with_name(f"{target.name}.data")
-        for each in (target, data_file):
-            if any(each.exists() and own.exists() and each.samefile(own) for own in self._files):
-                raise OxinbError(f"'{each}' is the original, which oxinb never writes to. Choose another name.")
-        if self._graph.weight_files and data_file.exists() and not target.exists():
+        with sparing(self._files):
+            check_replaceable(target, data_file)
+        if self._graph.weight_files and os.path.lexists(data_file) and not os.path.lexists(target):
             raise OxinbError(f"The weights would replace '{data_file}', which is another file. Choose another name.")
         return target, data_file
 
@@ -114,7 +109,7 @@ class Model:
         return Model(
             name,
             replace(self._graph, proto=proto, file_names=identify(proto), shapes={}, for_rewriting=False),
-            files=self._files,
+            files=list(dict.fromkeys([*self._files, *files_read()])),
         )
 
     def __repr__(self) -> str:
@@ -153,8 +148,10 @@ def load(model: ModelLike, *, custom_ops: PathLike | Sequence[PathLike] = ()) ->
     if custom_ops:
         plain = load(model)
         graph = replace(plain._graph, custom_ops=sources.libraries(custom_ops))
-        return Model(plain.name, graph, plain._address, plain._files, plain._adapted)
+        files = [*plain._files, *map(Path, graph.custom_ops)]
+        return load(Model(plain.name, graph, plain._address, files, plain._adapted))
     if isinstance(model, Model):
+        note_read(*model._files)
         return model
     if not isinstance(model, ModelProto | bytes | bytearray | memoryview | str | os.PathLike):
         raise OxinbError(
@@ -163,7 +160,7 @@ def load(model: ModelLike, *, custom_ops: PathLike | Sequence[PathLike] = ()) ->
         )
     file = address = None
     if isinstance(model, str | os.PathLike):
-        file, address = sources.locate(model), os.fspath(model)
+        file, address = sources.locate(model), unquoted(model)
     try:
         if isinstance(model, ModelProto):
             return _prepared(ModelGraph(model).edit(), None, None)
@@ -179,11 +176,12 @@ def _prepared(proto: ModelProto, file: Path | None, address: str | None) -> Mode
     require_undamaged(proto)
     if address and address.startswith("hf://"):
         for location in {relative_name(entry.value) for _, entry in walk.external_tensors(proto)}:
-            sources.download(f"{address.rpartition('/')[0]}/{location}")
+            sources.download(address, location)
     files = [file] if file else []
     if folder := resolve_weights(proto, file):
         files += {folder / entry.value for _, entry in walk.external_tensors(proto)}
         embed_sizes(proto, folder)
+    note_read(*files)
     adapted = [*notes.adapt(proto), *notes.duplicate_names(proto)]
     name = os.fsencode(file.name).decode(errors="replace") if file else "model"
     return Model(name, ModelGraph(proto, folder, file_names=identify(proto)), address, files, adapted)

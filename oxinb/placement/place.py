@@ -15,6 +15,7 @@ from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.request import InputRequest, Inputs
 from oxinb.model.inputs.sizes import Shapes, Sizes
 from oxinb.model.model import Model, ModelLike, graph_of, load
+from oxinb.paths import sparing
 from oxinb.placement import outline
 from oxinb.placement.nodes import node_rows
 from oxinb.placement.placer import Placer
@@ -31,6 +32,7 @@ from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, label
 from oxinb.wording import listing, quoted
 
 
+@sparing()
 def place(
     model: ModelLike,
     *,

@@ -14,7 +14,7 @@ from oxinb.backends.tables.target import NOT_STATED
 from oxinb.errors import OxinbError
 from oxinb.lazy_views import view
 from oxinb.model.model import Model
-from oxinb.paths import PathLike
+from oxinb.paths import PathLike, sparing
 from oxinb.placement import findings
 from oxinb.placement.descriptors import find_descriptor
 from oxinb.placement.placer import Placer
@@ -109,7 +109,8 @@ class Placement(Result, kind="placement"):
 
     def save_graph(self, path: PathLike) -> Path:
         """Write the graph as a static SVG file."""
-        return Path(view("export.save_graph")(self, path))
+        with sparing(self._read):
+            return Path(view("export.save_graph")(self, path))
 
     @property
     def _taker(self) -> str:

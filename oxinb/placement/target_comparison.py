@@ -13,6 +13,7 @@ from oxinb.errors import OxinbError
 from oxinb.graph.operators import operator_key
 from oxinb.model.inputs.sizes import Shapes
 from oxinb.model.model import ModelLike, load
+from oxinb.paths import sparing
 from oxinb.placement.findings import headline
 from oxinb.placement.place import place
 from oxinb.placement.result import Placement
@@ -113,6 +114,7 @@ class TargetComparison(Result, kind="target_comparison"):
         return f"{self.model} · {sources} · {self.provenance}"
 
 
+@sparing()
 def compare_targets(
     model: ModelLike,
     targets: Iterable[TargetLike] | TargetLike = ("oxionnx", "basic", DIRECTML),

@@ -16,17 +16,18 @@ import pandas as pd
 
 from oxinb.errors import OxinbError
 from oxinb.model.io.limits import MOST_SAVED_BYTES
-from oxinb.paths import PathLike, atomic_write
+from oxinb.paths import atomic_write
 from oxinb.wording import shorten
 
 VERSION = 2
 _MANIFEST = "manifest.json"
 _ROWS_AS_ARRAYS = 1000  # longer numeric columns are stored as .npy
+_SURELY_HARMLESS, _MOST_COMPRESSION = 2**22, 400  # bytes; and a ratio, which is 1,000 for mere repetition
 _COLUMN_TYPES = ("bool", "int32", "int64", "float32", "float64", "str", "object")
 
 
-def write(path: PathLike, kind: str, result: Any) -> None:
-    if Path(path).suffix.lower() == ".onnx":
+def write(path: Path, kind: str, result: Any) -> None:
+    if path.suffix.lower() == ".onnx":
         raise OxinbError(f"'{path}' is a model's name, and a result never replaces a model. End it in '.oxinb'.")
     with atomic_write(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
         fields = _encode(result, kind, archive)
@@ -34,12 +35,33 @@ def write(path: PathLike, kind: str, result: Any) -> None:
         archive.writestr(_MANIFEST, json.dumps(manifest, indent=1, allow_nan=False))
 
 
-def read(path: PathLike, kinds: Mapping[str, type]) -> Any:
+class _Entries:
+    """Reads an archive's entries, up to a total that is fixed before anything is unpacked."""
+
+    def __init__(self, archive: zipfile.ZipFile, path: Path) -> None:
+        self._archive, self._left = archive, sum(entry.file_size for entry in archive.infolist())
+        if self._left > MOST_SAVED_BYTES:
+            raise OxinbError(f"'{path}' unpacks to {self._left:,} bytes; the limit is {MOST_SAVED_BYTES:,}.")
+        if self._left > max(_SURELY_HARMLESS, _MOST_COMPRESSION * path.stat().st_size):
+            raise ValueError(f"it unpacks to {self._left:,} bytes, far more than a result of its size")
+
+    def read(self, name: str, start: bytes = b"") -> bytes:
+        entry = self._archive.getinfo(name)
+        self._left -= entry.file_size
+        if self._left < 0 or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError(f"'{name}' is used twice, or is not deflated")  # zipfile cannot bound the other methods
+        with self._archive.open(entry) as stream:
+            if stream.read(len(start)) != start:
+                raise ValueError(f"'{name}' is not what its name says")
+            stream.seek(0)
+            return stream.read(entry.file_size)  # which may be a lie: without it zipfile unpacks all that there is
+
+
+def read(path: Path, kinds: Mapping[str, type]) -> Any:
     try:
-        with zipfile.ZipFile(Path(path).expanduser()) as archive:
-            if (unpacked := sum(entry.file_size for entry in archive.infolist())) > MOST_SAVED_BYTES:
-                raise OxinbError(f"'{path}' unpacks to {unpacked:,} bytes; the limit is {MOST_SAVED_BYTES:,}.")
-            manifest = json.loads(archive.read(_MANIFEST))
+        with zipfile.ZipFile(path) as file:
+            archive = _Entries(file, path)
+            manifest = json.loads(archive.read(_MANIFEST, b"{"))
             if manifest["version"] > VERSION or manifest["kind"] not in kinds:
                 raise OxinbError(
                     f"'{path}' holds a '{manifest['kind']}' in format version {manifest['version']}, which this "
@@ -104,7 +126,7 @@ def _encode_column(column: "pd.Series[Any]", place: str, archive: zipfile.ZipFil
     return {"name": column.name, "type": dtype, "values": _encode(values, place, archive)}
 
 
-def _decode(stored: Any, hint: Any, archive: zipfile.ZipFile) -> Any:
+def _decode(stored: Any, hint: Any, archive: _Entries) -> Any:
     """Builds only what the result's own field types ask for, so a file cannot choose what is run."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (types.UnionType, typing.Union):
@@ -114,7 +136,8 @@ def _decode(stored: Any, hint: Any, archive: zipfile.ZipFile) -> Any:
         present = [field.name for field in _saved_fields(hint) if field.name.lstrip("_") in stored]
         return hint(**{name: _decode(stored[name.lstrip("_")], hints[name], archive) for name in present})
     if hint is pd.DataFrame:
-        return pd.DataFrame({each["name"]: _decode_column(each, archive) for each in json.loads(archive.read(stored))})
+        columns = json.loads(archive.read(stored, b"["))
+        return pd.DataFrame({each["name"]: _decode_column(each, archive) for each in columns})
     if hint is bytes:
         return archive.read(stored)
     if origin is np.ndarray:
@@ -130,7 +153,7 @@ def _decode(stored: Any, hint: Any, archive: zipfile.ZipFile) -> Any:
     return stored
 
 
-def _decode_column(column: dict[str, Any], archive: zipfile.ZipFile) -> "pd.Series[Any]":
+def _decode_column(column: dict[str, Any], archive: _Entries) -> "pd.Series[Any]":
     values, dtype = column["values"], column["type"]
     if dtype not in _COLUMN_TYPES:
         raise TypeError(f"a column of type {dtype}")
@@ -141,9 +164,9 @@ def _decode_column(column: dict[str, Any], archive: zipfile.ZipFile) -> "pd.Seri
     return pd.Series(_load_array(values, archive) if isinstance(values, str) else np.array(values, dtype))
 
 
-def _load_array(name: str, archive: zipfile.ZipFile) -> Any:
+def _load_array(name: str, archive: _Entries) -> Any:
     try:
-        return np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
+        return np.load(io.BytesIO(archive.read(name, b"\x93NUMPY")), allow_pickle=False)
     except MemoryError as error:
         raise ValueError("an array claims more data than the file holds") from error
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from oxinb.errors import OxinbError
-from oxinb.paths import PathLike
+from oxinb.paths import PathLike, check_replaceable, note_read, user_path
 from oxinb.results.provenance import Provenance
 from oxinb.wording import listing
 
@@ -25,9 +25,11 @@ class Journal:
         if not isinstance(path, str | os.PathLike | None):
             raise OxinbError(f"resume is the path of a file to keep finished rows in; not {path!r}.")
         self.rows: dict[str, Row] = {}
-        self._path = None if path is None else Path(path).expanduser()
+        self._path = None if path is None else user_path(path)
         self._header = json.loads(json.dumps({"format": _FORMAT, "kind": kind, **settings, **_identity(machine)}))
         if self._path:
+            check_replaceable(self._path)
+            note_read(self._path)
             try:
                 self._resume(self._path)
             except OSError as error:

@@ -14,7 +14,7 @@ import pandas as pd
 
 from oxinb.errors import OxinbError
 from oxinb.lazy_views import view
-from oxinb.paths import PathLike, bundled
+from oxinb.paths import PathLike, bundled, files_read, sparing, unquoted, user_path
 from oxinb.results import archive
 from oxinb.results.findings import Audience, Finding, ordered
 from oxinb.results.provenance import Provenance
@@ -42,6 +42,7 @@ class Result(ABC):
 
     model: str
     provenance: Provenance
+    _read: tuple[Path, ...] = dataclasses.field(default_factory=files_read, metadata={"saved": False})
 
     def __init_subclass__(cls, kind: str) -> None:
         cls._kind = kind
@@ -54,25 +55,29 @@ class Result(ABC):
 
     def save(self, path: PathLike) -> None:
         """Write a file that `oxinb.load_run` opens. An existing file is replaced only by a complete one."""
-        archive.write(path, self._kind, self)
+        with sparing(self._read):
+            archive.write(user_path(path), self._kind, self)
 
     def save_charts(self, folder: PathLike, *, format: str = "png") -> list[Path]:
         """Write each chart into `folder` as "png", "svg" or "pdf", and return the files."""
-        with self._blaming_the_file():
-            return list(view("export.save_charts")(self, folder, format))
+        with self._blaming_the_file(), sparing(self._read):
+            return list(view("export.save_charts")(self, user_path(folder), format))
 
     def save_tables(self, folder: PathLike, *, format: str = "csv") -> list[Path]:
         """Write each table into `folder` as "csv" or "json", and return the files."""
-        return list(view("export.save_tables")(self, folder, format))
+        with self._blaming_the_file(), sparing(self._read):
+            return list(view("export.save_tables")(self, user_path(folder), format))
 
     def report(self, path: PathLike, *more_results: "Result") -> Path:
         """Write one offline HTML file, with a further section for each further result. It holds no weights or data."""
-        with self._blaming_the_file():
+        read = (file for each in (self, *more_results) for file in getattr(each, "_read", ()))
+        with self._blaming_the_file(), sparing(read):
             return Path(view("report.save_report")(path, self, *more_results))
 
     def to_json(self) -> str:
         """The findings, the provenance and the tables as one JSON object."""
-        return self._json(Audience.NOTEBOOK)
+        with self._blaming_the_file():
+            return self._json(Audience.NOTEBOOK)
 
     def _json(self, audience: Audience) -> str:
         tables = {name: archive.records(table) for name, table in self._tables().items()}
@@ -103,7 +108,8 @@ class Result(ABC):
         return self
 
     def _plot(self, chart: str, ax: "Axes | None") -> "Axes":
-        drawn: Axes = view(f"charts.{chart}")(self, ax)
+        with self._blaming_the_file():
+            drawn: Axes = view(f"charts.{chart}")(self, ax)
         return drawn
 
     def _tables(self) -> dict[str, pd.DataFrame]:
@@ -148,13 +154,13 @@ def load_run(path: PathLike) -> Any:
 
     It says from then on that it is recorded, not live.
     """
-    if isinstance(path, str) and path.startswith(RECORDED):
+    if (path := unquoted(path)).startswith(RECORDED):
         if (name := path.removeprefix(RECORDED)) not in recording_names():
             raise OxinbError(
                 f"There is no recording '{name}'. These come with oxinb: {quoted(recording_names(), most=60)}."
             )
         path = bundled("data") / "recorded" / f"{name}.oxinb"
-    result = archive.read(path, _KINDS)
+    result = archive.read(user_path(path), _KINDS)
     result = dataclasses.replace(result, provenance=_as_recorded(result.provenance))
     with result._blaming_the_file(f"'{path}'"):
         result = _as_recorded(result)

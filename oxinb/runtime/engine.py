@@ -54,6 +54,10 @@ class ExecutionProvider:
         """Raises ProviderAbsent."""
         return None
 
+    def device_id(self, host: Host, adapter: Adapter) -> int:
+        """The adapter's number in the worker of the moment. Raises RuntimeFailure."""
+        return adapter.device_id
+
     def devices(self) -> list[DeviceRow]:
         return []
 
@@ -131,11 +135,12 @@ class Engine:
         provider = self.provider
         if provider.target and not self.fell_back:
             raise OxinbError("A target's routing can be run by Session, compare and sweep only.")
-        device_id = self.adapter.device_id if self.adapter else provider._device_id
+        device_id = self.execution.device_id(self.host, self.adapter) if self.adapter else provider._device_id
+        device = {} if device_id is None or self.runs_on == CPU else {"device_id": str(device_id)}
         return {
             **self.host.upload(graph),
             "provider": next(name for name in self.host.facts["providers"] if short_name(name) == self.runs_on),
-            "provider_options": {} if device_id is None or self.runs_on == CPU else {"device_id": str(device_id)},
+            "provider_options": {} if self.fell_back else device | provider._options,
             "level": LEVELS[provider.optimization],
             "threads": provider.threads or 0,
             "config": self.execution.session_config(provider),

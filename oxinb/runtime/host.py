@@ -39,6 +39,7 @@ class Host:
     def __init__(self, command: Sequence[str]) -> None:
         self.command = tuple(command)
         self.is_local = self.command == (sys.executable,)
+        self.is_here = self.is_local or launch.is_wine(self.command)  # or else it may be on another machine
         self.generation = 0  # counts workers, so that a session can tell that its own has gone
         self.unused_sessions: deque[int] = deque()  # filled by the garbage collector, which must not block
         self._process: Process | None = None
@@ -110,7 +111,7 @@ class Host:
         self._process = Process(self.command, _START_TIME_LIMIT)
         self.generation += 1
         self._facts = self.call("describe", extra_seconds=_START_TIME_LIMIT)
-        if not (self.is_local or launch.is_wine(self.command)):  # its memory may be on another machine
+        if not self.is_here:
             self.call("guard_memory", ceiling=memory.configured_ceiling(), share=memory.SHARE_OF_FREE)
         if abandoned:
             self.call("sweep", extra_seconds=_START_TIME_LIMIT, name=PureWindowsPath(abandoned).name)

@@ -18,6 +18,7 @@ from typing import IO, Any
 import psutil
 
 from oxinb.activity import stop_if_cancelled
+from oxinb.errors import missing_library
 from oxinb.runtime import ssh
 from oxinb.runtime.failures import Ending, WorkerLost
 from oxinb.runtime.memory import MemoryWatch, configured_ceiling, over_ceiling
@@ -182,6 +183,8 @@ class Process:
         if found := re.search(rf"{wire.OVER_CEILING} (\d+)", self._log_tail()):
             return over_ceiling(int(found[1]), doing)
         code = self._child.returncode
+        if remedy := missing_library(self._log_tail()):
+            return WorkerLost(f"The worker ({self._title}) cannot load a library.{self._last_log_line()} {remedy}")
         return WorkerLost(
             f"The worker ({self._title}) ended or lost its connection while {doing} (exit code {code}). "
             f"The next call starts a new one.{ssh.remedy(self._command, code)}{self._last_log_line()}",

@@ -4,11 +4,10 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from pathlib import Path
 
 from oxinb.arguments import whole_number
 from oxinb.errors import OxinbError
-from oxinb.paths import PathLike
+from oxinb.paths import PathLike, user_path
 from oxinb.wording import quoted
 
 CPU, DIRECTML = "cpu", "directml"
@@ -18,6 +17,7 @@ LEVELS = {
     "extended": "ORT_ENABLE_EXTENDED",
     "all": "ORT_ENABLE_ALL",
 }
+_CHOOSE_THE_ADAPTER = ("device_id", "performance_preference", "device_filter")
 
 
 def short_name(runtime_name: str) -> str:
@@ -37,6 +37,7 @@ class Provider:
     pin: declare the inputs with the shapes that are fed, so that the runtime can fold and fuse.
     target: run another backend's routing: that target's partitions on DirectML, the rest on the CPU.
     config: further session configuration entries of ONNX Runtime.
+    options: the provider's own options, such as {"disable_metacommands": True}.
     """
 
     name: str
@@ -48,6 +49,7 @@ class Provider:
     pin: bool = False
     target: PathLike | None = None
     config: Mapping[str, str] = field(default_factory=dict, hash=False)
+    options: Mapping[str, str | int | float | bool] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"\s*\w+(:\d{1,4})?\s*", self.name):
@@ -60,6 +62,11 @@ class Provider:
             object.__setattr__(self, "target", None)
         if self.optimization not in LEVELS:
             raise OxinbError(f"optimization is one of {quoted(LEVELS)}, not {self.optimization!r}.")
+        for name, given in (("config", self.config), ("options", self.options)):
+            if not (isinstance(given, Mapping) and all(isinstance(key, str) for key in given)):
+                raise OxinbError(f"{name} is a dict of settings by name, not {given!r}.")
+        if chosen := [key for key in self.options if key in _CHOOSE_THE_ADAPTER]:
+            raise OxinbError(f"Choose the adapter by name, such as '{self._kind}:1', not by {quoted(chosen)}.")
         if self.threads is not None:
             object.__setattr__(self, "threads", whole_number("threads", self.threads, 1024))
 
@@ -73,14 +80,18 @@ class Provider:
         return int(index) if index else None
 
     @property
+    def _options(self) -> dict[str, str]:
+        return {key: str(value) for key, value in self.options.items()}
+
+    @property
     def _default_label(self) -> str:
         options = (
-            self.target and f"{Path(self.target).name} routing",
+            self.target and f"{user_path(self.target).name} routing",
             not self.fusion and "no fusion",
             self.pin and "pinned",
             self.threads and f"threads={self.threads}",
             self.optimization != "all" and f"optimization={self.optimization}",
-            *(f"{key}={value}" for key, value in self.config.items()),
+            *(f"{key}={value}" for key, value in (*self.config.items(), *self.options.items())),
         )
         name = self._kind if self._device_id is None else f"{self._kind}:{self._device_id}"
         return f"{name} ({', '.join(str(each) for each in options if each)})" if any(options) else name

@@ -59,6 +59,12 @@ class WorkerSession:
         block = {"seconds": seconds, "pace": pace, "lead_in": lead_in}
         return np.asarray(self._repeat("time", seconds + pace, on_device=on_device, **block))
 
+    def unload(self) -> None:
+        """Give its memory back until the next run."""
+        if not self.is_stale:
+            self.engine.host.call("release", handles=[self._handle])
+        self._generation = 0
+
     def close(self) -> None:
         host = self.engine.host
         self._release()

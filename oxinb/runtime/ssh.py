@@ -1,18 +1,46 @@
 """What differs when the worker's command is ssh."""
 
+import re
 from collections.abc import Sequence
 from pathlib import PureWindowsPath
 
 # Nobody could answer a prompt, and a link that has gone silent must be noticed.
 _OPTIONS = {"BatchMode": "yes", "ConnectTimeout": "20", "ServerAliveInterval": "15"}
 _OWN_FAILURE = 255
+_WITH_A_VALUE = re.compile(r"-[^BbcDEeFIiJLlmOoPpQRSWw]*[BbcDEeFIiJLlmOoPpQRSWw]")
+# One path: no space in it comes before another path or an option, and its last part has none.
+_SPACED_PATH = re.compile(
+    r"""(~/|)((?:(?<=~/)|[A-Z]:|[/\\%])(?!.* (?:[A-Z]:|[/~]|-\S))"""
+    r"""[^"'&|;=]* [^"'&|;=]*[/\\][^ "'&|;]+)""",
+    re.IGNORECASE,
+)
 
 
 def unattended(command: Sequence[str]) -> list[str]:
-    """The command, with the options that it does not set itself."""
-    given = " ".join(command).lower()
-    added = [f"-o{name}={value}" for name, value in _OPTIONS.items() if _is_ssh(command) and name.lower() not in given]
-    return [command[0], *added, *command[1:]]
+    """The command, with the options that it does not set itself, and with quotes round a remote path that has spaces."""
+    if not _is_ssh(command):
+        return list(command)
+    given, start = " ".join(command).lower(), _remote_start(command)
+    added = [f"-o{name}={value}" for name, value in _OPTIONS.items() if name.lower() not in given]
+    return [command[0], *added, *command[1:start], *_quoted(command[start:])]
+
+
+def _remote_start(command: Sequence[str]) -> int:
+    at, after_host = 1, False
+    while at < len(command) and (command[at].startswith("-") or not after_host):
+        after_host |= not command[at].startswith("-")
+        at += 2 if _WITH_A_VALUE.fullmatch(command[at]) else 1
+    return at
+
+
+def _quoted(words: Sequence[str]) -> list[str]:
+    """ssh joins the words, and the other side's shell splits them again. Both cmd.exe and sh take double quotes."""
+    words = [" ".join(words)] if _SPACED_PATH.fullmatch(" ".join(words)) and not _is_program(words[0]) else words
+    return [f'{found[1]}"{found[2]}"' if (found := _SPACED_PATH.fullmatch(each)) else each for each in words]
+
+
+def _is_program(word: str) -> bool:
+    return PureWindowsPath(word).suffix.lower() == ".exe" or PureWindowsPath(word).parent.name == "bin"
 
 
 def remedy(command: Sequence[str], exit_code: int | None) -> str:

@@ -15,7 +15,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from oxinb.errors import OxinbError
-from oxinb.paths import PathLike, atomic_write
+from oxinb.paths import PathLike, atomic_write, user_path
 from oxinb.placement.result import Placement
 from oxinb.results.archive import records
 from oxinb.results.result import Result
@@ -87,15 +87,15 @@ def save_graph(placement: Placement, path: PathLike) -> Path:
 
 def with_suffix(path: PathLike, what: str, *suffixes: str) -> Path:
     """Also keeps a slip of the hand from overwriting the model."""
-    if Path(path).suffix.lower() not in suffixes:
+    if (file := user_path(path)).suffix.lower() not in suffixes:
         raise OxinbError(f"{what} is saved under a name that ends in '{suffixes[0]}', not as '{path}'.")
-    return Path(path)
+    return file
 
 
 def write(path: Path, data: bytes) -> Path:
     with atomic_write(path) as partial:
         partial.write_bytes(data)
-    return path.expanduser()
+    return path
 
 
 def _require(what: str, name: str, available: Collection[str]) -> None:

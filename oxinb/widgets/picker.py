@@ -8,6 +8,7 @@ import ipywidgets as widgets
 
 from oxinb.model.io.sources import sample_names
 from oxinb.model.model import Model, load
+from oxinb.paths import unquoted
 from oxinb.results.result import RECORDED, Result, load_run, recording_names
 from oxinb.widgets.upload import Upload
 
@@ -17,7 +18,7 @@ Opener = Callable[[], Model | Result]
 def open_address(address: Any) -> Model | Result:
     if isinstance(address, Result):
         return address
-    text = os.fspath(address).strip('" ') if isinstance(address, str | os.PathLike) else ""
+    text = unquoted(address) if isinstance(address, str | os.PathLike) else ""
     return load_run(text) if text.lower().endswith(".oxinb") or text.startswith(RECORDED) else load(address)
 
 

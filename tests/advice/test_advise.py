@@ -9,10 +9,10 @@ import oxinb
 from oxinb.advice import catalogue, ranking
 from oxinb.advice.candidate import Candidate
 from oxinb.advice.fix import Fix
-from oxinb.advice.fixes import no_fusion
+from oxinb.advice.fixes import options
 from oxinb.advice.ranking import time_all
 from oxinb.advice.verification import Checked, Verifier
-from oxinb.backends.directml.execution import EXECUTION
+from oxinb.backends.directml.execution import EXECUTION, DirectMLExecution
 from oxinb.backends.registry import engines_for
 from oxinb.cli import main
 from oxinb.execution.benchmark import LatencyRow
@@ -113,7 +113,7 @@ def test_a_wrong_rewrite_is_rejected(wrong, why, monkeypatch, no_directml):
 
 def test_session_options_are_printed_as_code_on_saving(tmp_path, capsys):
     plain = Candidate(oxinb.load(case("split_gate")), oxinb.Provider("directml"))
-    plain._changed(no_fusion.FIX, no_fusion.without_fusion(case_of(plain))).save(tmp_path / "it's.onnx")
+    plain._changed(options.NO_FUSION_IF_WARNED, options.NO_FUSION.propose(case_of(plain))).save(tmp_path / "it's.onnx")
     code = capsys.readouterr().out.partition("\n\n")[2]
     assert "'ep.dml.disable_graph_fusion', '1'" in code and compile(code, "code", "exec")
 
@@ -165,3 +165,15 @@ def test_on_an_adapter_that_counts_as_a_gpu_every_working_candidate_is_timed(mon
     assert len(working) > 2 and (working["median_ms"] > 0).all() and table["speedup"]["original"] == 1
     assert list(table["status"]).count("best") == 1 and "Speed was not measured" not in advice.summary
     assert "(ms)" in advice.plot_candidates().get_xlabel()
+
+
+@pytest.mark.directml
+def test_wrong_values_are_tried_without_metacommands(monkeypatch):
+    """Only a vendor's driver has metacommands, so here their cure is the fusion that is turned off with them."""
+    configure = DirectMLExecution.session_config
+    monkeypatch.setattr(catalogue, "EXACT", ())
+    monkeypatch.setattr(
+        DirectMLExecution, "session_config", lambda own, each: configure(own, replace(each, fusion=not each.options))
+    )
+    best = oxinb.advise(case("split_gate")).best
+    assert best.fixes == ["no-metacommands"] and "'disable_metacommands': 'True'" in best.code

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import oxinb
 from oxinb.advice.fix import Case
-from oxinb.advice.fixes import no_fusion
+from oxinb.advice.fixes import options
 from oxinb.model.model import graph_of
 from oxinb.rewrites import convtranspose_1d, matmul_rank, negative_pads, reshape_allowzero, slice_axes, split_to_slices
 from tests.fixing import assert_same_outputs, case_of, fix_of, fixed, outputs_of
@@ -176,10 +176,10 @@ def test_split_keeps_its_outputs(opset, sizes, dynamic, negative_axis):
 
 
 def test_no_fusion_is_proposed_for_a_warning_and_offered_without_one():
-    change = no_fusion.FIX.propose(case_of(case("split_gate")))
+    change = options.NO_FUSION_IF_WARNED.propose(case_of(case("split_gate")))
     assert (change.proto, change.options) == (None, {"fusion": False})
     healthy = case_of(case("conv_small"))
-    assert no_fusion.FIX.propose(healthy) is None and no_fusion.without_fusion(healthy) == change
+    assert options.NO_FUSION_IF_WARNED.propose(healthy) is None and options.NO_FUSION.propose(healthy) == change
 
 
 def small(inputs, body):
@@ -224,5 +224,5 @@ def test_directml_then_runs_it_and_agrees(module, model):
 def test_a_split_with_an_unread_part_needs_fusion_off_since_its_slice_is_refused_too():
     before = case_of(small("float[1, 8] x", "r = Relu(x) a, b = Split<axis = 1, num_outputs = 2>(r) z = Neg(a)"))
     assert fix_of(split_to_slices).propose(before) is None
-    provider = oxinb.Provider("directml", **no_fusion.FIX.propose(before).options)
+    provider = oxinb.Provider("directml", **options.NO_FUSION_IF_WARNED.propose(before).options)
     assert_same_outputs(*(outputs_of(before.model, before.fed.feeds, each) for each in ("cpu", provider)))

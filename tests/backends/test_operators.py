@@ -57,7 +57,7 @@ def test_what_a_row_says():
     assert first("ConstantOfShape")["falls_back_at"] == "20, 23 to 25"
     assert "int8" in first("Relu")["types"].partition(";")[2] and first("Where")["types"] != "bool"
     assert "mode=cubic" in first("Resize")["refuses"] and "rank 4" in first("MatMul")["hazards"]
-    assert first("MatMul")["pairing"] == "inferred" and first("Resize")["feature_level"].startswith("not known")
+    assert first("MatMul")["pairing"] == "inferred" and first("Resize")["feature_level"].startswith("6_4")
     assert "matches no" in first("LSTMCell")["basic"] and "1.1" in first("Div")["basic-1.0"]
 
 
@@ -132,3 +132,8 @@ def test_the_widget_follows_its_search_box():
     assert "image/png" in chart.html
     widget._tabs.selected_index = 2
     assert "level 1.1" in differences.html and "LSTM" not in differences.html
+
+
+def test_every_directml_operator_has_its_feature_level():
+    table = oxinb.operators().set_index("op")
+    assert not table["feature_level"].str.contains("not known").any() and table["feature_level"]["GatherND"] == "3_0"

@@ -53,3 +53,19 @@ def test_own_values_are_kept_and_the_rest_is_made_to_fit():
 def test_mistakes_are_named(arguments, words):
     with pytest.raises(oxinb.OxinbError, match=words):
         inputs(**arguments)
+
+
+def test_an_array_that_contradicts_shapes_is_used_with_a_warning():
+    model = parse("g (float[batch, 2] x) => (float[batch, 2] y) { y = Relu(x) }")
+    with pytest.warns(oxinb.OxinbWarning, match="batch=8.*'x' has 3"):
+        run = oxinb.compare(model, ["cpu"], np.ones((3, 2)), {"batch": 8}, seconds=0)
+    assert list(run.inputs["shape"]) == ["[3, 2]"]
+
+
+@pytest.mark.parametrize("size", [2**31, 2**40, 2**63, 10**400])
+def test_a_huge_size_is_placed_or_refused(size):
+    model = parse("g (float[n, n, n] x) => (float[n, n, n] y) { a = MatMul(x, x) y = Relu(a) }")
+    with pytest.raises(oxinb.OxinbError, match="limit"):
+        for pin in (False, True):
+            assert oxinb.place(model, shapes={"n": size}, pin=pin, observe=False).to_json()
+        oxinb.compare(model, ["cpu"], shapes={"n": size})

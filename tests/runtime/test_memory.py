@@ -1,7 +1,8 @@
 import pytest
 
 import oxinb
-from oxinb.runtime.host import stop_workers
+from benchmarks.large import heavy_model
+from oxinb.runtime.host import local_host, stop_workers
 from tests.helpers import parse
 
 # It fills as many floats as it is asked to, and gives back their sum.
@@ -50,3 +51,14 @@ def test_the_ceiling_leaves_no_lasting_verdict(monkeypatch, tmp_path, no_directm
         oxinb.isolate(HUNGRY, "cpu", TOO_MANY)
     monkeypatch.delenv("OXINB_MEMORY_GB")
     assert verdict() == "not run"
+
+
+@pytest.mark.slow
+def test_sessions_that_do_not_fit_together_take_turns(tmp_path, monkeypatch):
+    model = heavy_model(tmp_path, layers=24, width=2048)  # 400 MB
+    local_host().stop()
+    monkeypatch.setenv("OXINB_MEMORY_GB", "0.8")
+    with pytest.warns(oxinb.OxinbWarning, match="one after the other"):
+        run = oxinb.compare(model, ["cpu", "cpu"], seconds=0.2)
+    assert run.passed and run.errors["inputs"][0] == 3 and run.errors["noise_floor"][0] >= 0
+    assert run.latency[["median_ms", "speedup"]].notna().all(axis=None) and "each was timed alone" in run.summary

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import socket
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -18,6 +19,7 @@ import pytest
 
 import oxinb
 from oxinb.model.model import graph_of
+from oxinb.runtime import ssh
 from oxinb.runtime.failures import WorkerLost
 from oxinb.runtime.host import directml_host
 from oxinb.runtime.wine import launch
@@ -143,3 +145,27 @@ def test_the_memory_ceiling_holds_on_the_other_machine(connect, monkeypatch):
     with pytest.raises(oxinb.OxinbError, match=r"memory ceiling of 1\.2 GB"):
         oxinb.compare(HUNGRY, inputs=TOO_MANY, seconds=0)
     assert oxinb.Session(HUNGRY, fallback=False).run({"n": [5]})["y"] == 5
+
+
+@pytest.mark.parametrize("quote", ['"', ""])
+def test_a_python_whose_path_has_spaces(connect, server, quote, tmp_path, monkeypatch):
+    (python := tmp_path / "Program Files (x86)" / "python").parent.mkdir()
+    python.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+    python.chmod(0o755)
+    command = f"ssh -F {server.folder}/client {LOOPBACK} -i {server.folder}/user {quote}{python}{quote}"
+    monkeypatch.setenv("OXINB_DIRECTML_PYTHON", command)
+    assert "CPUExecutionProvider" in directml_host().facts["providers"]
+
+
+@pytest.mark.parametrize(
+    ("words", "sent"),
+    [
+        ([r"C:\Program Files\Python 3\python.exe", "-B"], r'"C:\Program Files\Python 3\python.exe" -B'),
+        (["~/my env/bin/python"], '~/"my env/bin/python"'),
+        (["conda run -n x python"], None),
+        (["/usr/bin/env A=1 /opt/python"], None),
+        ([r"C:\tools\uv.exe", "run", r"env\python.exe"], None),
+    ],
+)
+def test_only_a_path_is_quoted(words, sent):
+    assert " ".join(ssh.unattended(["ssh", "pc", *words])).partition(" pc ")[2] == (sent or " ".join(words))

@@ -155,6 +155,15 @@ def test_the_command_prints_and_exports_names_that_the_code_page_lacks(folder):
     assert next(folder.glob("*.png")).read_bytes().startswith(b"\x89PNG\r\n")
 
 
+@on_windows
+def test_a_message_in_the_systems_language_is_read_in_utf8_mode_too():
+    script = (
+        "from oxinb.runtime.worker.serve import message_of; text = bytes([0xE8, 0xE9]); "
+        "assert message_of(UnicodeDecodeError('utf-8', text, 0, 1, '')) == text.decode('mbcs')"
+    )
+    assert subprocess.run([sys.executable, "-X", "utf8", "-c", script]).returncode == 0
+
+
 @pytest.mark.slow
 @pytest.mark.directml
 def test_the_wheel_passes_these_tests_in_a_windows_python():

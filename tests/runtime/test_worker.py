@@ -161,6 +161,8 @@ def test_types_that_numpy_lacks_keep_their_values(name, dtype):
         ("887A0002", "no such adapter"),
         ("887A0005", "removed"),
         ("887A0006", "hung"),
+        ("887A0007", "was reset"),
+        ("887A0020", "error of its own"),
     ],
 )
 def test_failure_codes_are_explained_whatever_the_language_of_windows(code, words):

@@ -10,7 +10,7 @@ import pytest
 import oxinb
 from oxinb.views.export import chart_bytes, table_bytes, table_names
 from oxinb.views.spreadsheet import csv_bytes
-from tests.helpers import AWKWARD_NAMES, awkwardly_named
+from tests.helpers import AWKWARD_NAMES, awkwardly_named, parse
 
 
 @pytest.fixture(scope="module")
@@ -77,3 +77,19 @@ def test_mistakes_are_named_and_write_nothing(run, tmp_path):
         with pytest.raises(oxinb.OxinbError, match=words):
             mistake()
     assert not list(tmp_path.iterdir())
+
+
+def test_control_characters_leave_every_svg_valid(tmp_path):
+    model = parse("g (float[4, 3, 3] x) => (float[4] y) { a = Relu(x) y = Det(a) }")
+    for number, node in enumerate(model.graph.node):
+        node.name = f"a\x01\x1b\uffff{number}"
+    model.graph.node[1].output[0] = model.graph.output[0].name = "y\x02"
+    model = oxinb.load(model)
+    model.name, providers = "m\x03", ["cpu", oxinb.Provider("cpu", label="c\x04")]
+    placement = oxinb.place(model, observe=False)
+    results = [placement, oxinb.compare(model, providers, seconds=0), oxinb.layer_errors(model, providers)]
+    files = [file for at, each in enumerate(results) for file in each.save_charts(tmp_path / str(at), format="svg")]
+    assert all(
+        ElementTree.parse(each).getroot().tag.endswith("svg")
+        for each in [*files, placement.save_graph(tmp_path / "g.svg")]
+    )

@@ -16,7 +16,6 @@ from oxinb.execution.judging.noise import Noise
 from oxinb.execution.judging.opinion import Arbiter, Side
 from oxinb.execution.judging.scores import top_answers
 from oxinb.graph.values import Array
-from oxinb.model.inputs.given import Feeds
 from oxinb.model.model import graph_of
 from oxinb.rows import table_of
 from oxinb.runtime.engine import Engine
@@ -88,12 +87,12 @@ class Agreement:
     def _compare(self, tested: list[ProviderRun]) -> None:
         reference, sets = self._reference, self._experiment.workload.sets
         first, first_noise = reference.outputs or {}, Noise(self._graph, sets[0].feeds)
-        again = _outputs(reference, sets[0].feeds)
+        again = reference.attempt(sets[0].feeds)
         self._random = [] if isinstance(again, RuntimeFailure) else random_outputs(self._graph, first, again)
         with replace(self._experiment) as apart:  # the further session is closed before the timing
             plain = _unoptimised(apart, reference.engine)
             for number, fed in enumerate(sets):
-                expected = _outputs(reference, fed.feeds) if number else first
+                expected = reference.attempt(fed.feeds) if number else first
                 if isinstance(expected, RuntimeFailure):
                     if fed.generated or reference.session is None:
                         continue
@@ -102,13 +101,13 @@ class Agreement:
                 self._varying |= {name for name in first if number and difference(first[name], expected[name]).error}
                 noise = Noise(self._graph, fed.feeds) if number else first_noise
                 for each in tested:
-                    self._add(each, expected, _outputs(each, fed.feeds) if number else each.outputs or {}, noise)
-                if plain and not isinstance(own := _outputs(plain, fed.feeds), RuntimeFailure):
+                    self._add(each, expected, each.attempt(fed.feeds) if number else each.outputs or {}, noise)
+                if plain and not isinstance(own := plain.attempt(fed.feeds), RuntimeFailure):
                     for name, judgement in self._judge.outputs(expected, own).items():
                         self._floors[name] = max(self._floors.get(name, 0), judgement.error)
-        _outputs(reference, sets[0].feeds)
+        reference.attempt(sets[0].feeds)
         for each in tested:
-            repeated, before = _outputs(each, sets[0].feeds), each.outputs or {}
+            repeated, before = each.attempt(sets[0].feeds), each.outputs or {}
             for name, value in before.items():
                 self._repeat_errors[each.label, name] = (
                     math.inf if isinstance(repeated, RuntimeFailure) else difference(value, repeated[name]).error
@@ -153,13 +152,6 @@ class Agreement:
             opinion = tally.arbiter.on(name)
             row.at_fault, row.opinion = opinion.at_fault, opinion.text
         return row, tally.worst.found.histogram
-
-
-def _outputs(run: ProviderRun, feeds: Feeds) -> Outputs | RuntimeFailure:
-    try:
-        return run.run(feeds)
-    except RuntimeFailure as failure:
-        return failure
 
 
 def _unoptimised(experiment: Experiment, engine: Engine) -> ProviderRun | None:

@@ -1,25 +1,32 @@
 """`compare`: runs a model on several providers, and measures their speed and their agreement."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
 from oxinb.analyses.compare.agreement import Agreement
 from oxinb.analyses.compare.result import Comparison
 from oxinb.arguments import amount
+from oxinb.errors import OxinbWarning
 from oxinb.execution.benchmark import LatencyRow, time_runs
 from oxinb.execution.coverage import unreached
 from oxinb.execution.experiment import Experiment, open_experiment
+from oxinb.execution.footprint import why_not_together
 from oxinb.execution.judging.judge import MEASURE, Judge
 from oxinb.execution.timing import taking_turns
 from oxinb.execution.workload import TRIALS, Workload
 from oxinb.model.inputs.given import Given
 from oxinb.model.inputs.sizes import Shapes
+from oxinb.model.io.weights import content_hash
 from oxinb.model.model import ModelLike, graph_of, load
+from oxinb.paths import sparing
 from oxinb.placement.result import Placement
 from oxinb.rows import table_of
+from oxinb.runtime.engine import Engine
 from oxinb.runtime.providers import CPU, DIRECTML, ProviderLike
 
 
+@sparing()
 def compare(
     model: ModelLike,
     providers: Sequence[ProviderLike] = (CPU, DIRECTML),
@@ -56,7 +63,12 @@ def compare_in(
     placement: Placement | None = None,
 ) -> Comparison:
     """`placement` is the model's on the experiment's DirectML provider, where the caller has it already."""
-    with replace(experiment, keeps_results=True) as running:  # its sessions are closed before the model is placed
+    graph = graph_of(experiment.model)
+    # One more for the CPU without its optimisations.
+    if crowded := why_not_together(graph, [*experiment.engines, Engine.cpu(experiment.engines[0].host)]):
+        warnings.warn(f"{crowded} They are run one after the other.", OxinbWarning, 2)
+    # Its sessions are closed before the model is placed.
+    with replace(experiment, keeps_results=True, one_at_a_time=bool(crowded)) as running:
         runs = running.start_all(taking_turns(experiment.engines, seconds))
         running.report("Comparing the outputs", 0)
         errors, histograms = Agreement(running, judge, runs).measure()
@@ -70,5 +82,7 @@ def compare_in(
         _precision=judge.precision,
         _histograms=histograms,
         _measure=MEASURE,
-        _unreached=tuple(unreached(graph_of(experiment.model), (each.feeds for each in experiment.workload.sets))),
+        _model_hash=content_hash(graph),
+        _one_at_a_time=bool(crowded),
+        _unreached=tuple(unreached(graph, (each.feeds for each in experiment.workload.sets))),
     )

@@ -29,6 +29,9 @@ def findings(run: "Comparison") -> Iterator[Finding]:
     yield Finding(Kind.SPEED, speed(run))
     yield from (Finding(Kind.CAVEAT, f"{row.provider}: {row.routing}") for row in run._latencies if row.routing)
     yield software_caveat(run.provenance)
+    if run._one_at_a_time:
+        text = "The sessions did not fit in memory together, so each was timed alone: drift between them is not seen."
+        yield Finding(Kind.CAVEAT, text)
     if tested(run):
         yield Finding(Kind.WRONG_VALUES if run.passed is False else Kind.AGREEMENT, agreement(run))
     yield from _gaps(run)

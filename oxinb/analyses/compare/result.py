@@ -44,6 +44,8 @@ class Comparison(Result, kind="comparison"):
     pace_ms: float = 0.0
     _model_notes: tuple[str, ...] = ()
     _measure: int = 1
+    _model_hash: str = ""
+    _one_at_a_time: bool = False
     _unreached: tuple[str, ...] = ()
     _precision: str
     _histograms: Array  # a row for each row of `errors`

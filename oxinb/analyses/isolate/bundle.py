@@ -15,7 +15,7 @@ from oxinb.execution.judging.scale import Scale
 from oxinb.graph.values import Array, is_float
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.model import Model, graph_of
-from oxinb.paths import atomic_write
+from oxinb.paths import atomic_write, check_replaceable
 from oxinb.runtime.host import time_limit
 from oxinb.runtime.providers import LEVELS
 
@@ -43,22 +43,23 @@ class Bundle:
         return cls(model, case.feeds, fault, settings)
 
     def write(self, folder: Path, report: str) -> list[Path]:
-        self.model.save(folder / "reproducer.onnx")
         arrays: dict[str, Any] = {}
         inputs = {name: _stored(value, arrays) for name, value in self.feeds.items()}
         scales = {name: _stored(_scales(self.fault.expected[name]), arrays) for name in self.fault.wrong}
-        with atomic_write(folder / "inputs.npz") as partial, partial.open("wb") as stream:
-            np.savez_compressed(stream, **arrays)
         texts = {
             "reproduce.json": json.dumps({**self.settings, "inputs": inputs, "scales": scales}, indent=1),
             "reproduce.py": resources.files(__package__).joinpath("reproduce.py").read_text("utf-8"),
             "report.md": report,
         }
+        external = ["reproducer.onnx.data"] if graph_of(self.model).weight_files else []
+        check_replaceable(*(files := [folder / name for name in ("reproducer.onnx", *external, "inputs.npz", *texts)]))
+        self.model.save(files[0])
+        with atomic_write(folder / "inputs.npz") as partial, partial.open("wb") as stream:
+            np.savez_compressed(stream, **arrays)
         for name, text in texts.items():
             with atomic_write(folder / name) as partial:
                 partial.write_text(text, "utf-8", newline="\n")
-        external = ["reproducer.onnx.data"] if graph_of(self.model).weight_files else []
-        return [folder / name for name in ("reproducer.onnx", *external, "inputs.npz", *texts)]
+        return files
 
 
 def _scales(value: Any) -> Array:

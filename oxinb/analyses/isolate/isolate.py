@@ -22,6 +22,7 @@ from oxinb.graph.graph import FileNode
 from oxinb.model.inputs.given import Given, own_sets
 from oxinb.model.inputs.sizes import Shapes
 from oxinb.model.model import Model, ModelLike, graph_of, load
+from oxinb.paths import sparing
 from oxinb.results.findings import context
 from oxinb.results.provenance import Provenance
 from oxinb.rows import table_of
@@ -35,6 +36,7 @@ _USUAL_TRIALS = 12
 Found = tuple[Case, Fault]
 
 
+@sparing()
 def isolate(
     model: ModelLike,
     provider: ProviderLike = DIRECTML,

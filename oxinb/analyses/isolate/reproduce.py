@@ -4,6 +4,7 @@ Exit code 1: the fault shows. 0: it does not. 2: it could not be tested. The set
 """
 
 import json
+import locale
 import subprocess
 import sys
 import traceback
@@ -85,7 +86,8 @@ def attempt(case: Any) -> int:
         actual = dict(zip([each.name for each in session.get_outputs()], session.run(None, feeds), strict=True))
     except Exception as error:
         # A message in the system's own language may not be UTF-8.
-        message = error.object.decode(errors="replace") if isinstance(error, UnicodeDecodeError) else str(error)
+        undecoded = isinstance(error, UnicodeDecodeError) and error.object
+        message = undecoded.decode(locale.getencoding(), "replace") if undecoded else str(error)
         say(f"Failed at {stage}: {message}")
         return SHOWN if stage == case["fault"] and case["code"] in message else UNTESTED
     verdict = ABSENT

@@ -11,7 +11,7 @@ from oxinb.analyses.isolate.bundle import Bundle
 from oxinb.analyses.isolate.faults import Symptom
 from oxinb.errors import OxinbError
 from oxinb.model.model import Model
-from oxinb.paths import PathLike
+from oxinb.paths import PathLike, sparing, user_path
 from oxinb.results.findings import Finding, Kind, all_of
 from oxinb.results.result import Result
 from oxinb.wording import count, quoted
@@ -70,7 +70,8 @@ class Isolation(Result, kind="isolation"):
         """Write the small model, its inputs, a script that shows the fault and the report; return the files."""
         if not self.fault:
             raise OxinbError("No fault was found, so there is no reproducer to export.")
-        return self._live().write(Path(folder).expanduser(), self.text)
+        with sparing(self._read):
+            return self._live().write(user_path(folder), self.text)
 
     def _live(self) -> Bundle:
         if self._bundle is None:

@@ -13,9 +13,11 @@ from oxinb.execution.workload import Workload
 from oxinb.model.inputs.given import Given
 from oxinb.model.inputs.sizes import Shapes
 from oxinb.model.model import ModelLike, load
+from oxinb.paths import sparing
 from oxinb.runtime.providers import CPU, DIRECTML, ProviderLike
 
 
+@sparing()
 def layer_errors(
     model: ModelLike,
     providers: Sequence[ProviderLike] = (CPU, DIRECTML),

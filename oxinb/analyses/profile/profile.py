@@ -21,6 +21,7 @@ from oxinb.model.inputs.given import Given
 from oxinb.model.inputs.request import Inputs
 from oxinb.model.inputs.sizes import Shapes
 from oxinb.model.model import Model, ModelLike, graph_of, load
+from oxinb.paths import sparing
 from oxinb.rows import grouped, shared_fields, table_of
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure
@@ -42,6 +43,7 @@ class _Kernel:
     calls: float
 
 
+@sparing()
 def profile(
     model: ModelLike,
     provider: ProviderLike = CPU,

@@ -9,6 +9,7 @@ from onnx import ModelProto
 
 from oxinb.errors import OxinbError
 from oxinb.model.model import Model, ModelLike, graph_of
+from oxinb.paths import note_read, unquoted, user_path
 from oxinb.wording import listing
 
 Models = ModelLike | Iterable[ModelLike] | Mapping[str, ModelLike]
@@ -22,7 +23,7 @@ def collect(given: Models) -> dict[str, ModelLike]:
     elif isinstance(given, str | os.PathLike):
         if folder := _folder(given):
             pairs = [(file.relative_to(folder).as_posix(), file) for file in _files_in(folder)]
-        elif str(given).startswith(("sample:", "hf://")) or os.path.lexists(_path(given)):
+        elif unquoted(given).startswith(("sample:", "hf://")) or os.path.lexists(user_path(given)):
             pairs = _named(given)
         else:
             raise OxinbError(f"There is no folder '{given}'. Give a folder of models, or a list of models.")
@@ -41,6 +42,8 @@ def collect(given: Models) -> dict[str, ModelLike]:
         while unique in found:
             unique = f"{name} ({(number := number + 1)})"
         found[unique] = model
+        if isinstance(model, Path):  # also one that cannot be loaded
+            note_read(model)
     return found
 
 
@@ -54,15 +57,11 @@ def _named(model: ModelLike) -> list[tuple[str, ModelLike]]:
     if not isinstance(model, str | os.PathLike):
         return [(model.name if isinstance(model, Model) else "model", model)]
     folder = _folder(model)
-    return [(str(file), file) for file in _files_in(folder)] if folder else [(os.fspath(model), model)]
-
-
-def _path(address: str | os.PathLike[str]) -> Path:
-    return Path(os.fspath(address).strip('"')).expanduser()
+    return [(str(file), file) for file in _files_in(folder)] if folder else [(unquoted(model), model)]
 
 
 def _folder(address: str | os.PathLike[str]) -> Path | None:
-    return _path(address) if address and os.path.isdir(_path(address)) else None  # noqa: PTH112 - never raises
+    return user_path(address) if address and os.path.isdir(user_path(address)) else None  # noqa: PTH112 - never raises
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from oxinb.activity import Report, progress, stop_if_cancelled
@@ -20,7 +19,7 @@ from oxinb.arguments import amount
 from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError, OxinbWarning
 from oxinb.model.model import ModelLike, load
-from oxinb.paths import PathLike
+from oxinb.paths import PathLike, sparing, user_path
 from oxinb.results.journal import Journal
 from oxinb.results.provenance import Provenance
 from oxinb.runtime.providers import CPU, DIRECTML, labelled
@@ -29,6 +28,7 @@ from oxinb.wording import count
 DEFAULT_SECONDS = 1.0
 
 
+@sparing()
 def scan(
     models: Models,
     *,
@@ -69,7 +69,7 @@ def scan(
                 stopped = str(error)
                 warnings.warn(f"The scan stopped early. {stopped}", OxinbWarning, stacklevel=2)
     ordered = [replace(rows[name], model=name) for name in found if name in rows]
-    title = Path(models).absolute().name if isinstance(models, str | os.PathLike) else ""
+    title = user_path(models).absolute().name if isinstance(models, str | os.PathLike) else ""
     return Scan(
         model=title or count(len(found), "model"),
         provenance=tables.provenance(ordered, here),

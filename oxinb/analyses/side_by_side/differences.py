@@ -39,7 +39,6 @@ def _tolerances(run: Comparison) -> str:
 
 # How a run was set up, the most telling first, and then what came of it.
 _CONDITIONS: dict[str, Callable[[Comparison], str]] = {
-    "model": lambda run: run.model,
     "inputs": _inputs,
     "providers": _providers,
     "adapter": _adapters,
@@ -61,8 +60,24 @@ _SELF_EXPLAINING = ("model", "inputs", "providers", "processor")
 
 def aspects(runs: Sequence[Comparison]) -> dict[str, tuple[str, ...]]:
     """Those in which the runs differ, with each run's value."""
-    described = ((aspect, tuple(map(describe, runs))) for aspect, describe in (_CONDITIONS | _OUTCOMES).items())
-    return {aspect: values for aspect, values in described if len(set(values)) > 1}
+    return {aspect: values for aspect, values in _described(runs, _CONDITIONS | _OUTCOMES) if len(set(values)) > 1}
+
+
+def model_names(runs: Sequence[Comparison]) -> tuple[str, ...]:
+    """One name for each different model, by its content. A run that was saved without a hash has only its name."""
+    first: dict[str, str] = {}
+    names = [first.setdefault(run._model_hash, run.model) if run._model_hash else run.model for run in runs]
+    shared = {name for name in first.values() if list(first.values()).count(name) > 1}
+    return tuple(
+        f"{name} ({run._model_hash[:8] or 'no hash'})" if name in shared else name
+        for name, run in zip(names, runs, strict=True)
+    )
+
+
+def _described(
+    runs: Sequence[Comparison], by: dict[str, Callable[[Comparison], str]]
+) -> list[tuple[str, tuple[str, ...]]]:
+    return [("model", model_names(runs)), *((aspect, tuple(map(describe, runs))) for aspect, describe in by.items())]
 
 
 def differences_table(runs: Sequence[Comparison], labels: Sequence[str]) -> pd.DataFrame:
@@ -73,9 +88,9 @@ def differences_table(runs: Sequence[Comparison], labels: Sequence[str]) -> pd.D
 def default_labels(runs: Sequence[Comparison]) -> tuple[str, ...]:
     """From as few conditions as tell the runs apart, with the run's number where none do."""
     parts: list[tuple[str, ...]] = [() for _ in runs]
-    for aspect, describe in _CONDITIONS.items():
+    for aspect, values in _described(runs, _CONDITIONS):
         prefix = "" if aspect in _SELF_EXPLAINING else f"{aspect} "
-        longer = [(*part, prefix + shorten(describe(run), 40)) for part, run in zip(parts, runs, strict=True)]
+        longer = [(*part, prefix + shorten(value, 40)) for part, value in zip(parts, values, strict=True)]
         if len(set(longer)) > len(set(parts)):
             parts = longer
     labels = [", ".join(part) for part in parts]

@@ -9,9 +9,9 @@ import pandas as pd
 
 from oxinb.analyses.compare.result import Comparison
 from oxinb.analyses.side_by_side import findings
-from oxinb.analyses.side_by_side.differences import ASPECT, default_labels, differences_table
+from oxinb.analyses.side_by_side.differences import ASPECT, default_labels, differences_table, model_names
 from oxinb.errors import OxinbError
-from oxinb.paths import PathLike
+from oxinb.paths import PathLike, note_read, sparing, user_path
 from oxinb.results.findings import Finding
 from oxinb.results.result import Result, result_or_file
 from oxinb.wording import count, listing
@@ -70,6 +70,7 @@ class SideBySide(Result, kind="side_by_side"):
         return "\n".join(f"{label}: {run._origin()}" for label, run in self._labelled().items())
 
 
+@sparing()
 def side_by_side(*runs: Comparison | PathLike, labels: Sequence[str] | None = None) -> SideBySide:
     """Read comparisons together, say from two machines or two drivers. The first is the baseline.
 
@@ -79,12 +80,14 @@ def side_by_side(*runs: Comparison | PathLike, labels: Sequence[str] | None = No
     if len(opened) < 2:
         raise OxinbError(f"side_by_side takes two runs or more, not {len(opened)}.")
     names = default_labels(opened) if labels is None else _checked(labels, len(opened))
-    models = listing(dict.fromkeys(run.model for run in opened), most=3)
+    models = listing(dict.fromkeys(model_names(opened)), most=3)
     return SideBySide(model=models, provenance=opened[0].provenance, runs=opened, labels=names)
 
 
 def _opened(given: Comparison | PathLike) -> Comparison:
-    return result_or_file(given, Comparison, "Each argument of side_by_side is a result of compare")
+    run = result_or_file(given, Comparison, "Each argument of side_by_side is a result of compare")
+    note_read(*run._read if isinstance(given, Comparison) else [user_path(given)])
+    return run
 
 
 def _checked(labels: Sequence[str], runs: int) -> tuple[str, ...]:

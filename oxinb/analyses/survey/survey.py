@@ -16,7 +16,7 @@ from oxinb.arguments import amount
 from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError
 from oxinb.graph.operators import NEWEST_OPSET
-from oxinb.paths import PathLike
+from oxinb.paths import PathLike, sparing
 from oxinb.placement.rows import Source
 from oxinb.results.journal import Journal
 from oxinb.results.provenance import Provenance
@@ -29,6 +29,7 @@ DEFAULT_SECONDS = 0.1
 _OPSETS, _SIZES = range(7, NEWEST_OPSET + 1), range(2**8, 2**26 + 1)
 
 
+@sparing()
 def survey(
     operators: str | Iterable[str] | None = None,
     *,

@@ -18,12 +18,14 @@ from oxinb.model.inputs.given import Given, first_set
 from oxinb.model.inputs.request import InputRequest
 from oxinb.model.inputs.sizes import Guess, Shapes
 from oxinb.model.model import ModelLike, graph_of, load
+from oxinb.paths import sparing
 from oxinb.results.provenance import Provenance
 from oxinb.rows import table_of
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.providers import CPU, DIRECTML, ProviderLike
 
 
+@sparing()
 def sweep(
     model: ModelLike,
     over: Mapping[str, Sequence[Any]] | None = None,

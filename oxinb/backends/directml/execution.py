@@ -2,16 +2,18 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from oxinb.backends.directml import failures
 from oxinb.backends.directml.probes import adapter_types, prove
 from oxinb.errors import OxinbError
 from oxinb.runtime.engine import Adapter, DeviceRow, Engine, ExecutionProvider
-from oxinb.runtime.failures import ProviderAbsent, RuntimeFailure, WorkerLost, explain
-from oxinb.runtime.host import COMMAND_VARIABLE, Host, directml_host, host_for
+from oxinb.runtime.failures import Ending, ProviderAbsent, RuntimeFailure, WorkerLost, explain, is_over_ceiling, retried
+from oxinb.runtime.host import COMMAND_VARIABLE, Host, directml_host, host_for, time_limit
 from oxinb.runtime.providers import DIRECTML, Provider, short_name
 from oxinb.wording import listing
+
+_SURELY_HUNG = 60  # seconds
 
 
 class DirectMLExecution(ExecutionProvider):
@@ -27,8 +29,8 @@ class DirectMLExecution(ExecutionProvider):
     def choose_adapter(self, host: Host, device_id: int | None) -> Adapter:
         adapters = list_adapters(host)
         if device_id is None:
-            if usable := usable_adapters(host):
-                return usable[0]
+            if default := default_adapter(host):
+                return default
             raise ProviderAbsent(" ".join(dict.fromkeys(why_unusable(host, each) for each in adapters)))
         if device_id >= len(adapters):
             choices = listing(f"'{DIRECTML}:{each.device_id}' ({each.name})" for each in adapters)
@@ -37,9 +39,16 @@ class DirectMLExecution(ExecutionProvider):
             raise ProviderAbsent(fault)
         return adapters[device_id]
 
+    def device_id(self, host: Host, adapter: Adapter) -> int:
+        """Docking a laptop or resetting a driver renumbers the adapters, and changes their LUIDs too."""
+        same = [each for each in list_adapters(host) if (each.name, each.memory) == (adapter.name, adapter.memory)]
+        if not same:
+            raise RuntimeFailure(f"{adapter.name} is no longer there. 'oxinb doctor' lists the adapters.")
+        return min(same, key=lambda each: each.device_id != adapter.device_id).device_id
+
     def devices(self) -> list[DeviceRow]:
         host = directml_host()
-        default = usable_adapters(host)[:1]
+        default = default_adapter(host)
         return [
             DeviceRow(
                 f"{DIRECTML}:{each.device_id}",
@@ -48,7 +57,7 @@ class DirectMLExecution(ExecutionProvider):
                 usable=not (why_not := why_unusable(host, each)),
                 why_not=why_not,
                 software=each.software,
-                default=each in default,
+                default=each == default,
                 through_wine=bool(host.facts["wine"]),
                 runtime=host.facts["runtime"],
                 types="" if why_not else ", ".join(adapter_types(host, each, self)),
@@ -76,18 +85,22 @@ def verify_directml(command: Sequence[str]) -> str:
         return EXECUTION.choose_adapter(host, None).name
     finally:
         host.stop()
-        list_adapters.cache_clear()
         why_unusable.cache_clear()
 
 
-def usable_adapters(host: Host) -> list[Adapter]:
-    """The high-performance adapter first."""
-    usable = [each for each in list_adapters(host) if not why_unusable(host, each)]
-    return sorted(usable, key=lambda each: (each.software, not each.high_performance, -each.memory))
+def default_adapter(host: Host) -> Adapter | None:
+    """The high-performance one, if it works. Those after the first that works are not tried."""
+    ranked = sorted(list_adapters(host), key=lambda each: (each.software, not each.high_performance, -each.memory))
+    return next((each for each in ranked if not why_unusable(host, each)), None)
 
 
-@cache
 def list_adapters(host: Host) -> list[Adapter]:
+    with host.reserved():
+        return _listed(host, host.generation)
+
+
+@lru_cache(8)
+def _listed(host: Host, _generation: int) -> list[Adapter]:
     if DIRECTML not in map(short_name, host.facts["providers"]):
         raise ProviderAbsent(why_absent(host))
     try:
@@ -105,9 +118,14 @@ def why_unusable(host: Host, adapter: Adapter) -> str:
     if adapter.software and not host.facts["wine"]:
         return f"{adapter.name} is Windows' software adapter, which ONNX Runtime refuses."
     try:
-        prove(Engine(host, Provider(DIRECTML), adapter, EXECUTION))
-    except WorkerLost:
-        raise  # says nothing lasting about the adapter, so it is not remembered
+        retried(lambda: prove(Engine(host, Provider(DIRECTML), adapter, EXECUTION)))
+        retried(lambda: adapter_types(host, adapter, EXECUTION))
+    except WorkerLost as lost:
+        # A tight limit, or a worker that cannot be reached, says nothing lasting about the adapter.
+        if is_over_ceiling(lost) or (lost.ending is Ending.TIMED_OUT and time_limit() < _SURELY_HUNG):
+            raise
+        host.call("describe")
+        return f"A small test model {lost.ending} on {adapter.name}. Update the driver. {lost}"
     except OxinbError as error:
         return str(error)
     return ""

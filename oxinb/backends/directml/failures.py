@@ -12,6 +12,11 @@ _CODES = {
         "The GPU hung, and Windows reset it (887A0006): one piece of work took longer than the driver allows, "
         "about two seconds. Try smaller inputs, or turn graph fusion off."
     ),
+    "887A0007": "The GPU was reset after a command that it could not carry out (887A0007). Update the driver.",
+    "887A0020": (
+        "The GPU's driver met an error of its own (887A0020). Update it, or try "
+        "Provider('directml', options={'disable_metacommands': True})."
+    ),
 }
 
 

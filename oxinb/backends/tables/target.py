@@ -3,7 +3,6 @@
 import os
 from dataclasses import dataclass
 from functools import cache, cached_property
-from pathlib import Path
 
 from oxinb.backends.tables.contents import Contents
 from oxinb.backends.tables.files import read_file
@@ -11,7 +10,7 @@ from oxinb.backends.tables.names import TYPES, known_operators, operator_suggest
 from oxinb.backends.tables.rows import Row, parse_level
 from oxinb.errors import OxinbError
 from oxinb.graph.operators import operator_key
-from oxinb.paths import PathLike, bundled
+from oxinb.paths import PathLike, bundled, note_read, unquoted, user_path
 from oxinb.runtime.providers import CPU, DIRECTML
 from oxinb.wording import count, listing, quoted
 
@@ -86,17 +85,18 @@ def load_target(target: TargetLike) -> Target:
     choices = f"A target is {listing((f'{name!r}' for name in _built_in()), last='or')}, or a CSV or JSON file's path."
     if not isinstance(target, str | os.PathLike):
         raise OxinbError(f"{choices} Got a {type(target).__name__}.")
-    text = os.fspath(target)
+    text = unquoted(target)
     word = text.strip().lower()
     if isinstance(target, str) and word in _built_in():
         return _built_in()[word]
     if word == DIRECTML:
         raise OxinbError(f"'{DIRECTML}' is the real provider: leave the target out for that. {choices}")
     for file, level in ((text, ""), text.rpartition("@")[::2]):
-        if os.path.isfile(path := os.path.expanduser(file)):  # noqa: PTH111, PTH113 - these never raise
-            contents = read_file(Path(path))
+        if os.path.isfile(path := user_path(file)):  # noqa: PTH113 - this never raises
+            note_read(path)
+            contents = read_file(path)
             reserved = contents.name.lower() in (*_built_in(), DIRECTML, CPU, "")
-            name = Path(path).name if reserved else contents.name
+            name = path.name if reserved else contents.name
             return _target(f"{name}@{level}", contents, parse_level(level)) if level else _target(name, contents)
     raise OxinbError(f"There is no target or file '{text}'.{suggestion(text, _built_in(), 0.7)} {choices}")
 

@@ -12,6 +12,7 @@ from onnx import SequenceProto, TensorProto, numpy_helper
 from oxinb.errors import OxinbError
 from oxinb.graph.values import ValueType
 from oxinb.model.io.limits import check_input_bytes
+from oxinb.paths import note_read
 from oxinb.wording import count, quoted
 
 _FORMS = "an .npy or .npz file, a test_data_set folder with input_0.pb in it, or the folder that holds those"
@@ -20,7 +21,6 @@ _FORMS = "an .npy or .npz file, a test_data_set folder with input_0.pb in it, or
 def read_inputs(path: Path, inputs: Mapping[str, ValueType]) -> list[Any]:
     """A dict by name, or one bare array, for each set of inputs found."""
     try:
-        path = path.expanduser()
         if not path.is_dir():
             return [_numpy_file(path, inputs)]
         folders = [path] if _numbered(path, r"input_(\d+)\.pb") else _numbered(path, r"test_data_set_?(\d+)").values()
@@ -35,6 +35,7 @@ def read_inputs(path: Path, inputs: Mapping[str, ValueType]) -> list[Any]:
 
 
 def _numpy_file(path: Path, inputs: Mapping[str, ValueType]) -> Any:
+    note_read(path)
     with path.open("rb") as file:
         start = file.read(6)
         file.seek(0)
@@ -64,6 +65,7 @@ def _data_set(folder: Path, inputs: Mapping[str, ValueType]) -> dict[str, Any]:
             f"It has input_{max(files)}.pb, but the model has {count(len(names), 'input')}: {quoted(names)}."
         )
     check_input_bytes(sum(file.stat().st_size for file in files.values()))
+    note_read(*files.values())
     values: dict[str, Any] = {}
     for number, file in files.items():
         is_list = inputs[names[number]].kind == "sequence"

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import Array, ValueType, is_float, numpy_type
 from oxinb.model.inputs.files import read_inputs
 from oxinb.model.inputs.sizes import check_shape
+from oxinb.paths import user_path
 from oxinb.wording import quoted
 
 Feeds = dict[str, Any]
@@ -27,7 +27,7 @@ def own_sets(graph: ModelGraph, given: Given) -> list[Feeds]:
         raise OxinbError("inputs is an empty list. Give at least one dict of arrays, or None.")
     sets = []
     for source in sources:
-        found = read_inputs(Path(source), graph.inputs) if isinstance(source, str | os.PathLike) else [source]
+        found = read_inputs(user_path(source), graph.inputs) if isinstance(source, str | os.PathLike) else [source]
         sets += [_checked(graph, _by_name(graph, each)) for each in found]
     return sets
 
@@ -79,7 +79,8 @@ def _as_declared(name: str, declared: ValueType, value: Any) -> Array:
         return array
     # Python's and numpy's defaults are float64 and int64: narrow them, but never turn one kind into another.
     if is_float(array.dtype) and is_float(wanted):
-        return array.astype(wanted)
+        with np.errstate(over="ignore"):  # the verdict says so
+            return array.astype(wanted)
     plain_numbers = array.dtype.kind in "iu" and (wanted.kind in "iu" or not isinstance(value, np.ndarray))
     if plain_numbers and np.array_equal(array.astype(wanted), array):
         return array.astype(wanted)

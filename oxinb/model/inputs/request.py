@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -9,7 +10,7 @@ from enum import StrEnum
 import numpy as np
 import pandas as pd
 
-from oxinb.errors import OxinbError
+from oxinb.errors import OxinbError, OxinbWarning
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import Shape, ValueType, numpy_type, type_name
 from oxinb.model.inputs.generation import SEQUENCE_ITEMS, Generator
@@ -74,6 +75,10 @@ class InputRequest:
         for name, actual in shapes_of(own).items():
             if self._whole.setdefault(name, actual) != actual:
                 raise OxinbError(f"shapes asks for {self._whole[name]} for '{name}', but its value is {actual}.")
+            for dim, size in zip(graph.inputs[name].dims or (), actual, strict=False):
+                if isinstance(dim, str) and self._named.get(dim, size) != size:
+                    asked = f"shapes asks for {dim}={self._named.pop(dim)}"
+                    warnings.warn(f"{asked}, but the value of '{name}' has {size}, which is used.", OxinbWarning, 2)
 
     @property
     def is_complete(self) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from oxinb.errors import OxinbError
 from oxinb.graph.values import Shape, ValueType
 from oxinb.model.inputs.roles import BATCH, CHANNELS, LENGTH, PAST, SAMPLES, SIDE, axis_role, is_mask, says
+from oxinb.model.io.limits import MOST_SIZE
 from oxinb.wording import quoted
 
 Shapes = Mapping[str, Sequence[int] | int]
@@ -161,4 +162,6 @@ def parse_shapes(inputs: Mapping[str, ValueType], shapes: Shapes) -> tuple[dict[
 def _size(name: str, value: object) -> int:
     if not hasattr(value, "__index__") or operator.index(value) < 0:
         raise OxinbError(f"The sizes for '{name}' must be whole numbers, 0 or more; {value!r} is not.")
+    if operator.index(value) > MOST_SIZE:
+        raise OxinbError(f"A size for '{name}' is too large; the limit is {MOST_SIZE:,}.")
     return operator.index(value)

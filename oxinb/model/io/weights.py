@@ -1,17 +1,18 @@
 """A model's external data: checked and copied without ever being held in memory."""
 
+import hashlib
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path, PureWindowsPath
 
 from onnx import ModelProto, StringStringEntryProto, TensorProto
 
 from oxinb.errors import OxinbError
 from oxinb.graph import walk
+from oxinb.graph.graph import ModelGraph
 from oxinb.graph.identity import text
 from oxinb.graph.values import SMALL_ELEMENTS, ValueType, type_name
 from oxinb.model.io.parsing import HEAD_BYTES, LFS_POINTER, WEB_PAGE
-from oxinb.paths import atomic_write
 
 _ALIGNMENT = 4096  # so that the runtime can map the file
 _CHUNK_BYTES = 2**24
@@ -86,25 +87,50 @@ def is_stored(tensor: TensorProto, folder: Path, data: memoryview) -> bool:
 
 def copy_weights(model: ModelProto, folder: Path, data_file: Path) -> None:
     """Gather the external data that `model` uses in one new file, and make `model` name that."""
-    with atomic_write(data_file) as partial, partial.open("wb") as out:
+    with data_file.open("wb") as out:
         for tensor, entry in walk.external_tensors(model):
-            start, end = _extent(tensor)
             out.seek(-out.tell() % _ALIGNMENT, os.SEEK_CUR)
-            place = {"location": data_file.name, "offset": out.tell(), "length": end - start}
-            with (folder / entry.value).open("rb") as source:
-                source.seek(start)
-                for offset in range(start, end, _CHUNK_BYTES):
-                    out.write(source.read(min(_CHUNK_BYTES, end - offset)))
-                if source.tell() < end:
-                    raise OxinbError(f"The weights file '{entry.value}' has changed. Load the model again.")
-            del tensor.external_data[:]
-            tensor.external_data.extend(StringStringEntryProto(key=k, value=str(v)) for k, v in place.items())
+            offset = out.tell()
+            out.writelines(_chunks(tensor, folder / entry.value))
+            _point(tensor, location=data_file.name, offset=offset, length=out.tell() - offset)
+        out.truncate()
+
+
+def content_hash(graph: ModelGraph) -> str:
+    """The same for a model wherever its files are, and whatever they are called."""
+    if not (graph.weights_folder and graph.weight_files):
+        return graph.digest
+    proto = graph.edit()
+    for tensor, entry in walk.external_tensors(proto):
+        digest = hashlib.sha256()
+        for chunk in _chunks(tensor, graph.weights_folder / entry.value):
+            digest.update(chunk)
+        _point(tensor, checksum=digest.hexdigest())
+    return graph.derive(proto).digest
+
+
+def _point(tensor: TensorProto, **place: object) -> None:
+    del tensor.external_data[:]
+    tensor.external_data.extend(StringStringEntryProto(key=k, value=str(v)) for k, v in place.items())
+
+
+def _chunks(tensor: TensorProto, file: Path) -> Iterator[bytes]:
+    start, end = _extent(tensor)
+    try:
+        with file.open("rb") as source:
+            source.seek(start)
+            for offset in range(start, end, _CHUNK_BYTES):
+                yield source.read(min(_CHUNK_BYTES, end - offset))
+            if source.tell() < end:
+                raise OxinbError(f"The weights file '{file.name}' has changed. Load the model again.")
+    except OSError as error:
+        raise OxinbError(f"Cannot read the weights file '{file}': {error.strerror}.") from error
 
 
 def _hub_cache_holding(files: Collection[Path], folder: Path) -> Path | None:
     """The hub's large blobs link on into a store that its repositories share, each file in a subfolder by hash."""
     for snapshots in folder.parents:
-        if snapshots.name == "snapshots" and snapshots.parent.name.startswith("models--"):
+        if snapshots.name == "snapshots" and snapshots.parent.name.startswith(("models--", "datasets--", "spaces--")):
             own, shared = snapshots.with_name("blobs"), snapshots.parent.with_name("blobs")
             if all(file.parent == own or file.parent.parent == shared for file in files):
                 return shared.parent

@@ -25,7 +25,7 @@ if libc.unshare(NEWNS | NEWPID | (NEWUSER if os.getuid() else 0)) or libc.mount(
 def check() -> None:
     """Raise OxinbError, with the reason, on a system that the set-up cannot serve."""
     if platform.system() == "Windows":
-        raise OxinbError("Windows runs DirectML by itself and needs no Wine. See `oxinb devices`.")
+        raise OxinbError("Windows runs DirectML by itself and needs no Wine. See 'oxinb doctor'.")
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         raise OxinbError(
             f"The Wine set-up needs Linux on x86_64, and this is {platform.system()} on "

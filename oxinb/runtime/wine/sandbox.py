@@ -10,6 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+assert sys.platform != "win32"
+
 WINE_DIR = "/usr/lib/x86_64-linux-gnu/wine"
 _ENVIRONMENT = {
     "HOME": "/tmp",

@@ -16,9 +16,12 @@ _GRACE_SECONDS, _LONGEST_SECONDS = 5, 30 * 86400
 
 
 def message_of(error: BaseException) -> str:
-    """On a non-English Windows the runtime's message is not UTF-8, and raising it raises this in its place."""
+    """On a non-English Windows the runtime's message is not UTF-8, and raising it raises this in its place.
+
+    It is in the system's code page, whatever PYTHONUTF8 says.
+    """
     if isinstance(error, UnicodeDecodeError):
-        return bytes(error.object).decode(locale.getpreferredencoding(False), errors="replace")
+        return bytes(error.object).decode(locale.getencoding(), errors="replace")
     return str(error) or type(error).__name__
 
 

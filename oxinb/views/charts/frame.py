@@ -9,10 +9,11 @@ from typing import Any
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from oxinb.results.result import Result
 from oxinb.views.palette import MUTED
-from oxinb.wording import shorten
+from oxinb.wording import printable, shorten
 
 OWN_FIGURE = "oxinb chart"  # the label of a figure that a chart may resize
 _WIDTH_INCHES = 8.0
@@ -92,6 +93,8 @@ def finish(ax: Axes, finding: str, result: Result | str, caveat: str = "") -> Ax
             "va": "top",
         }
         ax.annotate("\n".join(lines), (0, 0), (0, -6), fontsize=7, color=MUTED, **below, **as_text())
+    for text in figure.findobj(Text):
+        text.set_text(printable(text.get_text()))
     return ax
 
 

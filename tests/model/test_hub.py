@@ -1,0 +1,55 @@
+"""hf:// addresses, against a server that these tests start on the loopback address."""
+
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from huggingface_hub import constants
+
+import oxinb
+from tests.helpers import case
+
+
+@pytest.fixture
+def asked(tmp_path, monkeypatch):
+    paths, data = [], case("conv_small").read_bytes()
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            paths.append(self.path)
+            self.send_response(403 if "refused" in self.path else 200)
+            for name, value in {"X-Repo-Commit": "a" * 40, "ETag": '"b"', "Content-Length": len(data)}.items():
+                self.send_header(name, value)
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(data)
+
+    with HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
+        settings = {"ENDPOINT": endpoint, "HUGGINGFACE_CO_URL_TEMPLATE": template, "HF_HUB_CACHE": str(tmp_path)}
+        for name, value in {**settings, "HF_HUB_OFFLINE": False, "HF_HUB_DISABLE_IMPLICIT_TOKEN": True}.items():
+            monkeypatch.setattr(constants, name, value)
+        yield paths
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("address", "path"),
+    [
+        ("org/repo@refs/pr/3/onnx/m.onnx", "/org/repo/resolve/refs%2Fpr%2F3/onnx/m.onnx"),
+        ("models/org/repo@a%2Fb/m.onnx", "/org/repo/resolve/a%2Fb/m.onnx"),
+        ("spaces/org/repo/m.onnx", "/spaces/org/repo/resolve/main/m.onnx"),
+    ],
+)
+def test_the_hubs_own_grammar(address, path, asked):
+    assert oxinb.load(f"hf://{address}").name == "m.onnx" and path in asked
+
+
+def test_a_refusal_is_not_called_a_bad_connection(asked):
+    with pytest.raises(oxinb.OxinbError, match="403") as raised:
+        oxinb.load("hf://org/refused/m.onnx")
+    assert "connection" not in str(raised.value)
