@@ -17,7 +17,7 @@ _SPACED_PATH = re.compile(
 
 
 def unattended(command: Sequence[str]) -> list[str]:
-    """The command, with the options that it does not set itself, and with quotes round a remote path that has spaces."""
+    """The command, with the options that it does not set itself, and quotes round a remote path with spaces."""
     if not _is_ssh(command):
         return list(command)
     given, start = " ".join(command).lower(), _remote_start(command)

@@ -66,7 +66,7 @@ def compare_in(
     graph = graph_of(experiment.model)
     # One more for the CPU without its optimisations.
     if crowded := why_not_together(graph, [*experiment.engines, Engine.cpu(experiment.engines[0].host)]):
-        warnings.warn(f"{crowded} They are run one after the other.", OxinbWarning, 2)
+        warnings.warn(f"{crowded} They are run one after the other.", OxinbWarning, 4)
     # Its sessions are closed before the model is placed.
     with replace(experiment, keeps_results=True, one_at_a_time=bool(crowded)) as running:
         runs = running.start_all(taking_turns(experiment.engines, seconds))

@@ -59,6 +59,12 @@ def untested(run: "Comparison") -> str:
     return "DirectML was not tested. " if ran_on and DIRECTML not in ran_on else ""
 
 
+def is_within_drift(run: "Comparison") -> bool:
+    """Whether providers that were timed apart are so close that the machine alone may have made the difference."""
+    medians = sorted(row.median_ms for row in measured(run))
+    return run._one_at_a_time and len(medians) > 1 and medians[1] < _FAR_APART * medians[0]
+
+
 def speed(run: "Comparison") -> str:
     best, *others = sorted(measured(run), key=lambda row: row.median_ms)
     if not others:
@@ -66,7 +72,7 @@ def speed(run: "Comparison") -> str:
     second, rounds = others[0], statistics.round_medians(run.samples)
     times = f"{duration(best.median_ms)} against {duration(second.median_ms)}"
     factor, low, high = statistics.speedup(rounds, second.provider, best.provider)
-    if statistics.clear_winner(rounds[[best.provider, second.provider]]) == best.provider:
+    if statistics.clear_winner(rounds[[best.provider, second.provider]]) == best.provider and not is_within_drift(run):
         interval = f"{ratio(low)} to {ratio(high)}"
         return f"{best.provider} is {ratio(factor)} times as fast as {second.provider} ({interval}): {times}."
     if factor > _FAR_APART:

@@ -55,6 +55,8 @@ class Comparison(Result, kind="comparison"):
         """The label of the clearly fastest provider; None when too close to call, or when one did not run."""
         if self._measure < MEASURE and self.samples["round"].nunique() < FEWEST_ROUNDS_FOR_A_WINNER:
             return None  # as it was when it was saved
+        if findings.is_within_drift(self):
+            return None
         return Benchmark(self._latencies, self.samples).winner
 
     @property
