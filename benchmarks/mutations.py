@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import multiprocessing
+import os
 import random
 import tempfile
 import time
@@ -24,7 +25,7 @@ import oxinb
 from oxinb.runtime.host import stop_workers
 
 ROOT = Path(__file__).parents[1]
-FIRST_SEED, MOST_SECONDS = 10_000, 60
+FIRST_SEED, MOST_SECONDS = 20_000, 60
 MOST_BYTES = 3 * 2**30
 GOOD = ("result", "OxinbError")
 
@@ -149,6 +150,7 @@ def _use_run(seed: int, folder: Path) -> None:
 
 def _child(kind: str, seeds: list[int], folder: Path, pipe: Connection) -> None:
     warnings.simplefilter("ignore")
+    os.environ["OXINB_MEMORY_GB"] = "1"  # oxinb goes by the memory that is free, and cannot see the cap
     for seed in seeds:
         try:
             {"models": _use_model, "saved runs": _use_run}[kind](seed, folder)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from importlib import metadata
 
 from oxinb.cli import machine, models, scan, survey
-from oxinb.cli.common import BAD_INPUT, INTERRUPTED
+from oxinb.cli.common import BAD_INPUT, INTERRUPTED, check_outputs
 from oxinb.errors import OxinbError
 from oxinb.paths import sparing
 from oxinb.wording import printable
@@ -29,6 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with sparing(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"oxinb: {printable(str(message))}", file=sys.stderr)
+            check_outputs(options)
             code = int(options.command(options))
         sys.stdout.flush()
         return code

@@ -1,12 +1,15 @@
 """What the commands share: exit codes, options, and printing a result."""
 
 import argparse
+import os
 import re
 from collections.abc import Callable
 from typing import TypeAlias
 
 import pandas as pd
 
+from oxinb.errors import OxinbError
+from oxinb.paths import check_replaceable, user_path
 from oxinb.results.findings import Audience
 from oxinb.results.result import Result
 from oxinb.wording import printable, shorten
@@ -57,6 +60,16 @@ def _shape(text: str) -> tuple[str, tuple[int, ...] | int]:
     if not name.strip() or not all(word.isdecimal() for word in words):
         raise argparse.ArgumentTypeError(f"'{text}' is not like x=1x3x48x192 (an input) or batch=4 (a dimension)")
     return name.strip(), tuple(map(int, words)) if len(words) > 1 else int(words[0])
+
+
+def check_outputs(options: argparse.Namespace) -> None:
+    """Before the work, as far as it is known by then what it reads."""
+    files = [
+        user_path(each) for flag in ("save", "report", "output", "resume") if (each := getattr(options, flag, None))
+    ]
+    check_replaceable(*files)
+    if len(set(map(os.path.realpath, files))) < len(files):
+        raise OxinbError("Two of the outputs have the same file name, so one would replace the other.")
 
 
 def deliver(result: Result, options: argparse.Namespace, *tables: pd.DataFrame) -> None:

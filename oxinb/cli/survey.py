@@ -4,7 +4,7 @@ import argparse
 
 from oxinb.analyses.survey.result import opened
 from oxinb.analyses.survey.survey import DEFAULT_OPSETS, DEFAULT_SECONDS, DEFAULT_SIZES, DEFAULT_TYPES, survey
-from oxinb.cli.common import FINE, INTERRUPTED, Commands, command, deliver, with_output_options
+from oxinb.cli.common import FINE, INTERRUPTED, Commands, check_outputs, command, deliver, with_output_options
 from oxinb.runtime.providers import DIRECTML
 
 
@@ -24,6 +24,7 @@ def add_commands(commands: Commands) -> None:
 
 def _survey(options: argparse.Namespace) -> int:
     older = opened(options.since) if options.since else None
+    check_outputs(options)
     settings = {name: getattr(options, name) for name in ("types", "opsets", "sizes", "provider", "seconds", "resume")}
     run = opened(options.open) if options.open else survey(options.operators or None, **settings)
     if options.save:  # first, and always the survey itself: it is what took the time

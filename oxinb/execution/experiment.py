@@ -9,6 +9,7 @@ from typing import Any, Self
 from oxinb.activity import Report, progress, silent
 from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError
+from oxinb.execution.footprint import check_outputs_fit
 from oxinb.execution.runner import Runner
 from oxinb.execution.workload import Workload
 from oxinb.model.inputs.given import Feeds
@@ -120,6 +121,7 @@ class Experiment:
             if not survives_crash:
                 raise
             return ProviderRun(engine, refusal=_as_failure(lost))
+        check_outputs_fit(outputs)
         run = ProviderRun(runner.engine, runner.session, outputs, first_ms, runner.refusal, survives_crash)
         if self.one_at_a_time:
             run.kept = [(each.feeds, run.attempt(each.feeds)) for each in reversed(self.workload.sets)][::-1]

@@ -1,14 +1,26 @@
-"""Whether a model's sessions fit in memory together, judged from its weights before any is created."""
+"""Whether a model's sessions fit in memory together, and whether its outputs can be compared there."""
 
 from collections.abc import Sequence
 
+from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import ValueType
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.memory import SHARE_OF_FREE, configured_ceiling, free_memory
+from oxinb.runtime.session import Outputs
 from oxinb.wording import size
 
 _SLACK = 1.25
+_COPIES_OF_OUTPUTS = 8  # the notebook holds those of each provider, input and repeat at some point
+
+
+def check_outputs_fit(outputs: Outputs) -> None:
+    total = sum(getattr(each, "nbytes", 0) for each in outputs.values())
+    if total * _COPIES_OF_OUTPUTS > (room := configured_ceiling() or free_memory()):
+        raise OxinbError(
+            f"The outputs take {size(total)}, and comparing them needs {_COPIES_OF_OUTPUTS} times that, where there "
+            f"are {size(room)}. Try smaller inputs."
+        )
 
 
 def why_not_together(graph: ModelGraph, engines: Sequence[Engine]) -> str:

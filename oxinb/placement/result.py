@@ -93,7 +93,8 @@ class Placement(Result, kind="placement"):
             raise OxinbError(f"There is no partition {partition}: they are numbered 0 to {len(self.partitions) - 1}.")
         if self._placer is None:
             raise OxinbError("A saved placement holds no weights. Place the model again to take a partition out.")
-        return self._placer.extract(ids, f"{self.model}, partition {partition}")
+        with sparing(self._read):
+            return self._placer.extract(ids, f"{self.model}, partition {partition}")
 
     def descriptor(self, node: str) -> Descriptor:
         """The DirectML operator that a node becomes, with its fields derived from the node. Pass a name or an id."""

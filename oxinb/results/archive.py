@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from oxinb.errors import OxinbError
+from oxinb.graph.values import Array
 from oxinb.model.io.limits import MOST_SAVED_BYTES
 from oxinb.paths import atomic_write
 from oxinb.wording import shorten
@@ -23,6 +24,7 @@ VERSION = 2
 _MANIFEST = "manifest.json"
 _ROWS_AS_ARRAYS = 1000  # longer numeric columns are stored as .npy
 _SURELY_HARMLESS, _MOST_COMPRESSION = 2**22, 400  # bytes; and a ratio, which is 1,000 for mere repetition
+_MOST_FOR_A_MANIFEST = 20
 _COLUMN_TYPES = ("bool", "int32", "int64", "float32", "float64", "str", "object")
 
 
@@ -50,6 +52,11 @@ class _Entries:
         self._left -= entry.file_size
         if self._left < 0 or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise ValueError(f"'{name}' is used twice, or is not deflated")  # zipfile cannot bound the other methods
+        if name.endswith(".json") and entry.file_size > _SURELY_HARMLESS:  # parsing takes many times its size
+            # A table's long columns of numbers are entries of their own, and they hardly compress.
+            own = sum(each.compress_size for each in self._archive.infolist() if each.filename.startswith(name[:-5]))
+            if entry.file_size > own * (_MOST_FOR_A_MANIFEST if name == _MANIFEST else _MOST_COMPRESSION):
+                raise ValueError(f"'{name}' unpacks to {entry.file_size:,} bytes of repetition")
         with self._archive.open(entry) as stream:
             if stream.read(len(start)) != start:
                 raise ValueError(f"'{name}' is not what its name says")
@@ -140,7 +147,7 @@ def _decode(stored: Any, hint: Any, archive: _Entries) -> Any:
         return pd.DataFrame({each["name"]: _decode_column(each, archive) for each in columns})
     if hint is bytes:
         return archive.read(stored)
-    if origin is np.ndarray:
+    if hint == Array:
         return _load_array(stored, archive)
     if origin is tuple:
         return tuple(_decode(item, arguments[0], archive) for item in stored)

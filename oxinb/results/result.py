@@ -14,7 +14,7 @@ import pandas as pd
 
 from oxinb.errors import OxinbError
 from oxinb.lazy_views import view
-from oxinb.paths import PathLike, bundled, files_read, sparing, unquoted, user_path
+from oxinb.paths import PathLike, bundled, files_read, note_read, sparing, unquoted, user_path
 from oxinb.results import archive
 from oxinb.results.findings import Audience, Finding, ordered
 from oxinb.results.provenance import Provenance
@@ -43,6 +43,7 @@ class Result(ABC):
     model: str
     provenance: Provenance
     _read: tuple[Path, ...] = dataclasses.field(default_factory=files_read, metadata={"saved": False})
+    _opened_from: tuple[Path, ...] = dataclasses.field(default=(), metadata={"saved": False})
 
     def __init_subclass__(cls, kind: str) -> None:
         cls._kind = kind
@@ -55,7 +56,7 @@ class Result(ABC):
 
     def save(self, path: PathLike) -> None:
         """Write a file that `oxinb.load_run` opens. An existing file is replaced only by a complete one."""
-        with sparing(self._read):
+        with self._blaming_the_file(), sparing(self._read):
             archive.write(user_path(path), self._kind, self)
 
     def save_charts(self, folder: PathLike, *, format: str = "png") -> list[Path]:
@@ -161,7 +162,9 @@ def load_run(path: PathLike) -> Any:
             )
         path = bundled("data") / "recorded" / f"{name}.oxinb"
     result = archive.read(user_path(path), _KINDS)
-    result = dataclasses.replace(result, provenance=_as_recorded(result.provenance))
+    result = dataclasses.replace(
+        result, provenance=_as_recorded(result.provenance), _opened_from=(user_path(path).absolute(),)
+    )
     with result._blaming_the_file(f"'{path}'"):
         result = _as_recorded(result)
         repr(result).encode()
@@ -175,6 +178,7 @@ def result_or_file(given: _Kind | PathLike, kind: type[_Kind], expected: str) ->
     if not isinstance(result, kind):
         found = f"a {type(result).__name__}" + ("" if result is given else f" ('{given}')")
         raise OxinbError(f"{expected}, or its saved file; not {found}.")
+    note_read(*result._read, *result._opened_from)
     return result
 
 

@@ -8,12 +8,9 @@ from pathlib import PureWindowsPath
 _OPTIONS = {"BatchMode": "yes", "ConnectTimeout": "20", "ServerAliveInterval": "15"}
 _OWN_FAILURE = 255
 _WITH_A_VALUE = re.compile(r"-[^BbcDEeFIiJLlmOoPpQRSWw]*[BbcDEeFIiJLlmOoPpQRSWw]")
-# One path: no space in it comes before another path or an option, and its last part has none.
-_SPACED_PATH = re.compile(
-    r"""(~/|)((?:(?<=~/)|[A-Z]:|[/\\%])(?!.* (?:[A-Z]:|[/~]|-\S))"""
-    r"""[^"'&|;=]* [^"'&|;=]*[/\\][^ "'&|;]+)""",
-    re.IGNORECASE,
-)
+_PATH = re.compile(r"""(~/|(?=[A-Z]:|[/\\%]))([^"|;=]*[/\\][^ "|;]+)""", re.IGNORECASE)
+# Signs that a word with spaces is a command line, or is escaped already.
+_NOT_ONE_PATH = re.compile(r"""^\S*(bin/[^/ ]+|\.(exe|bat|cmd|sh)) |[\\^] | ([A-Z]:|[/~'&]\S|-\S|&&)""", re.IGNORECASE)
 
 
 def unattended(command: Sequence[str]) -> list[str]:
@@ -22,7 +19,7 @@ def unattended(command: Sequence[str]) -> list[str]:
         return list(command)
     given, start = " ".join(command).lower(), _remote_start(command)
     added = [f"-o{name}={value}" for name, value in _OPTIONS.items() if name.lower() not in given]
-    return [command[0], *added, *command[1:start], *_quoted(command[start:])]
+    return [command[0], *added, *command[1:start], *map(_quoted, command[start:])]
 
 
 def _remote_start(command: Sequence[str]) -> int:
@@ -33,14 +30,10 @@ def _remote_start(command: Sequence[str]) -> int:
     return at
 
 
-def _quoted(words: Sequence[str]) -> list[str]:
+def _quoted(word: str) -> str:
     """ssh joins the words, and the other side's shell splits them again. Both cmd.exe and sh take double quotes."""
-    words = [" ".join(words)] if _SPACED_PATH.fullmatch(" ".join(words)) and not _is_program(words[0]) else words
-    return [f'{found[1]}"{found[2]}"' if (found := _SPACED_PATH.fullmatch(each)) else each for each in words]
-
-
-def _is_program(word: str) -> bool:
-    return PureWindowsPath(word).suffix.lower() == ".exe" or PureWindowsPath(word).parent.name == "bin"
+    found = _PATH.fullmatch(word) if " " in word and not _NOT_ONE_PATH.search(word) else None
+    return f'{found[1]}"{found[2]}"' if found else word
 
 
 def remedy(command: Sequence[str], exit_code: int | None) -> str:

@@ -76,6 +76,24 @@ def test_no_result_replaces_what_it_read(analysis, name, folder):
     assert contents(folder) == before
 
 
+def test_what_is_made_from_a_result_spares_the_same_files(folder):
+    oxinb.compare("model.onnx", ["cpu"], seconds=0).save("r.oxinb")
+    run, part = oxinb.load_run("r.oxinb"), oxinb.place("model.onnx", target="nodes.csv").extract(0)
+    for made, name in ((part, "nodes.csv"), (oxinb.side_by_side(run, run), "r.oxinb")):
+        with pytest.raises(oxinb.OxinbError, match="this work read"):
+            made.save(name)
+
+
+def test_weights_that_belong_to_another_graph_stay(folder, capsys):
+    model = oxinb.load(weighted("new.onnx", 2))
+    shutil.copy(case("conv_small"), "model.onnx")
+    for name in ("model.onnx", "x" * 300):
+        with pytest.raises(oxinb.OxinbError):
+            model.save(name)
+    assert answer("model.html") == 64
+    assert main(["advise", "new.onnx", "-o", "g", "--save", "./g"]) == 2 and "same file" in capsys.readouterr().err
+
+
 def test_other_work_may_replace_it(folder):
     oxinb.place(case("conv_small")), oxinb.compare("model.onnx", ["cpu"], seconds=0)
     oxinb.load(case("conv_small")).save("model.onnx")
@@ -134,7 +152,7 @@ def test_a_full_disk_leaves_the_earlier_save(folder):
 
 def test_runs_side_by_side_know_a_model_by_its_content(folder):
     (folder / "other").mkdir()
-    files = ["model.onnx", weighted("renamed.onnx"), shutil.copy("model.onnx", "other")]
+    files = ["model.onnx", onnx.load("model.onnx"), shutil.copy("model.onnx", "other")]
     Path("other/model.onnx.data").write_bytes(np.full(64 * 64, 3, np.float32).tobytes())
     for number, file in enumerate(files):
         oxinb.compare(file, ["cpu"], seconds=0).save(f"{number}.oxinb")
@@ -169,14 +187,15 @@ def test_an_impossible_path_is_an_error(path):
             use(path)
 
 
-@pytest.mark.parametrize("how", ["deflated", "bzip2", "lying"])
+@pytest.mark.parametrize("how", ["deflated", "bzip2", "lying", "padded"])
 def test_an_archive_of_nonsense_is_refused_before_it_is_unpacked(how, tmp_path):
     import tracemalloc
 
     method = zipfile.ZIP_BZIP2 if how == "bzip2" else zipfile.ZIP_DEFLATED
     with zipfile.ZipFile(tmp_path / "r.oxinb", "w", method) as archive:
         archive.writestr("manifest.json", b'{"a": [' + b"0," * 20_000_000 + b"0]}")
-        if how != "deflated":
+        archive.writestr("padding", os.urandom(200_000 * (how == "padded")))
+        if how in ("bzip2", "lying"):
             archive.getinfo("manifest.json").file_size = 100
     tracemalloc.start()
     try:

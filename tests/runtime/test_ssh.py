@@ -147,7 +147,7 @@ def test_the_memory_ceiling_holds_on_the_other_machine(connect, monkeypatch):
     assert oxinb.Session(HUNGRY, fallback=False).run({"n": [5]})["y"] == 5
 
 
-@pytest.mark.parametrize("quote", ['"', ""])
+@pytest.mark.parametrize("quote", "\"'")
 def test_a_python_whose_path_has_spaces(connect, server, quote, tmp_path, monkeypatch):
     (python := tmp_path / "Program Files (x86)" / "python").parent.mkdir()
     python.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
@@ -162,6 +162,10 @@ def test_a_python_whose_path_has_spaces(connect, server, quote, tmp_path, monkey
     [
         ([r"C:\Program Files\Python 3\python.exe", "-B"], r'"C:\Program Files\Python 3\python.exe" -B'),
         (["~/my env/bin/python"], '~/"my env/bin/python"'),
+        ([r"C:\R&D O'Neil\python.exe"], '"' + r"C:\R&D O'Neil\python.exe" + '"'),
+        (["/home/me/run.sh", "venv/bin/python"], None),
+        (["/usr/bin/env venv/bin/python"], None),
+        ([r"/home/my\ env/bin/python"], None),
         (["conda run -n x python"], None),
         (["/usr/bin/env A=1 /opt/python"], None),
         ([r"C:\tools\uv.exe", "run", r"env\python.exe"], None),

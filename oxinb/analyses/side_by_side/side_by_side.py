@@ -11,7 +11,7 @@ from oxinb.analyses.compare.result import Comparison
 from oxinb.analyses.side_by_side import findings
 from oxinb.analyses.side_by_side.differences import ASPECT, default_labels, differences_table, model_names
 from oxinb.errors import OxinbError
-from oxinb.paths import PathLike, note_read, sparing, user_path
+from oxinb.paths import PathLike, sparing
 from oxinb.results.findings import Finding
 from oxinb.results.result import Result, result_or_file
 from oxinb.wording import count, listing
@@ -85,9 +85,7 @@ def side_by_side(*runs: Comparison | PathLike, labels: Sequence[str] | None = No
 
 
 def _opened(given: Comparison | PathLike) -> Comparison:
-    run = result_or_file(given, Comparison, "Each argument of side_by_side is a result of compare")
-    note_read(*run._read if isinstance(given, Comparison) else [user_path(given)])
-    return run
+    return result_or_file(given, Comparison, "Each argument of side_by_side is a result of compare")
 
 
 def _checked(labels: Sequence[str], runs: int) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from oxinb.analyses.survey import changes, findings
 from oxinb.analyses.survey.rows import FAULTY
-from oxinb.paths import PathLike
+from oxinb.paths import PathLike, sparing
 from oxinb.results.findings import Finding
 from oxinb.results.result import Result, result_or_file
 
@@ -52,6 +52,7 @@ class Survey(Result, kind="survey"):
         """
         return findings.crossovers(self.table)
 
+    @sparing()
     def changes_since(self, older: "Survey | PathLike") -> "SurveyChanges":
         """What is clearly different from an earlier survey, or its saved file: after a new driver, say."""
         return SurveyChanges(model=self.model, provenance=self.provenance, older=opened(older), newer=self)

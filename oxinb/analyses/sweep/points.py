@@ -65,6 +65,8 @@ def _point(request: InputRequest, dimensions: dict[str, Axes], values: dict[str,
         for name, axis in dimensions[dimension]:
             changed[name][axis] = size
     size = sum(math.prod(changed[name]) for name in whole) if whole else math.prod(sizes.values())
+    if size >= 2**63:
+        raise OxinbError(f"The point {values} has too many elements to count.")
     return Point(values, size, changed)
 
 

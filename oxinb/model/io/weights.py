@@ -97,14 +97,15 @@ def copy_weights(model: ModelProto, folder: Path, data_file: Path) -> None:
 
 
 def content_hash(graph: ModelGraph) -> str:
-    """The same for a model wherever its files are, and whatever they are called."""
-    if not (graph.weights_folder and graph.weight_files):
-        return graph.digest
+    """The same for a model whatever its files are called, and whether its weights are inside or beside it."""
     proto = graph.edit()
-    for tensor, entry in walk.external_tensors(proto):
-        digest = hashlib.sha256()
-        for chunk in _chunks(tensor, graph.weights_folder / entry.value):
+    for tensor in walk.stored_tensors(proto):
+        file = next((each.value for each in tensor.external_data if each.key == "location"), "")
+        digest = hashlib.sha256(tensor.raw_data)
+        for chunk in _chunks(tensor, graph.weights_folder / file) if file and graph.weights_folder else ():
             digest.update(chunk)
+        tensor.ClearField("raw_data")
+        tensor.ClearField("data_location")
         _point(tensor, checksum=digest.hexdigest())
     return graph.derive(proto).digest
 
