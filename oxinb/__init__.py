@@ -14,6 +14,7 @@ from oxinb.advice.candidate import Candidate
 from oxinb.advice.result import Advice
 from oxinb.analyses.compare.compare import compare
 from oxinb.analyses.compare.result import Comparison
+from oxinb.analyses.compare.two_files import compare_models
 from oxinb.analyses.isolate.isolate import isolate
 from oxinb.analyses.isolate.result import Isolation
 from oxinb.analyses.layers.layer_errors import layer_errors
@@ -33,7 +34,9 @@ from oxinb.backends.registry import devices
 from oxinb.builder.graph import Graph
 from oxinb.errors import OxinbError, OxinbWarning
 from oxinb.execution.session import Session
+from oxinb.model.inputs.pictures import Pictures
 from oxinb.model.model import Model, load
+from oxinb.model.pipeline import Pipeline
 from oxinb.placement.place import place
 from oxinb.placement.result import Placement
 from oxinb.placement.target_comparison import TargetComparison, compare_targets
@@ -50,7 +53,9 @@ __all__ = [  # noqa: RUF022 - grouped as a table of contents
     # Models and machines
     "load",
     "Model",
+    "Pipeline",
     "Graph",
+    "Pictures",
     "devices",
     "Provider",
     "Session",
@@ -58,6 +63,7 @@ __all__ = [  # noqa: RUF022 - grouped as a table of contents
     "place",
     "compare_targets",
     "compare",
+    "compare_models",
     "layer_errors",
     "sweep",
     "survey",

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 
 from oxinb.advice import ranking
 from oxinb.advice.candidate import ORIGINAL, STAY_ON_CPU, Candidate
@@ -11,30 +12,37 @@ from oxinb.advice.ranking import Timing
 from oxinb.advice.reference import reference_of
 from oxinb.advice.result import Advice, CandidateRow, Status
 from oxinb.advice.search import Search
+from oxinb.advice.stages import advise_stages
 from oxinb.advice.verification import Checked, Outcome, Verifier
 from oxinb.arguments import amount
 from oxinb.errors import OxinbError
 from oxinb.execution.experiment import open_experiment
 from oxinb.execution.judging.judge import Judge
+from oxinb.execution.judging.metric import Metric, MetricLike
+from oxinb.execution.stages import workloads_of
+from oxinb.execution.steps import with_later_steps
 from oxinb.execution.workload import TRIALS, Workload
+from oxinb.graph.staged import graphs_in
 from oxinb.model.inputs.given import Given
 from oxinb.model.inputs.sizes import Shapes, dimension_labels
-from oxinb.model.model import ModelLike, graph_of, load
+from oxinb.model.inputs.state import Carry
+from oxinb.model.model import Model, ModelLike, graph_of, load
+from oxinb.model.pipeline import Pipeline
 from oxinb.paths import sparing
 from oxinb.results.provenance import Provenance
 from oxinb.rows import shared_fields, table_of
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import retried
-from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, labelled
+from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, StageProviders, labelled, stage_providers
 from oxinb.wording import listing, quoted
 
 
 @sparing()
 def advise(
-    model: ModelLike,
+    model: ModelLike | Pipeline,
     *,
     allow: Collection[str] = (),
-    provider: ProviderLike = DIRECTML,
+    provider: ProviderLike | StageProviders = DIRECTML,
     inputs: Given = None,
     shapes: Shapes | None = None,
     keep_dynamic: Collection[str] = (),
@@ -42,22 +50,44 @@ def advise(
     tolerance: float | None = None,
     trials: int = TRIALS,
     seed: int = 0,
+    steps: int | None = None,
+    carry: Carry = None,
+    metric: MetricLike = None,
+    threshold: float | None = None,
 ) -> Advice:
     """Try the fixes that fit the model, check each by placement, outputs and latency, and pick the best.
 
     allow: which of "pin", "float16" and "narrow" may enter `best`. They cost generality or precision.
     keep_dynamic: dimensions that pinning leaves alone, by name, or as "x[0]" for one that has none.
     seconds: of timing for each candidate. The rest is as for `compare`. The model is not changed.
+    A Pipeline gets advice for each stage, and `best` is the pipeline of their best, verified as a whole.
     """
-    seconds, model = amount("seconds", seconds), load(model)
-    allow = _among("allow", allow, COSTS)
-    keep = _among("keep_dynamic", keep_dynamic, dict.fromkeys(dimension_labels(graph_of(model).inputs).values()))
-    (chosen,) = labelled([provider])
+    seconds, allow, measure = amount("seconds", seconds), _among("allow", allow, COSTS), Metric.of(metric, threshold)
+    whole = load(model._whole if isinstance(model, Pipeline) else model)
+    labels = (label for each in graphs_in(graph_of(whole)) for label in dimension_labels(each.inputs).values())
+    keep, judge = _among("keep_dynamic", keep_dynamic, dict.fromkeys(labels)), Judge.of(whole, tolerance, measure)
+    if isinstance(model, Pipeline):
+        workloads = workloads_of(model, inputs, shapes, seed, trials, steps, carry)
+        advise_one = partial(_advise, allow=allow, keep=keep, seconds=seconds)
+        return advise_stages(model, workloads, stage_providers(model.stages, provider), judge, seconds, advise_one)
+    workload = Workload.of(whole, inputs, shapes, seed, trials, steps, carry)
+    return _advise(whole, workload, labelled([provider])[0], judge, allow, keep, seconds)
+
+
+def _advise(
+    model: Model,
+    workload: Workload,
+    chosen: Provider,
+    judge: Judge,
+    allow: frozenset[str],
+    keep: frozenset[str],
+    seconds: float,
+) -> Advice:
     if chosen._kind != DIRECTML or chosen.pin or chosen.target:
         raise OxinbError(
             "advise() needs a DirectML provider with no target, and not pinned. To pin, pass allow=('pin',)."
         )
-    judge, workload = Judge.of(model, tolerance), Workload.of(model, inputs, shapes, seed, trials)
+    workload = with_later_steps(graph_of(model), workload)
     with open_experiment(model, workload, [chosen], fallback=False) as experiment:
         (engine,) = experiment.engines
         experiment.report("Running the original", 0)
@@ -95,6 +125,7 @@ def advise(
         _reference="DirectML" if cpu_fault else "ONNX's reference evaluator" if reference.evaluated else "the CPU",
         _cpu_fault=cpu_fault,
         _examples=len(reference.examples),
+        _metric=judge.metric.name if judge.metric else "",
         _absence=engine.fell_back or "",
         _candidates={label: each.candidate for label, each in (sound | {best: tried[best]}).items()},
     )
@@ -136,6 +167,7 @@ def _row(label: str, checked: Checked, best: bool, allow: frozenset[str], timing
         cpu_error=checked.cpu.error,
         directml=checked.on_directml,
         directml_error=checked.directml.error,
+        score=checked.cpu.score if math.isnan(checked.directml.score) else checked.directml.score,
         top1=checked.cpu.top1 if math.isnan(checked.directml.top1) else checked.directml.top1,
         **shared_fields(timing or Timing(label), CandidateRow),
         changes=" ".join(candidate.changes),

@@ -100,9 +100,17 @@ class Candidate(Model):
             lines.append(f"options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.{level}")
         return lines + [f"options.intra_op_num_threads = {provider.threads}"] * bool(provider.threads)
 
+    def _settings(self) -> dict[str, object]:
+        provider = self.provider
+        directml = ("DmlExecutionProvider", {"device_id": self._device_id, **provider._options})
+        return {
+            "provider": ("CPUExecutionProvider", {}) if provider._kind == CPU else directml,
+            "config": execution_for(provider).session_config(provider),
+            "level": LEVELS[provider.optimization],
+        }
+
     def _code(self, path: PathLike) -> str:
-        directml = ("DmlExecutionProvider", {"device_id": self._device_id, **self.provider._options})
-        providers = ["CPUExecutionProvider" if self.provider._kind == CPU else directml]
+        providers = ["CPUExecutionProvider" if self.provider._kind == CPU else self._settings()["provider"]]
         session = f"session = onnxruntime.InferenceSession({str(user_path(path))!r}, options, providers={providers!r})"
         return "\n".join(
             ["import onnxruntime", "options = onnxruntime.SessionOptions()", *self._option_lines(), session]

@@ -39,6 +39,7 @@ class Example:
     outputs: Outputs
     where: str = ""
     switches: frozenset[str] = frozenset()
+    step: int = 0
 
     @property
     def feeds(self) -> Feeds:
@@ -88,7 +89,7 @@ def reference_of(engine: Engine, model: Model, workload: Workload) -> Reference:
         random, resized = random_outputs(graph, outputs, run(first.feeds)), list[Example]()
         for fed in workload.sets[1:]:
             with suppress(RuntimeFailure):
-                examples.append(Example(Noise(graph, fed.feeds), run(fed.feeds)))
+                examples.append(Example(Noise(graph, fed.feeds), run(fed.feeds), step=fed.step))
         for feeds in _resized(graph, first):
             with suppress(RuntimeFailure):
                 if len(resized) < _MOST_RESIZED:

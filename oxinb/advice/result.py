@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,10 +11,13 @@ import pandas as pd
 
 from oxinb.advice.candidate import ORIGINAL, STAY_ON_CPU, Candidate
 from oxinb.advice.verification import OnDevice
+from oxinb.analyses.compare.findings import agreement
+from oxinb.analyses.compare.result import Comparison
 from oxinb.errors import OxinbError
 from oxinb.execution.statistics import NOISE_BAND
+from oxinb.model.pipeline import Pipeline
 from oxinb.placement.result import Placement
-from oxinb.results.findings import Finding, Kind, all_of, context
+from oxinb.results.findings import Finding, Kind, Severity, all_of, context
 from oxinb.results.result import Result
 from oxinb.rows import rows_of
 from oxinb.wording import count, duration, listing, ratio
@@ -52,6 +55,7 @@ class CandidateRow:
     speedup_high: float
     changes: str
     baseline_ms: float = math.nan
+    score: float = math.nan
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -59,6 +63,7 @@ class Advice(Result, kind="advice"):
     """What was tried, and what is best.
 
     table: a row for each candidate, the original first.  before, after: the placements of the original and the best.
+    stages: for a pipeline, each stage's own advice.  whole: its best against the original on the CPU, a Comparison.
     """
 
     _TABLES = ("table", "inputs")
@@ -72,19 +77,25 @@ class Advice(Result, kind="advice"):
     _examples: int
     _absence: str
     _cpu_fault: str = ""
+    _metric: str = ""
+    stages: "dict[str, Advice]" = field(default_factory=dict)
+    whole: Comparison | None = None
+    _pipeline: Pipeline | None = field(default=None, metadata={"saved": False})
     _candidates: Mapping[str, Candidate] = field(default_factory=dict, metadata={"saved": False})
 
     @property
     def candidates(self) -> dict[str, Candidate]:
         """Every candidate that passed its checks, allowed or not, by its name in `table`."""
+        if self._pipeline:
+            raise OxinbError("A pipeline's candidates are those of each of its .stages.")
         if not self._candidates:
             raise OxinbError("Saved advice holds no models. Call oxinb.advise again, and save advice.best.")
         return dict(self._candidates)
 
     @property
-    def best(self) -> Candidate:
-        """The best verified candidate that is allowed; the original when nothing helps."""
-        return self.candidates[self._best.candidate]
+    def best(self) -> Any:
+        """The best verified Candidate that is allowed; the original when nothing helps. For a pipeline, a Pipeline."""
+        return self._pipeline or self.candidates[self._best.candidate]
 
     def plot_candidates(self, ax: "Axes | None" = None) -> "Axes":
         """Each candidate's latency, or its CPU nodes where speed was not measured."""
@@ -103,9 +114,13 @@ class Advice(Result, kind="advice"):
         return bool(self.table["median_ms"].notna().any())
 
     def _headlines(self) -> dict[str, Any]:
-        return {"best": self._best.candidate, "speed_measured": self._timed}
+        stages = ", ".join(f"{name}: {each._best.candidate}" for name, each in self.stages.items())
+        return {"best": stages or self._best.candidate, "speed_measured": self._timed}
 
     def _findings(self) -> Iterator[Finding]:
+        if self.whole:
+            yield from self._of_stages(self.whole)
+            return
         best, original = self._best, self._rows[0]
         yield from all_of(Kind.ADVICE, (self._verdict(), best.changes))
         if original.why:
@@ -117,10 +132,11 @@ class Advice(Result, kind="advice"):
             where = "on the CPU and on DirectML" if best.directml is OnDevice.AGREES else "on the CPU"
             where = "on DirectML" if self._cpu_fault else where
             error = max((each for each in (best.cpu_error, best.directml_error) if each >= 0), default=0)
+            size = f"{self._metric} {best.score:.5g}" if self._metric else f"the largest error is {error:.2g}"
             yield Finding(
                 Kind.AGREEMENT,
                 f"Its outputs {where} match the original's on {self._reference}, over "
-                f"{count(self._examples, 'input')}: the largest error is {error:.2g}.",
+                f"{count(self._examples, 'input')}: {size}.",
             )
             yield Finding(Kind.CAVEAT, best.why)
         if self._absence:
@@ -131,6 +147,17 @@ class Advice(Result, kind="advice"):
                 Kind.CAVEAT, f"Speed was not measured, because {why}. The candidates are ranked by placement."
             )
         yield from all_of(Kind.DETAIL, self._alternatives())
+        yield from context(self.inputs)
+
+    def _of_stages(self, whole: Comparison) -> Iterator[Finding]:
+        if whole.passed is False:
+            text = f"Together the stages' best are wrong, so .best is the original. {whole._sentences()[0]}"
+            yield Finding(Kind.WRONG_VALUES, text)
+        for name, stage in self.stages.items():
+            own = (each for each in stage._findings() if each.text and each.severity <= Severity.ANSWER)
+            yield from (replace(each, text=f"Stage '{name}': {each.text}") for each in own)
+        if whole.passed is not False:
+            yield Finding(Kind.AGREEMENT, f"The whole pipeline: {agreement(whole)}")
         yield from context(self.inputs)
 
     def _verdict(self) -> str:

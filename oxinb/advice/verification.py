@@ -17,7 +17,7 @@ from oxinb.errors import OxinbError
 from oxinb.execution.coverage import branch_label
 from oxinb.execution.experiment import Experiment
 from oxinb.execution.judging.difference import unreferenced
-from oxinb.execution.judging.judge import Judge, precision_of, why_untested
+from oxinb.execution.judging.judge import CONVERTED, Judge, precision_of, why_untested
 from oxinb.execution.judging.opinion import Arbiter, Opinion, Side
 from oxinb.execution.judging.scores import top_answers
 from oxinb.graph import walk
@@ -33,8 +33,6 @@ from oxinb.runtime.failures import RuntimeFailure, Stage, WorkerLost, is_over_ce
 from oxinb.runtime.providers import CPU, Provider
 from oxinb.runtime.session import Outputs
 from oxinb.wording import listing, quoted, shorten
-
-_CONVERTED = 5e-2  # float16 against float32 also rounds every weight
 
 
 class OnDevice(StrEnum):
@@ -56,6 +54,7 @@ class Outcome:
     objection: str = ""
     tested: bool = True
     opinion: Opinion | None = None
+    score: float = math.nan
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,6 +132,8 @@ class Verifier:
         ):
             why = "The original's outputs are empty or not finite on these inputs. Pass inputs that give real ones."
             return Outcome(objection=why, tested=False)
+        if later := next((each for each in reference.examples if each.step and not _takes(graph, each.feeds)), None):
+            return Outcome(objection=f"It cannot take the inputs of step {later.step}, whose sizes have changed.")
         examples = reference.examples + [each for each in reference.resized if _takes(graph, each.feeds)]
         try:
             with running(reference.engine, graph, or_evaluator=reference.evaluated) as (run, _):
@@ -183,13 +184,15 @@ class Verifier:
         )
 
     def _judge(self, candidate: Candidate, answers: Sequence[tuple[Example, Outputs]], engine: Engine) -> Outcome:
-        halved, judge = FLOAT16 in candidate._costs, self.judge
+        halved, metric, judge = FLOAT16 in candidate._costs, self.judge.metric, replace(self.judge, metric=None)
         if candidate._costs:
-            judge = replace(judge, precision=precision_of(graph_of(candidate)), least=_CONVERTED * halved)
-        errors, tops, wrong = [], [], []
+            judge = replace(judge, precision=precision_of(graph_of(candidate)), least=CONVERTED * halved)
+        errors, tops, scores, wrong = [], [], [], []
         is_original = not (candidate.fixes or self.reference.evaluated)
         for example, actual in answers:
             arbiter = Arbiter(judge, example.noise, Side(self.reference.engine, example.outputs), Side(engine, actual))
+            if metric and not example.where:
+                scores.append(metric.score(example.outputs, actual, self.experiment.workload.state.carry.values()))
             for name in (each for each in example.outputs if each not in self.reference.random):
                 judged = judge.output(name, example.outputs[name], actual[name], example.noise)
                 if is_original and example is answers[0][0]:
@@ -199,13 +202,18 @@ class Verifier:
                 if halved and not example.where and (top := top_answers(name, example.outputs[name], actual[name])):
                     tops.append(top[0])
         outcome = Outcome(max(errors, default=math.nan), float(np.mean(tops)) if tops else math.nan)
+        where = "the CPU" if engine.runs_on == CPU else engine.title
+        if metric:
+            outcome = replace(outcome, score=metric.pooled(scores))
+            if not metric.passed(outcome.score):
+                return replace(outcome, objection=f"On {where}, it has {metric.words(outcome.score)}.")
+            # The metric is for the workload. On other sizes and branches, a rewrite must still be what it claims.
+            wrong = [each for each in wrong if each[2].where and (not halved or each[0].error == math.inf)]
         if not wrong:
             return outcome
         worst, name, example, arbiter = max(reversed(wrong), key=lambda each: (not each[2].where, each[0].error))
-        where = "the CPU" if engine.runs_on == CPU else engine.title
-        objection = (
-            f"On {where}, '{shorten(name, 40)}' differs from the original's{example.where}: {worst.description}."
-        )
+        at = f" in step {example.step}" if example.step else example.where
+        objection = f"On {where}, '{shorten(name, 40)}' differs from the original's{at}: {worst.description}."
         if not is_original:
             return replace(outcome, objection=objection)
         opinion = arbiter.on(name)

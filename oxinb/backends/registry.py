@@ -14,7 +14,7 @@ from oxinb.rows import table_of
 from oxinb.runtime.engine import DeviceRow, Engine, ExecutionProvider
 from oxinb.runtime.failures import ProviderAbsent, WorkerLost
 from oxinb.runtime.host import Host, local_host
-from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, labelled, short_name
+from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, StageProviders, labelled, short_name
 from oxinb.wording import quoted
 
 EXECUTION_PROVIDERS: dict[str, ExecutionProvider] = {DIRECTML: DIRECTML_EXECUTION}
@@ -47,18 +47,17 @@ def backend_for(engine: Engine, adapter_types: Collection[str] | None = None) ->
     return TableBackend(target) if target else DirectML.of(engine, adapter_types)
 
 
-def engines_for(providers: ProviderLike | Sequence[ProviderLike]) -> list[Engine]:
+def engines_for(providers: ProviderLike | Sequence[ProviderLike | StageProviders]) -> list[Engine]:
     """Label the providers, and bind them to one worker so that they share a runtime build. An absent one falls back."""
-    providers = labelled(providers)
+    chosen = labelled(providers)
     host, absent = local_host(), {}
-    for kind in {each._kind for each in providers} & EXECUTION_PROVIDERS.keys():
+    for kind in {each._kind for each in chosen} & EXECUTION_PROVIDERS.keys():
         try:
             host = EXECUTION_PROVIDERS[kind].find_host() or host
         except (ProviderAbsent, WorkerLost) as error:
             absent[kind] = str(error)
     return [
-        Engine(host, each).on_cpu(absent[each._kind]) if each._kind in absent else _bound(host, each)
-        for each in providers
+        Engine(host, each).on_cpu(absent[each._kind]) if each._kind in absent else _bound(host, each) for each in chosen
     ]
 
 

@@ -40,7 +40,9 @@ def model_command(
         metavar="NAME=SIZES",
         help="x=1x3x48x192, or batch=4",
     )
-    added.add_argument("--inputs", action="append", metavar="PATH", help=".npy, .npz or a test_data_set folder")
+    added.add_argument(
+        "--inputs", action="append", metavar="PATH", help=".npy, .npz, a test_data_set folder, pictures or a WAV file"
+    )
     return with_output_options(added)
 
 

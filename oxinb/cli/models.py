@@ -2,15 +2,20 @@
 
 import argparse
 import sys
+from dataclasses import replace
 
 import oxinb
 from oxinb.advice.fix import COSTS
+from oxinb.analyses.side_by_side.regressions import regressions
 from oxinb.backends.directml.probes import ADAPTER_TYPES
-from oxinb.cli.common import CHECK_FAILED, FINE, Commands, deliver, model_command
+from oxinb.cli.common import CHECK_FAILED, FINE, Commands, check_outputs, deliver, model_command
 from oxinb.model.inputs.given import first_set
 from oxinb.model.inputs.request import InputRequest, shapes_of
 from oxinb.model.model import Model, graph_of
+from oxinb.results.findings import Kind
+from oxinb.results.result import result_or_file
 from oxinb.runtime.providers import CPU, DIRECTML
+from oxinb.wording import printable
 
 
 def add_commands(commands: Commands) -> None:
@@ -28,6 +33,13 @@ def add_commands(commands: Commands) -> None:
     each.add_argument("--seconds", type=float, default=5, help="per provider (5)")
     each.add_argument("--tolerance", type=float)
     each.add_argument("--no-fallback", action="store_true", help="exit 2 where the CPU would stand in")
+    each.add_argument("--steps", type=int, metavar="N", help="calls in a row, with the state carried (4 if it has one)")
+    each.add_argument("--carry", type=_pair, action="append", default=[], metavar="INPUT=OUTPUT")
+    each.add_argument("--metric", help="top1, cosine or psnr: it decides in place of the tolerance")
+    each.add_argument("--threshold", type=float, help="the least value of the metric that passes")
+    each.add_argument("--pin", action="store_true", help="declare the inputs with the shapes that are fed, on DirectML")
+    each.add_argument("--no-fusion", action="store_true", help="turn DirectML's graph fusion off")
+    each.add_argument("--baseline", metavar="FILE", help="exit 1 on a new fallback, wrong outputs or a clear slowdown")
     each.add_argument("--check", action="store_true", help="exit 1 unless every output was tested and agrees")
 
     each = model_command(commands, "advise", _advise, "Try the fixes that fit the model, and verify each.")
@@ -43,9 +55,16 @@ def _words(text: str) -> list[str]:
     return text.replace(",", " ").lower().split()
 
 
+def _pair(text: str) -> tuple[str, str]:
+    name, _, output = (each.strip() for each in text.partition("="))
+    if not (name and output):
+        raise argparse.ArgumentTypeError(f"'{text}' is not like state=stateN")
+    return name, output
+
+
 def _place(options: argparse.Namespace) -> int:
     model = oxinb.load(options.model)
-    own = first_set(graph_of(model), options.inputs)
+    own = first_set(graph_of(model), options.inputs, dict(options.shape))
     InputRequest(graph_of(model), own, dict(options.shape))  # says so if they contradict each other
     placement = oxinb.place(
         model,
@@ -61,9 +80,21 @@ def _place(options: argparse.Namespace) -> int:
 
 
 def _compare(options: argparse.Namespace) -> int:
+    baseline = options.baseline and result_or_file(
+        options.baseline, oxinb.Comparison, "--baseline is a result of compare"
+    )
+    check_outputs(options)
+    named = map(oxinb.Provider, options.provider or (CPU, DIRECTML))
     run = oxinb.compare(
         options.model,
-        options.provider or (CPU, DIRECTML),
+        [
+            replace(each, pin=options.pin, fusion=not options.no_fusion) if each._kind == DIRECTML else each
+            for each in named
+        ],
+        steps=options.steps,
+        carry=dict(options.carry) or None,
+        metric=options.metric,
+        threshold=options.threshold,
         inputs=options.inputs,
         shapes=dict(options.shape),
         seconds=options.seconds,
@@ -72,8 +103,13 @@ def _compare(options: argparse.Namespace) -> int:
     )
     latency = run.latency[["provider", "ran_on", "create_ms", "first_ms", "median_ms", "low_ms", "high_ms"]]
     errors = run.errors[["provider", "output", "max_abs", "cosine", "nan", "inf", "error", "tolerance", "passed"]]
-    deliver(run, options, latency, errors)
-    return CHECK_FAILED if options.check and not run.passed else FINE
+    deliver(run, options, latency, errors, run.steps[["provider", "step", "ms", "on_device_ms", "error", "passed"]])
+    found = regressions(baseline, run) if baseline else []
+    is_worse = any(each.kind is not Kind.CAVEAT for each in found)
+    if baseline:
+        lines = [f"{'Worse' if is_worse else 'No worse'} than the baseline.", *(each.text for each in found)]
+        print("", *map(printable, lines), sep="\n", file=sys.stderr if options.json else sys.stdout)
+    return CHECK_FAILED if is_worse or (options.check and not run.passed) else FINE
 
 
 def _advise(options: argparse.Namespace) -> int:

@@ -1,7 +1,7 @@
 """The one path from a model, a workload and providers to outputs. Every analysis that runs a model is a use of it."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -9,9 +9,10 @@ from typing import Any, Self
 from oxinb.activity import Report, progress, silent
 from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError
-from oxinb.execution.footprint import check_outputs_fit
+from oxinb.execution.footprint import check_room
 from oxinb.execution.runner import Runner
 from oxinb.execution.workload import Workload
+from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.request import Inputs
 from oxinb.model.model import Model, graph_of
@@ -20,7 +21,7 @@ from oxinb.placement.result import Placement
 from oxinb.results.provenance import Provenance
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import Ending, RuntimeFailure, WorkerLost
-from oxinb.runtime.providers import CPU, ProviderLike
+from oxinb.runtime.providers import CPU, ProviderLike, StageProviders
 from oxinb.runtime.session import Outputs, WorkerSession
 
 
@@ -33,6 +34,7 @@ class ProviderRun:
     """
 
     engine: Engine
+    graph: ModelGraph
     session: WorkerSession | None = None
     outputs: Outputs | None = None
     first_ms: float = math.nan
@@ -87,6 +89,7 @@ class Experiment:
     engines: Sequence[Engine]
     fallback: bool = True
     report: Report = silent
+    others: Mapping[str, Model] = field(default_factory=dict)  # by label: providers that run another file
     keeps_results: bool = False  # of the other devices, when the CPU crashes
     one_at_a_time: bool = False  # a session runs the whole workload when it is started, and is then unloaded
     _stack: ExitStack = field(default_factory=ExitStack, init=False)
@@ -106,7 +109,7 @@ class Experiment:
 
         Without `fallback`, a provider other than the CPU raises if it fails.
         """
-        fed, graph = self.workload.first, graph_of(model or self.model)
+        fed, graph = self.workload.first, graph_of(model or self.others.get(engine.provider.label, self.model))
         survives_crash = (
             self.keeps_results and engine.runs_on == CPU and any(each.runs_on != CPU for each in self.engines)
         )
@@ -116,13 +119,13 @@ class Experiment:
         except RuntimeFailure as failure:
             if not self.fallback and engine.runs_on != CPU:
                 raise
-            return ProviderRun(engine, refusal=failure)
+            return ProviderRun(engine, graph, refusal=failure)
         except WorkerLost as lost:
             if not survives_crash:
                 raise
-            return ProviderRun(engine, refusal=_as_failure(lost))
-        check_outputs_fit(outputs)
-        run = ProviderRun(runner.engine, runner.session, outputs, first_ms, runner.refusal, survives_crash)
+            return ProviderRun(engine, graph, refusal=_as_failure(lost))
+        check_room("outputs", sum(getattr(each, "nbytes", 0) for each in outputs.values()))
+        run = ProviderRun(runner.engine, graph, runner.session, outputs, first_ms, runner.refusal, survives_crash)
         if self.one_at_a_time:
             run.kept = [(each.feeds, run.attempt(each.feeds)) for each in reversed(self.workload.sets)][::-1]
             runner.session.unload()
@@ -164,7 +167,11 @@ class Experiment:
 
 @contextmanager
 def open_experiment(
-    model: Model, workload: Workload, providers: ProviderLike | Sequence[ProviderLike], *, fallback: bool = True
+    model: Model,
+    workload: Workload,
+    providers: ProviderLike | Sequence[ProviderLike | StageProviders],
+    *,
+    fallback: bool = True,
 ) -> Iterator[Experiment]:
     """On the user's providers, with a progress bar."""
     with progress() as report:

@@ -4,28 +4,29 @@ from collections.abc import Sequence
 
 from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
+from oxinb.graph.staged import graphs_in
 from oxinb.graph.values import ValueType
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.memory import SHARE_OF_FREE, configured_ceiling, free_memory
-from oxinb.runtime.session import Outputs
 from oxinb.wording import size
 
 _SLACK = 1.25
-_COPIES_OF_OUTPUTS = 8  # the notebook holds those of each provider, input and repeat at some point
+_COPIES = 8  # at some point the notebook holds those of each provider, set of inputs and repeat
 
 
-def check_outputs_fit(outputs: Outputs) -> None:
-    total = sum(getattr(each, "nbytes", 0) for each in outputs.values())
-    if total * _COPIES_OF_OUTPUTS > (room := configured_ceiling() or free_memory()):
+def check_room(what: str, total: int) -> None:
+    """For the bytes of one call's "inputs" or "outputs"."""
+    if total * _COPIES > (room := configured_ceiling() or free_memory()):
         raise OxinbError(
-            f"The outputs take {size(total)}, and comparing them needs {_COPIES_OF_OUTPUTS} times that, where there "
-            f"are {size(room)}. Try smaller inputs."
+            f"The {what} take {size(total)}. Working with them needs {_COPIES} times that, and the limit is the "
+            f"{size(room)} of memory that there is. Try smaller inputs."
         )
 
 
 def why_not_together(graph: ModelGraph, engines: Sequence[Engine]) -> str:
     """Empty where they fit, or where the memory is that of another machine and no ceiling is set."""
-    stored = [(ValueType.of_stored(each).bytes or 0, bool(each.external_data)) for each in graph.stored.values()]
+    tensors = (each for part in graphs_in(graph) for each in part.stored.values())
+    stored = [(ValueType.of_stored(each).bytes or 0, bool(each.external_data)) for each in tensors]
     weights = sum(each for each, _ in stored) * _SLACK
     kept_file = sum(each for each, external in stored if not external)  # a session holds on to the file's bytes
     # A software adapter's memory is the worker's own, and it keeps a second copy for the upload.

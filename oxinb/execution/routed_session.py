@@ -1,6 +1,5 @@
 """Really runs a target's routing: its partitions on DirectML and the rest on the CPU, a session for each stage."""
 
-import contextlib
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,34 +11,27 @@ from oxinb.backends.tables.target import Target, load_target
 from oxinb.execution.timing import without_spinning
 from oxinb.graph.cutting import cut, fed_values
 from oxinb.graph.graph import ModelGraph
+from oxinb.graph.staged import Part
 from oxinb.placement.partitions import find_partitions
 from oxinb.placement.prediction import route
-from oxinb.runtime.failures import RuntimeFailure, Stage
 from oxinb.runtime.providers import CPU, DIRECTML
-from oxinb.runtime.session import WorkerSession
+from oxinb.runtime.staged_session import StagedSession
 from oxinb.wording import count
 
 
-class RoutedSession(WorkerSession):
-    def bind(self) -> None:
-        raise RuntimeFailure("A routing crosses to the CPU between its stages, so nothing stays on the device.")
-
+class RoutedSession(StagedSession):
     def _open(self) -> None:
         assert self.engine.provider.target
-        target, host = load_target(self.engine.provider.target), self.engine.host
-        on_directml = without_spinning(self.engine.with_options(target=None))
+        target = load_target(self.engine.provider.target)
+        on_directml = without_spinning(self.engine.with_options(target=None, pin=False))  # it is pinned already
         engines = {DIRECTML: on_directml, CPU: on_directml.on_cpu("The target leaves these nodes to the CPU.")}
-        with host.reserved(), contextlib.ExitStack() as until_linked:
-            stages = [
-                until_linked.enter_context(WorkerSession(engines[device], self._graph.derive(proto)))
-                for device, proto in _stages(self._graph, target)
+        graphs = ((device, self._graph.derive(proto)) for device, proto in _stages(self._graph, target))
+        stages = self._join(
+            [
+                (Part(device, each, {n: n for n in each.inputs}, {n: n for n in each.outputs}), engines[device])
+                for device, each in graphs
             ]
-            with self._explained(Stage.CREATION, "could not run this routing"):
-                handles = [stage._handle for stage in stages]
-                host.call("link", handle=self._handle, stages=handles, outputs=list(self._graph.outputs))
-            self._generation = host.generation
-        self.create_ms = sum(stage.create_ms for stage in stages)
-        self.devices_used = {device for stage in stages for device in stage.devices_used or [stage.engine.runs_on]}
+        )
         wanted = [stage for stage in stages if stage.engine.runs_on == DIRECTML]
         strays = sum(CPU in (stage.devices_used or ()) for stage in wanted)
         self.routing = (

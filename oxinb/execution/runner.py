@@ -1,6 +1,6 @@
 """A model on a provider, with oxinb's own fallback to the CPU in place of the runtime's silent one."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Self
 
 from oxinb.backends.tables.target import load_target
@@ -12,7 +12,8 @@ from oxinb.model.inputs.given import Feeds
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, Stage
 from oxinb.runtime.providers import CPU
-from oxinb.runtime.session import Outputs, WorkerSession
+from oxinb.runtime.session import Kept, Outputs, WorkerSession
+from oxinb.runtime.staged_session import open_session
 
 
 class Runner:
@@ -37,13 +38,20 @@ class Runner:
             self.session = self._open_on_cpu(failure)
             self.engine, self.refusal = self.session.engine, failure
 
-    def run(self, feeds: Feeds) -> tuple[Outputs, float]:
+    def run(self, feeds: Feeds, kept: Collection[str] | None = None) -> tuple[Outputs, float]:
+        """With `kept` it is a step, as in `WorkerSession.step`."""
+
+        def call(session: WorkerSession) -> tuple[Outputs, float]:
+            return session.run(feeds) if kept is None else session.step(feeds, kept)
+
         try:
-            return self.session.run(feeds)
+            return call(self.session)
         except RuntimeFailure as failure:
+            if any(isinstance(each, Kept) for each in feeds.values()):  # the CPU cannot take that state over
+                raise
             refusal, replacement = failure, self._open_on_cpu(failure)
         try:
-            result = replacement.run(feeds)
+            result = call(replacement)
         except BaseException:
             replacement.close()  # the CPU fails too, so the inputs are at fault: stay where we are
             raise
@@ -58,8 +66,7 @@ class Runner:
         self.session.__exit__(error_type)
 
     def _open(self, engine: Engine) -> WorkerSession:
-        kind = RoutedSession if engine.provider.target and not engine.fell_back else WorkerSession
-        return kind(engine, self._graph)
+        return (RoutedSession if engine.provider.target and not engine.fell_back else open_session)(engine, self._graph)
 
     def _open_on_cpu(self, failure: RuntimeFailure) -> WorkerSession:
         if self.engine.runs_on == CPU or not self._fallback:

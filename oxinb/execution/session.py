@@ -1,19 +1,28 @@
 """The public Session."""
 
+import copy
 import warnings
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
+
 from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError, OxinbWarning
 from oxinb.execution.runner import Runner
-from oxinb.execution.workload import working_guess
-from oxinb.model.inputs.given import Given, first_set
+from oxinb.execution.stages import staged_engines, workloads_of
+from oxinb.execution.workload import Workload, is_same, working_guess
+from oxinb.graph.values import Shape
+from oxinb.model.inputs.given import Feeds, Given, first_set, sources_in
 from oxinb.model.inputs.request import InputRequest
 from oxinb.model.inputs.sizes import Shapes
-from oxinb.model.model import ModelLike, graph_of, load
+from oxinb.model.inputs.state import Carry
+from oxinb.model.links import by_stage
+from oxinb.model.model import Model, ModelLike, graph_of, load
+from oxinb.model.pipeline import Pipeline
 from oxinb.paths import PathLike
-from oxinb.runtime.providers import DIRECTML, ProviderLike, labelled
+from oxinb.runtime.providers import DIRECTML, ProviderLike, StageProviders, labelled
+from oxinb.runtime.session import Outputs
 from oxinb.wording import quoted
 
 
@@ -23,23 +32,43 @@ class Session:
 
     `shapes` gives the sizes for a provider that pins them, and for `run()` without inputs.
     `target` runs another backend's routing on ONNX Runtime's kernels, as `routing` then says.
+    A Pipeline takes one provider, or a dict of one for each stage.
+
+    `carry` is {input: the output that feeds it}, or True for the state that oxinb recognises. It starts as zeros or
+    empty, and stays on the device between runs, so `run` neither needs nor returns it. Masks and positions follow by
+    themselves. With `on_device=False` the state is copied through plain calls, and returned too.
     """
 
     def __init__(
         self,
-        model: ModelLike,
-        provider: ProviderLike = DIRECTML,
+        model: ModelLike | Pipeline,
+        provider: ProviderLike | StageProviders = DIRECTML,
         *,
         fallback: bool = True,
         shapes: Shapes | None = None,
         target: PathLike | None = None,
+        carry: Carry = None,
+        on_device: bool = True,
     ) -> None:
-        self._model = load(model)
-        (chosen,) = labelled([provider])
-        request = self._request = InputRequest(graph_of(self._model), {}, shapes)
-        sizes = request.sizes(working_guess(request) if chosen.pin else None)
-        (engine,) = engines_for([chosen if target is None else replace(chosen, target=target)])
-        self._runner = Runner(engine, request.graph, sizes.shapes, fallback=fallback)
+        self._shapes, pinned = shapes, dict[str, Shape]()
+        if isinstance(model, Pipeline):
+            if target is not None:
+                raise OxinbError("A target's routing is for one model, not for a pipeline.")
+            (engine,) = staged_engines(model, [provider])
+            by_stage(model._joined, shapes, dimensions=True)
+            pins = any(each.provider.pin for each in engine.stages.values())
+            self._subject: Model | Pipeline = model
+            self._model = workloads_of(model, None, shapes).model if pins else model._whole
+        else:
+            self._subject = self._model = load(model)
+            (chosen,) = labelled([provider])
+            request = InputRequest(graph_of(self._model), {}, shapes)
+            pinned = request.sizes(working_guess(request) if chosen.pin else None).shapes
+            (engine,) = engines_for([chosen if target is None else replace(chosen, target=target)])
+        self._state = Workload.planned(graph_of(self._model), None, carry or False).state
+        self._kept = list(self._state.carry.values()) * bool(on_device)
+        self._last: tuple[Feeds, Outputs] | None = None
+        self._runner = Runner(engine, graph_of(self._model), pinned, fallback=fallback)
         self._closed = self._warned = False
         self._warn_once()
 
@@ -62,13 +91,20 @@ class Session:
         """The outputs by name. Without `inputs`, seeded ones are made up."""
         if self._closed:
             raise OxinbError("This session is closed. Make a new one.")
-        request, graph = self._request, self._request.graph
-        feeds = request.make(0, working_guess(request)).feeds if inputs is None else first_set(graph, inputs)
-        if missing := [name for name, each in graph.inputs.items() if name not in feeds and each.kind != "optional"]:
+        feeds, graph = self._made_up() if inputs is None else self._given(inputs), graph_of(self._model)
+        state = self._state
+        filled = {*state.carry, *state.masks, *state.positions, *state.lengths, *state.switches}
+        if missing := [n for n, each in graph.inputs.items() if n not in {*feeds, *filled} and each.kind != "optional"]:
             raise OxinbError(f"The model also needs the input {quoted(missing)}.")
-        outputs, _ = self._runner.run(feeds)
+        if inputs is None:
+            feeds = {name: value for name, value in feeds.items() if name not in filled}
+        outputs = self._step(feeds) if state.carry else self._runner.run(feeds)[0]
         self._warn_once()
         return outputs
+
+    def reset(self) -> None:
+        """Forget the state that is carried, as for a new prompt or recording."""
+        self._last = None
 
     def close(self) -> None:
         """Free the session's memory now. Otherwise that happens some time after the object is dropped."""
@@ -87,6 +123,35 @@ class Session:
         return f"Session of '{self._model.name}' on {where}" + (
             f", fell back: {engine.fell_back}" if engine.fell_back else f". {self.routing}" if self.routing else ""
         )
+
+    def _made_up(self) -> Feeds:
+        if isinstance(self._subject, Pipeline):
+            return workloads_of(self._subject, None, self._shapes).whole.first.feeds
+        request = InputRequest(graph_of(self._model), {}, self._shapes)
+        return request.make(0, working_guess(request)).feeds
+
+    def _given(self, inputs: Given) -> Feeds:
+        if not isinstance(self._subject, Pipeline):
+            return first_set(graph_of(self._model), inputs, self._shapes)
+        whole = self._subject._joined
+        given, shapes = by_stage(whole, sources_in(whole, inputs)[0]), by_stage(whole, self._shapes, dimensions=True)
+        found = ((part, first_set(part.graph, given[part.name], shapes[part.name])) for part in whole.parts)
+        return {part.inputs[name]: value for part, own in found for name, value in own.items()}
+
+    def _step(self, given: Feeds) -> Outputs:
+        state, (before, earlier) = self._state, self._last or ({}, {})
+        # By value, and as copies: a caller may fill the same buffer again.
+        own = {
+            name: before[name] if is_same(before.get(name), each) else copy.copy(each) for name, each in given.items()
+        }
+        if self._last:
+            feeds = state.carried(before, earlier) | state.following(before, state.length(own)) | own
+        else:
+            feeds = InputRequest(graph_of(self._model), own, None).make(0).feeds
+            feeds |= {name: np.zeros_like(feeds[name]) for name in state.carry.keys() - own.keys()}
+        outputs = earlier | self._runner.run(feeds, self._kept)[0]  # a stage with the same inputs is not run again
+        self._last = feeds, outputs
+        return {name: copy.copy(value) for name, value in outputs.items() if name not in self._kept}
 
     def _warn_once(self) -> None:
         if self.fallback_cause and not self._warned:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,8 @@ _SLOW_CALL_MS = 50  # beside such a call a cold start does not count
 
 def without_spinning(engine: Engine) -> Engine:
     """Its threads stop spinning when a call returns, rather than some 40 ms into another session's turn."""
-    return engine.with_options(config={_STOP_SPINNING: "1", **engine.provider.config})
+    stopped = engine.with_options(config={_STOP_SPINNING: "1", **engine.provider.config})
+    return replace(stopped, stages={name: without_spinning(each) for name, each in engine.stages.items()})
 
 
 def taking_turns(engines: Sequence[Engine], seconds: float) -> list[Engine]:

@@ -1,9 +1,10 @@
 """What a model is run on. Where oxinb makes inputs up, it tries its guesses on the CPU until one works."""
 
+import math
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,19 +14,26 @@ import numpy as np
 from oxinb.activity import stop_if_cancelled
 from oxinb.arguments import as_seed, whole_number
 from oxinb.errors import OxinbError
+from oxinb.execution.footprint import check_room
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import is_float
-from oxinb.model.inputs.given import Given, own_sets
+from oxinb.model.inputs.given import Given, Own, own_sets
 from oxinb.model.inputs.guesses import first_guess, guesses
-from oxinb.model.inputs.request import InputRequest, Inputs
+from oxinb.model.inputs.request import InputRequest, Inputs, ShapeSource
 from oxinb.model.inputs.sizes import Guess, Shapes
+from oxinb.model.inputs.state import Carry, State, state_of
+from oxinb.model.inputs.usage import Usage
+from oxinb.model.io.companions import start_tokens
+from oxinb.model.io.limits import check_input_bytes
 from oxinb.model.model import Model, graph_of
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, WorkerLost, is_over_ceiling
 from oxinb.runtime.host import local_host
 from oxinb.runtime.session import WorkerSession
+from oxinb.wording import quoted
 
 TRIALS, _MOST_TRIALS = 3, 1000
+STEPS, _MOST_STEPS = 4, 10_000
 _SECONDS = 30  # no further guess is started after this long
 
 _found: WeakKeyDictionary[ModelGraph, dict[Hashable, Guess]] = WeakKeyDictionary()
@@ -33,25 +41,79 @@ _found: WeakKeyDictionary[ModelGraph, dict[Hashable, Guess]] = WeakKeyDictionary
 
 @dataclass(frozen=True)
 class Workload:
-    """Sets of inputs. Values are judged on all of them, and the first is timed."""
+    """Sets of inputs. Values are judged on all of them, and the first is timed.
+
+    From the first, `state` is carried over `steps` calls. Unless those were `asked` for, they may be cut short.
+    """
 
     sets: Sequence[Inputs]
+    state: State = field(default_factory=State)
+    steps: int = 1
+    asked: bool = False
 
     @classmethod
     def of(
-        cls, model: Model, given: Given = None, shapes: Shapes | None = None, seed: int = 0, trials: int = 1
+        cls,
+        model: Model,
+        given: Given = None,
+        shapes: Shapes | None = None,
+        seed: int = 0,
+        trials: int = 1,
+        steps: int | None = None,
+        carry: Carry = None,
     ) -> "Workload":
         """Each of the user's sets; or, where values are made up, `trials` sets."""
         seed = as_seed(seed)
         trials, graph = whole_number("trials", trials, _MOST_TRIALS), graph_of(model)
-        requests = [InputRequest(graph, own, shapes) for own in own_sets(graph, given)]
-        if len(requests) == 1 and not requests[0].is_complete:
+        plan = cls.planned(graph, steps, carry)
+        requests = [InputRequest(graph, own, shapes) for own in own_sets(graph, given, shapes)]
+        check_input_bytes(made_up := requests[0].made_up_bytes(requests[0].sizes()))
+        check_room("inputs", made_up)
+        if varies := len(requests) == 1 and not requests[0].is_complete:
             requests *= trials
-        return cls([each.make(seed + number, working_guess(each)) for number, each in enumerate(requests)])
+        sets = [each.make(seed + number, working_guess(each)) for number, each in enumerate(requests)]
+        if varies and sets[1:] and all(is_same(each, sets[1].feeds[name]) for name, each in sets[0].feeds.items()):
+            del sets[1:]  # all that was made up is masks and empty caches
+        sets[0] = _from_start_tokens(requests[0], plan.state, shapes, seed) or sets[0]
+        return replace(plan, sets=sets)
+
+    @classmethod
+    def planned(cls, graph: ModelGraph, steps: int | None, carry: Carry) -> "Workload":
+        """Without its sets."""
+        state = state_of(graph, carry)
+        count = whole_number("steps", (STEPS if state.carry else 1) if steps is None else steps, _MOST_STEPS)
+        if not state.carry and (count > 1 or carry is True):
+            raise OxinbError(
+                "oxinb finds no state to carry from step to step. Name it, as in carry={INPUT: OUTPUT}: "
+                f"the inputs are {quoted(graph.inputs)}, and the outputs {quoted(graph.outputs)}."
+            )
+        return cls([], state, count, asked=steps is not None or bool(carry))
 
     @property
     def first(self) -> Inputs:
         return self.sets[0]
+
+
+def is_same(one: Any, other: Any) -> bool:
+    return one is other or (isinstance(one, np.ndarray) and np.array_equal(one, other))
+
+
+def _from_start_tokens(request: InputRequest, state: State, shapes: Shapes | None, seed: int) -> Inputs | None:
+    """None where the user has said anything about the tokens, or no settings beside the model do."""
+    graph, said = request.graph, {*request.own, *(shapes or ())}
+    length = (graph.inputs[state.tokens].dims or (1,))[-1] if state.tokens else 1
+    if isinstance(length, int) or said & {state.tokens, length, *state.masks, *state.positions}:
+        return None
+    if not (tokens := start_tokens(graph)) or max(tokens) >= (Usage(graph).index_limit(state.tokens) or math.inf):
+        return None
+    shape = (*request.sizes().shapes[state.tokens][:-1], len(tokens))
+    ids = np.broadcast_to(tokens, shape).astype(graph.inputs[state.tokens].name)
+    started = InputRequest(graph, Own({**request.own, state.tokens: ids}, getattr(request.own, "how", {})), shapes)
+    fed, how = started.make(seed, working_guess(started)), f"{tokens} (the start tokens of its generation_config.json)"
+    rows = (
+        replace(row, values=how, shape_from=ShapeSource.OXINB) if row.name == state.tokens else row for row in fed.rows
+    )
+    return replace(fed, rows=tuple(rows))
 
 
 def working_guess(request: InputRequest) -> Guess:

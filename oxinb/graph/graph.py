@@ -44,6 +44,7 @@ class ModelGraph:
     custom_ops: tuple[str, ...] = ()  # libraries, by their paths on the worker's machine
     file_names: Mapping[str, str] = field(default_factory=dict)  # by node id
     shapes: Mapping[str, Shape] = field(default_factory=dict)  # that the inputs will be fed with
+    origin: str = ""  # the path or hub address of the file, beside which a tokenizer may lie
     for_rewriting: bool = False  # a weight that a caller may override is then no constant
 
     @cached_property

@@ -3,6 +3,7 @@
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.operators import MOVES, SHAPE_OPERATORS, is_random, quantises
+from oxinb.graph.staged import graphs_in
 from oxinb.graph.values import type_name
 
 SMALL_CONSTANT = 100  # the runtime's own limit for a constant that may be part of a shape
@@ -80,5 +81,8 @@ def _is_whole(graph: ModelGraph, name: str) -> bool:
 
 def may_be_random(graph: ModelGraph) -> bool:
     """An operator from someone's own library may do anything."""
-    nodes = walk.every_node(graph.proto)
-    return bool(graph.custom_ops) or any(is_random(node) or node.op_type in _RANDOM_CONTRIB for node in nodes)
+    graphs = graphs_in(graph)
+    nodes = (node for each in graphs for node in walk.every_node(each.proto))
+    return any(each.custom_ops for each in graphs) or any(
+        is_random(node) or node.op_type in _RANDOM_CONTRIB for node in nodes
+    )

@@ -84,6 +84,10 @@ class Model:
         self._check_weights()
         saving.save(self.to_proto(), self._graph.weights_folder, target, data_file)
 
+    def _settings(self) -> dict[str, object]:
+        """What a saved pipeline's run.py needs to know beyond the file."""
+        return {}
+
     def _check_weights(self) -> None:
         """Raises if they are no longer those that the model stands for."""
 
@@ -156,7 +160,7 @@ def load(model: ModelLike, *, custom_ops: PathLike | Sequence[PathLike] = ()) ->
     if not isinstance(model, ModelProto | bytes | bytearray | memoryview | str | os.PathLike):
         raise OxinbError(
             "A model is a path, bytes, a ModelProto, 'sample:NAME' or 'hf://ORG/REPO/PATH', "
-            f"not {type(model).__name__}."
+            f"not {type(model).__name__}." + " Pass one of its .stages." * hasattr(model, "stages")
         )
     file = address = None
     if isinstance(model, str | os.PathLike):
@@ -184,4 +188,5 @@ def _prepared(proto: ModelProto, file: Path | None, address: str | None) -> Mode
     note_read(*files)
     adapted = [*notes.adapt(proto), *notes.duplicate_names(proto)]
     name = os.fsencode(file.name).decode(errors="replace") if file else "model"
-    return Model(name, ModelGraph(proto, folder, file_names=identify(proto)), address, files, adapted)
+    origin = address if address and address.startswith("hf://") else str(file or "")
+    return Model(name, ModelGraph(proto, folder, file_names=identify(proto), origin=origin), address, files, adapted)

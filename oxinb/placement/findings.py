@@ -86,6 +86,7 @@ def headline(placement: "Placement") -> str:
 
 def findings(placement: "Placement") -> Iterator[Finding]:
     yield Finding(Kind.PLACEMENT, headline(placement))
+    yield from all_of(Kind.PLACEMENT, (f"Stage '{name}': {headline(each)}" for name, each in placement.stages.items()))
     warnings, nodes = placement.warnings, placement.nodes
     unfused = warnings["kind"] == Effect.UNFUSED
     for detail, rows in list(warnings[~unfused].groupby("detail", sort=False))[:_MOST_WARNINGS]:

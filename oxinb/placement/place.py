@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Any
 
 from oxinb.backends.directml.probes import ADAPTER_TYPES
 from oxinb.backends.protocol import Backend, WarningRow
@@ -11,35 +12,40 @@ from oxinb.backends.tables.backend import TableBackend
 from oxinb.backends.tables.target import TargetLike, target_or_none
 from oxinb.errors import OxinbError
 from oxinb.graph import walk
+from oxinb.graph.staged import StagedGraph
+from oxinb.graph.values import UNKNOWN, Shape
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.request import InputRequest, Inputs
 from oxinb.model.inputs.sizes import Shapes, Sizes
+from oxinb.model.links import by_stage
 from oxinb.model.model import Model, ModelLike, graph_of, load
-from oxinb.paths import sparing
+from oxinb.model.pipeline import Pipeline
+from oxinb.paths import note_read, sparing
 from oxinb.placement import outline
 from oxinb.placement.nodes import node_rows
 from oxinb.placement.placer import Placer
 from oxinb.placement.result import Placement
 from oxinb.placement.rows import NodeRow, Source, TransferRow, ValueRow, WiringRow
 from oxinb.placement.sizes import measured_sizes
+from oxinb.placement.stages import joined_placement
 from oxinb.placement.transfers import find_transfers
 from oxinb.results.provenance import Provenance
 from oxinb.rows import table_of
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import retried
 from oxinb.runtime.host import local_host
-from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, labelled
+from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, StageProviders, labelled, stage_providers
 from oxinb.wording import listing, quoted
 
 
 @sparing()
 def place(
-    model: ModelLike,
+    model: ModelLike | Pipeline,
     *,
     shapes: Shapes | None = None,
     pin: bool = False,
     observe: bool | None = None,
-    provider: ProviderLike = DIRECTML,
+    provider: ProviderLike | StageProviders = DIRECTML,
     adapter_types: Collection[str] | None = None,
     target: TargetLike | None = None,
 ) -> Placement:
@@ -52,6 +58,9 @@ def place(
     target: predict for another backend's table of operators: "oxionnx", "basic", "basic-1.0" to "basic-1.3", or
         the path of a CSV or JSON file.
     """
+    if isinstance(model, Pipeline):
+        options = {"pin": pin, "observe": observe, "adapter_types": adapter_types, "target": target}
+        return _place_stages(model, shapes, stage_providers(model.stages, provider), options)
     model = load(model)
     (chosen,) = labelled([provider])
     if chosen._kind != DIRECTML:
@@ -79,6 +88,26 @@ def place(
     return placement
 
 
+def _place_stages(
+    pipeline: Pipeline, shapes: Shapes | None, providers: dict[str, Provider], options: dict[str, Any]
+) -> Placement:
+    """Each stage at the sizes that those before it give."""
+    whole, stages, linked = pipeline._joined, {}, dict[str, Shape]()
+    note_read(*pipeline._whole._files)
+    for part, asked in zip(whole.parts, by_stage(whole, shapes, dimensions=True).values(), strict=True):
+        own = asked | {name: linked[link] for name, link in part.inputs.items() if link in linked}
+        if providers[part.name]._kind != CPU:
+            stages[part.name] = place(pipeline.stages[part.name], shapes=own, provider=providers[part.name], **options)
+        if part.outputs.values() - whole.outputs.keys():
+            graph = part.graph.with_shapes(InputRequest(part.graph, {}, own).sizes().shapes)
+            known = {name: graph.sized.get(name, UNKNOWN).shape for name in part.outputs}
+            known |= measured_sizes(part.graph, graph, None) if None in known.values() else {}
+            linked |= {link: shape for name, link in part.outputs.items() if (shape := known[name]) is not None}
+    if not stages:
+        raise OxinbError("place() shows what DirectML takes, so not every stage can be on the CPU.")
+    return joined_placement(pipeline, stages)
+
+
 def placing_engine(provider: Provider, observe: bool | None) -> Engine:
     """It has an adapter where placement is to be observed."""
     if observe is False:
@@ -91,6 +120,8 @@ def placing_engine(provider: Provider, observe: bool | None) -> Engine:
 
 def placement_for(engines: Sequence[Engine], model: Model, fed: Inputs) -> Placement | None:
     """That of the first DirectML provider, at the sizes that were run. None if only another can load the model."""
+    if isinstance(graph_of(model), StagedGraph):
+        return None
     predicting = Engine(engines[0].host, Provider(DIRECTML)).on_cpu("No DirectML provider was named.")
     engine = next((each for each in engines if each.provider._kind == DIRECTML), predicting)
     try:

@@ -35,6 +35,7 @@ class Placement(Result, kind="placement"):
     transfers: a row for each copy between CPU and GPU memory, with sizes for the input `shapes`.
     warnings: nodes that DirectML takes but then refuses, computes differently, or cannot fuse.
     target: empty for ONNX Runtime's DirectML. Otherwise the device "directml" is that target's GPU side.
+    stages: of a pipeline, each stage's own placement. The tables then have a column `stage`.
     """
 
     _HEADLINES = ("source", "target", "counts", "share", "shapes")
@@ -48,6 +49,7 @@ class Placement(Result, kind="placement"):
     shapes: dict[str, tuple[int, ...]]
     notes: tuple[str, ...] = ()
     target: str = ""
+    stages: "dict[str, Placement]" = field(default_factory=dict)
     _planned: bool = False
     _adapter_types: tuple[str, ...] = DEFAULT_ADAPTER_TYPES
     _wiring: pd.DataFrame
@@ -91,6 +93,8 @@ class Placement(Result, kind="placement"):
         ids = list(self.nodes.loc[self.nodes["partition"] == partition, "id"])
         if partition < 0 or not ids:
             raise OxinbError(f"There is no partition {partition}: they are numbered 0 to {len(self.partitions) - 1}.")
+        if self.stages:
+            raise OxinbError("Take a partition out of one of the pipeline's .stages.")
         if self._placer is None:
             raise OxinbError("A saved placement holds no weights. Place the model again to take a partition out.")
         with sparing(self._read):

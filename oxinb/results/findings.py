@@ -111,7 +111,9 @@ def context(inputs: pd.DataFrame, model_notes: Iterable[str] = ()) -> Iterator[F
     rows = rows_of(InputRow, inputs)
     if sizes := [f"'{row.name}' {row.shape}" for row in rows if row.shape_from is ShapeSource.OXINB]:
         yield Finding(Kind.CHOSEN_INPUTS, f"oxinb chose the sizes {listing(sizes, most=4)}.", remedy=Remedy.SET_SHAPES)
-    if values := [f"'{row.name}' is {row.values}" for row in rows if row.values != GIVEN]:
+    if values := [f"'{row.name}' is {row.values}" for row in rows if not row.is_given]:
         text = f"The values are made up: {listing(values, most=4)}."
         yield Finding(Kind.CHOSEN_INPUTS, text, remedy=Remedy.GIVE_INPUTS)
+    for row in (each for each in rows if each.is_given and each.values != GIVEN):
+        yield Finding(Kind.CHOSEN_INPUTS, f"'{row.name}' is {row.values.removeprefix(f'{GIVEN}: ')}.")
     yield from all_of(Kind.NOTE, model_notes)

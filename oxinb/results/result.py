@@ -38,6 +38,7 @@ class Result(ABC):
     _kind: ClassVar[str]
     _TABLES: ClassVar[tuple[str, ...]]  # attributes, in the order in which they are shown
     _CHARTS: ClassVar[tuple[str, ...]] = ()  # each has a method plot_NAME
+    _DATA_CHARTS: ClassVar[tuple[str, ...]] = ()  # those that show the user's data, and stay out of a report
     _HEADLINES: ClassVar[tuple[str, ...]] = ()  # the single values that a program would ask for
 
     model: str
@@ -187,6 +188,8 @@ def _as_recorded(value: Any) -> Any:
         return dataclasses.replace(value, recorded=True)
     if isinstance(value, tuple):
         return tuple(map(_as_recorded, value))
+    if isinstance(value, dict):
+        return {key: _as_recorded(each) for key, each in value.items()}
     if isinstance(value, Result):
         fields = {field.name: _as_recorded(getattr(value, field.name)) for field in dataclasses.fields(value)}
         return dataclasses.replace(value, **fields)._upgraded()

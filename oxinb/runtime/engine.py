@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from oxinb.errors import OxinbError
@@ -88,6 +88,7 @@ class Engine:
     fell_back: str | None = None
     reuses_buffers: bool = True  # planning that is quadratic where shapes are unknown
     patience: float = math.inf  # seconds for a call, where that is less than the user's time limit
+    stages: Mapping[str, "Engine"] = field(default_factory=dict, hash=False)  # of a pipeline, where they differ
 
     @classmethod
     def cpu(cls, host: Host, optimization: str = "all") -> "Engine":
@@ -102,10 +103,11 @@ class Engine:
         return "The CPU" if self.runs_on == CPU else self.execution.title or self.runs_on
 
     def on_cpu(self, cause: str) -> "Engine":
-        return replace(self, adapter=None, execution=_PLAIN, fell_back=cause)
+        return replace(self, adapter=None, execution=_PLAIN, fell_back=cause, stages={})
 
     def with_options(self, **options: Any) -> "Engine":
-        return replace(self, provider=replace(self.provider, **options))
+        stages = {name: each.with_options(**options) for name, each in self.stages.items()}
+        return replace(self, provider=replace(self.provider, **options), stages=stages)
 
     def declare(self, graph: ModelGraph, shapes: Mapping[str, Shape]) -> ModelGraph:
         """The graph as this provider is given it, for inputs of these shapes."""

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 
 from oxinb.arguments import whole_number
@@ -98,15 +98,18 @@ class Provider:
 
 
 ProviderLike = str | Provider
+StageProviders = Mapping[str, ProviderLike]
 
 
-def labelled(providers: ProviderLike | Sequence[ProviderLike]) -> list[Provider]:
+def labelled(providers: ProviderLike | Sequence[ProviderLike | StageProviders]) -> list[Provider]:
     """The providers as objects, each with a label of its own."""
-    given = [providers] if isinstance(providers, str | Provider) else list(providers)
+    given = [providers] if isinstance(providers, str | Provider | Mapping) else list(providers)
     if not given:
         raise OxinbError("Name at least one provider, such as providers=('cpu', 'directml').")
     result: dict[str, Provider] = {}
     for each in given:
+        if isinstance(each, Mapping):
+            raise OxinbError("A provider for each stage goes with a Pipeline, and this is one model.")
         provider = each if isinstance(each, Provider) else Provider(each)
         label = base = provider.label or provider._default_label
         repeat = 1
@@ -115,3 +118,14 @@ def labelled(providers: ProviderLike | Sequence[ProviderLike]) -> list[Provider]
             label = f"{base} #{repeat}"
         result[label] = replace(provider, label=label)
     return list(result.values())
+
+
+def stage_providers(stages: Collection[str], given: ProviderLike | StageProviders) -> dict[str, Provider]:
+    """A labelled provider for each stage of a pipeline."""
+    chosen = given if isinstance(given, Mapping) else dict.fromkeys(stages, given)
+    if chosen.keys() != set(stages):
+        raise OxinbError(f"Give a provider for each of the stages {quoted(stages)}; not for {quoted(chosen)}.")
+    found = {name: labelled([chosen[name]])[0] for name in stages}
+    if any(each.target for each in found.values()):
+        raise OxinbError("A target's routing is for one model, not for a pipeline.")
+    return found

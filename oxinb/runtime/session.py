@@ -2,15 +2,16 @@
 
 import itertools
 import weakref
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import onnx
 
 from oxinb.graph.graph import ModelGraph
-from oxinb.graph.values import Array, numpy_type, type_name
+from oxinb.graph.values import UNKNOWN, Array, Shape, is_float, numpy_type, type_name
 from oxinb.model.inputs.given import Feeds
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, Stage, WorkerLost
@@ -19,7 +20,24 @@ from oxinb.runtime.worker.wire import Bits
 
 Outputs = dict[str, Any]
 
+Change = tuple[Feeds, dict[str, str]]  # from one step to the next: new values, and inputs that take an output
+
 _handles = itertools.count()
+
+
+@dataclass(frozen=True, eq=False)
+class Kept:
+    """Stands for an output that was left on the device."""
+
+    shape: Shape
+
+
+def change_between(before: Feeds, outputs: Outputs, feeds: Feeds) -> Change:
+    """Values are told apart by identity."""
+    sources = {id(value): name for name, value in outputs.items()}
+    changed = {name: value for name, value in feeds.items() if value is not before.get(name)}
+    carry = {name: sources[id(value)] for name, value in changed.items() if id(value) in sources}
+    return {name: value for name, value in changed.items() if name not in carry}, carry
 
 
 class WorkerSession:
@@ -32,6 +50,7 @@ class WorkerSession:
         self._graph = graph
         self._handle = next(_handles)
         self._release = weakref.finalize(self, engine.host.unused_sessions.append, self._handle)
+        self._last_step: tuple[Feeds, Outputs] | None = None
         self._open()
 
     def run(self, feeds: Feeds) -> tuple[Outputs, float]:
@@ -41,9 +60,41 @@ class WorkerSession:
             if self._generation != host.generation:
                 self._open()
             with self._explained(Stage.RUN, "could not run the model"):
-                wired = {name: to_wire(value) for name, value in feeds.items()}
-                reply = self.engine.call("run", "running the model", handle=self._handle, feeds=wired)
-        return {name: _from_wire(value) for name, value in reply["outputs"].items()}, reply["ms"]
+                reply = self.engine.call("run", "running the model", handle=self._handle, feeds=self._wired(feeds))
+        return _outputs(reply), reply["ms"]
+
+    def step(self, feeds: Feeds, kept: Collection[str] = ()) -> tuple[Outputs, float]:
+        """Like `run`, but what was fed or came back in the last step is not sent again: the worker has it."""
+        host = self.engine.host
+        with host.reserved():
+            last, self._last_step = self._last_step, None
+            if self._generation != host.generation:
+                last = None
+                self._open()
+            values, carry = change_between(*last or ({}, {}), feeds)
+            if any(isinstance(each, Kept) for each in values.values()):
+                raise WorkerLost("The state on the device is lost, because its worker failed. Call reset().")
+            with self._explained(Stage.RUN, "could not run the model"):
+                step: dict[str, Any] = {
+                    "first": not last,
+                    "feeds": self._wired(values),
+                    "carry": carry,
+                    "kept": list(kept),
+                }
+                reply = self.engine.call("step", "running the model", handle=self._handle, **step)
+        outputs = _outputs(reply) | {name: Kept(tuple(shape)) for name, shape in reply["shapes"].items()}
+        self._last_step = dict(feeds), dict(outputs)
+        return outputs, reply["ms"]
+
+    def time_steps(self, script: Sequence[Change], kept: Collection[str] = ()) -> tuple[Array, Outputs]:
+        """Each step's milliseconds in a loop inside the worker, and the last step's outputs that are no state."""
+        with self.engine.host.reserved():
+            self._last_step = None
+            if self.is_stale:
+                self._open()
+            wired = [(self._wired(feeds), carry) for feeds, carry in script]
+            reply = self._repeat("time_steps", len(script), script=wired, kept=list(kept))
+        return np.array(reply["ms"]), _outputs(reply)
 
     @property
     def is_stale(self) -> bool:
@@ -63,7 +114,7 @@ class WorkerSession:
         """Give its memory back until the next run."""
         if not self.is_stale:
             self.engine.host.call("release", handles=[self._handle])
-        self._generation = 0
+        self._generation, self._last_step = 0, None
 
     def close(self) -> None:
         host = self.engine.host
@@ -86,6 +137,16 @@ class WorkerSession:
             if self._generation != host.generation:
                 raise WorkerLost("The worker ended while timing the model. The next call starts a new one.")
             return self.engine.call(operation, "timing the model", extra_seconds, handle=self._handle, **arguments)
+
+    def _wired(self, feeds: Feeds) -> Feeds:
+        """A float16 export of a model is fed the same numbers, in its own type."""
+        wired = {}
+        for name, value in feeds.items():
+            declared = self._graph.inputs.get(name, UNKNOWN)
+            is_floats = isinstance(value, np.ndarray) and is_float(value.dtype) and "float" in declared.name
+            with np.errstate(over="ignore"):
+                wired[name] = to_wire(value.astype(numpy_type(declared.element), copy=False) if is_floats else value)
+        return wired
 
     def _open(self) -> None:
         host = self.engine.host
@@ -120,6 +181,10 @@ def to_wire(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.type.__module__ == "ml_dtypes":
         return Bits(type_name(onnx.helper.np_dtype_to_tensor_dtype(value.dtype)), value.view(f"u{value.itemsize}"))
     return value
+
+
+def _outputs(reply: dict[str, Any]) -> Outputs:
+    return {name: _from_wire(value) for name, value in reply["outputs"].items()}
 
 
 def _from_wire(value: Any) -> Any:

@@ -44,7 +44,7 @@ def _section(result: Result) -> dict[str, Any]:
         "model": result.model,
         "findings": findings,
         "graph": "" if placement is None else graph_html(placement, result._node_columns() or None),
-        "charts": [_inline_chart(result, name) for name in result._charts()],
+        "charts": [_inline_chart(result, name) for name in result._charts() if name not in result._DATA_CHARTS],
         "tables": {
             name: table.drop(columns=_FROM_VALUES, errors="ignore")
             for name, (_, table) in export.owned_tables(result).items()

@@ -65,7 +65,9 @@ class Explorer:
         for name in ("oxinb-explorer", "tex2jax_ignore", "mathjax_ignore"):
             self._box.add_class(name)
         subject = open_address(source)
-        own = first_set(graph_of(subject), inputs) if isinstance(subject, Model) and inputs is not None else None
+        own = (
+            first_set(graph_of(subject), inputs, shapes) if isinstance(subject, Model) and inputs is not None else None
+        )
         self._open(subject, shapes or {}, own)
 
     @property

@@ -15,6 +15,7 @@ from oxinb.execution.judging.judge import Judge, Judgement, Untested, random_out
 from oxinb.execution.judging.noise import Noise
 from oxinb.execution.judging.opinion import Arbiter, Side
 from oxinb.execution.judging.scores import top_answers
+from oxinb.graph.staged import StagedGraph
 from oxinb.graph.values import Array
 from oxinb.model.model import graph_of
 from oxinb.rows import table_of
@@ -41,6 +42,7 @@ class ErrorRow(Measures):
     noise_tolerance: float = math.nan
     at_fault: str | None = None
     opinion: str = ""
+    score: float = math.nan
 
 
 @dataclass
@@ -69,15 +71,21 @@ class Agreement:
         self._tallies: dict[tuple[str, str], _Tally] = defaultdict(_Tally)
         self._floors: dict[str, float] = {}
         self._varying: set[str] = set()
-        self._random: list[str] = []
+        self.random: list[str] = []
         self._repeat_errors: dict[tuple[str, str], float] = {}
         self._inputs = 0
+        self._scores: dict[str, list[float]] = defaultdict(list)
 
     def measure(self) -> tuple[pd.DataFrame, Array]:
         """A row and a histogram for each other provider and output, from the input on which it does worst."""
         if tested := [each for each in self._others if not (each.cause or self._reference.cause)]:
             self._compare(tested)
-        found = [self._row(each, name, value) for each in self._others for name, value in (each.outputs or {}).items()]
+        found = [
+            self._row(each, name, value)
+            for each in self._others
+            for name, value in (each.outputs or {}).items()
+            if name in self._graph.outputs
+        ]
         self._experiment.revive([self._reference, *self._others])
         table = table_of(ErrorRow, (row for row, _ in found))
         table["at_fault"] = pd.Series([row.at_fault for row, _ in found], dtype=object)
@@ -88,7 +96,7 @@ class Agreement:
         reference, sets = self._reference, self._experiment.workload.sets
         first, first_noise = reference.outputs or {}, Noise(self._graph, sets[0].feeds)
         again = reference.attempt(sets[0].feeds)
-        self._random = [] if isinstance(again, RuntimeFailure) else random_outputs(self._graph, first, again)
+        self.random = [] if isinstance(again, RuntimeFailure) else random_outputs(self._graph, first, again)
         with replace(self._experiment) as apart:  # the further session is closed before the timing
             plain = _unoptimised(apart, reference.engine)
             for number, fed in enumerate(sets):
@@ -116,15 +124,20 @@ class Agreement:
                 self._add(each, first, repeated, first_noise)
 
     def _add(self, run: ProviderRun, expected: Outputs, actual: Outputs | RuntimeFailure, noise: Noise) -> None:
+        if metric := self._judge.metric:
+            state = self._experiment.workload.state.carry.values()
+            score = -math.inf if isinstance(actual, RuntimeFailure) else metric.score(expected, actual, state)
+            self._scores[run.label].append(score)
         if isinstance(actual, RuntimeFailure):
             for name, value in expected.items():
                 found = replace(unreferenced(value), error=math.inf, finding=str(actual))
                 self._tallies[run.label, name].add(Judgement(found, 0))
             return
-        arbiter = Arbiter(self._judge, noise, Side(self._reference.engine, expected), Side(run.engine, actual))
+        arbiter = arbiter_for(self._judge, noise, self._reference, expected, run, actual)
+        noise = noise if run.graph is self._graph else Noise(run.graph, noise.feeds)
         for name, value in expected.items():
-            judgement = self._judge.output(name, value, actual[name], None if name in self._random else noise)
-            tally, untested = self._tallies[run.label, name], Untested.RANDOM if name in self._random else None
+            judgement = self._judge.output(name, value, actual[name], None if name in self.random else noise)
+            tally, untested = self._tallies[run.label, name], Untested.RANDOM if name in self.random else None
             if untested := untested or (why_untested(judgement.found, noise.feeds) if judgement.passed else None):
                 judgement = replace(judgement, found=replace(judgement.found, error=math.nan, finding=untested))
             elif tops := top_answers(name, value, actual[name]):
@@ -147,11 +160,22 @@ class Agreement:
         )
         if tally.tops:
             row.top1, row.top5 = np.mean(tally.tops, axis=0)
-        if tally.arbiter and tally.worst.passed is False:
+        if metric := self._judge.metric:
+            row.score = metric.pooled(self._scores[run.label])
+        if tally.arbiter and tally.worst.passed is False and not (metric and metric.passed(row.score)):
             self._experiment.report("Getting a third opinion", 0)
             opinion = tally.arbiter.on(name)
             row.at_fault, row.opinion = opinion.at_fault, opinion.text
         return row, tally.worst.found.histogram
+
+
+def arbiter_for(
+    judge: Judge, noise: Noise, reference: ProviderRun, expected: Outputs, run: ProviderRun, actual: Outputs
+) -> Arbiter | None:
+    """None between two files, which may well differ, and for a pipeline, whose stages have their own."""
+    if run.graph is not reference.graph or isinstance(run.graph, StagedGraph):
+        return None
+    return Arbiter(replace(judge, metric=None), noise, Side(reference.engine, expected), Side(run.engine, actual))
 
 
 def _unoptimised(experiment: Experiment, engine: Engine) -> ProviderRun | None:

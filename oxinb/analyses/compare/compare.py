@@ -1,11 +1,17 @@
 """`compare`: runs a model on several providers, and measures their speed and their agreement."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
+import pandas as pd
+
+from oxinb.activity import progress
 from oxinb.analyses.compare.agreement import Agreement
+from oxinb.analyses.compare.pictures import picture_pairs
 from oxinb.analyses.compare.result import Comparison
+from oxinb.analyses.compare.steps import Stepping, StepRow
 from oxinb.arguments import amount
 from oxinb.errors import OxinbWarning
 from oxinb.execution.benchmark import LatencyRow, time_runs
@@ -13,23 +19,28 @@ from oxinb.execution.coverage import unreached
 from oxinb.execution.experiment import Experiment, open_experiment
 from oxinb.execution.footprint import why_not_together
 from oxinb.execution.judging.judge import MEASURE, Judge
+from oxinb.execution.judging.metric import Metric, MetricLike
+from oxinb.execution.stages import Workloads, staged_engines, workloads_of
 from oxinb.execution.timing import taking_turns
 from oxinb.execution.workload import TRIALS, Workload
 from oxinb.model.inputs.given import Given
 from oxinb.model.inputs.sizes import Shapes
+from oxinb.model.inputs.state import Carry
 from oxinb.model.io.weights import content_hash
 from oxinb.model.model import ModelLike, graph_of, load
+from oxinb.model.pipeline import Pipeline
 from oxinb.paths import sparing
 from oxinb.placement.result import Placement
+from oxinb.placement.stages import joined_placement
 from oxinb.rows import table_of
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.providers import CPU, DIRECTML, ProviderLike
+from oxinb.runtime.providers import CPU, DIRECTML, ProviderLike, StageProviders
 
 
 @sparing()
 def compare(
-    model: ModelLike,
-    providers: Sequence[ProviderLike] = (CPU, DIRECTML),
+    model: ModelLike | Pipeline,
+    providers: Sequence[ProviderLike | StageProviders] = (CPU, DIRECTML),
     inputs: Given = None,
     shapes: Shapes | None = None,
     seconds: float = 5,
@@ -39,18 +50,66 @@ def compare(
     seed: int = 0,
     trials: int = TRIALS,
     pace_ms: float = 0,
+    steps: int | None = None,
+    carry: Carry = None,
+    metric: MetricLike = None,
+    threshold: float | None = None,
 ) -> Comparison:
     """Time each provider for about `seconds`, and compare its outputs with those of the first.
 
     inputs: a dict of arrays, an .npy or .npz file, a test_data_set folder, or a list of them, of which the first
         is timed. What is not given is generated from `seed`, `trials` times over, in the sizes that `shapes` asks for.
+        A value may also be a picture, a folder of them, `Pictures`, a WAV file, or text for the model's tokenizer.
+    steps: calls in a row, with outputs fed back as `carry` says: {input: output}. By default a model whose state oxinb
+        recognises gets four.
+    metric: "top1", "cosine", "psnr", or a function of the reference's and the other's outputs by name. It decides the
+        verdict in place of the tolerance, and passes from `threshold` up.
+    providers: for a Pipeline, each may be a dict of one for each stage.
     fallback: let the CPU stand in for a provider that is absent or refuses the model.
     pace_ms: start a call only this often, as for video frames, rather than back to back.
     """
-    seconds, pace_ms, model = amount("seconds", seconds), amount("pace_ms", pace_ms), load(model)
-    judge, workload = Judge.of(model, tolerance), Workload.of(model, inputs, shapes, seed, trials)
+    seconds, pace_ms, measure = amount("seconds", seconds), amount("pace_ms", pace_ms), Metric.of(metric, threshold)
+    if isinstance(model, Pipeline):
+        judge = Judge.of(load(model._whole), tolerance, measure)
+        workloads = workloads_of(model, inputs, shapes, seed, trials, steps, carry)
+        return _compare_stages(
+            model, workloads, staged_engines(model, providers), judge, seconds, fallback, seed, pace_ms
+        )
+    model = load(model)
+    judge, workload = (
+        Judge.of(model, tolerance, measure),
+        Workload.of(model, inputs, shapes, seed, trials, steps, carry),
+    )
     with open_experiment(model, workload, providers, fallback=fallback) as experiment:
         return compare_in(experiment, judge, seconds, seed=seed, pace_ms=pace_ms)
+
+
+def _compare_stages(
+    pipeline: Pipeline,
+    workloads: Workloads,
+    engines: list[Engine],
+    judge: Judge,
+    seconds: float,
+    fallback: bool,
+    seed: int,
+    pace_ms: float,
+) -> Comparison:
+    """Each stage by itself, which says whose fault a difference is, and then the whole."""
+    stages = {}
+    with progress() as report:
+        for name, model in pipeline.stages.items():
+            distinct = list({each.stages[name].provider.label: each.stages[name] for each in engines}.values())
+            with Experiment(model, workloads.stages[name], distinct, fallback, report) as experiment:
+                stages[name] = compare_in(experiment, Judge.of(model, judge.tolerance), seconds, seed=seed)
+        placed = {name: each.placement for name, each in stages.items() if each.placement}
+        with Experiment(workloads.model, workloads.whole, engines, fallback, report) as experiment:
+            placement = joined_placement(pipeline, placed) if placed else None
+            whole = compare_in(experiment, judge, seconds, seed=seed, pace_ms=pace_ms, placement=placement)
+    blamed = [row for each in stages.values() for row in (*each._errors, *each._steps) if row.at_fault]
+    if len({row.at_fault for row in blamed}) == 1:
+        for table in (whole.errors, whole.steps):
+            table.loc[table["passed"].eq(False), ["at_fault", "opinion"]] = [blamed[0].at_fault, blamed[0].opinion]
+    return replace(whole, stages=stages)
 
 
 def compare_in(
@@ -71,18 +130,30 @@ def compare_in(
     with replace(experiment, keeps_results=True, one_at_a_time=bool(crowded)) as running:
         runs = running.start_all(taking_turns(experiment.engines, seconds))
         running.report("Comparing the outputs", 0)
-        errors, histograms = Agreement(running, judge, runs).measure()
+        # Of two files, the first is only timed on the other providers.
+        judged = [runs[0], *(each for each in runs[1:] if each.label in running.others or not running.others)]
+        errors, histograms = (agreement := Agreement(running, judge, judged)).measure()
+        running.revive(runs)
         benchmark = time_runs(runs, seconds, seed, running.report, pace=pace_ms / 1e3, on_device=True)
+        stepping = Stepping(running, judge, runs, agreement.random)
+        steps = stepping.measure(seconds / 2, [each.label for each in judged])
+    at_fault = pd.Series([row.at_fault for row in steps], dtype=object)
     return Comparison(
         **experiment.about((each.engine for each in runs), placement=placement),
         latency=table_of(LatencyRow, benchmark.rows),
         errors=judge.table(errors),
         samples=benchmark.samples,
+        steps=judge.table(table_of(StepRow, steps).assign(at_fault=at_fault)),
+        _step_notes=tuple(stepping.notes),
+        _metric_name=judge.metric.name if judge.metric else "",
+        _threshold=judge.metric.threshold if judge.metric else math.nan,
+        _least=float(judge.least),
+        _pictures=picture_pairs(runs[0], judged[1:]),
         pace_ms=pace_ms,
         _precision=judge.precision,
         _histograms=histograms,
         _measure=MEASURE,
         _model_hash=content_hash(graph),
         _one_at_a_time=bool(crowded),
-        _unreached=tuple(unreached(graph, (each.feeds for each in experiment.workload.sets))),
+        _unreached=tuple(unreached(graph, stepping.reached)),
     )

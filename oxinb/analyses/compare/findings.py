@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from oxinb.analyses.compare import step_findings
 from oxinb.analyses.compare.agreement import ErrorRow
 from oxinb.execution import statistics
 from oxinb.execution.benchmark import LatencyRow
@@ -32,8 +33,17 @@ def findings(run: "Comparison") -> Iterator[Finding]:
     if run._one_at_a_time:
         text = "The sessions did not fit in memory together, so each was timed alone: drift between them is not seen."
         yield Finding(Kind.CAVEAT, text)
-    if tested(run):
-        yield Finding(Kind.WRONG_VALUES if run.passed is False else Kind.AGREEMENT, agreement(run))
+    if rows := tested(run):
+        is_right = all(row.passed for row in rows)
+        steps = step_findings.verdict(run) if is_right and run._steps and run.first_bad_step is None else ""
+        text = (
+            agreement(run)
+            if run.passed is not False or not is_right
+            else f"One plain call agrees with {run._latencies[0].provider}."
+        )
+        yield Finding(Kind.AGREEMENT if is_right else Kind.WRONG_VALUES, f"{text} {steps}".strip())
+    yield from step_findings.findings(run)
+    yield from _stages(run)
     yield from _gaps(run)
     yield from _output_remarks(run)
     yield from _timing_remarks(run)
@@ -69,7 +79,13 @@ def speed(run: "Comparison") -> str:
     best, *others = sorted(measured(run), key=lambda row: row.median_ms)
     if not others:
         return f"{best.label} takes {duration(best.median_ms)} a call."
-    second, rounds = others[0], statistics.round_medians(run.samples)
+    by_label = {row.provider: row for row in (best, *others)}
+    pairs = [(by_label[a], by_label[b]) for a, b in run._originals.items() if {a, b} <= by_label.keys()]
+    return " ".join(_faster(run, *sorted(pair, key=lambda row: row.median_ms)) for pair in pairs or [(best, others[0])])
+
+
+def _faster(run: "Comparison", best: LatencyRow, second: LatencyRow) -> str:
+    rounds = statistics.round_medians(run.samples)
     times = f"{duration(best.median_ms)} against {duration(second.median_ms)}"
     factor, low, high = statistics.speedup(rounds, second.provider, best.provider)
     if statistics.clear_winner(rounds[[best.provider, second.provider]]) == best.provider and not is_within_drift(run):
@@ -85,6 +101,11 @@ def agreement(run: "Comparison") -> str:
     if not (rows := tested(run)):
         return f"{untested(run)}There is no verdict on the outputs."
     reference = run._latencies[0].provider
+    if metric := run._metric:
+        lowest = min(rows, key=lambda row: (row.score, row.at_fault is None))
+        verb = "agrees" if lowest.passed else "disagrees"
+        who = _providers(rows) if lowest.passed else lowest.provider
+        return f"{who} {verb} with {reference}: {metric.words(lowest.score)}. {lowest.opinion}".strip()
     if not (failed := [row for row in rows if not row.passed]):
         others = (
             "The other outputs"
@@ -100,6 +121,14 @@ def agreement(run: "Comparison") -> str:
         f"{_providers(failed)} disagrees with {reference} on {count(len({row.output for row in failed}), 'output')}. "
         f"{worst.opinion and worst.opinion + ' '}The worst is '{shorten(worst.output, 40)}': {how or size}."
     )
+
+
+def _stages(run: "Comparison") -> Iterator[Finding]:
+    for name, stage in run.stages.items():
+        yield Finding(Kind.SPEED, f"Stage '{name}': {speed(stage)}")
+        if stage.passed is False:
+            why = step_findings.verdict(stage) if all(row.passed for row in tested(stage)) else agreement(stage)
+            yield Finding(Kind.DETAIL if run._metric else Kind.WRONG_VALUES, f"Stage '{name}': {why}")
 
 
 def _gaps(run: "Comparison") -> Iterator[Finding]:

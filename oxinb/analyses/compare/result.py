@@ -2,22 +2,25 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
-from oxinb.analyses.compare import findings
+from oxinb.analyses.compare import findings, step_findings
 from oxinb.analyses.compare.agreement import ErrorRow
+from oxinb.analyses.compare.pictures import PicturePair
+from oxinb.analyses.compare.steps import StepRow
 from oxinb.execution.benchmark import Benchmark, LatencyRow
 from oxinb.execution.judging.judge import MEASURE, Judge
+from oxinb.execution.judging.metric import Metric
 from oxinb.execution.statistics import FEWEST_ROUNDS_FOR_A_WINNER
 from oxinb.graph.values import Array
 from oxinb.placement.result import Placement
 from oxinb.results.findings import Finding
 from oxinb.results.result import Result
-from oxinb.rows import rows_of
+from oxinb.rows import rows_of, table_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,9 +33,12 @@ class Comparison(Result, kind="comparison"):
     latency: a row for each provider.  errors: a row for each other provider and output; where they disagree,
         `at_fault` is "directml", "cpu", or None if neither is to blame.
     samples: every timed call, with its round.  inputs: what was fed, without the values.
+    steps: for a model with state, a row for each provider and step; else empty.
+    stages: for a pipeline, each stage's own comparison, on what the stages before it give on the CPU.
     """
 
-    _HEADLINES = ("winner", "passed")
+    _HEADLINES = ("winner", "passed", "first_bad_step")
+    _DATA_CHARTS = ("pictures",)
     _TABLES = ("latency", "errors", "inputs")
     _CHARTS = ("latency", "distribution", "run_order", "startup", "error", "error_histogram")
 
@@ -42,6 +48,15 @@ class Comparison(Result, kind="comparison"):
     inputs: pd.DataFrame
     placement: Placement | None
     pace_ms: float = 0.0
+    steps: pd.DataFrame = field(default_factory=lambda: table_of(StepRow, []))
+    stages: "dict[str, Comparison]" = field(default_factory=dict)
+    _step_notes: tuple[str, ...] = ()
+    _metric_name: str = ""
+    _threshold: float = math.nan
+    _overruled: bool = False  # the metric, by a tolerance
+    _least: float = 0.0
+    _originals: dict[str, str] = field(default_factory=dict)  # of two files: the first's label by the second's
+    _pictures: tuple[PicturePair, ...] = field(default=(), metadata={"saved": False})
     _model_notes: tuple[str, ...] = ()
     _measure: int = 1
     _model_hash: str = ""
@@ -61,15 +76,24 @@ class Comparison(Result, kind="comparison"):
 
     @property
     def passed(self) -> bool | None:
-        """False if any output is beyond its tolerance, True if all were tested and none is, else None."""
+        """False if any output, step or stage is beyond its tolerance, True if all were tested and none is, else None."""
         verdicts = list(self.errors["passed"])
-        if False in verdicts:
+        stages = (each.passed for each in self.stages.values() if not self._metric)
+        if False in (*verdicts, *self.steps["passed"], *stages):
             return False
         return True if verdicts and None not in verdicts and self.latency["ran_on"].notna().all() else None
 
+    @property
+    def first_bad_step(self) -> int | None:
+        """The first step that fails, counted from 0."""
+        return row.step if (row := step_findings.first_bad(self)) else None
+
     def with_tolerance(self, tolerance: float | None) -> "Comparison":
         """The same measurements, judged again. None restores the defaults."""
-        return replace(self, errors=Judge(self._precision, tolerance).table(self.errors))
+        run = replace(self, _overruled=tolerance is not None)
+        judge = Judge(self._precision, tolerance, self._least, metric=run._metric)
+        stages = {name: each.with_tolerance(tolerance) for name, each in self.stages.items()}
+        return replace(run, errors=judge.table(self.errors), steps=judge.table(self.steps), stages=stages)
 
     def plot_latency(self, ax: "Axes | None" = None) -> "Axes":
         """Bars of the median call, with intervals. Save with `ax.figure.savefig("latency.svg")`."""
@@ -95,6 +119,22 @@ class Comparison(Result, kind="comparison"):
         """How the errors of each output's elements are spread, against its tolerance."""
         return self._plot("error_histogram.plot_error_histogram", ax)
 
+    def plot_steps(self, ax: "Axes | None" = None) -> "Axes":
+        """Each step's error and speed: tokens per second as the cache grows, for a language model."""
+        return self._plot("steps.plot_steps", ax)
+
+    def plot_pictures(self, ax: "Axes | None" = None) -> "Axes":
+        """An output that is a picture: both sides, and their difference. A saved run or a report holds none."""
+        return self._plot("pictures.plot_pictures", ax)
+
+    @property
+    def _metric(self) -> Metric | None:
+        return Metric(self._metric_name, self._threshold) if self._metric_name and not self._overruled else None
+
+    @cached_property
+    def _steps(self) -> list[StepRow]:
+        return rows_of(StepRow, self.steps)
+
     @cached_property
     def _latencies(self) -> list[LatencyRow]:
         return rows_of(LatencyRow, self.latency)
@@ -104,16 +144,28 @@ class Comparison(Result, kind="comparison"):
         return rows_of(ErrorRow, self.errors)
 
     def _upgraded(self) -> Self:
-        if "at_fault" in self.errors:
-            return self
         nobody = pd.Series([None] * len(self.errors), dtype=object)
-        return replace(self, errors=self.errors.assign(noise_tolerance=math.nan, at_fault=nobody, opinion=""))
+        added: dict[str, Any] = {"noise_tolerance": math.nan, "at_fault": nobody, "opinion": "", "score": math.nan}
+        return replace(self, errors=self.errors.assign(**{k: v for k, v in added.items() if k not in self.errors}))
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        tables = super()._tables() | ({"steps": self.steps} if len(self.steps) else {})
+        for name in ("latency", "errors") if self.stages else ():
+            parts = [getattr(each, name).assign(stage=stage) for stage, each in self.stages.items()]
+            stacked = pd.concat([each for each in parts if len(each)] or parts[:1], ignore_index=True)
+            tables[f"stage_{name}"] = stacked[["stage", *stacked.columns[:-1]]]
+        return tables
 
     def _findings(self) -> Iterable[Finding]:
         return findings.findings(self)
 
     def _charts(self) -> dict[str, Callable[[Any], Any]]:
-        return super()._charts() | (self.placement._charts() if self.placement else {})
+        further = {"steps": len(self.steps) and self.plot_steps, "pictures": self._pictures and self.plot_pictures}
+        return (
+            super()._charts()
+            | {name: each for name, each in further.items() if callable(each)}
+            | (self.placement._charts() if self.placement else {})
+        )
 
     def _raw_tables(self) -> dict[str, pd.DataFrame]:
         return {"samples": self.samples}

@@ -17,10 +17,12 @@ from oxinb.backends.registry import execution_for
 from oxinb.errors import OxinbError
 from oxinb.execution.experiment import open_experiment
 from oxinb.execution.judging.judge import Judge
+from oxinb.execution.steps import with_later_steps
 from oxinb.execution.workload import Workload
 from oxinb.graph.graph import FileNode
 from oxinb.model.inputs.given import Given, own_sets
 from oxinb.model.inputs.sizes import Shapes
+from oxinb.model.inputs.state import Carry
 from oxinb.model.model import Model, ModelLike, graph_of, load
 from oxinb.paths import sparing
 from oxinb.results.findings import context
@@ -45,18 +47,21 @@ def isolate(
     *,
     tolerance: float | None = None,
     seed: int = 0,
+    steps: int | None = None,
+    carry: Carry = None,
 ) -> Isolation:
     """Shrink a model that fails, crashes, hangs or gives wrong values to the fewest nodes that still do.
 
     Values are wrong when they are further than `tolerance` from the CPU's, as in `compare`.
-    Of several sets of inputs, the first that shows a fault is used.
+    Of several sets of inputs, the first that shows a fault is used. Those of a model's `steps` count too.
     Inputs that are not given are generated from `seed`. It never falls back: an absent provider is an error.
     """
     if not isinstance(provider, str | Provider):
         raise OxinbError(f"isolate takes one provider, such as 'directml'; not {provider!r}.")
     model = load(model)
     judge = Judge.of(model, tolerance)
-    with open_experiment(model, _workload(model, inputs, shapes, seed), provider) as experiment:
+    workload = with_later_steps(graph_of(model), _workload(model, inputs, shapes, seed, steps, carry))
+    with open_experiment(model, workload, provider) as experiment:
         (engine,), graph, sets = experiment.engines, graph_of(model), experiment.workload.sets
         if engine.fell_back:
             raise OxinbError(
@@ -82,7 +87,9 @@ def isolate(
             notes += (each.words() for each in context(sets[0].table))
             return Isolation(**about, provenance=Provenance.of([engine]), notes=tuple(notes), _nodes=model.nodes[:0])
 
-        if len(sets) > 1:
+        if fed.step:
+            notes.append(f"The fault first shows in step {fed.step}, on the state that the CPU has there.")
+        elif len([each for each in sets if not each.step]) > 1:
             notes.append(f"Of {len(sets):,} sets of inputs, number {number:,} is the first that shows a fault.")
         if not cpu_runs:
             notes.append(
@@ -90,7 +97,7 @@ def isolate(
             )
         shrinker = _Shrinker(examiner, (whole, first), cpu_runs, seed, experiment.report)
         found = shrinker.shrunk((whole, first)) if shrinker.repeats(whole) else (whole, first)
-        generated = len(fed.generated) == len(fed.rows) and found[0] is whole
+        generated = len(fed.generated) == len(fed.rows) and found[0] is whole and not fed.step
         (case, fault), own_weights, own_data = shrinker.disguised(found, generated=generated)
         message = describe(fault, engine, {each.id: each.name for each in graph.file_nodes.values()})
         opinion = examiner.opinion(case, fault)
@@ -109,12 +116,14 @@ def isolate(
         )
 
 
-def _workload(model: Model, inputs: Given, shapes: Shapes | None, seed: int) -> Workload:
+def _workload(
+    model: Model, inputs: Given, shapes: Shapes | None, seed: int, steps: int | None, carry: Carry
+) -> Workload:
     """A crash or a hang in the search for inputs is what is to be isolated. Each happens once: it is remembered."""
-    for _ in own_sets(graph_of(model), inputs):
+    for _ in own_sets(graph_of(model), inputs, shapes):
         with suppress(WorkerLost):
-            return Workload.of(model, inputs, shapes, seed)
-    return Workload.of(model, inputs, shapes, seed)
+            return Workload.of(model, inputs, shapes, seed, steps=steps, carry=carry)
+    return Workload.of(model, inputs, shapes, seed, steps=steps, carry=carry)
 
 
 class _Shrinker:

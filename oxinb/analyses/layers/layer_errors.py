@@ -9,10 +9,12 @@ from oxinb.errors import OxinbError
 from oxinb.execution.benchmark import STAND_IN
 from oxinb.execution.experiment import Experiment, open_experiment
 from oxinb.execution.judging.judge import MEASURE, Judge
+from oxinb.execution.steps import with_later_steps
 from oxinb.execution.workload import Workload
 from oxinb.model.inputs.given import Given
 from oxinb.model.inputs.sizes import Shapes
-from oxinb.model.model import ModelLike, load
+from oxinb.model.inputs.state import Carry
+from oxinb.model.model import ModelLike, graph_of, load
 from oxinb.paths import sparing
 from oxinb.runtime.providers import CPU, DIRECTML, ProviderLike
 
@@ -29,21 +31,30 @@ def layer_errors(
     memory: float = 400e6,
     fallback: bool = True,
     seed: int = 0,
+    steps: int | None = None,
+    carry: Carry = None,
 ) -> LayerErrors:
     """Compare each tensor on each provider with that of the first, and find the first node that goes wrong.
 
     isolated: also feed each node the reference's inputs, which gives the error that it adds by itself.
     memory: about how many bytes of tensors to hold at a time. The other arguments are those of `compare`.
-    Of several sets of inputs, all are tried, and the result is that of the worst.
+    Of several sets of inputs, all are tried, and the result is that of the worst. A model with state is then
+    tried on each step's inputs, as the CPU gets there, up to the first that goes wrong.
     """
     if not (isinstance(memory, numbers.Real) and float(memory) > 0):
         raise OxinbError(f"memory is a number of bytes above 0, such as 400e6; not {memory!r}.")
     model = load(model)
-    judge, workload = Judge.of(model, tolerance), Workload.of(model, inputs, shapes, seed)
+    judge = Judge.of(model, tolerance)
+    workload = with_later_steps(graph_of(model), Workload.of(model, inputs, shapes, seed, steps=steps, carry=carry))
     with open_experiment(model, workload, providers, fallback=fallback) as experiment:
-        passes = (_pass(experiment, index, judge, float(memory), isolated) for index in range(len(workload.sets)))
-        number, worst = max(enumerate(passes, 1), key=lambda each: each[1].badness)
+        number, worst = 1, _pass(experiment, 0, judge, float(memory), isolated)
+        for index, fed in enumerate(workload.sets[1:], 1):
+            if fed.step and worst.badness[0]:
+                break
+            if (found := _pass(experiment, index, judge, float(memory), isolated)).badness > worst.badness:
+                number, worst = index + 1, found
         which = [f"Of {len(workload.sets):,} sets of inputs, this is the worst: number {number:,}."]
+        which = [f"These are the inputs of step {step}."] if (step := workload.sets[number - 1].step) else which
         on_node = worst.opinion.at_fault if worst.opinion else None
         return LayerErrors(
             **experiment.about(worst.engines, workload.sets[number - 1]),

@@ -64,18 +64,18 @@ def latency_changes(both: "SideBySide") -> list[str]:
             other = "" if base.label == row.label else f" for {base.label}"
             then = f"{duration(base.median_ms)}{other} in '{first_label}'"
             factor, verdict = 0.0, "too few rounds to tell"
-            if _enough_rounds(run) and _enough_rounds(first):
-                factor, word = _clear_factor(row, base), "fast" if row.median_ms < base.median_ms else "slow"
+            if enough_rounds(run) and enough_rounds(first):
+                factor, word = clear_factor(row, base), "fast" if row.median_ms < base.median_ms else "slow"
                 verdict = f"{ratio(factor)} times as {word}" if factor else "no clear change"
             changes.append((factor, f"{now}, against {then}: {verdict}."))
     return [sentence for _, sentence in sorted(changes, key=lambda change: -change[0])]
 
 
-def _enough_rounds(run: Comparison) -> bool:
+def enough_rounds(run: Comparison) -> bool:
     return run.samples["round"].nunique() >= statistics.FEWEST_ROUNDS_FOR_A_WINNER
 
 
-def _clear_factor(one: LatencyRow, other: LatencyRow) -> float:
+def clear_factor(one: LatencyRow, other: LatencyRow) -> float:
     """The ratio of the medians, or 0 unless the intervals lie apart by more than the noise band."""
     fast, slow = sorted((one, other), key=lambda row: row.median_ms)
     apart = fast.median_ms > 0 and slow.low_ms > fast.high_ms * statistics.NOISE_BAND

@@ -49,7 +49,7 @@ def sweep(
         raise OxinbError(f"The second argument is a dict, such as {{'batch': [1, 4, 16]}}; not {over!r}.")
     model, over = load(model), {**(over or {}), **named}
     graph = graph_of(model)
-    request = InputRequest(graph, first_set(graph, inputs), shapes)
+    request = InputRequest(graph, first_set(graph, inputs, shapes), shapes)
     # An input without a declared rank has no shape but those of the sweep.
     smallest = plan(request, over, Guess())[0].shapes
     unranked = {name: shape for name, shape in smallest.items() if graph.inputs[name].dims is None}

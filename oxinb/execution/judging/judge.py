@@ -11,10 +11,13 @@ import numpy as np
 import pandas as pd
 
 from oxinb.arguments import amount
+from oxinb.errors import OxinbError
 from oxinb.execution.judging.difference import Difference, difference, unreferenced
+from oxinb.execution.judging.metric import Metric
 from oxinb.execution.judging.noise import Noise, excess
 from oxinb.execution.judging.scale import slicings
 from oxinb.graph.graph import ModelGraph
+from oxinb.graph.staged import graphs_in
 from oxinb.graph.tracing import is_rounded, may_be_random
 from oxinb.graph.values import type_name, value_types
 from oxinb.model.inputs.given import Feeds
@@ -35,6 +38,7 @@ OLD_MEASURE = (
 _SMALLEST_FLOAT16 = float(np.finfo(np.float16).smallest_normal)  # adapters may flush what is smaller to zero
 _NARROW_INTEGERS = ("int8", "uint8", "int16", "uint16")
 _A_CHANNEL = 256  # elements, at least
+CONVERTED = 5e-2  # the least tolerance for float16 against float32, which also rounds every weight
 _REPEATABLE = 1e-4  # a reference whose threads add up in another order stays below this
 
 
@@ -82,20 +86,24 @@ class Judge:
     """For a model of this `precision`. The user's `tolerance` replaces the defaults for floats.
 
     least: raises those defaults.  steps: by how much integers may differ; without it they must be equal.
+    metric: decides in place of the tolerances, where there is one.
     """
 
     precision: str
     tolerance: float | None = None
     least: float = 0
     steps: int | None = None
+    metric: Metric | None = None
 
     def __post_init__(self) -> None:
         if self.tolerance is not None:
             object.__setattr__(self, "tolerance", amount("tolerance", self.tolerance, "1e-3"))
+            if self.metric:
+                raise OxinbError("Give a tolerance or a metric, not both: each decides the verdict by itself.")
 
     @classmethod
-    def of(cls, model: Model, tolerance: float | None = None) -> "Judge":
-        return cls(precision_of(graph_of(model)), tolerance)
+    def of(cls, model: Model, tolerance: float | None = None, metric: Metric | None = None) -> "Judge":
+        return cls(precision_of(*graphs_in(graph_of(model))), tolerance, metric=metric)
 
     def limit(self, type: str, noise_tolerance: float = math.nan) -> float:
         if "float" in type and self.tolerance is not None:
@@ -112,7 +120,7 @@ class Judge:
         if self.steps is not None and found.mismatches and "int" in kind:
             finding = f"{found.finding}, by {found.max_abs:g} at most"
             return Judgement(replace(found, error=found.max_abs, finding=finding), float(self.steps))
-        if noise and default < found.error < math.inf:
+        if noise and not self.metric and default < found.error < math.inf:
             if rounded and found.max_abs == 1 and kind in _NARROW_INTEGERS and _is_scattered(reference != value):
                 explained = found.error
             elif pairs := noise.of(name):
@@ -129,9 +137,14 @@ class Judge:
         return {name: each for name, each in self.outputs(expected, actual, noise).items() if each.passed is False}
 
     def table(self, errors: pd.DataFrame) -> pd.DataFrame:
-        """Sets `tolerance` and `passed` from the columns `type`, `error` and, if there is one, `noise_tolerance`."""
+        """Sets `tolerance` and `passed` from the columns `type` and `error`, and any `noise_tolerance` or `score`."""
         limits = list(map(self.limit, errors["type"], errors.get("noise_tolerance", itertools.repeat(math.nan))))
         passed = list(map(_passed, errors["error"], limits))
+        if self.metric:
+            passed = [
+                None if own is None else self.metric.passed(each)
+                for own, each in zip(passed, errors["score"], strict=True)
+            ]
         return errors.assign(
             tolerance=pd.Series(limits, errors.index, float),
             passed=pd.Series(passed, errors.index, object if None in passed else bool),
@@ -169,11 +182,17 @@ def random_outputs(graph: ModelGraph, first: Outputs, again: Outputs) -> list[st
     return [name for name, value in first.items() if difference(value, again[name], local=False).error > _REPEATABLE]
 
 
-def precision_of(graph: ModelGraph) -> str:
+def precision_of(*graphs: ModelGraph) -> str:
     """The coarsest type of float in the model: a float32 output is only as exact as the float16 before it."""
+    return max(
+        sorted({"float64", *itertools.chain(*map(_types_in, graphs))} & _TOLERANCES.keys()), key=_TOLERANCES.__getitem__
+    )
+
+
+def _types_in(graph: ModelGraph) -> set[str]:
     with suppress(CannotFix):
         graph = inlined(graph)
     elements = {each.element for scope in graph.scopes.values() for each in value_types(scope).values()}
     elements.update(tensor.data_type for tensor in graph.stored.values())
     elements.update(each.i for node in graph.nodes for each in node.attribute if each.name in ("to", "dtype"))
-    return max(sorted({"float64", *map(type_name, elements)} & _TOLERANCES.keys()), key=_TOLERANCES.__getitem__)
+    return set(map(type_name, elements))

@@ -1,7 +1,8 @@
 """A model's own noise: how far its outputs move when only the rounding changes."""
 
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -14,13 +15,15 @@ from oxinb.execution.judging.scale import Scale, slicings
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.operators import quantises
+from oxinb.graph.staged import Part, StagedGraph, graphs_in
 from oxinb.graph.values import Array, is_float
 from oxinb.model.inputs.given import Feeds
 from oxinb.rewrites.jitter import STRENGTH, jittered
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure
 from oxinb.runtime.host import local_host
-from oxinb.runtime.session import WorkerSession, run_once
+from oxinb.runtime.session import Outputs
+from oxinb.runtime.staged_session import open_session
 
 _RUNS, _FEWEST_RUNS, _SECONDS = 8, 3, 20
 _TIMES_THE_NOISE = 3
@@ -45,7 +48,7 @@ class Noise:
     def _pairs(self) -> dict[str, list[tuple[Any, Any]]]:
         try:
             steady, *others, again = self._jittered_runs()
-            optimised = run_once(Engine.cpu(local_host()), self.graph, self.feeds) if is_quantised(self.graph) else {}
+            optimised = self._optimised() if is_quantised(self.graph) else {}
         except OxinbError:
             return {}
         pairs = {}
@@ -58,22 +61,37 @@ class Noise:
 
     def _jittered_runs(self) -> list[list[Any]]:
         """The first and the last are without jitter."""
-        graph, engine = jittered(self.graph), replace(Engine.cpu(local_host(), "none"), reuses_buffers=False)
-        with WorkerSession(engine, graph) as session:
-
-            def run(strength: float) -> list[Any]:
-                return list(session.run({**self.feeds, STRENGTH: np.array(strength, np.float32)})[0].values())
-
-            runs, deadline = [run(0)], time.monotonic() + _SECONDS
+        with jittered_session(self.graph) as run:
+            runs, deadline = [run(self.feeds, 0)], time.monotonic() + _SECONDS
             for number in range(_RUNS):
                 if number < _FEWEST_RUNS or time.monotonic() < deadline:
                     with suppress(RuntimeFailure):
-                        runs.append(run(1))
-            return [*runs, run(0)]
+                        runs.append(run(self.feeds, 1))
+            return [*runs, run(self.feeds, 0)]
+
+    def _optimised(self) -> Outputs:
+        with open_session(Engine.cpu(local_host()), self.graph) as session:
+            return session.run(self.feeds)[0]
+
+
+@contextmanager
+def jittered_session(graph: ModelGraph) -> Iterator[Callable[[Feeds, float], list[Any]]]:
+    """A way to get the outputs, in their order, with jitter of a given strength."""
+
+    def shaken(part: Part) -> Part:
+        own = jittered(part.graph)
+        outputs = dict(zip(own.outputs, part.outputs.values(), strict=True))
+        return Part(part.name, own, {**part.inputs, STRENGTH: STRENGTH}, outputs)
+
+    engine = replace(Engine.cpu(local_host(), "none"), reuses_buffers=False)
+    with open_session(
+        engine, graph.with_parts(shaken) if isinstance(graph, StagedGraph) else jittered(graph)
+    ) as session:
+        yield lambda feeds, strength: [*session.run({**feeds, STRENGTH: np.array(strength, np.float32)})[0].values()]
 
 
 def is_quantised(graph: ModelGraph) -> bool:
-    return any(map(quantises, walk.every_node(graph.proto)))
+    return any(quantises(node) for each in graphs_in(graph) for node in walk.every_node(each.proto))
 
 
 def _is_close(first: Any, second: Any, jitter: list[tuple[Any, Any]]) -> bool:

@@ -11,29 +11,70 @@ from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import Array, ValueType, is_float, numpy_type
 from oxinb.model.inputs.files import read_inputs
-from oxinb.model.inputs.sizes import check_shape
+from oxinb.model.inputs.media import is_media, read_media
+from oxinb.model.inputs.pictures import Pictures
+from oxinb.model.inputs.sizes import Shapes, check_shape
+from oxinb.model.inputs.state import state_of
 from oxinb.paths import user_path
-from oxinb.wording import quoted
+from oxinb.wording import listing, quoted
 
 Feeds = dict[str, Any]
-_Source = Mapping[str, Any] | Array | str | os.PathLike[str]
+_Source = Mapping[str, Any] | Array | str | os.PathLike[str] | Pictures
 Given = _Source | Sequence[_Source] | None
 
 
-def own_sets(graph: ModelGraph, given: Given) -> list[Feeds]:
+class Own(Feeds):
+    """One set of the user's values. `how` says what was done to make those that come from a file or text."""
+
+    def __init__(self, values: Mapping[str, Any], how: Mapping[str, str]) -> None:
+        super().__init__(values)
+        self.how = how
+
+
+def own_sets(graph: ModelGraph, given: Given, shapes: Shapes | None = None) -> list[Own]:
     """At least one set of values, in the declared types. A set may leave inputs out."""
+    return [each for source in sources_in(graph, given) for each in _sets(graph, source, shapes)]
+
+
+def sources_in(graph: ModelGraph, given: Given) -> list[Mapping[str, Any]]:
+    """Values by input name, in which pictures, sound and text are still as they were given."""
     sources: list[Any] = list(given) if isinstance(given, list | tuple) else [{} if given is None else given]
     if not sources:
         raise OxinbError("inputs is an empty list. Give at least one dict of arrays, or None.")
-    sets = []
+    found: list[Mapping[str, Any]] = []
     for source in sources:
-        found = read_inputs(user_path(source), graph.inputs) if isinstance(source, str | os.PathLike) else [source]
-        sets += [_checked(graph, _by_name(graph, each)) for each in found]
+        path = user_path(source) if isinstance(source, str | os.PathLike) else None
+        if isinstance(source, Pictures) or (path and is_media(path)):
+            found.append({_data_input(graph): source})
+        else:
+            found += (_by_name(graph, each) for each in (read_inputs(path, graph.inputs) if path else [source]))
+    return found
+
+
+def first_set(graph: ModelGraph, given: Given, shapes: Shapes | None = None) -> Own:
+    return own_sets(graph, given, shapes)[0]
+
+
+def _data_input(graph: ModelGraph) -> str:
+    state = state_of(graph).carry
+    names = [
+        name for name, each in graph.inputs.items() if name not in state and each.name.startswith(("float", "uint8"))
+    ]
+    if len(graph.inputs) > 1 and len(names) != 1:
+        raise OxinbError(f"Say which input takes the file, as in inputs={{NAME: PATH}}: {quoted(graph.inputs)}.")
+    return next(iter(names or graph.inputs), "")
+
+
+def _sets(graph: ModelGraph, given: Mapping[str, Any], shapes: Shapes | None) -> list[Own]:
+    media = {name: read for name in given if name in graph.inputs and (read := read_media(graph, name, given, shapes))}
+    if len(lengths := {len(each) for each in media.values()} - {1}) > 1:
+        raise OxinbError(f"The files for {quoted(media)} make different numbers of inputs: {listing(lengths)}.")
+    sets = []
+    for number in range(max(lengths, default=1)):
+        own = {name: each[number % len(each)] for name, each in media.items()}
+        values = _checked(graph, {**given, **{name: value for name, (value, _) in own.items()}})
+        sets.append(Own(values, {**getattr(given, "how", {}), **{name: how for name, (_, how) in own.items()}}))
     return sets
-
-
-def first_set(graph: ModelGraph, given: Given) -> Feeds:
-    return own_sets(graph, given)[0]
 
 
 def _by_name(graph: ModelGraph, value: Any) -> Mapping[str, Any]:

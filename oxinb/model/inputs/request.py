@@ -31,7 +31,7 @@ class ShapeSource(StrEnum):
 
 @dataclass(frozen=True)
 class InputRow:
-    """`values` is GIVEN, or says how they were generated."""
+    """`values` starts with GIVEN, or says how they were generated."""
 
     name: str
     type: str
@@ -39,14 +39,19 @@ class InputRow:
     shape_from: ShapeSource
     values: str
 
+    @property
+    def is_given(self) -> bool:
+        return self.values.startswith(GIVEN)
+
 
 @dataclass(frozen=True)
 class Inputs:
-    """One set of values by input name, with where each came from."""
+    """One set of values by input name, with where each came from. `step` counts the calls that led up to it."""
 
     feeds: Feeds
     rows: tuple[InputRow, ...]
     sizes: Sizes
+    step: int = 0
 
     @property
     def shapes(self) -> dict[str, Shape]:
@@ -58,7 +63,7 @@ class Inputs:
 
     @property
     def generated(self) -> list[InputRow]:
-        return [row for row in self.rows if row.values != GIVEN]
+        return [row for row in self.rows if not row.is_given]
 
     def hint(self) -> str:
         """What to try when a run fails, if oxinb made any of this up."""
@@ -102,17 +107,18 @@ class InputRequest:
         guess = guess or (Guess() if self.is_complete else first_guess(self.graph))
         return choose_sizes(self.graph.inputs, self._whole, self._named, guess)
 
+    def made_up_bytes(self, sizes: Sizes) -> int:
+        return sum(_bytes(n, self.graph.inputs[n], each) for n, each in sizes.shapes.items() if n not in self.own)
+
     def make(self, seed: int, guess: Guess | None = None) -> Inputs:
         declared, own, sizes = self.graph.inputs, self.own, self.sizes(guess)
-        check_input_bytes(
-            sum(_bytes(name, declared[name], each) for name, each in sizes.shapes.items() if name not in own)
-        )
+        check_input_bytes(self.made_up_bytes(sizes))
         generator = Generator(self.graph, sizes, seed, guess.style if guess else 0)
         feeds, rows = {}, []
         for name, each in declared.items():
             shape = sizes.shapes.get(name)
             if name in own:
-                feeds[name], how = own[name], GIVEN
+                feeds[name], how = own[name], ": ".join(filter(None, (GIVEN, getattr(own, "how", {}).get(name))))
             elif shape is None:
                 raise OxinbError(f"The file declares no shape for input '{name}'. Pass shapes={{'{name}': (...)}}.")
             else:
@@ -125,7 +131,7 @@ class InputRequest:
 
 def make_inputs(graph: ModelGraph, given: Given, shapes: Shapes | None, seed: int) -> Inputs:
     """By the first guess. `Workload` finds one that works."""
-    return InputRequest(graph, first_set(graph, given), shapes).make(seed)
+    return InputRequest(graph, first_set(graph, given, shapes), shapes).make(seed)
 
 
 def shapes_of(feeds: Feeds) -> dict[str, Shape]:

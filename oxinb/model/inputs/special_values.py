@@ -13,6 +13,7 @@ from oxinb.model.inputs.usage import RECURRENT, Usage
 
 SpecialValue = tuple[Any, str] | None  # a value that broadcasts to the input's shape, and its description
 
+RATE = r"^sr$|sampl\w*_?rate"
 _MOST_SETTINGS = 8
 
 
@@ -43,7 +44,7 @@ def _whole_numbers(graph: ModelGraph, name: str, sizes: Sizes) -> SpecialValue:
     if graph.inputs[name].elements == 1:
         if (constant := usage.compared_with(name)) is not None:
             return constant, f"{constant} (the constant that it is compared with)"
-        if says(name, r"^sr$|sampl\w*_?rate"):
+        if says(name, RATE):
             return 16000, "16000 (a sample rate)"
     return None
 

@@ -54,7 +54,7 @@ def download(address: str, sibling: str = "") -> Path:
         raise OxinbError(f"{error} {form}") from error
     if not (uri.is_repo and uri.path_in_repo):
         raise OxinbError(f"'{address}' names no file of a repository. {form}")
-    file = posixpath.join(posixpath.dirname(uri.path_in_repo), sibling) if sibling else uri.path_in_repo
+    file = posixpath.normpath(posixpath.join(uri.path_in_repo, "..", sibling)) if sibling else uri.path_in_repo
     try:
         return Path(huggingface_hub.hf_hub_download(uri.id, file, repo_type=uri.type, revision=uri.revision))
     except Exception as error:  # the hub's errors and those of its HTTP client share no base
@@ -66,5 +66,7 @@ def _why_not_fetched(error: Exception) -> str:
     status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
     if status is None or not isinstance(error, FileNotFoundError):
         return str(error)
+    if status == 404:
+        return "The hub has no such file (HTTP 404)."
     remedy = "Check that you may read it, and log in with 'hf auth login'." if status < 429 else "Try again later."
     return f"The hub refused it (HTTP {status}). {remedy}"

@@ -11,6 +11,7 @@ from oxinb.errors import OxinbError
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.identity import text
+from oxinb.graph.staged import StagedGraph
 from oxinb.graph.values import SMALL_ELEMENTS, ValueType, type_name
 from oxinb.model.io.parsing import HEAD_BYTES, LFS_POINTER, WEB_PAGE
 
@@ -98,6 +99,9 @@ def copy_weights(model: ModelProto, folder: Path, data_file: Path) -> None:
 
 def content_hash(graph: ModelGraph) -> str:
     """The same for a model whatever its files are called, and whether its weights are inside or beside it."""
+    if isinstance(graph, StagedGraph):
+        parts = [(content_hash(each.graph), each.inputs, each.outputs) for each in graph.parts]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
     proto = graph.edit()
     for tensor in walk.stored_tensors(proto):
         file = next((each.value for each in tensor.external_data if each.key == "location"), "")

@@ -103,6 +103,21 @@ class Live:
         run = self.session.run_with_ort_values if self.needs_ort_values else self.session.run
         return run(None, self.feeds)
 
+    def step(self, feeds: dict[str, Any], _changed: set[str], kept: set[str]) -> dict[str, Any]:
+        """DirectML leaves the outputs that are `kept` in its memory, and takes them from there."""
+        if not (kept and self.setup["provider"] == newest.DIRECTML) or self.needs_ort_values:
+            self.feed({name: each.numpy() if isinstance(each, ort.OrtValue) else each for name, each in feeds.items()})
+            return self.outputs(self.call())
+        binding = self.session.io_binding()
+        for name, value in feeds.items():
+            (binding.bind_ortvalue_input if isinstance(value, ort.OrtValue) else binding.bind_cpu_input)(name, value)
+        for name in self.output_names:
+            binding.bind_output(name, "dml" if name in kept else "cpu")
+        self.session.run_with_iobinding(binding)
+        binding.synchronize_outputs()
+        values = zip(self.output_names, binding.get_outputs(), strict=True)
+        return {name: value if name in kept else value.numpy().copy() for name, value in values}
+
     def call_on_device(self) -> None:
         self.session.run_with_iobinding(self.binding)
         self.binding.synchronize_outputs()  # a run returns as soon as the work is submitted

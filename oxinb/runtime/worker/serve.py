@@ -81,6 +81,8 @@ def main() -> None:
         "open": live.open,
         "link": live.link,
         "run": live.run,
+        "step": live.step,
+        "time_steps": live.time_steps,
         "bind": live.bind,
         "time": live.time,
         "rest": clock.rest,

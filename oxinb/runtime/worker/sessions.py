@@ -8,7 +8,8 @@ import onnxruntime as ort
 from . import newest
 from .clock import time_block
 from .live import QUIET, Live, Setup, assignment, session_options
-from .relay import Relay
+from .relay import Names, Relay
+from .steps import Stepper
 from .store import Store
 
 
@@ -16,6 +17,7 @@ class Sessions:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._live: dict[int, Any] = {}  # each a Live or a Relay
+        self._steppers: dict[int, Stepper] = {}
         ort.set_default_logger_severity(QUIET)
 
     def open(self, handle: int, setup: Setup) -> dict[str, Any]:
@@ -24,9 +26,9 @@ class Sessions:
         record = assignment(live.session)
         return {"ms": live.create_ms, "providers": None if record is None else sorted({row[0] for row in record})}
 
-    def link(self, handle: int, stages: list[int], outputs: list[str]) -> None:
+    def link(self, handle: int, stages: list[tuple[int, Names, Names]], outputs: list[str]) -> None:
         """Make one relay of open sessions, which gives up their own handles."""
-        self._live[handle] = Relay([self._live.pop(each) for each in stages], outputs)
+        self._live[handle] = Relay([(self._live.pop(each), fed, made) for each, fed, made in stages], outputs)
 
     def run(self, handle: int, feeds: dict[str, Any]) -> dict[str, Any]:
         """Run once, and keep the feeds for `time`."""
@@ -37,6 +39,21 @@ class Sessions:
         elapsed = time.perf_counter() - start
         return {"ms": elapsed * 1e3, "outputs": live.outputs(values)}
 
+    def step(self, handle: int, first: bool, **step: Any) -> dict[str, Any]:
+        live = self._ready(handle)
+        if first:
+            self._steppers[handle] = Stepper(live)
+        return self._steppers[handle].step(**step)
+
+    def time_steps(self, handle: int, script: list[tuple[Any, Any]], kept: list[str]) -> dict[str, Any]:
+        """Each step's milliseconds, with nothing between them, and the last step's outputs."""
+        self._steppers.pop(handle, None)
+        stepper, times = Stepper(self._ready(handle)), []
+        for feeds, carry in script:
+            times.append((reply := stepper.step(feeds, carry, kept))["ms"])
+        state = {output for _, carry in script for output in carry.values()}
+        return {"ms": times, "outputs": {name: each for name, each in reply["outputs"].items() if name not in state}}
+
     def bind(self, handle: int) -> None:
         self._ready(handle).bind()
 
@@ -46,6 +63,7 @@ class Sessions:
 
     def release(self, handles: list[int]) -> None:
         for handle in handles:
+            self._steppers.pop(handle, None)
             if live := self._live.pop(handle, None):
                 live.release()
 

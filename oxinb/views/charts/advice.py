@@ -17,8 +17,11 @@ from oxinb.wording import count
 
 
 def plot_candidates(advice: Advice, ax: Axes | None = None) -> Axes:
-    rows = [row for row in advice._rows if not math.isnan(row.median_ms if advice._timed else row.cpu_nodes)]
-    labels = [f"{row.candidate}\n{row.status}" for row in rows]
+    named = [
+        (name and f"{name}: ", row) for name, each in (advice.stages or {"": advice}).items() for row in each._rows
+    ]
+    named = [(stage, row) for stage, row in named if not math.isnan(row.median_ms if advice._timed else row.cpu_nodes)]
+    rows, labels = [row for _, row in named], [f"{stage}{row.candidate}\n{row.status}" for stage, row in named]
     if advice._timed:
         devices = {row.candidate: CPU if row.candidate == STAY_ON_CPU else DIRECTML for row in rows}
         times = [LatencyRow(row.candidate, devices[row.candidate], **shared_fields(row, LatencyRow)) for row in rows]

@@ -65,7 +65,7 @@ def finish(ax: Axes, finding: str, run: Comparison, *caveats: str) -> Axes:
     )
     return frame.finish(
         ax,
-        "The outputs disagree. " * (run.passed is False) + untested(run) + finding,
+        "The outputs disagree. " * (run.passed is False and "disagrees" not in finding) + untested(run) + finding,
         run,
         " ".join(filter(None, notes)),
     )

@@ -1,0 +1,68 @@
+"""Advice for a pipeline: each stage's own, and then a check of them together."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import pandas as pd
+
+from oxinb.activity import progress
+from oxinb.advice.fix import FLOAT16
+from oxinb.advice.result import Advice
+from oxinb.analyses.compare.compare import compare_in
+from oxinb.errors import OxinbError
+from oxinb.execution.experiment import Experiment
+from oxinb.execution.judging.judge import CONVERTED, Judge, precision_of
+from oxinb.execution.stages import Workloads, sized_whole, staged_engines
+from oxinb.execution.workload import Workload
+from oxinb.model.model import Model, graph_of
+from oxinb.model.pipeline import Pipeline
+from oxinb.placement.stages import joined_placement
+from oxinb.runtime.providers import CPU, Provider
+
+
+def advise_stages(
+    pipeline: Pipeline,
+    workloads: Workloads,
+    providers: Mapping[str, Provider],
+    judge: Judge,
+    seconds: float,
+    advise_one: Callable[[Model, Workload, Provider, Judge], Advice],
+) -> Advice:
+    """A stage that is asked for on the CPU stays as it is. The metric is for a stage that gives the whole's outputs."""
+    stages = {}
+    with progress() as report:
+        for part in (each for each in pipeline._joined.parts if providers[each.name]._kind != CPU):
+            model, is_last = pipeline.stages[part.name], list(part.outputs) == list(pipeline._joined.outputs)
+            own = Judge.of(model, judge.tolerance, judge.metric if is_last else None)
+            stages[part.name] = advise_one(model, workloads.stages[part.name], providers[part.name], own)
+        if not stages:
+            raise OxinbError("advise() needs a stage on DirectML.")
+        bests = {name: each.best for name, each in stages.items()}
+        best = Pipeline({**pipeline.stages, **bests}, pipeline.links)
+        best.provider = {**providers, **{name: each.provider for name, each in bests.items()}}
+        halved = any(FLOAT16 in each._costs for each in bests.values())
+        judge = replace(judge, precision=precision_of(*map(graph_of, best.stages.values())), least=CONVERTED * halved)
+        engines = staged_engines(pipeline, [CPU, best.provider])
+        engines = [
+            each.with_options(label=label) for each, label in zip(engines, ("original on cpu", "best"), strict=True)
+        ]
+        others = {"best": sized_whole(best, workloads.stages)}
+        with Experiment(workloads.model, workloads.whole, engines, True, report, others) as experiment:
+            whole = replace(compare_in(experiment, judge, seconds), placement=None)
+    before, after = (
+        {name: placed for name, each in stages.items() if (placed := getattr(each, which))}
+        for which in ("before", "after")
+    )
+    table = pd.concat([each.table.assign(stage=name) for name, each in stages.items()], ignore_index=True)
+    return replace(
+        next(iter(stages.values())),
+        model=pipeline.name,
+        table=table[["stage", *table.columns[:-1]]],
+        inputs=workloads.whole.first.table,
+        before=joined_placement(pipeline, before) if before else None,
+        after=joined_placement(pipeline, after) if after else None,
+        stages=stages,
+        whole=whole,
+        _candidates={},
+        _pipeline=pipeline if whole.passed is False else best,
+    )

@@ -1,0 +1,242 @@
+"""Takes the providers through a workload's steps, judges each step, and then times them."""
+
+import itertools
+import math
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from oxinb.analyses.compare.agreement import arbiter_for
+from oxinb.errors import OxinbError
+from oxinb.execution.experiment import Experiment, ProviderRun
+from oxinb.execution.judging.difference import difference
+from oxinb.execution.judging.judge import Judge, Judgement, why_untested
+from oxinb.execution.judging.noise import Noise
+from oxinb.execution.steps import Drift, Step, StepFailure, lead
+from oxinb.graph.staged import graphs_in
+from oxinb.graph.values import Array
+from oxinb.model.inputs.request import shapes_of
+from oxinb.model.io.companions import tokenizer
+from oxinb.runtime.failures import Ending, RuntimeFailure, WorkerLost
+from oxinb.runtime.session import Change, Outputs, change_between
+from oxinb.wording import count, quoted
+
+_MOST_PASSES, _SAME = 200, 1e-2
+_ADDS_UP = "On the reference's own state this step agrees, so the error has added up over the steps before it."
+
+
+@dataclass
+class StepRow:
+    """A row of `Comparison.steps`. The error is that of the worst `output`; the reference's rows have none."""
+
+    provider: str
+    step: int
+    ms: float = math.nan
+    error: float = math.nan
+    passed: bool | None = None
+    on_device_ms: float = math.nan
+    cache: int = 0
+    token: float = math.nan
+    text: str = ""
+    output: str = ""
+    type: str = ""
+    tolerance: float = math.nan
+    noise_tolerance: float = math.nan
+    score: float = math.nan
+    finding: str = ""
+    at_fault: str | None = None
+    opinion: str = ""
+
+
+class Stepping:
+    """The first of the runs is the reference. Those that are not `judged` are only timed."""
+
+    def __init__(self, experiment: Experiment, judge: Judge, runs: list[ProviderRun], random: Collection[str]) -> None:
+        self._experiment, self._judge, self._random = experiment, judge, random
+        self._workload, self._state = experiment.workload, experiment.workload.state
+        self._reference, self._runs = runs[0], [each for each in runs if each.session and not each.cause]
+        self._script: list[Change] = []
+        self._last: Step | None = None
+        self.notes: list[str] = []
+        self.reached = [each.feeds for each in self._workload.sets]  # for the branches: all sets, and one later step
+
+    def measure(self, seconds: float, judged: Collection[str]) -> list[StepRow]:
+        if self._workload.steps == 1 or self._reference.cause:
+            unmatched = [*self._state.carry, *self._state.unmatched]
+            self.notes += [f"It looks stateful ({quoted(unmatched, most=2)}), but was run once."] * bool(unmatched)
+            return []
+        first, *others = itertools.tee(self._led(), len(self._runs))
+        passes = [(self._row(self._reference, step, step.outputs) for step in first)]
+        passes += (
+            self._followed(run, steps, run.label in judged) for run, steps in zip(self._runs[1:], others, strict=True)
+        )
+        if self._experiment.one_at_a_time:  # the reference's steps are then all held
+            columns = [self._alone(run, each) for run, each in zip(self._runs, passes, strict=True)]
+        else:
+            columns = [list(filter(None, each)) for each in zip(*itertools.zip_longest(*passes), strict=True)]
+        if len(self._script) < 2:
+            return []
+        self._time(columns, seconds)
+        rows = [row for each in columns for row in each]
+        self._add_text(rows)
+        return rows
+
+    def _alone(self, run: ProviderRun, rows: Iterator[StepRow]) -> list[StepRow]:
+        assert run.session
+        found = list(rows)
+        run.session.unload()
+        return found
+
+    def _led(self) -> Iterator[Step]:
+        assert self._reference.session
+        try:
+            for step in lead(self._reference.graph, self._reference.session, self._workload):
+                self._experiment.report(f"Step {step.number + 1:,}", step.number / self._workload.steps)
+                before = (self._last.feeds, self._last.outputs) if self._last else ({}, {})
+                self._script.append(change_between(*before, step.feeds))
+                self._last = step
+                self.reached += [step.feeds] * (step.number == 1)
+                yield step
+        except StepFailure as failure:
+            if self._workload.asked:
+                raise
+            ran = count(len(self._script), "time") if self._script[1:] else "once"
+            self.notes.append(f"It looks stateful, but was run {ran}. {failure}")
+
+    def _followed(self, run: ProviderRun, steps: Iterator[Step], is_judged: bool) -> Iterator[StepRow]:
+        assert run.session
+        own, drift, is_right = dict[str, object](), Drift(run.graph, self._state), True
+        pinned = any(each.provider.pin for each in (run.engine, *run.engine.stages.values()))
+        for step in steps:
+            if pinned and shapes_of(step.feeds) != self._workload.first.shapes:
+                self.notes.append(f"It is stateful, but '{run.label}' was run once: pinned shapes cannot grow.")
+                break
+            try:
+                outputs = run.session.step(feeds := step.feeds | own)[0]
+            except (RuntimeFailure, WorkerLost) as failure:
+                if isinstance(failure, WorkerLost) and failure.ending is not Ending.CRASHED:
+                    raise
+                blame = run.engine.runs_on if run.graph is self._reference.graph else None
+                yield StepRow(
+                    run.label,
+                    step.number,
+                    error=math.inf,
+                    cache=step.cached,
+                    score=-math.inf,
+                    finding=str(failure),
+                    at_fault=blame,
+                )
+                break
+            own, row, noise = (
+                self._state.carried(feeds, outputs),
+                self._row(run, step, outputs),
+                drift.noise(step) if is_right else None,
+            )
+            if is_judged:
+                is_right &= self._judge_step(row, run, step, outputs, noise)
+            yield row
+        for _ in steps:  # or the steps that it missed would be held for it
+            pass
+
+    def _row(self, run: ProviderRun, step: Step, outputs: Outputs) -> StepRow:
+        row = StepRow(run.label, step.number, cache=step.cached if self._state.tokens or self._state.masks else 0)
+        if self._state.tokens and np.size(outputs[self._state.logits]):
+            row.token = float(self._state.best_tokens(outputs)[0])
+        return row
+
+    def _judge_step(self, row: StepRow, run: ProviderRun, step: Step, outputs: Outputs, noise: Noise | None) -> bool:
+        """Whether it is right. Without a `noise` it has gone wrong before."""
+        expected = {name: each for name, each in step.outputs.items() if name not in self._random}
+        judged = self._judge.outputs(expected, outputs, noise)
+        tested = {
+            name: each for name, each in judged.items() if not (each.passed and why_untested(each.found, step.feeds))
+        }
+        if not tested:
+            return True
+        row.output = max(tested, key=lambda name: (not tested[name].passed, tested[name].error))
+        worst = tested[row.output]
+        if metric := self._judge.metric:
+            row.score = metric.score(expected, outputs, self._state.carry.values())
+        if noise and step.number and not (metric and metric.passed(row.score)):
+            worst = self._with_opinion(row, run, step, outputs, worst)
+        row.error, row.type, row.noise_tolerance, row.finding = (
+            worst.error,
+            worst.found.type,
+            worst.noise_tolerance,
+            worst.found.finding,
+        )
+        return (metric.passed(row.score) if metric else worst.passed) is not False
+
+    def _with_opinion(
+        self, row: StepRow, run: ProviderRun, step: Step, outputs: Outputs, worst: Judgement
+    ) -> Judgement:
+        """On the reference's inputs, so that a node is blamed only for what it does in this step."""
+        noise = Noise(run.graph, step.feeds)
+        if (arbiter := arbiter_for(self._judge, noise, self._reference, step.outputs, run, outputs)) is None:
+            return worst
+        worst = arbiter.confirm(row.output, worst)
+        if worst.passed is False and not isinstance(again := run.attempt(step.feeds), RuntimeFailure):
+            arbiter = arbiter_for(self._judge, noise, self._reference, step.outputs, run, again) or arbiter
+            alone = replace(self._judge, metric=None).output(
+                row.output, step.outputs[row.output], again[row.output], noise
+            )
+            if arbiter.confirm(row.output, alone).passed:
+                row.opinion = _ADDS_UP
+            else:
+                self._experiment.report("Getting a third opinion", 0)
+                opinion = arbiter.on(row.output)
+                row.at_fault, row.opinion = opinion.at_fault, opinion.text
+        return worst
+
+    def _time(self, columns: list[list[StepRow]], seconds: float) -> None:
+        """The same steps again, inside the worker. Each step's time is its median over the passes."""
+        ways = [
+            (run, [row for row in rows if row.finding == "" or row.output], on_device)
+            for run, rows in zip(self._runs, columns, strict=True)
+            for on_device in (False, True)[: 1 + run.engine.execution.keeps_values_on_device]
+        ]
+        ways = [way for way in ways if way[1]]
+        times, ends = defaultdict[int, list[Array]](list), dict[str, Outputs]()
+        for group in [[at] for at in range(len(ways))] if self._experiment.one_at_a_time else [[*range(len(ways))]]:
+            start = time.monotonic()
+            for number in range(_MOST_PASSES):
+                if number and time.monotonic() - start > seconds * len(group):
+                    break
+                for at in list(group):
+                    self._experiment.report("Timing the steps", 0)
+                    if (found := self._pass(*ways[at], ends)) is None:
+                        group.remove(at)
+                    else:
+                        times[at].append(found)
+            for session in (ways[at][0].session for at in group if self._experiment.one_at_a_time):
+                assert session
+                session.unload()
+        for at, passes in times.items():
+            for row, ms in zip(ways[at][1], np.median(passes[1:] or passes, axis=0), strict=True):
+                setattr(row, "on_device_ms" if ways[at][2] else "ms", float(ms))
+
+    def _pass(self, run: ProviderRun, rows: list[StepRow], on_device: bool, ends: dict[str, Outputs]) -> Array | None:
+        """None where it fails, or where leaving the state on the device changes the outputs."""
+        assert run.session
+        try:
+            run.engine.host.call("rest")
+            ms, last = run.session.time_steps(self._script[: len(rows)], list(self._state.carry.values()) * on_device)
+        except (RuntimeFailure, WorkerLost):
+            return None
+        plain = ends.setdefault(run.label, last)
+        if on_device and any(
+            difference(plain[name], last[name], local=False).error > _SAME for name in last if name not in self._random
+        ):
+            self.notes.append(f"On '{run.label}' the outputs change when the state stays on the device.")
+            return None
+        return ms
+
+    def _add_text(self, rows: list[StepRow]) -> None:
+        with suppress(OxinbError):
+            if self._state.tokens and (words := tokenizer(graphs_in(self._reference.graph)[-1])):
+                for row in (each for each in rows if each.token >= 0):
+                    row.text = words.decode([int(row.token)], skip_special_tokens=False)

@@ -1,0 +1,65 @@
+"""What is worse in a comparison than in an earlier one, for a user's CI."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from oxinb.analyses.compare.result import Comparison
+from oxinb.analyses.side_by_side.differences import aspects
+from oxinb.analyses.side_by_side.findings import clear_factor, enough_rounds
+from oxinb.results.findings import Finding, Kind, ordered
+from oxinb.runtime.providers import CPU
+from oxinb.wording import duration, listing, ratio, shorten
+
+_CLEARLY_SLOWER = 1.25  # runs that are timed apart differ by more than their intervals say
+
+
+def regressions(baseline: Comparison, run: Comparison) -> list[Finding]:
+    """Those of the kind CAVEAT say what could not be checked, and are no regression."""
+    wrong = [Finding(Kind.WRONG_VALUES, f"Wrong outputs: {run._sentences()[0]}")] if run.passed is False else []
+    if run.passed is None and baseline.passed:
+        wrong.append(Finding(Kind.NOT_TESTED, "The outputs agreed in the baseline, and have no verdict now."))
+    return ordered([*wrong, *_fallbacks(baseline, run), *_slowdowns(baseline, run)])
+
+
+def _fallbacks(baseline: Comparison, run: Comparison) -> Iterator[Finding]:
+    ran = {row.asked_for for row in baseline._latencies if not row.cause}
+    for row in (each for each in run._latencies if each.cause and each.asked_for in ran):
+        yield Finding(Kind.FALLBACK, f"New fallback: '{row.provider}' no longer runs the model. {row.cause}")
+    if not (baseline.placement and run.placement):
+        yield Finding(Kind.CAVEAT, "Fallbacks were not compared: one of the runs has no placement.")
+        return
+    # By operator, because an export may rename every node.
+    before, now = (
+        nodes[(nodes["device"] == CPU) & nodes["real_work"]]
+        for nodes in (baseline.placement.nodes, run.placement.nodes)
+    )
+    if more := Counter(now["op"]) - Counter(before["op"]):
+        new = now[now["op"].isin(more.keys())].sort_values(
+            "name", key=lambda names: names.isin(before["name"]), kind="stable"
+        )
+        named = (f"'{shorten(name, 50)}' ({op})" for name, op in new[["name", "op"]].to_numpy()[: more.total()])
+        yield Finding(Kind.FALLBACK, f"New fallback to the CPU: {listing(named, most=4)}. {new['detail'].iloc[0]}")
+
+
+def _slowdowns(baseline: Comparison, run: Comparison) -> Iterator[Finding]:
+    """On the adapters; on the CPU where nothing else ran."""
+    rows = [row for row in run._latencies if row.ran_on and not row.cause]
+    rows, differing = [row for row in rows if row.ran_on != CPU] or rows, aspects([baseline, run]).keys()
+    for row in rows:
+        same = (
+            each
+            for each in baseline._latencies
+            if (each.ran_on, each.adapter, each.cause) == (row.ran_on, row.adapter, "")
+        )
+        base = max(same, key=lambda each: each.provider == row.provider, default=None)
+        if base is None or "inputs" in differing or (row.ran_on == CPU and "processor" in differing):
+            yield Finding(
+                Kind.CAVEAT, f"The speed of '{row.provider}' was not compared: the device or the input sizes differ."
+            )
+        elif not (enough_rounds(baseline) and enough_rounds(run)):
+            yield Finding(Kind.CAVEAT, f"The speed of '{row.provider}' was not compared: there are too few rounds.")
+        elif row.median_ms > base.median_ms and (factor := clear_factor(row, base)) > _CLEARLY_SLOWER:
+            times = f"{duration(row.median_ms)} against {duration(base.median_ms)}"
+            yield Finding(
+                Kind.SPEED, f"Slowdown: '{row.provider}' is {ratio(factor)} times as slow as in the baseline, {times}."
+            )

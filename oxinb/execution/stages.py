@@ -1,0 +1,126 @@
+"""A pipeline's workloads and engines: those of each stage, and those of the whole."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+from oxinb.backends.registry import engines_for
+from oxinb.errors import OxinbError
+from oxinb.execution.workload import Workload
+from oxinb.graph.staged import Part
+from oxinb.model.inputs.given import Given, Own, sources_in
+from oxinb.model.inputs.request import Inputs
+from oxinb.model.inputs.sizes import Shapes, Sizes
+from oxinb.model.inputs.state import Carry, state_of
+from oxinb.model.links import by_stage
+from oxinb.model.model import Model
+from oxinb.model.pipeline import Pipeline
+from oxinb.runtime.engine import Engine
+from oxinb.runtime.failures import RuntimeFailure
+from oxinb.runtime.host import local_host
+from oxinb.runtime.providers import CPU, Provider, ProviderLike, StageProviders, labelled, stage_providers
+from oxinb.runtime.session import WorkerSession
+
+
+@dataclass(frozen=True)
+class Workloads:
+    """Each stage is fed what those before it give on the CPU. `model` is the whole, with its stages' sizes."""
+
+    model: Model
+    whole: Workload
+    stages: dict[str, Workload]
+
+
+@dataclass(frozen=True)
+class _Set:
+    """One set of inputs on its way through the stages."""
+
+    given: Mapping[str, Mapping[str, Any]]
+    fed: Mapping[str, Inputs]
+    linked: Mapping[str, Any]
+
+
+def workloads_of(
+    pipeline: Pipeline,
+    given: Given,
+    shapes: Shapes | None,
+    seed: int = 0,
+    trials: int = 1,
+    steps: int | None = None,
+    carry: Carry = None,
+) -> Workloads:
+    whole = pipeline._joined
+    plan, sizes = Workload.planned(whole, steps, carry), by_stage(whole, shapes, dimensions=True)
+    sets = [_Set(by_stage(whole, each), {}, {}) for each in sources_in(whole, given)]
+    for part in whole.parts:
+        model, before, sets = pipeline.stages[part.name], sets, []
+        wanted = {own: name for own, name in part.outputs.items() if name not in whole.outputs}
+        try:
+            with ExitStack() as stack:
+                session = stack.enter_context(WorkerSession(Engine.cpu(local_host()), part.graph)) if wanted else None
+                for number, each in enumerate(before):
+                    linked = {own: each.linked[name] for own, name in part.inputs.items() if name in each.linked}
+                    own = Own(
+                        {**each.given[part.name], **linked},
+                        {name: f"'{part.inputs[name]}' on the CPU" for name in linked},
+                    )
+                    for fed in Workload.of(
+                        model, own, sizes[part.name], seed + number, 1 if before[1:] else trials
+                    ).sets:
+                        outputs = session.run(fed.feeds)[0] if session else {}
+                        made = {name: outputs[own] for own, name in wanted.items()}
+                        sets.append(_Set(each.given, {**each.fed, part.name: fed}, {**each.linked, **made}))
+        except OxinbError as error:
+            raise (RuntimeFailure if isinstance(error, RuntimeFailure) else OxinbError)(
+                f"Stage '{part.name}': {error}"
+            ) from error
+    stages = {part.name: _of_stage(part, [each.fed[part.name] for each in sets], plan) for part in whole.parts}
+    return Workloads(
+        sized_whole(pipeline, stages), replace(plan, sets=[_of_whole(pipeline, each) for each in sets]), stages
+    )
+
+
+def sized_whole(pipeline: Pipeline, stages: Mapping[str, Workload]) -> Model:
+    """The whole, in which a provider that pins finds each stage's sizes."""
+    graph = pipeline._joined.with_parts(lambda p: replace(p, graph=p.graph.with_shapes(stages[p.name].first.shapes)))
+    return Model(pipeline.name, graph, files=pipeline._whole._files)
+
+
+def _of_stage(part: Part, sets: list[Inputs], whole: Workload) -> Workload:
+    outputs, carry = {name: own for own, name in part.outputs.items()}, whole.state.carry
+    own = {own: outputs[carry[name]] for own, name in part.inputs.items() if carry.get(name) in outputs}
+    return replace(whole, sets=sets, state=state_of(part.graph, own), steps=whole.steps if own else 1)
+
+
+def _of_whole(pipeline: Pipeline, each: _Set) -> Inputs:
+    free = pipeline._joined.inputs
+    rows = [
+        (p.inputs[row.name], row, each.fed[p.name]) for p in pipeline._joined.parts for row in each.fed[p.name].rows
+    ]
+    feeds = {name: fed.feeds[row.name] for name, row, fed in rows if name in free}
+    return Inputs(
+        feeds, tuple(replace(row, name=name) for name, row, _ in rows if name in free), Sizes({}, frozenset())
+    )
+
+
+def staged_engines(
+    pipeline: Pipeline, providers: ProviderLike | StageProviders | Sequence[ProviderLike | StageProviders]
+) -> list[Engine]:
+    """One for each way to run the whole. Each has its stages' own, and falls back if one of those does."""
+    given = [providers] if isinstance(providers, str | Provider | Mapping) else list(providers)
+    plans = [stage_providers(pipeline.stages, each) for each in given]
+    named = (
+        Provider(CPU, label=", ".join(f"{stage}: {one.label}" for stage, one in plan.items()))
+        if isinstance(each, Mapping)
+        else each
+        for each, plan in zip(given, plans, strict=True)
+    )
+    labels, distinct = labelled(list(named)), list(dict.fromkeys(one for plan in plans for one in plan.values()))
+    bound = dict(zip(distinct, engines_for(distinct), strict=True))
+    engines = []
+    for whole, plan in zip(labels, plans, strict=True):
+        stages = {stage: bound[one] for stage, one in plan.items()}
+        leading = max(stages.values(), key=lambda each: (bool(each.fell_back), each.runs_on != CPU))
+        engines.append(replace(leading.with_options(label=whole.label), stages=stages))
+    return engines

@@ -1,0 +1,145 @@
+"""A workload's steps: the reference chooses each step's inputs, and every provider carries its own state."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oxinb.errors import OxinbError
+from oxinb.execution.judging.noise import Noise, jittered_session
+from oxinb.execution.workload import Workload
+from oxinb.graph.graph import ModelGraph
+from oxinb.model.inputs.given import Feeds
+from oxinb.model.inputs.request import Inputs, shapes_of
+from oxinb.model.inputs.roles import says
+from oxinb.model.inputs.state import State
+from oxinb.model.inputs.usage import Usage
+from oxinb.runtime.engine import Engine
+from oxinb.runtime.failures import RuntimeFailure
+from oxinb.runtime.host import local_host
+from oxinb.runtime.session import Outputs, WorkerSession
+
+_STRENGTHS = (0, 1, 1, 1, 1)
+
+
+class Step(NamedTuple):
+    """`cached` counts the positions that were fed before it."""
+
+    number: int
+    feeds: Feeds
+    outputs: Outputs
+    cached: int
+
+
+class StepFailure(OxinbError):
+    """The reference cannot go on."""
+
+
+def lead(graph: ModelGraph, session: WorkerSession, workload: Workload) -> Iterator[Step]:
+    """Raises StepFailure."""
+    state, feeds, cached = workload.state, workload.first.feeds, 0
+    if workload.asked:
+        _check_room(graph, workload)
+    for number in range(workload.steps):
+        try:
+            outputs = session.step(feeds)[0]
+            if state.tokens and not np.size(outputs[state.logits]):
+                raise RuntimeFailure("It gives no scores there.")
+        except RuntimeFailure as failure:
+            grows = state.tokens or state.masks
+            why = f"Its cache of {cached:,} positions may be past the model's limit." if grows else "Check carry=."
+            raise StepFailure(f"The reference cannot run step {number}. {why} {failure}") from None
+        yield Step(number, feeds, outputs, cached)
+        cached += state.length(feeds)
+        feeds = _next_feeds(workload, number + 1, feeds, outputs)
+
+
+def _check_room(graph: ModelGraph, workload: Workload) -> None:
+    for name in workload.state.positions:
+        limit, last = Usage(graph).index_limit(name), int(workload.first.feeds[name].max(initial=0))
+        if limit and last + workload.steps > limit:
+            raise StepFailure(
+                f"{workload.steps:,} steps would take the cache past the model's limit of {limit:,} positions. "
+                f"After this prompt there is room for {max(limit - last, 0):,}."
+            )
+
+
+def _next_feeds(workload: Workload, number: int, feeds: Feeds, outputs: Outputs) -> Feeds:
+    """A language model is fed its best token. Any other takes its data from each set in turn, as from a stream."""
+    state = workload.state
+    if state.tokens:
+        before = feeds[state.tokens]
+        data = {state.tokens: state.best_tokens(outputs).reshape(*before.shape[:-1], 1).astype(before.dtype)}
+    else:
+        other, shapes = workload.sets[number % len(workload.sets)].feeds, shapes_of(feeds)
+        stay = (*state.switches, *state.lengths, *state.positions, *state.masks)
+        data = {
+            n: other[n]
+            for n, shape in shapes_of(other).items()
+            if shape == shapes.get(n) and n not in stay and not says(n, "encoder")
+        }
+    return feeds | data | state.following(feeds, state.length(feeds | data)) | state.carried(feeds, outputs)
+
+
+def with_later_steps(graph: ModelGraph, workload: Workload) -> Workload:
+    """With a further set of inputs for each later step, as the CPU gets there."""
+    later: list[Inputs] = []
+    if workload.steps > 1:
+        first = workload.first
+        try:
+            with WorkerSession(Engine.cpu(local_host()), graph) as session:
+                for step in (each for each in lead(graph, session, workload) if each.number):
+                    shapes, how = shapes_of(step.feeds), f"as in step {step.number}"
+                    rows = (
+                        row
+                        if step.feeds[row.name] is first.feeds[row.name]
+                        else replace(row, shape=str(list(shapes.get(row.name, ()))), values=how)
+                        for row in first.rows
+                    )
+                    later.append(Inputs(step.feeds, tuple(rows), replace(first.sizes, shapes=shapes), step.number))
+        except OxinbError:
+            if workload.asked:
+                raise
+    return replace(workload, sets=[*workload.sets, *later])
+
+
+class Drift:
+    """Rounding adds up over the steps, so a step's noise is that of jittered runs that carry their own state."""
+
+    def __init__(self, graph: ModelGraph, state: State) -> None:
+        self._graph, self._state = graph, state
+        self._waiting: list[Feeds] = []
+        self._carried: list[Feeds] = [{} for _ in _STRENGTHS]
+        self._started, self._runs = False, list[list[Any]]()
+
+    def noise(self, step: Step) -> Noise:
+        """Call it for each step in turn. Nothing is run until a noise is asked for, which must be the latest."""
+        own = {name: each for name, each in step.feeds.items() if not (self._started and name in self._state.carry)}
+        self._waiting.append(own)
+        self._started = True
+        return _StepNoise(self, self._graph, step)
+
+    def catch_up(self) -> list[list[Any]]:
+        if self._waiting:
+            waiting, self._waiting, self._runs = self._waiting, [], []
+            with suppress(OxinbError), jittered_session(self._graph) as run:
+                for shared in waiting:
+                    feeds = [shared | own for own in self._carried]
+                    runs = list(map(run, feeds, _STRENGTHS))
+                    outputs = (dict(zip(self._graph.outputs, each, strict=True)) for each in runs)
+                    self._carried = list(map(self._state.carried, feeds, outputs))
+                self._runs = [*runs, runs[0]]
+        if not self._runs:
+            raise OxinbError("The noise cannot be measured.")
+        return self._runs
+
+
+class _StepNoise(Noise):
+    def __init__(self, drift: Drift, graph: ModelGraph, step: Step) -> None:
+        super().__init__(graph, step.feeds)
+        self._drift = drift
+
+    def _jittered_runs(self) -> list[list[Any]]:
+        return self._drift.catch_up()

@@ -1,0 +1,61 @@
+"""The files that lie beside a model, or one folder up as in the hub's `onnx/`: its tokenizer and its settings."""
+
+import json
+import posixpath
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from oxinb.errors import OxinbError
+from oxinb.graph.graph import ModelGraph
+from oxinb.model.io.sources import download
+from oxinb.paths import note_read
+
+
+def companion(graph: ModelGraph, name: str) -> Path | None:
+    if graph.origin.startswith("hf://"):
+        for each in (name, posixpath.join("..", name)):
+            with suppress(OxinbError):
+                return download(graph.origin, each)
+        return None
+    folder = Path(graph.origin).parent
+    folders = [folder, *[folder.parent] * (folder.name == "onnx")] if graph.origin else []
+    if file := next((each / name for each in folders if (each / name).is_file()), None):
+        note_read(file)
+    return file
+
+
+def settings(graph: ModelGraph, name: str) -> dict[str, Any]:
+    """Those of a JSON file; empty if there is none."""
+    try:
+        return dict(json.loads(file.read_bytes())) if (file := companion(graph, name)) else {}
+    except (OSError, ValueError, TypeError) as error:
+        raise OxinbError(f"Cannot read the {name} beside the model: {error}") from error
+
+
+def tokenizer(graph: ModelGraph) -> Any:
+    """None if there is none."""
+    if (file := companion(graph, "tokenizer.json")) is None:
+        return None
+    from tokenizers import Tokenizer
+
+    try:
+        found = Tokenizer.from_str(file.read_text("utf-8-sig"))
+        found.padding = None
+        return found.compile()
+    except (OSError, ValueError) as error:
+        raise OxinbError(f"Cannot read the tokenizer '{file}': {error}") from error
+
+
+def start_tokens(graph: ModelGraph) -> list[int]:
+    """What generation begins with. Where Whisper leaves the language open, it is English."""
+    config = settings(graph, "generation_config.json")
+    try:
+        first = config.get("decoder_start_token_id", config.get("bos_token_id"))
+        forced = [token for _, token in config.get("forced_decoder_ids") or ()]
+        english = config.get("lang_to_id", {}).get("<|en|>")
+        plain = None if config.get("return_timestamps") else config.get("no_timestamps_token_id")
+        tokens = [first, *(english if each is None else each for each in forced), *[plain] * (plain not in forced)]
+        return [] if first is None else [int(each) for each in tokens if each is not None]
+    except (ValueError, TypeError, AttributeError) as error:
+        raise OxinbError(f"The generation_config.json beside the model has no usable start tokens: {error}") from error

@@ -1,0 +1,85 @@
+"""Models that run one after the other."""
+
+import json
+import re
+import warnings
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from oxinb.errors import OxinbError, OxinbWarning
+from oxinb.graph.walk import fresh_name
+from oxinb.model.links import find_links, joined
+from oxinb.model.model import Model, ModelLike, graph_of, load
+from oxinb.paths import PathLike, atomic_write, check_replaceable, files_read, sparing, user_path
+from oxinb.wording import count, listing, quoted
+
+
+class Pipeline:
+    """Models that run as one. An input is fed by another stage's output of the same name, or as `links` says:
+    {"decoder.encoder_hidden_states": "encoder.last_hidden_state"}.
+
+    stages: the models by name, in running order.  links: all that there are, those found by name included.
+    provider: each stage's, if `advise` made the pipeline; else "directml".
+    """
+
+    def __init__(self, stages: Mapping[str, ModelLike], links: Mapping[str, str] | None = None) -> None:
+        if not (isinstance(stages, Mapping) and stages and all(isinstance(name, str) and name for name in stages)):
+            raise OxinbError("A pipeline is a dict of models by name, such as {'encoder': ..., 'decoder': ...}.")
+        with sparing():
+            models = {name: load(each) for name, each in stages.items()}
+            files = files_read()
+        graphs = {name: graph_of(each) for name, each in models.items()}
+        found = find_links(graphs, {} if links is None else links)
+        self._joined = joined(graphs, found)
+        self.stages: dict[str, Model] = {part.name: models[part.name] for part in self._joined.parts}
+        self.links = {".".join(taker): ".".join(giver) for taker, giver in found.items()}
+        self.name = " + ".join(self.stages)
+        self.provider: dict[str, Any] = {
+            name: getattr(each, "provider", "directml") for name, each in self.stages.items()
+        }
+        self._whole = Model(self.name, self._joined, files=files)
+        if len(models) > 1 and (apart := models.keys() - {port[0] for pair in found.items() for port in pair}):
+            warnings.warn(f"Nothing joins {quoted(sorted(apart))} to another stage. See links=.", OxinbWarning, 2)
+
+    @property
+    def inputs(self) -> pd.DataFrame:
+        """What no link feeds. A name that several stages have is STAGE.NAME; by itself it feeds them all."""
+        return self._whole.inputs
+
+    @property
+    def outputs(self) -> pd.DataFrame:
+        """What no link takes."""
+        return self._whole.outputs
+
+    def save(self, folder: PathLike) -> list[Path]:
+        """Write the models, and a run.py whose `run(feeds)` needs only onnxruntime and numpy. Returns the files."""
+        folder, taken = user_path(folder), {"con", "prn", "aux", "nul"}
+        stems = [fresh_name(re.sub(r"[^a-z0-9_-]", "_", name.lower())[:60], taken) for name in self.stages]
+        files = [folder / f"{stem}.onnx" for stem in stems]
+        stages = [
+            {"file": file.name, "inputs": part.inputs, "outputs": part.outputs, **self.stages[part.name]._settings()}
+            for file, part in zip(files, self._joined.parts, strict=True)
+        ]
+        texts = {
+            folder / "pipeline.json": json.dumps({"stages": stages, "outputs": list(self._joined.outputs)}, indent=1),
+            folder / "run.py": resources.files(__package__).joinpath("run_pipeline.py").read_text("utf-8"),
+        }
+        with sparing(self._whole._files):
+            check_replaceable(*texts)
+            for model, file in zip(self.stages.values(), files, strict=True):
+                model._check_not_own(file)
+            for model, file in zip(self.stages.values(), files, strict=True):
+                Model.save(model, file)
+            for file, text in texts.items():
+                with atomic_write(file) as partial:
+                    partial.write_text(text, "utf-8", newline="\n")
+        return [*files, *texts]
+
+    def __repr__(self) -> str:
+        stages = listing(f"{name} ({count(len(each.nodes), 'node')})" for name, each in self.stages.items())
+        links = "".join(f"\n  link:    {giver} -> {taker}" for taker, giver in self.links.items())
+        return f"Pipeline of {stages}{links}\n{repr(self._whole).partition(chr(10))[2]}"

@@ -1,0 +1,36 @@
+"""Runs the models beside this file as one: `run(feeds)` gives the outputs by name. It needs onnxruntime and numpy."""
+
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+
+HERE = Path(__file__).resolve().parent
+
+
+@cache
+def plan() -> Any:
+    return json.loads((HERE / "pipeline.json").read_text("utf-8"))
+
+
+@cache
+def session(index: int) -> Any:
+    """On DirectML where that is installed, unless the stage is meant for the CPU."""
+    stage, options = plan()["stages"][index], onnxruntime.SessionOptions()
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, stage.get("level", "ORT_ENABLE_ALL"))
+    for key, value in stage.get("config", {}).items():
+        options.add_session_config_entry(key, value)
+    name, provider_options = stage.get("provider", ("DmlExecutionProvider", {}))
+    chosen = (name, provider_options) if name in onnxruntime.get_available_providers() else "CPUExecutionProvider"
+    return onnxruntime.InferenceSession(str(HERE / stage["file"]), options, providers=[chosen])
+
+
+def run(feeds: dict[str, Any]) -> dict[str, Any]:
+    values = dict(feeds)
+    for index, stage in enumerate(plan()["stages"]):
+        fed = {own: values.get(name, feeds.get(own)) for own, name in stage["inputs"].items()}
+        results = session(index).run(list(stage["outputs"]), {k: each for k, each in fed.items() if each is not None})
+        values.update(zip(stage["outputs"].values(), results, strict=True))
+    return {name: values[name] for name in plan()["outputs"]}
