@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 import pandas as pd
 
@@ -105,10 +106,12 @@ def _compare_stages(
         with Experiment(workloads.model, workloads.whole, engines, fallback, report) as experiment:
             placement = joined_placement(pipeline, placed) if placed else None
             whole = compare_in(experiment, judge, seconds, seed=seed, pace_ms=pace_ms, placement=placement)
-    blamed = [row for each in stages.values() for row in (*each._errors, *each._steps) if row.at_fault]
-    if len({row.at_fault for row in blamed}) == 1:
-        for table in (whole.errors, whole.steps):
-            table.loc[table["passed"].eq(False), ["at_fault", "opinion"]] = [blamed[0].at_fault, blamed[0].opinion]
+    found = pd.concat(
+        [table[["at_fault", "opinion"]] for each in stages.values() for table in (each.errors, each.steps)]
+    )
+    if (blamed := found.dropna())["at_fault"].nunique() == 1:
+        for table, column in product((whole.errors, whole.steps), found):
+            table.loc[table["passed"].eq(False), column] = blamed[column].iloc[0]
     return replace(whole, stages=stages)
 
 

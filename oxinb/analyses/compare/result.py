@@ -76,7 +76,7 @@ class Comparison(Result, kind="comparison"):
 
     @property
     def passed(self) -> bool | None:
-        """False if any output, step or stage is beyond its tolerance, True if all were tested and none is, else None."""
+        """False if an output, step or stage is beyond its tolerance, True if all were tested and pass, else None."""
         verdicts = list(self.errors["passed"])
         stages = (each.passed for each in self.stages.values() if not self._metric)
         if False in (*verdicts, *self.steps["passed"], *stages):

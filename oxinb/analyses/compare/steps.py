@@ -70,7 +70,7 @@ class Stepping:
             self.notes += [f"It looks stateful ({quoted(unmatched, most=2)}), but was run once."] * bool(unmatched)
             return []
         first, *others = itertools.tee(self._led(), len(self._runs))
-        passes = [(self._row(self._reference, step, step.outputs) for step in first)]
+        passes: list[Iterator[StepRow]] = [(self._row(self._reference, step, step.outputs) for step in first)]
         passes += (
             self._followed(run, steps, run.label in judged) for run, steps in zip(self._runs[1:], others, strict=True)
         )

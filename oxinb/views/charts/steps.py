@@ -2,6 +2,7 @@
 
 import math
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -29,10 +30,10 @@ def plot_steps(run: Comparison, ax: Axes | None = None) -> Axes:
     scale, reference = ErrorScale(each for row in tested for each in (row.error, row.tolerance)), run._steps[0].provider
     is_language = run._steps[0].token >= 0
     for (label, rows), marker in zip(by_provider.items(), cycle("os^vD")):
-        style = {"color": device_colour(devices[label]), "marker": marker, "ms": 4}
+        style: dict[str, Any] = {"color": device_colour(devices[label]), "marker": marker, "ms": 4}
         name = f" {shorten(label, 30)}"  # a legend skips labels that start with an underscore
         if own := [row for row in rows if not math.isnan(row.error)]:
-            errors.plot([row.step for row in own], scale.position(row.error for row in own), label=name, **style)  # type: ignore[arg-type]
+            errors.plot([row.step for row in own], scale.position(row.error for row in own), label=name, **style)
         if pair := step_findings.first_other_token(by_provider[reference], rows):
             errors.axvline(pair[0].step, color=FAILED, ls=":", label="first other token")
         timed = rows[is_language:]  # the prompt is another kind of work
@@ -41,7 +42,7 @@ def plot_steps(run: Comparison, ax: Axes | None = None) -> Axes:
             if (ms > 0).any():
                 speeds.plot(
                     [row.step for row in timed], 1e3 / ms if is_language else ms, line, label=name + words, **style
-                )  # type: ignore[arg-type]
+                )
     if limits := {} if run._metric else {row.step: row.tolerance for row in tested if row.tolerance > 0}:
         errors.plot(list(limits), scale.position(limits.values()), "--", color=MUTED, label="tolerance")
     scale.apply(errors, "y")
