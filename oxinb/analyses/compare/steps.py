@@ -61,6 +61,7 @@ class Stepping:
         self._reference, self._runs = runs[0], [each for each in runs if each.session and not each.cause]
         self._script: list[Change] = []
         self._last: Step | None = None
+        self._wrong: set[str] = set()
         self.notes: list[str] = []
         self.reached = [each.feeds for each in self._workload.sets]  # for the branches: all sets, and one later step
 
@@ -109,7 +110,7 @@ class Stepping:
 
     def _followed(self, run: ProviderRun, steps: Iterator[Step], is_judged: bool) -> Iterator[StepRow]:
         assert run.session
-        own, drift, is_right = dict[str, object](), Drift(run.graph, self._state), True
+        own, drift = dict[str, object](), Drift(run.graph, self._state)
         pinned = any(each.provider.pin for each in (run.engine, *run.engine.stages.values()))
         for step in steps:
             if pinned and shapes_of(step.feeds) != self._workload.first.shapes:
@@ -121,23 +122,13 @@ class Stepping:
                 if isinstance(failure, WorkerLost) and failure.ending is not Ending.CRASHED:
                     raise
                 blame = run.engine.runs_on if run.graph is self._reference.graph else None
-                yield StepRow(
-                    run.label,
-                    step.number,
-                    error=math.inf,
-                    cache=step.cached,
-                    score=-math.inf,
-                    finding=str(failure),
-                    at_fault=blame,
-                )
+                row = StepRow(run.label, step.number, error=math.inf, score=-math.inf, cache=step.cached)
+                yield replace(row, finding=str(failure), at_fault=blame)
                 break
-            own, row, noise = (
-                self._state.carried(feeds, outputs),
-                self._row(run, step, outputs),
-                drift.noise(step) if is_right else None,
-            )
-            if is_judged:
-                is_right &= self._judge_step(row, run, step, outputs, noise)
+            own, row = self._state.carried(feeds, outputs), self._row(run, step, outputs)
+            noise = None if run.label in self._wrong else drift.noise(step)
+            if is_judged and not self._judge_step(row, run, step, outputs, noise):
+                self._wrong.add(run.label)
             yield row
         for _ in steps:  # or the steps that it missed would be held for it
             pass
@@ -163,12 +154,8 @@ class Stepping:
             row.score = metric.score(expected, outputs, self._state.carry.values())
         if noise and step.number and not (metric and metric.passed(row.score)):
             worst = self._with_opinion(row, run, step, outputs, worst)
-        row.error, row.type, row.noise_tolerance, row.finding = (
-            worst.error,
-            worst.found.type,
-            worst.noise_tolerance,
-            worst.found.finding,
-        )
+        row.error, row.noise_tolerance = worst.error, worst.noise_tolerance
+        row.type, row.finding = worst.found.type, worst.found.finding
         return (metric.passed(row.score) if metric else worst.passed) is not False
 
     def _with_opinion(
@@ -228,9 +215,8 @@ class Stepping:
         except (RuntimeFailure, WorkerLost):
             return None
         plain = ends.setdefault(run.label, last)
-        if on_device and any(
-            difference(plain[name], last[name], local=False).error > _SAME for name in last if name not in self._random
-        ):
+        gaps = (difference(plain[name], last[name], local=False).error for name in last if name not in self._random)
+        if on_device and run.label not in self._wrong and any(each > _SAME for each in gaps):
             self.notes.append(f"On '{run.label}' the outputs change when the state stays on the device.")
             return None
         return ms

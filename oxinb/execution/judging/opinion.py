@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,11 +21,12 @@ from oxinb.execution.judging.evaluator import evaluate, is_resize_tie
 from oxinb.execution.judging.judge import Judge, Judgement
 from oxinb.execution.judging.noise import Noise
 from oxinb.graph import walk
+from oxinb.graph.graph import ModelGraph
 from oxinb.graph.operators import quantises
 from oxinb.graph.site import Site
 from oxinb.graph.values import FLOAT16_MAX, UNKNOWN, is_float
 from oxinb.model.inputs.request import shapes_of
-from oxinb.rewrites.branches import with_branches_inlined
+from oxinb.rewrites.branches import Branch, with_branches_inlined
 from oxinb.rewrites.opsets.inlining import inlined
 from oxinb.rewrites.patch import node_label
 from oxinb.rewrites.rule import CannotFix
@@ -82,10 +84,11 @@ class Arbiter:
             engine, own = self._sides[index].engine, self._without_optimising(index).get(output)
             if own is None or (engine.runs_on == CPU and self._behind(output) & self._overflows.keys()):
                 continue
-            if self._matches(1 - index, output, own) and not self._matches(index, output, own):
+            if self._changes_side(index, output, own):
                 text = f"{engine.title} is at fault: with its optimisations off, it gives the other side's values."
                 return Opinion(engine.runs_on, text)
-        return self.on_tensor(output)
+        opinion = self.on_tensor(output)
+        return opinion if opinion.settled else next(self._wrong_ifs(output), opinion)
 
     def on_tensor(self, name: str) -> Opinion:
         """Each node behind it is given the same inputs on both sides, and a difference is put to a third party."""
@@ -96,6 +99,23 @@ class Arbiter:
         return next(
             (each for each in (*found, *self._overflows.values()) if each.settled and each.node in ids), UNDECIDED
         )
+
+    def _wrong_ifs(self, output: str) -> Iterator[Opinion]:
+        """Values are copied into and out of a branch, and that can go wrong where each of its nodes is right."""
+        (graph, taken), feeds = self._branches, self._noise.feeds
+        for branch, index in product(taken[:_MOST_SUSPECTS], (1, 0)):
+            engine, node = self._sides[index].engine, graph.producers[branch.holder]
+            with suppress(OxinbError):
+                flat = engine.declare(with_branches_inlined(graph, [branch]), shapes_of(feeds))
+                if self._changes_side(index, output, run_once(engine, flat, feeds)[output]):
+                    text = (
+                        f"{engine.title} is at fault: {node_label(graph.site(node))} goes wrong as a whole. "
+                        "With the branch that it takes written out, it gives the other side's values."
+                    )
+                    yield Opinion(engine.runs_on, text, node.name)
+
+    def _changes_side(self, index: int, output: str, value: Any) -> bool:
+        return self._matches(1 - index, output, value) and not self._matches(index, output, value)
 
     def _matches(self, index: int, output: str, value: Any) -> bool:
         """Both ways round, because an error is measured against the reference's scale."""
@@ -130,14 +150,18 @@ class Arbiter:
         return self._unoptimised[index]
 
     @cached_property
-    def _pieces(self) -> Pieces:
-        """With functions, and the branches that are taken, written out so that their nodes can be reached."""
-        graph, feeds = self._noise.graph, self._noise.feeds
+    def _branches(self) -> tuple[ModelGraph, list[Branch]]:
+        """The graph with its functions written out, and the branches that it takes."""
+        graph = self._noise.graph
         with suppress(CannotFix):
             graph = inlined(graph)
-        if taken := branches_taken(graph, [feeds])[0]:
-            graph = with_branches_inlined(graph, taken)
-        return Pieces(graph, shapes_of(feeds))
+        return graph, branches_taken(graph, [self._noise.feeds])[0]
+
+    @cached_property
+    def _pieces(self) -> Pieces:
+        """With the branches written out too, so that their nodes can be reached."""
+        graph, taken = self._branches
+        return Pieces(with_branches_inlined(graph, taken) if taken else graph, shapes_of(self._noise.feeds))
 
     def _walk(self, *, in_float32: bool = False) -> Iterator[tuple[Piece, Values]]:
         """Each piece, with the values that the unoptimised CPU has there."""
