@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 
 import numpy as np
 import onnx
@@ -18,12 +19,13 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.request import InputRequest, Inputs, shapes_of
 from oxinb.model.inputs.sizes import dimension_labels
+from oxinb.model.inputs.state import state_of
 from oxinb.model.model import Model, graph_of
 from oxinb.rewrites.branches import Branch, open_ifs, switch_name, switchable
 from oxinb.rewrites.opsets.inlining import inlined
 from oxinb.rewrites.rule import CannotFix
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.failures import RuntimeFailure
+from oxinb.runtime.failures import RuntimeFailure, WorkerLost
 from oxinb.runtime.session import Outputs, WorkerSession
 from oxinb.wording import listing
 
@@ -90,10 +92,10 @@ def reference_of(engine: Engine, model: Model, workload: Workload) -> Reference:
         for fed in workload.sets[1:]:
             with suppress(RuntimeFailure):
                 examples.append(Example(Noise(graph, fed.feeds), run(fed.feeds), step=fed.step))
-        for feeds in _resized(graph, first):
-            with suppress(RuntimeFailure):
-                if len(resized) < _MOST_RESIZED:
-                    where = f" at {listing(f'{name} {list(shape)}' for name, shape in shapes_of(feeds).items())}"
+        with suppress(WorkerLost):  # on sizes that the model was not made for
+            for feeds in takewhile(lambda _: len(resized) < _MOST_RESIZED, _resized(graph, first)):
+                where = f" at {listing(f'{name} {list(shape)}' for name, shape in shapes_of(feeds).items())}"
+                with suppress(RuntimeFailure):
                     resized.append(Example(Noise(graph, feeds), run(feeds), where))
     switched, unreachable = _switched(engine, graph, [each.feeds for each in examples])
     return Reference(engine, evaluated, examples, resized, switched, unreachable, random)
@@ -101,7 +103,9 @@ def reference_of(engine: Engine, model: Model, workload: Workload) -> Reference:
 
 def _resized(graph: ModelGraph, fed: Inputs) -> Iterator[Feeds]:
     """Every dynamic size doubled, then each one larger by itself. A rewrite that assumed the fed sizes fails these."""
-    labels = {at: label for at, label in dimension_labels(graph.inputs).items() if at[0] in fed.shapes}
+    following = state_of(graph).filled  # a mask that does not fit its cache can crash the CPU
+    free = {name: shape for name, shape in fed.shapes.items() if name not in following}
+    labels = {at: label for at, label in dimension_labels(graph.inputs).items() if at[0] in free}
     alone = (({label}, 1, 1) for label in dict.fromkeys(labels.values()))
     doubled = (({label}, 2, 0) for label in dict.fromkeys(labels.values()))
     for changed, factor, more in ((set(labels.values()), 2, 0), *alone, *doubled):
@@ -109,11 +113,11 @@ def _resized(graph: ModelGraph, fed: Inputs) -> Iterator[Feeds]:
             name: tuple(
                 size * factor + more if labels.get((name, axis)) in changed else size for axis, size in enumerate(shape)
             )
-            for name, shape in fed.shapes.items()
+            for name, shape in free.items()
         }
         same = {name: value for name, value in fed.feeds.items() if shapes.get(name) == fed.shapes.get(name)}
         with suppress(OxinbError):
-            if len(same) < len(fed.feeds):
+            if shapes != free:
                 yield InputRequest(graph, same, shapes).make(0).feeds
 
 

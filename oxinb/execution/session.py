@@ -92,8 +92,7 @@ class Session:
         if self._closed:
             raise OxinbError("This session is closed. Make a new one.")
         feeds, graph = self._made_up() if inputs is None else self._given(inputs), graph_of(self._model)
-        state = self._state
-        filled = {*state.carry, *state.masks, *state.positions, *state.lengths, *state.switches}
+        state, filled = self._state, self._state.filled
         if missing := [n for n, each in graph.inputs.items() if n not in {*feeds, *filled} and each.kind != "optional"]:
             raise OxinbError(f"The model also needs the input {quoted(missing)}.")
         if inputs is None:

@@ -74,11 +74,10 @@ def _next_feeds(workload: Workload, number: int, feeds: Feeds, outputs: Outputs)
         data = {state.tokens: state.best_tokens(outputs).reshape(*before.shape[:-1], 1).astype(before.dtype)}
     else:
         other, shapes = workload.sets[number % len(workload.sets)].feeds, shapes_of(feeds)
-        stay = (*state.switches, *state.lengths, *state.positions, *state.masks)
         data = {
             n: other[n]
             for n, shape in shapes_of(other).items()
-            if shape == shapes.get(n) and n not in stay and not says(n, "encoder")
+            if shape == shapes.get(n) and n not in state.filled and not says(n, "encoder")
         }
     return feeds | data | state.following(feeds, state.length(feeds | data)) | state.carried(feeds, outputs)
 

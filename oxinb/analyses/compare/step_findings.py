@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from statistics import median
 from typing import TYPE_CHECKING
 
 from oxinb.analyses.compare.steps import StepRow
@@ -18,7 +19,7 @@ def findings(run: "Comparison") -> Iterator[Finding]:
         yield Finding(Kind.WRONG_VALUES, verdict(run))
     yield from all_of(Kind.CAVEAT, run._step_notes)
     by_provider = grouped(run._steps, lambda row: row.provider)
-    yield from all_of(Kind.SPEED, (_speed(run, rows) for rows in by_provider.values()))
+    yield from all_of(Kind.SPEED, map(_speed, by_provider.values()))
     reference, *others = by_provider.values() or [[]]
     if text := "".join(row.text for row in reference):
         yield Finding(Kind.DETAIL, f"{reference[0].provider} goes on with '{shorten(text, 200)}'.")
@@ -60,21 +61,18 @@ def verdict(run: "Comparison") -> str:
     return " ".join(filter(None, (opening, row.opinion, f"{how}.")))
 
 
-def _speed(run: "Comparison", rows: list[StepRow]) -> str:
+def _speed(rows: list[StepRow]) -> str:
     first, *later = rows
     if not (later := [row for row in later if row.ms > 0]):
         return ""
     kept = [row.on_device_ms for row in later if row.on_device_ms > 0]
-    if not first.token >= 0:
-        on_device = f", and {duration(sorted(kept)[len(kept) // 2])} with its state left on the device" if kept else ""
-        return (
-            f"A step takes {duration(sorted(row.ms for row in later)[len(later) // 2])} on {first.provider}{on_device}."
-        )
-    ends = later[:1] + later[1:][-1:]
-    rates = " and ".join(f"{ratio(1e3 / row.ms)} at {row.cache:,}" for row in ends)
-    on_device = (
-        f"; with the cache left on the device, {' and '.join(ratio(1e3 / ms) for ms in kept[:1] + kept[1:][-1:])}"
-        * bool(kept)
-    )
-    prompt = f"{first.provider} reads the prompt of {count(later[0].cache, 'token')} in {duration(first.ms)}"
-    return f"{prompt}. Its tokens per second, by the cache's length, are {rates}{on_device}."
+    if first.token >= 0:
+        rates = " and ".join(f"{ratio(1e3 / row.ms)} at {row.cache:,}" for row in later[:1] + later[1:][-1:])
+        prompt = f"{first.provider} reads the prompt of {count(later[0].cache, 'token')} in {duration(first.ms)}"
+        text = f"{prompt}. Its tokens per second, by the cache's length, are {rates}"
+        on_device = " and ".join(ratio(1e3 / ms) for ms in kept[:1] + kept[1:][-1:])
+        text += f"; with the cache left on the device, {on_device}" * bool(kept)
+    else:
+        text = f"A step takes {duration(median(row.ms for row in later))} on {first.provider}"
+        text += f", and {duration(median(kept))} with its state left on the device" if kept else ""
+    return f"{text}." + " A step that goes wrong may skip work." * any(row.passed is False for row in rows)

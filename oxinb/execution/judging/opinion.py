@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
+from itertools import chain, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,6 +68,7 @@ class Arbiter:
         self._judge, self._noise = judge, noise
         self._sides = [Side(engine.with_options(target=None), outputs) for engine, outputs in (reference, other)]
         self._unoptimised: dict[int, Outputs] = {}
+        self._written_out: dict[tuple[Branch, int], Outputs] = {}
 
     def confirm(self, output: str, judgement: Judgement) -> Judgement:
         """Noise as large as the values would excuse any fault. It does not where a node by itself is wrong."""
@@ -87,8 +88,7 @@ class Arbiter:
             if self._changes_side(index, output, own):
                 text = f"{engine.title} is at fault: with its optimisations off, it gives the other side's values."
                 return Opinion(engine.runs_on, text)
-        opinion = self.on_tensor(output)
-        return opinion if opinion.settled else next(self._wrong_ifs(output), opinion)
+        return self.on_tensor(output)
 
     def on_tensor(self, name: str) -> Opinion:
         """Each node behind it is given the same inputs on both sides, and a difference is put to a third party."""
@@ -96,23 +96,25 @@ class Arbiter:
         found = [each for each in self._differing if each.node in ids]
         if blamed := next((each for each in found if each.at_fault), None):
             return blamed
-        return next(
-            (each for each in (*found, *self._overflows.values()) if each.settled and each.node in ids), UNDECIDED
-        )
+        settled = (each for each in (*found, *self._overflows.values()) if each.settled and each.node in ids)
+        return next(chain(settled, self._wrong_ifs(name)), UNDECIDED)
 
     def _wrong_ifs(self, output: str) -> Iterator[Opinion]:
         """Values are copied into and out of a branch, and that can go wrong where each of its nodes is right."""
         (graph, taken), feeds = self._branches, self._noise.feeds
-        for branch, index in product(taken[:_MOST_SUSPECTS], (1, 0)):
+        for branch, index in product(taken[:_MOST_SUSPECTS] * (output in graph.outputs), (1, 0)):
             engine, node = self._sides[index].engine, graph.producers[branch.holder]
-            with suppress(OxinbError):
-                flat = engine.declare(with_branches_inlined(graph, [branch]), shapes_of(feeds))
-                if self._changes_side(index, output, run_once(engine, flat, feeds)[output]):
-                    text = (
-                        f"{engine.title} is at fault: {node_label(graph.site(node))} goes wrong as a whole. "
-                        "With the branch that it takes written out, it gives the other side's values."
-                    )
-                    yield Opinion(engine.runs_on, text, node.name)
+            if (branch, index) not in self._written_out:
+                self._written_out[branch, index] = {}
+                with suppress(OxinbError):
+                    flat = engine.declare(with_branches_inlined(graph, [branch]), shapes_of(feeds))
+                    self._written_out[branch, index] = run_once(engine, flat, feeds)
+            if (own := self._written_out[branch, index]) and self._changes_side(index, output, own[output]):
+                text = (
+                    f"{engine.title} is at fault: {node_label(graph.site(node))} goes wrong as a whole. "
+                    "With the branch that it takes written out, it gives the other side's values."
+                )
+                yield Opinion(engine.runs_on, text, node.name)
 
     def _changes_side(self, index: int, output: str, value: Any) -> bool:
         return self._matches(1 - index, output, value) and not self._matches(index, output, value)

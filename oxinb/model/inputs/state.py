@@ -22,7 +22,7 @@ _STATE = r"past|cache|state|memory|hidden|^[hc]_?\d*$|^[hc]_(in|prev)|^r\di$"
 _NO_STATE = r"hidden_states?$|position|mask|^use_"
 _MARKS = {"past", "present", "new", "next", "prev", "previous", "old", "updated", "init", "initial", "final"}
 _MARKS |= {"in", "input", "out", "output", "n", "i", "o"}
-_TOKENS = r"(^|[._])(input_ids?|tokens?|token_ids|ids)$"
+_TOKENS = r"(^|[._])(input_ids?|tokens?|token_ids)$|(^|\.)ids$"
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,11 @@ class State:
     positions: tuple[str, ...] = ()
     lengths: tuple[str, ...] = ()
     switches: tuple[str, ...] = ()
+
+    @property
+    def filled(self) -> set[str]:
+        """The inputs that follow from the earlier calls, and must fit each other."""
+        return {*self.carry, *self.masks, *self.positions, *self.lengths, *self.switches}
 
     def carried(self, feeds: Mapping[str, Any], outputs: Mapping[str, Any]) -> dict[str, Any]:
         """A merged decoder gives an empty output for the part of its cache that stays."""

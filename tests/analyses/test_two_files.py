@@ -1,0 +1,110 @@
+"""`compare_models`, and `metric=`, which two files make easy to test."""
+
+import numpy as np
+import onnx
+import pytest
+from onnxruntime.quantization import quantize_dynamic
+
+import oxinb
+from oxinb import OxinbError
+from tests.helpers import case, parse
+from tests.stateful import decoder, with_weights
+
+CPU = ["cpu"]
+
+
+def scores(factor=1.0, taken="x", given="logits"):
+    model = parse(f"""g (float[8, 32] {taken}) => (float[8, 10] {given}) <float factor = {{{factor}}}> {{
+        product = MatMul({taken}, w)
+        {given} = Mul(product, factor)
+    }}""")
+    return with_weights(model, w=(32, 10))
+
+
+def compared(changed, **arguments):
+    return oxinb.compare_models(scores(), changed, CPU, seconds=0, **arguments)
+
+
+def test_an_equal_file_passes_under_other_names_and_a_changed_one_fails():
+    assert compared(scores(taken="input", given="output")).passed
+    assert compared(scores(1.05)).passed is False
+
+
+def test_files_that_take_other_inputs_are_refused():
+    with pytest.raises(OxinbError, match="inputs differ"):
+        compared(decoder())
+
+
+def test_a_float16_export_is_fed_in_its_own_type():
+    half = parse("g (float16[8, 32] x) => (float16[8, 10] logits) { logits = MatMul(x, w) }")
+    weights = onnx.numpy_helper.to_array(scores().graph.initializer[-1])
+    half.graph.initializer.append(onnx.numpy_helper.from_array(weights.astype(np.float16), "w"))
+    run = compared(half)
+    assert run.passed and 0 < run.errors["error"][0] < 1e-2
+
+
+def test_a_quantised_export_is_judged_by_the_cosine_and_says_so(tmp_path):
+    quantize_dynamic(scores(), tmp_path / "int8.onnx")
+    run = compared(tmp_path / "int8.onnx")
+    assert run.passed and 0.99 < run.errors["score"][0] < 1 and "judged by the cosine" in run.summary
+    assert compared(tmp_path / "int8.onnx", tolerance=1e-3).passed is False
+
+
+def test_two_stateful_files_are_compared_over_steps():
+    assert oxinb.compare_models(decoder(), decoder(), CPU, seconds=0).steps["passed"].eq(True).sum() == 4
+
+
+@pytest.mark.parametrize(
+    ("metric", "threshold", "factor", "passed"),
+    [
+        ("top1", None, 2, True),
+        ("top1", None, -1, False),
+        ("cosine", 0.999, 2, True),
+        ("cosine", None, -1, False),
+        ("psnr", 30, 1.01, True),
+        ("psnr", 80, 1.01, False),
+    ],
+)
+def test_a_metric_decides_the_verdict(metric, threshold, factor, passed):
+    run = compared(scores(factor), metric=metric, threshold=threshold)
+    assert run.passed is passed and metric in run.summary
+
+
+def test_a_function_is_given_both_sides_and_its_verdict_is_saved(tmp_path):
+    def gain(reference, other):
+        return (other["logits"] / reference["logits"]).mean()
+
+    run = compared(scores(2), metric=gain, threshold=3)
+    run.save(tmp_path / "run.oxinb")
+    again = oxinb.load_run(tmp_path / "run.oxinb")
+    assert again.passed is False and "gain 2, threshold 3" in again.summary
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"metric": "top2"}, "'top2'"),
+        ({"metric": lambda a, b: 1}, "threshold"),
+        ({"threshold": 0.9}, "metric"),
+        ({"metric": lambda a, b: "fine", "threshold": 1}, "one number"),
+    ],
+)
+def test_a_bad_metric_is_named(arguments, words):
+    with pytest.raises(OxinbError, match=words):
+        compared(scores(), **arguments)
+
+
+@pytest.mark.directml
+def test_both_files_are_timed_on_each_provider(tmp_path):
+    run = oxinb.compare_models(scores(), scores(), ["directml"], seconds=0)
+    assert run.latency["provider"].tolist() == ["original on cpu", "original on directml", "changed on directml"]
+    assert run.passed and run.errors["provider"].tolist() == ["changed on directml"]
+    run.report(tmp_path / "run.html")
+
+
+@pytest.mark.directml
+def test_a_metric_decides_in_advise_too():
+    def status(**arguments):
+        return oxinb.advise(case("split_gate"), **arguments).table.set_index("candidate")["status"]["original"]
+
+    assert (status(), status(metric="cosine", threshold=-1) != "rejected") == ("rejected", True)

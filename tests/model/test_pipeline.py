@@ -1,0 +1,129 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import oxinb
+from oxinb import OxinbError, OxinbWarning, Pipeline
+from tests.helpers import case, parse
+from tests.stateful import GQA, decoder, greedy, tokens_of
+
+X = np.linspace(-2, 2, 8, dtype=np.float32).reshape(2, 4)
+MIXED = {"front": "directml", "back": "cpu"}
+
+
+def stage(taken, op, given, declared="float[N, 4]"):
+    return parse(f"g ({declared} {taken}) => ({declared} {given}) {{ {given} = {op}({taken}) }}")
+
+
+@pytest.fixture
+def pipeline():
+    return Pipeline({"back": stage("middle", "Exp", "y"), "front": stage("x", "Relu", "middle")})
+
+
+def test_stages_are_joined_by_name_and_put_in_running_order(pipeline):
+    assert list(pipeline.stages) == ["front", "back"] and pipeline.links == {"back.middle": "front.middle"}
+    assert (pipeline.inputs["name"].tolist(), pipeline.outputs["name"].tolist()) == (["x"], ["y"])
+    assert np.allclose(oxinb.Session(pipeline, "cpu").run({"x": X})["y"], np.exp(X.clip(0)))
+
+
+def test_links_join_other_names():
+    pipeline = Pipeline({"a": stage("x", "Relu", "y"), "b": stage("u", "Neg", "v")}, links={"b.u": "a.y"})
+    assert np.array_equal(oxinb.Session(pipeline, "cpu").run(X)["v"], -X.clip(0))
+
+
+@pytest.mark.parametrize(
+    ("second", "links", "words"),
+    [
+        (stage("u", "Neg", "v"), {"b.w": "a.y"}, "'b.w'"),
+        (stage("u", "Neg", "v"), {"b.u": "c.y"}, "'c.y'"),
+        (stage("y", "Neg", "v", "int64[N, 4]"), None, "int64, and the other float32"),
+        (stage("y", "Neg", "v", "float[N, 5]"), None, "shape"),
+        (stage("y", "Neg", "x"), None, "cycle"),
+    ],
+)
+def test_bad_links_are_named(second, links, words):
+    with pytest.raises(OxinbError, match=words):
+        Pipeline({"a": stage("x", "Relu", "y"), "b": second}, links)
+
+
+def test_a_stage_that_nothing_joins_is_warned_of():
+    with pytest.warns(OxinbWarning, match="Nothing joins"):
+        Pipeline({"a": stage("x", "Relu", "y"), "b": stage("u", "Neg", "v")})
+
+
+def test_a_provider_for_an_unknown_stage_is_named(pipeline):
+    with pytest.raises(OxinbError, match="frnt"):
+        oxinb.compare(pipeline, ["cpu", {"frnt": "cpu", "back": "cpu"}])
+
+
+def test_the_saved_script_needs_no_oxinb(pipeline, tmp_path):
+    pipeline.save(tmp_path / "my folder")
+    np.save(tmp_path / "x.npy", X)
+    script = """import sys
+sys.modules.update(oxinb=None, onnx=None)
+sys.path.insert(0, "my folder")
+import numpy, run
+numpy.save("y.npy", run.run({"x": numpy.load("x.npy")})["y"])"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert np.allclose(np.load(tmp_path / "y.npy"), oxinb.Session(pipeline, "cpu").run(X)["y"])
+
+
+def test_saving_never_replaces_a_stages_own_file(pipeline, tmp_path):
+    pipeline.save(tmp_path)
+    with pytest.raises(OxinbError, match=r"front\.onnx"):
+        Pipeline({name: tmp_path / f"{name}.onnx" for name in pipeline.stages}).save(tmp_path)
+
+
+def test_a_placement_shows_each_stage_and_the_whole(tmp_path):
+    square = "float[3, 3]"
+    last = parse("g (float[3, 3] middle) => (float y) { [det] y = Det(middle) }")
+    placement = oxinb.place(Pipeline({"front": stage("x", "Relu", "middle", square), "back": last}), observe=False)
+    assert placement.nodes[["stage", "device"]].to_numpy().tolist() == [["front", "directml"], ["back", "cpu"]]
+    assert placement.stages["back"].counts["cpu"] == 1 and "back/det" in placement.summary
+    placement.save(tmp_path / "p.oxinb")
+    assert oxinb.load_run(tmp_path / "p.oxinb").summary == placement.summary
+
+
+def embedded(model):
+    return Pipeline({"embed": stage("ids", "Identity", "unused", "int64[N]"), "decoder": model})
+
+
+@pytest.mark.filterwarnings("ignore:Nothing joins")
+def test_a_stages_state_is_carried_in_the_whole():
+    run = oxinb.compare(embedded(decoder()), ["cpu"], {"input_ids": [[3, 14]]}, seconds=0, steps=6)
+    assert tokens_of(run) == greedy(decoder(), [3, 14], 6)
+
+
+@pytest.mark.directml
+class TestOnDirectml:
+    def test_a_comparison_shows_each_stage_and_the_whole(self, pipeline, tmp_path):
+        run = oxinb.compare(pipeline, ("cpu", "directml", MIXED), seconds=0)
+        assert run.passed and run.latency["provider"].tolist() == ["cpu", "directml", "front: directml, back: cpu"]
+        assert [each.errors["output"].tolist() for each in run.stages.values()] == [["middle"], ["y"]]
+        run.save(tmp_path / "run.oxinb")
+        run.report(tmp_path / "run.html")
+        assert oxinb.load_run(tmp_path / "run.oxinb").summary == run.summary
+
+    @pytest.mark.filterwarnings("ignore:Nothing joins")
+    def test_a_wrong_stage_is_named_and_the_cpu_can_take_it(self):
+        wrong = oxinb.compare(embedded(GQA), seconds=0)
+        assert wrong.first_bad_step == 1 and "'attention'" in wrong.summary and wrong.stages["decoder"].passed is False
+        assert oxinb.compare(embedded(GQA), ["cpu", {"embed": "directml", "decoder": "cpu"}], seconds=0).passed
+
+    def test_a_session_takes_a_provider_for_each_stage(self, pipeline):
+        with oxinb.Session(pipeline, MIXED, fallback=False) as session:
+            assert np.allclose(session.run(X)["y"], np.exp(X.clip(0)), rtol=1e-4)
+
+    def test_advice_mends_a_stage_and_verifies_the_whole(self, tmp_path):
+        first = oxinb.load(case("split_gate"))
+        last = parse("g (float[] u) => (float[] v) { v = Neg(u) }")
+        last.graph.input[0].type.tensor_type.ClearField("shape")
+        last.graph.output[0].type.tensor_type.ClearField("shape")
+        pipeline = Pipeline({"gate": first, "last": last}, {"last.u": f"gate.{first.outputs['name'][0]}"})
+        assert oxinb.compare(pipeline, seconds=0).passed is False
+        advice = oxinb.advise(pipeline)
+        assert advice.whole.passed and oxinb.compare(advice.best, ["cpu", advice.best.provider], seconds=0).passed
+        advice.save(tmp_path / "advice.oxinb")
+        assert oxinb.load_run(tmp_path / "advice.oxinb").table["stage"].unique().tolist() == ["gate", "last"]
