@@ -50,7 +50,7 @@ def _seconds() -> float:
     return sum(sum(each.cpu_times()[:2]) for each in (own, *own.children(recursive=True)))
 
 
-def _cost(work: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
+def cost_of(work: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
     """The result, with the processor time and the peak memory that it added to this process and its workers."""
     peak = before = _megabytes()
     start = _seconds()
@@ -72,11 +72,11 @@ def _steps(file: Path, static_file: Path) -> dict[str, dict[str, float]]:
 
     compared("sample:cnn").report(file.with_suffix(".html"))  # imports and the worker's start are no part of it
     costs = {}
-    model, costs["load"] = _cost(summarised)
-    _, costs["place"] = _cost(lambda: oxinb.place(model, observe=False))
-    run, costs["compare"] = _cost(lambda: compared(static_file))
+    model, costs["load"] = cost_of(summarised)
+    _, costs["place"] = cost_of(lambda: oxinb.place(model, observe=False))
+    run, costs["compare"] = cost_of(lambda: compared(static_file))
     assert run.passed and run.placement
-    _, costs["report"] = _cost(lambda: run.report(file.with_suffix(".html")))
+    _, costs["report"] = cost_of(lambda: run.report(file.with_suffix(".html")))
     stop_workers()
     return costs
 

@@ -25,7 +25,7 @@ import oxinb
 from oxinb.runtime.host import stop_workers
 
 ROOT = Path(__file__).parents[1]
-FIRST_SEED, MOST_SECONDS = 20_000, 60
+FIRST_SEED, MOST_SECONDS = 30_000, 60
 MOST_BYTES = 3 * 2**30
 GOOD = ("result", "OxinbError")
 

@@ -1,4 +1,7 @@
-"""Runs the notebooks and stores their outputs, so that they can be read without a kernel."""
+"""Runs the notebooks and stores their outputs, so that they can be read without a kernel.
+
+It also renews the recordings that a notebook shows when there is no network.
+"""
 
 import sys
 import tempfile
@@ -10,6 +13,7 @@ from nbclient import NotebookClient
 from oxinb.paths import bundled
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
+_RECORDED = {"09": {"run": "whisper-steps", "two": "whisper-int8", "found": "ocr_detector-text"}}
 
 
 def _without_widgets(outputs: list[Any]) -> list[Any]:
@@ -23,9 +27,13 @@ def _without_widgets(outputs: list[Any]) -> list[Any]:
 def main(pattern: str = "") -> None:
     for path in sorted(bundled("notebooks").glob(f"{pattern}*.ipynb")):
         notebook = nbformat.read(path, as_version=4)  # type: ignore[no-untyped-call]
+        files = {name: bundled("data") / "recorded" / each for name, each in _RECORDED.get(path.stem[:2], {}).items()}
+        saving = (f"{name}.provenance.recorded or {name}.save({f'{file}.oxinb'!r})" for name, file in files.items())
+        notebook.cells.append(nbformat.v4.new_code_cell("\n".join(saving)))  # type: ignore[no-untyped-call]
         with tempfile.TemporaryDirectory() as folder:
             resources = {"metadata": {"path": folder}}
             NotebookClient(notebook, record_timing=False, store_widget_state=False, resources=resources).execute()
+        notebook.cells.pop()
         for cell in notebook.cells:
             if cell.cell_type == "code":
                 cell.outputs = _without_widgets(cell.outputs)

@@ -8,12 +8,13 @@ from oxinb.paths import bundled
 
 pytestmark = pytest.mark.slow
 
+DOWNLOADS = "09-does-it-still-say-the-same"
 NOTEBOOKS = sorted(bundled("notebooks").glob("*.ipynb"))
 
 
 def execute(path, folder):
     notebook = nbformat.read(path, as_version=4)
-    NotebookClient(notebook, timeout=300, resources={"metadata": {"path": str(folder)}}).execute()
+    NotebookClient(notebook, timeout=500, resources={"metadata": {"path": str(folder)}}).execute()
     return str([cell.get("outputs") for cell in notebook.cells])
 
 
@@ -27,11 +28,18 @@ def live_origins(shown):
 def test_with_directml(path, tmp_path):
     shown = execute(path, tmp_path)
     assert any("driver" in each for each in live_origins(shown)) and "DirectML needs Windows" not in shown
+    if path.stem == DOWNLOADS:
+        assert "recorded 20" not in shown
+        assert "from step 1" in shown and "How are you" in shown and "overlap 1," in shown
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_without_directml_it_runs_to_the_end_and_claims_nothing(path, tmp_path, no_directml):
+def test_offline_and_without_directml_it_runs_to_the_end_and_claims_nothing(path, tmp_path, no_directml, monkeypatch):
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path), "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": ""}
+    for name, value in offline.items():
+        monkeypatch.setenv(name, value)
     shown = execute(path, tmp_path)
+    assert path.stem != DOWNLOADS or ("recorded 20" in shown and "from step 1" in shown and not live_origins(shown))
     assert "(observed)" not in shown or "recorded" in shown
     assert not any("driver" in each for each in live_origins(shown)) and "observed placement · live" not in shown
     assert "DirectML was not tested" in shown or path.stem != "01-tour"

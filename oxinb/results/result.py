@@ -152,9 +152,9 @@ def recording_names() -> list[str]:
 
 
 def load_run(path: PathLike) -> Any:
-    """Open a saved result of any kind, or "recorded:NAME", one from a real GPU that comes with oxinb.
+    """Open a saved result of any kind, or "recorded:NAME", one that comes with oxinb.
 
-    It says from then on that it is recorded, not live.
+    It says from then on that it is recorded, not live, and on which adapter.
     """
     if (path := unquoted(path)).startswith(RECORDED):
         if (name := path.removeprefix(RECORDED)) not in recording_names():

@@ -26,7 +26,7 @@ class Picker:
     def __init__(self, picked: Callable[[Opener], None]) -> None:
         self._picked = picked
         self._listed: dict[str, str] = {name: f"sample:{name}" for name in sample_names()}
-        self._listed |= {f"recorded on a GPU: {name}": RECORDED + name for name in recording_names()}
+        self._listed |= {f"recorded: {name}": RECORDED + name for name in recording_names()}
         self._samples = widgets.Dropdown(options=["Samples…", *self._listed], layout={"width": "130px"})
         self._address = widgets.Text(
             placeholder="A path, hf://ORG/REPO/PATH or a saved .oxinb file",

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from oxinb.execution.judging.judge import Judge, Judgement, Untested, random_out
 from oxinb.execution.judging.noise import Noise
 from oxinb.execution.judging.opinion import Arbiter, Side
 from oxinb.execution.judging.scores import top_answers
+from oxinb.execution.workload import is_same
 from oxinb.graph.staged import StagedGraph
 from oxinb.graph.values import Array
 from oxinb.model.model import graph_of
@@ -75,6 +77,13 @@ class Agreement:
         self._repeat_errors: dict[tuple[str, str], float] = {}
         self._inputs = 0
         self._scores: dict[str, list[float]] = defaultdict(list)
+
+    @cached_property
+    def _shares_data(self) -> bool:
+        """Whether all sets have the same data of the user's. An output may depend on that alone."""
+        first, *others = self._experiment.workload.sets
+        data = (row.name for row in first.rows if row.is_given and np.ndim(first.feeds[row.name]) > 1)
+        return bool(first.generated) and any(all(is_same(first.feeds[n], x.feeds.get(n)) for x in others) for n in data)
 
     def measure(self) -> tuple[pd.DataFrame, Array]:
         """A row and a histogram for each other provider and output, from the input on which it does worst."""
@@ -155,9 +164,8 @@ class Agreement:
         row.noise_floor, row.noise_tolerance = self._floors.get(name, math.nan), tally.worst.noise_tolerance
         row.repeat_error = self._repeat_errors.get((run.label, name), math.nan)
         flat = as_tensor((self._reference.outputs or run.outputs or {})[name])[0].ravel()
-        row.constant = name not in self._varying and (
-            self._inputs > 1 or (flat.size > 1 and bool((flat == flat[0]).all()))
-        )
+        is_flat = flat.size > 1 and bool((flat == flat[0]).all())
+        row.constant = name not in self._varying and (is_flat or (self._inputs > 1 and not self._shares_data))
         if tally.tops:
             row.top1, row.top5 = np.mean(tally.tops, axis=0)
         if metric := self._judge.metric:

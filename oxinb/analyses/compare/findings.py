@@ -177,7 +177,8 @@ def _output_remarks(run: "Comparison") -> Iterator[Finding]:
         text = f"{_providers(unstable)} gives other values for {_outputs(unstable)} on a second run."
         yield Finding(Kind.HAZARD, text)
     if constant := [row for row in rows if row.constant]:
-        text = f"{_outputs(constant)} is constant on these inputs, so agreement says little. Pass real ones."
+        verb = "are" if len({row.output for row in constant}) > 1 else "is"
+        text = f"{_outputs(constant)} {verb} constant on these inputs, so agreement says little. Pass real ones."
         yield Finding(Kind.WEAK_TEST, text)
 
 

@@ -75,4 +75,4 @@ def _speed(rows: list[StepRow]) -> str:
     else:
         text = f"A step takes {duration(median(row.ms for row in later))} on {first.provider}"
         text += f", and {duration(median(kept))} with its state left on the device" if kept else ""
-    return f"{text}." + " A step that goes wrong may skip work." * any(row.passed is False for row in rows)
+    return f"{text}." + " A step that goes wrong may skip work." * any(row.at_fault for row in rows)

@@ -31,13 +31,13 @@ def plot_steps(run: Comparison, ax: Axes | None = None) -> Axes:
     is_language = run._steps[0].token >= 0
     for (label, rows), marker in zip(by_provider.items(), cycle("os^vD")):
         style: dict[str, Any] = {"color": device_colour(devices[label]), "marker": marker, "ms": 4}
-        name = f" {shorten(label, 30)}"  # a legend skips labels that start with an underscore
+        name = f" {shorten(label, 40)}"  # a legend skips labels that start with an underscore
         if own := [row for row in rows if not math.isnan(row.error)]:
             errors.plot([row.step for row in own], scale.position(row.error for row in own), label=name, **style)
         if pair := step_findings.first_other_token(by_provider[reference], rows):
             errors.axvline(pair[0].step, color=FAILED, ls=":", label="first other token")
         timed = rows[is_language:]  # the prompt is another kind of work
-        for column, line, words in (("ms", "-", ""), ("on_device_ms", "--", ", state on the device")):
+        for column, line, words in (("ms", "-", ""), ("on_device_ms", "--", ",\n state on the device")):
             ms = np.array([getattr(row, column) for row in timed])
             if (ms > 0).any():
                 speeds.plot(

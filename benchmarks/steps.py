@@ -1,0 +1,63 @@
+"""The steps of distilgpt2 against a hand-written loop: their tokens, their time and their memory."""
+
+import statistics
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+import oxinb
+from benchmarks.large import cost_of
+from oxinb.execution.statistics import median_interval
+from oxinb.runtime.host import stop_workers
+from scripts.public_models import MORE_MODELS
+
+_PROMPT = [464, 3139, 286, 4881, 318]
+_TURNS, _STEPS, _PASSES, _MANY_STEPS = 12, 16, 6, 512
+_CACHE_BYTES = 12 * 12 * 64 * 4  # of one position
+
+
+def _bare(session: onnxruntime.InferenceSession, steps: int = _STEPS) -> tuple[list[int], list[float]]:
+    names = [each.name for each in session.get_inputs() if each.name.startswith("past")]
+    tokens, times, cache = list(_PROMPT), [], [np.zeros((1, 12, 0, 64), np.float32)] * len(names)
+    for step in range(steps):
+        first = len(tokens) - 1 if step else 0
+        feeds = dict(zip(names, cache, strict=True)) | {
+            "input_ids": np.array([tokens[first:]]),
+            "attention_mask": np.ones((1, len(tokens)), np.int64),
+            "position_ids": np.arange(first, len(tokens))[None],
+        }
+        start = time.perf_counter()
+        logits, *cache = session.run(None, feeds)
+        times.append((time.perf_counter() - start) * 1e3)
+        tokens.append(int(logits[0, -1].argmax()))
+    return tokens[len(_PROMPT) :], times
+
+
+def _bare_ms(file: Path) -> float:
+    session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+    return float(np.median(np.median([_bare(session)[1] for _ in range(_PASSES)][1:], axis=0)[1:]))
+
+
+def measure() -> dict[str, str]:
+    file = MORE_MODELS["distilgpt2"].fetch()
+    compare = partial(oxinb.compare, oxinb.load(file), inputs={"input_ids": [_PROMPT]})
+    bare, ratios = [_bare_ms(file)], []
+    for _ in range(_TURNS):
+        steps = compare(["cpu"], seconds=2, steps=_STEPS).steps
+        bare.append(_bare_ms(file))
+        ratios.append(steps["ms"][1:].median() / statistics.mean(bare[-2:]))
+    wanted = _bare(onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"]))[0]
+    peaks = []
+    for count in (_STEPS, _STEPS, _MANY_STEPS):  # the first warms this process up
+        stop_workers()
+        peaks.append(cost_of(partial(compare, ["cpu", "cpu"], seconds=0, steps=count))[1]["MB"])
+    return {
+        "tokens equal to the loop's": f"{(steps['token'] == wanted).sum()} of {_STEPS}",
+        "a step of the loop": f"{statistics.median(bare):.1f} ms",
+        "reported time over the loop's": "{:.3f} ({:.3f} to {:.3f})".format(*median_interval(np.array(ratios))),
+        f"peak MB with {_STEPS} and {_MANY_STEPS} steps": f"{peaks[1]:,.0f} and {peaks[2]:,.0f}",
+        "MB by which one cache grows": f"{(_MANY_STEPS - _STEPS) * _CACHE_BYTES / 1e6:.0f}",
+    }
