@@ -15,6 +15,7 @@ from oxinb.advice.result import Advice
 from oxinb.analyses.compare.compare import compare
 from oxinb.analyses.compare.result import Comparison
 from oxinb.analyses.compare.two_files import compare_models
+from oxinb.analyses.hunt.result import Hunt
 from oxinb.analyses.isolate.isolate import isolate
 from oxinb.analyses.isolate.result import Isolation
 from oxinb.analyses.layers.layer_errors import layer_errors
@@ -90,6 +91,7 @@ __all__ = [  # noqa: RUF022 - grouped as a table of contents
     "Scan",
     "Survey",
     "SurveyChanges",
+    "Hunt",
     "Profile",
     "Isolation",
     "SideBySide",

@@ -16,6 +16,7 @@ MAKERS: dict[str, Callable[[], Result]] = {
     "sweep": lambda: oxinb.sweep("sample:cnn", batch=[1, 4], seconds=0.05),
     "survey": lambda: oxinb.survey(["Relu", "Det", "And"], sizes=[256, 1024], seconds=0.01),
     "survey_changes": lambda: oxinb.survey("Relu", sizes=4096, seconds=0.01).changes_since("recorded:survey"),
+    "hunt": lambda: oxinb.survey(["Trilu", "Abs"], hunt=12),
     "scan": lambda: oxinb.scan(["sample:cnn", "sample:cnn_opset22", "sample:none"], compare=True, seconds=0.05),
     "profile": lambda: oxinb.profile("sample:cnn", "directml", runs=2),
     "isolation": lambda: oxinb.isolate(FOLDER.parent / "cases" / "split_gate.onnx"),

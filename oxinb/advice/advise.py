@@ -7,7 +7,7 @@ from functools import partial
 
 from oxinb.advice import ranking
 from oxinb.advice.candidate import ORIGINAL, STAY_ON_CPU, Candidate
-from oxinb.advice.fix import COSTS
+from oxinb.advice.fix import COSTS, SPLIT
 from oxinb.advice.ranking import Timing
 from oxinb.advice.reference import reference_of
 from oxinb.advice.result import Advice, CandidateRow, Status
@@ -57,7 +57,8 @@ def advise(
 ) -> Advice:
     """Try the fixes that fit the model, check each by placement, outputs and latency, and pick the best.
 
-    allow: which of "pin", "float16" and "narrow" may enter `best`. They cost generality or precision.
+    allow: which of "pin", "float16", "narrow" and "split" may enter `best`. They cost generality or precision;
+        "split" keeps faulty nodes on the CPU in files of their own, so that `best` is a Pipeline.
     keep_dynamic: dimensions that pinning leaves alone, by name, or as "x[0]" for one that has none.
     seconds: of timing for each candidate. The rest is as for `compare`. The model is not changed.
     A Pipeline gets advice for each stage, and `best` is the pipeline of their best, verified as a whole.
@@ -67,6 +68,9 @@ def advise(
     labels = (label for each in graphs_in(graph_of(whole)) for label in dimension_labels(each.inputs).values())
     keep, judge = _among("keep_dynamic", keep_dynamic, dict.fromkeys(labels)), Judge.of(whole, tolerance, measure)
     if isinstance(model, Pipeline):
+        if model._unsplit:
+            raise OxinbError("advise made this pipeline of one model. Call it on that model instead.")
+        allow -= {SPLIT}  # a stage stays one file
         workloads = workloads_of(model, inputs, shapes, seed, trials, steps, carry)
         advise_one = partial(_advise, allow=allow, keep=keep, seconds=seconds)
         return advise_stages(model, workloads, stage_providers(model.stages, provider), judge, seconds, advise_one)
@@ -161,7 +165,7 @@ def _row(label: str, checked: Checked, best: bool, allow: frozenset[str], timing
         status=Status.BEST if best else status,
         why=checked.objection or f"{needs} {checked.caveat}".strip(),
         costs=listing(candidate._costs) if candidate._costs else "",
-        cpu_nodes=placement.counts[CPU] if placement else math.nan,
+        cpu_nodes=placement.counts[CPU] + len(candidate._on_cpu) if placement else math.nan,
         fallbacks=placement.causes["nodes"].sum() if placement else math.nan,
         warnings=len(placement.warnings) if placement else math.nan,
         cpu_error=checked.cpu.error,

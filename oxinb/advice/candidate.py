@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 from onnx import ModelProto, ValueInfoProto, helper
@@ -9,11 +10,15 @@ from onnx import ModelProto, ValueInfoProto, helper
 from oxinb.advice.fix import Fix
 from oxinb.backends.registry import execution_for
 from oxinb.errors import OxinbError
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.splitting import split
+from oxinb.graph.staged import StagedGraph
 from oxinb.graph.values import ValueType
 from oxinb.model.model import Model, graph_of
+from oxinb.model.pipeline import Pipeline
 from oxinb.paths import PathLike, files_read, user_path
 from oxinb.rewrites.rule import Change
-from oxinb.runtime.providers import CPU, LEVELS, Provider
+from oxinb.runtime.providers import CPU, DIRECTML, LEVELS, Provider
 
 ORIGINAL, STAY_ON_CPU = "original", "stay on the CPU"
 
@@ -34,6 +39,7 @@ class Candidate(Model):
         self._steps = tuple(steps)
         self._device_id = device_id
         self._first_name = model.name
+        self._on_cpu = frozenset[str]()  # values whose nodes are split off
         self._weights: object = _stamp(model)
         if steps:
             self.name = f"{model.name} after {self._label}"
@@ -73,10 +79,26 @@ class Candidate(Model):
             model = model._derive(_with_metadata(change.proto, graph_of(self).proto), model.name)
         steps = [*self._steps, Step(fix.name, fix.cost, change.description)]
         changed = Candidate(model, replace(self.provider, **change.options), steps, self._device_id)
+        changed._on_cpu = self._on_cpu | change.on_cpu
         changed._weights = (
             self._weights if graph_of(changed).weight_files == graph_of(self).weight_files else _stamp(changed)
         )
         return changed
+
+    def _split(self, graph: ModelGraph) -> tuple[StagedGraph, dict[str, Provider]]:
+        """Its graph, or one that is derived from that, in stages; and each stage's provider."""
+        whole = split(graph, self._on_cpu, (DIRECTML, CPU))
+        return whole, {each.name: Provider(CPU) if CPU in each.name else self.provider for each in whole.parts}
+
+    @cached_property
+    def _delivered(self) -> "Candidate | Pipeline":
+        """As the user gets it."""
+        if not self._on_cpu:
+            return self
+        whole, providers = self._split(graph_of(self))
+        models = {each.name: Model(each.name, each.graph, files=self._files) for each in whole.parts}
+        stages = {name: Candidate(each, providers[name], device_id=self._device_id) for name, each in models.items()}
+        return Pipeline._cut_from(self, whole, stages)
 
     def _check_weights(self) -> None:
         if _stamp(self) != self._weights:

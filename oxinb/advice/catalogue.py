@@ -4,7 +4,7 @@ from oxinb.advice.fix import Fix
 from oxinb.advice.fixes import float16, function_bodies, gelu, lower_opset, narrow, options, pin, widen
 from oxinb.backends.directml.faults import FAULTS
 from oxinb.backends.protocol import Reason
-from oxinb.rewrites import batch_first, layer_norm
+from oxinb.rewrites import batch_first, einsum, layer_norm
 from oxinb.rewrites.rule import Rule
 
 
@@ -12,13 +12,15 @@ def _everywhere(rule: Rule) -> Fix:
     return Fix(rule.name, lambda case: rule.apply(case.inlined))
 
 
-def _cure(fault: str, rule: Rule) -> Fix:
+def _cure(rule: Rule) -> Fix:
     """For the nodes that have the fault, and for those that DirectML leaves to the CPU for the same attribute."""
+    faults = [each.name for each in FAULTS if each.cure is rule]
     return Fix(
-        rule.name, lambda case: rule.apply(case.graph, case.warned_of(fault) | case.falling_back(Reason.ATTRIBUTE))
+        rule.name, lambda case: rule.apply(case.graph, case.warned_of(*faults) | case.falling_back(Reason.ATTRIBUTE))
     )
 
 
+CURES = tuple(dict.fromkeys(each.cure for each in FAULTS if each.cure))
 # Lowering the opset comes before the single operators, whose fallbacks it often cures too.
 EXACT = (
     _everywhere(batch_first.RULE),
@@ -26,7 +28,7 @@ EXACT = (
     gelu.FIX,
     function_bodies.FIX,
     _everywhere(layer_norm.RULE),
-    *(_cure(fault.name, fault.cure) for fault in FAULTS if fault.cure),
+    *map(_cure, (einsum.RULE, *CURES)),
     widen.FIX,
 )
 COSTLY = (narrow.FIX, pin.FIX, float16.FIX)

@@ -14,7 +14,7 @@ from oxinb.rewrites.opsets.inlining import inlined
 from oxinb.rewrites.rule import Change
 from oxinb.runtime.providers import Provider
 
-PIN, FLOAT16, NARROW = COSTS = ("pin", "float16", "narrow")
+PIN, FLOAT16, NARROW, SPLIT = COSTS = ("pin", "float16", "narrow", "split")
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,7 +43,8 @@ def time_all(verifier: Verifier, tried: Mapping[str, Checked], seconds: float) -
             # The CPU keeps its spinning, as in a user's loop: waking its threads can take longer than a short call.
             engines |= {name: without_spinning(each) for name, each in engines.items() if name != STAY_ON_CPU}
             pair.one_at_a_time = bool(why_not_together(graph_of(candidate), list(engines.values())))
-            runs = [pair.start(engines[name].with_options(label=name), each) for name, each in models.items()]
+            ways = (verifier.as_run(each, engines[name].with_options(label=name)) for name, each in models.items())
+            runs = [pair.start(*each) for each in ways]
             rows = time_runs(runs, seconds, report=pair.report).rows
             timings[label] = Timing(**vars(rows[-1]), baseline_ms=rows[0].median_ms)
     return timings

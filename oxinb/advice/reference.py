@@ -26,7 +26,8 @@ from oxinb.rewrites.opsets.inlining import inlined
 from oxinb.rewrites.rule import CannotFix
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, WorkerLost
-from oxinb.runtime.session import Outputs, WorkerSession
+from oxinb.runtime.session import Outputs
+from oxinb.runtime.staged_session import open_session
 from oxinb.wording import listing
 
 Run = Callable[[Feeds], Outputs]
@@ -69,7 +70,7 @@ class Reference:
 def running(engine: Engine, graph: ModelGraph, *, or_evaluator: bool) -> Iterator[tuple[Run, bool]]:
     """A way to run the model, and whether that is the evaluator."""
     try:
-        session = WorkerSession(engine, graph)
+        session = open_session(engine, graph)
     except RuntimeFailure as failure:
         if not or_evaluator:
             raise

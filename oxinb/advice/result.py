@@ -84,17 +84,17 @@ class Advice(Result, kind="advice"):
     _candidates: Mapping[str, Candidate] = field(default_factory=dict, metadata={"saved": False})
 
     @property
-    def candidates(self) -> dict[str, Candidate]:
-        """Every candidate that passed its checks, allowed or not, by its name in `table`."""
+    def candidates(self) -> dict[str, Any]:
+        """Every Candidate that passed its checks, allowed or not, by its name in `table`. A split one is a Pipeline."""
         if self._pipeline:
             raise OxinbError("A pipeline's candidates are those of each of its .stages.")
         if not self._candidates:
             raise OxinbError("Saved advice holds no models. Call oxinb.advise again, and save advice.best.")
-        return dict(self._candidates)
+        return {name: each._delivered for name, each in self._candidates.items()}
 
     @property
     def best(self) -> Any:
-        """The best verified Candidate that is allowed; the original when nothing helps. For a pipeline, a Pipeline."""
+        """The best verified Candidate that is allowed; the original when nothing helps. Or a Pipeline, likewise."""
         return self._pipeline or self.candidates[self._best.candidate]
 
     def plot_candidates(self, ax: "Axes | None" = None) -> "Axes":
@@ -170,6 +170,8 @@ class Advice(Result, kind="advice"):
         if original.why:
             cured = (self.table["directml"] == OnDevice.AGREES).any()
             why = "a fix cures DirectML, but it is slower or not allowed" if cured else "no fix cures DirectML"
+            if waiting := [row for row in self._rows if row.status is Status.NOT_ALLOWED and not self._timed]:
+                return f"{opening}, or take {waiting[0].candidate}, which cures DirectML. {waiting[0].why}"
             return f"{opening}: {why}."
         if best.speedup > 0:
             return f"{opening}: {_gain(best, original)}."

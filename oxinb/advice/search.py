@@ -4,6 +4,7 @@ from collections.abc import Collection, Hashable
 
 from oxinb.advice import catalogue
 from oxinb.advice.candidate import Candidate
+from oxinb.advice.cure.cure import cured
 from oxinb.advice.fix import Case, Fix
 from oxinb.advice.verification import Checked, OnDevice, Outcome, Verifier
 from oxinb.model.model import graph_of
@@ -28,7 +29,7 @@ class Search:
         allowed = [fix for fix in catalogue.COSTLY if fix.cost in allow]
         for fix in (*catalogue.EXACT, catalogue.FORESEEN, *allowed):
             self._step(self.original, fix)
-        combined = exact = self._with_exact_fixes(self.original)
+        combined = exact = cured(self._verifier, self._with_exact_fixes(self.original), self._check)
         for fix in catalogue.COSTLY:
             self._with_costly_fix(exact, fix)
         for fix in allowed:
@@ -85,7 +86,9 @@ class Search:
             return self.tried.setdefault((fix.name, why), failed)
 
     def _checked(self, start: Checked, fix: Fix, change: Change) -> Checked:
-        candidate = start.candidate._changed(fix, change)
+        return self._check(start.candidate._changed(fix, change))
+
+    def _check(self, candidate: Candidate) -> Checked:
         if _key(candidate) not in self.tried:
             self._report(f"Checking {candidate._label}", len(self.tried) / (len(self.tried) + 4))
             self.tried[_key(candidate)] = self._verifier.check(candidate)
@@ -93,7 +96,7 @@ class Search:
 
 
 def _key(candidate: Candidate) -> Hashable:
-    return graph_of(candidate).digest, candidate.provider
+    return graph_of(candidate).digest, candidate.provider, candidate._on_cpu
 
 
 def _breaks(before: Checked, after: Checked) -> bool:

@@ -24,8 +24,9 @@ from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.request import Inputs, shapes_of
-from oxinb.model.model import graph_of
-from oxinb.placement.place import placement_for
+from oxinb.model.model import Model, graph_of
+from oxinb.model.pipeline import Pipeline
+from oxinb.placement.place import place, placement_for
 from oxinb.placement.result import Placement
 from oxinb.rewrites.branches import Branch
 from oxinb.runtime.engine import Engine
@@ -89,6 +90,15 @@ class Verifier:
         (engine,) = self.experiment.engines
         return Engine(engine.host, provider) if provider._kind == CPU else replace(engine, provider=provider)
 
+    def as_run(self, candidate: Candidate, engine: Engine, graph: ModelGraph | None = None) -> tuple[Engine, Model]:
+        """In stages, where the candidate keeps nodes on the CPU. `graph` is derived from its own."""
+        graph = graph or graph_of(candidate)
+        if not candidate._on_cpu or engine.runs_on == CPU:
+            return engine, Model(candidate.name, graph)
+        whole, providers = candidate._split(graph)
+        stages = {name: Engine.cpu(engine.host) for name, each in providers.items() if each._kind == CPU}
+        return replace(engine, stages=stages), Model(candidate.name, whole)
+
     def check(self, candidate: Candidate) -> Checked:
         try:
             cpu = retried(lambda: self._is_right(candidate)) if candidate.fixes else Outcome()
@@ -97,9 +107,7 @@ class Verifier:
         if cpu.objection:
             return Checked(candidate, cpu=cpu)
         engine = self.engine_for(candidate.provider)
-        checked = Checked(
-            candidate, placement_for([engine], candidate, self.fed), cpu, caveat=self._unreached(candidate)
-        )
+        checked = Checked(candidate, self._placement(candidate, engine), cpu, caveat=self._unreached(candidate))
         if engine.fell_back:
             return checked
         try:
@@ -114,6 +122,13 @@ class Verifier:
         return replace(
             checked, directml=outcome, on_directml=OnDevice.DIFFERS if outcome.objection else OnDevice.AGREES
         )
+
+    def _placement(self, candidate: Candidate, engine: Engine) -> Placement | None:
+        if not isinstance(pipeline := candidate._delivered, Pipeline):
+            return placement_for([engine], candidate, self.fed)
+        with suppress(OxinbError):
+            return place(pipeline, shapes=self.fed.shapes, provider=pipeline.provider)
+        return None
 
     def _is_right(self, candidate: Candidate) -> Outcome:
         """On the reference's own engine, so that only the rewrite is tested."""
@@ -138,28 +153,27 @@ class Verifier:
         try:
             with running(reference.engine, graph, or_evaluator=reference.evaluated) as (run, _):
                 answers = [(each, run(each.feeds)) for each in examples]
-            answers += self._switched(reference.engine, graph)
+            answers += self._switched(reference.engine, candidate)
         except RuntimeFailure as failure:
             return Outcome(objection=str(failure))
         return self._judge(candidate, answers, reference.engine)
 
     def _on_directml(self, engine: Engine, candidate: Candidate) -> Outcome:
         with replace(self.experiment) as alone:
-            run = alone.start(engine, candidate)
+            run = alone.start(*self.as_run(candidate, engine))
             answers = [(each, run.run(each.feeds)) for each in self.reference.examples]
         with suppress(RuntimeFailure):  # a branch that is forced may be fed what it was never meant for
-            answers += self._switched(engine, graph_of(candidate))
+            answers += self._switched(engine, candidate)
         return self._judge(candidate, answers, engine)
 
-    def _switched(self, engine: Engine, file: ModelGraph) -> Iterator[tuple[Example, Outputs]]:
+    def _switched(self, engine: Engine, candidate: Candidate) -> Iterator[tuple[Example, Outputs]]:
         """On the branches that the workload misses. Pinning may have folded some If nodes away."""
         if self.reference.switched:
-            graph, ifs = steerable(file, self._ifs)
+            graph, ifs = steerable(graph_of(candidate), self._ifs)
             if examples := [each for each in self.reference.switched if each.switches <= ifs.keys()]:
-                with running(engine, graph, or_evaluator=self.reference.evaluated and engine.runs_on == CPU) as (
-                    run,
-                    _,
-                ):
+                staged, model = self.as_run(candidate, engine, graph)
+                or_evaluator = self.reference.evaluated and engine.runs_on == CPU
+                with running(staged, graph_of(model), or_evaluator=or_evaluator) as (run, _):
                     yield from ((each, run(each.feeds)) for each in examples)
 
     @cached_property

@@ -43,7 +43,7 @@ def add_commands(commands: Commands) -> None:
     each.add_argument("--check", action="store_true", help="exit 1 unless every output was tested and agrees")
 
     each = model_command(commands, "advise", _advise, "Try the fixes that fit the model, and verify each.")
-    each.add_argument("--output", "-o", metavar="FILE", help="save the best model")
+    each.add_argument("--output", "-o", metavar="FILE", help="save the best model; a split one as a folder")
     each.add_argument("--allow", type=_words, action="extend", default=[], metavar=",".join(COSTS))
     each.add_argument("--keep-dynamic", action="append", default=[], metavar="DIMENSION", help="do not pin it")
     each.add_argument("--provider", default=DIRECTML, help="the adapter, such as directml:1")
@@ -129,7 +129,11 @@ def _advise(options: argparse.Namespace) -> int:
     columns = ["candidate", "status", "cpu_nodes", "directml", "median_ms", "speedup", "why"]
     deliver(advice, options, advice.table[columns])
     if options.output:
-        Model.save(advice.best, options.output)
-        note = f"\nSaved {options.output}. {advice.best._saving_note(options.output)}"
+        if isinstance(best := advice.best, oxinb.Pipeline):
+            best.save(options.output)
+            note = f"\nSaved the folder {options.output}, with the models and a run.py."
+        else:
+            Model.save(best, options.output)
+            note = f"\nSaved {options.output}. {best._saving_note(options.output)}"
         print(note.rstrip(), file=sys.stderr if options.json else sys.stdout)
     return FINE

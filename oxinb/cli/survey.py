@@ -17,6 +17,8 @@ def add_commands(commands: Commands) -> None:
     added.add_argument("--provider", default=DIRECTML, help="directml, or directml:1 for another adapter")
     added.add_argument("--seconds", type=float, default=DEFAULT_SECONDS, help="of timing for each side and row")
     added.add_argument("--resume", metavar="FILE", help="keep finished rows there, and go on from those that it has")
+    added.add_argument("--hunt", type=int, metavar="N", help="try N random models instead; it can hang a driver")
+    added.add_argument("--seed", type=int, default=0, help="of the hunt")
     added.add_argument("--open", metavar="FILE", help="show a saved survey, and run nothing")
     added.add_argument("--since", metavar="FILE", help="show what changed since that saved survey")
     with_output_options(added)
@@ -26,6 +28,10 @@ def _survey(options: argparse.Namespace) -> int:
     older = opened(options.since) if options.since else None
     check_outputs(options)
     settings = {name: getattr(options, name) for name in ("types", "opsets", "sizes", "provider", "seconds", "resume")}
+    if options.hunt is not None:
+        found = survey(options.operators or None, hunt=options.hunt, seed=options.seed, **settings)
+        deliver(found, options, found.faults[["case", "op", "outcome", "warned"]])
+        return INTERRUPTED if found.interrupted else FINE
     run = opened(options.open) if options.open else survey(options.operators or None, **settings)
     if options.save:  # first, and always the survey itself: it is what took the time
         run.save(options.save)

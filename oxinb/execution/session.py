@@ -65,7 +65,8 @@ class Session:
             request = InputRequest(graph_of(self._model), {}, shapes)
             pinned = request.sizes(working_guess(request) if chosen.pin else None).shapes
             (engine,) = engines_for([chosen if target is None else replace(chosen, target=target)])
-        self._state = Workload.planned(graph_of(self._model), None, carry or False).state
+        unsplit = model._unsplit if isinstance(model, Pipeline) else None
+        self._state = Workload.planned(graph_of(unsplit or self._model), None, carry or False).state
         self._kept = list(self._state.carry.values()) * bool(on_device)
         self._last: tuple[Feeds, Outputs] | None = None
         self._runner = Runner(engine, graph_of(self._model), pinned, fallback=fallback)

@@ -51,11 +51,16 @@ def workloads_of(
     carry: Carry = None,
 ) -> Workloads:
     whole = pipeline._joined
-    plan, sizes = Workload.planned(whole, steps, carry), by_stage(whole, shapes, dimensions=True)
+    if pipeline._unsplit:  # inputs that are made up must fit each other across the stages
+        plan = Workload.of(pipeline._unsplit, given, shapes, seed, trials, steps, carry)
+        given, shapes = [{name: each.feeds[name] for name in whole.inputs} for each in plan.sets], None
+    else:
+        plan = Workload.planned(whole, steps, carry)
+    sizes, taken = by_stage(whole, shapes, dimensions=True), {name for p in whole.parts for name in p.inputs.values()}
     sets = [_Set(by_stage(whole, each), {}, {}) for each in sources_in(whole, given)]
     for part in whole.parts:
         model, before, sets = pipeline.stages[part.name], sets, []
-        wanted = {own: name for own, name in part.outputs.items() if name not in whole.outputs}
+        wanted = {own: name for own, name in part.outputs.items() if name in taken}
         try:
             with ExitStack() as stack:
                 session = stack.enter_context(WorkerSession(Engine.cpu(local_host()), part.graph)) if wanted else None
@@ -76,9 +81,8 @@ def workloads_of(
                 f"Stage '{part.name}': {error}"
             ) from error
     stages = {part.name: _of_stage(part, [each.fed[part.name] for each in sets], plan) for part in whole.parts}
-    return Workloads(
-        sized_whole(pipeline, stages), replace(plan, sets=[_of_whole(pipeline, each) for each in sets]), stages
-    )
+    plan = replace(plan, sets=plan.sets or [_of_whole(pipeline, each) for each in sets])
+    return Workloads(sized_whole(pipeline, stages), plan, stages)
 
 
 def sized_whole(pipeline: Pipeline, stages: Mapping[str, Workload]) -> Model:

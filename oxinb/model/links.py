@@ -91,7 +91,7 @@ def by_stage(
             keys, used = {dim: dim for dim in dims - linked} | keys, used | dims
         found[part.name] = {own: given[key] for key, own in keys.items() if key in given}
         used.update(keys)
-    if unknown := [name for name in given if name not in used]:
+    if unknown := [name for name in given if name not in used and name not in whole.inputs]:
         raise OxinbError(f"The pipeline has no input {quoted(unknown)}. Its inputs are {quoted(whole.inputs)}.")
     return found
 

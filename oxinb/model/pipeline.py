@@ -3,14 +3,15 @@
 import json
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
 from oxinb.errors import OxinbError, OxinbWarning
+from oxinb.graph.staged import StagedGraph
 from oxinb.graph.walk import fresh_name
 from oxinb.model.links import find_links, joined
 from oxinb.model.model import Model, ModelLike, graph_of, load
@@ -34,16 +35,30 @@ class Pipeline:
             files = files_read()
         graphs = {name: graph_of(each) for name, each in models.items()}
         found = find_links(graphs, {} if links is None else links)
-        self._joined = joined(graphs, found)
-        self.stages: dict[str, Model] = {part.name: models[part.name] for part in self._joined.parts}
-        self.links = {".".join(taker): ".".join(giver) for taker, giver in found.items()}
+        self._assemble(models, joined(graphs, found), files)
+        if len(models) > 1 and (apart := models.keys() - {port[0] for pair in found.items() for port in pair}):
+            warnings.warn(f"Nothing joins {quoted(sorted(apart))} to another stage. See links=.", OxinbWarning, 2)
+
+    def _assemble(self, models: Mapping[str, Model], whole: StagedGraph, files: Sequence[Path]) -> None:
+        self._joined = whole
+        self._unsplit: Model | None = None  # the one model that advise has cut it from
+        self.stages: dict[str, Model] = {part.name: models[part.name] for part in whole.parts}
+        givers = {name: f"{part.name}.{own}" for part in whole.parts for own, name in part.outputs.items()}
+        takers = {f"{part.name}.{own}": name for part in whole.parts for own, name in part.inputs.items()}
+        self.links = {taker: givers[name] for taker, name in takers.items() if name not in whole.inputs}
         self.name = " + ".join(self.stages)
         self.provider: dict[str, Any] = {
             name: getattr(each, "provider", "directml") for name, each in self.stages.items()
         }
-        self._whole = Model(self.name, self._joined, files=files)
-        if len(models) > 1 and (apart := models.keys() - {port[0] for pair in found.items() for port in pair}):
-            warnings.warn(f"Nothing joins {quoted(sorted(apart))} to another stage. See links=.", OxinbWarning, 2)
+        self._whole = Model(self.name, whole, files=files)
+
+    @classmethod
+    def _cut_from(cls, model: Model, whole: StagedGraph, stages: Mapping[str, Model]) -> Self:
+        """It has the model's own inputs and outputs, whichever stages share them."""
+        pipeline = cls.__new__(cls)
+        pipeline._assemble(stages, whole, model._files)
+        pipeline._unsplit = model
+        return pipeline
 
     @property
     def inputs(self) -> pd.DataFrame:

@@ -23,10 +23,11 @@ class Patch:
         """A value name that the model does not have yet."""
         return walk.fresh_name(f"{next(filter(None, self.site.node.output))}/{hint}", self._taken)
 
-    def keep(self, *, without: tuple[str, ...] = ()) -> NodeProto:
-        """Add the node itself, less those attributes, for the caller to edit."""
+    def keep(self, *, without: tuple[str, ...] = (), **attributes: Any) -> NodeProto:
+        """Add the node itself, less those attributes and with these, for the caller to edit."""
         self.nodes.append(node := walk.copy_of(self.site.node))
-        walk.remove_named(node.attribute, without)
+        walk.remove_named(node.attribute, (*without, *attributes))
+        node.attribute.extend(helper.make_attribute(*each) for each in attributes.items())
         return node
 
     def add(self, op: str, *inputs: str, to: str | list[str] = "", **attributes: Any) -> str:

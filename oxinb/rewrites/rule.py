@@ -9,7 +9,7 @@ from onnx import ModelProto
 from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.site import Site
-from oxinb.rewrites.patch import Patch, patched, standard_nodes
+from oxinb.rewrites.patch import Patch, patched
 from oxinb.wording import count
 
 
@@ -21,12 +21,13 @@ class CannotFix(OxinbError):
 class Change:
     """`proto` is an edited copy of a graph: a node that keeps its id keeps its name, and "n7/Erf" becomes "NAME/Erf".
 
-    `options` are fields of Provider.
+    `options` are fields of Provider. The nodes that make the values `on_cpu` are to run in stages of their own.
     """
 
     description: str
     proto: ModelProto | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
+    on_cpu: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,12 @@ class Rule:
     description: str
     condition: Callable[[Site], object] = lambda _: True
 
+    def matches(self, site: Site) -> bool:
+        return (not self.operators or site.key in self.operators.split()) and bool(self.condition(site))
+
     def apply(self, graph: ModelGraph, ids: Collection[str] | None = None) -> Change | None:
         """To the matching nodes, or to those of them that have these ids. None if nothing changes."""
-        nodes = standard_nodes(graph, *self.operators.split())
-        matching = [node for node in nodes if (ids is None or node.name in ids) and self.condition(graph.site(node))]
+        sites = (graph.site(node) for node in graph.nodes if ids is None or node.name in ids)
+        matching = [site.node for site in sites if self.matches(site)]
         after, replaced = patched(graph, matching, self.replacement)
         return Change(self.description.format(count(replaced, "node")), after.proto) if replaced else None

@@ -1,16 +1,32 @@
-"""Adds a Slice in the form that the model's opset has."""
+"""Adds nodes that deal with axes, in the form that the model's opset has."""
 
 from oxinb.rewrites.patch import Patch
 
 END = 2**63 - 1
-FIRST_OPSET_WITH_INPUTS = 10
+FIRST_OPSET_WITH_INPUTS, FIRST_OPSET_WITH_AXES_INPUT = 10, 13
 
 Indices = list[int] | str  # numbers, or the name of a computed value
 
 
 def add_slice(patch: Patch, data: str, starts: Indices, ends: Indices, axes: Indices, to: str = "") -> str:
     """Computed indices need FIRST_OPSET_WITH_INPUTS."""
-    if patch.site.opset < FIRST_OPSET_WITH_INPUTS:
+    if patch.site.graph.opset < FIRST_OPSET_WITH_INPUTS:
         return patch.add("Slice", data, to=to, starts=starts, ends=ends, axes=axes)
     names = [each if isinstance(each, str) else patch.constant(each) for each in (starts, ends, axes)]
     return patch.add("Slice", data, *names, to=to)
+
+
+def add_with_axes(patch: Patch, op: str, data: str, axes: list[int], to: str = "") -> str:
+    """A Squeeze or an Unsqueeze."""
+    if patch.site.graph.opset < FIRST_OPSET_WITH_AXES_INPUT:
+        return patch.add(op, data, to=to, axes=axes)
+    return patch.add(op, data, patch.constant(axes), to=to)
+
+
+def add_size(patch: Patch, data: str, axis: int) -> str:
+    """The length of one axis, as a scalar."""
+    return patch.add("Gather", patch.add("Shape", data), patch.constant(axis))
+
+
+def add_range(patch: Patch, length: str) -> str:
+    return patch.add("Range", patch.constant(0), length, patch.constant(1))

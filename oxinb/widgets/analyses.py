@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from oxinb.advice.advise import advise
-from oxinb.advice.fix import COSTS
+from oxinb.advice.fix import FLOAT16, NARROW, PIN
 from oxinb.analyses.isolate.isolate import isolate
 from oxinb.analyses.layers.layer_errors import layer_errors
 from oxinb.analyses.profile.profile import profile
@@ -50,7 +50,7 @@ def _advice(choice: Choice) -> dict[str, Call]:
     keywords = {**choice.feeding, "provider": replace(choice.placing, pin=False)}
     return {
         "Advise": Call(advise, keywords),
-        "Also allow pinning, float16 and narrowing": Call(advise, {**keywords, "allow": COSTS}),
+        "Also allow pinning, float16 and narrowing": Call(advise, {**keywords, "allow": (PIN, FLOAT16, NARROW)}),
     }
 
 

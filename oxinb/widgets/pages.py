@@ -51,7 +51,7 @@ def _own_buttons(result: Result) -> str:
     if isinstance(result, Isolation) and result._bundle:
         return str(_macros.button("Download the reproducer", "reproducer"))
     if isinstance(result, Advice):
-        changed = (name for name, each in result._candidates.items() if each.fixes)
+        changed = (name for name, each in result._candidates.items() if each.fixes and not each._on_cpu)
         return str(_macros.candidates(sorted(changed, key=lambda name: name != result._best.candidate)))
     return ""
 

@@ -8,11 +8,13 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from oxinb.activity import progress, stop_if_cancelled
+from oxinb.analyses.hunt.families import FAMILIES
+from oxinb.analyses.hunt.hunt import run_hunt
 from oxinb.analyses.survey.models import TYPES, Case
 from oxinb.analyses.survey.recipes import RECIPES
 from oxinb.analyses.survey.result import Survey
 from oxinb.analyses.survey.rows import Surveyor, SurveyRow, Verdict
-from oxinb.arguments import amount
+from oxinb.arguments import amount, as_seed, whole_number
 from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError
 from oxinb.graph.operators import NEWEST_OPSET
@@ -25,7 +27,7 @@ from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, label
 from oxinb.wording import quoted
 
 DEFAULT_TYPES, DEFAULT_OPSETS, DEFAULT_SIZES = ("float32", "float16"), (21,), (2**12, 2**16, 2**20)
-DEFAULT_SECONDS = 0.1
+DEFAULT_SECONDS, _MOST_HUNTED = 0.1, 10**6
 _OPSETS, _SIZES = range(7, NEWEST_OPSET + 1), range(2**8, 2**26 + 1)
 
 
@@ -39,23 +41,29 @@ def survey(
     provider: ProviderLike = DIRECTML,
     seconds: float = DEFAULT_SECONDS,
     resume: PathLike | None = None,
-) -> Survey:
+    hunt: int | None = None,
+    seed: int = 0,
+) -> Any:
     """Run one-operator models on DirectML and on the CPU: each operator in each type, opset and size.
 
     operators: ONNX's names; by default all that the survey has a recipe for.
     sizes: elements of the main input.  seconds: of timing for each side and row; slow rows take longer.
     resume: a file that keeps each finished row. Those already in it are not measured again.
+    hunt: instead of a Survey, give a Hunt: this many random models from `seed`, of odd ranks, types and attributes,
+        each checked against the CPU and a third opinion. It can hang a graphics driver.
     An interruption returns the rows that were finished. Without DirectML, placement is predicted.
     """
-    seconds = amount("seconds", seconds)
+    seconds, (chosen,) = amount("seconds", seconds), labelled([provider])
+    if chosen._kind != DIRECTML or chosen.target:
+        raise OxinbError(f"survey() sets DirectML itself against the CPU, so its provider cannot be '{chosen.label}'.")
+    if hunt is not None:
+        names = _names("operators", sorted(FAMILIES) if operators is None else operators, FAMILIES)
+        return run_hunt(names, whole_number("hunt", hunt, _MOST_HUNTED), as_seed(seed), chosen, resume)
     names = _names("operators", sorted(RECIPES) if operators is None else operators, RECIPES)
     kinds, versions = _names("types", types, TYPES), _numbers("opsets", opsets, _OPSETS)
     # Smallest first, so that a survey that is cut short has seen every operator.
     grid = itertools.product(_numbers("sizes", sizes, _SIZES), names, kinds, versions)
     cases = [Case(op, kind, opset, size) for size, op, kind, opset in grid]
-    (chosen,) = labelled([provider])
-    if chosen._kind != DIRECTML or chosen.target:
-        raise OxinbError(f"survey() sets DirectML itself against the CPU, so its provider cannot be '{chosen.label}'.")
     with progress() as report:
         report("Starting the worker", 0)
         cpu, directml = engines_for([Provider(CPU, label=CPU), replace(chosen, label=DIRECTML)])

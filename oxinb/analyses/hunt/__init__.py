@@ -1,0 +1,1 @@
+"""The hunt for DirectML's faults, with small random models."""

@@ -1,0 +1,134 @@
+"""Tries one drawn model on DirectML; and of a faulty one, finds the simplest form and the edges of its fault."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+from oxinb.activity import stop_if_cancelled
+from oxinb.analyses.hunt.draw import Draw
+from oxinb.analyses.hunt.families import FAMILIES
+from oxinb.analyses.isolate.faults import Case, Examiner, Symptom
+from oxinb.backends.protocol import Effect
+from oxinb.errors import OxinbError
+from oxinb.execution.judging.judge import Judge
+from oxinb.execution.workload import all_finite
+from oxinb.model.inputs.given import Feeds
+from oxinb.model.inputs.request import shapes_of
+from oxinb.model.model import Model, graph_of, load
+from oxinb.placement.place import place
+from oxinb.runtime.engine import Engine
+from oxinb.runtime.failures import WorkerLost
+from oxinb.runtime.host import local_host
+from oxinb.runtime.providers import CPU, DIRECTML
+from oxinb.runtime.session import run_once
+from oxinb.wording import listing, shorten
+
+_MOST_DRAWS = 30
+
+
+class Outcome(StrEnum):
+    RIGHT = "right"
+    WRONG = "wrong"
+    REFUSED = "refused"
+    CRASHES = "crashes"
+    HANGS = "hangs"
+    DIFFERS = "differs"  # and no third opinion says who is right
+    CPU_WRONG = "the CPU is wrong"
+    UNFINISHED = "never finished"
+
+
+FAULTY = (Outcome.WRONG, Outcome.REFUSED, Outcome.CRASHES, Outcome.HANGS, Outcome.DIFFERS)
+_OUTCOMES = {Symptom.CRASH: Outcome.CRASHES, Symptom.HANG: Outcome.HANGS}
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The model that an operator's family draws from a seed, with some choices `fixed`."""
+
+    op: str
+    seed: str
+    fixed: Mapping[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def drawn(cls, op: str, seed: str) -> "Trial | None":
+        """The first that is valid."""
+        return next((each for n in range(_MOST_DRAWS) if (each := cls(op, f"{seed}/{n}")).is_valid), None)
+
+    @cached_property
+    def _built(self) -> tuple[Draw, Model]:
+        FAMILIES[self.op](draw := Draw(self.op, self.seed, self.fixed))
+        return draw, load(draw.model())
+
+    @property
+    def model(self) -> Model:
+        return self._built[1]
+
+    @property
+    def feeds(self) -> Feeds:
+        return self._built[0].feeds
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        return {name: options[at] for name, (at, options) in self._built[0].choices.items()}
+
+    @cached_property
+    def is_valid(self) -> bool:
+        """Whether the CPU runs it, and gives numbers."""
+        with suppress(OxinbError, ValueError, IndexError):  # numpy's, for choices that do not go together
+            return all_finite(run_once(Engine.cpu(local_host(), "basic"), graph_of(self.model), self.feeds))
+        return False
+
+    def warnings(self) -> list[str]:
+        """The known faults that `place` foresees without DirectML."""
+        found = place(self.model, shapes=shapes_of(self.feeds), observe=False).warnings
+        return list(dict.fromkeys(found.loc[found["kind"] != Effect.UNFUSED, "hazard"]))
+
+    def run(self, engine: Engine) -> tuple[Outcome, str]:
+        stop_if_cancelled()
+        examiner, case = Examiner(engine, Judge.of(self.model)), Case(graph_of(self.model), self.feeds)
+        try:
+            fault = examiner.examine(case)
+            opinion = examiner.opinion(case, fault) if fault else None
+        except WorkerLost as lost:  # the memory ceiling
+            return Outcome.CRASHES, str(lost)
+        if not fault or (opinion and opinion.settled and not opinion.at_fault):
+            return Outcome.RIGHT, ""
+        if not opinion:
+            return _OUTCOMES.get(fault.kind, Outcome.REFUSED), engine.execution.explain(fault.raw)
+        outcomes: dict[str | None, Outcome] = {DIRECTML: Outcome.WRONG, CPU: Outcome.CPU_WRONG}
+        return outcomes.get(opinion.at_fault, Outcome.DIFFERS), next(iter(fault.wrong.values())).description
+
+    def others(self, name: str) -> Iterator["Trial"]:
+        """With each other option of one choice, the simplest first."""
+        at, options = self._built[0].choices.get(name, (0, [None]))
+        for other in (n for n, each in enumerate(options) if options.index(each) == n and each != options[at]):
+            yield replace(self, fixed={**self.fixed, name: other})
+
+
+def simplest(trial: Trial, engine: Engine) -> Trial:
+    """With each choice at its first option, where it stays faulty."""
+    for name in trial.choices:
+        other = next(trial.others(name), None)
+        if other and not other.fixed[name] and other.is_valid and other.run(engine)[0] in FAULTY:
+            trial = other
+    return trial
+
+
+def edges(trial: Trial, engine: Engine) -> str:
+    """The choices that matter, each with the options at which the fault shows and those at which it does not."""
+    found = []
+    for name, own in trial.choices.items():
+        tried = [
+            (each.choices.get(name), each.run(engine)[0] in FAULTY) for each in trial.others(name) if each.is_valid
+        ]
+        if healthy := [option for option, is_faulty in tried if not is_faulty]:
+            faulty = [own, *(option for option, is_faulty in tried if is_faulty)]
+            found.append(f"{name}: {_either(faulty)}, not {_either(healthy)}")
+    return "; ".join(found) or "always"
+
+
+def _either(options: list[Any]) -> str:
+    return listing((shorten(str(each), 24) for each in options), most=10, last="or")

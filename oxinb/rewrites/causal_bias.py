@@ -1,0 +1,37 @@
+"""Gives a unidirectional MultiHeadAttention its mask as a bias."""
+
+import numpy as np
+
+from oxinb.graph.values import numpy_type
+from oxinb.rewrites.patch import Patch
+from oxinb.rewrites.rule import Rule
+from oxinb.rewrites.slicing import add_range, add_size, add_with_axes
+
+_BIAS, _PAST, _FIRST_OPSET_WITH_RANGE = 5, 6, 11
+
+
+def _replacement(patch: Patch) -> None:
+    site, node = patch.site, patch.site.node
+    past = add_size(patch, node.input[_PAST], 2) if site.has_input(_PAST) else patch.constant(0)
+    keys = add_size(patch, node.input[site.has_input(1)], 2 if site.rank(1) == 4 else 1)
+    positions = patch.add("Add", add_range(patch, add_size(patch, node.input[0], 1)), past)
+    ahead = patch.add(
+        "Less", add_with_axes(patch, "Unsqueeze", positions, [1]), add_range(patch, patch.add("Add", past, keys))
+    )
+    dtype = numpy_type(site.input(0).element)
+    own = node.input[_BIAS] if site.has_input(_BIAS) else patch.constant(0, dtype)
+    bias = patch.add("Where", ahead, patch.constant(np.finfo(dtype).min / 2, dtype), own)
+    batch = add_with_axes(patch, "Unsqueeze", add_size(patch, node.input[0], 0), [0])
+    bias = patch.add("Expand", bias, patch.add("Concat", batch, patch.constant([site.get("num_heads"), 1, 1]), axis=0))
+    inputs = patch.keep(without=("unidirectional",)).input
+    inputs.extend([""] * (_BIAS + 1 - len(inputs)))
+    inputs[_BIAS] = bias
+
+
+RULE = Rule(
+    "causal-bias",
+    "com.microsoft.MultiHeadAttention",
+    _replacement,
+    "Pass the causal mask of MultiHeadAttention as its attention_bias ({}).",
+    lambda site: site.get("unidirectional") and site.input(0).element and site.graph.opset >= _FIRST_OPSET_WITH_RANGE,
+)

@@ -1,0 +1,39 @@
+"""Writes an Einsum with every axis named, and with two inputs at a time."""
+
+from collections import Counter
+from string import ascii_letters
+
+from oxinb.graph.site import Site
+from oxinb.rewrites.patch import Patch
+from oxinb.rewrites.rule import Rule
+
+
+def _terms(site: Site) -> tuple[list[str], str] | None:
+    """Those of the inputs, and the result's. None where an ellipsis stands for an unknown number of axes."""
+    equation = site.get("equation", "").replace(" ", "")
+    left, arrow, result = equation.partition("->")
+    if not arrow:
+        once = sorted(letter for letter, times in Counter(left).items() if times == 1 and letter.isalpha())
+        result = "..." * ("..." in left) + "".join(once)
+    terms, spare = left.split(","), "".join(each for each in ascii_letters if each not in equation)
+    if any("..." in term and site.input(at).dims is None for at, term in enumerate(terms)):
+        return None
+    counts = [site.rank(at) - len(term) + 3 if "..." in term else 0 for at, term in enumerate(terms)]
+    batch = spare[: max(counts)]
+    named = [term.replace("...", batch[len(batch) - own :]) for term, own in zip(terms, counts, strict=True)]
+    return named, result.replace("...", batch)
+
+
+def _replacement(patch: Patch) -> None:
+    if (found := _terms(patch.site)) is None:
+        return
+    (terms, result), values = found, list(patch.site.node.input)
+    while len(terms) > 2:
+        later = "".join([result, *terms[2:]])
+        kept = "".join(letter for letter in dict.fromkeys(terms[0] + terms[1]) if letter in later)
+        values[:2] = [patch.add("Einsum", *values[:2], equation=f"{terms[0]},{terms[1]}->{kept}")]
+        terms[:2] = [kept]
+    patch.add("Einsum", *values, to=patch.site.node.output[0], equation=f"{','.join(terms)}->{result}")
+
+
+RULE = Rule("plain-einsum", "Einsum", _replacement, "Name every axis of Einsum, and give it two inputs at a time ({}).")

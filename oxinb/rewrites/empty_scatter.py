@@ -1,0 +1,17 @@
+"""Passes the data on where a scatter has no indices."""
+
+from oxinb.rewrites.patch import Patch
+from oxinb.rewrites.rule import Rule
+
+
+def _replacement(patch: Patch) -> None:
+    site, node = patch.site, patch.site.node
+    if 0 in (site.type_of(node.input[1]).dims or ()):
+        patch.add("Identity", node.input[0], to=node.output[0])
+    else:
+        is_empty = patch.add("Equal", patch.add("Size", node.input[1]), patch.constant(0))
+        scattered = patch.add(node.op_type, *node.input, **site.attributes)
+        patch.add("Where", is_empty, node.input[0], scattered, to=node.output[0])
+
+
+RULE = Rule("empty-scatter", "ScatterND ScatterElements", _replacement, "Skip a scatter that has no indices ({}).")

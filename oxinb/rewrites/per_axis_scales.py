@@ -1,0 +1,37 @@
+"""Applies the scales of a Quantize or DequantizeLinear apart from it. Weights stay in their integer type."""
+
+import numpy as np
+
+from oxinb.graph.site import Site
+from oxinb.graph.values import numpy_type
+from oxinb.rewrites.patch import Patch
+from oxinb.rewrites.rule import Rule
+
+
+def is_per_axis(site: Site) -> bool:
+    return site.rank(1) == 1 and site.input(1).elements != 1 and not site.get("block_size")
+
+
+def _replacement(patch: Patch) -> None:
+    site, node = patch.site, patch.site.node
+    along = np.ones(site.rank(), np.int64)
+    along[site.get("axis", 1)] = -1
+    one, shape = patch.constant(1, numpy_type(site.input(1).element)), patch.constant(along)
+    scale = patch.add("Reshape", node.input[1], shape)
+    zero = site.has_input(2) and patch.add("Reshape", patch.add("DequantizeLinear", node.input[2], one), shape)
+    if node.op_type == "DequantizeLinear":
+        steps = patch.add("DequantizeLinear", node.input[0], one)
+        patch.add("Mul", patch.add("Sub", steps, zero) if zero else steps, scale, to=node.output[0])
+    else:
+        steps = patch.add("Round", patch.add("Div", node.input[0], scale))
+        no_offset = patch.constant(0, numpy_type(site.output().element))
+        patch.add("QuantizeLinear", patch.add("Add", steps, zero) if zero else steps, one, no_offset, to=node.output[0])
+
+
+RULE = Rule(
+    "per-axis-scales",
+    "QuantizeLinear DequantizeLinear",
+    _replacement,
+    "Apply the scales of each axis with Mul or Div ({}).",
+    lambda site: is_per_axis(site) and site.rank() and "float8" not in site.input(0).name + site.output().name,
+)
