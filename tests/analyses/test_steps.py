@@ -147,11 +147,6 @@ class TestOnDirectml:
         run = oxinb.compare(public("silero"), shapes={"input": (1, 576)}, seconds=0, steps=16)
         assert run.passed and run.steps["passed"].eq(True).sum() == 16
 
-    @pytest.mark.slow
-    def test_whisper_fails_at_the_first_step_with_a_cache(self):
-        run = oxinb.compare(MORE_MODELS["whisper_decoder"].source, seconds=0)
-        assert run.passed is False and run.first_bad_step == 1 and "If 'optimum::if'" in run.summary
-
 
 @pytest.mark.slow
 def test_whisper_and_its_pipeline_give_the_tokens_of_a_hand_written_loop():

@@ -1,6 +1,5 @@
 """`compare`: runs a model on several providers, and measures their speed and their agreement."""
 
-import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -150,7 +149,7 @@ def compare_in(
         steps=judge.table(table_of(StepRow, steps).assign(at_fault=at_fault)),
         _step_notes=tuple(stepping.notes),
         _metric_name=judge.metric.name if judge.metric else "",
-        _threshold=judge.metric.threshold if judge.metric else math.nan,
+        _threshold=judge.metric.threshold if judge.metric else 0.0,
         _least=float(judge.least),
         _pictures=picture_pairs(runs[0], judged[1:]),
         pace_ms=pace_ms,

@@ -52,7 +52,7 @@ class Comparison(Result, kind="comparison"):
     stages: "dict[str, Comparison]" = field(default_factory=dict)
     _step_notes: tuple[str, ...] = ()
     _metric_name: str = ""
-    _threshold: float = math.nan
+    _threshold: float = 0.0
     _overruled: bool = False  # the metric, by a tolerance
     _least: float = 0.0
     _originals: dict[str, str] = field(default_factory=dict)  # of two files: the first's label by the second's
