@@ -16,5 +16,5 @@ RULE = Rule(
     "MatMul",
     _replacement,
     "Multiply by a column instead of a vector ({}).",
-    lambda site: site.rank(1) == 1 and site.rank(0) > 1,
+    lambda site: site.rank(1) == 1 and site.rank(0) > 0,
 )

@@ -34,8 +34,9 @@ class Patch:
         """Add a node, and return its first output: `to`, or a fresh name. Cast's own attribute is spelt `to_`."""
         outputs = to if isinstance(to, list) else [to or self.fresh(op)]
         attributes = {key.removesuffix("_"): value for key, value in attributes.items()}
+        domain, _, op = op.rpartition(".")
         name = f"{self.site.node.name}/{op}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op, inputs, outputs, name, **attributes))
+        self.nodes.append(helper.make_node(op, inputs, outputs, name, domain=domain, **attributes))
         return outputs[0]
 
     def constant(self, value: Any, dtype: Any = np.int64) -> str:
@@ -55,6 +56,8 @@ def patched(graph: ModelGraph, nodes: Iterable[NodeProto], rewrite: Callable[[Pa
         return patch.nodes
 
     replaced = walk.substitute(proto.graph, replacement)
+    added = {node.domain for _, node in walk.nodes(proto.graph)} - {node.domain for node in graph.nodes}
+    proto.opset_import.extend(helper.make_opsetid(each, 1) for each in added - graph.opsets.keys() - {""})
     return graph.derive(proto) if replaced else graph, replaced
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from onnx import TensorProto
 
 from oxinb.advice import catalogue
+from oxinb.advice.cure import on_cpu
 from oxinb.advice.fix import SPLIT
 from oxinb.advice.fixes import options
 from oxinb.advice.fixes.opset_choice import moved_to_first, ranked_opsets
@@ -26,13 +27,11 @@ Ids = Collection[str]
 _EXPAND = Rule("expand-functions", "", expand, "Write the faulty operator with simpler ones ({}).")
 _SMALL = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16)
 # Each holds every value of the old type. DirectML does no arithmetic in float64, so that moves a node to the CPU.
-_WIDER: tuple[dict[int, int], ...] = (
-    {TensorProto.FLOAT16: TensorProto.FLOAT, **dict.fromkeys(_SMALL, TensorProto.INT32)},
-    {
-        **dict.fromkeys((TensorProto.FLOAT16, TensorProto.FLOAT), TensorProto.DOUBLE),
-        **dict.fromkeys((*_SMALL, TensorProto.INT32, TensorProto.UINT32), TensorProto.INT64),
-    },
-)
+_WIDER: dict[int, int] = {TensorProto.FLOAT16: TensorProto.FLOAT, **dict.fromkeys(_SMALL, TensorProto.INT32)}
+_WIDEST: dict[int, int] = {
+    **dict.fromkeys((TensorProto.FLOAT16, TensorProto.FLOAT), TensorProto.DOUBLE),
+    **dict.fromkeys((*_SMALL, TensorProto.INT32, TensorProto.UINT32), TensorProto.INT64),
+}
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,9 @@ def remedies(whole: ModelGraph, ids: Ids, provider: Provider) -> Iterator[Remedy
     yield from (Remedy(rule.name, rule.apply) for rule in catalogue.CURES)
     yield from (Remedy("other-opset", partial(_at_opset, each)) for each in _other_versions(whole, ids))
     yield Remedy(_EXPAND.name, _EXPAND.apply)
-    yield from (Remedy("wider-type", partial(_widened, each)) for each in _WIDER)
+    yield Remedy("wider-type", partial(_widened, _WIDER))
+    yield Remedy(on_cpu.RULE.name, on_cpu.RULE.apply)
+    yield Remedy("wider-type", partial(_widened, _WIDEST))
     yield Remedy(SPLIT, _split_off, SPLIT)
 
 

@@ -1,7 +1,8 @@
 """Options of DirectML that cure some faults. The file stays as it is."""
 
 from oxinb.advice.fix import Case, Fix
-from oxinb.backends.directml.faults import FAULTS, When
+from oxinb.backends.directml.faults import FAULTS
+from oxinb.backends.directml.faults.entry import When
 from oxinb.rewrites.rule import Change
 from oxinb.runtime.providers import Provider
 

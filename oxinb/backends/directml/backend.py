@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from onnx import NodeProto
 
 from oxinb.backends.directml import probes, queries, rules
-from oxinb.backends.directml.faults import FAULTS, When
+from oxinb.backends.directml.faults import FAULTS
+from oxinb.backends.directml.faults.entry import When
 from oxinb.backends.directml.kernels import directml_kernels
 from oxinb.backends.protocol import Backend, Effect, Refusal, WarningRow
 from oxinb.graph import walk

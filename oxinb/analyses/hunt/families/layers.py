@@ -132,6 +132,11 @@ def _sample(d: Draw) -> None:
         d.node(x, *inputs, spatial_scale=scale, **{name: d.pick(name, each) for name, each in own.items()})
 
 
+def _scaler(d: Draw) -> None:
+    channels = d.pick("channels", (3, 1, 2))
+    d.node(d.tensor("x", [1, channels, 5, 6]), scale=d.pick("scale", (1.0, 0.5)), bias=[1.0, 2.0, 3.0][:channels])
+
+
 def _columns(d: Draw) -> None:
     axes, stride = d.pick("spatial axes", (2, 1, 3)), d.pick("strides", (1, 2))
     x = d.tensor("x", [d.pick("batch", (1, 2)), 2 * 2**axes, (3 // stride + 1) ** axes])
@@ -205,7 +210,7 @@ FAMILIES: dict[str, Family] = {
     "GridSample MaxRoiPool RoiAlign": _sample,
     "Col2Im": _columns,
     "Crop": lambda d: d.node(d.tensor("x", [1, 2, 5, 6]), border=d.pick("border", ([1, 1, 1, 1], [0, 1, 2, 0]))),
-    "ImageScaler": lambda d: d.node(d.tensor("x", [1, 2, 5, 6]), scale=d.pick("scale", (1.0, 0.5)), bias=[1.0, 2.0]),
+    "ImageScaler": _scaler,
     "BatchNormalization InstanceNormalization LRN MeanVarianceNormalization": _by_channel,
     "LayerNormalization SimplifiedLayerNormalization": _layer_norm,
     "ms.SkipLayerNormalization ms.SkipSimplifiedLayerNormalization": _skip_norm,

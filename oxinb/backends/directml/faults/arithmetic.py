@@ -1,0 +1,115 @@
+"""Faults in elementwise operators and reductions."""
+
+from oxinb.backends.directml.faults.entry import DIFFERS, REFUSED, KnownFault, has_empty_input
+from oxinb.graph.site import Site
+from oxinb.rewrites import small
+
+_SUMS = "MatMul Gemm MatMulInteger QLinearMatMul ms.FusedMatMul ms.DynamicQuantizeMatMul ms.MatMulIntegerToFloat"
+_SUMS += " ReduceSum ReduceProd ReduceSumSquare ReduceL1 ReduceL2 ReduceMean DynamicQuantizeLinear LSTM GRU RNN"
+
+
+def _squares_float16(site: Site) -> bool:
+    node = site.node
+    squares = {"Mul": len(set(node.input)) == 1, "Pow": site.constant(1) == [2]}.get(node.op_type, True)
+    return squares and site.input(0).name == "float16"
+
+
+def _sums_nothing(site: Site) -> bool:
+    return has_empty_input(site) and any(0 not in (site.output(at).dims or ()) for at in range(len(site.node.output)))
+
+
+FAULTS = (
+    KnownFault(
+        "empty-input",
+        DIFFERS,
+        _SUMS,
+        _sums_nothing,
+        "With an empty input, DirectML skips this node and leaves its output unwritten. Avoid the empty tensor.",
+        "(float[2,0] x) => (y) {y = ReduceProd(x)}",
+    ),
+    KnownFault(
+        "empty-variadic",
+        REFUSED,
+        "Max Mean Min Sum",
+        lambda n: len(n.node.input) > 2 and has_empty_input(n),
+        "DirectML refuses this operator on three or more inputs when one is empty. Chain nodes of two inputs.",
+        "(float[0,2] a, float[2] b, float[2] c) => (y) {y = Sum(a, b, c)}",
+    ),
+    KnownFault(
+        "reduce-int32",
+        REFUSED,
+        "ReduceMean ReduceL2 ReduceLogSum ReduceLogSumExp",
+        lambda n: "int" in n.input(0).name and not has_empty_input(n),
+        "DirectML refuses this reduction on integers. Cast to float32 first.",
+        "(int32[2,3] x) => (y) {y = ReduceMean(x)}",
+        opset=18,
+    ),
+    KnownFault(
+        "reduce-float64",
+        REFUSED,
+        "ReduceMax ReduceMin",
+        lambda n: n.input(0).name == "float64",
+        "DirectML refuses this reduction on float64. Cast to float32 first.",
+        "(double[2,3] x) => (y) {y = ReduceMax(x)}",
+        opset=20,
+    ),
+    KnownFault(
+        "pow-int32",
+        REFUSED,
+        "Pow",
+        lambda n: n.input(0).name == "int32" and len(n.constant(1)) == 1,
+        "DirectML refuses Pow on int32 with one constant exponent. Multiply it out, or cast to float32.",
+        "(int32[3] x) => (y) <int32 e = {3}> {y = Pow(x, e)}",
+    ),
+    KnownFault(
+        "logsumexp",
+        DIFFERS,
+        "ReduceLogSumExp",
+        lambda _: True,
+        "DirectML's ReduceLogSumExp overflows if values come near 100. Subtract the maximum first.",
+        "(float[3] x) => (y) <float c = {100}> {a = Add(x, c) y = ReduceLogSumExp(a)}",
+    ),
+    KnownFault(
+        "float16-square",
+        DIFFERS,
+        "Mul Pow ReduceSumSquare",
+        _squares_float16,
+        "This square overflows float16 if values pass 255, which the CPU hides. Keep it in float32.",
+        "(float16[9] x) => (y) <float c = {999}> {h = Cast <to = 10> (c) a = Mul(x, h) b = Mul(a, a) y = Div(b, a)}",
+        on_gpu=True,
+    ),
+    KnownFault(
+        "cast-to-bool",
+        DIFFERS,
+        "Cast",
+        small.NONZERO.condition,
+        "DirectML casts floats between -1 and 1 to false. Compare with zero instead.",
+        "(float[9] x) => (y) {y = Cast <to = 9> (x)}",
+        small.NONZERO,
+    ),
+    KnownFault(
+        "clip-crossed",
+        DIFFERS,
+        "Clip",
+        lambda n: n.constant(1) > n.constant(2) > [] or n.get("min", 0) > n.get("max", 1e39),
+        "Where Clip's min is above its max, DirectML gives min and ONNX asks for max.",
+        "(float[3] x) => (y) <float a = {2}, float b = {0}> {y = Clip(x, a, b)}",
+    ),
+    KnownFault(
+        "isinf-neither",
+        DIFFERS,
+        "IsInf",
+        lambda n: not (n.get("detect_negative", 1) or n.get("detect_positive", 1)),
+        "An IsInf that detects neither sign still finds infinities on DirectML. Use a constant.",
+        "(float[3] x) => (y) <float z = {0}> {a = Div(x, z) y = IsInf <detect_negative = 0, detect_positive = 0> (a)}",
+    ),
+    KnownFault(
+        "fast-gelu",
+        DIFFERS,
+        "ms.FastGelu",
+        lambda n: n.input(0).name == "float32",
+        "DirectML computes FastGelu as the exact Gelu, up to 5e-4 from the tanh formula. A deep model can magnify "
+        "that.",
+        "(float[999] x) => (y) {g = ms.FastGelu(x) r = Relu(x) y = Sub(g, r)}",
+    ),
+)

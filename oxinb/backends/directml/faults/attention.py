@@ -1,0 +1,83 @@
+"""Faults in the runtime's own operators for attention."""
+
+from oxinb.backends.directml.faults.entry import DIFFERS, REFUSED, KnownFault, differ, dims
+from oxinb.graph.site import Site
+from oxinb.rewrites import causal_bias, grouped_attention
+
+_GROUPED, _MULTI_HEAD = "ms.GroupQueryAttention", "ms.MultiHeadAttention"
+_QKV = "float[1,3,16] q, float[1,3,16] k, float[1,3,16] v"
+_ONE_HEAD = "ms.GroupQueryAttention <num_heads = 1, kv_num_heads = 1"
+
+
+def _has_cache(site: Site) -> bool:
+    """By what is declared, because an empty cache is only the first step."""
+    return site.has_input(3) and (site.type_of(site.node.input[3]).dims or ())[2:3] != (0,)
+
+
+def _bias_broadcasts(site: Site) -> bool:
+    wanted = (*dims(site)[:1], site.get("num_heads"))
+    return any(map(differ, dims(site, 5), wanted))
+
+
+FAULTS = (
+    KnownFault(
+        "gqa-cache",
+        DIFFERS,
+        _GROUPED,
+        _has_cache,
+        "DirectML's GroupQueryAttention is right on the prompt, and wrong once a cache is fed back. Use plain "
+        "operators.",
+        f"({_QKV}, float[1,1,2,16] p) => (y, a, b) <int32[1] last = {{4}}, int32 n = {{5}}> "
+        f"{{y, a, b = {_ONE_HEAD}> (q, k, v, p, p, last, n)}}",
+        grouped_attention.RULE,
+        on_gpu=True,
+    ),
+    KnownFault(
+        "gqa-options",
+        DIFFERS,
+        _GROUPED,
+        lambda n: n.get("local_window_size") > 0 or n.get("do_rotary") or n.get("softcap"),
+        "DirectML's GroupQueryAttention ignores local_window_size, do_rotary and softcap. Use plain operators.",
+        f"({_QKV}) => (y, a, b) <int32[1] last = {{2}}, int32 n = {{3}}> "
+        f'{{y, a, b = {_ONE_HEAD}, local_window_size = 1> (q, k, v, "", "", last, n)}}',
+        grouped_attention.RULE,
+        on_gpu=True,
+    ),
+    KnownFault(
+        "gqa-packed",
+        REFUSED,
+        _GROUPED,
+        lambda n: not n.has_input(1),
+        "DirectML refuses GroupQueryAttention with packed query, key and value, or crashes. Use plain operators.",
+        "(float[1,3,48] x) => (y, a, b) <int32[1] last = {2}, int32 n = {3}> "
+        f'{{y, a, b = {_ONE_HEAD}> (x, "", "", "", "", last, n)}}',
+        grouped_attention.RULE,
+    ),
+    KnownFault(
+        "mha-causal",
+        DIFFERS,
+        _MULTI_HEAD,
+        lambda n: n.get("unidirectional") and (n.type_of(n.node.input[0]).dims or ())[1:2] != (1,),
+        "DirectML's MultiHeadAttention ignores unidirectional=1. Pass the causal mask as attention_bias.",
+        f"({_QKV}) => (y) {{y = ms.MultiHeadAttention <num_heads = 1, unidirectional = 1> (q, k, v)}}",
+        causal_bias.RULE,
+        on_gpu=True,
+    ),
+    KnownFault(
+        "mha-bias",
+        REFUSED,
+        _MULTI_HEAD,
+        _bias_broadcasts,
+        "DirectML refuses an attention_bias that broadcasts over the batch or the heads. Expand it first.",
+        f'({_QKV}, float[1,1,3,3] b) => (y) {{y = ms.MultiHeadAttention <num_heads = 2> (q, k, v, "", "", b)}}',
+    ),
+    KnownFault(
+        "mha-mask",
+        REFUSED,
+        _MULTI_HEAD,
+        lambda n: n.rank(4) == 2 and n.has_input(6),
+        "DirectML refuses MultiHeadAttention with both a padding mask and a cache. Pass the mask as attention_bias.",
+        f"({_QKV}, int32[1,5] mask, float[1,1,2,16] p) => (y, a, b) "
+        '{y, a, b = ms.MultiHeadAttention <num_heads = 1> (q, k, v, "", mask, "", p, p)}',
+    ),
+)

@@ -1,0 +1,73 @@
+"""One known fault, and what the conditions of several have in common."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from enum import Enum, auto
+
+import onnx
+
+from oxinb.backends.protocol import Effect
+from oxinb.graph.site import Site
+from oxinb.rewrites.rule import Rule
+
+REFUSED, DIFFERS = Effect.REFUSED, Effect.DIFFERS
+
+
+class When(Enum):
+    ALWAYS = auto()
+    FUSED = auto()  # only in a fused graph
+    FUSED_WITH_PRODUCER = auto()  # and only where the node's first input is made in that graph too
+
+
+@dataclass(frozen=True)
+class KnownFault:
+    """`operators` is empty for any, and `ms.` stands for com.microsoft. Without a `cure`, the general one is tried.
+
+    example: the smallest model, in ONNX's text syntax.  on_gpu: seen on a real GPU too, not only a software adapter.
+    """
+
+    name: str
+    effect: Effect
+    operators: str
+    condition: Callable[[Site], object]
+    detail: str
+    example: str
+    cure: Rule | None = None
+    _: KW_ONLY
+    opset: int = 17
+    when: When = When.ALWAYS
+    on_gpu: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("operators", "example"):
+            object.__setattr__(self, name, getattr(self, name).replace("ms.", "com.microsoft."))
+
+    def applies(self, site: Site) -> bool:
+        return (not self.operators or site.key in self.operators.split()) and bool(self.condition(site))
+
+    @property
+    def model(self) -> onnx.ModelProto:
+        imports = f'"" : {self.opset}' + ', "com.microsoft" : 1' * ("com.microsoft" in self.example)
+        return onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> example {self.example}")
+
+
+def dims(site: Site, index: int = 0) -> list[int | None]:
+    """Of an input, as it will be fed. Empty where the rank is not known."""
+    return [each if isinstance(each, int) else None for each in site.input(index).dims or ()]
+
+
+def differ(one: int | None, other: int | None) -> bool:
+    return None not in (one, other) and one != other
+
+
+def has_empty_input(site: Site) -> bool:
+    return any(0 in dims(site, at) for at in range(len(site.node.input)))
+
+
+def has_output(site: Site) -> bool:
+    """DirectML skips a node whose result is empty."""
+    return 0 not in (site.output().dims or ())
+
+
+def highest_rank(site: Site) -> int:
+    return max([len(site.output().dims or ()), *map(site.rank, range(len(site.node.input)))])

@@ -1,0 +1,206 @@
+"""Faults in the operators that move values."""
+
+from oxinb.backends.directml.faults.entry import (
+    DIFFERS,
+    REFUSED,
+    KnownFault,
+    When,
+    differ,
+    dims,
+    has_empty_input,
+    has_output,
+    highest_rank,
+)
+from oxinb.graph.site import Site
+from oxinb.rewrites import (
+    empty_outputs,
+    empty_scatter,
+    negative_pads,
+    reshape_allowzero,
+    slice_axes,
+    small,
+    split_to_slices,
+    trilu_rank,
+)
+
+
+def _pads(site: Site) -> list[int]:
+    return site.constant(1) or list(site.get("pads", []))
+
+
+def _crops_leading_edge(site: Site) -> bool:
+    pads = site.constant(1)
+    return (
+        min(pads[: len(pads) // 2], default=0) < 0 and site.get("mode", "constant") == "constant" and has_output(site)
+    )
+
+
+def _reflects_twice(site: Site) -> bool:
+    sizes = [dims(site)[axis] for axis in site.constant(3)] if site.rank() and site.constant(3) else dims(site)
+    pairs = zip(_pads(site), sizes * 2, strict=False)
+    return site.get("mode") == "reflect" and any(size and 1 < size <= pad for pad, size in pairs)
+
+
+def _has_fewer_indices(site: Site) -> bool:
+    pairs = enumerate(zip(dims(site, 0), dims(site, 1), strict=False))
+    return any(differ(*pair) for at, pair in pairs if at != site.get("axis") % site.rank()) and has_output(site)
+
+
+def _has_an_empty_part(site: Site) -> bool:
+    is_empty = [0 in (site.output(at).dims or ()) for at in range(len(site.node.output))]
+    return any(is_empty) and not all(is_empty)
+
+
+def _gates_itself(site: Site) -> bool:
+    """One part times the Sigmoid of another, which DirectML seems to take for x * Sigmoid(x)."""
+    for part in site.node.output:
+        others = set(site.node.output) - {part}
+        for gate in (node.output[0] for node, _ in site.graph.consumers(part) if node.op_type == "Sigmoid"):
+            reader = site.graph.only_consumer(gate)
+            if reader and reader.op_type == "Mul" and others & set(reader.input):
+                return True
+    return False
+
+
+def _drops_parts(site: Site) -> bool:
+    """Only one part is used, it is contiguous, and neither it nor the whole is needed elsewhere."""
+    read = [part for part in site.node.output if site.graph.is_read(part)]
+    return (
+        len(site.node.output) > len(read) == 1
+        and not site.graph.is_output(read[0])
+        and site.graph.only_consumer(site.node.input[0]) is not None
+        and all(size == 1 for size in (site.input(0).dims or ())[: site.get("axis")])
+    )
+
+
+FAULTS = (
+    KnownFault(
+        "rank",
+        REFUSED,
+        "",
+        lambda n: highest_rank(n) > 8,
+        "DirectML refuses tensors above rank 8. Merge axes.",
+        "(float[2,1,2,1,2,1,2,1,2] x) => (y) {y = Transpose(x)}",
+    ),
+    KnownFault(
+        "scalar-transpose",
+        REFUSED,
+        "Transpose",
+        small.SCALAR_TRANSPOSE.condition,
+        "DirectML refuses to transpose a scalar. Leave the node out.",
+        "(float x) => (y) {y = Transpose(x)}",
+        small.SCALAR_TRANSPOSE,
+    ),
+    KnownFault(
+        "reshape-allowzero",
+        REFUSED,
+        "Reshape",
+        reshape_allowzero.RULE.condition,
+        "DirectML refuses Reshape with allowzero=1 and a -1 in the shape. Set allowzero=0, which means the same there.",
+        "(float[2,3] x) => (y) <int64[1] s = {-1}> {y = Reshape <allowzero = 1> (x, s)}",
+        reshape_allowzero.RULE,
+    ),
+    KnownFault(
+        "pad-negative",
+        DIFFERS,
+        "Pad",
+        _crops_leading_edge,
+        "Pad with negative leading pads has been seen to give all zeros on DirectML. Crop with Slice.",
+        "(float[4] x) => (y) <int64[2] p = {-1, 0}> {y = Pad(x, p)}",
+        negative_pads.RULE,
+    ),
+    KnownFault(
+        "pad-reflect",
+        DIFFERS,
+        "Pad",
+        _reflects_twice,
+        "DirectML and the CPU differ where Pad reflects further than the input is long. Pad twice.",
+        '(float[2,2] x) => (y) <int64[4] p = {4, 4, 4, 4}> {y = Pad <mode = "reflect"> (x, p)}',
+    ),
+    KnownFault(
+        "slice-steps",
+        REFUSED,
+        "Slice",
+        slice_axes.RULE.condition,
+        "DirectML refuses Slice with steps but no axes. List the axes.",
+        '(float[4] x) => (y) <int64[1] a = {1}, int64[1] b = {4}> {y = Slice(x, a, b, "", a)}',
+        slice_axes.RULE,
+    ),
+    KnownFault(
+        "trilu-rank",
+        REFUSED,
+        "Trilu",
+        lambda n: n.rank() > 4,
+        "DirectML refuses Trilu above rank 4. Merge the batch axes with Reshape.",
+        "(float[2,2,2,3,3] x) => (y) {y = Trilu(x)}",
+        trilu_rank.RULE,
+        on_gpu=True,
+    ),
+    KnownFault(
+        "fewer-indices",
+        REFUSED,
+        "GatherElements ScatterElements",
+        _has_fewer_indices,
+        "DirectML refuses indices that are smaller than the data on another axis than `axis`. Slice the data first.",
+        "(float[2,3] x) => (y) <int64[1,2] i = {0, 2}> {y = GatherElements <axis = 1> (x, i)}",
+    ),
+    KnownFault(
+        "empty-scatter",
+        DIFFERS,
+        "ScatterND ScatterElements Scatter",
+        lambda n: 0 in dims(n, 1) and has_output(n),
+        "With no indices, DirectML's scatter leaves its output unwritten. Pass the data on in that case.",
+        "(float[2,3] x, int64[0,1] i, float[0,3] u) => (y) {y = ScatterND(x, i, u)}",
+        empty_scatter.RULE,
+        on_gpu=True,
+    ),
+    KnownFault(
+        "empty-output",
+        DIFFERS,
+        "",
+        empty_outputs.RULE.condition,
+        "When one output of a model is empty, as in Optimum's merged decoders, DirectML leaves all the others "
+        "unwritten. Remove that output, or make it on the CPU.",
+        "(float[N] x) => (y, e) <int64[1] z = {0}> {y = Neg(x) e = Slice(x, z, z)}",
+        empty_outputs.RULE,
+    ),
+    KnownFault(
+        "reverse-sequence",
+        DIFFERS,
+        "ReverseSequence",
+        lambda n: n.rank() > 2 or has_empty_input(n),
+        "DirectML's ReverseSequence gives wrong values, or is refused, from rank 3. Use GatherElements.",
+        "(float[3,2,2] x) => (y) <int64[2] n = {3, 2}> {y = ReverseSequence(x, n)}",
+        on_gpu=True,
+    ),
+    KnownFault(
+        "empty-part",
+        REFUSED,
+        "Split",
+        _has_an_empty_part,
+        "In a fused graph, DirectML refuses a Split with an empty part. Use Slice nodes.",
+        "(float[3] x) => (y) <int64[3] s = {2, 0, 1}> {a, b, c = Split(x, s) y = Concat <axis = 0> (c, b, a)}",
+        split_to_slices.RULE,
+        when=When.FUSED,
+    ),
+    KnownFault(
+        "fused-split",
+        DIFFERS,
+        "Split",
+        _gates_itself,
+        "In a fused graph, one part of a Split times the Sigmoid of another gives wrong values. "
+        "Use Slice nodes, or turn graph fusion off.",
+        "(float[2,4] x) => (y) {a, b = Split <axis = 1> (x) s = Sigmoid(b) y = Mul(a, s)}",
+        split_to_slices.RULE,
+        when=When.FUSED,
+    ),
+    KnownFault(
+        "unread-split",
+        REFUSED,
+        "Split",
+        _drops_parts,
+        "In a fused graph, DirectML can refuse a Split of which only one part is used. Turn graph fusion off.",
+        "(float[1,4] x) => (y) {r = Relu(x) a, b = Split <axis = 1> (r) y = Neg(a)}",
+        when=When.FUSED_WITH_PRODUCER,
+    ),
+)

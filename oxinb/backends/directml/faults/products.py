@@ -1,0 +1,143 @@
+"""Faults in matrix products and quantisation."""
+
+from oxinb.backends.directml.faults.entry import (
+    DIFFERS,
+    REFUSED,
+    KnownFault,
+    differ,
+    dims,
+    has_empty_input,
+    has_output,
+    highest_rank,
+)
+from oxinb.graph.site import Site
+from oxinb.rewrites import matmul_rank, matmul_vector, nbits, per_axis_scales
+
+_OTHER_PRODUCTS = "MatMulInteger QLinearMatMul ms.FusedMatMul ms.DynamicQuantizeMatMul ms.MatMulIntegerToFloat"
+_LINEAR = "QuantizeLinear DequantizeLinear"
+
+
+def _second(site: Site) -> int:
+    return 3 if site.key == "QLinearMatMul" else 1
+
+
+def _einsum_sizes(site: Site) -> list[list[tuple[str, int | None]]]:
+    terms = site.get("equation", "").replace(" ", "").partition("->")[0].split(",")
+    return [list(zip(term, dims(site, at), strict=False)) for at, term in enumerate(terms)]
+
+
+def _einsum_broadcasts(site: Site) -> bool:
+    first, *others = map(dict, _einsum_sizes(site))
+    return any(differ(first.get(letter), size) for other in others for letter, size in other.items())
+
+
+def _has_no_zero_point(site: Site) -> bool:
+    return not site.has_input(2) and site.type_of(site.node.input[0]).shape is None and not has_empty_input(site)
+
+
+def _has_wrong_axis(site: Site) -> bool:
+    is_last = site.get("axis", 1) in (-1, site.rank() - 1)
+    return site.opset > 20 and per_axis_scales.is_per_axis(site) and not is_last and not has_empty_input(site)
+
+
+FAULTS = (
+    KnownFault(
+        "matmul-rank",
+        REFUSED,
+        "MatMul",
+        lambda n: highest_rank(n) > 4 and not has_empty_input(n),
+        "DirectML refuses MatMul above rank 4. Merge the batch axes with Reshape.",
+        "(float[2,2,2,3,4] a, float[4,2] b) => (y) {y = MatMul(a, b)}",
+        matmul_rank.RULE,
+        on_gpu=True,
+    ),
+    KnownFault(
+        "matmul-vector",
+        DIFFERS,
+        "MatMul",
+        lambda n: n.rank(1) == 1 and dims(n, 1) != [1] and has_output(n),
+        "DirectML's MatMul gives wrong values when its second operand is a vector. Make it a column, then Squeeze.",
+        "(float[2,3] a, float[3] b) => (y) {y = MatMul(a, b)}",
+        matmul_vector.RULE,
+        on_gpu=True,
+    ),
+    KnownFault(
+        "product-rank",
+        REFUSED,
+        _OTHER_PRODUCTS,
+        lambda n: highest_rank(n) > 4 and not has_empty_input(n),
+        "DirectML refuses this product above rank 4. Merge the batch axes with Reshape.",
+        "(uint8[2,2,2,3,4] a, uint8[4,2] b) => (y) {y = MatMulInteger(a, b)}",
+    ),
+    KnownFault(
+        "product-vector",
+        DIFFERS,
+        _OTHER_PRODUCTS,
+        lambda n: n.rank(_second(n)) == 1 and has_output(n),
+        "DirectML gets this product wrong, or refuses it, when its second operand is a vector. Make it a column.",
+        "(uint8[2,3] a, uint8[3] b) => (y) {y = MatMulInteger(a, b)}",
+    ),
+    KnownFault(
+        "einsum-broadcast",
+        REFUSED,
+        "Einsum",
+        _einsum_broadcasts,
+        "DirectML refuses an Einsum in which an axis of size 1 broadcasts. Expand that input first.",
+        '(float[2,3] a, float[1,3] b) => (y) {y = Einsum <equation = "ij,ij->ij"> (a, b)}',
+    ),
+    KnownFault(
+        "einsum-dot",
+        REFUSED,
+        "Einsum",
+        lambda n: n.rank(0) == n.rank(1) == 1 and n.output().dims == (),
+        "DirectML can crash on an Einsum of two vectors that gives a scalar. Use Mul and ReduceSum.",
+        '(float[N] a, float[N] b) => (y) {y = Einsum <equation = "i,i->"> (a, b)}',
+    ),
+    KnownFault(
+        "nbits-bias",
+        REFUSED,
+        "ms.MatMulNBits",
+        lambda n: n.has_input(5),
+        "DirectML refuses MatMulNBits with a bias. Add it in a node of its own.",
+        "(float[2,16] a, uint8[1,1,8] b, float[1] s, float[1] c) => (y) "
+        '{y = ms.MatMulNBits <K = 16, N = 1, bits = 4, block_size = 16> (a, b, s, "", "", c)}',
+        nbits.RULE,
+        on_gpu=True,
+    ),
+    KnownFault(
+        "nbits-rank",
+        REFUSED,
+        "ms.MatMulNBits",
+        lambda n: (n.rank() == 1 or n.rank() > 4) and has_output(n),
+        "DirectML refuses MatMulNBits on a vector, or above rank 4. Reshape its input to a matrix.",
+        "(float[16] a, uint8[1,1,8] b, float[1] s) => (y) "
+        "{y = ms.MatMulNBits <K = 16, N = 1, bits = 4, block_size = 16> (a, b, s)}",
+    ),
+    KnownFault(
+        "scales-per-axis",
+        DIFFERS,
+        _LINEAR,
+        _has_wrong_axis,
+        "From opset 21, DirectML applies a scale for each axis along the last axis, or refuses it. Export at opset 19.",
+        "(int8[2,2] q, float[2] s) => (y) {y = DequantizeLinear <axis = 0> (q, s)}",
+        per_axis_scales.RULE,
+        opset=21,
+        on_gpu=True,
+    ),
+    KnownFault(
+        "no-zero-point",
+        REFUSED,
+        f"{_LINEAR} ms.QuantizeLinear ms.DequantizeLinear",
+        _has_no_zero_point,
+        "With dynamic shapes, DirectML can refuse this operator when it has no zero point. Give it one of 0.",
+        "(int8[N,4] q, float s) => (y) {y = DequantizeLinear(q, s)}",
+    ),
+    KnownFault(
+        "quantize-rank",
+        REFUSED,
+        f"{_LINEAR} DynamicQuantizeLinear",
+        lambda n: n.rank() > 4 and (n.opset > 20 or "Dynamic" in n.key) and not has_empty_input(n),
+        "DirectML refuses this form of quantisation above rank 4. Merge axes with Reshape.",
+        "(float[2,2,2,2,2] x) => (y, s, z) {y, s, z = DynamicQuantizeLinear(x)}",
+    ),
+)
