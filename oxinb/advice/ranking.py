@@ -9,6 +9,7 @@ from typing import Any
 from oxinb.advice.candidate import ORIGINAL, STAY_ON_CPU
 from oxinb.advice.fix import FLOAT16
 from oxinb.advice.verification import Checked, OnDevice, Verifier
+from oxinb.backends.directml.faults import FAULTS
 from oxinb.backends.protocol import Effect
 from oxinb.errors import OxinbError
 from oxinb.execution.benchmark import LatencyRow, time_runs
@@ -75,6 +76,7 @@ def choose(eligible: Mapping[str, Checked], timings: Mapping[str, LatencyRow]) -
     on_directml = {label: each for label, each in eligible.items() if label != STAY_ON_CPU}
     if not on_directml:
         return STAY_ON_CPU if STAY_ON_CPU in eligible else ORIGINAL
+    on_directml = {label: each for label, each in on_directml.items() if not _may_agree_by_chance(each)} or on_directml
     measured = {
         label: each for label, each in on_directml.items() if label in timings and each.on_directml == OnDevice.AGREES
     }
@@ -87,6 +89,11 @@ def choose(eligible: Mapping[str, Checked], timings: Mapping[str, LatencyRow]) -
     best = min(no_slower, key=lambda label: (len(measured[label].candidate._costs), *_by_placement(measured[label])))
     cpu = timings.get(STAY_ON_CPU) if STAY_ON_CPU in eligible else None
     return STAY_ON_CPU if cpu and cpu.speedup_low > timings[best].speedup_high * NOISE_BAND else best
+
+
+def _may_agree_by_chance(checked: Checked) -> bool:
+    hazards = set(checked.placement.warnings["hazard"]) if checked.placement else set()
+    return any(each.by_chance and each.name in hazards for each in FAULTS)
 
 
 def _by_placement(checked: Checked) -> tuple[Any, ...]:

@@ -80,9 +80,9 @@ def _place(options: argparse.Namespace) -> int:
 
 
 def _compare(options: argparse.Namespace) -> int:
-    baseline = options.baseline and result_or_file(
-        options.baseline, oxinb.Comparison, "--baseline is a result of compare"
-    )
+    baseline = None
+    if options.baseline is not None:
+        baseline = result_or_file(options.baseline, oxinb.Comparison, "--baseline is a result of compare")
     check_outputs(options)
     named = map(oxinb.Provider, options.provider or (CPU, DIRECTML))
     run = oxinb.compare(

@@ -22,6 +22,8 @@ from oxinb.runtime.host import local_host
 from oxinb.runtime.providers import CPU, Provider, ProviderLike, StageProviders, labelled, stage_providers
 from oxinb.runtime.session import WorkerSession
 
+_MASK = "attention_mask"  # a decoder is given its encoder's again
+
 
 @dataclass(frozen=True)
 class Workloads:
@@ -66,8 +68,10 @@ def workloads_of(
                 session = stack.enter_context(WorkerSession(Engine.cpu(local_host()), part.graph)) if wanted else None
                 for number, each in enumerate(before):
                     linked = {own: each.linked[name] for own, name in part.inputs.items() if name in each.linked}
+                    masks = [fed.feeds[_MASK] for fed in each.fed.values() if _MASK in fed.feeds]
+                    shared = {name: masks[0] for name in [f"encoder_{_MASK}"] if masks and name in part.inputs}
                     own = Own(
-                        {**each.given[part.name], **linked},
+                        {**shared, **each.given[part.name], **linked},
                         {name: f"'{part.inputs[name]}' on the CPU" for name in linked},
                     )
                     for fed in Workload.of(

@@ -14,12 +14,13 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.request import Inputs, shapes_of
 from oxinb.model.inputs.roles import says
-from oxinb.model.inputs.state import State
+from oxinb.model.inputs.state import State, state_of
 from oxinb.model.inputs.usage import Usage
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure
 from oxinb.runtime.host import local_host
 from oxinb.runtime.session import Outputs, WorkerSession
+from oxinb.wording import quoted
 
 _STRENGTHS = (0, 1, 1, 1, 1)
 
@@ -39,7 +40,8 @@ class StepFailure(OxinbError):
 
 def lead(graph: ModelGraph, session: WorkerSession, workload: Workload) -> Iterator[Step]:
     """Raises StepFailure."""
-    state, feeds, cached = workload.state, workload.first.feeds, 0
+    state, feeds = workload.state, workload.first.feeds
+    cached = state.cached(feeds)
     if workload.asked:
         _check_room(graph, workload)
     for number in range(workload.steps):
@@ -48,8 +50,13 @@ def lead(graph: ModelGraph, session: WorkerSession, workload: Workload) -> Itera
             if state.tokens and not np.size(outputs[state.logits]):
                 raise RuntimeFailure("It gives no scores there.")
         except RuntimeFailure as failure:
-            grows = state.tokens or state.masks
-            why = f"Its cache of {cached:,} positions may be past the model's limit." if grows else "Check carry=."
+            why = "Check carry=."
+            if left_out := state_of(graph).carry.keys() - state.carry.keys():
+                why = f"carry= leaves out {quoted(sorted(left_out), most=3)}."
+            elif number > 1 and (state.tokens or state.masks):
+                why = f"Its cache of {cached:,} positions may be past the model's limit."
+            elif state.tokens or state.masks:
+                why = f"Check carry=, and that the model has room for more than {cached:,} positions."
             raise StepFailure(f"The reference cannot run step {number}. {why} {failure}") from None
         yield Step(number, feeds, outputs, cached)
         cached += state.length(feeds)
@@ -77,7 +84,9 @@ def _next_feeds(workload: Workload, number: int, feeds: Feeds, outputs: Outputs)
         data = {
             n: other[n]
             for n, shape in shapes_of(other).items()
-            if shape == shapes.get(n) and n not in state.filled and not says(n, "encoder")
+            if (len(shape) < 2 or shape[0] == shapes[n][0] or shape[1:] == shapes[n][1:])
+            and n not in state.filled
+            and not says(n, "encoder")
         }
     return feeds | data | state.following(feeds, state.length(feeds | data)) | state.carried(feeds, outputs)
 

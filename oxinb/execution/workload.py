@@ -75,7 +75,8 @@ class Workload:
         if varies and sets[1:] and all(is_same(each, sets[1].feeds[name]) for name, each in sets[0].feeds.items()):
             del sets[1:]  # all that was made up is masks and empty caches
         sets[0] = _from_start_tokens(requests[0], plan.state, shapes, seed) or sets[0]
-        return replace(plan, sets=sets)
+        is_stream = steps is None and plan.state.carry and not plan.state.tokens
+        return replace(plan, sets=sets, steps=max(plan.steps, len(sets)) if is_stream else plan.steps)
 
     @classmethod
     def planned(cls, graph: ModelGraph, steps: int | None, carry: Carry) -> "Workload":

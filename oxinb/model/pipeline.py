@@ -76,7 +76,13 @@ class Pipeline:
         stems = [fresh_name(re.sub(r"[^a-z0-9_-]", "_", name.lower())[:60], taken) for name in self.stages]
         files = [folder / f"{stem}.onnx" for stem in stems]
         stages = [
-            {"file": file.name, "inputs": part.inputs, "outputs": part.outputs, **self.stages[part.name]._settings()}
+            {
+                "name": part.name,
+                "file": file.name,
+                "inputs": part.inputs,
+                "outputs": part.outputs,
+                **self.stages[part.name]._settings(),
+            }
             for file, part in zip(files, self._joined.parts, strict=True)
         ]
         texts = {

@@ -30,7 +30,8 @@ def session(index: int) -> Any:
 def run(feeds: dict[str, Any]) -> dict[str, Any]:
     values = dict(feeds)
     for index, stage in enumerate(plan()["stages"]):
-        fed = {own: values.get(name, feeds.get(own)) for own, name in stage["inputs"].items()}
+        given = {own: feeds.get(f"{stage['name']}.{own}", feeds.get(own)) for own in stage["inputs"]}
+        fed = {own: values.get(name, given[own]) for own, name in stage["inputs"].items()}
         results = session(index).run(list(stage["outputs"]), {k: each for k, each in fed.items() if each is not None})
         values.update(zip(stage["outputs"].values(), results, strict=True))
     return {name: values[name] for name in plan()["outputs"]}

@@ -4,6 +4,7 @@ import numpy as np
 
 from oxinb.graph import walk
 from oxinb.graph.site import Site
+from oxinb.graph.values import UNKNOWN
 from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.rule import Rule
 
@@ -15,7 +16,9 @@ def _empty_outputs(site: Site) -> list[int]:
         given = (body.output[at].name for _, body in walk.bodies(site.node) if site.key == "If" and body.output[at:])
         constants = (graph.stored[name].dims for name in given if name in graph.stored)
         found += [at] * any(0 in each for each in (site.output(at).dims or (), *constants))
-    return found
+    return (
+        found if found and any(0 not in (graph.sized.get(name, UNKNOWN).dims or ()) for name in graph.outputs) else []
+    )
 
 
 def _replacement(patch: Patch) -> None:

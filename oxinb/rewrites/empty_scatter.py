@@ -14,4 +14,4 @@ def _replacement(patch: Patch) -> None:
         patch.add("Where", is_empty, node.input[0], scattered, to=node.output[0])
 
 
-RULE = Rule("empty-scatter", "ScatterND ScatterElements", _replacement, "Skip a scatter that has no indices ({}).")
+RULE = Rule("empty-scatter", "ScatterND", _replacement, "Skip a scatter that has no indices ({}).")

@@ -73,7 +73,7 @@ class WorkerSession:
                 self._open()
             values, carry = change_between(*last or ({}, {}), feeds)
             if any(isinstance(each, Kept) for each in values.values()):
-                raise WorkerLost("The state on the device is lost, because its worker failed. Call reset().")
+                raise WorkerLost("The state on the device is lost, because a call failed. Call reset().")
             with self._explained(Stage.RUN, "could not run the model"):
                 step: dict[str, Any] = {
                     "first": not last,

@@ -84,6 +84,24 @@ def test_default_steps_stop_at_the_models_limit():
     assert run.passed and "was run once" in run.summary
 
 
+def test_a_stream_is_stepped_through_whole_whatever_its_lengths():
+    def summing(limit):
+        return parse(f"""g (float[1, T] x, float[1, 1] state) => (float[1, 1] stateN) <float top = {{{limit}}}> {{
+            own = ReduceSum(x)
+            total = Add(own, state)
+            stateN = Min(total, top)
+        }}""")
+
+    chunks = [{"x": np.ones((1, length), np.float32)} for length in range(1, 7)]
+    assert oxinb.compare_models(summing(99.0), summing(20.0), ["cpu"], chunks, seconds=0).first_bad_step == 5
+
+
+def test_positions_follow_a_padded_mask_and_a_given_cache_is_counted():
+    padded = oxinb.compare(decoder(), ["cpu"], {"input_ids": [[0, 0, 3]], "attention_mask": [[0, 0, 1]]}, seconds=0)
+    assert "counting the mask" in padded.inputs.set_index("name")["values"]["position_ids"]
+    assert oxinb.compare(decoder(), ["cpu"], shapes={"past": 3, "length": 1}, seconds=0).steps["cache"][0] == 3
+
+
 def test_steps_are_saved_and_drawn(tmp_path):
     run = oxinb.compare(decoder(), CPUS, seconds=0)
     run.save(tmp_path / "run.oxinb")
@@ -140,7 +158,9 @@ class TestOnDirectml:
 
     def test_a_pinned_provider_says_that_it_cannot_grow(self):
         run = oxinb.compare(decoder(), ["cpu", oxinb.Provider("directml", pin=True)], seconds=0)
-        assert "pinned shapes cannot grow" in run.summary
+        assert "pinned shapes cannot grow" in run.summary and "They agree over" not in run.summary
+        with pytest.raises(OxinbError, match="cannot take step 1"):
+            oxinb.compare(decoder(), ["cpu", oxinb.Provider("directml", pin=True)], seconds=0, steps=4)
 
     @pytest.mark.slow
     def test_silero_passes_16_steps(self, public):

@@ -7,6 +7,7 @@ from onnxruntime.quantization import quantize_dynamic
 
 import oxinb
 from oxinb import OxinbError
+from oxinb.execution.judging.metric import Metric
 from tests.helpers import case, parse
 from tests.stateful import decoder, with_weights
 
@@ -43,10 +44,10 @@ def test_a_float16_export_is_fed_in_its_own_type():
     assert run.passed and 0 < run.errors["error"][0] < 1e-2
 
 
-def test_a_quantised_export_is_judged_by_the_cosine_and_says_so(tmp_path):
+def test_a_quantised_export_is_judged_by_its_similarity_and_says_so(tmp_path):
     quantize_dynamic(scores(), tmp_path / "int8.onnx")
     run = compared(tmp_path / "int8.onnx")
-    assert run.passed and 0.99 < run.errors["score"][0] < 1 and "judged by the cosine" in run.summary
+    assert run.passed and 0.99 < run.errors["score"][0] < 1 and "judged by its similarity" in run.summary
     assert compared(tmp_path / "int8.onnx", tolerance=1e-3).passed is False
 
 
@@ -108,3 +109,16 @@ def test_a_metric_decides_in_advise_too():
         return oxinb.advise(case("split_gate"), **arguments).table.set_index("candidate")["status"]["original"]
 
     assert (status(), status(metric="cosine", threshold=-1) != "rejected") == ("rejected", True)
+
+
+@pytest.mark.parametrize(
+    ("name", "reference", "other"),
+    [("similarity", [1.0, 2.0], [100.0, 200.0]), ("cosine", [[0.97]], [[0.03]]), ("cosine", [2], [9])],
+)
+def test_what_points_the_same_way_is_not_therefore_right(name, reference, other):
+    assert Metric(name, 0.99).score({"y": np.array(reference)}, {"y": np.array(other)}) < 0.5
+
+
+def test_nan_in_another_output_fails_top1():
+    reference = {"logits": np.array([[1.0, 2.0, 0.0]]), "boxes": np.ones((1, 1))}
+    assert Metric("top1", 0.99).score(reference, reference | {"boxes": np.full((1, 1), np.nan)}) < 0

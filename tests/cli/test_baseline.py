@@ -42,6 +42,7 @@ def test_a_clear_slowdown_fails_and_a_speed_up_does_not(compare, tmp_path):
 def test_a_baseline_that_is_no_comparison_is_bad_input(compare, tmp_path):
     main(["place", "sample:cnn", "--predict", "--save", str(tmp_path / "place.oxinb")])
     assert compare("sample:cnn", "--baseline", tmp_path / "place.oxinb")[0] == 2
+    assert compare("sample:cnn", "--baseline", "")[0] == 2
 
 
 @pytest.mark.directml

@@ -63,6 +63,12 @@ def test_a_photo_is_upright_and_on_white(tmp_path):
     assert values.shape == (1, 3, 64, 32) and (values == 1).all()
 
 
+@pytest.mark.parametrize("white", [np.float32(1), np.int32(255), np.uint16(65535)])
+def test_deep_pictures_keep_their_brightness(tmp_path, white):
+    Image.fromarray(np.full((16, 16), white)).save(tmp_path / "deep.tiff")
+    assert (fed("float[1, 1, 16, 16]", [tmp_path / "deep.tiff"]) == 1).all()
+
+
 def test_each_picture_of_a_folder_is_judged_and_the_run_says_what_was_done(photo):
     Image.new("L", (10, 10), 7).save(photo.with_name("second.JPG"))
     for clutter in ("Thumbs.db", "._photo.png"):
@@ -115,6 +121,11 @@ def language_model(tmp_path):
 def test_text_needs_a_tokenizer(language_model):
     with pytest.raises(OxinbError, match=r"tokenizer\.json"):
         oxinb.compare(language_model, CPUS, {"input_ids": "w3 w14"})
+
+
+def test_a_missing_file_of_ids_is_not_taken_for_a_prompt(language_model):
+    with pytest.raises(OxinbError, match=r"ids\.npy"):
+        oxinb.compare(language_model, CPUS, {"input_ids": "ids.npy"})
 
 
 def test_text_goes_through_the_tokenizer_beside_the_model(language_model, tmp_path):

@@ -96,6 +96,16 @@ def test_a_stages_state_is_carried_in_the_whole():
     assert tokens_of(run) == greedy(decoder(), [3, 14], 6)
 
 
+@pytest.mark.filterwarnings("ignore:Nothing joins")
+def test_an_encoders_mask_does_not_grow_with_the_decoders_cache():
+    encoder = parse(
+        "g (int64[1, N] source, int64[1, N] attention_mask) => (int64[1, N] h) { h = Mul(source, attention_mask) }"
+    )
+    last = decoder()
+    last.graph.input[1].name = next(node for node in last.graph.node if node.op_type == "Cast").input[0] = "own_mask"
+    assert len(oxinb.compare(Pipeline({"first": encoder, "last": last}), ["cpu"], seconds=0, steps=4).steps) == 4
+
+
 @pytest.mark.directml
 class TestOnDirectml:
     def test_a_comparison_shows_each_stage_and_the_whole(self, pipeline, tmp_path):

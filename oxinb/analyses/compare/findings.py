@@ -136,7 +136,7 @@ def _gaps(run: "Comparison") -> Iterator[Finding]:
     for why, (text, remedy) in _UNTESTED.items():
         if rows := [row for row in run._errors if row.finding == why]:
             yield Finding(Kind.NOT_TESTED, f"There is no verdict on {_outputs(rows)}: {text}", remedy=remedy)
-    if rows := [row for row in tested(run) if row.passed and row.nan]:
+    if rows := [row for row in tested(run) if row.passed and row.nan and row.error < math.inf]:
         text = f"{_outputs(rows)} holds NaN in the same places on both sides, and those were not tested."
         yield Finding(Kind.WEAK_TEST, text)
     if rows := [row for row in tested(run) if row.passed and row.tolerance == row.noise_tolerance]:

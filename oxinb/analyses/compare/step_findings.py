@@ -44,7 +44,7 @@ def first_other_token(reference: list[StepRow], rows: list[StepRow]) -> tuple[St
 def verdict(run: "Comparison") -> str:
     tested = [row for row in run._steps if row.passed is not None]
     if not (row := first_bad(run)):
-        if not tested:
+        if not any(each.step for each in tested):
             return "There is no verdict on the steps."
         steps = count(len({each.step for each in tested}), "step")
         if run._metric:

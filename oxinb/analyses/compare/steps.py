@@ -81,6 +81,11 @@ class Stepping:
             columns = [list(filter(None, each)) for each in zip(*itertools.zip_longest(*passes), strict=True)]
         if len(self._script) < 2:
             return []
+        given = sum(
+            any(row.is_given for row in each.rows if row.name == self._state.tokens) for each in self._workload.sets
+        )
+        if given > 1:
+            self.notes.append(f"The steps go on from the first of the {given:,} prompts only.")
         self._time(columns, seconds)
         rows = [row for each in columns for row in each]
         self._add_text(rows)
@@ -114,6 +119,8 @@ class Stepping:
         pinned = any(each.provider.pin for each in (run.engine, *run.engine.stages.values()))
         for step in steps:
             if pinned and shapes_of(step.feeds) != self._workload.first.shapes:
+                if self._workload.asked:
+                    raise OxinbError(f"'{run.label}' cannot take step {step.number}: pinned shapes cannot grow.")
                 self.notes.append(f"It is stateful, but '{run.label}' was run once: pinned shapes cannot grow.")
                 break
             try:

@@ -9,7 +9,7 @@ from oxinb.arguments import amount
 from oxinb.errors import OxinbError
 from oxinb.execution.experiment import open_experiment
 from oxinb.execution.judging.judge import CONVERTED, Judge, precision_of
-from oxinb.execution.judging.metric import Metric, MetricLike
+from oxinb.execution.judging.metric import SIMILARITY, Metric, MetricLike
 from oxinb.execution.workload import TRIALS, Workload
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
@@ -24,9 +24,10 @@ from oxinb.placement.place import placement_for
 from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, labelled
 from oxinb.wording import quoted
 
-_BY_COSINE = (
-    "The changed file is quantised, so single values are bound to differ, and it is judged by the cosine. "
-    "That can miss a fault in a few small values: pass your task's own metric=."
+_SIMILAR = 0.99
+_BY_SIMILARITY = (
+    "The changed file is quantised, so single values are bound to differ. It is judged by its similarity: the cosine, "
+    "less for a change of size. That can miss a fault in a few small values: pass your task's own metric=."
 )
 
 
@@ -50,19 +51,19 @@ def compare_models(
 ) -> Comparison:
     """Time both files on each provider, and compare the changed file's outputs with the original's on the CPU.
 
-    The tolerance is 5e-2 for a conversion to float16. A newly quantised file is judged by metric="cosine".
+    The tolerance is 5e-2 for a conversion to float16. A newly quantised file is judged by its similarity.
     The other arguments are those of `compare`, in the original's names and types. `placement` is the changed file's.
     """
     seconds, first = amount("seconds", seconds), load(original)
     second = _in_the_names_of(graph_of(first), load(changed))
-    graphs, by_default = (graph_of(first), graph_of(second)), metric is None and tolerance is None
-    by_cosine = by_default and _has_integer_weights(graphs[1]) and not _has_integer_weights(graphs[0])
+    graphs, by_default = (graph_of(first), graph_of(second)), metric is None and tolerance is None and threshold is None
+    is_quantised = by_default and _has_integer_weights(graphs[1]) and not _has_integer_weights(graphs[0])
     is_converted = len(set(map(precision_of, graphs))) > 1 and precision_of(*graphs) != "float32"
     judge = Judge(
         precision_of(*graphs),
         tolerance,
         CONVERTED * is_converted,
-        metric=Metric.of("cosine" if by_cosine else metric, threshold),
+        metric=Metric(SIMILARITY, _SIMILAR) if is_quantised else Metric.of(metric, threshold),
     )
     chosen, originals = [Provider(CPU, label=f"original on {CPU}")], {}
     for each in labelled(providers):
@@ -74,7 +75,7 @@ def compare_models(
         experiment.others = dict.fromkeys(originals, second)
         placement = placement_for(experiment.engines, second, workload.first)
         run = compare_in(experiment, judge, seconds, seed=seed, placement=placement)
-    notes = (*run._step_notes, *[_BY_COSINE] * by_cosine)
+    notes = (*run._step_notes, *[_BY_SIMILARITY] * is_quantised)
     name, hashes = f"{second.name} against {first.name}", run._model_hash[:32] + content_hash(graphs[1])[:32]
     return replace(run, model=name, placement=placement, _originals=originals, _step_notes=notes, _model_hash=hashes)
 

@@ -18,7 +18,15 @@ def regressions(baseline: Comparison, run: Comparison) -> list[Finding]:
     wrong = [Finding(Kind.WRONG_VALUES, f"Wrong outputs: {run._sentences()[0]}")] if run.passed is False else []
     if run.passed is None and baseline.passed:
         wrong.append(Finding(Kind.NOT_TESTED, "The outputs agreed in the baseline, and have no verdict now."))
-    return ordered([*wrong, *_fallbacks(baseline, run), *_slowdowns(baseline, run)])
+    return ordered([*wrong, *_left_out(baseline, run), *_fallbacks(baseline, run), *_slowdowns(baseline, run)])
+
+
+def _left_out(baseline: Comparison, run: Comparison) -> Iterator[Finding]:
+    if kinds := {row.asked_for for row in baseline._latencies} - {row.asked_for for row in run._latencies}:
+        yield Finding(Kind.CAVEAT, f"Not compared, because only the baseline asked for it: {listing(sorted(kinds))}.")
+    before, now = (each.steps["step"].nunique() or 1 for each in (baseline, run))
+    if now < before:
+        yield Finding(Kind.CAVEAT, f"The baseline took {before:,} steps, and this run only {now:,}.")
 
 
 def _fallbacks(baseline: Comparison, run: Comparison) -> Iterator[Finding]:

@@ -17,6 +17,7 @@ from oxinb.runtime.session import Outputs
 from oxinb.wording import quoted
 
 MetricLike = str | Callable[[Outputs, Outputs], float] | None
+SIMILARITY = "similarity"  # the cosine where both sides are as large, and less where they are not
 _THRESHOLDS = {"top1": 0.99, "cosine": 0.99, "psnr": 40.0}
 
 
@@ -49,6 +50,8 @@ class Metric:
         if self.function:
             return self._called(expected, actual)
         pairs = {name: (expected[name], actual[name]) for name in expected if name in actual and name not in state}
+        if any(_is_broken(*each) for each in pairs.values()):
+            return -math.inf
         if self.name == "top1":
             pairs = {name: each for name, each in pairs.items() if as_scores(name, each[0]) is not None} or pairs
         return min(
@@ -75,6 +78,12 @@ class Metric:
         return float(np.nan_to_num(np.ravel(score).astype(float)[0], nan=-math.inf, posinf=math.inf, neginf=-math.inf))
 
 
+def _is_broken(reference: Any, value: Any) -> bool:
+    """Whether only the other side has NaN. No measure of its other outputs makes up for that."""
+    wanted, got = (as_tensor(each)[0] for each in (reference, value))
+    return is_float(got.dtype) and is_float(wanted.dtype) and bool(np.isnan(got).any() > np.isnan(wanted).any())
+
+
 def _copy(value: Any) -> Any:
     return value.copy() if hasattr(value, "copy") else value
 
@@ -93,6 +102,8 @@ def _score(name: str, reference: Any, value: Any) -> float:
         )
     if not (is_float(wanted.dtype) or wanted.dtype.kind in "biu"):
         return math.inf if np.array_equal(wanted, got) else -math.inf
+    if name != "psnr" and wanted.dtype in (np.int32, np.int64, np.bool_):  # labels are not near each other
+        return float(np.mean(wanted == got))
     top = float(np.iinfo(wanted.dtype).max) if wanted.dtype in (np.uint8, np.uint16) else 0
     wanted, got = wanted.astype(np.float64), got.astype(np.float64)
     # Masks would drown the rest. They must still be masks on both sides.
@@ -101,7 +112,9 @@ def _score(name: str, reference: Any, value: Any) -> float:
         return -math.inf
     wanted, got = wanted[shown], got[shown]
     if np.array_equal(wanted, got):
-        return 1.0 if name == "cosine" else math.inf
+        return math.inf if name == "psnr" else 1.0
+    if name == SIMILARITY or (name == "cosine" and wanted.size == 1):
+        return float(2 * wanted @ got / (wanted @ wanted + got @ got))
     if name == "cosine":
         return float(np.nan_to_num(wanted @ got / np.linalg.norm(wanted) / np.linalg.norm(got)))
     return float(10 * np.log10((top or np.ptp(wanted) or np.abs(wanted).max()) ** 2 / np.mean((wanted - got) ** 2)))

@@ -1,6 +1,7 @@
 """Turns pictures, sound and text into an input's values, and says what was done."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from oxinb.model.io import companions
 from oxinb.paths import user_path
 from oxinb.wording import count
 
+_NUMPY_FILE = re.compile(r"\.npy\W*$", re.IGNORECASE)
 _USUAL_STRIDE, _LARGEST_STRIDE, _USUAL_RATE = 32, 128, 16000
 
 Values = list[tuple[Any, str]]  # one for each set of inputs, with its description
@@ -35,9 +37,12 @@ def is_media(path: Path) -> bool:
 def read_media(graph: ModelGraph, name: str, given: Mapping[str, Any], shapes: Shapes | None) -> Values | None:
     """None where the value that is given for the input is no path, text or `Pictures`."""
     value, declared = given[name], graph.inputs[name]
+    if isinstance(value, list) and value and all(isinstance(each, str | os.PathLike | Pictures) for each in value):
+        found = [read_media(graph, name, {**given, name: each}, shapes) for each in value]
+        return [one for each in found for one in each or ()] or None
     if not isinstance(value, str | os.PathLike | Pictures) or declared.kind != "tensor" or "string" in declared.name:
         return None
-    if isinstance(value, str) and declared.name in ("int64", "int32") and not os.path.exists(value):  # noqa: PTH110
+    if isinstance(value, str) and declared.name in ("int64", "int32") and not _NUMPY_FILE.search(value):
         return _tokens(graph, name, value)
     path = user_path(value.path if isinstance(value, Pictures) else value)
     if path.suffix.lower() == ".npy":

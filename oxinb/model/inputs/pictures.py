@@ -94,8 +94,10 @@ def _opened(file: Path, mode: str) -> "Image":
         with Image.open(file) as stored:
             picture = ImageOps.exif_transpose(stored)
         assert picture
-        if picture.mode.startswith("I"):  # 16 bits, which converting would clip
-            picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+        if picture.mode[0] in "IF":  # deeper than 8 bits, which converting would clip
+            most = (values := np.asarray(picture)).max()
+            top = next((each for each in (1, 255, 65535) if most <= each), most)
+            picture = Image.fromarray((values / top * 255).clip(0).round().astype(np.uint8))
         if picture.has_transparency_data and mode != "RGBA":
             picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
         return picture.convert(mode)

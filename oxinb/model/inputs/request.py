@@ -17,6 +17,7 @@ from oxinb.model.inputs.generation import SEQUENCE_ITEMS, Generator
 from oxinb.model.inputs.given import Feeds, Given, first_set
 from oxinb.model.inputs.guesses import first_guess
 from oxinb.model.inputs.sizes import Guess, Shapes, Sizes, choose_sizes, parse_shapes
+from oxinb.model.inputs.special_values import positions_by_mask
 from oxinb.model.io.limits import check_input_bytes
 from oxinb.rows import table_of
 
@@ -122,7 +123,7 @@ class InputRequest:
             elif shape is None:
                 raise OxinbError(f"The file declares no shape for input '{name}'. Pass shapes={{'{name}': (...)}}.")
             else:
-                feeds[name], how = generator.value(name, each, shape)
+                feeds[name], how = positions_by_mask(name, each, shape, own) or generator.value(name, each, shape)
             chooser = ShapeSource.OXINB if name in sizes.chosen else ShapeSource.USER
             source = chooser if each.shape is None else ShapeSource.MODEL
             rows.append(InputRow(name, each.name, str(list(shape or ())), source, how))

@@ -1,12 +1,14 @@
 """Inputs for which random values make no sense: masks, states, positions, lengths, switches and scales."""
 
 import math
+from collections.abc import Mapping
 from difflib import SequenceMatcher
 from typing import Any
 
 import numpy as np
 
 from oxinb.graph.graph import ModelGraph
+from oxinb.graph.values import Shape, ValueType
 from oxinb.model.inputs.roles import CACHE, LENGTH, LENGTHS, PAST, SAMPLES, is_mask, says
 from oxinb.model.inputs.sizes import Sizes
 from oxinb.model.inputs.usage import RECURRENT, Usage
@@ -31,6 +33,15 @@ def special_value(graph: ModelGraph, name: str, sizes: Sizes) -> SpecialValue:
     if says(name, r"(size|shape|hw)s?$") and shape[-1:] == (2,) and (image := _image_size(sizes)):
         return image, f"{image} (the image's size)"
     return _whole_numbers(graph, name, sizes) if "int" in kind else _floats(graph, name, sizes)
+
+
+def positions_by_mask(name: str, declared: ValueType, shape: Shape, given: Mapping[str, Any]) -> SpecialValue:
+    """Where the user's prompts are padded on the left, as for generation, their first real token is at 0."""
+    mask = given.get("attention_mask")
+    if name != "position_ids" or mask is None or mask.ndim != 2 or len(shape) != 2 or mask[:, :1].all():
+        return None
+    positions = (mask.cumsum(1) - 1).clip(0)[:, -shape[1] :].astype(declared.name)
+    return (positions, "counting the mask's ones (positions)") if positions.shape == shape else None
 
 
 def _whole_numbers(graph: ModelGraph, name: str, sizes: Sizes) -> SpecialValue:

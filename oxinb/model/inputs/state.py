@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -64,6 +64,12 @@ class State:
         data = (each for name, each in feeds.items() if name not in self.carry and not says(name, "encoder|mask"))
         return next((each.shape[1] for each in data if np.ndim(each) in (2, 3)), 1)
 
+    def cached(self, feeds: Mapping[str, Any]) -> int:
+        """How many positions the cache holds that a call is fed."""
+        caches = (feeds[name] for name in self.carry if says(name, CACHE) and not says(name, "encoder"))
+        lengths = (feeds[name].shape[-1] - self.length(feeds) for name in self.masks)
+        return max(next(lengths, None) or next((each.shape[-2] for each in caches if np.ndim(each) > 2), 0), 0)
+
     def following(self, feeds: Mapping[str, Any], new: int) -> dict[str, Any]:
         """The masks, positions, lengths and switches for the call after `feeds`, which brings `new` positions."""
         after: dict[str, Any] = {name: np.ones_like(feeds[name]) for name in self.switches if not feeds[name].all()}
@@ -91,13 +97,14 @@ def state_of(graph: ModelGraph, carry: Carry = None) -> State:
     if not pairs:
         return State(unmatched=tuple(unmatched))
     free = {name: each for name, each in inputs.items() if name not in pairs and each.kind == "tensor"}
-    tokens = token_input(free)
+    stateful = _of_stateful_stages(graph, pairs, free)
+    tokens = token_input(stateful) or token_input(free)
     logits = [name for name, each in graph.outputs.items() if name not in pairs.values() and "float" in each.name]
     logits = [name for name in logits if says(name, "logit|log_?prob|scores")] or logits * (len(logits) == 1)
     is_language = bool(tokens and logits and (inputs[tokens].dims or (0,))[-1] in (1, *_open_dims(inputs[tokens])))
     # In one file with its encoder, only the decoder's mask grows.
     others = "encoder" if not says(tokens.rpartition(".")[2], "decoder") else r"^(?!.*decoder)"
-    own = [name for name in free if not says(name, others) and (is_language or any(says(n, CACHE) for n in pairs))]
+    own = [name for name in stateful if not says(name, others) and (is_language or any(says(n, CACHE) for n in pairs))]
     integers = [name for name in own if "int" in free[name].name and name != tokens]
     return State(
         pairs,
@@ -108,6 +115,16 @@ def state_of(graph: ModelGraph, carry: Carry = None) -> State:
         lengths=tuple(name for name in integers if says(name, LENGTHS) and says(name, "past|total|seqlens")),
         switches=tuple(name for name in own if "bool" in free[name].name and says(name, CACHE)),
     )
+
+
+def _of_stateful_stages(
+    graph: ModelGraph, carried: Collection[str], free: dict[str, ValueType]
+) -> dict[str, ValueType]:
+    """An encoder's mask and tokens stay as they are, whatever they are called."""
+    if not isinstance(graph, StagedGraph):
+        return free
+    taken = [part.inputs.values() for part in graph.parts if any(name in carried for name in part.inputs.values())]
+    return {name: each for name, each in free.items() if any(name in names for names in taken)}
 
 
 def token_input(inputs: Mapping[str, ValueType]) -> str:

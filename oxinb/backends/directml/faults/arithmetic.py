@@ -1,11 +1,12 @@
 """Faults in elementwise operators and reductions."""
 
-from oxinb.backends.directml.faults.entry import DIFFERS, REFUSED, KnownFault, has_empty_input
+from oxinb.backends.directml.faults.entry import DIFFERS, REFUSED, KnownFault, has_empty_input, has_output
 from oxinb.graph.site import Site
 from oxinb.rewrites import small
 
 _SUMS = "MatMul Gemm MatMulInteger QLinearMatMul ms.FusedMatMul ms.DynamicQuantizeMatMul ms.MatMulIntegerToFloat"
-_SUMS += " ReduceSum ReduceProd ReduceSumSquare ReduceL1 ReduceL2 ReduceMean DynamicQuantizeLinear LSTM GRU RNN"
+_SUMS += " ReduceSum ReduceProd ReduceSumSquare ReduceL1 ReduceL2 ReduceMean ReduceMax ReduceMin ReduceLogSum"
+_SUMS += " DynamicQuantizeLinear LSTM GRU RNN"
 
 
 def _squares_float16(site: Site) -> bool:
@@ -107,7 +108,7 @@ FAULTS = (
         "fast-gelu",
         DIFFERS,
         "ms.FastGelu",
-        lambda n: n.input(0).name == "float32",
+        lambda n: n.input(0).name == "float32" and has_output(n),
         "DirectML computes FastGelu as the exact Gelu, up to 5e-4 from the tanh formula. A deep model can magnify "
         "that.",
         "(float[999] x) => (y) {g = ms.FastGelu(x) r = Relu(x) y = Sub(g, r)}",

@@ -72,6 +72,14 @@ FAULTS = (
         f'({_QKV}, float[1,1,3,3] b) => (y) {{y = ms.MultiHeadAttention <num_heads = 2> (q, k, v, "", "", b)}}',
     ),
     KnownFault(
+        "attention-bias",
+        REFUSED,
+        "ms.Attention ms.QAttention",
+        lambda n: n.has_input(2) and n.type_of(n.node.input[2]).shape is None,
+        "With dynamic shapes, DirectML can refuse this operator when its bias is not a stored weight.",
+        "(float[1,3,16] x, float[16,48] w, float[B] b) => (y) {y = ms.Attention <num_heads = 1> (x, w, b)}",
+    ),
+    KnownFault(
         "mha-mask",
         REFUSED,
         _MULTI_HEAD,

@@ -11,6 +11,7 @@ from oxinb.graph.site import Site
 from oxinb.rewrites.rule import Rule
 
 REFUSED, DIFFERS = Effect.REFUSED, Effect.DIFFERS
+_ACTIVATIONS = ("Relu", "Tanh", "Sigmoid", "LeakyRelu", "Elu", "Selu", "HardSigmoid", "Softplus", "Softsign")
 
 
 class When(Enum):
@@ -24,6 +25,7 @@ class KnownFault:
     """`operators` is empty for any, and `ms.` stands for com.microsoft. Without a `cure`, the general one is tried.
 
     example: the smallest model, in ONNX's text syntax.  on_gpu: seen on a real GPU too, not only a software adapter.
+    by_chance: it leaves memory as it was, which may hold the right values, so a run that agrees proves nothing.
     """
 
     name: str
@@ -37,6 +39,7 @@ class KnownFault:
     opset: int = 17
     when: When = When.ALWAYS
     on_gpu: bool = False
+    by_chance: bool = False
 
     def __post_init__(self) -> None:
         for name in ("operators", "example"):
@@ -71,3 +74,8 @@ def has_output(site: Site) -> bool:
 
 def highest_rank(site: Site) -> int:
     return max([len(site.output().dims or ()), *map(site.rank, range(len(site.node.input)))])
+
+
+def feeds_activation(site: Site) -> bool:
+    reader = site.graph.only_consumer(site.node.output[0])
+    return reader is not None and reader.op_type in _ACTIVATIONS

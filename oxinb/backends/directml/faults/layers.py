@@ -1,12 +1,20 @@
 """Faults in convolutions, pooling, sampling, normalisation and recurrent layers."""
 
-from oxinb.backends.directml.faults.entry import DIFFERS, REFUSED, KnownFault, differ, dims, has_empty_input, has_output
+from oxinb.backends.directml.faults.entry import (
+    DIFFERS,
+    REFUSED,
+    KnownFault,
+    differ,
+    dims,
+    feeds_activation,
+    has_empty_input,
+    has_output,
+)
 from oxinb.graph.site import Site
 from oxinb.rewrites import convtranspose_1d, small
 
 _SKIP_NORMS = small.SKIP_APART.operators
 _TRANSPOSED = "ConvTranspose ms.ConvTransposeWithDynamicPads"
-_ACTIVATIONS = ("Relu", "Tanh", "Sigmoid", "LeakyRelu", "Elu", "Selu", "HardSigmoid", "Softplus", "Softsign")
 
 
 def _is_same(site: Site) -> bool:
@@ -25,11 +33,6 @@ def _outgrows_input(site: Site) -> bool:
 def _normalises_one_value(site: Site) -> bool:
     over = dims(site)[2 if site.key == "InstanceNormalization" else site.get("axis", -1) :]
     return set(over) == {1} and not has_empty_input(site)
-
-
-def _feeds_activation(site: Site) -> bool:
-    reader = site.graph.only_consumer(site.node.output[0])
-    return reader is not None and reader.op_type in _ACTIVATIONS
 
 
 def _skip_goes_wrong(site: Site) -> bool:
@@ -68,9 +71,9 @@ FAULTS = (
         DIFFERS,
         _TRANSPOSED,
         lambda n: _is_same(n) and (max(n.get("strides", [1])) > 1 or "Pads" in n.key),
-        "With auto_pad=SAME and strides, DirectML's ConvTranspose has another size, or is refused. State the pads.",
-        "(float[1,1,4,4] x, float[1,1,3,3] w) => (y) "
-        '{y = ConvTranspose <strides = [2, 2], auto_pad = "SAME_UPPER"> (x, w)}',
+        "With auto_pad=SAME and strides, DirectML's ConvTranspose can have another size, or be refused. State the pads.",
+        "(float[N,1,H,W] x, float[1,1,3,1] w) => (y) "
+        '{y = ConvTranspose <kernel_shape = [3, 1], strides = [2, 2], auto_pad = "SAME_UPPER"> (x, w)}',
     ),
     KnownFault(
         "dynamic-pads",
@@ -151,7 +154,8 @@ FAULTS = (
         "MaxRoiPool",
         has_output,
         "DirectML refuses MaxRoiPool. Use RoiAlign.",
-        "(float[1,1,4,4] x) => (y) <float[1,5] r = {0, 0, 0, 3, 3}> {y = MaxRoiPool <pooled_shape = [2, 2]> (x, r)}",
+        "(float[1,1,4,4] x) => (y) <float[1,5] r = {0, 0, 0, 3, 3}> "
+        "{y = MaxRoiPool <pooled_shape = [2, 3], spatial_scale = 0.5> (x, r)}",
     ),
     KnownFault(
         "roialign-max",
@@ -166,8 +170,8 @@ FAULTS = (
         "image-scaler",
         REFUSED,
         "ImageScaler",
-        lambda n: dims(n)[1:2] not in ([1], [3], [None], []),
-        "DirectML refuses ImageScaler unless it has one channel or three. Use Mul and Add.",
+        has_output,
+        "DirectML refuses ImageScaler. Use Mul and Add.",
         "(float[1,2,2,2] x) => (y) {y = ImageScaler <bias = [1.0, 2.0]> (x)}",
         opset=7,
     ),
@@ -193,14 +197,14 @@ FAULTS = (
         "mvn-activation",
         REFUSED,
         "MeanVarianceNormalization",
-        _feeds_activation,
+        feeds_activation,
         "DirectML refuses MeanVarianceNormalization once it is fused with the activation after it.",
         "(float[2,2,3,3] x) => (y) {n = MeanVarianceNormalization <axes = [2, 3]> (x) y = Relu(n)}",
     ),
     KnownFault(
         "recurrent-clip",
         DIFFERS,
-        "RNN GRU LSTM",
+        "RNN GRU",
         lambda n: n.get("clip") and not has_empty_input(n),
         "DirectML and the CPU apply a recurrent layer's clip differently.",
         "(float[3,1,4] x, float[1,2,4] w, float[1,2,2] r) => (y) {y = RNN <hidden_size = 2, clip = 0.1> (x, w, r)}",

@@ -7,7 +7,6 @@ from oxinb.backends.directml.faults.entry import (
     When,
     differ,
     dims,
-    has_empty_input,
     has_output,
     highest_rank,
 )
@@ -38,7 +37,7 @@ def _crops_leading_edge(site: Site) -> bool:
 def _reflects_twice(site: Site) -> bool:
     sizes = [dims(site)[axis] for axis in site.constant(3)] if site.rank() and site.constant(3) else dims(site)
     pairs = zip(_pads(site), sizes * 2, strict=False)
-    return site.get("mode") == "reflect" and any(size and 1 < size <= pad for pad, size in pairs)
+    return site.get("mode") == "reflect" and has_output(site) and any(size and 1 < size <= pad for pad, size in pairs)
 
 
 def _has_fewer_indices(site: Site) -> bool:
@@ -115,7 +114,7 @@ FAULTS = (
         "Pad",
         _reflects_twice,
         "DirectML and the CPU differ where Pad reflects further than the input is long. Pad twice.",
-        '(float[2,2] x) => (y) <int64[4] p = {4, 4, 4, 4}> {y = Pad <mode = "reflect"> (x, p)}',
+        '(float[4,2] x) => (y) <int64[4] p = {4, 4, 4, 4}> {y = Pad <mode = "reflect"> (x, p)}',
     ),
     KnownFault(
         "slice-steps",
@@ -147,11 +146,12 @@ FAULTS = (
     KnownFault(
         "empty-scatter",
         DIFFERS,
-        "ScatterND ScatterElements Scatter",
+        "ScatterND",
         lambda n: 0 in dims(n, 1) and has_output(n),
-        "With no indices, DirectML's scatter leaves its output unwritten. Pass the data on in that case.",
+        "With no indices, DirectML's ScatterND leaves its output unwritten. Pass the data on in that case.",
         "(float[2,3] x, int64[0,1] i, float[0,3] u) => (y) {y = ScatterND(x, i, u)}",
         empty_scatter.RULE,
+        by_chance=True,
         on_gpu=True,
     ),
     KnownFault(
@@ -163,12 +163,13 @@ FAULTS = (
         "unwritten. Remove that output, or make it on the CPU.",
         "(float[N] x) => (y, e) <int64[1] z = {0}> {y = Neg(x) e = Slice(x, z, z)}",
         empty_outputs.RULE,
+        by_chance=True,
     ),
     KnownFault(
         "reverse-sequence",
         DIFFERS,
         "ReverseSequence",
-        lambda n: n.rank() > 2 or has_empty_input(n),
+        lambda n: n.rank() > 2 or dims(n)[:1] == [0],
         "DirectML's ReverseSequence gives wrong values, or is refused, from rank 3. Use GatherElements.",
         "(float[3,2,2] x) => (y) <int64[2] n = {3, 2}> {y = ReverseSequence(x, n)}",
         on_gpu=True,

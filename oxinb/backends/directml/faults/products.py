@@ -6,6 +6,7 @@ from oxinb.backends.directml.faults.entry import (
     KnownFault,
     differ,
     dims,
+    feeds_activation,
     has_empty_input,
     has_output,
     highest_rank,
@@ -73,9 +74,17 @@ FAULTS = (
         "product-vector",
         DIFFERS,
         _OTHER_PRODUCTS,
-        lambda n: n.rank(_second(n)) == 1 and has_output(n),
+        lambda n: n.rank(_second(n)) == 1 and "Fused" not in n.key and has_output(n),
         "DirectML gets this product wrong, or refuses it, when its second operand is a vector. Make it a column.",
         "(uint8[2,3] a, uint8[3] b) => (y) {y = MatMulInteger(a, b)}",
+    ),
+    KnownFault(
+        "gemm-activation",
+        REFUSED,
+        "Gemm",
+        lambda n: not n.has_input(2) and feeds_activation(n) and has_output(n),
+        "DirectML can refuse a Gemm without a bias once it is fused with the activation after it. Give it one of 0.",
+        "(float[2,3] a, float[3,2] b) => (y) {g = Gemm(a, b) y = Relu(g)}",
     ),
     KnownFault(
         "einsum-broadcast",
@@ -86,11 +95,13 @@ FAULTS = (
         '(float[2,3] a, float[1,3] b) => (y) {y = Einsum <equation = "ij,ij->ij"> (a, b)}',
     ),
     KnownFault(
-        "einsum-dot",
+        "einsum-crash",
         REFUSED,
         "Einsum",
-        lambda n: n.rank(0) == n.rank(1) == 1 and n.output().dims == (),
-        "DirectML can crash on an Einsum of two vectors that gives a scalar. Use Mul and ReduceSum.",
+        lambda n: (
+            n.has_input(1) and (n.rank() > 4 or n.output().dims == ()) and n.type_of(n.node.input[0]).shape is None
+        ),
+        "With dynamic shapes, DirectML can crash on an Einsum that gives a scalar, or is above rank 4. Use MatMul.",
         '(float[N] a, float[N] b) => (y) {y = Einsum <equation = "i,i->"> (a, b)}',
     ),
     KnownFault(

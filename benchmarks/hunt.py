@@ -1,0 +1,49 @@
+"""A hunt with a new seed: how many faults are foreseen, and how many cured?"""
+
+from collections import Counter
+from typing import Any
+
+import oxinb
+from oxinb.analyses.hunt.families import FAMILIES
+from oxinb.analyses.hunt.hunt import trial_of
+from oxinb.analyses.hunt.trials import FAULTY, Outcome, Trial
+from oxinb.backends.registry import engines_for
+from oxinb.wording import listing
+
+SEED, CASES, ADVISED = 100, 3000, 100
+
+
+def _cure(trial: Trial) -> str:
+    try:
+        best = oxinb.advise(trial.model, inputs=trial.feeds, allow=("split",))._best
+    except oxinb.OxinbError:
+        return "not cured"
+    return "not cured" if best.directml != "agrees" else "with a split" if best.costs else "in one file"
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part:,} of {whole:,} ({part / whole:.1%})"
+
+
+def measure() -> dict[str, Any]:
+    (engine,) = engines_for(["directml"])
+    faulty, healthy = list[tuple[Trial, bool]](), list[bool]()
+    for case in range(CASES):
+        trial = trial_of(sorted(FAMILIES), SEED, case)
+        warned, outcome = bool(trial.warnings()), trial.run(engine)[0]
+        faulty += [(trial, warned)] * (outcome in FAULTY)
+        healthy += [warned] * (outcome is Outcome.RIGHT)
+    missed = Counter(trial.op for trial, warned in faulty if not warned)
+    figures = {
+        "faulty models warned of": _share(sum(warned for _, warned in faulty), len(faulty)),
+        "most often missed": listing(f"{op} ({times})" for op, times in missed.most_common(6)),
+        "healthy models warned of": _share(sum(healthy), len(healthy)),
+    }
+    print(figures, flush=True)
+    cures = [(trial.op, _cure(trial)) for trial, _ in faulty[:ADVISED]]
+    counts = Counter(how for _, how in cures)
+    return figures | {
+        "cured in one file": _share(counts["in one file"], len(cures)),
+        "cured, with a split where needed": _share(len(cures) - counts["not cured"], len(cures)),
+        "not cured": sorted({op for op, how in cures if how == "not cured"}),
+    }

@@ -1,0 +1,69 @@
+"""The cure that needs no entry."""
+
+import numpy as np
+import onnx
+import pytest
+
+import oxinb
+from benchmarks.cures import buried, share_on_directml, without_entries
+from oxinb.advice.cure import on_cpu
+from oxinb.cli import main
+from oxinb.graph.splitting import split
+from oxinb.model.model import graph_of
+from tests.fixing import assert_same_outputs, case_of, outputs_of
+from tests.helpers import SOURCES, parse
+
+TWO_FAULTS = """g (float[N, 3] x, float[3] w) => (float[N, 3] r, float[N] y, float[2, 2, 2, 3, 3] t)
+    <int64[5] shape = {2, 2, 2, 3, 3}> {
+    r = Relu(x)
+    [product] m = MatMul(r, w)
+    y = Tanh(m)
+    e = Expand(w, shape)
+    [triangle] t = Trilu(e)
+}"""
+# The opset has no sequences, and the CPU no MaxRoiPool in float64, so one file will not do.
+NEEDS_A_SPLIT = """g (float[1, 1, 4, 4] x) => (float[1, 1, 4, 4] r, float[1, 1, 2, 3] y) <float[1, 5] box = {0, 0, 0, 3, 3}> {
+    r = Relu(x)
+    [pool] p = MaxRoiPool <pooled_shape = [2, 3], spatial_scale = 0.5> (r, box)
+    s = ReduceMean(x)
+    y = Add(p, s)
+}"""
+
+
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize(("kind", "rows"), [("float", 200), ("float", "N"), ("float16", 200)])
+def test_one_node_is_kept_on_the_cpu_within_the_file(source, kind, rows):
+    case = case_of(parse(f"g ({kind}[{rows}, 3] x) => (y) {{ [a] r = Relu(x) [b] s = Softmax(r) [c] y = Neg(s) }}"))
+    kept = case.model._derive(on_cpu.RULE.apply(case.graph, ["n1"]).proto, "kept")
+    devices = oxinb.place(kept, observe=source == "observed").nodes.set_index("name")["device"]
+    assert devices[["a", "b", "c"]].tolist() == ["directml", "cpu", "directml"]
+    assert_same_outputs(outputs_of(case.model, case.fed.feeds), outputs_of(kept, case.fed.feeds), 1e-3)
+
+
+def test_a_split_has_as_few_stages_as_the_wiring_allows():
+    whole = split(graph_of(oxinb.load(parse(TWO_FAULTS))), {"m", "t"}, ("rest", "apart"))
+    stages = {part.name: [node.op_type for node in part.graph.nodes] for part in whole.parts}
+    assert stages == {"rest_1": ["Relu", "Expand"], "apart_2": ["MatMul", "Trilu"], "rest_3": ["Tanh"]}
+
+
+@pytest.mark.directml
+class TestOnDirectml:
+    def test_it_repeats_until_the_model_is_right(self):
+        with without_entries():
+            advice = oxinb.advise(parse(TWO_FAULTS))
+        assert len(advice.best.changes) == 2 and oxinb.compare(advice.best, seconds=0, fallback=False).passed
+
+    def test_a_buried_fault_is_cured_and_the_rest_stays(self):
+        advice = buried("dequantize_per_axis")
+        assert advice.best.fixes == ["other-opset"] and share_on_directml(advice, 200) >= 0.9
+
+    def test_a_split_is_a_pipeline_with_the_models_own_inputs_and_outputs(self, tmp_path):
+        model, x = parse(NEEDS_A_SPLIT, 10), np.arange(16, dtype=np.float32).reshape(1, 1, 4, 4)
+        advice = oxinb.advise(model)
+        assert "allow=('split',)" in advice.summary.splitlines()[0] and advice.best.provider.name == "cpu"
+        pipeline = advice.candidates["split"]
+        assert_same_outputs(outputs_of(model, {"x": x}), outputs_of(pipeline, {"x": x}, pipeline.provider))
+        assert oxinb.compare(pipeline, ["cpu", pipeline.provider], seconds=0).passed
+        onnx.save(model, tmp_path / "m.onnx")
+        assert main(["advise", str(tmp_path / "m.onnx"), "--allow", "split", "-o", str(tmp_path / "parts")]) == 0
+        assert (tmp_path / "parts" / "run.py").exists() and (tmp_path / "parts" / "cpu_2.onnx").exists()

@@ -1,0 +1,73 @@
+"""Each known fault, on its own smallest model; and the models of tests/faults."""
+
+import numpy as np
+import pytest
+
+import oxinb
+from oxinb.analyses.isolate.faults import Case, Examiner, Symptom
+from oxinb.backends.directml.faults import FAULTS as KNOWN
+from oxinb.backends.protocol import Effect
+from oxinb.backends.registry import engines_for
+from oxinb.execution.judging.judge import Judge
+from oxinb.model.model import graph_of
+from tests.fixing import assert_same_outputs, case_of, outputs_of
+from tests.helpers import FAULTS, FAULTS_FOLDER, fault
+from tests.stateful import GQA, empty_output_of_if, greedy, tokens_of
+
+each_entry = pytest.mark.parametrize("entry", KNOWN, ids=lambda entry: entry.name)
+TROUBLED = [name for name, each in FAULTS.items() if each["directml"] != "right"]
+
+
+def symptom(model, feeds):
+    found = Examiner(*engines_for(["directml"]), Judge.of(model)).examine(Case(graph_of(model), feeds))
+    return found and found.kind
+
+
+@each_entry
+def test_it_is_foreseen_and_its_cure_changes_no_value(entry):
+    case = case_of(entry.model)
+    assert entry.name in set(case.placement.warnings["hazard"])
+    if entry.cure:
+        cured = case.model._derive(entry.cure.apply(case.graph).proto, "cured")
+        assert_same_outputs(outputs_of(case.model, case.fed.feeds), outputs_of(cured, case.fed.feeds), 1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.directml
+@each_entry
+def test_directml_has_it_and_its_cure_works(entry):
+    case = case_of(entry.model)
+    if entry.cure:
+        assert not symptom(case.model._derive(entry.cure.apply(case.graph).proto, "cured"), case.fed.feeds)
+    if not entry.by_chance:
+        found = symptom(case.model, case.fed.feeds)
+        assert found and (found is Symptom.VALUES) == (entry.effect is Effect.DIFFERS)
+
+
+@pytest.mark.parametrize("name", [each for each in TROUBLED if FAULTS[each]["directml"] != "falls back"])
+def test_a_reported_fault_is_warned_of_without_directml(name):
+    assert set(oxinb.place(fault(name)[0], observe=False).warnings["kind"]) & {Effect.REFUSED, Effect.DIFFERS}
+
+
+@pytest.mark.slow
+@pytest.mark.directml
+@pytest.mark.parametrize("name", TROUBLED)
+def test_the_best_advice_is_right_on_directml_in_one_file(name):
+    model, inputs = fault(name)
+    advice = oxinb.advise(model, inputs=inputs)
+    actual = outputs_of(advice.best, inputs, "directml")
+    for output, right in np.load(FAULTS_FOLDER / f"{name}.right.npz").items():
+        np.testing.assert_allclose(actual[output], right, 1e-2, 1e-2)
+    assert advice.best.fixes and not len(advice.after.causes)
+
+
+@pytest.mark.directml
+def test_after_advice_a_language_model_gives_the_cpus_tokens():
+    run = oxinb.compare(oxinb.advise(GQA).best, inputs={"input_ids": [[3, 14, 15]]}, seconds=0, steps=16)
+    assert run.passed and tokens_of(run, "directml") == greedy(GQA, [3, 14, 15], 16)
+    assert set(run.placement.nodes.query("op == 'MatMul'")["device"]) == {"directml"}
+
+
+@pytest.mark.directml
+def test_after_advice_a_merged_decoder_passes_its_steps():
+    assert oxinb.compare(oxinb.advise(empty_output_of_if()).best, seconds=0).passed
