@@ -10,15 +10,16 @@ from oxinb.backends.protocol import Effect
 FILE = Path(__file__).parents[1] / "docs" / "faults.md"
 _OPENING = """# Known DirectML faults
 
-Nodes that ONNX Runtime {runtime} places on DirectML, and that DirectML then refuses or gets wrong. `oxinb.place` warns of
-each, with no DirectML present. `oxinb.advise` tries the fix that is named, or else [the general cure](advice.md#the-general-cure).
-Each example is in ONNX's text syntax. `python -m scripts.make_fault_page` writes this page.
+Nodes that ONNX Runtime {runtime} places on DirectML, and that DirectML then refuses or gets wrong.
+`oxinb.place` warns of each, with no DirectML present. `oxinb.advise` tries the fix that is named, or else
+[the general cure](advice.md#the-general-cure). Each example is in ONNX's text syntax.
+`python -m scripts.make_fault_page` writes this page.
 """
 _GROUPS = {
     Effect.REFUSED: (
         "Refused: 80070057 The parameter is incorrect",
-        "That is E_INVALIDARG, and nearly always the code. With fixed shapes the session cannot be created, and no node "
-        "is named. With dynamic shapes the first run fails.",
+        "That is E_INVALIDARG, and nearly always the code. With fixed shapes the session cannot be created, and "
+        "no node is named. With dynamic shapes the first run fails.",
     ),
     Effect.DIFFERS: ("Wrong values, with no error", "Some show only on some values or sizes."),
 }

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -32,7 +33,7 @@ from oxinb.placement.transfers import find_transfers
 from oxinb.results.provenance import Provenance
 from oxinb.rows import table_of
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.failures import retried
+from oxinb.runtime.failures import WorkerLost, retried
 from oxinb.runtime.host import local_host
 from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, StageProviders, labelled, stage_providers
 from oxinb.wording import listing, quoted
@@ -124,10 +125,15 @@ def placement_for(engines: Sequence[Engine], model: Model, fed: Inputs) -> Place
         return None
     predicting = Engine(engines[0].host, Provider(DIRECTML)).on_cpu("No DirectML provider was named.")
     engine = next((each for each in engines if each.provider._kind == DIRECTML), predicting)
-    try:
-        return retried(lambda: place_on(engine, model, replace(fed.sizes, chosen=frozenset()), feeds=fed.feeds))
-    except OxinbError:
-        return None
+    sizes = replace(fed.sizes, chosen=frozenset())
+    with suppress(OxinbError):
+        try:
+            return retried(lambda: place_on(engine, model, sizes, feeds=fed.feeds))
+        except WorkerLost:  # some kernels crash when they are created unfused, as they are for placing
+            return (
+                place_on(engine.on_cpu("DirectML crashed."), model, sizes, feeds=fed.feeds) if engine.adapter else None
+            )
+    return None
 
 
 def place_on(

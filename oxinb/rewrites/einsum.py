@@ -24,6 +24,12 @@ def _terms(site: Site) -> tuple[list[str], str] | None:
     return named, result.replace("...", batch)
 
 
+def _step(patch: Patch, values: list[str], terms: list[str], result: str, to: str = "") -> str:
+    if terms[1:] == terms[:1]:  # DirectML can crash on a sum of products over the same axes
+        values, terms = [patch.add("Mul", *values)], terms[:1]
+    return patch.add("Einsum", *values, to=to, equation=f"{','.join(terms)}->{result}")
+
+
 def _replacement(patch: Patch) -> None:
     if (found := _terms(patch.site)) is None:
         return
@@ -31,9 +37,8 @@ def _replacement(patch: Patch) -> None:
     while len(terms) > 2:
         later = "".join([result, *terms[2:]])
         kept = "".join(letter for letter in dict.fromkeys(terms[0] + terms[1]) if letter in later)
-        values[:2] = [patch.add("Einsum", *values[:2], equation=f"{terms[0]},{terms[1]}->{kept}")]
-        terms[:2] = [kept]
-    patch.add("Einsum", *values, to=patch.site.node.output[0], equation=f"{','.join(terms)}->{result}")
+        values[:2], terms[:2] = [_step(patch, values[:2], terms[:2], kept)], [kept]
+    _step(patch, values, terms, result, patch.site.node.output[0])
 
 
 RULE = Rule("plain-einsum", "Einsum", _replacement, "Name every axis of Einsum, and give it two inputs at a time ({}).")

@@ -1,12 +1,14 @@
-"""Hands a model's empty outputs over through the CPU, by two operators that DirectML lacks."""
+"""Hands a model's empty outputs over through the CPU, by a Compress that keeps every row. DirectML has none."""
 
 import numpy as np
+from onnx import numpy_helper
 
 from oxinb.graph import walk
 from oxinb.graph.site import Site
 from oxinb.graph.values import UNKNOWN
 from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.rule import Rule
+from oxinb.rewrites.slicing import add_slice
 
 
 def _empty_outputs(site: Site) -> list[int]:
@@ -25,8 +27,9 @@ def _replacement(patch: Patch) -> None:
     node = patch.keep()
     for at in _empty_outputs(patch.site):
         name, node.output[at] = node.output[at], patch.fresh("empty")
-        wrapped = patch.add("com.microsoft.ExpandDims", node.output[at], patch.constant(0, np.int32))
-        patch.add("com.microsoft.GatherND", wrapped, patch.constant([0]), to=name)
+        rows = add_slice(patch, patch.add("Shape", node.output[at]), [0], [1], [0])
+        every_row = patch.add("ConstantOfShape", rows, value=numpy_helper.from_array(np.array([True])))
+        patch.add("Compress", node.output[at], every_row, to=name, axis=0)
 
 
 RULE = Rule(

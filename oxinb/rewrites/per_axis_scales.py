@@ -18,7 +18,11 @@ def _replacement(patch: Patch) -> None:
     along[site.get("axis", 1)] = -1
     one, shape = patch.constant(1, numpy_type(site.input(1).element)), patch.constant(along)
     scale = patch.add("Reshape", node.input[1], shape)
-    zero = site.has_input(2) and patch.add("Reshape", patch.add("DequantizeLinear", node.input[2], one), shape)
+    zero = ""
+    if site.has_input(2) and "int4" in site.input(2).name:  # which DirectML cannot cast
+        zero = patch.add("Reshape", patch.add("DequantizeLinear", node.input[2], one), shape)
+    elif site.has_input(2):
+        zero = patch.add("Reshape", patch.add("Cast", node.input[2], to_=site.input(1).element), shape)
     if node.op_type == "DequantizeLinear":
         steps = patch.add("DequantizeLinear", node.input[0], one)
         patch.add("Mul", patch.add("Sub", steps, zero) if zero else steps, scale, to=node.output[0])

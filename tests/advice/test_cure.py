@@ -21,10 +21,11 @@ TWO_FAULTS = """g (float[N, 3] x, float[3] w) => (float[N, 3] r, float[N] y, flo
     e = Expand(w, shape)
     [triangle] t = Trilu(e)
 }"""
-# The opset has no sequences, and the CPU no MaxRoiPool in float64, so one file will not do.
-NEEDS_A_SPLIT = """g (float[1, 1, 4, 4] x) => (float[1, 1, 4, 4] r, float[1, 1, 2, 3] y) <float[1, 5] box = {0, 0, 0, 3, 3}> {
+# The opset has no sequences, and the CPU no Resize in float64, so one file will not do.
+NEEDS_A_SPLIT = """g (float[1, 1, 4, 4] x) => (float[1, 1, 4, 4] r, float[1, 1, 8, 8] y)
+    <float[4] scales = {1, 1, 2, 2}> {
     r = Relu(x)
-    [pool] p = MaxRoiPool <pooled_shape = [2, 3], spatial_scale = 0.5> (r, box)
+    p = Resize <mode = "linear"> (r, scales)
     s = ReduceMean(x)
     y = Add(p, s)
 }"""
@@ -50,7 +51,7 @@ def test_a_split_has_as_few_stages_as_the_wiring_allows():
 class TestOnDirectml:
     def test_it_repeats_until_the_model_is_right(self):
         with without_entries():
-            advice = oxinb.advise(parse(TWO_FAULTS))
+            advice = oxinb.advise(parse(TWO_FAULTS), shapes={"N": 4})
         assert len(advice.best.changes) == 2 and oxinb.compare(advice.best, seconds=0, fallback=False).passed
 
     def test_a_buried_fault_is_cured_and_the_rest_stays(self):

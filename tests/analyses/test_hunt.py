@@ -52,7 +52,7 @@ def test_a_rewrite_keeps_the_values_of_random_models(op, rule):
     assert changed
 
 
-@pytest.mark.parametrize("equation", ["...ij,...jk->...ik", "...ij,jk", "aij,jk,kl->ail"])
+@pytest.mark.parametrize("equation", ["...ij,jk->...ik", "...ij,jk", "aij,jk,kl->ail"])
 def test_an_einsum_that_falls_back_is_brought_to_directml(equation):
     names = "abc"[: equation.count(",") + 1]
     declared = ", ".join(f"float[{'2, ' * (name == 'a')}3, 3] {name}" for name in names)

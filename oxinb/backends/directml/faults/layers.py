@@ -71,9 +71,10 @@ FAULTS = (
         DIFFERS,
         _TRANSPOSED,
         lambda n: _is_same(n) and (max(n.get("strides", [1])) > 1 or "Pads" in n.key),
-        "With auto_pad=SAME and strides, DirectML's ConvTranspose can have another size, or be refused. State the pads.",
-        "(float[N,1,H,W] x, float[1,1,3,1] w) => (y) "
-        '{y = ConvTranspose <kernel_shape = [3, 1], strides = [2, 2], auto_pad = "SAME_UPPER"> (x, w)}',
+        "With auto_pad=SAME and strides, DirectML's ConvTranspose can have another size, or be refused. State the "
+        "pads.",
+        "(float[1,1,4,4] x, float[1,1,3,3] w) => (y) "
+        '{y = ConvTranspose <output_padding = [1, 1], strides = [2, 2], auto_pad = "SAME_UPPER"> (x, w)}',
     ),
     KnownFault(
         "dynamic-pads",

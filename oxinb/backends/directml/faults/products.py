@@ -32,6 +32,12 @@ def _einsum_broadcasts(site: Site) -> bool:
     return any(differ(first.get(letter), size) for other in others for letter, size in other.items())
 
 
+def _einsum_crashes(site: Site) -> bool:
+    terms = site.get("equation", "").partition("->")[0].split(",")
+    sums_products = terms[1:] == terms[:1] and len(site.output().dims or ()) < site.rank()
+    return site.has_input(1) and (site.rank() > 4 or sums_products) and site.type_of(site.node.input[0]).shape is None
+
+
 def _has_no_zero_point(site: Site) -> bool:
     return not site.has_input(2) and site.type_of(site.node.input[0]).shape is None and not has_empty_input(site)
 
@@ -101,7 +107,7 @@ FAULTS = (
         lambda n: (
             n.has_input(1) and (n.rank() > 4 or n.output().dims == ()) and n.type_of(n.node.input[0]).shape is None
         ),
-        "With dynamic shapes, DirectML can crash on an Einsum that gives a scalar, or is above rank 4. Use MatMul.",
+        "With dynamic shapes, DirectML can crash on an Einsum above rank 4, or a dot product. Use MatMul, or Mul.",
         '(float[N] a, float[N] b) => (y) {y = Einsum <equation = "i,i->"> (a, b)}',
     ),
     KnownFault(
