@@ -46,7 +46,7 @@ def buried(name: str, seed: int = 0) -> oxinb.Advice:
 def _buried(name: str) -> str:
     advice = buried(name)
     original = advice.table["directml"][0]
-    return f"{original}; then {advice._best.candidate}, with {share_on_directml(advice, 200):.0%} on DirectML"
+    return f"{original}; then {advice._best.candidate}, with {share_on_directml(advice, 200):.1%} on DirectML"
 
 
 def _tokens(source: str | Path) -> str:

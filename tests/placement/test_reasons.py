@@ -160,3 +160,8 @@ def test_a_model_is_never_saved_over_its_own_file(tmp_path):
     oxinb.load("sample:cnn").save(tmp_path / "mine.onnx")
     with pytest.raises(oxinb.OxinbError, match="never writes"):
         oxinb.load(tmp_path / "mine.onnx").save(tmp_path / "." / "mine.onnx")
+
+
+def test_a_remedy_that_cannot_be_followed_is_not_given():
+    model = parse("g (float[1,1,2,2,2] x, float[1,2,2,2,3] grid) => (y) { y = GridSample(x, grid) }", 20)
+    assert "must stay on the CPU" in oxinb.place(model, observe=False).nodes["detail"][0]

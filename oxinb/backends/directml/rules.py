@@ -60,7 +60,7 @@ def kernel_refusal(site: Site) -> Refusal | None:
         return Refusal(Reason.NO_KERNEL, f"DirectML has no kernel for {site.key}. {remedy}")
     kernels = operator.kernels_at(site.opset)
     if not kernels:
-        return Refusal(Reason.OPSET, _opset_detail(op, operator, site.opset))
+        return Refusal(Reason.OPSET, _opset_detail(site, operator))
     if mismatch := kernels[0].refused_type(site):
         found, accepted = mismatch
         tensors = [each for each in accepted if "(" not in each]
@@ -73,7 +73,8 @@ def kernel_refusal(site: Site) -> Refusal | None:
     return None
 
 
-def _opset_detail(op: str, operator: Operator, opset: int) -> str:
+def _opset_detail(site: Site, operator: Operator) -> str:
+    op, opset = site.node.op_type, site.opset
     supported = supported_opsets(operator)
     nearest = max((each for each in supported if each < opset), default=min(supported))
     if opset > max(supported):
@@ -81,7 +82,10 @@ def _opset_detail(op: str, operator: Operator, opset: int) -> str:
     else:
         versions = listing(kernel.version for kernel in operator.kernels)
         has = f"DirectML has kernels for version {versions} only (opsets {opset_ranges(supported)})"
-    return f"{op} is version {operator.version_at(opset)} in this model; {has}. Export at opset {nearest}."
+    remedy = f"Export at opset {nearest}."
+    if op == "GridSample" and site.rank() > 4:
+        remedy = "That version takes only 4-D input, so this node must stay on the CPU."
+    return f"{op} is version {operator.version_at(opset)} in this model; {has}. {remedy}"
 
 
 def _query_refusal(site: Site) -> Refusal | None:

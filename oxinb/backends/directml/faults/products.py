@@ -104,9 +104,7 @@ FAULTS = (
         "einsum-crash",
         REFUSED,
         "Einsum",
-        lambda n: (
-            n.has_input(1) and (n.rank() > 4 or n.output().dims == ()) and n.type_of(n.node.input[0]).shape is None
-        ),
+        _einsum_crashes,
         "With dynamic shapes, DirectML can crash on an Einsum above rank 4, or a dot product. Use MatMul, or Mul.",
         '(float[N] a, float[N] b) => (y) {y = Einsum <equation = "i,i->"> (a, b)}',
     ),
