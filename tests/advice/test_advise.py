@@ -90,7 +90,7 @@ def test_costly_fixes_are_listed_but_need_allowing(no_directml):
     assert list(pinned.best.inputs["shape"]) == ["[2, 5]"]
     partly = oxinb.advise(model, allow="pin", shapes={"x": (2, 5)}, keep_dynamic=["N"])
     assert list(partly.candidates["pin"].inputs["shape"]) == ["[N, 5]"]
-    with pytest.raises(oxinb.OxinbError, match="it can have 'pin', 'float16' and 'narrow'"):
+    with pytest.raises(oxinb.OxinbError, match="it can have 'pin', 'float16', 'narrow' and 'split'"):
         oxinb.advise(model, allow=("fp16",))
 
 

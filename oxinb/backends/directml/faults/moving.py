@@ -29,9 +29,7 @@ def _pads(site: Site) -> list[int]:
 
 def _crops_leading_edge(site: Site) -> bool:
     pads = site.constant(1)
-    return (
-        min(pads[: len(pads) // 2], default=0) < 0 and site.get("mode", "constant") == "constant" and has_output(site)
-    )
+    return min(pads[: len(pads) // 2], default=0) < 0
 
 
 def _reflects_twice(site: Site) -> bool:
