@@ -192,3 +192,12 @@ def test_the_plain_versions_agree_with_the_cpu(op, inputs, outputs, attributes):
     model = parse("g () => () {}", imports=', "com.microsoft" : 1')
     model.graph.CopyFrom(helper.make_graph([node], "g", fed, list(map(helper.make_empty_tensor_value_info, made))))
     assert agrees_with_evaluator(model, feeds, oxinb.Session(model, "cpu").run(feeds))
+
+
+@pytest.mark.directml
+@pytest.mark.parametrize(
+    ("name", "words"), [("transpose_matvec", "ORT_DISABLE_ALL"), ("nbits_block512", "off the CPU")]
+)
+def test_where_the_cpu_is_at_fault_a_way_round_is_named(name, words):
+    model, inputs = fault(name)
+    assert words in oxinb.compare(model, inputs=inputs, seconds=0).summary

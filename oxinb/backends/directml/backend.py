@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 from onnx import NodeProto
 
@@ -52,7 +53,7 @@ class DirectML(Backend):
         return site.node.op_type in SHAPE_OPERATORS
 
     def warnings(self, graph: ModelGraph, taken: Collection[str], names: Mapping[str, str]) -> list[WarningRow]:
-        rows = []
+        rows, about = [], cache(lambda key: [each for each in FAULTS if each.is_about(key)])
         for path, scope in graph.scopes.items():
             sites = [graph.site(node) for node in scope.node if node.name in taken]
             holder = next((node for node in scope.node if any(walk.bodies(node))), None)
@@ -60,7 +61,9 @@ class DirectML(Backend):
             found = []
             for site in sites:
                 fused = self.fusion and not (holder and len(sites) > 1) and site.node.name not in dynamic
-                faults = (each for each in FAULTS if each.applies(site) and _shows(each.when, site, fused, taken))
+                faults = (
+                    each for each in about(site.key) if each.applies(site) and _shows(each.when, site, fused, taken)
+                )
                 found += [(site.node, each.effect, each.name, each.detail) for each in faults]
             if self.fusion and len(sites) > 1 and holder:
                 found.append((holder, Effect.UNFUSED, "control-flow", _control_flow(holder, names, path, len(sites))))

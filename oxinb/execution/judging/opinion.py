@@ -40,6 +40,8 @@ _MOST_SUSPECTS = 8
 _CLEARLY_NEARER = 10
 _MOSTLY, _AS_FAR = 0.9, 3
 _DROWNED = 0.1
+_WITHOUT_OPTIMISING = " The session option ORT_DISABLE_ALL avoids that."
+_ELSEWHERE = " To avoid that, keep this node off the CPU, or export it with other settings."
 _NEAR_OVERFLOW = 0.9 * FLOAT16_MAX  # a tensor this large holds a mask, or has overflowed already
 
 
@@ -87,7 +89,7 @@ class Arbiter:
                 continue
             if self._changes_side(index, output, own):
                 text = f"{engine.title} is at fault: with its optimisations off, it gives the other side's values."
-                return Opinion(engine.runs_on, text)
+                return Opinion(engine.runs_on, text + _WITHOUT_OPTIMISING * (engine.runs_on == CPU))
         return self.on_tensor(output)
 
     def on_tensor(self, name: str) -> Opinion:
@@ -231,5 +233,5 @@ class Arbiter:
                 engine = self._sides[gaps.index(max(gaps))].engine
                 third = "a plain numpy version of it" if site.key in OPERATORS else "ONNX's reference evaluator"
                 text = f"{engine.title} is at fault: on {label}, {third} gives the other side's values."
-                return Opinion(engine.runs_on, text, node.name)
+                return Opinion(engine.runs_on, text + _ELSEWHERE * (engine.runs_on == CPU), node.name)
         return replace(UNDECIDED, node=node.name)

@@ -92,7 +92,7 @@ FAULTS = (
         "clip-crossed",
         DIFFERS,
         "Clip",
-        lambda n: n.constant(1) > n.constant(2) > [] or n.get("min", 0) > n.get("max", 1e39),
+        lambda n: n.constant(1) > n.constant(2) > [] or n.get("min", -1e39) > n.get("max", 1e39),
         "Where Clip's min is above its max, DirectML gives min and ONNX asks for max.",
         "(float[3] x) => (y) <float a = {2}, float b = {0}> {y = Clip(x, a, b)}",
     ),

@@ -1,6 +1,7 @@
 """One known fault, and what the conditions of several have in common."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum, auto
 
@@ -45,8 +46,13 @@ class KnownFault:
         for name in ("operators", "example"):
             object.__setattr__(self, name, getattr(self, name).replace("ms.", "com.microsoft."))
 
+    def is_about(self, key: str) -> bool:
+        return not self.operators or key in self.operators.split()
+
     def applies(self, site: Site) -> bool:
-        return (not self.operators or site.key in self.operators.split()) and bool(self.condition(site))
+        with suppress(ArithmeticError, LookupError, TypeError, ValueError):  # a malformed node is the runtime's matter
+            return self.is_about(site.key) and bool(self.condition(site))
+        return False
 
     @property
     def model(self) -> onnx.ModelProto:
