@@ -15,8 +15,9 @@ from oxinb.runtime.host import stop_workers
 from scripts.public_models import MORE_MODELS
 
 _PROMPT = [464, 3139, 286, 4881, 318]
-_TURNS, _STEPS, _PASSES, _MANY_STEPS = 12, 16, 6, 512
-_CACHE_BYTES = 12 * 12 * 64 * 4  # of one position
+_TURNS, _STEPS, _PASSES, _MANY_STEPS = 12, 16, 6, 256
+_STREAM = """<ir_version: 10, opset_import: ["" : 17]>
+g (float[1000, 1000] x, float[1000, 1000] state) => (float[1000, 1000] stateN) { stateN = Add(x, state) }"""
 
 
 def _bare(session: onnxruntime.InferenceSession, steps: int = _STEPS) -> tuple[list[int], list[float]]:
@@ -50,14 +51,13 @@ def measure() -> dict[str, str]:
         bare.append(_bare_ms(file))
         ratios.append(steps["ms"][1:].median() / statistics.mean(bare[-2:]))
     wanted = _bare(onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"]))[0]
-    peaks = []
+    peaks, stream = [], oxinb.load(_STREAM.encode())
     for count in (_STEPS, _STEPS, _MANY_STEPS):  # the first warms this process up
         stop_workers()
-        peaks.append(cost_of(partial(compare, ["cpu", "cpu"], seconds=0, steps=count))[1]["MB"])
+        peaks.append(cost_of(partial(oxinb.compare, stream, ["cpu", "cpu"], seconds=0, steps=count))[1]["MB"])
     return {
         "tokens equal to the loop's": f"{(steps['token'] == wanted).sum()} of {_STEPS}",
         "a step of the loop": f"{statistics.median(bare):.1f} ms",
         "reported time over the loop's": "{:.3f} ({:.3f} to {:.3f})".format(*median_interval(np.array(ratios))),
         f"peak MB with {_STEPS} and {_MANY_STEPS} steps": f"{peaks[1]:,.0f} and {peaks[2]:,.0f}",
-        "MB by which one cache grows": f"{(_MANY_STEPS - _STEPS) * _CACHE_BYTES / 1e6:.0f}",
     }

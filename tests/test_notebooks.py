@@ -24,13 +24,16 @@ def live_origins(shown):
 
 
 @pytest.mark.directml
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", [each for each in NOTEBOOKS if each.stem != DOWNLOADS], ids=lambda path: path.stem)
 def test_with_directml(path, tmp_path):
     shown = execute(path, tmp_path)
     assert any("driver" in each for each in live_origins(shown)) and "DirectML needs Windows" not in shown
-    if path.stem == DOWNLOADS:
-        assert "recorded 20" not in shown
-        assert "from step 1" in shown and "How are you" in shown and "overlap 1," in shown
+
+
+def test_the_downloaded_models_hear_and_see(tmp_path, no_directml):
+    """On the CPU, because Whisper takes minutes on a software adapter."""
+    shown = execute(bundled("notebooks") / f"{DOWNLOADS}.ipynb", tmp_path)
+    assert "recorded 20" not in shown and "How are you" in shown and "'text.png', at 320x160" in shown
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

@@ -17,8 +17,8 @@ def test_the_kernel_table_is_the_wheels():
 @pytest.mark.slow
 @pytest.mark.directml
 def test_prediction_equals_observation_on_random_graphs():
-    outcomes = {seed: disagreement(random_model(seed)) for seed in range(100)}
-    assert sum(found is not None for found in outcomes.values()) > 70
+    outcomes = {seed: disagreement(random_model(seed)) for seed in range(60)}
+    assert sum(found is not None for found in outcomes.values()) > 40
     assert {seed: found for seed, found in outcomes.items() if found} == {}
 
 

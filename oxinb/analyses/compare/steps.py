@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -70,7 +70,7 @@ class Stepping:
             unmatched = [*self._state.carry, *self._state.unmatched]
             self.notes += [f"It looks stateful ({quoted(unmatched, most=2)}), but was run once."] * bool(unmatched)
             return []
-        first, *others = itertools.tee(self._led(), len(self._runs))
+        first, *others = _shared(self._led(), len(self._runs))
         passes: list[Iterator[StepRow]] = [(self._row(self._reference, step, step.outputs) for step in first)]
         passes += (
             self._followed(run, steps, run.label in judged) for run, steps in zip(self._runs[1:], others, strict=True)
@@ -233,3 +233,19 @@ class Stepping:
             if self._state.tokens and (words := tokenizer(graphs_in(self._reference.graph)[-1])):
                 for row in (each for each in rows if each.token >= 0):
                     row.text = words.decode([int(row.token)], skip_special_tokens=False)
+
+
+def _shared(steps: Iterator[Step], readers: int) -> list[Iterator[Step]]:
+    """Like itertools.tee, which would keep 57 steps, each with its cache, after all have read them."""
+    queues = [deque[Step]() for _ in range(readers)]
+
+    def read(own: deque[Step]) -> Iterator[Step]:
+        while True:
+            for step in itertools.islice(steps, 0 if own else 1):
+                for queue in queues:
+                    queue.append(step)
+            if not own:
+                return
+            yield own.popleft()
+
+    return list(map(read, queues))
