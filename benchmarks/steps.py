@@ -3,19 +3,23 @@
 import statistics
 import time
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
 
 import oxinb
 from benchmarks.large import cost_of
+from oxinb.analyses.compare.steps import Stepping
+from oxinb.backends.registry import engines_for
+from oxinb.execution.experiment import Experiment
+from oxinb.execution.judging.judge import Judge
 from oxinb.execution.statistics import median_interval
+from oxinb.execution.workload import Workload
 from oxinb.runtime.host import stop_workers
 from scripts.public_models import MORE_MODELS
 
 _PROMPT = [464, 3139, 286, 4881, 318]
-_TURNS, _STEPS, _PASSES, _MANY_STEPS = 12, 16, 6, 256
+_TURNS, _SECONDS, _STEPS, _PASSES, _MANY_STEPS = 40, 0.7, 16, 3, 256
 _STREAM = """<ir_version: 10, opset_import: ["" : 17]>
 g (float[1000, 1000] x, float[1000, 1000] state) => (float[1000, 1000] stateN) { stateN = Add(x, state) }"""
 
@@ -37,26 +41,31 @@ def _bare(session: onnxruntime.InferenceSession, steps: int = _STEPS) -> tuple[l
     return tokens[len(_PROMPT) :], times
 
 
-def _bare_ms(file: Path) -> float:
-    session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
-    return float(np.median(np.median([_bare(session)[1] for _ in range(_PASSES)][1:], axis=0)[1:]))
+def _bare_ms(session: onnxruntime.InferenceSession) -> float:
+    time.sleep(0.1)  # until the other side's threads have stopped spinning
+    passes = [_bare(session)[1] for _ in range(_PASSES)]
+    time.sleep(0.1)
+    return float(np.median(np.median(passes[1:], axis=0)[1:]))
 
 
 def measure() -> dict[str, str]:
-    file = MORE_MODELS["distilgpt2"].fetch()
-    compare = partial(oxinb.compare, oxinb.load(file), inputs={"input_ids": [_PROMPT]})
-    bare, ratios = [_bare_ms(file)], []
-    for _ in range(_TURNS):
-        steps = compare(["cpu"], seconds=2, steps=_STEPS).steps
-        bare.append(_bare_ms(file))
-        ratios.append(steps["ms"][1:].median() / statistics.mean(bare[-2:]))
-    wanted = _bare(onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"]))[0]
+    model = oxinb.load(file := MORE_MODELS["distilgpt2"].fetch())
+    workload = Workload.of(model, {"input_ids": [_PROMPT]}, steps=_STEPS)
+    session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+    bare, ratios = [_bare_ms(session)], []
+    with Experiment(model, workload, engines_for(["cpu"])) as experiment:
+        runs = experiment.start_all()
+        for _ in range(_TURNS):
+            steps = Stepping(experiment, Judge.of(model), runs, ()).measure(_SECONDS, ())
+            bare.append(_bare_ms(session))
+            ratios.append(statistics.median(row.ms for row in steps[1:]) / statistics.mean(bare[-2:]))
+    same = sum(row.token == token for row, token in zip(steps, _bare(session)[0], strict=True))
     peaks, stream = [], oxinb.load(_STREAM.encode())
     for count in (_STEPS, _STEPS, _MANY_STEPS):  # the first warms this process up
         stop_workers()
         peaks.append(cost_of(partial(oxinb.compare, stream, ["cpu", "cpu"], seconds=0, steps=count))[1]["MB"])
     return {
-        "tokens equal to the loop's": f"{(steps['token'] == wanted).sum()} of {_STEPS}",
+        "tokens equal to the loop's": f"{same} of {_STEPS}",
         "a step of the loop": f"{statistics.median(bare):.1f} ms",
         "reported time over the loop's": "{:.3f} ({:.3f} to {:.3f})".format(*median_interval(np.array(ratios))),
         f"peak MB with {_STEPS} and {_MANY_STEPS} steps": f"{peaks[1]:,.0f} and {peaks[2]:,.0f}",

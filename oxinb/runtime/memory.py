@@ -18,6 +18,7 @@ from oxinb.wording import size
 VARIABLE = "OXINB_MEMORY_GB"
 SHARE_OF_FREE = 0.75  # the rest is for the notebook, which receives the outputs
 _FAMILY_SECONDS = 1  # listing a process's children reads every process
+_WELL_WITHIN = 0.5
 _CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -53,16 +54,20 @@ class MemoryWatch:
         self._pid = pid
         self._family: list[psutil.Process] = []
         self._listed = -math.inf
+        self._room = 0
 
     def check(self, doing: str) -> None:
         """Raises WorkerLost. By default the ceiling follows what is free, as other programs take and return memory."""
-        if time.monotonic() > self._listed + _FAMILY_SECONDS:
+        if is_due := time.monotonic() > self._listed + _FAMILY_SECONDS:
             self.list_family()
         used = 0
         for member in self._family:
             with suppress(psutil.Error):
                 used += member.memory_info().rss
-        if used > (ceiling := configured_ceiling() or SHARE_OF_FREE * (used + free_memory())):
+        # Reading what is free takes long enough to slow a timed call, so that is left until it may matter.
+        if is_due or used > _WELL_WITHIN * self._room:
+            self._room = used + free_memory()
+        if used > (ceiling := configured_ceiling() or SHARE_OF_FREE * self._room):
             raise over_ceiling(ceiling, doing)
 
     def list_family(self) -> list[psutil.Process]:

@@ -92,8 +92,11 @@ class WorkerSession:
             self._last_step = None
             if self.is_stale:
                 self._open()
-            wired = [(self._wired(feeds), carry) for feeds, carry in script]
-            reply = self._repeat("time_steps", len(script), script=wired, kept=list(kept))
+            # A stream feeds the same few arrays again and again, so each is sent once.
+            distinct = {f"{id(value)} {name}": {name: value} for feeds, _ in script for name, value in feeds.items()}
+            values = {key: self._wired(each) for key, each in distinct.items()}
+            steps = [([f"{id(value)} {name}" for name, value in feeds.items()], carry) for feeds, carry in script]
+            reply = self._repeat("time_steps", len(script), values=values, script=steps, kept=list(kept))
         return np.array(reply["ms"]), _outputs(reply)
 
     @property

@@ -45,11 +45,12 @@ class Sessions:
             self._steppers[handle] = Stepper(live)
         return self._steppers[handle].step(**step)
 
-    def time_steps(self, handle: int, script: list[tuple[Any, Any]], kept: list[str]) -> dict[str, Any]:
+    def time_steps(self, handle: int, values: Any, script: list[tuple[Any, Any]], kept: list[str]) -> dict[str, Any]:
         """Each step's milliseconds, with nothing between them, and the last step's outputs."""
         self._steppers.pop(handle, None)
         stepper, times = Stepper(self._ready(handle)), []
-        for feeds, carry in script:
+        for keys, carry in script:
+            feeds = {name: value for key in keys for name, value in values[key].items()}
             times.append((reply := stepper.step(feeds, carry, kept))["ms"])
         state = {output for _, carry in script for output in carry.values()}
         return {"ms": times, "outputs": {name: each for name, each in reply["outputs"].items() if name not in state}}
