@@ -1,7 +1,7 @@
 """Every fix, in the order in which they are combined."""
 
 from oxinb.advice.fix import Fix
-from oxinb.advice.fixes import float16, function_bodies, gelu, lower_opset, narrow, options, pin, widen
+from oxinb.advice.fixes import float16, function_bodies, gelu, lower_opset, narrow, options, pin, stale_shapes, widen
 from oxinb.backends.directml.faults import FAULTS
 from oxinb.backends.protocol import Reason
 from oxinb.rewrites import batch_first, einsum, layer_norm
@@ -23,6 +23,7 @@ def _cure(rule: Rule) -> Fix:
 CURES = tuple(dict.fromkeys(each.cure for each in FAULTS if each.cure))
 # Lowering the opset comes before the single operators, whose fallbacks it often cures too.
 EXACT = (
+    stale_shapes.FIX,
     _everywhere(batch_first.RULE),
     lower_opset.FIX,
     gelu.FIX,

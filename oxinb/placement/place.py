@@ -80,7 +80,8 @@ def place(
     engine = placing_engine(
         replace(chosen, pin=pin or chosen.pin, target=None), False if table or adapter_types is not None else observe
     )
-    placement = place_on(engine, model, sizes, TableBackend(table) if table else backend_for(engine, adapter_types))
+    backend = TableBackend(table) if table else backend_for(engine, adapter_types)
+    placement = (place_on if observe else _observed_or_predicted)(engine, model, sizes, backend)
     if observe and placement.source != Source.OBSERVED:
         raise OxinbError(
             f"The runtime lacks an operator of '{model.name}', so its placement cannot be observed. "
@@ -127,13 +128,21 @@ def placement_for(engines: Sequence[Engine], model: Model, fed: Inputs) -> Place
     engine = next((each for each in engines if each.provider._kind == DIRECTML), predicting)
     sizes = replace(fed.sizes, chosen=frozenset())
     with suppress(OxinbError):
-        try:
-            return retried(lambda: place_on(engine, model, sizes, feeds=fed.feeds))
-        except WorkerLost:  # some kernels crash when they are created unfused, as they are for placing
-            return (
-                place_on(engine.on_cpu("DirectML crashed."), model, sizes, feeds=fed.feeds) if engine.adapter else None
-            )
+        return _observed_or_predicted(engine, model, sizes, feeds=fed.feeds)
     return None
+
+
+def _observed_or_predicted(
+    engine: Engine, model: Model, sizes: Sizes, backend: Backend | None = None, feeds: Feeds | None = None
+) -> Placement:
+    """Some kernels crash when they are created unfused, as they are for placing."""
+    try:
+        return retried(lambda: place_on(engine, model, sizes, backend, feeds))
+    except WorkerLost as lost:
+        if not engine.adapter:
+            raise
+        predicted = place_on(engine.on_cpu("DirectML crashed."), model, sizes, backend, feeds)
+        return replace(predicted, notes=(f"Asking DirectML failed, so this is a prediction. {lost}", *predicted.notes))
 
 
 def place_on(

@@ -47,7 +47,8 @@ def predict(
     if found.proto is None:
         with contextlib.suppress(RuntimeFailure):
             found = runtime_graph(engine, widened(source, cpu_kernels(engine.host)), with_weights=with_weights)
-    proto = found.proto or source.as_loaded().proto
+    proto = found.proto or source.edit()
+    walk.constants_to_initializers(proto.graph)  # as on loading; a saved graph keeps those of bodies within bodies
     collapse_expansions(source, proto.graph)
     if found.may_lack_casts:
         restore_casts(source, proto.graph)

@@ -1,5 +1,7 @@
 """The cure that needs no entry."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import onnx
 import pytest
@@ -53,6 +55,12 @@ class TestOnDirectml:
         with without_entries():
             advice = oxinb.advise(parse(TWO_FAULTS), shapes={"N": 4})
         assert len(advice.best.changes) == 2 and oxinb.compare(advice.best, seconds=0, fallback=False).passed
+
+    @pytest.mark.parametrize("entries", [nullcontext, without_entries])
+    def test_a_stale_shape_is_deleted_and_nothing_else_changes(self, entries):
+        model = parse("g (float[N, 4] x) => (float[N, 4] y) <float[1, 4] r> { r = Relu(x) y = Neg(r) }")
+        with entries():
+            assert oxinb.advise(model, shapes={"N": 3}).best.fixes == ["stale-shapes"]
 
     def test_a_buried_fault_is_cured_and_the_rest_stays(self):
         advice = buried("dequantize_per_axis")

@@ -11,7 +11,7 @@ from oxinb.backends.registry import engines_for
 from oxinb.execution.judging.judge import Judge
 from oxinb.model.model import graph_of
 from tests.fixing import assert_same_outputs, case_of, outputs_of
-from tests.helpers import FAULTS, FAULTS_FOLDER, fault
+from tests.helpers import FAULTS, FAULTS_FOLDER, fault, parse
 from tests.stateful import GQA, empty_output_of_if, greedy, tokens_of
 
 each_entry = pytest.mark.parametrize("entry", KNOWN, ids=lambda entry: entry.name)
@@ -71,3 +71,16 @@ def test_after_advice_a_language_model_gives_the_cpus_tokens():
 @pytest.mark.directml
 def test_after_advice_a_merged_decoder_passes_its_steps():
     assert oxinb.compare(oxinb.advise(empty_output_of_if()).best, seconds=0).passed
+
+
+def test_a_size_that_inference_only_lost_is_not_stale():
+    text = """g (float[N, 4] x) => (float[N, 4] y) <float[4] m, int64[2] s, float[N, 4] r> {
+        m = ReduceMean <axes = [0], keepdims = 0> (x) s = Shape(x) r = Reshape(x, s) y = Add(r, m) }"""
+    assert "stale-shape" not in set(oxinb.place(parse(text, 17), observe=False).warnings["hazard"])
+
+
+@pytest.mark.directml
+def test_a_crash_while_placing_leaves_a_prediction_that_says_so():
+    (entry,) = (each for each in KNOWN if each.name == "einsum-crash")
+    placement = oxinb.place(entry.model, shapes={"N": 3})
+    assert placement.source == "predicted" and "Asking DirectML failed" in placement.summary

@@ -52,7 +52,8 @@ def _if_it_helps(remedy: Remedy, blame: Blame, whole: ModelGraph) -> Change | No
             if (change := remedy.change(small, [node.name for node in small.main_nodes])) is None:
                 return None
             examiner = Examiner(blame.examiner.engine.with_options(**change.options), blame.examiner.judge)
-            if examiner.examine(Case(small.derive(change.proto) if change.proto else small, blame.reproducer.feeds)):
+            changed = small.derive(change.proto) if change.proto else blame.reproducer.graph
+            if examiner.examine(Case(changed, blame.reproducer.feeds)):
                 return None
         return remedy.change(whole, blame.ids)
     return None

@@ -9,7 +9,7 @@ from onnx import TensorProto
 from oxinb.advice import catalogue
 from oxinb.advice.cure import on_cpu
 from oxinb.advice.fix import SPLIT
-from oxinb.advice.fixes import options
+from oxinb.advice.fixes import options, stale_shapes
 from oxinb.advice.fixes.opset_choice import moved_to_first, ranked_opsets
 from oxinb.advice.precision.retyping import Retyped
 from oxinb.graph import walk
@@ -46,6 +46,7 @@ class Remedy:
 def remedies(whole: ModelGraph, ids: Ids, provider: Provider) -> Iterator[Remedy]:
     for name, change in options.untried(provider).items():
         yield Remedy(name, partial(_as_it_is, change))
+    yield Remedy(stale_shapes.FIX.name, lambda graph, _: stale_shapes.change(graph))
     # A known fault may be wider than its entry says.
     yield from (Remedy(rule.name, rule.apply) for rule in catalogue.CURES)
     yield from (Remedy("other-opset", partial(_at_opset, each)) for each in _other_versions(whole, ids))

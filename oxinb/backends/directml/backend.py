@@ -13,7 +13,6 @@ from oxinb.backends.directml.kernels import directml_kernels
 from oxinb.backends.protocol import Backend, Effect, Refusal, WarningRow
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
-from oxinb.graph.operators import SHAPE_OPERATORS
 from oxinb.graph.site import Site
 from oxinb.runtime.engine import Engine
 from oxinb.wording import count, listing
@@ -50,7 +49,7 @@ class DirectML(Backend):
         return queries.host_inputs(site)
 
     def host_outputs(self, site: Site) -> bool:
-        return site.node.op_type in SHAPE_OPERATORS
+        return site.node.op_type in ("Shape", "Size", "SequenceLength")
 
     def warnings(self, graph: ModelGraph, taken: Collection[str], names: Mapping[str, str]) -> list[WarningRow]:
         rows, about = [], cache(lambda key: [each for each in FAULTS if each.is_about(key)])

@@ -3,6 +3,6 @@
 The warnings of `place`, the fixes of `advise`, their tests and docs/faults.md all come from these entries.
 """
 
-from oxinb.backends.directml.faults import arithmetic, attention, layers, moving, products
+from oxinb.backends.directml.faults import arithmetic, attention, declared, layers, moving, products
 
-FAULTS = (*products.FAULTS, *moving.FAULTS, *arithmetic.FAULTS, *layers.FAULTS, *attention.FAULTS)
+FAULTS = (*products.FAULTS, *moving.FAULTS, *arithmetic.FAULTS, *layers.FAULTS, *attention.FAULTS, *declared.FAULTS)

@@ -108,9 +108,9 @@ FAULTS = (
         "fast-gelu",
         DIFFERS,
         "ms.FastGelu",
-        lambda n: n.input(0).name == "float32" and has_output(n),
-        "DirectML computes FastGelu as the exact Gelu, up to 5e-4 from the tanh formula. A deep model can magnify "
-        "that.",
+        lambda n: n.input(0).name == "float32" and has_output(n) and n.graph.consumers(n.node.output[0]),
+        "DirectML computes FastGelu as the exact Gelu, up to 5e-4 from the tanh formula. The nodes after it can "
+        "magnify that.",
         "(float[999] x) => (y) {g = ms.FastGelu(x) r = Relu(x) y = Sub(g, r)}",
     ),
 )

@@ -14,6 +14,15 @@ def _has_cache(site: Site) -> bool:
     return site.has_input(3) and (site.type_of(site.node.input[3]).dims or ())[2:3] != (0,)
 
 
+def _has_one_token(site: Site) -> bool:
+    return (site.type_of(site.node.input[0]).dims or ())[1:2] == (1,)
+
+
+def _ignores_an_option(site: Site) -> bool:
+    has_any = site.get("local_window_size") > 0 or site.get("do_rotary") or site.get("softcap")
+    return has_any and (_has_cache(site) or not _has_one_token(site))
+
+
 def _bias_broadcasts(site: Site) -> bool:
     wanted = (*dims(site)[:1], site.get("num_heads"))
     return any(map(differ, dims(site, 5), wanted))
@@ -36,7 +45,7 @@ FAULTS = (
         "gqa-options",
         DIFFERS,
         _GROUPED,
-        lambda n: n.get("local_window_size") > 0 or n.get("do_rotary") or n.get("softcap"),
+        _ignores_an_option,
         "DirectML's GroupQueryAttention ignores local_window_size, do_rotary and softcap. Use plain operators.",
         f"({_QKV}) => (y, a, b) <int32[1] last = {{2}}, int32 n = {{3}}> "
         f'{{y, a, b = {_ONE_HEAD}, local_window_size = 1> (q, k, v, "", "", last, n)}}',
@@ -57,7 +66,7 @@ FAULTS = (
         "mha-causal",
         DIFFERS,
         _MULTI_HEAD,
-        lambda n: n.get("unidirectional") and (n.type_of(n.node.input[0]).dims or ())[1:2] != (1,),
+        lambda n: n.get("unidirectional") and not _has_one_token(n),
         "DirectML's MultiHeadAttention ignores unidirectional=1. Pass the causal mask as attention_bias.",
         f"({_QKV}) => (y) {{y = ms.MultiHeadAttention <num_heads = 1, unidirectional = 1> (q, k, v)}}",
         causal_bias.RULE,
@@ -70,6 +79,16 @@ FAULTS = (
         _bias_broadcasts,
         "DirectML refuses an attention_bias that broadcasts over the batch or the heads. Expand it first.",
         f'({_QKV}, float[1,1,3,3] b) => (y) {{y = ms.MultiHeadAttention <num_heads = 2> (q, k, v, "", "", b)}}',
+    ),
+    KnownFault(
+        "mha-mask-and-bias",
+        DIFFERS,
+        _MULTI_HEAD,
+        lambda n: n.rank(4) == 2 and n.has_input(5),
+        "DirectML's MultiHeadAttention is wrong with both a padding mask and an attention_bias. Add the mask to the "
+        "bias.",
+        f"({_QKV}, float[1,1,3,3] b) => (y) <int32[1,3] mask = {{1, 1, 0}}> "
+        '{y = ms.MultiHeadAttention <num_heads = 1> (q, k, v, "", mask, b)}',
     ),
     KnownFault(
         "attention-bias",

@@ -30,6 +30,29 @@ def _outgrows_input(site: Site) -> bool:
     )
 
 
+def _overhangs(site: Site) -> bool:
+    """Whether ceil_mode can add a window that reaches past the padding."""
+    return site.get("ceil_mode") and max(site.get("strides", [1])) > 1 and not has_empty_input(site)
+
+
+def _pads_otherwise(site: Site) -> bool:
+    kernel = site.get("kernel_shape")
+    is_dilated = any(size > 1 < step for size, step in zip(kernel, site.get("dilations", []), strict=False))
+    return _is_same(site) and is_dilated
+
+
+def _samples_elsewhere(site: Site) -> bool:
+    scales = site.constant(1) or site.get("scales", [])
+    shrinks, is_linear = min(scales, default=1) < 1, site.get("mode") == "linear"
+    return site.opset < 11 and (shrinks or (is_linear and set(scales) != {1})) and has_output(site)
+
+
+def _resizes_five_axes(site: Site) -> bool:
+    """DirectML leaves out the axes that are 1 before and after."""
+    sizes = zip(dims(site), site.output().dims or dims(site), strict=False)
+    return sum(each != (1, 1) for each in sizes) > 4 and has_output(site)
+
+
 def _normalises_one_value(site: Site) -> bool:
     over = dims(site)[2 if site.key == "InstanceNormalization" else site.get("axis", -1) :]
     return set(over) == {1} and not has_empty_input(site)
@@ -96,6 +119,15 @@ FAULTS = (
         opset=18,
     ),
     KnownFault(
+        "resize-rank",
+        REFUSED,
+        "Resize Upsample",
+        _resizes_five_axes,
+        "DirectML refuses to resize a tensor with five axes above 1, such as a batch of volumes. Merge the batch and "
+        "the channels with Reshape.",
+        '(float[2,2,2,2,2] x) => (y) <float[5] s = {1, 1, 2, 2, 2}> {y = Resize(x, "", s)}',
+    ),
+    KnownFault(
         "resize-antialias",
         DIFFERS,
         "Resize",
@@ -106,12 +138,12 @@ FAULTS = (
         opset=18,
     ),
     KnownFault(
-        "old-linear-resize",
+        "old-resize",
         DIFFERS,
         "Upsample Resize",
-        lambda n: n.opset < 11 and n.get("mode") == "linear" and has_output(n),
-        "Before opset 11, DirectML's linear resizing samples at other points than the CPU's. Export at opset 11 "
-        "or later.",
+        _samples_elsewhere,
+        "Before opset 11, DirectML's linear resizing, and its shrinking, sample at other points than the CPU's. "
+        "Export at opset 11 or later.",
         '(float[1,1,3,3] x) => (y) <float[4] s = {1, 1, 2, 2}> {y = Resize <mode = "linear"> (x, s)}',
         opset=10,
     ),
@@ -127,7 +159,7 @@ FAULTS = (
         "averagepool-ceil",
         DIFFERS,
         "AveragePool",
-        lambda n: n.get("ceil_mode") and n.get("count_include_pad"),
+        lambda n: n.get("count_include_pad") and _overhangs(n) and not _is_same(n),
         "With ceil_mode and count_include_pad, DirectML's last row and column can differ. Pad explicitly.",
         "(float[1,1,5] x) => (y) "
         "{y = AveragePool <kernel_shape = [2], strides = [2], ceil_mode = 1, count_include_pad = 1> (x)}",
@@ -137,7 +169,7 @@ FAULTS = (
         "pool-same",
         DIFFERS,
         "AveragePool LpPool MaxPool",
-        lambda n: _is_same(n) and max(n.get("dilations", [1])) > 1,
+        _pads_otherwise,
         "With auto_pad=SAME and dilations, DirectML and the CPU pool to different sizes. State the pads.",
         '(float[1,1,6] x) => (y) {y = MaxPool <kernel_shape = [3], dilations = [2], auto_pad = "SAME_UPPER"> (x)}',
     ),
@@ -145,7 +177,7 @@ FAULTS = (
         "pool-window",
         REFUSED,
         "AveragePool LpPool MaxPool ms.QLinearAveragePool",
-        lambda n: _outgrows_input(n) and has_output(n),
+        lambda n: _outgrows_input(n) and not has_empty_input(n),
         "DirectML refuses a pooling window that is larger than its padded input. Feed a larger input.",
         "(float[1,1,2] x) => (y) {y = MaxPool <kernel_shape = [3], strides = [3]> (x)}",
     ),
@@ -168,11 +200,20 @@ FAULTS = (
         '{y = RoiAlign <mode = "max", output_height = 2, output_width = 2> (x, r, b)}',
     ),
     KnownFault(
+        "gridsample-cubic",
+        DIFFERS,
+        "GridSample",
+        lambda n: "cubic" in n.get("mode", "") and n.get("padding_mode") == "border" and has_output(n),
+        "With bicubic sampling and padding_mode=border, DirectML's GridSample is wrong just outside the image.",
+        "(float[1,1,8,8] x) => (y) <float[1,1,2,2] g = {0.82, -1.13, -1.05, 0.4}> "
+        '{y = GridSample <mode = "bicubic", padding_mode = "border"> (x, g)}',
+    ),
+    KnownFault(
         "image-scaler",
         REFUSED,
         "ImageScaler",
-        has_output,
-        "DirectML refuses ImageScaler. Use Mul and Add.",
+        lambda n: len(n.get("bias", [])) not in (1, 3) and has_output(n),
+        "DirectML refuses ImageScaler unless there are 1 or 3 channels. Use Mul and Add.",
         "(float[1,2,2,2] x) => (y) {y = ImageScaler <bias = [1.0, 2.0]> (x)}",
         opset=7,
     ),

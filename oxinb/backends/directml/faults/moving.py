@@ -43,6 +43,17 @@ def _has_fewer_indices(site: Site) -> bool:
     return any(differ(*pair) for at, pair in pairs if at != site.get("axis") % site.rank()) and has_output(site)
 
 
+def _reverses_badly(site: Site) -> bool:
+    sizes, batch = dims(site), site.get("batch_axis", 1)
+    is_plain = len(sizes) == 2 or (batch and (sizes[0] == 0 or set(sizes[2:]) == {1}))
+    return sizes[batch] == 0 or not is_plain
+
+
+def _may_hold_minus_one(site: Site) -> bool:
+    is_fed = site.get("allowzero") and site.node.input[1] in site.graph.inputs
+    return bool(is_fed or reshape_allowzero.RULE.condition(site))
+
+
 def _has_an_empty_part(site: Site) -> bool:
     is_empty = [0 in (site.output(at).dims or ()) for at in range(len(site.node.output))]
     return any(is_empty) and not all(is_empty)
@@ -92,7 +103,7 @@ FAULTS = (
         "reshape-allowzero",
         REFUSED,
         "Reshape",
-        reshape_allowzero.RULE.condition,
+        _may_hold_minus_one,
         "DirectML refuses Reshape with allowzero=1 and a -1 in the shape. Set allowzero=0, which means the same there.",
         "(float[2,3] x) => (y) <int64[1] s = {-1}> {y = Reshape <allowzero = 1> (x, s)}",
         reshape_allowzero.RULE,
@@ -167,7 +178,7 @@ FAULTS = (
         "reverse-sequence",
         DIFFERS,
         "ReverseSequence",
-        lambda n: n.rank() > 2 or dims(n)[:1] == [0],
+        _reverses_badly,
         "DirectML's ReverseSequence gives wrong values, or is refused, from rank 3. Use GatherElements.",
         "(float[3,2,2] x) => (y) <int64[2] n = {3, 2}> {y = ReverseSequence(x, n)}",
         on_gpu=True,

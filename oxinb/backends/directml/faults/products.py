@@ -39,7 +39,14 @@ def _einsum_crashes(site: Site) -> bool:
 
 
 def _has_no_zero_point(site: Site) -> bool:
-    return not site.has_input(2) and site.type_of(site.node.input[0]).shape is None and not has_empty_input(site)
+    is_dynamic = site.type_of(site.node.input[0]).shape is None
+    is_spared = site.opset > 20 and (site.key == "QuantizeLinear" or site.get("block_size"))
+    return is_dynamic and not (site.has_input(2) or is_spared or has_empty_input(site))
+
+
+def _has_partial_block(site: Site) -> bool:
+    size = site.get("block_size")
+    return size and site.rank() < 5 and (dims(site)[site.get("axis", 1)] or 0) % size and not has_empty_input(site)
 
 
 def _has_wrong_axis(site: Site) -> bool:
@@ -83,6 +90,14 @@ FAULTS = (
         lambda n: n.rank(_second(n)) == 1 and "Fused" not in n.key and has_output(n),
         "DirectML gets this product wrong, or refuses it, when its second operand is a vector. Make it a column.",
         "(uint8[2,3] a, uint8[3] b) => (y) {y = MatMulInteger(a, b)}",
+    ),
+    KnownFault(
+        "quantised-vector",
+        REFUSED,
+        "ms.DynamicQuantizeMatMul",
+        lambda n: n.rank() == 1 and not has_empty_input(n),
+        "DirectML refuses DynamicQuantizeMatMul on a vector. Make it a row.",
+        "(float[3] a, uint8[3,2] b, float s, uint8 z) => (y) {y = ms.DynamicQuantizeMatMul(a, b, s, z)}",
     ),
     KnownFault(
         "gemm-activation",
@@ -148,10 +163,21 @@ FAULTS = (
         "(int8[N,4] q, float s) => (y) {y = DequantizeLinear(q, s)}",
     ),
     KnownFault(
+        "partial-block",
+        REFUSED,
+        _LINEAR,
+        _has_partial_block,
+        "DirectML refuses blocked quantisation whose last block is not full. Pad that axis to a multiple of block_size.",
+        "(float[3] x, float[2] s, uint8[2] z) => (y) {y = QuantizeLinear <axis = 0, block_size = 2> (x, s, z)}",
+        opset=21,
+    ),
+    KnownFault(
         "quantize-rank",
         REFUSED,
         f"{_LINEAR} DynamicQuantizeLinear",
-        lambda n: n.rank() > 4 and (n.opset > 20 or "Dynamic" in n.key) and not has_empty_input(n),
+        lambda n: (
+            n.rank() > 4 and (n.opset > 20 or "Dynamic" in n.key) and not (n.get("block_size") or has_empty_input(n))
+        ),
         "DirectML refuses this form of quantisation above rank 4. Merge axes with Reshape.",
         "(float[2,2,2,2,2] x) => (y, s, z) {y, s, z = DynamicQuantizeLinear(x)}",
     ),
