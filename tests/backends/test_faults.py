@@ -81,6 +81,5 @@ def test_a_size_that_inference_only_lost_is_not_stale():
 
 @pytest.mark.directml
 def test_a_crash_while_placing_leaves_a_prediction_that_says_so():
-    (entry,) = (each for each in KNOWN if each.name == "einsum-crash")
-    placement = oxinb.place(entry.model, shapes={"N": 3})
+    placement = oxinb.place(parse('g (float[3] a, float[3] b) => (y) { y = Einsum <equation = "i,i->"> (a, b) }'))
     assert placement.source == "predicted" and "Asking DirectML failed" in placement.summary

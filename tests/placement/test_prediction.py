@@ -31,6 +31,7 @@ def test_prediction_equals_observation_on_random_graphs():
         ("(float16[2, 3] x) => (float16[2, 3] y) { y = Mish(x) }", 22),
         ("(float[1, 4, 2] x, float[4] s) => (float[1, 4, 2] y) { y = GroupNormalization<num_groups=2>(x, s, s) }", 21),
         ("(float16[1, 1, 2, 2] x, float16[1, 2, 2, 2] g) => (float16[1, 1, 2, 2] y) { y = GridSample(x, g) }", 16),
+        ("(optional(seq(float)) s) => (bool y) { has = OptionalHasElement(s) y = Not(has) }", 17),
         ("(float[2] x, int64 i) => (float[2] y) { s = SequenceConstruct(x, x) y = SequenceAt(s, i) }", 17),
         (
             "(float[2, 2] x, int8[2, 2] w) => (int32[2, 2] y) {"

@@ -49,6 +49,11 @@ def _has_partial_block(site: Site) -> bool:
     return size and site.rank() < 5 and (dims(site)[site.get("axis", 1)] or 0) % size and not has_empty_input(site)
 
 
+def _quantises_high_rank(site: Site) -> bool:
+    is_limited = "Dynamic" in site.key or (site.opset > 20 and not site.get("block_size"))
+    return is_limited and site.rank() > 4 and not has_empty_input(site)
+
+
 def _has_wrong_axis(site: Site) -> bool:
     is_last = site.get("axis", 1) in (-1, site.rank() - 1)
     return site.opset > 20 and per_axis_scales.is_per_axis(site) and not is_last and not has_empty_input(site)
@@ -167,7 +172,7 @@ FAULTS = (
         REFUSED,
         _LINEAR,
         _has_partial_block,
-        "DirectML refuses blocked quantisation whose last block is not full. Pad that axis to a multiple of block_size.",
+        "DirectML refuses blocked quantisation whose last block is not full. Pad that axis to whole blocks.",
         "(float[3] x, float[2] s, uint8[2] z) => (y) {y = QuantizeLinear <axis = 0, block_size = 2> (x, s, z)}",
         opset=21,
     ),
@@ -175,9 +180,7 @@ FAULTS = (
         "quantize-rank",
         REFUSED,
         f"{_LINEAR} DynamicQuantizeLinear",
-        lambda n: (
-            n.rank() > 4 and (n.opset > 20 or "Dynamic" in n.key) and not (n.get("block_size") or has_empty_input(n))
-        ),
+        _quantises_high_rank,
         "DirectML refuses this form of quantisation above rank 4. Merge axes with Reshape.",
         "(float[2,2,2,2,2] x) => (y, s, z) {y, s, z = DynamicQuantizeLinear(x)}",
     ),
