@@ -131,6 +131,14 @@ def test_a_fault_of_the_cpus_optimiser_is_not_the_noise_of_a_quantised_model():
     assert blamed(nodes, "float[6, 4] a, float[6] v, float[4000] x", constants) == (False, {"cpu"})
 
 
+@pytest.mark.parametrize(("clip", "length", "answers"), [("", 2, True), (", clip = 0.1", 2, False), ("", 1, False)])
+def test_the_evaluator_gives_no_opinion_on_settings_that_it_ignores(clip, length, answers):
+    text = f"""g (float[2, 1, 1] x) => (y) <float[1, 1, 1] w = {{1}}, int32[1] n = {{{length}}}>
+        {{ y = RNN <hidden_size = 1{clip}> (x, w, w, "", n) }}"""
+    graph = graph_of(oxinb.load(parse(text)))
+    assert bool(evaluate(graph.site(graph.nodes[0]), {"x": np.ones((2, 1, 1), np.float32)})) == answers
+
+
 def test_the_evaluator_runs_a_loop_that_has_no_condition():
     model = parse("""g (float[2] x) => (float[2] y) <int64 n = {3}> {
         y = Loop(n, "", x) <body = b (int64 i, bool c, float[2] a) => (bool d, float[2] z) {

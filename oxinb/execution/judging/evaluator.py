@@ -35,10 +35,19 @@ def evaluate(site: Site, values: Mapping[str, Any]) -> dict[str, Any]:
         if not (quantises(node) or any(walk.bodies(node))):  # there the type is part of the meaning
             given = {name: _widened(value) for name, value in given.items()}
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            results = _results(site, given)
+            results = [] if _is_misread(site, given) else _results(site, given)
     except Exception:  # it is plain numpy, and raises whatever that does
         return {}
     return {name: value for name, value in zip(node.output, results, strict=False) if name and value is not None}
+
+
+def _is_misread(site: Site, given: Mapping[str, Any]) -> bool:
+    """The evaluator's recurrent layers ignore these settings in silence."""
+    if site.key not in ("RNN", "GRU", "LSTM"):
+        return False
+    x, lengths = given[site.node.input[0]], given[site.node.input[4]] if site.has_input(4) else []
+    own = site.get("clip") or site.get("input_forget") or (site.key != "RNN" and site.get("activations"))
+    return bool(own) or any(each != x.shape[site.get("layout")] for each in lengths)
 
 
 def _results(site: Site, given: dict[str, Any]) -> list[Any]:
