@@ -1,6 +1,7 @@
 """A hunt with a new seed: how many faults are foreseen, and how many cured?"""
 
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 import oxinb
@@ -10,15 +11,19 @@ from oxinb.analyses.hunt.trials import FAULTY, Outcome, Trial
 from oxinb.backends.registry import engines_for
 from oxinb.wording import listing
 
-SEED, CASES, ADVISED = 100, 1500, 30
+SEED, CASES, ADVISED = 200, 3000, 200
 
 
 def _cure(trial: Trial) -> str:
-    try:
+    """An original that agrees this time was right by chance, and is not cured."""
+    how = "not cured"
+    with suppress(oxinb.OxinbError):
         best = oxinb.advise(trial.model, inputs=trial.feeds, allow=("split",))._best
-    except oxinb.OxinbError:
-        return "not cured"
-    return "not cured" if best.directml != "agrees" else "with a split" if best.costs else "in one file"
+        if best.directml == "agrees" and best.candidate != "original":
+            in_one_file = "kept on the CPU" if "keep-on-cpu" in best.candidate else "rewritten"
+            how = "with a split" if best.costs else in_one_file
+    print(trial.op, trial.seed, how, flush=True)
+    return how
 
 
 def _share(part: int, whole: int) -> str:
@@ -43,7 +48,8 @@ def measure() -> dict[str, Any]:
     cures = [(trial.op, _cure(trial)) for trial, _ in faulty[:ADVISED]]
     counts = Counter(how for _, how in cures)
     return figures | {
-        "cured in one file": _share(counts["in one file"], len(cures)),
+        "cured in one file": _share(counts["rewritten"] + counts["kept on the CPU"], len(cures)),
+        "of those, with a node kept on the CPU": counts["kept on the CPU"],
         "cured, with a split where needed": _share(len(cures) - counts["not cured"], len(cures)),
         "not cured": sorted({op for op, how in cures if how == "not cured"}),
     }

@@ -108,8 +108,8 @@ def cpu_preferred(
             root = preferred[key(node)] = next((r for r in roots if r.op_type not in SHAPE_OPERATORS), roots[0])
         else:
             root = node if backend.host_outputs(site) else None
-        if root:
-            root_of.update((name, root) for name in node.output if name)
+        if root:  # to the runtime, every skipped input and output is one value, with the empty name
+            root_of.update((name, root) for name in node.output)
     return preferred
 
 

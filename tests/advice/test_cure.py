@@ -23,11 +23,12 @@ TWO_FAULTS = """g (float[N, 3] x, float[3] w) => (float[N, 3] r, float[N] y, flo
     e = Expand(w, shape)
     [triangle] t = Trilu(e)
 }"""
-# The opset has no sequences, and the CPU no Resize in float64, so one file will not do.
-NEEDS_A_SPLIT = """g (float[1, 1, 4, 4] x) => (float[1, 1, 4, 4] r, float[1, 1, 8, 8] y)
-    <float[4] scales = {1, 1, 2, 2}> {
+SKIPPING = 'RNN <hidden_size = 1> (r, w, u, "", "", u)'
+# It skips an input before opset 11, and the CPU has no RNN in float64, so one file will not do.
+NEEDS_A_SPLIT = """g (float[4, 1, 4] x) => (float[4, 1, 4] r, float[4, 1, 1, 1] y)
+    <float[1, 1, 4] w = {1, 2, 3, 4}, float[1, 1, 1] u = {1}> {
     r = Relu(x)
-    p = Resize <mode = "linear"> (r, scales)
+    p = RNN <hidden_size = 1, clip = 0.1> (r, w, u, "", "", u)
     s = ReduceMean(x)
     y = Add(p, s)
 }"""
@@ -41,6 +42,17 @@ def test_one_node_is_kept_on_the_cpu_within_the_file(source, kind, rows):
     devices = oxinb.place(kept, observe=source == "observed").nodes.set_index("name")["device"]
     assert devices[["a", "b", "c"]].tolist() == ["directml", "cpu", "directml"]
     assert_same_outputs(outputs_of(case.model, case.fed.feeds), outputs_of(kept, case.fed.feeds), 1e-3)
+
+
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize(("node", "opset"), [("Softmax(r)", 7), ("Softmax(r)", 10), (SKIPPING, 17)])
+def test_so_is_one_at_an_old_opset_or_with_a_skipped_input(source, node, opset):
+    weights = "<float[1, 1, 1] w = {1}, float[1, 1, 1] u = {1}>"
+    text = f"g (float[200, 1, 1] x) => (y) {weights} {{ [a] r = Tanh(x) [b] s = {node} [c] y = Neg(s) }}"
+    case = case_of(parse(text, opset))
+    kept = case.model._derive(on_cpu.RULE.apply(case.graph, ["n1"]).proto, "kept")
+    devices = oxinb.place(kept, observe=source == "observed").nodes.set_index("name")["device"]
+    assert devices[["a", "b", "c"]].tolist() == ["directml", "cpu", "directml"]
 
 
 def test_a_split_has_as_few_stages_as_the_wiring_allows():
@@ -67,7 +79,7 @@ class TestOnDirectml:
         assert advice.best.fixes == ["other-opset"] and share_on_directml(advice, 200) >= 0.9
 
     def test_a_split_is_a_pipeline_with_the_models_own_inputs_and_outputs(self, tmp_path):
-        model, x = parse(NEEDS_A_SPLIT, 10), np.arange(16, dtype=np.float32).reshape(1, 1, 4, 4)
+        model, x = parse(NEEDS_A_SPLIT, 10), np.arange(16, dtype=np.float32).reshape(4, 1, 4)
         advice = oxinb.advise(model)
         assert "allow=('split',)" in advice.summary.splitlines()[0] and advice.best.provider.name == "cpu"
         pipeline = advice.candidates["split"]

@@ -2,9 +2,12 @@
 
 ONNX Runtime has no setting for that. But it leaves shape arithmetic on the CPU, and takes a node for that if all its
 inputs come from CPU nodes that depend on a shape or a length. So each input goes through an operator that DirectML
-lacks, along an axis that is the length of an empty sequence. An Expand by a computed shape, which DirectML must read on
-the CPU, ends the chain.
+lacks, along an axis that is such a length: 0. An Expand by a computed shape, which DirectML must read on the CPU, ends
+the chain.
 """
+
+from dataclasses import replace
+from functools import partial
 
 from onnx import TensorProto
 
@@ -14,7 +17,7 @@ from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.rule import Rule
 from oxinb.rewrites.slicing import add_with_axes
 
-_FIRST_OPSET_WITH_SEQUENCES, _SMALL_WEIGHT = 11, 100
+_FIRST_WITH_EXPAND, _FIRST_WITH_SEQUENCES, _SMALL_WEIGHT = 8, 11, 100
 
 
 def _is_half(site: Site, name: str) -> bool:
@@ -22,10 +25,21 @@ def _is_half(site: Site, name: str) -> bool:
     return site.type_of(name).element == TensorProto.FLOAT16
 
 
-def _replacement(patch: Patch) -> None:
+def _add_zero(patch: Patch) -> str:
+    """One that the runtime cannot fold, and takes for a length."""
+    site = patch.site
+    if site.graph.opset < _FIRST_WITH_SEQUENCES:
+        size = patch.add("Size", next(name for name in site.node.input if name and name not in site.graph.stored))
+        return patch.add("Sub", size, size)
+    zero = patch.add("SequenceLength", patch.add("SequenceEmpty"))
+    if "" in site.node.input:  # a skipped input must come from the CPU too, and counts as such after a skipped output
+        zero = patch.add("Unique", zero, to=[patch.fresh("Unique"), ""])
+    return zero
+
+
+def _replacement(patch: Patch, *, with_shapes: bool = True) -> None:
     site, node = patch.site, patch.site.node
-    zero = patch.add("Cast", patch.add("SequenceLength", patch.add("SequenceEmpty")), to_=TensorProto.INT32)
-    inputs = list(node.input)
+    zero, inputs = patch.add("Cast", _add_zero(patch), to_=TensorProto.INT32), list(node.input)
     for at, name in enumerate(node.input):
         is_small = name in site.graph.stored and (site.type_of(name).elements or 0) <= _SMALL_WEIGHT
         if _is_half(site, name):
@@ -34,12 +48,15 @@ def _replacement(patch: Patch) -> None:
             inputs[at] = add_with_axes(patch, "Squeeze", patch.add("com.microsoft.ExpandDims", inputs[at], zero), [0])
     kept = patch.keep()
     kept.input[:], kept.output[:] = inputs, [name and patch.fresh("cpu") for name in node.output]
+    # The runtime's optimiser breaks on a second Reshape after one by a computed shape.
+    ending, with_shapes = ("Expand", with_shapes) if site.graph.opset >= _FIRST_WITH_EXPAND else ("Reshape", False)
     for own, name in ((own, name) for own, name in zip(kept.output, node.output, strict=True) if name):
-        value = patch.add("Expand", own, patch.add("Shape", own))
+        is_read, shape = bool(site.graph.consumers(name)), site.type_of(name).shape
+        value = patch.add(ending, own, patch.add("Shape", own)) if is_read else patch.add("Identity", own)
         if _is_half(site, name):
-            patch.add("Cast", value, to_=TensorProto.FLOAT16)
-        if (shape := site.type_of(name).shape) and 0 not in shape:  # or DirectML would fuse nothing after it
-            patch.add("Reshape", patch.nodes[-1].output[0], patch.constant(shape))
+            value = patch.add("Cast", value, to_=TensorProto.FLOAT16)
+        if with_shapes and is_read and shape and 0 not in shape:  # or DirectML would fuse nothing after it
+            patch.add("Reshape", value, patch.constant(shape))
         patch.nodes[-1].output[0] = name
 
 
@@ -48,5 +65,6 @@ RULE = Rule(
     "",
     _replacement,
     "Keep the faulty operator on the CPU ({}), with helper nodes that make ONNX Runtime place it there.",
-    lambda site: site.graph.opset >= _FIRST_OPSET_WITH_SEQUENCES,
 )
+# Where the fault is one of size, ONNX's inference may side with DirectML.
+WITHOUT_SHAPES = replace(RULE, replacement=partial(_replacement, with_shapes=False))

@@ -52,7 +52,7 @@ def remedies(whole: ModelGraph, ids: Ids, provider: Provider) -> Iterator[Remedy
     yield from (Remedy("other-opset", partial(_at_opset, each)) for each in _other_versions(whole, ids))
     yield Remedy(_EXPAND.name, _EXPAND.apply)
     yield Remedy("wider-type", partial(_widened, _WIDER))
-    yield Remedy(on_cpu.RULE.name, on_cpu.RULE.apply)
+    yield from (Remedy(rule.name, rule.apply) for rule in (on_cpu.RULE, on_cpu.WITHOUT_SHAPES))
     yield Remedy("wider-type", partial(_widened, _WIDEST))
     yield Remedy(SPLIT, _split_off, SPLIT)
 
