@@ -163,7 +163,7 @@ def _row(label: str, checked: Checked, best: bool, allow: frozenset[str], timing
     return CandidateRow(
         candidate=label,
         status=Status.BEST if best else status,
-        why=checked.objection or f"{needs} {checked.caveat}".strip(),
+        why=checked.objection or " ".join(filter(None, (needs, checked.caveat, checked.directml.caveat))),
         costs=listing(candidate._costs) if candidate._costs else "",
         cpu_nodes=placement.counts[CPU] + len(candidate._on_cpu) if placement else math.nan,
         fallbacks=placement.causes["nodes"].sum() if placement else math.nan,

@@ -162,7 +162,7 @@ def _with_metadata(proto: ModelProto, source: ModelProto) -> ModelProto:
 
 
 def _restore_declaration(value: ValueInfoProto, old: ValueInfoProto) -> None:
-    """All that was declared, such as denotations, but with any sizes that the fix has pinned."""
+    """All that was declared, such as denotations, but with any sizes that the fix has pinned or freed."""
     new = ValueType.of(value.type)
     if new.name != ValueType.of(old.type).name:
         return
@@ -174,3 +174,5 @@ def _restore_declaration(value: ValueInfoProto, old: ValueInfoProto) -> None:
         for dim, size in zip(shape.dim, new.dims, strict=True):
             if isinstance(size, int):
                 dim.dim_value = size
+            elif size and dim.HasField("dim_value"):
+                dim.dim_param = size

@@ -1,11 +1,11 @@
 """Every fix, in the order in which they are combined."""
 
-from oxinb.advice.fix import Fix
+from oxinb.advice.fix import Case, Fix
 from oxinb.advice.fixes import float16, function_bodies, gelu, lower_opset, narrow, options, pin, stale_shapes, widen
 from oxinb.backends.directml.faults import FAULTS
 from oxinb.backends.protocol import Reason
 from oxinb.rewrites import batch_first, einsum, layer_norm
-from oxinb.rewrites.rule import Rule
+from oxinb.rewrites.rule import Change, Rule
 
 
 def _everywhere(rule: Rule) -> Fix:
@@ -15,9 +15,12 @@ def _everywhere(rule: Rule) -> Fix:
 def _cure(rule: Rule) -> Fix:
     """For the nodes that have the fault, and for those that DirectML leaves to the CPU for the same attribute."""
     faults = [each.name for each in FAULTS if each.cure is rule]
-    return Fix(
-        rule.name, lambda case: rule.apply(case.graph, case.warned_of(*faults) | case.falling_back(Reason.ATTRIBUTE))
-    )
+
+    def propose(case: Case) -> Change | None:
+        ids = case.warned_of(*faults) | case.falling_back(Reason.ATTRIBUTE)
+        return rule.apply(case.inlined, ids) if ids else None
+
+    return Fix(rule.name, propose)
 
 
 CURES = tuple(dict.fromkeys(each.cure for each in FAULTS if each.cure))

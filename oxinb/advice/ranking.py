@@ -76,7 +76,8 @@ def choose(eligible: Mapping[str, Checked], timings: Mapping[str, LatencyRow]) -
     on_directml = {label: each for label, each in eligible.items() if label != STAY_ON_CPU}
     if not on_directml:
         return STAY_ON_CPU if STAY_ON_CPU in eligible else ORIGINAL
-    on_directml = {label: each for label, each in on_directml.items() if not _may_agree_by_chance(each)} or on_directml
+    fewest = min(map(_unproven, on_directml.values()))
+    on_directml = {label: each for label, each in on_directml.items() if _unproven(each) == fewest}
     measured = {
         label: each for label, each in on_directml.items() if label in timings and each.on_directml == OnDevice.AGREES
     }
@@ -91,9 +92,10 @@ def choose(eligible: Mapping[str, Checked], timings: Mapping[str, LatencyRow]) -
     return STAY_ON_CPU if cpu and cpu.speedup_low > timings[best].speedup_high * NOISE_BAND else best
 
 
-def _may_agree_by_chance(checked: Checked) -> bool:
+def _unproven(checked: Checked) -> int:
+    """The faults that it is warned of, and that a run which agrees does not rule out."""
     hazards = set(checked.placement.warnings["hazard"]) if checked.placement else set()
-    return any(each.by_chance and each.name in hazards for each in FAULTS)
+    return sum(each.name in hazards for each in FAULTS if each.by_chance or each.on_some_inputs)
 
 
 def _by_placement(checked: Checked) -> tuple[Any, ...]:

@@ -31,7 +31,7 @@ from oxinb.runtime.staged_session import open_session
 from oxinb.wording import listing
 
 Run = Callable[[Feeds], Outputs]
-_MOST_RESIZED, _MOST_SWITCHED = 8, 24
+_MOST_RESIZED, _MOST_SWITCHED = 9, 24
 
 
 @dataclass(frozen=True)
@@ -103,13 +103,14 @@ def reference_of(engine: Engine, model: Model, workload: Workload) -> Reference:
 
 
 def _resized(graph: ModelGraph, fed: Inputs) -> Iterator[Feeds]:
-    """Every dynamic size doubled, then each one larger by itself. A rewrite that assumed the fed sizes fails these."""
+    """Every dynamic size doubled, and 1; then each larger by itself. A rewrite that assumed the fed sizes fails."""
     following = state_of(graph).filled  # a mask that does not fit its cache can crash the CPU
     free = {name: shape for name, shape in fed.shapes.items() if name not in following}
     labels = {at: label for at, label in dimension_labels(graph.inputs).items() if at[0] in free}
+    every = set(labels.values())
     alone = (({label}, 1, 1) for label in dict.fromkeys(labels.values()))
     doubled = (({label}, 2, 0) for label in dict.fromkeys(labels.values()))
-    for changed, factor, more in ((set(labels.values()), 2, 0), *alone, *doubled):
+    for changed, factor, more in ((every, 2, 0), (every, 0, 1), *alone, *doubled):
         shapes = {
             name: tuple(
                 size * factor + more if labels.get((name, axis)) in changed else size for axis, size in enumerate(shape)

@@ -123,7 +123,7 @@ class Advice(Result, kind="advice"):
             return
         best, original = self._best, self._rows[0]
         yield from all_of(Kind.ADVICE, (self._verdict(), best.changes))
-        if original.why:
+        if _is_faulty(original):
             yield Finding(Kind.FAILURE, f"The original does not work on DirectML. {original.why}")
         if self._cpu_fault:
             text = f"The CPU gives wrong values for this model, so DirectML's are the reference. {self._cpu_fault}"
@@ -138,6 +138,7 @@ class Advice(Result, kind="advice"):
                 f"Its outputs {where} match the original's on {self._reference}, over "
                 f"{count(self._examples, 'input')}: {size}.",
             )
+        if best.changes or best.directml is OnDevice.AGREES:
             yield Finding(Kind.CAVEAT, best.why)
         if self._absence:
             yield Finding(Kind.CAVEAT, f"DirectML was not tested, and speed was not measured. {self._absence}")
@@ -165,9 +166,9 @@ class Advice(Result, kind="advice"):
         if best.candidate == ORIGINAL:
             return "Nothing that was tried and is allowed helps: keep the original."
         opening = "Stay on the CPU" if best.candidate == STAY_ON_CPU else f"Best: {best.candidate}"
-        if original.why and best.candidate != STAY_ON_CPU:
+        if _is_faulty(original) and best.candidate != STAY_ON_CPU:
             return f"{opening}: it works on DirectML."
-        if original.why:
+        if _is_faulty(original):
             cured = (self.table["directml"] == OnDevice.AGREES).any()
             why = "a fix cures DirectML, but it is slower or not allowed" if cured else "no fix cures DirectML"
             if waiting := [row for row in self._rows if row.status is Status.NOT_ALLOWED and not self._timed]:
@@ -200,6 +201,10 @@ class Advice(Result, kind="advice"):
 
     def _placed(self) -> Placement | None:
         return self.after or self.before
+
+
+def _is_faulty(original: CandidateRow) -> bool:
+    return bool(original.why) and original.directml is not OnDevice.AGREES
 
 
 def _gain(row: CandidateRow, original: CandidateRow) -> str:

@@ -13,6 +13,7 @@ from onnx import NodeProto
 from oxinb.advice.candidate import Candidate
 from oxinb.advice.fix import FLOAT16
 from oxinb.advice.reference import Example, Reference, running, steerable
+from oxinb.backends.protocol import Effect
 from oxinb.errors import OxinbError
 from oxinb.execution.coverage import branch_label
 from oxinb.execution.experiment import Experiment
@@ -56,6 +57,7 @@ class Outcome:
     tested: bool = True
     opinion: Opinion | None = None
     score: float = math.nan
+    caveat: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +113,7 @@ class Verifier:
         if engine.fell_back:
             return checked
         try:
-            outcome = retried(lambda: self._on_directml(engine, candidate))
+            outcome = retried(lambda: self._on_directml(engine, candidate, checked.placement))
         except OxinbError as failure:
             if isinstance(failure, RuntimeFailure) and failure.stage is Stage.PLACEMENT:
                 return replace(checked, on_directml=OnDevice.UNUSED)
@@ -158,12 +160,18 @@ class Verifier:
             return Outcome(objection=str(failure))
         return self._judge(candidate, answers, reference.engine)
 
-    def _on_directml(self, engine: Engine, candidate: Candidate) -> Outcome:
+    def _on_directml(self, engine: Engine, candidate: Candidate, placement: Placement | None) -> Outcome:
         with replace(self.experiment) as alone:
             run = alone.start(*self.as_run(candidate, engine))
             answers = [(each, run.run(each.feeds)) for each in self.reference.examples]
-        with suppress(RuntimeFailure):  # a branch that is forced may be fed what it was never meant for
+        try:
             answers += self._switched(engine, candidate)
+        except RuntimeFailure as failure:
+            # A branch that is forced may be fed what it was never meant for, so only a foreseen refusal counts.
+            if placement and Effect.REFUSED in set(placement.warnings["kind"]):
+                raise
+            caveat = f"On a branch that no input took, and that was forced: {failure}"
+            return replace(self._judge(candidate, answers, engine), caveat=caveat)
         return self._judge(candidate, answers, engine)
 
     def _switched(self, engine: Engine, candidate: Candidate) -> Iterator[tuple[Example, Outputs]]:

@@ -14,10 +14,12 @@ def _replacement(patch: Patch) -> None:
     site, node = patch.site, patch.site.node
     past = add_size(patch, node.input[_PAST], 2) if site.has_input(_PAST) else patch.constant(0)
     keys = add_size(patch, node.input[site.has_input(1)], 2 if site.rank(1) == 4 else 1)
-    positions = patch.add("Add", add_range(patch, add_size(patch, node.input[0], 1)), past)
-    ahead = patch.add(
-        "Less", add_with_axes(patch, "Unsqueeze", positions, [1]), add_range(patch, patch.add("Add", past, keys))
-    )
+    queries, total = add_size(patch, node.input[0], 1), patch.add("Add", past, keys)
+    rows = add_range(patch, queries)
+    # On the CPU the last query sees every key, also where there are more keys than queries.
+    is_last = patch.add("Equal", rows, patch.add("Sub", queries, patch.constant(1)))
+    positions = patch.add("Where", is_last, total, patch.add("Add", rows, past))
+    ahead = patch.add("Less", add_with_axes(patch, "Unsqueeze", positions, [1]), add_range(patch, total))
     dtype = numpy_type(site.input(0).element)
     own = node.input[_BIAS] if site.has_input(_BIAS) else patch.constant(0, dtype)
     bias = patch.add("Where", ahead, patch.constant(np.finfo(dtype).min / 2, dtype), own)

@@ -1,7 +1,13 @@
 """Passes the data on where a scatter has no indices."""
 
+from oxinb.graph.site import Site
 from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.rule import Rule
+
+
+def _is_unguarded(site: Site) -> bool:
+    reader = site.graph.only_consumer(site.node.output[0])
+    return not (reader and reader.op_type == "Where" and reader.input[1:] == [site.node.input[0], site.node.output[0]])
 
 
 def _replacement(patch: Patch) -> None:
@@ -14,4 +20,4 @@ def _replacement(patch: Patch) -> None:
         patch.add("Where", is_empty, node.input[0], scattered, to=node.output[0])
 
 
-RULE = Rule("empty-scatter", "ScatterND", _replacement, "Skip a scatter that has no indices ({}).")
+RULE = Rule("empty-scatter", "ScatterND", _replacement, "Skip a scatter that has no indices ({}).", _is_unguarded)

@@ -9,7 +9,7 @@ from onnx import ModelProto
 from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.site import Site
-from oxinb.rewrites.patch import Patch, patched
+from oxinb.rewrites.patch import Patch, origin, patched
 from oxinb.wording import count
 
 
@@ -45,7 +45,7 @@ class Rule:
 
     def apply(self, graph: ModelGraph, ids: Collection[str] | None = None) -> Change | None:
         """To the matching nodes, or to those of them that have these ids. None if nothing changes."""
-        sites = (graph.site(node) for node in graph.nodes if ids is None or node.name in ids)
+        sites = (graph.site(node) for node in graph.nodes if ids is None or node.name in ids or origin(node) in ids)
         matching = [site.node for site in sites if self.matches(site)]
         after, replaced = patched(graph, matching, self.replacement)
         return Change(self.description.format(count(replaced, "node")), after.proto) if replaced else None

@@ -88,3 +88,24 @@ class TestOnDirectml:
         onnx.save(model, tmp_path / "m.onnx")
         assert main(["advise", str(tmp_path / "m.onnx"), "--allow", "split", "-o", str(tmp_path / "parts")]) == 0
         assert (tmp_path / "parts" / "run.py").exists() and (tmp_path / "parts" / "cpu_2.onnx").exists()
+
+    @pytest.mark.parametrize(
+        ("text", "fed", "fix"),
+        [
+            ("(float[N, 4] x) => (float[N, 4] y) <float[1, 4] r> { r = Relu(x) y = Neg(r) }", 1, "stale-shapes"),
+            ("(float[N, 4] x) => (float[1, 4] y) { r = Relu(x) y = Neg(r) }", 1, "stale-shapes"),
+            ("(float[N, 4] x) => (float[1, 4] y) { r = Relu(x) y = Neg(r) }", 5, "stale-shapes"),
+            ("(float[2, N] x, float[N] b) => (float[2] y) { y = MatMul(x, b) }", 1, "matmul-vector"),
+        ],
+    )
+    def test_a_fault_of_other_sizes_is_cured_too(self, text, fed, fix):
+        best = oxinb.advise(parse(f"g {text}"), shapes={"N": fed}).best
+        assert best.fixes == [fix] and oxinb.compare(best, shapes={"N": 3}, seconds=0, fallback=False).passed
+
+    def test_a_refusal_on_a_branch_that_no_input_takes(self):
+        model = parse("""g (float[N, 2, 2, 3, 3] a, bool c) => (float[N, 2, 2, 3, 3] y) { y = If(c) <
+            then_branch = t () => (float[N, 2, 2, 3, 3] p) { p = Neg(a) },
+            else_branch = e () => (float[N, 2, 2, 3, 3] q) { q = Trilu(a) }> }""")
+        assert oxinb.advise(model, inputs={"c": True}, shapes={"N": 2}).best.fixes == ["trilu-rank"]
+        with without_entries():
+            assert "that was forced" in oxinb.advise(model, inputs={"c": True}, shapes={"N": 2}).summary

@@ -10,6 +10,7 @@ from oxinb.backends.protocol import Effect
 from oxinb.backends.registry import engines_for
 from oxinb.execution.judging.judge import Judge
 from oxinb.model.model import graph_of
+from oxinb.rewrites import causal_bias
 from tests.fixing import assert_same_outputs, case_of, outputs_of
 from tests.helpers import FAULTS, FAULTS_FOLDER, fault, parse
 from tests.stateful import GQA, empty_output_of_if, greedy, tokens_of
@@ -71,6 +72,36 @@ def test_after_advice_a_language_model_gives_the_cpus_tokens():
 @pytest.mark.directml
 def test_after_advice_a_merged_decoder_passes_its_steps():
     assert oxinb.compare(oxinb.advise(empty_output_of_if()).best, seconds=0).passed
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "node"),
+    [
+        ("float[N, 1]", "float[1, 1]", "Sub(w, x)"),
+        ("int64[N]", "float[1, 1, 1, 1]", "Gather(k, x)"),
+        ("float[N, 4]", "float[1, 1, 4]", "Unsqueeze(x, one)"),
+        ("float[1, 1, H, W]", "float[1, 1, 8, 8]", "Conv <strides = [2, 2]> (x, k)"),
+    ],
+)
+def test_a_stale_shape_is_found_after_any_operator(x, y, node):
+    text = f"g ({x} x) => ({y} y) <float w = {{1}}, float[1, 1, 1, 1] k = {{1}}, int64[1] one = {{1}}> {{ y = {node} }}"
+    assert "stale-shape" in set(oxinb.place(parse(text), observe=False).warnings["hazard"])
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(3, 3), (3, 5), (1, 4), (5, 3)])
+def test_the_causal_bias_is_the_cpus_mask_at_any_lengths(queries, keys):
+    text = """g (float[1, S, 16] q, float[1, L, 16] k) => (float[1, S, 16] y) {
+        y = com.microsoft.MultiHeadAttention <num_heads = 2, unidirectional = 1> (q, k, k) }"""
+    case, random = case_of(parse(text, 17, ', "com.microsoft" : 1')), np.random.default_rng(0)
+    feeds = {name: random.standard_normal((1, length, 16), "f") for name, length in (("q", queries), ("k", keys))}
+    cured = case.model._derive(causal_bias.RULE.apply(case.graph).proto, "cured")
+    assert_same_outputs(outputs_of(case.model, feeds), outputs_of(cured, feeds), 1e-4)
+
+
+def test_a_known_fix_reaches_into_a_local_function(no_directml):
+    text = """g (float[2, 3] a, float[3] b) => (float[2] y) { y = own.product(a, b) }
+        <domain: "own", opset_import: ["" : 17]> product (p, q) => (r) { r = MatMul(p, q) }"""
+    assert oxinb.advise(parse(text, 17, ', "own" : 1')).best.fixes == ["matmul-vector"]
 
 
 def test_a_size_that_inference_only_lost_is_not_stale():

@@ -40,7 +40,8 @@ def _with_one_fault_less(
     for remedy in remedies(whole, blame.ids, candidate.provider):
         if change := _if_it_helps(remedy, blame, whole):
             step = check(candidate._changed(Fix(remedy.name, lambda _: None, remedy.cost), change))
-            if not step.cpu.objection and step.on_directml is not OnDevice.UNUSED:
+            is_new = step.candidate is not candidate  # a change that changes nothing is not checked again
+            if is_new and not step.cpu.objection and step.on_directml is not OnDevice.UNUSED:
                 return step
     return None
 

@@ -87,6 +87,7 @@ FAULTS = (
         "DirectML casts floats between -1 and 1 to false. Compare with zero instead.",
         "(float[9] x) => (y) {y = Cast <to = 9> (x)}",
         small.NONZERO,
+        on_some_inputs=True,
     ),
     KnownFault(
         "clip-crossed",

@@ -39,6 +39,7 @@ FAULTS = (
         f"({_QKV}, float[1,1,2,16] p) => (y, a, b) <int32[1] last = {{4}}, int32 n = {{5}}> "
         f"{{y, a, b = {_ONE_HEAD}> (q, k, v, p, p, last, n)}}",
         grouped_attention.RULE,
+        on_some_inputs=True,
         on_gpu=True,
     ),
     KnownFault(
@@ -70,6 +71,7 @@ FAULTS = (
         "DirectML's MultiHeadAttention ignores unidirectional=1. Pass the causal mask as attention_bias.",
         f"({_QKV}) => (y) {{y = ms.MultiHeadAttention <num_heads = 1, unidirectional = 1> (q, k, v)}}",
         causal_bias.RULE,
+        on_some_inputs=True,
         on_gpu=True,
     ),
     KnownFault(

@@ -27,6 +27,7 @@ class KnownFault:
 
     example: the smallest model, in ONNX's text syntax.  on_gpu: seen on a real GPU too, not only a software adapter.
     by_chance: it leaves memory as it was, which may hold the right values, so a run that agrees proves nothing.
+    on_some_inputs: nor does one here, since other values or sizes may show it.
     """
 
     name: str
@@ -41,6 +42,7 @@ class KnownFault:
     when: When = When.ALWAYS
     on_gpu: bool = False
     by_chance: bool = False
+    on_some_inputs: bool = False
 
     def __post_init__(self) -> None:
         for name in ("operators", "example"):

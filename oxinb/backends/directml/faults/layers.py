@@ -151,7 +151,7 @@ FAULTS = (
         "maxpool-ceil",
         DIFFERS,
         "MaxPool",
-        lambda n: n.get("ceil_mode") and any(n.get("pads", [])),
+        lambda n: _overhangs(n) and any(n.get("pads", [])),
         "With ceil_mode and padding, DirectML's MaxPool can give one row and column too many. Pad explicitly.",
         "(float[1,1,5] x) => (y) {y = MaxPool <kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1> (x)}",
     ),

@@ -156,7 +156,7 @@ FAULTS = (
         "empty-scatter",
         DIFFERS,
         "ScatterND",
-        lambda n: 0 in dims(n, 1) and has_output(n),
+        lambda n: 0 in dims(n, 1) and has_output(n) and empty_scatter.RULE.condition(n),
         "With no indices, DirectML's ScatterND leaves its output unwritten. Pass the data on in that case.",
         "(float[2,3] x, int64[0,1] i, float[0,3] u) => (y) {y = ScatterND(x, i, u)}",
         empty_scatter.RULE,

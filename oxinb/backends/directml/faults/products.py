@@ -74,10 +74,11 @@ FAULTS = (
         "matmul-vector",
         DIFFERS,
         "MatMul",
-        lambda n: n.rank(1) == 1 and dims(n, 1) != [1] and has_output(n),
+        lambda n: n.rank(1) == 1 and n.type_of(n.node.input[1]).dims != (1,) and has_output(n),
         "DirectML's MatMul gives wrong values when its second operand is a vector. Make it a column, then Squeeze.",
         "(float[2,3] a, float[3] b) => (y) {y = MatMul(a, b)}",
         matmul_vector.RULE,
+        on_some_inputs=True,
         on_gpu=True,
     ),
     KnownFault(
