@@ -83,12 +83,11 @@ FAULTS = (
         f'({_QKV}, float[1,1,3,3] b) => (y) {{y = ms.MultiHeadAttention <num_heads = 2> (q, k, v, "", "", b)}}',
     ),
     KnownFault(
-        "mha-mask-and-bias",
+        "mask-and-bias",
         DIFFERS,
-        _MULTI_HEAD,
-        lambda n: n.rank(4) == 2 and n.has_input(5),
-        "DirectML's MultiHeadAttention is wrong with both a padding mask and an attention_bias. Add the mask to the "
-        "bias.",
+        f"{_MULTI_HEAD} ms.Attention",
+        lambda n: n.rank(4 if "MultiHead" in n.key else 3) == 2 and n.has_input(5),
+        "DirectML's attention is wrong with both a padding mask and an attention_bias. Add the mask to the bias.",
         f"({_QKV}, float[1,1,3,3] b) => (y) <int32[1,3] mask = {{1, 1, 0}}> "
         '{y = ms.MultiHeadAttention <num_heads = 1> (q, k, v, "", mask, b)}',
     ),

@@ -126,6 +126,14 @@ FAULTS = (
         '(float[4,2] x) => (y) <int64[4] p = {4, 4, 4, 4}> {y = Pad <mode = "reflect"> (x, p)}',
     ),
     KnownFault(
+        "pad-empty",
+        DIFFERS,
+        "Pad",
+        lambda n: 0 in dims(n) and has_output(n),
+        "With an empty input, DirectML's Pad does not write the padding. Avoid the empty tensor.",
+        "(float[2,0] x) => (y) <int64[4] p = {0, 1, 0, 1}, float v = {7}> {y = Pad(x, p, v)}",
+    ),
+    KnownFault(
         "slice-steps",
         REFUSED,
         "Slice",

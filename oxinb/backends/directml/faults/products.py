@@ -54,6 +54,11 @@ def _quantises_high_rank(site: Site) -> bool:
     return is_limited and site.rank() > 4 and not has_empty_input(site)
 
 
+def _has_odd_zero_points(site: Site) -> bool:
+    is_odd = site.get("K") / site.get("block_size") % 2 == 1
+    return is_odd and site.get("bits") == 8 and site.get("N") > 1 and site.has_input(3) and has_output(site)
+
+
 def _has_wrong_axis(site: Site) -> bool:
     is_last = site.get("axis", 1) in (-1, site.rank() - 1)
     return site.opset > 20 and per_axis_scales.is_per_axis(site) and not is_last and not has_empty_input(site)
@@ -98,11 +103,11 @@ FAULTS = (
         "(uint8[2,3] a, uint8[3] b) => (y) {y = MatMulInteger(a, b)}",
     ),
     KnownFault(
-        "quantised-vector",
+        "quantised-operand",
         REFUSED,
         "ms.DynamicQuantizeMatMul",
-        lambda n: n.rank() == 1 and not has_empty_input(n),
-        "DirectML refuses DynamicQuantizeMatMul on a vector. Make it a row.",
+        lambda n: 0 < n.rank() < max(2, n.rank(1)) and not has_empty_input(n),
+        "DirectML refuses DynamicQuantizeMatMul on a vector, or on fewer axes than its weight has. Unsqueeze it.",
         "(float[3] a, uint8[3,2] b, float s, uint8 z) => (y) {y = ms.DynamicQuantizeMatMul(a, b, s, z)}",
     ),
     KnownFault(
@@ -139,6 +144,15 @@ FAULTS = (
         '{y = ms.MatMulNBits <K = 16, N = 1, bits = 4, block_size = 16> (a, b, s, "", "", c)}',
         nbits.RULE,
         on_gpu=True,
+    ),
+    KnownFault(
+        "nbits-zero-points",
+        DIFFERS,
+        "ms.MatMulNBits",
+        _has_odd_zero_points,
+        "DirectML misreads the zero points of an 8-bit MatMulNBits with an odd number of blocks. Change block_size.",
+        "(float[2,16] a, uint8[2,1,16] b) => (y) <float[2] s = {1, 1}, uint8[2] z = {9, 99}> "
+        "{y = ms.MatMulNBits <K = 16, N = 2, bits = 8, block_size = 16> (a, b, s, z)}",
     ),
     KnownFault(
         "nbits-rank",
