@@ -12,10 +12,12 @@ from onnx import NodeProto
 
 from oxinb.errors import OxinbError
 from oxinb.execution.coverage import branch_label, branches_taken
-from oxinb.execution.judging.judge import random_outputs
+from oxinb.execution.judging.difference import unreferenced
+from oxinb.execution.judging.judge import random_outputs, why_untested
 from oxinb.execution.judging.noise import Noise
 from oxinb.execution.workload import Workload
 from oxinb.graph.graph import ModelGraph
+from oxinb.graph.values import UNKNOWN
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.request import InputRequest, Inputs, shapes_of
 from oxinb.model.inputs.sizes import dimension_labels
@@ -48,6 +50,10 @@ class Example:
     def feeds(self) -> Feeds:
         return self.noise.feeds
 
+    @property
+    def has_values(self) -> bool:
+        return not all(why_untested(unreferenced(value), self.feeds) for value in self.outputs.values())
+
 
 @dataclass(frozen=True)
 class Reference:
@@ -55,6 +61,7 @@ class Reference:
 
     examples: on the workload.  resized: with other dynamic sizes.  switched: on branches that the workload misses.
     unreachable: branches on which the original itself fails.  random: the names of outputs.
+    is_telling: whether a wrong rewrite could differ on `examples`.
     """
 
     engine: Engine
@@ -64,6 +71,7 @@ class Reference:
     switched: list[Example]
     unreachable: list[Branch]
     random: list[str]
+    is_telling: bool
 
 
 @contextmanager
@@ -98,8 +106,17 @@ def reference_of(engine: Engine, model: Model, workload: Workload) -> Reference:
                 where = f" at {listing(f'{name} {list(shape)}' for name, shape in shapes_of(feeds).items())}"
                 with suppress(RuntimeFailure):
                     resized.append(Example(Noise(graph, feeds), run(feeds), where))
+    if not any(each.has_values for each in examples):
+        examples += [each for each in resized if each.has_values][:1]
+    is_telling = any(each.has_values for each in examples) or _is_always_empty(graph)
     switched, unreachable = _switched(engine, graph, [each.feeds for each in examples])
-    return Reference(engine, evaluated, examples, resized, switched, unreachable, random)
+    return Reference(engine, evaluated, examples, resized, switched, unreachable, random, is_telling)
+
+
+def _is_always_empty(graph: ModelGraph) -> bool:
+    """Then the outputs' shapes are all that there is to get right."""
+    inferred = graph.without_stale_shapes().declared
+    return all(0 in (inferred.get(name, UNKNOWN).dims or ()) for name in graph.outputs)
 
 
 def _resized(graph: ModelGraph, fed: Inputs) -> Iterator[Feeds]:

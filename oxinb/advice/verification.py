@@ -17,8 +17,7 @@ from oxinb.backends.protocol import Effect
 from oxinb.errors import OxinbError
 from oxinb.execution.coverage import branch_label
 from oxinb.execution.experiment import Experiment
-from oxinb.execution.judging.difference import unreferenced
-from oxinb.execution.judging.judge import CONVERTED, Judge, precision_of, why_untested
+from oxinb.execution.judging.judge import CONVERTED, Judge, precision_of
 from oxinb.execution.judging.opinion import Arbiter, Opinion, Side
 from oxinb.execution.judging.scores import top_answers
 from oxinb.graph import walk
@@ -121,9 +120,8 @@ class Verifier:
             return replace(
                 checked, directml=outcome, on_directml=OnDevice.FAILS if outcome.tested else OnDevice.UNTESTED
             )
-        return replace(
-            checked, directml=outcome, on_directml=OnDevice.DIFFERS if outcome.objection else OnDevice.AGREES
-        )
+        passed = OnDevice.AGREES if self.reference.is_telling else OnDevice.UNTESTED
+        return replace(checked, directml=outcome, on_directml=OnDevice.DIFFERS if outcome.objection else passed)
 
     def _placement(self, candidate: Candidate, engine: Engine) -> Placement | None:
         if not isinstance(pipeline := candidate._delivered, Pipeline):
@@ -142,15 +140,14 @@ class Verifier:
                 objection=f"It cannot be verified, because {quoted(reference.random, most=3)} is random. "
                 "Pass inputs that turn the noise off."
             )
-        if all(
-            why_untested(unreferenced(value), each.feeds)
-            for each in reference.examples
-            for value in each.outputs.values()
-        ):
+        if not reference.is_telling:
             why = "The original's outputs are empty or not finite on these inputs. Pass inputs that give real ones."
             return Outcome(objection=why, tested=False)
-        if later := next((each for each in reference.examples if each.step and not _takes(graph, each.feeds)), None):
-            return Outcome(objection=f"It cannot take the inputs of step {later.step}, whose sizes have changed.")
+        for each in (each for each in reference.examples if not _takes(graph, each.feeds)):
+            if each.step:
+                return Outcome(objection=f"It cannot take the inputs of step {each.step}, whose sizes have changed.")
+            if each.where:
+                return Outcome(objection="It is tied to sizes at which the outputs have no values.", tested=False)
         examples = reference.examples + [each for each in reference.resized if _takes(graph, each.feeds)]
         try:
             with running(reference.engine, graph, or_evaluator=reference.evaluated) as (run, _):

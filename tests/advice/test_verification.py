@@ -101,10 +101,33 @@ def test_a_killed_worker_is_no_verdict(kills, status, monkeypatch, no_directml):
     assert killed and table["status"]["gelu"] == status
 
 
-def test_nothing_is_verified_on_outputs_that_are_empty(no_directml):
+ONLY_POSITIVES = "g (float[4] x) => (float[M] y) <float z = {0}> { p = Greater(x, z) k = Compress(x, p) y = Gelu(k) }"
+
+
+def test_nothing_is_verified_on_outputs_that_happen_to_be_empty(no_directml):
+    table = oxinb.advise(parse(ONLY_POSITIVES, 20), inputs=-np.ones(4)).table.set_index("candidate")
+    assert table["status"]["gelu"] == "not tested" and table["status"]["original"] == "best"
+
+
+def test_an_empty_batch_is_verified_at_a_size_that_has_values(monkeypatch, no_directml):
     model = parse("g (float[N] x) => (float[N] y) { y = Gelu(x) }", 20)
     table = oxinb.advise(model, inputs=np.zeros(0)).table.set_index("candidate")
-    assert table["status"]["gelu"] == "not tested" and table["status"]["original"] == "best"
+    assert table["status"]["gelu"] == "best" and table["status"]["gelu + pin"] == "not tested"
+    only_fix(monkeypatch, "g (float[N] x) => (float[N] y) { y = Neg(x) }")
+    assert oxinb.advise(model, inputs=np.zeros(0)).table.set_index("candidate")["status"]["wrong"] == "rejected"
+
+
+@pytest.mark.directml
+def test_a_refusal_is_cured_where_the_outputs_are_always_empty():
+    model = parse("g (float[0,2] a, float[2] b, float[2] c) => (float[0,2] y) { y = Sum(a, b, c) }")
+    table = oxinb.advise(model).table.set_index("status")
+    assert table["directml"]["best"] == "agrees" and table["candidate"]["best"] != "original"
+
+
+@pytest.mark.directml
+def test_outputs_that_happen_to_be_empty_do_not_agree():
+    table = oxinb.advise(parse(ONLY_POSITIVES, 20), inputs=-np.ones(4)).table.set_index("candidate")
+    assert table["directml"]["original"] == "not tested"
 
 
 def test_saving_refuses_weights_that_have_changed(tmp_path, no_directml):
