@@ -1,5 +1,6 @@
 """Every fix, in the order in which they are combined."""
 
+from oxinb.advice.cure import on_cpu
 from oxinb.advice.fix import Case, Fix
 from oxinb.advice.fixes import float16, function_bodies, gelu, lower_opset, narrow, options, pin, stale_shapes, widen
 from oxinb.backends.directml.faults import FAULTS
@@ -23,6 +24,12 @@ def _cure(rule: Rule) -> Fix:
     return Fix(rule.name, propose)
 
 
+def _if_right_by_chance(case: Case) -> Change | None:
+    """The general cure starts from a wrong run, which such a fault need not give."""
+    ids = case.warned_of(*(each.name for each in FAULTS if each.by_chance and not each.cure))
+    return on_cpu.RULE.apply(case.inlined, ids) if ids else None
+
+
 CURES = tuple(dict.fromkeys(each.cure for each in FAULTS if each.cure))
 # Lowering the opset comes before the single operators, whose fallbacks it often cures too.
 EXACT = (
@@ -37,6 +44,7 @@ EXACT = (
 )
 COSTLY = (narrow.FIX, pin.FIX, float16.FIX)
 FORESEEN = options.NO_FUSION_IF_WARNED
+BY_CHANCE = Fix(on_cpu.RULE.name, _if_right_by_chance)
 # Whatever the warnings say, when nothing else helps.
 ON_FAILURE = (options.NO_FUSION,)
 ON_WRONG_VALUES = (options.NO_FUSION, options.NO_METACOMMANDS)

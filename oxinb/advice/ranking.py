@@ -74,8 +74,10 @@ def trouble(checked: Checked) -> tuple[float, ...]:
 def choose(eligible: Mapping[str, Checked], timings: Mapping[str, LatencyRow]) -> str:
     """`eligible` has the verified and allowed candidates by label, and the original and the CPU if they work."""
     on_directml = {label: each for label, each in eligible.items() if label != STAY_ON_CPU}
+    if STAY_ON_CPU in eligible and all(each.on_directml == OnDevice.UNUSED for each in on_directml.values()):
+        return STAY_ON_CPU
     if not on_directml:
-        return STAY_ON_CPU if STAY_ON_CPU in eligible else ORIGINAL
+        return ORIGINAL
     fewest = min(map(_unproven, on_directml.values()))
     on_directml = {label: each for label, each in on_directml.items() if _unproven(each) == fewest}
     measured = {

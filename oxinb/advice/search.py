@@ -29,7 +29,10 @@ class Search:
         allowed = [fix for fix in catalogue.COSTLY if fix.cost in allow]
         for fix in (*catalogue.EXACT, catalogue.FORESEEN, *allowed):
             self._step(self.original, fix)
-        combined = exact = cured(self._verifier, self._with_exact_fixes(self.original), self._check)
+        exact = cured(self._verifier, self._with_exact_fixes(self.original), self._check)
+        if (step := self._step(exact, catalogue.BY_CHANCE)) and not step.objection:
+            exact = step
+        combined = exact
         for fix in catalogue.COSTLY:
             self._with_costly_fix(exact, fix)
         for fix in allowed:

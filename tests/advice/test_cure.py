@@ -55,6 +55,13 @@ def test_so_is_one_at_an_old_opset_or_with_a_skipped_input(source, node, opset):
     assert devices[["a", "b", "c"]].tolist() == ["directml", "cpu", "directml"]
 
 
+def test_a_node_that_could_be_right_by_chance_is_kept_on_the_cpu(no_directml):
+    model = parse("g (float[2, N] x, float[2, 1] b) => (y) { p = ReduceSum <axes = [1]> (x) y = Add(p, b) }", 12)
+    advice = oxinb.advise(model, shapes={"N": 0})
+    assert advice.best.fixes == ["keep-on-cpu"] and "empty-input" not in set(advice.after.warnings["hazard"])
+    assert oxinb.advise(model, shapes={"N": 3}).best.fixes == []
+
+
 def test_a_split_has_as_few_stages_as_the_wiring_allows():
     whole = split(graph_of(oxinb.load(parse(TWO_FAULTS))), {"m", "t"}, ("rest", "apart"))
     stages = {part.name: [node.op_type for node in part.graph.nodes] for part in whole.parts}
@@ -109,3 +116,10 @@ class TestOnDirectml:
         assert oxinb.advise(model, inputs={"c": True}, shapes={"N": 2}).best.fixes == ["trilu-rank"]
         with without_entries():
             assert "that was forced" in oxinb.advise(model, inputs={"c": True}, shapes={"N": 2}).summary
+
+    def test_a_split_that_leaves_directml_nothing_is_no_cure(self):
+        model = parse(NEEDS_A_SPLIT, 10)
+        alone = onnx.utils.Extractor(onnx.shape_inference.infer_shapes(model)).extract_model(["r"], ["p"])
+        advice = oxinb.advise(alone, allow=("split",))
+        assert "takes no node" in set(advice.table["directml"]) and advice.best.fixes == []
+        assert advice.best.provider.name == "cpu"

@@ -27,6 +27,7 @@ FAULTS = (
         _sums_nothing,
         "With an empty input, DirectML skips this node and leaves its output unwritten. Avoid the empty tensor.",
         "(float[2,0] x) => (y) {y = ReduceProd(x)}",
+        by_chance=True,
     ),
     KnownFault(
         "empty-variadic",
