@@ -10,8 +10,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-assert sys.platform != "win32"
-
 WINE_DIR = "/usr/lib/x86_64-linux-gnu/wine"
 _ENVIRONMENT = {
     "HOME": "/tmp",
@@ -45,6 +43,8 @@ def bubblewrap(folder: Path, *, writable: bool = False, **variables: str) -> lis
 
 
 def _lock(directory: Path, *, wait: bool = True) -> int:
+    if sys.platform == "win32":  # for the type check there
+        raise NotImplementedError
     descriptor = os.open(directory, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
@@ -78,6 +78,8 @@ def claim_scratch(parent: Path) -> tuple[Path, int]:
 
 
 def _delete_when_released(scratch: Path) -> None:
+    if sys.platform == "win32":  # for the type check there
+        raise NotImplementedError
     # Workers end by being killed with their descendants, so the cleaner must not be one of those.
     if child := os.fork():
         os.waitpid(child, 0)
