@@ -12,10 +12,12 @@ from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.request import make_inputs
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.host import local_host
+from oxinb.runtime.memory import growing_at_most
 from oxinb.runtime.session import run_once
 
 _SECONDS = 30  # for each call: placing a model must not hang on one that never ends
 _MOST_WEIGHT_BYTES = 1e9
+_MOST_RUN_BYTES, _WEIGHT_COPIES = 1e9, 4  # a made-up input can be a shape, and ask for any amount
 
 
 def measured_sizes(file: ModelGraph, placed: ModelGraph, feeds: Feeds | None) -> dict[str, Shape]:
@@ -24,7 +26,8 @@ def measured_sizes(file: ModelGraph, placed: ModelGraph, feeds: Feeds | None) ->
     unknown = [
         name for name, each in placed.sized.items() if name in made and each.kind == "tensor" and each.shape is None
     ]
-    if not unknown or sum(ValueType.of_stored(each).bytes or 0 for each in file.weights.values()) > _MOST_WEIGHT_BYTES:
+    weights = sum(ValueType.of_stored(each).bytes or 0 for each in file.weights.values())
+    if not unknown or weights > _MOST_WEIGHT_BYTES:
         return {}
     proto, taken = file.edit(), walk.defined_anywhere(file.proto.graph)
     shapes = {walk.fresh_name(f"{name}/shape", taken): name for name in unknown}
@@ -34,8 +37,8 @@ def measured_sizes(file: ModelGraph, placed: ModelGraph, feeds: Feeds | None) ->
     engine = replace(Engine.cpu(local_host(), "none"), reuses_buffers=False, patience=_SECONDS)
     try:
         feeds = make_inputs(file, None, placed.shapes, seed=0).feeds if feeds is None else feeds
-        return {
-            shapes[name]: tuple(each.tolist()) for name, each in run_once(engine, file.derive(proto), feeds).items()
-        }
+        with growing_at_most(_MOST_RUN_BYTES + _WEIGHT_COPIES * weights):
+            found = run_once(engine, file.derive(proto), feeds)
     except OxinbError:
         return {}
+    return {shapes[name]: tuple(each.tolist()) for name, each in found.items()}

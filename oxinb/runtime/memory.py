@@ -6,7 +6,10 @@ No limit of the system's will do: Wine ignores job objects, and drivers reserve 
 import math
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
@@ -20,6 +23,25 @@ SHARE_OF_FREE = 0.75  # the rest is for the notebook, which receives the outputs
 _FAMILY_SECONDS = 1  # listing a process's children reads every process
 _WELL_WITHIN = 0.5
 _CGROUP = Path("/sys/fs/cgroup")
+
+
+@dataclass
+class _Allowance:
+    growth: float
+    held: dict[int, int] = field(default_factory=dict)  # by each worker, when it was first watched
+
+
+_allowance: ContextVar[_Allowance | None] = ContextVar("allowance", default=None)
+
+
+@contextmanager
+def growing_at_most(growth: float) -> Iterator[None]:
+    """A lower ceiling, for work that is not worth the machine's memory: this many bytes over what the worker holds."""
+    token = _allowance.set(_Allowance(growth))
+    try:
+        yield
+    finally:
+        _allowance.reset(token)
 
 
 def configured_ceiling() -> float | None:
@@ -67,7 +89,10 @@ class MemoryWatch:
         # Reading what is free takes long enough to slow a timed call, so that is left until it may matter.
         if is_due or used > _WELL_WITHIN * self._room:
             self._room = used + free_memory()
-        if used > (ceiling := configured_ceiling() or SHARE_OF_FREE * self._room):
+        ceiling = configured_ceiling() or SHARE_OF_FREE * self._room
+        if allowance := _allowance.get():
+            ceiling = min(ceiling, allowance.held.setdefault(self._pid, used) + allowance.growth)
+        if used > ceiling:
             raise over_ceiling(ceiling, doing)
 
     def list_family(self) -> list[psutil.Process]:

@@ -1,7 +1,10 @@
+import numpy as np
 import pytest
 
 import oxinb
 from benchmarks.large import heavy_model
+from oxinb.model.model import graph_of
+from oxinb.placement.sizes import measured_sizes
 from oxinb.runtime.host import local_host, stop_workers
 from tests.helpers import parse
 
@@ -20,6 +23,12 @@ def test_the_ceiling_on_the_cpu(monkeypatch):
     with pytest.raises(oxinb.OxinbError, match=r"memory ceiling of 500.* OXINB_MEMORY_GB"):
         session.run(TOO_MANY)
     assert session.run({"n": [5]})["y"] == 5
+
+
+def test_measuring_sizes_for_a_placement_gives_up_far_below_the_ceiling():
+    graph = graph_of(oxinb.load(HUNGRY))
+    assert measured_sizes(graph, graph, {"n": np.array([600_000_000])}) == {}
+    assert measured_sizes(graph, graph, {"n": np.array([5])})["roots"] == (5,)
 
 
 @pytest.mark.slow

@@ -22,11 +22,13 @@ from oxinb.placement.place import place
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import WorkerLost
 from oxinb.runtime.host import local_host
+from oxinb.runtime.memory import growing_at_most
 from oxinb.runtime.providers import CPU, DIRECTML
 from oxinb.runtime.session import run_once
 from oxinb.wording import listing, shorten
 
 _MOST_DRAWS = 30
+_MOST_BYTES = 2e9  # the models are tiny, so one that takes more has run away
 
 
 class Outcome(StrEnum):
@@ -75,6 +77,7 @@ class Trial:
         return {name: options[at] for name, (at, options) in self._built[0].choices.items()}
 
     @cached_property
+    @growing_at_most(_MOST_BYTES)
     def is_valid(self) -> bool:
         """Whether the CPU runs it, and gives numbers."""
         with suppress(OxinbError, ValueError, IndexError):  # numpy's, for choices that do not go together
@@ -86,6 +89,7 @@ class Trial:
         found = place(self.model, shapes=shapes_of(self.feeds), observe=False).warnings
         return list(dict.fromkeys(found.loc[found["kind"] != Effect.UNFUSED, "hazard"]))
 
+    @growing_at_most(_MOST_BYTES)
     def run(self, engine: Engine) -> tuple[Outcome, str]:
         stop_if_cancelled()
         examiner, case = Examiner(engine, Judge.of(self.model)), Case(graph_of(self.model), self.feeds)
