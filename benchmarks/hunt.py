@@ -11,7 +11,7 @@ from oxinb.analyses.hunt.trials import FAULTY, Outcome, Trial
 from oxinb.backends.registry import engines_for
 from oxinb.wording import listing
 
-SEED, CASES, ADVISED = 201, 3000, 48
+SEED, CASES, ADVISED = 202, 3000, 92
 
 
 def _cure(trial: Trial) -> str:
