@@ -10,9 +10,10 @@ import numpy as np
 import onnx
 from onnx import NodeProto
 
+from oxinb.advice.data_sizes import data_sized
 from oxinb.errors import OxinbError
 from oxinb.execution.coverage import branch_label, branches_taken
-from oxinb.execution.judging.difference import unreferenced
+from oxinb.execution.judging.difference import difference, unreferenced
 from oxinb.execution.judging.judge import random_outputs, why_untested
 from oxinb.execution.judging.noise import Noise
 from oxinb.execution.workload import Workload
@@ -34,6 +35,7 @@ from oxinb.wording import listing
 
 Run = Callable[[Feeds], Outputs]
 _MOST_RESIZED, _MOST_SWITCHED = 9, 24
+_REPEATS = 1e-3
 
 
 @dataclass(frozen=True)
@@ -106,17 +108,37 @@ def reference_of(engine: Engine, model: Model, workload: Workload) -> Reference:
                 where = f" at {listing(f'{name} {list(shape)}' for name, shape in shapes_of(feeds).items())}"
                 with suppress(RuntimeFailure):
                     resized.append(Example(Noise(graph, feeds), run(feeds), where))
+    if resized and not evaluated:
+        resized = _repeatable(engine, graph, resized, random)
     if not any(each.has_values for each in examples):
         examples += [each for each in resized if each.has_values][:1]
-    is_telling = any(each.has_values for each in examples) or _is_always_empty(graph)
+    is_telling = any(each.has_values for each in examples) or _is_always_empty(graph, outputs)
     switched, unreachable = _switched(engine, graph, [each.feeds for each in examples])
     return Reference(engine, evaluated, examples, resized, switched, unreachable, random, is_telling)
 
 
-def _is_always_empty(graph: ModelGraph) -> bool:
+def _is_always_empty(graph: ModelGraph, outputs: Outputs) -> bool:
     """Then the outputs' shapes are all that there is to get right."""
-    inferred = graph.without_stale_shapes().declared
-    return all(0 in (inferred.get(name, UNKNOWN).dims or ()) for name in graph.outputs)
+    inferred, varying = graph.without_stale_shapes().declared, data_sized(graph)
+    return all(
+        0 in (inferred.get(name, UNKNOWN).dims or ())
+        or (graph.is_static and name not in varying and not unreferenced(value).elements)
+        for name, value in outputs.items()
+    )
+
+
+def _repeatable(engine: Engine, graph: ModelGraph, examples: list[Example], random: list[str]) -> list[Example]:
+    """At sizes that do not go together, some of the CPU's kernels read beyond their inputs and do not fail.
+
+    A second session finds other bytes there.
+    """
+    kept = []
+    with suppress(RuntimeFailure, WorkerLost), running(engine, graph, or_evaluator=False) as (run, _):
+        for each in reversed(examples):
+            again = run(each.feeds)
+            errors = (difference(each.outputs[name], again[name]).error for name in again if name not in random)
+            kept += [each] * (not any(error > _REPEATS for error in errors))
+    return kept[::-1]
 
 
 def _resized(graph: ModelGraph, fed: Inputs) -> Iterator[Feeds]:
