@@ -9,15 +9,16 @@ from oxinb.analyses.hunt.families import FAMILIES
 from oxinb.analyses.hunt.hunt import trial_of
 from oxinb.analyses.hunt.trials import FAULTY, Outcome, Trial
 from oxinb.backends.registry import engines_for
+from oxinb.runtime.memory import growing_at_most
 from oxinb.wording import listing
 
-SEED, CASES, ADVISED = 202, 3000, 92
+SEED, CASES, ADVISED = 303, 3000, 92
 
 
 def _cure(trial: Trial) -> str:
     """An original that agrees this time was right by chance, and is not cured."""
     how = "not cured"
-    with suppress(oxinb.OxinbError):
+    with suppress(oxinb.OxinbError), growing_at_most(2e9):
         best = oxinb.advise(trial.model, inputs=trial.feeds, allow=("split",))._best
         if best.directml == "agrees" and best.candidate != "original":
             in_one_file = "kept on the CPU" if "keep-on-cpu" in best.candidate else "rewritten"

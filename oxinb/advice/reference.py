@@ -29,6 +29,7 @@ from oxinb.rewrites.opsets.inlining import inlined
 from oxinb.rewrites.rule import CannotFix
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, WorkerLost
+from oxinb.runtime.memory import growing_at_most
 from oxinb.runtime.session import Outputs
 from oxinb.runtime.staged_session import open_session
 from oxinb.wording import listing
@@ -36,6 +37,7 @@ from oxinb.wording import listing
 Run = Callable[[Feeds], Outputs]
 _MOST_RESIZED, _MOST_SWITCHED = 9, 24
 _REPEATS = 1e-3
+_MOST_RESIZED_BYTES = 4e9  # a made-up input can be a shape, and ask for any amount
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ def reference_of(engine: Engine, model: Model, workload: Workload) -> Reference:
         for fed in workload.sets[1:]:
             with suppress(RuntimeFailure):
                 examples.append(Example(Noise(graph, fed.feeds), run(fed.feeds), step=fed.step))
-        with suppress(WorkerLost):  # on sizes that the model was not made for
+        with suppress(WorkerLost), growing_at_most(_MOST_RESIZED_BYTES):  # on sizes that the model was not made for
             for feeds in takewhile(lambda _: len(resized) < _MOST_RESIZED, _resized(graph, first)):
                 where = f" at {listing(f'{name} {list(shape)}' for name, shape in shapes_of(feeds).items())}"
                 with suppress(RuntimeFailure):

@@ -90,7 +90,7 @@ def _declare_outputs(graph: GraphProto, before: GraphProto) -> None:
     for output, old in zip(graph.output, before.output, strict=True):
         found = ValueType.of(output.type).dims if output.type.HasField("tensor_type") else None
         output.CopyFrom(old)
-        if found is None:
+        if found is None or not old.type.tensor_type.elem_type:
             continue
         declared = ValueType.of(old.type).dims
         if declared is None or len(declared) != len(found):

@@ -9,7 +9,9 @@ import pytest
 
 import oxinb
 from oxinb.advice import catalogue
+from oxinb.advice.data_sizes import data_sized
 from oxinb.advice.fix import Fix
+from oxinb.model.model import graph_of
 from oxinb.rewrites.rule import Change
 from oxinb.runtime.session import WorkerSession
 from tests.helpers import case, parse
@@ -124,6 +126,19 @@ def test_a_refusal_is_cured_where_the_outputs_are_always_empty():
     assert table["directml"]["best"] == "agrees" and table["candidate"]["best"] != "original"
 
 
+@pytest.mark.parametrize(
+    ("body", "sized"),
+    [
+        ("s = Shape(x) t = Reshape(x, s) y = Neg(t)", set()),
+        ("t = Reshape(x, n) y = Neg(t)", {"t", "y"}),
+        ("t = NonZero(x) s = Shape(t) y = Expand(x, s)", {"t", "y"}),
+    ],
+)
+def test_sizes_that_follow_from_values_are_told_from_those_that_follow_from_shapes(body, sized):
+    model = oxinb.load(parse(f"g (float[N] x, int64[1] n) => (float[?] y) {{ {body} }}"))
+    assert data_sized(graph_of(model)) == sized
+
+
 @pytest.mark.directml
 def test_outputs_that_happen_to_be_empty_do_not_agree():
     table = oxinb.advise(parse(ONLY_POSITIVES, 20), inputs=-np.ones(4)).table.set_index("candidate")
@@ -139,3 +154,9 @@ def test_saving_refuses_weights_that_have_changed(tmp_path, no_directml):
     with pytest.raises(oxinb.OxinbError, match="changed on disk"):
         best.save(tmp_path / "after.onnx")
     assert best.fixes and not list(tmp_path.glob("after*"))
+
+
+def test_an_output_with_no_declared_type_can_be_pinned(no_directml):
+    model = parse("g (float[N] x) => (float[N] y) { y = Neg(x) }")
+    model.graph.output[0].ClearField("type")
+    assert list(oxinb.advise(model).candidates["pin"].inputs["shape"]) == ["[1]"]
