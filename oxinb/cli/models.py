@@ -14,7 +14,7 @@ from oxinb.model.inputs.request import InputRequest, shapes_of
 from oxinb.model.model import Model, graph_of
 from oxinb.results.findings import Kind
 from oxinb.results.result import result_or_file
-from oxinb.runtime.providers import CPU, DIRECTML
+from oxinb.runtime.providers import AT_RUN_TIME, CPU, DIRECTML
 from oxinb.wording import printable
 
 
@@ -38,7 +38,9 @@ def add_commands(commands: Commands) -> None:
     each.add_argument("--metric", help="top1, cosine or psnr: it decides in place of the tolerance")
     each.add_argument("--threshold", type=float, help="the least value of the metric that passes")
     each.add_argument("--pin", action="store_true", help="declare the inputs with the shapes that are fed, on DirectML")
-    each.add_argument("--no-fusion", action="store_true", help="turn DirectML's graph fusion off")
+    fusion = each.add_mutually_exclusive_group()
+    fusion.add_argument("--no-fusion", action="store_true", help="turn DirectML's graph fusion off")
+    fusion.add_argument("--runtime-fusion", action="store_true", help="fuse a dynamic model too, for each shape fed")
     each.add_argument("--baseline", metavar="FILE", help="exit 1 on a new fallback, wrong outputs or a clear slowdown")
     each.add_argument("--check", action="store_true", help="exit 1 unless every output was tested and agrees")
 
@@ -88,7 +90,9 @@ def _compare(options: argparse.Namespace) -> int:
     run = oxinb.compare(
         options.model,
         [
-            replace(each, pin=options.pin, fusion=not options.no_fusion) if each._kind == DIRECTML else each
+            replace(each, pin=options.pin, fusion=AT_RUN_TIME if options.runtime_fusion else not options.no_fusion)
+            if each._kind == DIRECTML
+            else each
             for each in named
         ],
         steps=options.steps,

@@ -32,6 +32,9 @@ def run(feeds: dict[str, Any]) -> dict[str, Any]:
     for index, stage in enumerate(plan()["stages"]):
         given = {own: feeds.get(f"{stage['name']}.{own}", feeds.get(own)) for own in stage["inputs"]}
         fed = {own: values.get(name, given[own]) for own, name in stage["inputs"].items()}
-        results = session(index).run(list(stage["outputs"]), {k: each for k, each in fed.items() if each is not None})
+        fed, options = {own: each for own, each in fed.items() if each is not None}, onnxruntime.RunOptions()
+        if "ep.dml.enable_graph_capture" in stage.get("config", {}):
+            options.add_run_config_entry("gpu_graph_id", "-1")  # fuse for the shapes that are fed, and replay nothing
+        results = session(index).run(list(stage["outputs"]), fed, options)
         values.update(zip(stage["outputs"].values(), results, strict=True))
     return {name: values[name] for name in plan()["outputs"]}

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Final, Literal
 
 from oxinb.arguments import whole_number
 from oxinb.errors import OxinbError
@@ -17,6 +18,8 @@ LEVELS = {
     "extended": "ORT_ENABLE_EXTENDED",
     "all": "ORT_ENABLE_ALL",
 }
+AT_RUN_TIME: Final = "runtime"
+GRAPH_CAPTURE = "ep.dml.enable_graph_capture"
 _CHOOSE_THE_ADAPTER = ("device_id", "performance_preference", "device_filter")
 
 
@@ -31,7 +34,7 @@ class Provider:
     """A provider with options. `name` is "cpu", "directml", "directml:1" or another that the runtime has.
 
     label: its name in tables and charts; by default made from the name and the options.
-    fusion: False turns DirectML's graph fusion off.
+    fusion: False turns DirectML's graph fusion off. "runtime" fuses a dynamic model too, anew for each change of shape.
     threads: CPU threads per operator; by default the runtime decides.
     optimization: "none", "basic", "extended" or "all".
     pin: declare the inputs with the shapes that are fed, so that the runtime can fold and fuse.
@@ -43,7 +46,7 @@ class Provider:
     name: str
     _: KW_ONLY
     label: str = ""
-    fusion: bool = True
+    fusion: bool | Literal["runtime"] = True
     threads: int | None = None
     optimization: str = "all"
     pin: bool = False
@@ -65,6 +68,11 @@ class Provider:
         for name, given in (("config", self.config), ("options", self.options)):
             if not (isinstance(given, Mapping) and all(isinstance(key, str) for key in given)):
                 raise OxinbError(f"{name} is a dict of settings by name, not {given!r}.")
+        if str(self.config.get(GRAPH_CAPTURE)) == "1":  # a plain call cannot replay a capture, so only this is left
+            object.__setattr__(self, "fusion", self.fusion and AT_RUN_TIME)
+            object.__setattr__(self, "config", {key: each for key, each in self.config.items() if key != GRAPH_CAPTURE})
+        if isinstance(self.fusion, str) and self.fusion != AT_RUN_TIME:
+            raise OxinbError(f"fusion is True, False or 'runtime', not {self.fusion!r}.")
         if chosen := [key for key in self.options if key in _CHOOSE_THE_ADAPTER]:
             raise OxinbError(f"Choose the adapter by name, such as '{self._kind}:1', not by {quoted(chosen)}.")
         if self.threads is not None:
@@ -88,6 +96,7 @@ class Provider:
         options = (
             self.target and f"{user_path(self.target).name} routing",
             not self.fusion and "no fusion",
+            self.fusion == AT_RUN_TIME and "fusion at run time",
             self.pin and "pinned",
             self.threads and f"threads={self.threads}",
             self.optimization != "all" and f"optimization={self.optimization}",

@@ -8,10 +8,11 @@ import pandas as pd
 from oxinb.backends.tables.target import target_names
 from oxinb.rows import rows_of
 from oxinb.runtime.engine import DeviceRow
-from oxinb.runtime.providers import CPU, DIRECTML, LEVELS, Provider
+from oxinb.runtime.providers import AT_RUN_TIME, CPU, DIRECTML, LEVELS, Provider
 from oxinb.wording import shorten
 
 FITTED = {"style": {"description_width": "initial"}, "layout": {"width": "auto"}}
+_FUSION = [("on", True), ("at run time", AT_RUN_TIME), ("off", False)]
 _THREADS = {"auto": None} | {str(number): number for number in (1, 2, 4, 8, 16, 32)}
 
 
@@ -33,7 +34,7 @@ class Settings:
             tooltips=[row.why_not or row.adapter for row in self._rows.values()],
             style={"button_width": "auto"},
         )
-        self._fusion = widgets.Checkbox(True, description="Fusion", indent=False, **FITTED)
+        self._fusion = widgets.Dropdown(options=_FUSION, description="Fusion", **FITTED)
         self._pin = widgets.Checkbox(False, description="Pin shapes", indent=False, **FITTED)
         self._level = widgets.Dropdown(options=list(LEVELS), value="all", description="Optimisation", **FITTED)
         self._threads = widgets.Dropdown(options=list(_THREADS), description="CPU threads", **FITTED)
@@ -55,14 +56,14 @@ class Settings:
         name = self._provider.value
         return Provider(
             name,
-            fusion=self._fusion.value or name == CPU,
+            fusion=name == CPU or self._fusion.value,
             pin=self._pin.value,
             target=None if name == CPU else self._target.value.strip(' "') or None,
             optimization=self._level.value,
             threads=_THREADS[self._threads.value],
         )
 
-    def set_fusion(self, fusion: bool) -> None:
+    def set_fusion(self, fusion: bool | str) -> None:
         self._fusion.value = fusion
 
     @property

@@ -83,7 +83,11 @@ def attempt(case: Any) -> int:
     try:
         session = create(**case["session"])
         stage = "run"
-        actual = dict(zip([each.name for each in session.get_outputs()], session.run(None, feeds), strict=True))
+        run_options = ort.RunOptions()
+        if "ep.dml.enable_graph_capture" in case["session"]["config"]:
+            run_options.add_run_config_entry("gpu_graph_id", "-1")
+        names = [each.name for each in session.get_outputs()]
+        actual = dict(zip(names, session.run(None, feeds, run_options), strict=True))
     except Exception as error:
         # A message in the system's own language may not be UTF-8.
         undecoded = isinstance(error, UnicodeDecodeError) and error.object

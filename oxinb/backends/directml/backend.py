@@ -15,13 +15,14 @@ from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.site import Site
 from oxinb.runtime.engine import Engine
+from oxinb.runtime.providers import AT_RUN_TIME
 from oxinb.wording import count, listing
 
 
 @dataclass(frozen=True)
 class DirectML(Backend):
     adapter_types: tuple[str, ...] = probes.DEFAULT_ADAPTER_TYPES
-    fusion: bool = True
+    fusion: bool | str = True
 
     @classmethod
     def of(cls, engine: Engine, adapter_types: Collection[str] | None) -> "DirectML":
@@ -57,6 +58,8 @@ class DirectML(Backend):
             sites = [graph.site(node) for node in scope.node if node.name in taken]
             holder = next((node for node in scope.node if any(walk.bodies(node))), None)
             dynamic = {site.node.name: site.node for site in sites if self._is_dynamic(site)}
+            if self.fusion == AT_RUN_TIME:
+                dynamic = {}
             found = []
             for site in sites:
                 fused = self.fusion and not (holder and len(sites) > 1) and site.node.name not in dynamic
@@ -64,18 +67,39 @@ class DirectML(Backend):
                     each for each in about(site.key) if each.applies(site) and _shows(each.when, site, fused, taken)
                 )
                 found += [(site.node, each.effect, each.name, each.detail) for each in faults]
-            if self.fusion and len(sites) > 1 and holder:
+            if self.fusion == AT_RUN_TIME and path == walk.MAIN and (node := holder or self._copier(graph, taken)):
+                why = "has control flow" if holder else "runs on the CPU, and needs a copy to or from the GPU"
+                detail = f"Fusion at run time cannot create a session, because '{names[node.name]}' {why}."
+                found.append((node, Effect.REFUSED, "runtime-fusion", detail))
+            elif self.fusion and len(sites) > 1 and holder:
                 found.append((holder, Effect.UNFUSED, "control-flow", _control_flow(holder, names, path, len(sites))))
             elif self.fusion and len(sites) > 1 and dynamic:
+                remedy = (
+                    "The inputs are static already: these sizes follow from the data, or cannot be inferred."
+                    if graph.is_static
+                    else "Pin the shapes (pin=True), if your inputs allow it."
+                )
                 detail = (
                     f"Dynamic shapes keep DirectML from fusing {len(dynamic):,} of its {count(len(sites), 'node')}, "
-                    "which can multiply the latency. Pin the shapes (pin=True), if your inputs allow it."
+                    f"which can multiply the latency. {remedy}"
                 )
                 found.append((next(iter(dynamic.values())), Effect.UNFUSED, "dynamic-shapes", detail))
             rows += [
                 WarningRow(n.name, names[n.name], n.op_type, effect, name, text) for n, effect, name, text in found
             ]
         return sorted(rows, key=lambda row: list(Effect).index(row.kind))
+
+    def _copier(self, graph: ModelGraph, taken: Collection[str]) -> NodeProto | None:
+        """The first CPU node that shares a value with DirectML in the GPU's memory."""
+        for node in graph.main_nodes:
+            on_gpu = node.name in taken
+            for at, name in enumerate(node.input):
+                if (producer := graph.producers.get(name)) and on_gpu != (producer.name in taken):
+                    if on_gpu and at not in self.host_inputs(graph.site(node)):
+                        return producer
+                    if not on_gpu and not self.host_outputs(graph.site(producer)):
+                        return node
+        return None
 
     def _is_dynamic(self, site: Site) -> bool:
         node = site.node

@@ -10,7 +10,7 @@ from oxinb.errors import OxinbError
 from oxinb.runtime.engine import Adapter, DeviceRow, Engine, ExecutionProvider
 from oxinb.runtime.failures import Ending, ProviderAbsent, RuntimeFailure, WorkerLost, explain, is_over_ceiling, retried
 from oxinb.runtime.host import COMMAND_VARIABLE, Host, directml_host, host_for, time_limit
-from oxinb.runtime.providers import DIRECTML, Provider, short_name
+from oxinb.runtime.providers import AT_RUN_TIME, DIRECTML, GRAPH_CAPTURE, Provider, short_name
 from oxinb.wording import listing
 
 _SURELY_HUNG = 60  # seconds
@@ -66,7 +66,8 @@ class DirectMLExecution(ExecutionProvider):
         ]
 
     def session_config(self, provider: Provider) -> dict[str, str]:
-        return super().session_config(provider) | ({} if provider.fusion else {"ep.dml.disable_graph_fusion": "1"})
+        fusion = {False: {"ep.dml.disable_graph_fusion": "1"}, AT_RUN_TIME: {GRAPH_CAPTURE: "1"}}
+        return super().session_config(provider) | fusion.get(provider.fusion or False, {})
 
     def explain(self, raw: str, node_names: Mapping[str, str] | None = None) -> str:
         return explain(raw, node_names, failures.meaning(raw))

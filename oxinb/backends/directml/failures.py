@@ -25,6 +25,8 @@ _BAD_FEED = re.compile("Got invalid dimensions for input|Invalid rank for input|
 
 
 def meaning(raw: str) -> str:
+    if "cannot use the graph capture feature" in raw:
+        return "Fusion at run time takes no model with control flow, or with CPU nodes that do real work."
     return next((words for code, words in _CODES.items() if code in raw.upper()), "")
 
 

@@ -10,7 +10,7 @@ from typing import IO, Any
 import onnxruntime as ort
 from onnxruntime.capi import _pybind_state as native
 
-from .live import Setup, assignment, session_options
+from .live import GRAPH_CAPTURE, Setup, assignment, session_options
 from .serve import message_of
 from .store import Store
 
@@ -28,7 +28,9 @@ def _collect(graph_file: Path, with_weights: bool) -> dict[str, bytes | None]:
 
 
 def _options(store: Store, setup: Setup) -> Any:
-    options = session_options(store, setup)
+    # Fusion at run time moves no node, and a graph with its kernels in it cannot be saved.
+    config = {key: value for key, value in setup["config"].items() if key != GRAPH_CAPTURE}
+    options = session_options(store, setup | {"config": config})
     # The session will never run, and planning its buffers takes minutes on a large graph with dynamic shapes.
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.enable_mem_reuse = False

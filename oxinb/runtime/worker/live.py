@@ -14,6 +14,7 @@ from .wire import Bits
 Setup = dict[str, Any]
 
 QUIET = 4
+GRAPH_CAPTURE = "ep.dml.enable_graph_capture"
 # Types that run() refuses or returns as raw integers: ONNX's number for each, and an integer of its width.
 _BEYOND_NUMPY = {
     "bfloat16": (16, np.uint16),
@@ -41,6 +42,15 @@ def session_options(store: Store, setup: Setup) -> Any:
         # A key of the store, or an absolute path where the notebook shares this file system.
         folder = str(store.folder / setup["weights"])
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+    return options
+
+
+def _run_options(setup: Setup) -> Any:
+    """Under this id DirectML fuses for the shapes that it is fed, and replays nothing."""
+    if setup["config"].get(GRAPH_CAPTURE) != "1":
+        return None
+    options = ort.RunOptions()
+    options.add_run_config_entry("gpu_graph_id", "-1")
     return options
 
 
@@ -87,7 +97,7 @@ class Live:
         self.session.disable_fallback()
         if setup["provider"] not in self.session.get_providers():
             raise RuntimeError(f"The runtime did not start {setup['provider']}.")
-        self.setup = setup
+        self.setup, self.run_options = setup, _run_options(setup)
         self.output_names = [each.name for each in self.session.get_outputs()]
         self.needs_ort_values = any(_element(each.type) in _BEYOND_NUMPY for each in self.session.get_outputs())
         self.feeds: dict[str, Any] = {}
@@ -101,7 +111,7 @@ class Live:
 
     def call(self) -> Any:
         run = self.session.run_with_ort_values if self.needs_ort_values else self.session.run
-        return run(None, self.feeds)
+        return run(None, self.feeds, self.run_options)
 
     def step(self, feeds: dict[str, Any], _changed: set[str], kept: set[str]) -> dict[str, Any]:
         """DirectML leaves the outputs that are `kept` in its memory, and takes them from there."""
@@ -113,13 +123,13 @@ class Live:
             (binding.bind_ortvalue_input if isinstance(value, ort.OrtValue) else binding.bind_cpu_input)(name, value)
         for name in self.output_names:
             binding.bind_output(name, "dml" if name in kept else "cpu")
-        self.session.run_with_iobinding(binding)
+        self.session.run_with_iobinding(binding, self.run_options)
         binding.synchronize_outputs()
         values = zip(self.output_names, binding.get_outputs(), strict=True)
         return {name: value if name in kept else value.numpy().copy() for name, value in values}
 
     def call_on_device(self) -> None:
-        self.session.run_with_iobinding(self.binding)
+        self.session.run_with_iobinding(self.binding, self.run_options)
         self.binding.synchronize_outputs()  # a run returns as soon as the work is submitted
 
     def outputs(self, values: list[Any]) -> dict[str, Any]:
