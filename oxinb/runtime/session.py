@@ -2,7 +2,7 @@
 
 import itertools
 import weakref
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
@@ -112,6 +112,10 @@ class WorkerSession:
         """Milliseconds of repeated calls with the feeds of the last `run`."""
         block = {"seconds": seconds, "pace": pace, "lead_in": lead_in}
         return np.asarray(self._repeat("time", seconds + pace, on_device=on_device, **block))
+
+    def time_waits(self, fed: Mapping[str, Any], seconds: float, copies: bool) -> dict[str, float]:
+        """With made-up inputs of these types and shapes on the device: "wait", and perhaps "upload" and "download"."""
+        return dict(self._repeat("time_waits", seconds, fed=dict(fed), seconds=seconds, copies=copies))
 
     def unload(self) -> None:
         """Give its memory back until the next run."""

@@ -125,15 +125,50 @@ def test_the_cpu_is_not_passed_off_as_directml(no_directml):
 
 
 @pytest.mark.directml
-def test_directmls_times_are_submission_times():
+def test_each_time_on_directml_says_what_it_measures():
     run = oxinb.profile(awkwardly_named(), "directml", runs=2)
     assert set(run.table["name"]) == {*AWKWARD_NAMES, COPIES}
     for table in (run.table, run.operators):
-        assert set(zip(table["device"], table["measures"], strict=True)) == {
-            ("directml", "submission time"),
-            ("cpu", "CPU time"),
+        assert set(zip(table["device"], table["measures"], table["gpu_ms"].notna(), strict=True)) == {
+            ("directml", "submission time", True),
+            ("directml", "copy time", False),
+            ("cpu", "CPU time", False),
         }
     assert set(run._node_columns()["CPU time (ms)"]) == {"n1"}
-    assert "submission time (ms)" in run._node_columns()
-    assert "submission time" in run.plot_nodes().get_xlabel()
-    assert "fusion was off" in run.summary
+    assert next(iter(run._node_columns())) == "GPU work (ms)"
+    assert list(run.parts["part"]) == ["upload", "GPU work", "CPU nodes", "dispatch", "download"]
+    assert "fusion was off" in run.summary and "add up to" in run.summary
+
+
+def with_a_heavy_node():
+    """Its tensors are no larger than the others', so sizes do not give it away."""
+    graph = """g (float[1,32,32,32] x) => (float[1,32,32,32] y) {
+        a = Sin(x)
+        b = Conv(a, u)
+        c = Cos(b)
+        d = Conv <pads = [4, 4, 4, 4]> (c, v)
+        e = Sin(d)
+        y = Conv(e, w)
+    }"""
+    return with_weights(parse(graph), u=(32, 32, 1, 1), v=(32, 32, 9, 9), w=(32, 32, 1, 1))
+
+
+@pytest.mark.directml
+def test_a_heavy_node_in_a_light_graph_comes_first(tmp_path):
+    run = oxinb.profile(with_a_heavy_node(), "directml", runs=2)
+    assert run.table["id"][0] == "n3"
+    assert run.summary.startswith("The largest part of an unfused call is GPU work")
+    run.save(tmp_path / "run.oxinb")
+    assert oxinb.load_run(tmp_path / "run.oxinb").summary == run.summary
+    assert run.plot_parts().get_xlabel() == "time per call (ms)"
+
+
+@pytest.mark.directml
+def test_nodes_beyond_the_budget_have_no_gpu_time():
+    run = oxinb.profile(with_a_heavy_node(), "directml", runs=1, budget=1e-6)
+    assert run.table["gpu_ms"].isna().all() and "6 nodes could not be timed alone" in run.summary
+
+
+def test_only_directml_has_parts():
+    run = oxinb.profile(residual(), runs=1)
+    assert run.parts.empty and not run.plot_parts().axison

@@ -16,6 +16,8 @@ _BLOCKED_DOMAIN = "com.microsoft.nchwc"
 _BLOCKED_SUFFIX = re.compile(r"(_bn|_mul)?_nchwc(_token_\d+)?$")
 _PLAIN = re.compile(r"[\w./:-]*", re.ASCII)
 
+Linked = tuple[NodeProto | None, list[str]]
+
 
 def plainly_named(graph: ModelGraph) -> tuple[ModelGraph, dict[str, str]]:
     """A copy without awkward value names, and the new names. The profiler writes names into JSON unescaped."""
@@ -28,20 +30,20 @@ def plainly_named(graph: ModelGraph) -> tuple[ModelGraph, dict[str, str]]:
     return graph.derive(proto), new
 
 
-def kernel_sources(file: ModelGraph, ran: GraphProto, kernels: Sequence[Sequence[Any]]) -> list[list[str]]:
-    """For each kernel, the ids of the file's nodes whose work it does; none where that is in doubt. Changes `ran`."""
+def kernel_nodes(file: ModelGraph, ran: GraphProto, kernels: Sequence[Sequence[Any]]) -> list[Linked]:
+    """For each kernel its node, and the ids of the file's nodes whose work it does; none in doubt. Changes `ran`."""
     nodes = list(walk.nodes(ran))
     names = [node.name for _, node in nodes]
     make_values_unique(ran)
     _restore_values(file, [node for _, node in nodes])
     links = link(file, ran)
 
-    saved: dict[tuple[Any, ...], list[list[str]]] = defaultdict(list)
+    saved: dict[tuple[Any, ...], list[Linked]] = defaultdict(list)
     around: dict[str | None, tuple[str, ...]] = {None: ()}
     for name, (path, node) in zip(names, walk.nodes(ran), strict=True):
         holders = around[walk.owner(path)]
         around[node.name] = (*holders, name)
-        saved[holders, name, node.op_type].append(links[node.name].sources)
+        saved[holders, name, node.op_type].append((node, links[node.name].sources))
 
     # The profiler calls a nameless node after its operator and index. They run in the order in which they are saved.
     known = set(names)
@@ -49,15 +51,16 @@ def kernel_sources(file: ModelGraph, ran: GraphProto, kernels: Sequence[Sequence
     for position, (holders, name, op, _, _) in enumerate(kernels):
         *outer, own = (each if each in known else "" for each in (*holders, name))
         profiled[tuple(outer), own, op].append(position)
-    found: list[list[str]] = [[] for _ in kernels]
+    found: list[Linked] = [(None, []) for _ in kernels]
     for key, positions in profiled.items():
         candidates = saved[key]
-        if candidates and all(each == candidates[0] for each in candidates):
-            candidates = candidates[:1] * len(positions)
+        if len(candidates) == 1:
+            candidates = candidates * len(positions)
         elif key[0] or len(candidates) != len(positions):  # in a body, the order depends on the branch taken
-            continue
-        for position, sources in zip(positions, candidates, strict=True):
-            found[position] = sources
+            alike = candidates and all(sources == candidates[0][1] for _, sources in candidates)
+            candidates = [(None, candidates[0][1] if alike else [])] * len(positions)
+        for position, linked in zip(positions, candidates, strict=True):
+            found[position] = linked
     return found
 
 

@@ -1,46 +1,28 @@
-"""`profile`: which of the file's nodes a run spends its time in."""
+"""`profile`: where a run spends its time."""
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from onnx import ModelProto
 
-from oxinb.analyses.profile.links import kernel_sources, plainly_named
-from oxinb.analyses.profile.result import COPIES, UNLINKED, NodeTime, OperatorTime, Profile
-from oxinb.arguments import whole_number
-from oxinb.errors import OxinbError
+from oxinb.analyses.profile.kernels import Kernel, record
+from oxinb.analyses.profile.parts import break_down
+from oxinb.analyses.profile.result import COPIES, UNLINKED, NodeTime, OperatorTime, PartTime, Profile
+from oxinb.arguments import amount, whole_number
 from oxinb.execution.experiment import open_experiment
 from oxinb.execution.workload import Workload
 from oxinb.graph.graph import FileNode, ModelGraph
-from oxinb.graph.values import Array
 from oxinb.model.inputs.given import Given
-from oxinb.model.inputs.request import Inputs
 from oxinb.model.inputs.sizes import Shapes
-from oxinb.model.model import Model, ModelLike, graph_of, load
+from oxinb.model.model import ModelLike, graph_of, load
 from oxinb.paths import sparing
 from oxinb.rows import grouped, shared_fields, table_of
-from oxinb.runtime.engine import Engine
-from oxinb.runtime.failures import RuntimeFailure
-from oxinb.runtime.providers import CPU, ProviderLike, short_name
-from oxinb.runtime.session import to_wire
+from oxinb.runtime.providers import CPU, DIRECTML, ProviderLike
 
 _MOST_RUNS = 1000
 _MOVES = ("Transpose", "Reshape", "Cast")
-
-
-@dataclass(frozen=True)
-class _Kernel:
-    """`sources` are the ids of the file's nodes behind it, and `ms` has its time in each run."""
-
-    op: str
-    device: str
-    sources: list[str]
-    ms: Array
-    calls: float
 
 
 @sparing()
@@ -52,55 +34,36 @@ def profile(
     *,
     runs: int = 10,
     seed: int = 0,
+    budget: float = 60,
 ) -> Profile:
     """Time each node over `runs` runs, in a session of its own. A first run before those is dropped.
 
-    The profiler slows a run down, so take latencies from `compare`. On DirectML graph fusion is turned off,
-    and a node's time is that of submitting its work, not the GPU's.
+    The profiler slows a run down, so take latencies from `compare`. On DirectML graph fusion is turned off, and each
+    node is also run alone and waited for, which gives its `gpu_ms`: the largest first, for `budget` seconds at most.
     """
-    runs, model = whole_number("runs", runs, _MOST_RUNS), load(model)
+    runs, budget, model = whole_number("runs", runs, _MOST_RUNS), amount("budget", budget), load(model)
     with open_experiment(model, Workload.of(model, inputs, shapes, seed), [provider]) as experiment:
         (engine,) = experiment.engines
-        experiment.report("Profiling", 0.1)
-        kernels, run_ms = _record(engine, model, experiment.workload.first, runs)
+        experiment.report("Profiling", 0)
+        recording = record(engine, model, experiment.workload.first, runs)
+        kernels, run_ms = recording.kernels, recording.run_ms
+        on_gpu = any(each.device == DIRECTML for each in kernels)
+        breakdown = break_down(engine, recording, budget, experiment.report) if on_gpu else None
         return Profile(
             **experiment.about([engine]),
             provider=engine.provider.label,
             fell_back=engine.fell_back or "",
-            table=_ranked(NodeTime, _by_node(graph_of(model), kernels)),
+            table=_ranked(NodeTime, by_node(graph_of(model), kernels)),
             operators=_ranked(OperatorTime, _by_operator(kernels)),
             runs=len(run_ms),
             run_ms=float(np.median(run_ms)),
             kernel_share=float(np.median(sum(each.ms for each in kernels) / np.maximum(run_ms, 1e-3))),
+            parts=table_of(PartTime, breakdown.parts if breakdown else ()),
+            unfused_ms=breakdown.unfused_ms if breakdown else math.nan,
         )
 
 
-def _record(engine: Engine, model: Model, fed: Inputs, runs: int) -> tuple[list[_Kernel], Array]:
-    """The kernels that ran, and the time of each run."""
-    graph, renamed = plainly_named(engine.declare(graph_of(model), fed.shapes))
-    feeds = {renamed.get(name, name): to_wire(value) for name, value in fed.feeds.items()}
-    try:
-        recorded = engine.with_options(fusion=False).call_on(
-            graph, "profile", "profiling the model", feeds=feeds, runs=runs
-        )
-    except RuntimeFailure as failure:
-        cause = engine.execution.explain(failure.raw, graph.file_names)
-        raise OxinbError(f"{engine.title} could not profile '{model.name}'. {cause} {fed.hint()}".strip()) from None
-    if not len(recorded["runs"]):
-        raise OxinbError(
-            "The profiler keeps a million events, and two runs of this model make more. "
-            "Pass inputs= that make its loops shorter."
-        )
-    listed, shape = recorded["kernels"], (len(recorded["kernels"]), len(recorded["runs"]))
-    sources = kernel_sources(graph, ModelProto.FromString(recorded["graph"]).graph, listed)
-    ms, calls = recorded["own"].reshape(shape) / 1e3, recorded["calls"].reshape(shape).mean(axis=1)
-    kernels = [
-        _Kernel(op, short_name(device), sources[i], ms[i], calls[i]) for i, (_, _, op, _, device) in enumerate(listed)
-    ]
-    return kernels, recorded["runs"] / 1e3
-
-
-def _by_node(graph: ModelGraph, kernels: list[_Kernel]) -> Iterator[NodeTime]:
+def by_node(graph: ModelGraph, kernels: list[Kernel]) -> Iterator[NodeTime]:
     for (head, device), group in grouped(kernels, lambda each: (_head(graph, each), each.device)).items():
         node = graph.file_nodes.get(head) or FileNode("", head, "", "", "")
         yield NodeTime(
@@ -112,24 +75,30 @@ def _by_node(graph: ModelGraph, kernels: list[_Kernel]) -> Iterator[NodeTime]:
         )
 
 
-def _head(graph: ModelGraph, kernel: _Kernel) -> str:
+def _head(graph: ModelGraph, kernel: Kernel) -> str:
     """The row that a kernel counts towards. Of fused nodes it is the one most like the kernel, or the first."""
-    if kernel.op.startswith("Memcpy"):
+    if kernel.is_copy:
         return COPIES
     ops = {each: graph.by_id[each].op_type for each in kernel.sources}
     return min(ops, key=lambda each: (not kernel.op.endswith(ops[each]), ops[each] in _MOVES), default=UNLINKED)
 
 
-def _by_operator(kernels: list[_Kernel]) -> Iterator[OperatorTime]:
+def _by_operator(kernels: list[Kernel]) -> Iterator[OperatorTime]:
     for (op, device), group in sorted(grouped(kernels, lambda each: (each.op, each.device)).items()):
         yield OperatorTime(op, **_time(device, group), calls=sum(each.calls for each in group))
 
 
-def _time(device: str, kernels: list[_Kernel]) -> dict[str, Any]:
-    ms, measures = np.median(sum(each.ms for each in kernels)), "CPU time" if device == CPU else "submission time"
-    return {"device": device, "ms": ms, "share": math.nan, "measures": measures}
+def _time(device: str, kernels: list[Kernel]) -> dict[str, Any]:
+    ms = float(np.median(sum(each.ms for each in kernels)))
+    measures = "CPU time" if device == CPU else "submission time"
+    if not math.isnan(copy_ms := sum(each.copy_ms for each in kernels)):
+        ms, measures = copy_ms, "copy time"
+    timed = [each.gpu_ms for each in kernels if not math.isnan(each.gpu_ms)]
+    gpu_ms = sum(timed) if timed else math.nan
+    return {"device": device, "ms": ms, "share": math.nan, "measures": measures, "gpu_ms": gpu_ms}
 
 
 def _ranked(kind: type[Any], rows: Iterable[Any]) -> pd.DataFrame:
-    table = table_of(kind, sorted(rows, key=lambda row: -row.ms))
-    return table.assign(share=table["ms"] / (table["ms"].sum() or 1))
+    table = table_of(kind, sorted(rows, key=lambda row: -row.total_ms))
+    total = table["ms"] + table["gpu_ms"].fillna(0)
+    return table.assign(share=total / (total.sum() or 1))

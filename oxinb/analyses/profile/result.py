@@ -1,8 +1,10 @@
 """The result of `profile`."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -11,9 +13,9 @@ from oxinb.placement.result import Placement
 from oxinb.placement.rows import REMOVED
 from oxinb.results.findings import SOFTWARE_CAVEAT, Finding, Kind, all_of, context
 from oxinb.results.result import Result
-from oxinb.rows import rows_of
+from oxinb.rows import rows_of, table_of
 from oxinb.runtime.providers import CPU
-from oxinb.wording import count, duration, shorten
+from oxinb.wording import count, duration, listing, shorten
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,9 +26,52 @@ _SUBMISSION_CAVEAT = (
     "Graph fusion was off, to reveal the nodes."
 )
 
+_UNFUSED_CAVEAT = "Graph fusion was off, to reveal the nodes. Each node's work on the device was timed alone."
+_ADDS_UP = 0.25
+
+
+class Part(StrEnum):
+    UPLOAD = "upload"
+    GPU = "GPU work"
+    CPU = "CPU nodes"
+    DISPATCH = "dispatch"
+    DOWNLOAD = "download"
+
+
+_REMEDIES = {
+    Part.UPLOAD: "Feed smaller inputs, or keep them on the device.",
+    Part.GPU: "Fusion and float16 can shorten it.",
+    Part.CPU: "oxinb.place() says why they are there.",
+    Part.DISPATCH: "Fusion removes most of it, with static shapes or at run time.",
+    Part.DOWNLOAD: "Drop the outputs that you do not read, or keep them on the device.",
+}
+
 
 @dataclass(frozen=True)
-class NodeTime:
+class PartTime:
+    """`share` is of the unfused call."""
+
+    part: Part
+    ms: float
+    share: float
+
+
+def largest_part(parts: list[PartTime], unfused_ms: float) -> str:
+    row = max(parts, key=lambda each: each.ms)
+    return f"The largest part of an unfused call is {row.part}: {duration(row.ms)} of {duration(unfused_ms)}."
+
+
+class _Timed:
+    ms: float
+    gpu_ms: float
+
+    @property
+    def total_ms(self) -> float:
+        return self.ms + (self.gpu_ms if self.gpu_ms > 0 else 0)
+
+
+@dataclass(frozen=True)
+class NodeTime(_Timed):
     id: str
     name: str
     op: str
@@ -38,16 +83,18 @@ class NodeTime:
     calls: float
     kernels: str
     sources: list[str]
+    gpu_ms: float = math.nan
 
 
 @dataclass(frozen=True)
-class OperatorTime:
+class OperatorTime(_Timed):
     op: str
     device: str
     ms: float
     share: float
     measures: str
     calls: float
+    gpu_ms: float = math.nan
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -55,13 +102,15 @@ class Profile(Result, kind="profile"):
     """Where a run spends its time. `ms` is a median over the runs; an If or Loop counts without its bodies.
 
     table: a row for each of the file's nodes that ran, with those fused into it as `sources`.
+        `gpu_ms` is its work on the device, and `share` is of `ms` and `gpu_ms` together.
+    parts: on DirectML, the upload, GPU work, CPU nodes, dispatch and download of a call that takes `unfused_ms`.
     operators: totals for the runtime's own operators.  kernel_share: how much of a run the kernels account for.
     run_ms: a run with the profiler on, which is no latency.  fell_back: why the CPU stood in, if it did.
     """
 
     _HEADLINES = ("provider", "fell_back", "kernel_share")
-    _TABLES = ("table", "operators", "inputs")
-    _CHARTS = ("nodes", "operators")
+    _TABLES = ("table", "operators", "parts", "inputs")
+    _CHARTS = ("nodes", "operators", "parts")
 
     provider: str
     fell_back: str
@@ -73,6 +122,12 @@ class Profile(Result, kind="profile"):
     inputs: pd.DataFrame
     placement: Placement | None
     _model_notes: tuple[str, ...] = ()
+    parts: pd.DataFrame = field(default_factory=lambda: table_of(PartTime, ()))
+    unfused_ms: float = math.nan
+
+    def plot_parts(self, ax: "Axes | None" = None) -> "Axes":
+        """What a call on DirectML is made of."""
+        return self._plot("profile.plot_parts", ax)
 
     def plot_nodes(self, ax: "Axes | None" = None) -> "Axes":
         """The nodes that take longest."""
@@ -88,26 +143,34 @@ class Profile(Result, kind="profile"):
 
     @property
     def _measure(self) -> str:
-        return " and ".join(sorted(set(self.table["measures"]))) or "time"
+        return "time" if len(self.parts) else " and ".join(sorted(set(self.table["measures"]))) or "time"
+
+    def _largest_part(self) -> str:
+        if not (parts := rows_of(PartTime, self.parts)):
+            return ""
+        return f"{largest_part(parts, self.unfused_ms)} {_REMEDIES[max(parts, key=lambda each: each.ms).part]}"
+
+    def _accounting(self) -> Iterator[Finding]:
+        if parts := rows_of(PartTime, self.parts):
+            share, each = sum(row.share for row in parts), listing(f"{row.part} {duration(row.ms)}" for row in parts)
+            text = f"The parts, each measured by itself, add up to {share:.0%} of that call: {each}."
+            yield Finding(Kind.DETAIL if abs(share - 1) <= _ADDS_UP else Kind.CAVEAT, text)
+            left = [r.id for r in rows_of(NodeTime, self.table) if r.id and r.device != CPU and math.isnan(r.gpu_ms)]
+            text = f"{count(len(left), 'node')} could not be timed alone, or not within the budget: gpu_ms is empty."
+            yield Finding(Kind.CAVEAT, text if left else "", tuple(left))
 
     def _slowest_node(self) -> str:
         nodes = self.table[self.table["id"] != ""]
         if nodes.empty:
             return "None of the file's nodes has a kernel that ran."
-        row = nodes.iloc[0]
-        return (
-            f"The slowest node is {row['op']} '{shorten(row['name'], 40)}': "
-            f"{duration(row['ms'])} of {row['measures']}, {row['share']:.0%} of all the kernels' time."
-        )
+        (row,) = rows_of(NodeTime, nodes[:1])
+        return f"The slowest node is {row.op} '{shorten(row.name, 40)}': {_cost(row)}."
 
     def _slowest_operator(self) -> str:
         if self.operators.empty:
             return "No operator ran."
-        row = self.operators.iloc[0]
-        return (
-            f"The operator that takes longest is {row['op']}: "
-            f"{duration(row['ms'])} of {row['measures']}, {row['share']:.0%} of all the kernels' time."
-        )
+        (row,) = rows_of(OperatorTime, self.operators[:1])
+        return f"The operator that takes longest is {row.op}: {_cost(row)}."
 
     def _absence(self) -> str:
         if self.fell_back:
@@ -116,13 +179,16 @@ class Profile(Result, kind="profile"):
         return "DirectML ran no node: this is the CPU's profile." if asked else ""
 
     def _caveats(self) -> list[str]:
-        return [_SUBMISSION_CAVEAT] * self._submits + [SOFTWARE_CAVEAT] * self.provenance.software_adapter
+        method = _UNFUSED_CAVEAT if len(self.parts) else _SUBMISSION_CAVEAT
+        return [method] * self._submits + [SOFTWARE_CAVEAT] * self.provenance.software_adapter
 
     def _findings(self) -> Iterator[Finding]:
         yield Finding(Kind.NOT_TESTED, f"{self._absence()} {self.fell_back}".strip())
+        yield Finding(Kind.SPEED, self._largest_part())
         yield Finding(Kind.SPEED, self._slowest_node(), tuple(self.table["id"][self.table["id"] != ""][:1]))
         yield Finding(Kind.SPEED, self._slowest_operator())
         yield from all_of(Kind.CAVEAT, self._caveats())
+        yield from self._accounting()
         yield Finding(
             Kind.DETAIL,
             f"Kernels account for {self.kernel_share:.0%} of a run, which takes {duration(self.run_ms)} "
@@ -142,9 +208,15 @@ class Profile(Result, kind="profile"):
         for node_id, sources in zip(placed["id"], placed["sources"], strict=True):
             for source in sources:
                 made_from[source].append(node_id)
-        columns: dict[str, dict[str, Any]] = defaultdict(dict)
+        columns: dict[str, dict[str, Any]] = defaultdict(dict, {"GPU work (ms)": {}})
         for row in rows_of(NodeTime, self.table):
-            column = columns[f"{row.measures} (ms)"]
+            times = {f"{row.measures} (ms)": row.ms} | ({"GPU work (ms)": row.gpu_ms} if row.gpu_ms >= 0 else {})
             for node_id in next((made_from[each] for each in (row.id, *row.sources) if each in made_from), ()):
-                column[node_id] = column.get(node_id, 0.0) + row.ms
+                for title, ms in times.items():
+                    columns[title][node_id] = columns[title].get(node_id, 0.0) + ms
         return {title: column for title, column in columns.items() if column}
+
+
+def _cost(row: NodeTime | OperatorTime) -> str:
+    work = f"{duration(row.gpu_ms)} of GPU work and " if row.gpu_ms >= 0 else ""
+    return f"{work}{duration(row.ms)} of {row.measures}, {row.share:.0%} of all the kernels' time"

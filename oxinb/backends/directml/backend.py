@@ -62,7 +62,7 @@ class DirectML(Backend):
                 dynamic = {}
             found = []
             for site in sites:
-                fused = self.fusion and not (holder and len(sites) > 1) and site.node.name not in dynamic
+                fused = bool(self.fusion) and not (holder and len(sites) > 1) and site.node.name not in dynamic
                 faults = (
                     each for each in about(site.key) if each.applies(site) and _shows(each.when, site, fused, taken)
                 )

@@ -24,6 +24,7 @@ class _Call:
     start: int
     duration: int
     own: int
+    sizes: Any
     inside: bool = False
 
 
@@ -46,24 +47,30 @@ def profile(store: Store, setup: Setup, feeds: dict[str, Any], runs: int) -> dic
         with next(Path().glob("profile*.json")).open(encoding="utf-8", errors="replace") as lines:
             recorded = list(_runs(json.loads(line.rstrip(", \r\n")) for line in lines if line.startswith("{")))[1:]
         kernels = list(dict.fromkeys(kernel for _, own, _ in recorded for kernel in own))
+        sizes: dict[Kernel, Counter[Any]] = {kernel: Counter() for kernel in kernels}
+        for (kernel, tensors), times in recorded[-1][2].items() if recorded else ():
+            sizes[kernel][tensors] = times
+        calls = [_by_kernel(each) for _, _, each in recorded]
         return {
             "graph": graph_file.read_bytes(),
             "kernels": kernels,
             "runs": np.array([whole for whole, _, _ in recorded], float),
             "own": np.array([[own[kernel] for _, own, _ in recorded] for kernel in kernels], float),
-            "calls": np.array([[calls[kernel] for _, _, calls in recorded] for kernel in kernels], float),
+            "calls": np.array([[each[kernel] for each in calls] for kernel in kernels], float),
+            "sizes": [list(sizes[kernel].items()) for kernel in kernels],
         }
 
 
-def _runs(events: Iterable[dict[str, Any]]) -> Iterator[tuple[int, Counter[Kernel], Counter[Kernel]]]:
-    """For each complete run: its duration, and each kernel's own time and number of calls."""
+def _runs(events: Iterable[dict[str, Any]]) -> Iterator[tuple[int, Counter[Kernel], Counter[tuple[Kernel, Any]]]]:
+    """For each complete run: its duration, each kernel's own time, and its number of calls with each set of sizes."""
     calls: list[_Call] = []
     for event in events:
         if event["cat"] == "Node" and event["name"].endswith(_KERNEL):
             about = event["args"]
             name = event["name"].removesuffix(_KERNEL)
             kernel = ((), name, about["op_name"], int(about["node_index"]), about["provider"])
-            call = _Call(kernel, event["ts"], event["dur"], event["dur"])
+            sizes = tuple(_tensors(about.get(f"{side}_type_shape", ())) for side in ("input", "output"))
+            call = _Call(kernel, event["ts"], event["dur"], event["dur"], sizes)
             if about["op_name"] in _HOLDERS:
                 _claim_bodies(call, calls)
             calls.append(call)
@@ -71,8 +78,16 @@ def _runs(events: Iterable[dict[str, Any]]) -> Iterator[tuple[int, Counter[Kerne
             own: Counter[Kernel] = Counter()
             for call in calls:
                 own[call.kernel] += max(call.own, 0)
-            yield event["dur"], own, Counter(call.kernel for call in calls)
+            yield event["dur"], own, Counter((call.kernel, call.sizes) for call in calls)
             calls = []
+
+
+def _tensors(listed: Iterable[dict[str, list[int]]]) -> tuple[tuple[str, tuple[int, ...]], ...]:
+    return tuple((element, tuple(shape)) for each in listed for element, shape in each.items())
+
+
+def _by_kernel(calls: Counter[tuple[Kernel, Any]]) -> Counter[Kernel]:
+    return Counter(kernel for kernel, _ in calls.elements())
 
 
 def _claim_bodies(holder: _Call, earlier: list[_Call]) -> None:

@@ -85,6 +85,7 @@ def main() -> None:
         "time_steps": live.time_steps,
         "bind": live.bind,
         "time": live.time,
+        "time_waits": live.time_waits,
         "rest": clock.rest,
         "release": live.release,
     }

@@ -11,6 +11,7 @@ from .live import QUIET, Live, Setup, assignment, session_options
 from .relay import Names, Relay
 from .steps import Stepper
 from .store import Store
+from .waits import time_waits
 
 
 class Sessions:
@@ -61,6 +62,9 @@ class Sessions:
     def time(self, handle: int, on_device: bool, **block: Any) -> Any:
         live = self._ready(handle)
         return time_block(live.call_on_device if on_device else live.call, **block)
+
+    def time_waits(self, handle: int, **how: Any) -> dict[str, float]:
+        return time_waits(self._ready(handle), **how)
 
     def release(self, handles: list[int]) -> None:
         for handle in handles:

@@ -1,0 +1,115 @@
+"""Splits a call on DirectML into upload, GPU work, CPU nodes, dispatch and download. Each is measured by itself."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import NodeProto
+
+from oxinb.activity import Report
+from oxinb.analyses.profile.kernels import Call, Kernel, Recording
+from oxinb.analyses.profile.result import Part, PartTime
+from oxinb.analyses.profile.stopwatch import Stopwatch
+from oxinb.backends.directml.queries import host_inputs
+from oxinb.graph import walk
+from oxinb.graph.operators import SHAPE_OPERATORS
+from oxinb.graph.values import Array, declaration
+from oxinb.runtime.engine import Engine
+from oxinb.runtime.failures import RuntimeFailure
+from oxinb.runtime.providers import CPU
+from oxinb.runtime.session import WorkerSession, run_once
+
+_RUN_SECONDS = 0.3
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """`unfused_ms` is a call without fusion or profiler, which the `parts` are to add up to."""
+
+    parts: list[PartTime]
+    unfused_ms: float
+    stopwatch: Stopwatch
+
+
+def break_down(engine: Engine, recording: Recording, budget: float, report: Report) -> Breakdown:
+    """Fills in the kernels' `gpu_ms` and `copy_ms`. Those with the most bytes go first, until `budget` is spent."""
+    deadline, stopwatch = time.monotonic() + budget, Stopwatch(engine, recording.ran)
+    with WorkerSession(engine.with_options(fusion=False), recording.file) as session:
+        session.run(recording.feeds)
+        blocks = [session.time(_RUN_SECONDS / 3) for _ in range(3)]
+    on_gpu = [each for each in recording.kernels if each.device != CPU and not each.is_copy]
+    computed = _host_values(engine, recording, [each.node for each in on_gpu if each.node])
+    on_gpu.sort(key=lambda each: -sum(call.bytes * call.times for call in each.sizes))
+    for number, kernel in enumerate(on_gpu):
+        report("Timing each node on the device", number / len(on_gpu))
+        if kernel.op in SHAPE_OPERATORS or (kernel.node and any(walk.bodies(kernel.node))):  # bodies have own rows
+            kernel.gpu_ms = 0
+        elif kernel.node and (values := _values(recording, kernel.node, computed)) is not None:
+            kernel.gpu_ms = sum(
+                call.times * stopwatch.work_ms(kernel.node, call, values, if_known=time.monotonic() > deadline)
+                for call in kernel.sizes
+            )
+    total = dict.fromkeys(Part, 0.0)
+    for part, ms in _measured(recording, on_gpu, stopwatch):
+        total[part] += 0 if math.isnan(ms) else ms
+    unfused_ms = float(np.median(np.concatenate(blocks)))
+    return Breakdown([PartTime(part, ms, ms / unfused_ms) for part, ms in total.items()], unfused_ms, stopwatch)
+
+
+def _measured(recording: Recording, on_gpu: list[Kernel], stopwatch: Stopwatch) -> Iterator[tuple[Part, float]]:
+    """The profiler's time for a copy is not used, because it includes the wait for all the work before it."""
+    for kernel in (each for each in recording.kernels if each.is_copy):
+        part = Part.UPLOAD if kernel.op == "MemcpyFromHost" else Part.DOWNLOAD
+        ms = stopwatch.upload_ms if part is Part.UPLOAD else stopwatch.download_ms
+        kernel.copy_ms = sum(call.times * ms(call.bytes // 2) for call in kernel.sizes)
+        yield part, kernel.copy_ms
+    on_cpu = [each for each in recording.kernels if each.device == CPU and not each.is_copy]
+    for part, kernels in ((Part.CPU, on_cpu), (Part.DISPATCH, on_gpu)):
+        yield part, float(np.median(sum(each.ms for each in kernels)))
+    yield from ((Part.GPU, each.gpu_ms) for each in on_gpu)
+    ran, fed, made = recording.ran, dict[str, int](), dict[str, int]()
+    for node, call in ((each.node, call) for each in on_gpu if each.node for call in each.sizes):
+        on_host = {node.input[at] for at in host_inputs(ran.site(node)) if at < len(node.input)}
+        for name in (each for each in node.input if each in recording.feeds and each not in on_host):
+            fed[name] = getattr(recording.feeds[name], "nbytes", 0)
+        made |= _output_bytes(node, call)
+    if fed:
+        yield Part.UPLOAD, stopwatch.upload_ms(sum(fed.values()))
+    if sizes := [made[name] for name in ran.outputs if name in made]:
+        yield Part.DOWNLOAD, stopwatch.download_ms(sum(sizes))
+
+
+def _output_bytes(node: NodeProto, call: Call) -> dict[str, int]:
+    return {name: each.bytes or 0 for name, each in zip(filter(None, node.output), call.outputs, strict=False)}
+
+
+def _values(recording: Recording, node: NodeProto, computed: dict[str, Array]) -> dict[str, Array] | None:
+    """Its small weights, and the inputs that describe its work, such as Slice's ends. None if one is not known."""
+    found = {name: value for name in node.input if (value := recording.ran.constant(name)) is not None}
+    found |= {name: computed[name] for name in _described_by(recording, node) if name in computed}
+    return found if found.keys() >= set(_described_by(recording, node)) else None
+
+
+def _described_by(recording: Recording, node: NodeProto) -> list[str]:
+    site = recording.ran.site(node)
+    return [node.input[at] for at in host_inputs(site) if site.has_input(at)]
+
+
+def _host_values(engine: Engine, recording: Recording, nodes: list[NodeProto]) -> dict[str, Array]:
+    """From a run on the CPU. Those inside a subgraph cannot be read."""
+    file, sources = recording.file, {}
+    for name in (name for node in nodes for name in _described_by(recording, node)):
+        maker = recording.ran.producers.get(name)
+        sources[name] = maker.input[0] if maker and maker.op_type.startswith("Memcpy") else name
+    made = {name for node in file.main_nodes for name in node.output}
+    values = dict(recording.feeds)
+    if wanted := sorted((set(sources.values()) & made) - recording.ran.weights.keys()):
+        proto = file.edit()
+        del proto.graph.output[:]
+        proto.graph.output.extend(declaration(name, None) for name in wanted)
+        with suppress(RuntimeFailure):
+            values |= run_once(Engine.cpu(engine.host, "basic"), file.derive(proto), recording.feeds)
+    return {name: values[source] for name, source in sources.items() if source in values}
