@@ -8,7 +8,8 @@ from tests.helpers import case, parse
 
 AT_RUN_TIME = oxinb.Provider("directml", fusion="runtime")
 SLICED = """g (float[N, 8] x) => (float[?] y) <int64[1] one = {1}, int64[1] zero = {0}, int64[1] all = {-1}> {
-    s = Shape <end = 1> (x)  n = Add(s, one)  t = Tanh(x)  u = Mul(t, x)  f = Reshape(u, all)  y = Slice(f, zero, n) }"""
+    s = Shape <end = 1> (x)  n = Add(s, one)  t = Tanh(x)  u = Mul(t, x)
+    f = Reshape(u, all)  y = Slice(f, zero, n) }"""
 WITH_CPU_WORK = "g (float[N, 2, 2] x) => (float[N] y) { t = Neg(x) d = Det(t) y = Neg(d) }"
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
@@ -136,6 +136,12 @@ class Profile(Result, kind="profile"):
     def plot_operators(self, ax: "Axes | None" = None) -> "Axes":
         """The time of each of the runtime's operators, over all its nodes."""
         return self._plot("profile.plot_operators", ax)
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        return {name: each for name, each in super()._tables().items() if name != "parts" or len(each)}
+
+    def _charts(self) -> dict[str, Callable[[Any], Any]]:
+        return {name: each for name, each in super()._charts().items() if name != "parts" or len(self.parts)}
 
     @property
     def _submits(self) -> bool:
