@@ -1,5 +1,6 @@
 """A model that `advise` has made, with the options that it needs."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -14,6 +15,7 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.graph.splitting import split
 from oxinb.graph.staged import StagedGraph
 from oxinb.graph.values import ValueType
+from oxinb.model.code.render import code_for
 from oxinb.model.model import Model, graph_of
 from oxinb.model.pipeline import Pipeline
 from oxinb.paths import PathLike, files_read, user_path
@@ -42,7 +44,7 @@ class Candidate(Model):
         self._on_cpu = frozenset[str]()  # values whose nodes are split off
         self._weights: object = _stamp(model)
         if steps:
-            self.name = f"{model.name} after {self._label}"
+            self.name = f"{model.name} after {' + '.join(self.fixes)}"
 
     @property
     def fixes(self) -> list[str]:
@@ -59,6 +61,13 @@ class Candidate(Model):
         """Plain onnxruntime code that opens the saved model as it was verified."""
         return self._code("model.onnx")
 
+    def code_for(self, language: str, *, on_device: bool = False) -> str:
+        """Code that runs it, saved as model.onnx, as it was verified: "python", "csharp" or "cpp".
+
+        on_device: in Python, leave the outputs in the GPU's memory, and take inputs from there too.
+        """
+        return self._code("model.onnx", language, on_device)
+
     def save(self, path: PathLike) -> None:
         """Write the model as an ONNX file. If the file alone is not enough, print what else is needed."""
         super().save(path)
@@ -67,7 +76,7 @@ class Candidate(Model):
 
     @property
     def _label(self) -> str:
-        return " + ".join(self.fixes) or (STAY_ON_CPU if self.provider._kind == CPU else ORIGINAL)
+        return STAY_ON_CPU if self.provider._kind == CPU else " + ".join(self.fixes) or ORIGINAL
 
     @property
     def _costs(self) -> list[str]:
@@ -84,6 +93,11 @@ class Candidate(Model):
             self._weights if graph_of(changed).weight_files == graph_of(self).weight_files else _stamp(changed)
         )
         return changed
+
+    def _on_the_cpu(self) -> "Candidate":
+        other = copy.copy(self)
+        other.provider = Provider(CPU)
+        return other
 
     def _split(self, graph: ModelGraph) -> tuple[StagedGraph, dict[str, Provider]]:
         """Its graph, or one that is derived from that, in stages; and each stage's provider."""
@@ -110,17 +124,9 @@ class Candidate(Model):
     def _saving_note(self, path: PathLike) -> str:
         if self.provider._kind == CPU:
             return f"Run this model on the CPU:\n\n{self._code(path)}"
-        if self._option_lines() or self.provider.options:
+        if replace(self.provider, name=DIRECTML, label="") != Provider(DIRECTML):
             return f"This model also needs session options, which a file cannot hold:\n\n{self._code(path)}"
         return ""
-
-    def _option_lines(self) -> list[str]:
-        provider, config = self.provider, execution_for(self.provider).session_config(self.provider)
-        lines = [f"options.add_session_config_entry({key!r}, {value!r})" for key, value in config.items()]
-        if provider.optimization != "all":
-            level = LEVELS[provider.optimization]
-            lines.append(f"options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.{level}")
-        return lines + [f"options.intra_op_num_threads = {provider.threads}"] * bool(provider.threads)
 
     def _settings(self) -> dict[str, object]:
         provider = self.provider
@@ -129,14 +135,14 @@ class Candidate(Model):
             "provider": ("CPUExecutionProvider", {}) if provider._kind == CPU else directml,
             "config": execution_for(provider).session_config(provider),
             "level": LEVELS[provider.optimization],
+            "threads": provider.threads,
         }
 
-    def _code(self, path: PathLike) -> str:
-        providers = ["CPUExecutionProvider" if self.provider._kind == CPU else self._settings()["provider"]]
-        session = f"session = onnxruntime.InferenceSession({str(user_path(path))!r}, options, providers={providers!r})"
-        return "\n".join(
-            ["import onnxruntime", "options = onnxruntime.SessionOptions()", *self._option_lines(), session]
-        )
+    def _code(self, path: PathLike, language: str = "python", on_device: bool = False) -> str:
+        graph = graph_of(self)
+        ports = {"inputs": {name: name for name in graph.inputs}, "outputs": {name: name for name in graph.outputs}}
+        stage = {"file": str(user_path(path)), **ports, **self._settings()}
+        return code_for(language, [stage], list(graph.outputs), on_device)
 
 
 def _stamp(model: Model) -> object:

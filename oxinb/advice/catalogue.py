@@ -1,8 +1,9 @@
 """Every fix, in the order in which they are combined."""
 
 from oxinb.advice.cure import on_cpu
-from oxinb.advice.fix import Case, Fix
+from oxinb.advice.fix import SPLIT, Case, Fix
 from oxinb.advice.fixes import float16, function_bodies, gelu, lower_opset, narrow, options, pin, stale_shapes, widen
+from oxinb.analyses.profile.result import Part
 from oxinb.backends.directml.faults import FAULTS
 from oxinb.backends.protocol import Reason
 from oxinb.rewrites import batch_first, einsum, layer_norm
@@ -42,7 +43,8 @@ EXACT = (
     *map(_cure, (einsum.RULE, *CURES)),
     widen.FIX,
 )
-COSTLY = (narrow.FIX, pin.FIX, float16.FIX)
+COSTLY = (narrow.FIX, pin.FIX, options.RUNTIME_FUSION, float16.FIX)
+SPEED_SPLIT = Fix(SPLIT, lambda _: None, SPLIT, (Part.CPU, Part.DISPATCH))  # the plan measures where to cut
 FORESEEN = options.NO_FUSION_IF_WARNED
 BY_CHANCE = Fix(on_cpu.RULE.name, _if_right_by_chance)
 # Whatever the warnings say, when nothing else helps.

@@ -1,5 +1,7 @@
 """Which sizes depend on the values that are fed, and not only on their shapes."""
 
+import math
+
 from oxinb.backends.directml.queries import host_inputs
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
@@ -7,18 +9,30 @@ from oxinb.graph.operators import SHAPE_OPERATORS, is_random
 
 _SELECTING = ("NonZero", "NonMaxSuppression", "Compress", "Unique", "StringNormalizer", "StringSplit", "ImageDecoder")
 _KNOWN_DOMAINS = ("", "com.microsoft")
+_FEWEST_WEIGHTS = 10_000  # fewer say nothing about where the work is
 
 
-def data_sized(graph: ModelGraph) -> set[str]:
-    """The values of the main graph whose sizes may. Control flow and unknown operators are taken to do anything."""
+def data_sized(graph: ModelGraph, *, opaque: bool = True) -> set[str]:
+    """The values of the main graph whose sizes may. `opaque`: control flow and unknown operators may do anything."""
     data, sized = set(graph.inputs), set[str]()
     for node in graph.main_nodes:
         reads = walk.reads(node)
-        opaque = node.op_type in _SELECTING or node.domain not in _KNOWN_DOMAINS or any(walk.bodies(node))
-        sizing = reads if opaque else [node.input[at] for at in host_inputs(graph.site(node)) if at < len(node.input)]
+        sizing = [node.input[at] for at in host_inputs(graph.site(node)) if at < len(node.input)]
+        if node.op_type in _SELECTING or (opaque and (node.domain not in _KNOWN_DOMAINS or any(walk.bodies(node)))):
+            sizing = list(reads)
         if not (sized.isdisjoint(reads) and data.isdisjoint(sizing)):
             data.update(node.output)
             sized.update(() if node.op_type in SHAPE_OPERATORS else node.output)
         elif is_random(node) or not (node.op_type in SHAPE_OPERATORS or data.isdisjoint(reads)):
             data.update(node.output)
     return sized - {""}
+
+
+def share_sized_by_data(graph: ModelGraph) -> float:
+    """Of the weights: those read by nodes whose sizes follow from the data, and that inference cannot tell either."""
+    sized, total, dynamic = data_sized(graph, opaque=False), 0, 0
+    for node in graph.main_nodes:
+        own = sum(math.prod(graph.stored[name].dims) for name in node.input if name in graph.stored)
+        total += own
+        dynamic += own * any(name in sized and graph.site(node).type_of(name).shape is None for name in node.output)
+    return dynamic / total if total >= _FEWEST_WEIGHTS else 0

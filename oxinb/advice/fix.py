@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from oxinb.analyses.profile.result import Part
 from oxinb.backends.directml.probes import DEFAULT_ADAPTER_TYPES
 from oxinb.backends.protocol import Reason
 from oxinb.graph.graph import ModelGraph
@@ -14,7 +15,9 @@ from oxinb.rewrites.opsets.inlining import inlined
 from oxinb.rewrites.rule import Change
 from oxinb.runtime.providers import Provider
 
-PIN, FLOAT16, NARROW, SPLIT = COSTS = ("pin", "float16", "narrow", "split")
+COSTS = ("pin", "float16", "narrow", "steady-shapes", "split", "noise")
+PIN, FLOAT16, NARROW, STEADY_SHAPES, SPLIT, NOISE = COSTS
+OUTPUTS = "outputs"  # a cost that only naming the outputs to keep allows
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +65,12 @@ class Case:
 
 @dataclass(frozen=True)
 class Fix:
-    """`propose` gives None where the fix does not fit. `cost` is one of COSTS, or empty for an exact rewrite."""
+    """`propose` gives None where the fix does not fit. `cost` is one of COSTS, or empty for an exact rewrite.
+
+    `shortens` are the parts of a call that it can.
+    """
 
     name: str
     propose: Callable[[Case], Change | None]
     cost: str = ""
+    shortens: tuple[Part, ...] = ()

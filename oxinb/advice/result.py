@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from oxinb.advice.candidate import ORIGINAL, STAY_ON_CPU, Candidate
+from oxinb.advice.fix import OUTPUTS
 from oxinb.advice.verification import OnDevice
 from oxinb.analyses.compare.findings import agreement
 from oxinb.analyses.compare.result import Comparison
@@ -56,6 +57,9 @@ class CandidateRow:
     changes: str
     baseline_ms: float = math.nan
     score: float = math.nan
+    reshape_ms: float = math.nan
+    on_device_ms: float = math.nan
+    transfer_ms: float = math.nan
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -64,6 +68,7 @@ class Advice(Result, kind="advice"):
 
     table: a row for each candidate, the original first.  before, after: the placements of the original and the best.
     stages: for a pipeline, each stage's own advice.  whole: its best against the original on the CPU, a Comparison.
+    untried: what the budget, or an interrupt, left unfinished.
     """
 
     _TABLES = ("table", "inputs")
@@ -78,6 +83,10 @@ class Advice(Result, kind="advice"):
     _absence: str
     _cpu_fault: str = ""
     _metric: str = ""
+    _noise: str = ""
+    _limit: str = ""
+    _interrupted: bool = False
+    untried: tuple[str, ...] = ()
     stages: "dict[str, Advice]" = field(default_factory=dict)
     whole: Comparison | None = None
     _pipeline: Pipeline | None = field(default=None, metadata={"saved": False})
@@ -122,7 +131,14 @@ class Advice(Result, kind="advice"):
             yield from self._of_stages(self.whole)
             return
         best, original = self._best, self._rows[0]
-        yield from all_of(Kind.ADVICE, (self._verdict(), best.changes))
+        yield from all_of(Kind.ADVICE, (self._verdict(), best.changes, _payoff(best), _on_device(best)))
+        if self._noise:
+            yield Finding(Kind.CHANGE, f"Every candidate, the original too, has this change. {self._noise}")
+        if self.untried:
+            why = "It was interrupted" if self._interrupted else "The budget ran out"
+            yield Finding(Kind.CAVEAT, f"{why}, so this is the best so far. Not finished: {listing(self.untried)}.")
+        if best.candidate in (ORIGINAL, STAY_ON_CPU):
+            yield Finding(Kind.SPEED, self._limit)
         if _is_faulty(original):
             yield Finding(Kind.FAILURE, f"The original does not work on DirectML. {original.why}")
         if self._cpu_fault:
@@ -191,9 +207,12 @@ class Advice(Result, kind="advice"):
         for row in (row for row in timed if row.candidate == STAY_ON_CPU and row.speedup > best.speedup * NOISE_BAND):
             yield f"The CPU seems faster, at {duration(row.median_ms)}, but its rounds were too uneven to be sure."
         for row in (row for row in timed if row.status is Status.NOT_ALLOWED and row.speedup_low > best.speedup_high):
-            yield f"{row.candidate} would do better: {_gain(row, self._rows[0])}. {row.why}"
+            change = row.changes if OUTPUTS in row.costs else _payoff(row)
+            yield " ".join(
+                filter(None, (f"{row.candidate} would do better: {_gain(row, self._rows[0])}.", change, row.why))
+            )
         if not self._timed and (waiting := [row.candidate for row in self._rows if row.status is Status.NOT_ALLOWED]):
-            yield f"Also verified, but not allowed: {listing(waiting)}. See allow=."
+            yield f"Also verified, but not allowed: {listing(waiting)}. .table says what each needs."
         if untested := [row.candidate for row in self._rows if row.status is Status.NOT_TESTED]:
             yield f"Not tested: {listing(untested)}; .table says why."
         if rejected := sum(row.status is Status.REJECTED for row in self._rows[1:]):
@@ -205,6 +224,23 @@ class Advice(Result, kind="advice"):
 
 def _is_faulty(original: CandidateRow) -> bool:
     return bool(original.why) and original.directml is not OnDevice.AGREES
+
+
+def _payoff(row: CandidateRow) -> str:
+    saved = row.baseline_ms - row.median_ms
+    if not (row.reshape_ms > 0 and saved > 0):
+        return ""
+    calls = count(math.ceil(row.reshape_ms / saved), "call")
+    return f"Each change of shape costs {duration(row.reshape_ms)}, so it pays from {calls} per shape."
+
+
+def _on_device(row: CandidateRow) -> str:
+    if not row.transfer_ms >= row.on_device_ms:
+        return ""
+    return (
+        f"Copies take most of that call. With its inputs and outputs kept on the device it takes "
+        f"{duration(row.on_device_ms)}: .best.code_for('python', on_device=True) shows how."
+    )
 
 
 def _gain(row: CandidateRow, original: CandidateRow) -> str:

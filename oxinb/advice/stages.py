@@ -6,6 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from oxinb.activity import progress
+from oxinb.advice.budget import Budget
 from oxinb.advice.fix import FLOAT16
 from oxinb.advice.result import Advice
 from oxinb.analyses.compare.compare import compare_in
@@ -26,15 +27,20 @@ def advise_stages(
     providers: Mapping[str, Provider],
     judge: Judge,
     seconds: float,
-    advise_one: Callable[[Model, Workload, Provider, Judge], Advice],
+    budget: Budget,
+    advise_one: Callable[[Model, Workload, Provider, Judge, Budget], Advice],
 ) -> Advice:
     """A stage that is asked for on the CPU stays as it is. The metric is for a stage that gives the whole's outputs."""
     stages = {}
     with progress() as report:
-        for part in (each for each in pipeline._joined.parts if providers[each.name]._kind != CPU):
+        parts = [each for each in pipeline._joined.parts if providers[each.name]._kind != CPU]
+        for done, part in enumerate(parts):
+            report(f"Advising on {part.name}", done / len(parts))
             model, is_last = pipeline.stages[part.name], list(part.outputs) == list(pipeline._joined.outputs)
             own = Judge.of(model, judge.tolerance, judge.metric if is_last else None)
-            stages[part.name] = advise_one(model, workloads.stages[part.name], providers[part.name], own)
+            share = Budget(budget.left / (len(parts) - done), budget.interrupted)
+            stages[part.name] = advise_one(model, workloads.stages[part.name], providers[part.name], own, share)
+            budget.interrupted = share.interrupted
         if not stages:
             raise OxinbError("advise() needs a stage on DirectML.")
         bests = {name: each.best for name, each in stages.items()}
@@ -63,6 +69,7 @@ def advise_stages(
         after=joined_placement(pipeline, after) if after else None,
         stages=stages,
         whole=whole,
+        untried=tuple(f"{name}: {work}" for name, each in stages.items() for work in each.untried),
         _candidates={},
         _pipeline=pipeline if whole.passed is False else best,
     )

@@ -1,7 +1,7 @@
 """Checks a candidate: where its nodes run, and whether its outputs are the original's."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -11,7 +11,7 @@ import numpy as np
 from onnx import NodeProto
 
 from oxinb.advice.candidate import Candidate
-from oxinb.advice.fix import FLOAT16
+from oxinb.advice.fix import FLOAT16, OUTPUTS
 from oxinb.advice.reference import Example, Reference, running, steerable
 from oxinb.backends.protocol import Effect
 from oxinb.errors import OxinbError
@@ -133,22 +133,24 @@ class Verifier:
     def _is_right(self, candidate: Candidate) -> Outcome:
         """On the reference's own engine, so that only the rewrite is tested."""
         reference, graph = self.reference, graph_of(candidate)
-        if _signature(graph) != _signature(graph_of(self.experiment.model)):
+        original = graph_of(self.experiment.model)
+        kept = graph.outputs if OUTPUTS in candidate._costs else original.outputs
+        if _signature(graph, graph.outputs) != _signature(original, kept):
             return Outcome(objection="It changes the names or types of the inputs or outputs.")
         if reference.random:
             return Outcome(
                 objection=f"It cannot be verified, because {quoted(reference.random, most=3)} is random. "
-                "Pass inputs that turn the noise off."
+                "Pass inputs that turn the noise off, or allow=('noise',)."
             )
         if not reference.is_telling:
             why = "The original's outputs are empty or not finite on these inputs. Pass inputs that give real ones."
             return Outcome(objection=why, tested=False)
-        for each in (each for each in reference.examples if not _takes(graph, each.feeds)):
+        for each in (each for each in reference.examples if not takes(graph, each.feeds)):
             if each.step:
                 return Outcome(objection=f"It cannot take the inputs of step {each.step}, whose sizes have changed.")
             if each.where:
                 return Outcome(objection="It is tied to sizes at which the outputs have no values.", tested=False)
-        examples = reference.examples + [each for each in reference.resized if _takes(graph, each.feeds)]
+        examples = reference.examples + [each for each in reference.resized if takes(graph, each.feeds)]
         try:
             with running(reference.engine, graph, or_evaluator=reference.evaluated) as (run, _):
                 answers = [(each, run(each.feeds)) for each in examples]
@@ -204,6 +206,8 @@ class Verifier:
 
     def _judge(self, candidate: Candidate, answers: Sequence[tuple[Example, Outputs]], engine: Engine) -> Outcome:
         halved, metric, judge = FLOAT16 in candidate._costs, self.judge.metric, replace(self.judge, metric=None)
+        if OUTPUTS in candidate._costs:  # the user's function may read what is dropped, and the rest is unchanged
+            answers = [(example, example.outputs | actual) for example, actual in answers] if metric else answers
         if candidate._costs:
             judge = replace(judge, precision=precision_of(graph_of(candidate)), least=CONVERTED * halved)
         errors, tops, scores, wrong = [], [], [], []
@@ -212,7 +216,7 @@ class Verifier:
             arbiter = Arbiter(judge, example.noise, Side(self.reference.engine, example.outputs), Side(engine, actual))
             if metric and not example.where:
                 scores.append(metric.score(example.outputs, actual, self.experiment.workload.state.carry.values()))
-            for name in (each for each in example.outputs if each not in self.reference.random):
+            for name in (each for each in example.outputs if each in actual and each not in self.reference.random):
                 judged = judge.output(name, example.outputs[name], actual[name], example.noise)
                 if is_original and example is answers[0][0]:
                     judged = arbiter.confirm(name, judged)
@@ -239,14 +243,12 @@ class Verifier:
         return replace(outcome, objection=f"{objection} {opinion.text}", opinion=opinion)
 
 
-def _signature(graph: ModelGraph) -> list[object]:
-    return [
-        graph.defaults,
-        *([(name, each.name) for name, each in side.items()] for side in (graph.inputs, graph.outputs)),
-    ]
+def _signature(graph: ModelGraph, outputs: Collection[str]) -> list[object]:
+    kept = {name: each for name, each in graph.outputs.items() if name in outputs}
+    return [graph.defaults, *([(name, each.name) for name, each in side.items()] for side in (graph.inputs, kept))]
 
 
-def _takes(graph: ModelGraph, feeds: Feeds) -> bool:
+def takes(graph: ModelGraph, feeds: Feeds) -> bool:
     sizes = (
         (dim, size)
         for name, shape in shapes_of(feeds).items()

@@ -48,8 +48,10 @@ def add_commands(commands: Commands) -> None:
     each.add_argument("--output", "-o", metavar="FILE", help="save the best model; a split one as a folder")
     each.add_argument("--allow", type=_words, action="extend", default=[], metavar=",".join(COSTS))
     each.add_argument("--keep-dynamic", action="append", default=[], metavar="DIMENSION", help="do not pin it")
+    each.add_argument("--keep-output", action="append", metavar="NAME", help="drop the outputs that are not named")
     each.add_argument("--provider", default=DIRECTML, help="the adapter, such as directml:1")
     each.add_argument("--seconds", type=float, default=1, help="of timing per candidate (1)")
+    each.add_argument("--budget", type=float, default=120, help="seconds after which nothing new is tried (120)")
     each.add_argument("--tolerance", type=float)
 
 
@@ -129,6 +131,8 @@ def _advise(options: argparse.Namespace) -> int:
         keep_dynamic=options.keep_dynamic,
         seconds=options.seconds,
         tolerance=options.tolerance,
+        outputs=options.keep_output,
+        budget=options.budget,
     )
     columns = ["candidate", "status", "cpu_nodes", "directml", "median_ms", "speedup", "why"]
     deliver(advice, options, advice.table[columns])

@@ -13,6 +13,7 @@ import pandas as pd
 from oxinb.errors import OxinbError, OxinbWarning
 from oxinb.graph.staged import StagedGraph
 from oxinb.graph.walk import fresh_name
+from oxinb.model.code.render import code_for
 from oxinb.model.links import find_links, joined
 from oxinb.model.model import Model, ModelLike, graph_of, load
 from oxinb.paths import PathLike, atomic_write, check_replaceable, files_read, sparing, user_path
@@ -72,19 +73,8 @@ class Pipeline:
 
     def save(self, folder: PathLike) -> list[Path]:
         """Write the models, and a run.py whose `run(feeds)` needs only onnxruntime and numpy. Returns the files."""
-        folder, taken = user_path(folder), {"con", "prn", "aux", "nul"}
-        stems = [fresh_name(re.sub(r"[^a-z0-9_-]", "_", name.lower())[:60], taken) for name in self.stages]
-        files = [folder / f"{stem}.onnx" for stem in stems]
-        stages = [
-            {
-                "name": part.name,
-                "file": file.name,
-                "inputs": part.inputs,
-                "outputs": part.outputs,
-                **self.stages[part.name]._settings(),
-            }
-            for file, part in zip(files, self._joined.parts, strict=True)
-        ]
+        folder, stages = user_path(folder), self._plan()
+        files = [folder / each["file"] for each in stages]
         texts = {
             folder / "pipeline.json": json.dumps({"stages": stages, "outputs": list(self._joined.outputs)}, indent=1),
             folder / "run.py": resources.files(__package__).joinpath("run_pipeline.py").read_text("utf-8"),
@@ -99,6 +89,23 @@ class Pipeline:
                 with atomic_write(file) as partial:
                     partial.write_text(text, "utf-8", newline="\n")
         return [*files, *texts]
+
+    def code_for(self, language: str) -> str:
+        """Code that runs the files which `save` writes, from their folder: "python", "csharp" or "cpp"."""
+        return code_for(language, self._plan(), list(self._joined.outputs))
+
+    def _plan(self) -> list[dict[str, Any]]:
+        taken = {"con", "prn", "aux", "nul"}
+        return [
+            {
+                "name": part.name,
+                "file": fresh_name(re.sub(r"[^a-z0-9_-]", "_", part.name.lower())[:60], taken) + ".onnx",
+                "inputs": dict(part.inputs),
+                "outputs": dict(part.outputs),
+                **self.stages[part.name]._settings(),
+            }
+            for part in self._joined.parts
+        ]
 
     def __repr__(self) -> str:
         stages = listing(f"{name} ({count(len(each.nodes), 'node')})" for name, each in self.stages.items())

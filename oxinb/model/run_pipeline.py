@@ -20,6 +20,7 @@ def session(index: int) -> Any:
     """On DirectML where that is installed, unless the stage is meant for the CPU."""
     stage, options = plan()["stages"][index], onnxruntime.SessionOptions()
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, stage.get("level", "ORT_ENABLE_ALL"))
+    options.intra_op_num_threads = stage.get("threads") or 0
     for key, value in stage.get("config", {}).items():
         options.add_session_config_entry(key, value)
     name, provider_options = stage.get("provider", ("DmlExecutionProvider", {}))

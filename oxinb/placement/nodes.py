@@ -66,21 +66,23 @@ def explain_nodes(
                 row.reason, row.detail, row.root = refused.reason, refused.detail + harmless, node.name
             elif root := preferred.get(key(node)):
                 row.reason, row.root = Reason.SHAPE_ARITHMETIC, root.name
-                row.detail = _follower_detail(node, root, names[root.name], row.real_work)
+                row.detail = _follower_detail(node, root, names[root.name], row.real_work, graph.is_static)
             else:
                 row.reason, row.detail, row.root = Reason.UNKNOWN, _UNKNOWN, node.name
     return rows
 
 
-def _follower_detail(node: NodeProto, root: NodeProto, root_name: str, real_work: bool) -> str:
+def _follower_detail(node: NodeProto, root: NodeProto, root_name: str, real_work: bool, is_static: bool) -> str:
+    """Where the inputs are static already, there is nothing left to pin."""
     if not real_work:
         return (
             f"Arithmetic on the sizes from {root.op_type} '{root_name}', which the runtime keeps on the CPU on "
-            "purpose. It is harmless, and pinning the shapes removes it."
+            f"purpose. It is harmless{'' if is_static else ', and pinning the shapes removes it'}."
         )
     if root.op_type in SHAPE_OPERATORS:
         return (
             f"{node.op_type} works on data, but follows the arithmetic on {root.op_type} '{root_name}' to the CPU, "
-            "because its other inputs are the graph's own or small. Pin the shapes."
+            f"because its other inputs are the graph's own or small.{'' if is_static else ' Pin the shapes.'}"
         )
-    return f"{node.op_type} only follows {root.op_type} '{root_name}' to the CPU. Fix that node, or pin the shapes."
+    remedy = "Fix that node." if is_static else "Fix that node, or pin the shapes."
+    return f"{node.op_type} only follows {root.op_type} '{root_name}' to the CPU. {remedy}"

@@ -8,9 +8,9 @@ import pytest
 import oxinb
 from oxinb.advice import catalogue, ranking
 from oxinb.advice.candidate import Candidate
+from oxinb.advice.clock import Clock
 from oxinb.advice.fix import Fix
 from oxinb.advice.fixes import options
-from oxinb.advice.ranking import time_all
 from oxinb.advice.verification import Checked, Verifier
 from oxinb.backends.directml.execution import EXECUTION, DirectMLExecution
 from oxinb.backends.registry import engines_for
@@ -85,12 +85,13 @@ def test_a_model_that_the_cpu_cannot_run_is_checked_on_the_reference_evaluator(n
 
 def test_costly_fixes_are_listed_but_need_allowing(no_directml):
     model = parse("g (float[N, M] x) => (float[N, M] y) { t = Relu(x) y = Neg(t) }")
-    assert statuses(oxinb.advise(model)) == {"original": "best", "pin": "not allowed", "float16": "not allowed"}
+    waiting = dict.fromkeys(("pin", "runtime-fusion", "float16"), "not allowed")
+    assert statuses(oxinb.advise(model)) == {"original": "best", **waiting}
     pinned = oxinb.advise(model, allow=("pin",), shapes={"x": (2, 5)})
     assert list(pinned.best.inputs["shape"]) == ["[2, 5]"]
     partly = oxinb.advise(model, allow="pin", shapes={"x": (2, 5)}, keep_dynamic=["N"])
     assert list(partly.candidates["pin"].inputs["shape"]) == ["[N, 5]"]
-    with pytest.raises(oxinb.OxinbError, match="it can have 'pin', 'float16', 'narrow' and 'split'"):
+    with pytest.raises(oxinb.OxinbError, match="it can have 'pin', 'float16', 'narrow', 'steady-shapes', 'split'"):
         oxinb.advise(model, allow=("fp16",))
 
 
@@ -123,11 +124,10 @@ def test_candidates_are_timed_against_the_original():
     model = oxinb.load(case("conv_small"))
     (engine,) = engines_for([oxinb.Provider("directml")])
     verifier = Verifier(Experiment(model, Workload.of(model), [engine], fallback=False), None, None)
-    tried = {
-        "original": Checked(Candidate(model, engine.provider), on_directml="agrees"),
-        "stay on the CPU": Checked(Candidate(model, oxinb.Provider("cpu"))),
-    }
-    original, cpu = time_all(verifier, tried, 0.05).values()
+    clock = Clock(verifier, 0.05)
+    for provider in (engine.provider, oxinb.Provider("cpu")):
+        clock.time(Checked(Candidate(model, provider)))
+    original, cpu = clock.timings.values()
     assert original.speedup == 1 and cpu.speedup_low <= cpu.speedup <= cpu.speedup_high
 
 
@@ -135,13 +135,13 @@ def test_candidates_are_timed_against_the_original():
     ("fixed", "cpu", "best"), [(3, 0.5, "fixed"), (0.97, 0.5, "original"), (3, 3.1, "fixed"), (3, 9, "stay on the CPU")]
 )
 def test_the_fastest_wins_and_nothing_slower_does(fixed, cpu, best):
-    speedups = {"original": 1, "fixed": fixed, "stay on the CPU": cpu}
-    candidate = Candidate(oxinb.load("sample:cnn"), oxinb.Provider("directml"))
-    eligible = {label: Checked(candidate, on_directml="agrees") for label in reversed(speedups)}
+    original = Candidate(oxinb.load("sample:cnn"), oxinb.Provider("directml"))
+    candidates = (original, original._changed(Fix("fixed", None), Change("")), original._on_the_cpu())
     timings = {
-        label: LatencyRow(label, speedup=each, speedup_low=each, speedup_high=each) for label, each in speedups.items()
+        Checked(candidate, on_directml="agrees"): LatencyRow("", speedup=each, speedup_low=each, speedup_high=each)
+        for candidate, each in zip(candidates, (1, fixed, cpu), strict=True)
     }
-    assert ranking.choose(eligible, timings) == best
+    assert ranking.choose(list(reversed(timings)), timings).candidate._label == best
 
 
 def test_the_command_saves_the_best_and_never_over_the_original(tmp_path, capsys, no_directml):

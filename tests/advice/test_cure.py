@@ -89,7 +89,8 @@ class TestOnDirectml:
         model, x = parse(NEEDS_A_SPLIT, 10), np.arange(16, dtype=np.float32).reshape(4, 1, 4)
         advice = oxinb.advise(model)
         assert "allow=('split',)" in advice.summary.splitlines()[0] and advice.best.provider.name == "cpu"
-        pipeline = advice.candidates["split"]
+        assert "split" not in advice.candidates
+        pipeline = oxinb.advise(model, allow="split").best
         assert_same_outputs(outputs_of(model, {"x": x}), outputs_of(pipeline, {"x": x}, pipeline.provider))
         assert oxinb.compare(pipeline, ["cpu", pipeline.provider], seconds=0).passed
         onnx.save(model, tmp_path / "m.onnx")

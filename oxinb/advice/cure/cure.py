@@ -1,6 +1,5 @@
 """Cures one fault after another, until the model is right on DirectML."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -8,7 +7,8 @@ from oxinb.advice.candidate import Candidate
 from oxinb.advice.cure.blame import Blame, find_blame
 from oxinb.advice.cure.remedies import Remedy, remedies
 from oxinb.advice.fix import SPLIT, Fix
-from oxinb.advice.verification import Checked, OnDevice, Verifier
+from oxinb.advice.search import Search
+from oxinb.advice.verification import Checked, OnDevice
 from oxinb.analyses.isolate.faults import Case, Examiner
 from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
@@ -19,19 +19,18 @@ from oxinb.rewrites.rule import Change
 _MOST_FAULTS, _MOST_NODES = 24, 16
 
 
-def cured(verifier: Verifier, start: Checked, check: Callable[[Candidate], Checked]) -> Checked:
+def cured(search: Search, start: Checked) -> Checked:
     """`start`, where some fault has no remedy."""
     current: Checked | None = start
     for _ in range(_MOST_FAULTS):
         if current and current.on_directml in (OnDevice.FAILS, OnDevice.DIFFERS):
-            current = _with_one_fault_less(verifier, current.candidate, check)
+            search.begin("Looking for the nodes to blame")
+            current = _with_one_fault_less(search, current.candidate)
     return current if current and current.on_directml is OnDevice.AGREES else start
 
 
-def _with_one_fault_less(
-    verifier: Verifier, candidate: Candidate, check: Callable[[Candidate], Checked]
-) -> Checked | None:
-    blame = None
+def _with_one_fault_less(search: Search, candidate: Candidate) -> Checked | None:
+    verifier, blame = search.verifier, None
     with suppress(OxinbError):
         blame = find_blame(verifier, candidate)
     if blame is None or not 0 < len(blame.reproducer.graph.main_nodes) <= _MOST_NODES:
@@ -39,7 +38,7 @@ def _with_one_fault_less(
     whole = _for_rewriting(Case(graph_of(candidate), verifier.fed.feeds))
     for remedy in remedies(whole, blame.ids, candidate.provider):
         if change := _if_it_helps(remedy, blame, whole):
-            step = check(candidate._changed(Fix(remedy.name, lambda _: None, remedy.cost), change))
+            step = search.check(candidate._changed(Fix(remedy.name, lambda _: None, remedy.cost), change))
             is_new = step.candidate is not candidate  # a change that changes nothing is not checked again
             if is_new and not step.cpu.objection and step.on_directml is not OnDevice.UNUSED:
                 return step

@@ -6,6 +6,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from oxinb.advice.fix import NARROW, Case, Fix
 from oxinb.advice.precision.retyping import Retyped, with_types
+from oxinb.analyses.profile.result import Part
 from oxinb.backends.directml.faults import FAULTS
 from oxinb.backends.directml.rules import refusal
 from oxinb.backends.protocol import Reason
@@ -108,4 +109,4 @@ def _between(
     return found
 
 
-FIX = Fix("narrow", _propose, NARROW)
+FIX = Fix("narrow", _propose, NARROW, (Part.CPU,))

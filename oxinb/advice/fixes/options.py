@@ -1,10 +1,11 @@
-"""Options of DirectML that cure some faults. The file stays as it is."""
+"""Options of DirectML that cure some faults, or fuse more. The file stays as it is."""
 
-from oxinb.advice.fix import Case, Fix
+from oxinb.advice.fix import STEADY_SHAPES, Case, Fix
+from oxinb.analyses.profile.result import Part
 from oxinb.backends.directml.faults import FAULTS
 from oxinb.backends.directml.faults.entry import When
 from oxinb.rewrites.rule import Change
-from oxinb.runtime.providers import Provider
+from oxinb.runtime.providers import AT_RUN_TIME, Provider
 
 
 def untried(provider: Provider) -> dict[str, Change]:
@@ -30,5 +31,13 @@ def _if_warned(case: Case) -> Change | None:
     return NO_FUSION.propose(case) if case.warned_of(*only_fused) else None
 
 
+def _at_run_time(case: Case) -> Change | None:
+    if case.provider.fusion is not True or case.graph.is_static or not case.warned_of("dynamic-shapes"):
+        return None
+    text = "Fuse at run time, for the shapes that are fed. The model stays dynamic."
+    return Change(text, options={"fusion": AT_RUN_TIME})
+
+
+RUNTIME_FUSION = Fix("runtime-fusion", _at_run_time, STEADY_SHAPES, (Part.DISPATCH, Part.GPU))
 NO_FUSION, NO_METACOMMANDS = _fix("no-fusion"), _fix("no-metacommands")
 NO_FUSION_IF_WARNED = Fix("no-fusion", _if_warned)

@@ -4,13 +4,17 @@ from dataclasses import replace
 
 from onnx import ModelProto
 
+from oxinb.advice.data_sizes import share_sized_by_data
 from oxinb.advice.fix import PIN, Case, Fix
+from oxinb.analyses.profile.result import Part
 from oxinb.graph import walk
 from oxinb.graph.values import Dimension
 from oxinb.model.inputs.sizes import dimension_labels
 from oxinb.rewrites.folding import folded
-from oxinb.rewrites.rule import Change
+from oxinb.rewrites.rule import CannotFix, Change
 from oxinb.wording import count
+
+_MOST_LEFT_DYNAMIC = 0.5
 
 
 def _pinned_dims(case: Case) -> dict[str, tuple[Dimension, ...]]:
@@ -38,6 +42,10 @@ def _propose(case: Case) -> Change | None:
     if not any(pinned.values()):
         return None
     proto = folded(case.graph.pinned(pinned))
+    if share_sized_by_data(case.graph.derive(proto)) > _MOST_LEFT_DYNAMIC:
+        raise CannotFix(
+            "Most of its work has sizes that follow from the data, which pinning the inputs leaves dynamic."
+        )
     shapes = ", ".join(
         f"'{name}' to {replace(case.graph.inputs[name], dims=dims).shape_text}" for name, dims in pinned.items()
     )
@@ -45,4 +53,4 @@ def _propose(case: Case) -> Change | None:
     return Change(f"Pin {shapes}" + (f", which folds {count(fewer, 'node')} away." if fewer > 0 else "."), proto)
 
 
-FIX = Fix("pin", _propose, PIN)
+FIX = Fix("pin", _propose, PIN, (Part.DISPATCH, Part.CPU, Part.GPU))

@@ -1,0 +1,46 @@
+"""Drops the outputs that nobody reads, with the nodes that only they need."""
+
+from collections.abc import Collection
+from functools import partial
+
+from oxinb.advice.fix import OUTPUTS, Case, Fix
+from oxinb.graph import walk
+from oxinb.graph.graph import ModelGraph
+from oxinb.rewrites.rule import Change
+from oxinb.runtime.session import Outputs
+from oxinb.wording import count, quoted
+
+_COSTLY_BYTES = 1e6
+
+
+def keeping(graph: ModelGraph, names: Collection[str]) -> Change | None:
+    """The inputs all stay, so that the model is fed as before."""
+    if not (dropped := [name for name in graph.outputs if name not in names]):
+        return None
+    proto = graph.edit()
+    main = proto.graph
+    nodes, read = walk.needed(list(main.node), names)
+    gone, made = len(main.node) - len(nodes), {name for node in nodes for name in node.output}
+    walk.replace_nodes(main, nodes)
+    walk.remove_named(main.output, dropped)
+    unread = {each.name for each in main.initializer} - read - graph.defaults
+    walk.remove_named(main.initializer, unread)
+    walk.remove_named(main.input, unread)
+    walk.remove_named(main.value_info, {each.name for each in main.value_info} - read - made)
+    with_them = f", and with that {count(gone, 'node')}" if gone else ""
+    return Change(f"Drop {count(len(dropped), 'output')}, {quoted(dropped, most=4)}{with_them}.", proto)
+
+
+def cheap_ones(outputs: Outputs, needed: Collection[str]) -> list[str]:
+    """All but those that are large, and far larger than another. `needed` are those that a next step is made from."""
+    sizes = {name: getattr(value, "nbytes", 0) for name, value in outputs.items()}
+    smallest = min((each for name, each in sizes.items() if name not in needed), default=0)
+    return [name for name, each in sizes.items() if name in needed or each < max(_COSTLY_BYTES, 2 * smallest)]
+
+
+def _propose(names: Collection[str], case: Case) -> Change | None:
+    return keeping(case.graph, names)
+
+
+def fix(names: Collection[str], *, asked: bool) -> Fix:
+    return Fix("drop-outputs", partial(_propose, names), "" if asked else OUTPUTS)

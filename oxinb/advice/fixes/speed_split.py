@@ -1,0 +1,104 @@
+"""Finds the stretch of a model to leave on DirectML, so that it and the CPU together beat both."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from oxinb.analyses.profile.kernels import Recording
+from oxinb.analyses.profile.parts import Breakdown
+from oxinb.execution.statistics import NOISE_BAND
+from oxinb.graph import walk
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.values import Array
+from oxinb.rewrites.rule import Change
+from oxinb.wording import count, shorten
+
+_PROBE_BYTES = 4_000_000
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Milliseconds of each main node on either side, and of the copies at each gap before, between and after them."""
+
+    cpu: Array
+    directml: Array
+    upload: Array
+    download: Array
+
+
+def measured_costs(graph: ModelGraph, on_cpu: Recording, on_directml: Recording, breakdown: Breakdown) -> Costs:
+    """Each side is scaled to its whole call, so that what the nodes do not account for is shared among them."""
+    crossing, stopwatch = _crossing_bytes(graph, on_directml), breakdown.stopwatch
+    upload, download = (
+        np.nan_to_num(ms(0) + crossing * np.maximum(ms(_PROBE_BYTES) - ms(0), 0) / _PROBE_BYTES)
+        for ms in (stopwatch.upload_ms, stopwatch.download_ms)
+    )
+    inside = max(breakdown.unfused_ms - upload[0] - download[-1], 0)
+    cpu = _shares(graph, on_cpu) * np.median(on_cpu.run_ms)
+    return Costs(cpu, _shares(graph, on_directml) * inside, upload, download)
+
+
+def best_stretch(costs: Costs) -> range | None:
+    """The nodes for DirectML. None unless that is clearly faster than all on either side."""
+    gained = np.concatenate([[0], np.cumsum(costs.cpu - costs.directml)])
+    entering = gained + costs.upload
+    gains = gained[1:] - costs.download[1:] - np.minimum.accumulate(entering[:-1])
+    stop = int(np.argmax(gains)) + 1
+    alone = min(costs.cpu.sum(), costs.upload[0] + costs.directml.sum() + costs.download[-1])
+    is_faster = (costs.cpu.sum() - gains.max()) * NOISE_BAND < alone
+    return range(int(np.argmin(entering[:stop])), stop) if is_faster else None
+
+
+def change(graph: ModelGraph, stretch: range) -> Change:
+    nodes = graph.main_nodes
+    first, last = (shorten(graph.file_nodes[nodes[at].name].name, 60) for at in (stretch[0], stretch[-1]))
+    apart = frozenset(name for at, node in enumerate(nodes) if at not in stretch for name in node.output if name)
+    text = f"Run {count(len(stretch), 'node')} on DirectML, from '{first}' to '{last}', and the rest on the CPU."
+    return Change(text, on_cpu=apart)
+
+
+def _positions(graph: ModelGraph) -> dict[str, int]:
+    """By id. A node in a body has that of the main node which holds it."""
+    found = dict[str, int]()
+    for at, node in enumerate(graph.main_nodes):
+        inner = (each.name for _, body in walk.bodies(node) for _, each in walk.nodes(body))
+        found |= dict.fromkeys([node.name, *inner], at)
+    return found
+
+
+def _places(positions: dict[str, int], sources: Sequence[str]) -> list[int]:
+    return [positions[each] for each in sources if each in positions]
+
+
+def _shares(graph: ModelGraph, recording: Recording) -> Array:
+    ms, positions, ran = np.zeros(len(graph.main_nodes)), _positions(graph), recording.ran
+    sources = {each.node.name: each.sources for each in recording.kernels if each.node}
+    for kernel in recording.kernels:
+        own, places = float(np.median(kernel.ms) + np.nan_to_num(kernel.gpu_ms)), _places(positions, kernel.sources)
+        if kernel.is_copy and kernel.node:  # it is made for the node that reads it
+            readers = (node.name for node, _ in ran.consumers(kernel.node.output[0]))
+            own = float(np.nan_to_num(kernel.copy_ms))
+            places = _places(positions, [each for name in readers for each in sources.get(name, ())])
+        ms[places] += own / max(len(places), 1)
+    return ms / (ms.sum() or 1)
+
+
+def _crossing_bytes(graph: ModelGraph, recording: Recording) -> Array:
+    """Of the values that are made before each gap, and read after it."""
+    nodes, positions = graph.main_nodes, _positions(graph)
+    measured = {
+        max(places): max(each.bytes or 0 for call in kernel.sizes for each in call.outputs)
+        for kernel in recording.kernels
+        if (places := _places(positions, kernel.sources)) and any(call.outputs for call in kernel.sizes)
+    }
+    last_read = {name: at for at, node in enumerate(nodes) for name in walk.reads(node)}
+    last_read |= dict.fromkeys(graph.outputs, len(nodes))
+    made = dict.fromkeys(graph.inputs, -1) | {name: at for at, node in enumerate(nodes) for name in node.output}
+    change = np.zeros(len(nodes) + 2)
+    for name in (made.keys() & last_read.keys()) - graph.constants:
+        at, inferred = made[name], graph.sized[name].bytes if name in graph.sized else None
+        size = inferred or measured.get(at, 0)
+        change[at + 1] += size
+        change[last_read[name] + 1] -= size
+    return np.cumsum(change)[:-1]

@@ -1,0 +1,142 @@
+"""The order in which `advise` tries things: what may become the best first, where most of the time goes."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property, partial
+
+from oxinb.activity import silent
+from oxinb.advice import catalogue, ranking
+from oxinb.advice.cure.cure import cured
+from oxinb.advice.fix import SPLIT, STEADY_SHAPES, Fix
+from oxinb.advice.fixes import float16, options, outputs, speed_split
+from oxinb.advice.precision.float16_search import searched
+from oxinb.advice.search import Search
+from oxinb.advice.verification import Checked, OnDevice
+from oxinb.analyses.profile.kernels import Recording, record
+from oxinb.analyses.profile.parts import Breakdown, break_down
+from oxinb.errors import OxinbError
+from oxinb.execution.statistics import NOISE_BAND
+from oxinb.rewrites.rule import Change
+from oxinb.runtime.providers import CPU, Provider
+
+_PROFILED_RUNS = 3
+_SHARE_FOR_NODES = 0.15  # of what is left of the budget
+
+
+class Plan:
+    """`start` is the original, less the outputs that were not asked for. `allow` grows by what proves to be free."""
+
+    def __init__(self, search: Search, start: Checked, allow: Iterable[str]) -> None:
+        self.search, self._verifier, self.allow = search, search.verifier, set(allow)
+        self.start = self._exact = self._combined = start
+        self._recording: Recording | None = None
+        self.breakdown: Breakdown | None = None
+
+    def run(self) -> None:
+        spend, timed = self.search.budget.spend, self.search.clock is not None
+        spend("the exact fixes", self._make_exact)
+        if timed:
+            spend("measuring where the time goes", self._break_down)
+            spend("timing your input sets in turn", self._allow_what_wins_in_turn)
+        moves = sorted([*catalogue.COSTLY, *[catalogue.SPEED_SPLIT] * timed], key=self._is_beside_the_point)
+        allowed = [fix for fix in moves if fix.cost in self.allow]
+        for fix in allowed[:1]:
+            spend(fix.name, partial(self._with, self._exact, fix))
+        spend("the allowed fixes together", self._combine)
+        for fix in allowed[1:]:
+            spend(fix.name, partial(self._with, self._exact, fix))
+        if timed:
+            spend("timing the copies", self._time_copies)
+        spend("dropping large outputs", self._drop_large_outputs)
+        for fix in (
+            each for each in moves if each not in allowed
+        ):  # so that the user sees what allowing it would bring
+            spend(fix.name, partial(self._with, self._exact, fix))
+        spend("each fix by itself", partial(self._each_alone, [each for each in allowed if each in catalogue.COSTLY]))
+
+    @property
+    def best(self) -> Checked | None:
+        """So far. None if nothing works that is allowed."""
+        asked = self.start.candidate.fixes
+        eligible = [
+            each
+            for each in self.search.tried.values()
+            if not each.objection
+            and self.allow.issuperset(each.candidate._costs)
+            and set(asked).issubset(each.candidate.fixes)
+        ]
+        return ranking.choose(eligible, self.search.clock.timings if self.search.clock else {})
+
+    def _make_exact(self) -> None:
+        search = self.search
+        self._exact = self._combined = search.with_exact_fixes(self.start)
+        search.step(self.start, catalogue.FORESEEN)
+        self._exact = self._combined = cured(search, self._exact)
+        if (step := search.step(self._exact, catalogue.BY_CHANCE)) and not step.objection:
+            self._exact = self._combined = step
+
+    def _break_down(self) -> None:
+        candidate = self._exact.candidate
+        if self._exact.on_directml is OnDevice.AGREES and not candidate._on_cpu:
+            self.search.begin("Measuring where the time goes")
+            engine, seconds = self._verifier.engine_for(candidate.provider), self.search.budget.left * _SHARE_FOR_NODES
+            with suppress(OxinbError):
+                self._recording = record(engine, candidate, self._verifier.fed, _PROFILED_RUNS)
+                self.breakdown = break_down(engine, self._recording, seconds, silent)
+
+    def _is_beside_the_point(self, fix: Fix) -> bool:
+        return not self.breakdown or max(self.breakdown.parts, key=lambda each: each.ms).part not in fix.shortens
+
+    def _allow_what_wins_in_turn(self) -> None:
+        sets = [each for each in self._verifier.experiment.workload.sets if not each.step]
+        if STEADY_SHAPES in self.allow or all(each.shapes == sets[0].shapes for each in sets):
+            return
+        rival, fused, clock = self.best, self.search.step(self._exact, options.RUNTIME_FUSION), self.search.clock
+        if clock and rival and fused and fused.on_directml is OnDevice.AGREES:
+            with suppress(OxinbError):
+                own, other = (clock.in_turn(each.candidate, [fed.feeds for fed in sets]) for each in (fused, rival))
+                self.allow |= {STEADY_SHAPES} if own.sum() * NOISE_BAND < other.sum() else set()
+
+    def _with(self, start: Checked, fix: Fix) -> Checked:
+        if fix is catalogue.SPEED_SPLIT:
+            self.search.begin("Looking for a cut")
+            return self.search.check(start.candidate._changed(fix, self._cut)) if self._cut else start
+        step = self.search.with_costly_fix(start, fix)
+        if step is start and fix is float16.FIX and fix.cost in self.allow:
+            return searched(self.search, start)
+        return step
+
+    def _combine(self) -> None:
+        for fix in (each for each in catalogue.COSTLY if each.cost in self.allow):
+            self._combined = self._with(self._combined, fix)
+
+    @cached_property
+    def _cut(self) -> Change | None:
+        if self._recording and self.breakdown:
+            with suppress(OxinbError):
+                cpu, graph = self._verifier.engine_for(Provider(CPU)), self.search.case(self._exact).graph
+                on_cpu = record(cpu, self._exact.candidate, self._verifier.fed, _PROFILED_RUNS)
+                costs = speed_split.measured_costs(graph, on_cpu, self._recording, self.breakdown)
+                return speed_split.change(graph, stretch) if (stretch := speed_split.best_stretch(costs)) else None
+        return None
+
+    def _time_copies(self) -> None:
+        best, clock = self.best, self.search.clock
+        if (
+            clock
+            and best in clock.timings
+            and best.on_directml is OnDevice.AGREES
+            and SPLIT not in best.candidate._costs
+        ):
+            self.search.begin("Timing the copies")
+            clock.time_copies(best)
+
+    def _drop_large_outputs(self) -> None:
+        state, given = self._verifier.experiment.workload.state, self._verifier.reference.examples[0].outputs
+        cheap = outputs.cheap_ones(given, {*state.carry.values(), state.logits})
+        if len(cheap) < len(given) and not self.start.candidate.fixes:
+            self.search.step(self._combined, outputs.fix(cheap, asked=False))
+
+    def _each_alone(self, allowed: list[Fix]) -> None:
+        for fix in (*catalogue.EXACT, *allowed):
+            self.search.step(self.start, fix)

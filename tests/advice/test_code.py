@@ -1,0 +1,92 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import oxinb
+from oxinb.advice.candidate import Candidate
+from oxinb.advice.fix import Fix
+from oxinb.rewrites.rule import Change
+from oxinb.runtime.host import directml_host
+from tests.helpers import awkwardly_named, parse
+
+CHAIN = "g (float[N, 8] x) => (float[N, 8] y) { a = Tanh(x) b = Neg(a) y = Mul(b, x) }"
+AT_RUN_TIME = oxinb.Provider("directml", fusion="runtime")
+DRIVER = """
+import json, os, tempfile, numpy
+os.chdir(tempfile.mkdtemp())
+for name, data in {files!r}.items():
+    with open(name, "wb") as file:
+        file.write(data)
+exec({code!r})
+print(json.dumps([({call}).tolist() for x in (numpy.full((n, 8), n / 4, "float32") for n in (1, 3, 3, 2))]))
+"""
+EXPECTED = [np.full((n, 8), -np.tanh(n / 4) * n / 4) for n in (1, 3, 3, 2)]
+
+
+def candidate(provider=AT_RUN_TIME, model=None):
+    return Candidate(oxinb.load(model or parse(CHAIN)), provider)
+
+
+def in_two_stages():
+    return candidate()._changed(Fix("split", None), Change("", on_cpu=frozenset("a")))._delivered
+
+
+def answers(command, folder, code, call="run({'x': x})['y']"):
+    files = {each.name: each.read_bytes() for each in folder.glob("*.onnx")}
+    program = DRIVER.format(files=files, code=code, call=call)
+    done = subprocess.run([*command, "-"], input=program, capture_output=True, text=True, timeout=120, check=False)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def assert_right(found):
+    for each, expected in zip(found, EXPECTED, strict=True):
+        np.testing.assert_allclose(each, expected, rtol=1e-4)
+
+
+def test_the_python_runs_on_the_cpu(tmp_path):
+    (best := candidate(oxinb.Provider("cpu", threads=1, optimization="basic"))).save(tmp_path / "model.onnx")
+    assert_right(answers([sys.executable], tmp_path, best.code_for("python")))
+
+
+@pytest.mark.directml
+@pytest.mark.parametrize("on_device", [False, True])
+def test_the_python_runs_on_directml_as_shapes_change(on_device, tmp_path):
+    (best := candidate()).save(tmp_path / "model.onnx")
+    code = best.code_for("python", on_device=on_device) + "\nassert session.get_providers()[0].startswith('Dml')"
+    if not on_device:
+        assert_right(answers(directml_host().command, tmp_path, code))
+        return
+    twice = answers(directml_host().command, tmp_path, code, "run({'x': run({'x': x})['y']}, read=['y'])['y']")
+    for found, once in zip(twice, EXPECTED, strict=True):
+        np.testing.assert_allclose(found, -np.tanh(once) * once, rtol=1e-4)
+
+
+@pytest.mark.directml
+def test_the_python_of_a_pipeline_runs(tmp_path):
+    (pipeline := in_two_stages()).save(tmp_path)
+    assert_right(answers(directml_host().command, tmp_path, pipeline.code_for("python")))
+
+
+@pytest.mark.parametrize("language", ["python", "csharp", "cpp"])
+def test_every_language_has_the_options_and_sets_them_before_the_provider(language):
+    code = in_two_stages().code_for(language)
+    provider = {"python": "DmlExecutionProvider", "csharp": "Provider_DML(0)", "cpp": '"DML"'}[language]
+    assert code.index("cpu_1.onnx") < code.index("enable_graph_capture") < code.index(provider)
+    assert code.count("gpu_graph_id") == 1
+
+
+@pytest.mark.parametrize("language", ["csharp", "cpp"])
+def test_names_stay_inside_their_literals(language):
+    model = awkwardly_named()
+    model.graph.input[0].name = model.graph.node[0].input[0] = 'x"); evil();\n\\ 卷'
+    code = candidate(model=model).code_for(language)
+    assert code.isascii() and 'x");' not in code and "evil();\n" not in code
+
+
+def test_an_unknown_language_is_refused():
+    with pytest.raises(oxinb.OxinbError, match="'python', 'csharp' and 'cpp'"):
+        candidate().code_for("c#")
