@@ -17,6 +17,7 @@ from oxinb.execution.footprint import why_not_together
 from oxinb.execution.timing import without_spinning
 from oxinb.graph.values import Array
 from oxinb.model.inputs.given import Feeds
+from oxinb.model.inputs.request import shapes_of
 from oxinb.model.model import graph_of
 
 _TURNS = 3
@@ -67,11 +68,13 @@ class Clock:
         return np.asarray(np.median(ms.reshape(-1, len(sets))[1:], axis=0))
 
     def _reshape_ms(self, candidate: Candidate, steady_ms: float) -> float:
-        others = (each.feeds for each in self._verifier.reference.resized if takes(graph_of(candidate), each.feeds))
-        smallest = min(others, key=lambda feeds: sum(map(np.size, feeds.values())), default=None)
-        if smallest is None:
+        """From the nearest other size, because an extreme one may fail on the device."""
+        fed = self._verifier.fed.feeds
+        others = [each.feeds for each in self._verifier.reference.resized if takes(graph_of(candidate), each.feeds)]
+        if not others:
             return math.nan
-        return max(float(self.in_turn(candidate, [smallest, self._verifier.fed.feeds])[1]) - steady_ms, 0)
+        nearest = min(others, key=lambda feeds: abs(math.log(_elements(feeds) / _elements(fed))))
+        return max(float(self.in_turn(candidate, [nearest, fed])[1]) - steady_ms, 0)
 
     @contextmanager
     def _started(self, *candidates: Candidate) -> Iterator[list[ProviderRun]]:
@@ -86,3 +89,7 @@ class Clock:
         with replace(verifier.experiment) as own:
             own.one_at_a_time = bool(why_not_together(graph_of(distinct[-1]), engines))
             yield [own.start(*verifier.as_run(*each)) for each in zip(distinct, engines, strict=True)]
+
+
+def _elements(feeds: Feeds) -> int:
+    return 1 + sum(math.prod(each) for each in shapes_of(feeds).values())

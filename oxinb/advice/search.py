@@ -37,7 +37,8 @@ class Search:
         step = self.step(start, fix)
         if step is None or step.cpu.objection:
             return start
-        step = self.with_exact_fixes(step)
+        if graph_of(step.candidate) is not graph_of(start.candidate):  # an option uncovers nothing to fix
+            step = self.with_exact_fixes(step)
         return start if _breaks(start, step) else step
 
     def with_exact_fixes(self, current: Checked) -> Checked:

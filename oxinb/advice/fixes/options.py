@@ -34,6 +34,8 @@ def _if_warned(case: Case) -> Change | None:
 def _at_run_time(case: Case) -> Change | None:
     if case.provider.fusion is not True or case.graph.is_static or not case.warned_of("dynamic-shapes"):
         return None
+    if case.warned_of("control-flow"):
+        return None
     text = "Fuse at run time, for the shapes that are fed. The model stays dynamic."
     return Change(text, options={"fusion": AT_RUN_TIME})
 
