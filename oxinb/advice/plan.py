@@ -112,11 +112,13 @@ class Plan:
 
     @cached_property
     def _cut(self) -> Change | None:
-        if self._recording and self.breakdown:
+        timings = self.search.clock.timings if self.search.clock else {}
+        cpu_ms = next((row.median_ms for each, row in timings.items() if each.candidate.provider._kind == CPU), 0)
+        if self._recording and self.breakdown and cpu_ms > 0:
             with suppress(OxinbError):
                 cpu, graph = self._verifier.engine_for(Provider(CPU)), self.search.case(self._exact).graph
                 on_cpu = record(cpu, self._exact.candidate, self._verifier.fed, _PROFILED_RUNS)
-                costs = speed_split.measured_costs(graph, on_cpu, self._recording, self.breakdown)
+                costs = speed_split.measured_costs(graph, on_cpu, cpu_ms, self._recording, self.breakdown)
                 return speed_split.change(graph, stretch) if (stretch := speed_split.best_stretch(costs)) else None
         return None
 

@@ -15,6 +15,7 @@ from oxinb.rewrites.rule import Change
 from oxinb.wording import count, shorten
 
 _PROBE_BYTES = 4_000_000
+_NOT_WORTH_A_STAGE = 0.01
 
 
 @dataclass(frozen=True)
@@ -27,16 +28,17 @@ class Costs:
     download: Array
 
 
-def measured_costs(graph: ModelGraph, on_cpu: Recording, on_directml: Recording, breakdown: Breakdown) -> Costs:
-    """Each side is scaled to its whole call, so that what the nodes do not account for is shared among them."""
+def measured_costs(
+    graph: ModelGraph, on_cpu: Recording, cpu_ms: float, on_directml: Recording, breakdown: Breakdown
+) -> Costs:
+    """Each side is scaled to a whole call without the profiler, which `cpu_ms` is on the CPU."""
     crossing, stopwatch = _crossing_bytes(graph, on_directml), breakdown.stopwatch
     upload, download = (
         np.nan_to_num(ms(0) + crossing * np.maximum(ms(_PROBE_BYTES) - ms(0), 0) / _PROBE_BYTES)
         for ms in (stopwatch.upload_ms, stopwatch.download_ms)
     )
     inside = max(breakdown.unfused_ms - upload[0] - download[-1], 0)
-    cpu = _shares(graph, on_cpu) * np.median(on_cpu.run_ms)
-    return Costs(cpu, _shares(graph, on_directml) * inside, upload, download)
+    return Costs(_shares(graph, on_cpu) * cpu_ms, _shares(graph, on_directml) * inside, upload, download)
 
 
 def best_stretch(costs: Costs) -> range | None:
@@ -44,10 +46,10 @@ def best_stretch(costs: Costs) -> range | None:
     gained = np.concatenate([[0], np.cumsum(costs.cpu - costs.directml)])
     entering = gained + costs.upload
     gains = gained[1:] - costs.download[1:] - np.minimum.accumulate(entering[:-1])
-    stop = int(np.argmax(gains)) + 1
+    together = costs.cpu.sum() - gains.max()
+    stop = len(gains) if gains.max() - gains[-1] < _NOT_WORTH_A_STAGE * together else int(np.argmax(gains)) + 1
     alone = min(costs.cpu.sum(), costs.upload[0] + costs.directml.sum() + costs.download[-1])
-    is_faster = (costs.cpu.sum() - gains.max()) * NOISE_BAND < alone
-    return range(int(np.argmin(entering[:stop])), stop) if is_faster else None
+    return range(int(np.argmin(entering[:stop])), stop) if together * NOISE_BAND < alone else None
 
 
 def change(graph: ModelGraph, stretch: range) -> Change:
