@@ -1,6 +1,6 @@
 """`advise`: finds changes that help a model on DirectML, and proves them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -83,10 +83,8 @@ def advise(
             raise OxinbError("advise made this pipeline of one model. Call it on that model instead.")
         allow -= {SPLIT}  # a stage stays one file
         workloads = workloads_of(model, inputs, shapes, seed, trials, steps, carry)
-        providers, advise_one = (
-            stage_providers(model.stages, provider),
-            partial(_advise, _Request(allow, keep, seconds)),
-        )
+        providers = stage_providers(model.stages, provider)
+        advise_one = partial(_advise, _Request(allow, keep, seconds))
         return advise_stages(model, workloads, providers, judge, seconds, spending, advise_one)
     kept = _among("outputs", graph_of(whole).outputs if outputs is None else outputs, graph_of(whole).outputs)
     if not kept:
@@ -95,7 +93,7 @@ def advise(
     if lost := sorted({*workload.state.carry.values(), workload.state.logits} - kept - {"", None}):
         raise OxinbError(f"The next step needs {quoted(lost, most=3)}. Add that to outputs, or pass carry=False.")
     if NOISE in allow:
-        whole, workload, noise = with_noise_as_inputs(whole, workload, seed)
+        whole, workload, noise = with_noise_as_inputs(whole, kept, workload, seed)
     request = _Request(allow, keep, seconds, output_fixes.keeping(graph_of(whole), kept), noise)
     return _advise(request, whole, workload, labelled([provider])[0], judge, spending)
 
@@ -149,7 +147,8 @@ def _advise(
 
 
 def _among(argument: str, given: Collection[str], known: Collection[str]) -> frozenset[str]:
-    names = frozenset([given] if isinstance(given, str) else given or ())
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    names = frozenset(map(str, given if several else [] if given is None else [given]))
     if unknown := sorted(names.difference(known)):
         raise OxinbError(f"{argument} has {quoted(unknown)}; it can have {quoted(known)}.")
     return names

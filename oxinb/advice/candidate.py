@@ -1,6 +1,5 @@
 """A model that `advise` has made, with the options that it needs."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -95,8 +94,8 @@ class Candidate(Model):
         return changed
 
     def _on_the_cpu(self) -> "Candidate":
-        other = copy.copy(self)
-        other.provider = Provider(CPU)
+        other = Candidate(self, Provider(CPU), self._steps)
+        other.name = self.name
         return other
 
     def _split(self, graph: ModelGraph) -> tuple[StagedGraph, dict[str, Provider]]:
@@ -140,7 +139,8 @@ class Candidate(Model):
 
     def _code(self, path: PathLike, language: str = "python", on_device: bool = False) -> str:
         graph = graph_of(self)
-        ports = {"inputs": {name: name for name in graph.inputs}, "outputs": {name: name for name in graph.outputs}}
+        fed = [*graph.inputs, *sorted(graph.defaults)]
+        ports = {"inputs": {name: name for name in fed}, "outputs": {name: name for name in graph.outputs}}
         stage = {"file": str(user_path(path)), **ports, **self._settings()}
         return code_for(language, [stage], list(graph.outputs), on_device)
 

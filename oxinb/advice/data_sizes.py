@@ -6,10 +6,11 @@ from oxinb.backends.directml.queries import host_inputs
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.operators import SHAPE_OPERATORS, is_random
+from oxinb.graph.values import SMALL_ELEMENTS
 
 _SELECTING = ("NonZero", "NonMaxSuppression", "Compress", "Unique", "StringNormalizer", "StringSplit", "ImageDecoder")
 _KNOWN_DOMAINS = ("", "com.microsoft")
-_FEWEST_WEIGHTS = 10_000  # fewer say nothing about where the work is
+_FEW_LAYERS = 0.4
 
 
 def data_sized(graph: ModelGraph, *, opaque: bool = True) -> set[str]:
@@ -28,11 +29,13 @@ def data_sized(graph: ModelGraph, *, opaque: bool = True) -> set[str]:
     return sized - {""}
 
 
-def share_sized_by_data(graph: ModelGraph) -> float:
-    """Of the weights: those read by nodes whose sizes follow from the data, and that inference cannot tell either."""
-    sized, total, dynamic = data_sized(graph, opaque=False), 0, 0
+def is_mostly_sized_by_data(graph: ModelGraph) -> bool:
+    """Judged by the layers, which are the nodes with weights. A detector's one large layer at the end is not enough."""
+    sized, layers = data_sized(graph, opaque=False), list[tuple[int, bool]]()
     for node in graph.main_nodes:
-        own = sum(math.prod(graph.stored[name].dims) for name in node.input if name in graph.stored)
-        total += own
-        dynamic += own * any(name in sized and graph.site(node).type_of(name).shape is None for name in node.output)
-    return dynamic / total if total >= _FEWEST_WEIGHTS else 0
+        weights = sum(math.prod(graph.stored[name].dims) for name in node.input if name in graph.stored)
+        dynamic = any(name in sized and graph.site(node).type_of(name).shape is None for name in node.output)
+        layers += [(weights, dynamic)] * (weights > SMALL_ELEMENTS)
+    dynamic_ones = [weights for weights, dynamic in layers if dynamic]
+    is_most = 2 * sum(dynamic_ones) > sum(weights for weights, _ in layers)
+    return is_most and len(dynamic_ones) > _FEW_LAYERS * len(layers)

@@ -1,7 +1,8 @@
 """Makes a model's noise an input, so that two runs of it can be compared."""
 
+from collections.abc import Collection
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto
@@ -17,6 +18,7 @@ from oxinb.wording import count, listing
 _OPERATORS = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli")
 _POOL = 2**18  # values, where a tensor's size is known only at run time
 _FIRST_OPSET = 10  # whose Slice takes its ends as an input
+_ALLOWZERO_OPSET = 14
 
 
 class _Source(NamedTuple):
@@ -28,14 +30,19 @@ class _Source(NamedTuple):
         return "standard normal" if self.is_normal else "uniform from 0 to 1"
 
 
-def with_noise_as_inputs(model: Model, workload: Workload, seed: int) -> tuple[Model, Workload, str]:
+def with_noise_as_inputs(
+    model: Model, outputs: Collection[str], workload: Workload, seed: int
+) -> tuple[Model, Workload, str]:
     """And a sentence about the change. A node in a body is left, because each turn of a loop needs other noise."""
     graph, sources = graph_of(model).without_stale_shapes(), dict[str, _Source]()
-    taken, main = walk.defined_anywhere(graph.proto.graph), {node.name for node in graph.main_nodes}
+    taken = walk.defined_anywhere(graph.proto.graph)
+    main = {node.name for node in walk.needed(graph.main_nodes, outputs)[0]}
 
     def rewrite(patch: Patch) -> None:
         node, given = patch.site.node, walk.attributes(patch.site.node)
         like = patch.site.input(0) if node.input else ValueType("tensor", TensorProto.FLOAT, tuple(given["shape"]))
+        if node.input and graph.defaults:  # a caller may override what its size was inferred from
+            like = replace(like, dims=None)
         if not (element := given.get("dtype", like.element)) or (like.shape is None and graph.opset < _FIRST_OPSET):
             return
         noise = name = walk.fresh_name("noise", taken)
@@ -68,7 +75,8 @@ def _in_shape_of(patch: Patch, pool: str, like: str) -> str:
     size = patch.add("Reshape", patch.add("Size", like), patch.constant([1]))
     times = patch.add("Add", patch.add("Div", size, patch.constant([_POOL])), patch.constant([1]))
     values = patch.add("Slice", patch.add("Tile", pool, times), patch.constant([0]), size)
-    return patch.add("Reshape", values, patch.add("Shape", like))
+    empty: dict[str, Any] = {"allowzero": 1} if patch.site.graph.opset >= _ALLOWZERO_OPSET else {}
+    return patch.add("Reshape", values, patch.add("Shape", like), **empty)
 
 
 def _with_noise(fed: Inputs, sources: dict[str, _Source], random: np.random.Generator) -> Inputs:

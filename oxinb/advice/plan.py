@@ -52,7 +52,10 @@ class Plan:
             each for each in moves if each not in allowed
         ):  # so that the user sees what allowing it would bring
             spend(fix.name, partial(self._with, self._exact, fix))
-        spend("each fix by itself", partial(self._each_alone, [each for each in allowed if each in catalogue.COSTLY]))
+        spend(
+            "each allowed fix by itself",
+            partial(self._each_alone, [each for each in allowed if each in catalogue.COSTLY]),
+        )
 
     @property
     def best(self) -> Checked | None:
@@ -69,8 +72,8 @@ class Plan:
 
     def _make_exact(self) -> None:
         search = self.search
+        self._each_alone([*catalogue.EXACT, catalogue.FORESEEN])
         self._exact = self._combined = search.with_exact_fixes(self.start)
-        search.step(self.start, catalogue.FORESEEN)
         self._exact = self._combined = cured(search, self._exact)
         if (step := search.step(self._exact, catalogue.BY_CHANCE)) and not step.objection:
             self._exact = self._combined = step
@@ -139,6 +142,6 @@ class Plan:
         if len(cheap) < len(given) and not self.start.candidate.fixes:
             self.search.step(self._combined, outputs.fix(cheap, asked=False))
 
-    def _each_alone(self, allowed: list[Fix]) -> None:
-        for fix in (*catalogue.EXACT, *allowed):
+    def _each_alone(self, fixes: list[Fix]) -> None:
+        for fix in fixes:
             self.search.step(self.start, fix)

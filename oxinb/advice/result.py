@@ -127,7 +127,7 @@ class Advice(Result, kind="advice"):
         return {"best": stages or self._best.candidate, "speed_measured": self._timed}
 
     def _findings(self) -> Iterator[Finding]:
-        if self.whole:
+        if self.stages:
             yield from self._of_stages(self.whole)
             return
         best, original = self._best, self._rows[0]
@@ -166,21 +166,26 @@ class Advice(Result, kind="advice"):
         yield from all_of(Kind.DETAIL, self._alternatives())
         yield from context(self.inputs)
 
-    def _of_stages(self, whole: Comparison) -> Iterator[Finding]:
-        if whole.passed is False:
+    def _of_stages(self, whole: Comparison | None) -> Iterator[Finding]:
+        if whole is None:
+            yield Finding(Kind.INTERRUPTED, "It was interrupted, so the stages' best were not checked together.")
+        elif whole.passed is False:
             text = f"Together the stages' best are wrong, so .best is the original. {whole._sentences()[0]}"
             yield Finding(Kind.WRONG_VALUES, text)
         for name, stage in self.stages.items():
             own = (each for each in stage._findings() if each.text and each.severity <= Severity.ANSWER)
             yield from (replace(each, text=f"Stage '{name}': {each.text}") for each in own)
-        if whole.passed is not False:
+        if whole and whole.passed is not False:
             yield Finding(Kind.AGREEMENT, f"The whole pipeline: {agreement(whole)}")
         yield from context(self.inputs)
 
     def _verdict(self) -> str:
         best, original = self._best, self._rows[0]
         if best.candidate == ORIGINAL:
-            return "Nothing that was tried and is allowed helps: keep the original."
+            if self.untried and all(row.candidate in (ORIGINAL, STAY_ON_CPU) for row in self._rows):
+                return "No fix was tried."
+            noise = ", with its noise as an input" * bool(self._noise)
+            return f"Nothing that was tried and is allowed helps: keep the original{noise}."
         opening = "Stay on the CPU" if best.candidate == STAY_ON_CPU else f"Best: {best.candidate}"
         if _is_faulty(original) and best.candidate != STAY_ON_CPU:
             return f"{opening}: it works on DirectML."
@@ -239,7 +244,7 @@ def _on_device(row: CandidateRow) -> str:
         return ""
     return (
         f"Copies take most of that call. With its inputs and outputs kept on the device it takes "
-        f"{duration(row.on_device_ms)}: .best.code_for('python', on_device=True) shows how."
+        f"{duration(row.on_device_ms)}: its code_for('python', on_device=True) shows how."
     )
 
 

@@ -53,8 +53,12 @@ def advise_stages(
             each.with_options(label=label) for each, label in zip(engines, ("original on cpu", "best"), strict=True)
         ]
         others = {"best": sized_whole(best, workloads.stages)}
-        with Experiment(workloads.model, workloads.whole, engines, True, report, others) as experiment:
-            whole = replace(compare_in(experiment, judge, seconds), placement=None)
+        whole = None
+        try:
+            with Experiment(workloads.model, workloads.whole, engines, True, report, others) as experiment:
+                whole = replace(compare_in(experiment, judge, seconds), placement=None)
+        except KeyboardInterrupt:
+            budget.interrupted = True
     before, after = (
         {name: placed for name, each in stages.items() if (placed := getattr(each, which))}
         for which in ("before", "after")
@@ -70,6 +74,7 @@ def advise_stages(
         stages=stages,
         whole=whole,
         untried=tuple(f"{name}: {work}" for name, each in stages.items() for work in each.untried),
+        _interrupted=budget.interrupted,
         _candidates={},
-        _pipeline=pipeline if whole.passed is False else best,
+        _pipeline=pipeline if whole and whole.passed is False else best,
     )

@@ -140,7 +140,7 @@ class Verifier:
         if reference.random:
             return Outcome(
                 objection=f"It cannot be verified, because {quoted(reference.random, most=3)} is random. "
-                "Pass inputs that turn the noise off, or allow=('noise',)."
+                "Pass inputs that turn the noise off. For a node of one model's main graph, allow=('noise',) does too."
             )
         if not reference.is_telling:
             why = "The original's outputs are empty or not finite on these inputs. Pass inputs that give real ones."

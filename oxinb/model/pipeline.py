@@ -100,7 +100,7 @@ class Pipeline:
             {
                 "name": part.name,
                 "file": fresh_name(re.sub(r"[^a-z0-9_-]", "_", part.name.lower())[:60], taken) + ".onnx",
-                "inputs": dict(part.inputs),
+                "inputs": {name: name for name in sorted(part.graph.defaults)} | dict(part.inputs),
                 "outputs": dict(part.outputs),
                 **self.stages[part.name]._settings(),
             }

@@ -87,6 +87,14 @@ def test_names_stay_inside_their_literals(language):
     assert code.isascii() and 'x");' not in code and "evil();\n" not in code
 
 
+def test_a_default_can_be_overridden_in_a_pipeline(tmp_path):
+    first = parse("g (float[N, 8] x, float[1] d) => (float[N, 8] t) <float[1] d = {5}> { a = Tanh(x) t = Add(a, d) }")
+    last = parse("g (float[N, 8] t, float[N, 8] u) => (float[N, 8] y) { b = Neg(t) y = Mul(b, u) }")
+    (pipeline := oxinb.Pipeline({"first": first, "last": last})).save(tmp_path)
+    call = "run({'x': x, 'u': x, 'd': numpy.zeros(1, 'float32')})['y']"
+    assert_right(answers([sys.executable], tmp_path, pipeline.code_for("python"), call))
+
+
 def test_an_unknown_language_is_refused():
     with pytest.raises(oxinb.OxinbError, match="'python', 'csharp' and 'cpp'"):
         candidate().code_for("c#")

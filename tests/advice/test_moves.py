@@ -95,8 +95,31 @@ class TestNoise:
         assert "allow=('noise',)" in " ".join(oxinb.advise(model).table["why"])
         assert oxinb.advise(model, allow="noise").best.fixes
 
+    def test_noise_that_only_a_dropped_output_needs_is_no_input(self, no_directml):
+        model = parse("g (float[2] x) => (float[2] y, float[2] r) { y = Relu(x) r = RandomNormalLike(x) }")
+        assert list(oxinb.advise(model, outputs=np.array(["y"]), allow="noise").best.inputs["name"]) == ["x"]
+
+    def test_an_empty_input_still_runs(self, no_directml):
+        model = parse("g (float[4, N] x) => (float[4, N] y) { r = RandomNormalLike(x) y = Add(x, r) }")
+        feeds = {"x": np.zeros((4, 0), np.float32), "noise": np.zeros(2**18, np.float32)}
+        assert outputs_of(oxinb.advise(model, allow="noise").best, feeds)["y"].shape == (4, 0)
+
 
 class TestBudget:
+    def test_an_interrupt_in_a_pipelines_last_check_keeps_the_stages_advice(self, no_directml, tmp_path):
+        def report(doing, _):
+            if "original on cpu" in doing:
+                raise KeyboardInterrupt
+
+        pipeline = oxinb.Pipeline(
+            {"a": parse(CHAIN), "b": parse("g (float[N, 8] y) => (float[N, 8] z) { z = Neg(y) }")}
+        )
+        with watched_by(Watcher(report)):
+            advice = oxinb.advise(pipeline, allow="pin")
+        assert advice.whole is None and advice.best.stages["a"].fixes == ["pin"]
+        advice.save(tmp_path / "a.oxinb")
+        assert "not checked together" in oxinb.load_run(tmp_path / "a.oxinb").summary
+
     def test_with_none_the_original_is_checked_and_the_rest_is_named(self, no_directml, tmp_path):
         advice = oxinb.advise("sample:cnn_opset22", budget=0)
         assert list(advice.table["candidate"]) == ["original"] and "The budget ran out" in advice.summary
@@ -156,7 +179,8 @@ class TestSplit:
 
 
 class TestFloat16Search:
-    def test_nodes_inside_a_branch_are_converted_where_a_trial_bears_it_out(self, no_directml):
+    @pytest.mark.directml  # the CPU would hide the loss, by computing in float32
+    def test_nodes_inside_a_branch_are_converted_where_a_trial_bears_it_out(self):
         model = parse("""g (float[8] x, bool c) => (float[8] y) <float big = {3000.0}> { y = If(c) <
             then_branch = t () => (float[8] a) { s = Add(x, big) d = Sub(s, big) e = Tanh(d) f = Neg(e) a = Abs(f) },
             else_branch = e () => (float[8] b) { b = Neg(x) }> }""")

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from onnx import ModelProto
 
-from oxinb.advice.data_sizes import share_sized_by_data
+from oxinb.advice.data_sizes import is_mostly_sized_by_data
 from oxinb.advice.fix import PIN, Case, Fix
 from oxinb.analyses.profile.result import Part
 from oxinb.graph import walk
@@ -13,8 +13,6 @@ from oxinb.model.inputs.sizes import dimension_labels
 from oxinb.rewrites.folding import folded
 from oxinb.rewrites.rule import CannotFix, Change
 from oxinb.wording import count
-
-_MOST_LEFT_DYNAMIC = 0.5
 
 
 def _pinned_dims(case: Case) -> dict[str, tuple[Dimension, ...]]:
@@ -42,9 +40,9 @@ def _propose(case: Case) -> Change | None:
     if not any(pinned.values()):
         return None
     proto = folded(case.graph.pinned(pinned))
-    if share_sized_by_data(case.graph.derive(proto)) > _MOST_LEFT_DYNAMIC:
+    if is_mostly_sized_by_data(case.graph.derive(proto)):
         raise CannotFix(
-            "Most of its work has sizes that follow from the data, which pinning the inputs leaves dynamic."
+            "Most of its weights work on sizes that follow from the data, which pinning the inputs leaves dynamic."
         )
     shapes = ", ".join(
         f"'{name}' to {replace(case.graph.inputs[name], dims=dims).shape_text}" for name, dims in pinned.items()
