@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 from oxinb.activity import silent
 from oxinb.advice import catalogue, ranking
@@ -29,6 +29,7 @@ class Plan:
     def __init__(self, search: Search, start: Checked, allow: Iterable[str]) -> None:
         self.search, self._verifier, self.allow = search, search.verifier, set(allow)
         self.start = self._exact = self._combined = start
+        self._searched = cache(partial(searched, search))  # a fix is reached both alone and in the combination
         self._recording: Recording | None = None
         self.breakdown: Breakdown | None = None
 
@@ -106,7 +107,7 @@ class Plan:
             return self.search.check(start.candidate._changed(fix, self._cut)) if self._cut else start
         step = self.search.with_costly_fix(start, fix)
         if step is start and fix is float16.FIX and fix.cost in self.allow:
-            return searched(self.search, start)
+            return self._searched(start)
         return step
 
     def _combine(self) -> None:

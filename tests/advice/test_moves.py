@@ -184,7 +184,10 @@ class TestFloat16Search:
         model = parse("""g (float[8] x, bool c) => (float[8] y) <float big = {3000.0}> { y = If(c) <
             then_branch = t () => (float[8] a) { s = Add(x, big) d = Sub(s, big) e = Tanh(d) f = Neg(e) a = Abs(f) },
             else_branch = e () => (float[8] b) { b = Neg(x) }> }""")
-        advice = oxinb.advise(model, allow="float16", inputs={"c": np.array(True)})
+        reports = []
+        with watched_by(Watcher(lambda doing, _: reports.append(doing))):
+            advice = oxinb.advise(model, allow="float16", inputs={"c": np.array(True)})
+        assert sum(each.endswith("trial 1") for each in reports) == 1
         halved = advice.candidates["partly-float16"]
         assert "Convert 4 nodes" in halved.changes[0]
         feeds = {"x": np.linspace(-1, 1, 8, dtype=np.float32), "c": np.array(True)}
