@@ -14,6 +14,7 @@ from oxinb.advice.search import Search
 from oxinb.advice.verification import Checked, OnDevice
 from oxinb.analyses.profile.kernels import Recording, record
 from oxinb.analyses.profile.parts import Breakdown, break_down
+from oxinb.analyses.profile.result import largest
 from oxinb.errors import OxinbError
 from oxinb.execution.statistics import NOISE_BAND
 from oxinb.rewrites.rule import Change
@@ -28,7 +29,8 @@ class Plan:
 
     def __init__(self, search: Search, start: Checked, allow: Iterable[str]) -> None:
         self.search, self._verifier, self.allow = search, search.verifier, set(allow)
-        self.start = self._exact = self._combined = start
+        self.start = self._exact = start
+        self._combined: Checked | None = None
         self._searched = cache(partial(searched, search))  # a fix is reached both alone and in the combination
         self._recording: Recording | None = None
         self.breakdown: Breakdown | None = None
@@ -49,9 +51,8 @@ class Plan:
         if timed:
             spend("timing the copies", self._time_copies)
         spend("dropping large outputs", self._drop_large_outputs)
-        for fix in (
-            each for each in moves if each not in allowed
-        ):  # so that the user sees what allowing it would bring
+        # What is not allowed is tried too, so that the user sees what allowing it would bring.
+        for fix in (each for each in moves if each not in allowed):
             spend(fix.name, partial(self._with, self._exact, fix))
         spend(
             "each allowed fix by itself",
@@ -69,15 +70,15 @@ class Plan:
             and self.allow.issuperset(each.candidate._costs)
             and set(asked).issubset(each.candidate.fixes)
         ]
-        return ranking.choose(eligible, self.search.clock.timings if self.search.clock else {})
+        return ranking.choose(eligible, self.search.timings)
 
     def _make_exact(self) -> None:
         search = self.search
         self._each_alone([*catalogue.EXACT, catalogue.FORESEEN])
-        self._exact = self._combined = search.with_exact_fixes(self.start)
-        self._exact = self._combined = cured(search, self._exact)
+        self._exact = search.with_exact_fixes(self.start)
+        self._exact = cured(search, self._exact)
         if (step := search.step(self._exact, catalogue.BY_CHANCE)) and not step.objection:
-            self._exact = self._combined = step
+            self._exact = step
 
     def _break_down(self) -> None:
         candidate = self._exact.candidate
@@ -89,7 +90,7 @@ class Plan:
                 self.breakdown = break_down(engine, self._recording, seconds, silent)
 
     def _is_beside_the_point(self, fix: Fix) -> bool:
-        return not self.breakdown or max(self.breakdown.parts, key=lambda each: each.ms).part not in fix.shortens
+        return not self.breakdown or largest(self.breakdown.parts).part not in fix.shortens
 
     def _allow_what_wins_in_turn(self) -> None:
         sets = [each for each in self._verifier.experiment.workload.sets if not each.step]
@@ -112,11 +113,11 @@ class Plan:
 
     def _combine(self) -> None:
         for fix in (each for each in catalogue.COSTLY if each.cost in self.allow):
-            self._combined = self._with(self._combined, fix)
+            self._combined = self._with(self._combined or self._exact, fix)
 
     @cached_property
     def _cut(self) -> Change | None:
-        timings = self.search.clock.timings if self.search.clock else {}
+        timings = self.search.timings
         cpu_ms = next((row.median_ms for each, row in timings.items() if each.candidate.provider._kind == CPU), 0)
         if self._recording and self.breakdown and cpu_ms > 0:
             with suppress(OxinbError):
@@ -141,7 +142,7 @@ class Plan:
         state, given = self._verifier.experiment.workload.state, self._verifier.reference.examples[0].outputs
         cheap = outputs.cheap_ones(given, {*state.carry.values(), state.logits})
         if len(cheap) < len(given) and not self.start.candidate.fixes:
-            self.search.step(self._combined, outputs.fix(cheap, asked=False))
+            self.search.step(self._combined or self._exact, outputs.fix(cheap, asked=False))
 
     def _each_alone(self, fixes: list[Fix]) -> None:
         for fix in fixes:

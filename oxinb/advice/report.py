@@ -22,8 +22,7 @@ def advice_from(plan: Plan, name: str, cpu_fault: str, noise: str) -> Advice:
     search, allow, best = plan.search, frozenset(plan.allow), plan.best or plan.start
     verifier, tried = search.verifier, _labelled(search.tried.values())
     (engine,), reference, metric = verifier.experiment.engines, verifier.reference, verifier.judge.metric
-    timings = search.clock.timings if search.clock else {}
-    rows = [_row(label, each, each is best, allow, timings.get(each)) for label, each in tried.items()]
+    rows = [_row(label, each, each is best, allow, search.timings.get(each)) for label, each in tried.items()]
     if cpu_fault:  # no candidate was run on the CPU
         rows = [replace(row, cpu_error=math.nan) for row in rows]
     counts = dict.fromkeys(

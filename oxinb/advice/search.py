@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from oxinb.advice import catalogue
 from oxinb.advice.budget import Budget
 from oxinb.advice.candidate import Candidate
-from oxinb.advice.clock import Clock
+from oxinb.advice.clock import Clock, Timing
 from oxinb.advice.fix import Case, Fix
 from oxinb.advice.verification import Checked, OnDevice, Outcome, Verifier
 from oxinb.model.model import graph_of
@@ -27,6 +27,10 @@ class Search:
         self.tried: dict[Hashable, Checked] = {}
         self._cases: dict[Checked, Case] = {}
         self._steps: dict[tuple[Checked, Fix], Checked | None] = {}
+
+    @property
+    def timings(self) -> dict[Checked, Timing]:
+        return self.clock.timings if self.clock else {}
 
     def begin(self, doing: str) -> None:
         """Call it before each piece of work."""

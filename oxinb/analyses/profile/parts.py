@@ -72,7 +72,7 @@ def _measured(recording: Recording, on_gpu: list[Kernel], stopwatch: Stopwatch) 
     yield from ((Part.GPU, each.gpu_ms) for each in on_gpu)
     ran, fed, made = recording.ran, dict[str, int](), dict[str, int]()
     for node, call in ((each.node, call) for each in on_gpu if each.node for call in each.sizes):
-        on_host = {node.input[at] for at in host_inputs(ran.site(node)) if at < len(node.input)}
+        on_host = _described_by(recording, node)
         for name in (each for each in node.input if each in recording.feeds and each not in on_host):
             fed[name] = getattr(recording.feeds[name], "nbytes", 0)
         made |= _output_bytes(node, call)

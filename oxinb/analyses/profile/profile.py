@@ -53,7 +53,7 @@ def profile(
             **experiment.about([engine]),
             provider=engine.provider.label,
             fell_back=engine.fell_back or "",
-            table=_ranked(NodeTime, by_node(graph_of(model), kernels)),
+            table=_ranked(NodeTime, _by_node(graph_of(model), kernels)),
             operators=_ranked(OperatorTime, _by_operator(kernels)),
             runs=len(run_ms),
             run_ms=float(np.median(run_ms)),
@@ -63,7 +63,7 @@ def profile(
         )
 
 
-def by_node(graph: ModelGraph, kernels: list[Kernel]) -> Iterator[NodeTime]:
+def _by_node(graph: ModelGraph, kernels: list[Kernel]) -> Iterator[NodeTime]:
     for (head, device), group in grouped(kernels, lambda each: (_head(graph, each), each.device)).items():
         node = graph.file_nodes.get(head) or FileNode("", head, "", "", "")
         yield NodeTime(

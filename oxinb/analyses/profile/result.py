@@ -56,8 +56,12 @@ class PartTime:
     share: float
 
 
+def largest(parts: list[PartTime]) -> PartTime:
+    return max(parts, key=lambda each: each.ms)
+
+
 def largest_part(parts: list[PartTime], unfused_ms: float) -> str:
-    row = max(parts, key=lambda each: each.ms)
+    row = largest(parts)
     return f"The largest part of an unfused call is {row.part}: {duration(row.ms)} of {duration(unfused_ms)}."
 
 
@@ -154,7 +158,7 @@ class Profile(Result, kind="profile"):
     def _largest_part(self) -> str:
         if not (parts := rows_of(PartTime, self.parts)):
             return ""
-        return f"{largest_part(parts, self.unfused_ms)} {_REMEDIES[max(parts, key=lambda each: each.ms).part]}"
+        return f"{largest_part(parts, self.unfused_ms)} {_REMEDIES[largest(parts).part]}"
 
     def _accounting(self) -> Iterator[Finding]:
         if parts := rows_of(PartTime, self.parts):
