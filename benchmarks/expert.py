@@ -29,6 +29,7 @@ _FED: dict[str, dict[str, Any]] = {
         "inputs": PUBLIC_MODELS["piper"].inputs | {"input_lengths": np.array([64])},
     },
     "yolox_detector": {},
+    "resnet50": {},
     "distilgpt2": {},
 }
 

@@ -53,5 +53,13 @@ def distilgpt2(file: str) -> None:
     )
 
 
+def resnet50(file: str) -> None:
+    torch, transformers = _need("torch"), _need("transformers")
+    model = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50", return_dict=False).eval()
+    axes = {"pixel_values": {0: "batch_size"}, "logits": {0: "batch_size"}}
+    names = {"input_names": ["pixel_values"], "output_names": ["logits"], "dynamic_axes": axes}
+    torch.onnx.export(model, torch.zeros(2, 3, 224, 224), file, opset_version=17, dynamo=False, **names)
+
+
 if __name__ == "__main__":
-    {"forest": forest, "distilgpt2": distilgpt2}[sys.argv[1]](sys.argv[2])
+    {"forest": forest, "distilgpt2": distilgpt2, "resnet50": resnet50}[sys.argv[1]](sys.argv[2])

@@ -84,6 +84,7 @@ PUBLIC_MODELS = {
     ),
 }
 
+_TORCH = ("torch==2.13.0", "transformers==4.46.3", "onnx")
 _WAKE, _CAPTCHA = "openwakeword==0.4.0", "ddddocr==1.5.6"
 # Other families, with no word on what to feed them.
 MORE_MODELS: dict[str, PublicModel | ExportedModel] = {
@@ -101,5 +102,6 @@ MORE_MODELS: dict[str, PublicModel | ExportedModel] = {
     "minilm_quantised": PublicModel("hf://Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx"),
     "kokoro_quantised": PublicModel("hf://onnx-community/Kokoro-82M-v1.0-ONNX/onnx/model_quantized.onnx"),
     "random_forest": ExportedModel("forest", ("scikit-learn", "skl2onnx")),
-    "distilgpt2": ExportedModel("distilgpt2", ("torch==2.13.0", "transformers==4.46.3", "onnx")),
+    "distilgpt2": ExportedModel("distilgpt2", _TORCH),
+    "resnet50": ExportedModel("resnet50", _TORCH),
 }
