@@ -1,6 +1,8 @@
 """Progress and cancellation of long work, for whoever is watching: a terminal, a cell or a widget."""
 
+import math
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,6 +15,10 @@ class Cancelled(KeyboardInterrupt):
     """A watcher's request to stop, handled wherever an interrupted cell is."""
 
 
+class OutOfTime(BaseException):
+    """No Exception, because those are taken for a failure of the work."""
+
+
 @dataclass(frozen=True)
 class Watcher:
     """Receives (what is being done, fraction finished), and can ask for the work to stop."""
@@ -22,6 +28,7 @@ class Watcher:
 
 
 _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+_deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
 _nested: ContextVar[bool] = ContextVar("nested", default=False)
 
 
@@ -34,6 +41,16 @@ def watched_by(watcher: Watcher) -> Iterator[None]:
         _watcher.reset(token)
 
 
+@contextmanager
+def until(deadline: float) -> Iterator[None]:
+    """After that `time.monotonic()`, work that can be cancelled raises OutOfTime."""
+    token = _deadline.set(deadline)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+
+
 def silent(_doing: str, _fraction: float) -> None:
     """A Report that nobody sees."""
 
@@ -42,6 +59,8 @@ def stop_if_cancelled() -> None:
     watcher = _watcher.get()
     if watcher and watcher.cancel.is_set():
         raise Cancelled
+    if time.monotonic() > _deadline.get():
+        raise OutOfTime
 
 
 @contextmanager

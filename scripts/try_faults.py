@@ -27,7 +27,9 @@ def outcome(entry: KnownFault, engine: Engine, *, cured: bool = False) -> str:
     for seed in range(_SEEDS):
         graph, fed = graph_of(model), make_inputs(graph_of(model), None, None, seed)
         if cured and entry.cure:
-            graph = graph.derive(entry.cure.apply(replace(graph, shapes=fed.shapes, for_rewriting=True)).proto)
+            change = entry.cure.apply(replace(graph, shapes=fed.shapes, for_rewriting=True))
+            assert change and change.proto
+            graph = graph.derive(change.proto)
         if found := Examiner(engine, Judge.of(model)).examine(Case(graph, fed.feeds)):
             return _WORDS.get(found.kind, "refused")
     return "right"
@@ -37,13 +39,13 @@ def main(folder: str) -> None:
     (engine,) = engines_for(["directml"])
     if not engine.adapter:
         sys.exit(engine.fell_back)
-    seen = {
-        "on": str(Provenance.of([engine])).removeprefix("live "),
-        "example": {each.name: outcome(each, engine) for each in FAULTS},
-        "cured": {each.name: outcome(each, engine, cured=True) for each in FAULTS if each.cure},
-    }
+    examples, cures = dict[str, str](), dict[str, str]()
+    seen = {"on": str(Provenance.of([engine])).removeprefix("live "), "example": examples, "cured": cures}
     file = Path(folder, f"directml-{'software' if engine.adapter.software else 'gpu'}.json")
-    file.write_text(json.dumps(seen, indent=1, ensure_ascii=False) + "\n", "utf-8", newline="\n")
+    for each in FAULTS:  # written as it goes, since a driver may hang
+        examples[each.name] = outcome(each, engine)
+        cures |= {each.name: outcome(each, engine, cured=True)} if each.cure else {}
+        file.write_text(json.dumps(seen, indent=1, ensure_ascii=False) + "\n", "utf-8", newline="\n")
 
 
 if __name__ == "__main__":

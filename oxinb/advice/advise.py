@@ -64,7 +64,7 @@ def advise(
     allow: what `best` may cost. "pin": fixed input sizes. "float16", "narrow": precision. "steady-shapes": a slow call
         at each change of shape. "split": it is a Pipeline, partly on the CPU. "noise": random nodes become inputs.
     outputs: keep only these.
-    budget: seconds, after which nothing new is tried. An interrupt gives the best so far too.
+    budget: seconds, after which nothing new is tried, and a check has 15 more. An interrupt gives the best so far too.
     keep_dynamic: dimensions that pinning leaves alone, by name, or as "x[0]" for one that has none.
     seconds: of timing for each candidate. The rest is as for `compare`. The model is not changed.
     A Pipeline gets advice for each stage, and `best` is the pipeline of their best, verified as a whole.
@@ -143,6 +143,7 @@ def _advise(
         if start is not first:
             search.keep(start)
         (plan := Plan(search, start, request.allow)).run()
+        verifier.runs.close()
     return advice_from(plan, model.name, cpu_fault, request.noise)
 
 

@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from oxinb.activity import OutOfTime, until
 
-class _Spent(BaseException):
-    """No Exception, because those are taken for a failed rewrite."""
+_GRACE_SECONDS = 15  # for a check that has begun
 
 
 @dataclass
@@ -29,11 +29,12 @@ class Budget:
     def stop_if_spent(self) -> None:
         """For work that runs under `spend`, before each piece of it."""
         if not self.left:
-            raise _Spent
+            raise OutOfTime
 
     def spend(self, name: str, work: Callable[[], object]) -> None:
         try:
-            work()
-        except (_Spent, KeyboardInterrupt) as stop:
+            with until(self._start + self.seconds + _GRACE_SECONDS):
+                work()
+        except (OutOfTime, KeyboardInterrupt) as stop:
             self.interrupted |= isinstance(stop, KeyboardInterrupt)
             self.untried += [name] * (name not in self.untried)

@@ -1,20 +1,17 @@
 """Times the candidates that work, each against one baseline."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 
-from oxinb.advice.candidate import STAY_ON_CPU, Candidate
+from oxinb.advice.candidate import Candidate
 from oxinb.advice.fix import STEADY_SHAPES
 from oxinb.advice.verification import Checked, Verifier, takes
 from oxinb.errors import OxinbError
 from oxinb.execution.benchmark import LatencyRow, time_runs
-from oxinb.execution.experiment import ProviderRun
-from oxinb.execution.footprint import why_not_together
-from oxinb.execution.timing import without_spinning
 from oxinb.graph.values import Array
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.request import shapes_of
@@ -38,30 +35,28 @@ class Clock:
     """The baseline is the first that is timed: the original on DirectML, or else the CPU."""
 
     def __init__(self, verifier: Verifier, seconds: float) -> None:
-        self._verifier, self._seconds = verifier, seconds
-        self._baseline: Candidate | None = None
+        self._verifier, self._runs, self._seconds = verifier, verifier.runs, seconds
         self.timings: dict[Checked, Timing] = {}
 
     def time(self, checked: Checked) -> None:
         candidate = checked.candidate
         with suppress(OxinbError):
-            # Two sessions at a time, so that a large model is not in GPU memory a dozen times over.
-            with self._started(self._baseline or candidate, candidate) as runs:
+            with self._runs.of(self._runs.baseline or candidate, candidate) as runs:
                 rows = time_runs(runs, self._seconds).rows
-            self._baseline = self._baseline or candidate
+            self._runs.baseline = self._runs.baseline or candidate
             self.timings[checked] = timing = Timing(**vars(rows[-1]), baseline_ms=rows[0].median_ms)
             if STEADY_SHAPES in candidate._costs:
                 timing.reshape_ms = self._reshape_ms(candidate, timing.median_ms)
 
     def time_copies(self, checked: Checked) -> None:
         """Adds what a call takes with its inputs and outputs left on the device."""
-        with suppress(OxinbError), self._started(checked.candidate) as runs:
+        with suppress(OxinbError), self._runs.of(checked.candidate) as runs:
             (row,) = time_runs(runs, self._seconds, on_device=True).rows
             self.timings[checked].on_device_ms, self.timings[checked].transfer_ms = row.on_device_ms, row.transfer_ms
 
     def in_turn(self, candidate: Candidate, sets: Sequence[Feeds]) -> Array:
         """Each set's milliseconds, when they are fed round and round. The first round is dropped."""
-        with self._started(candidate) as (run,):
+        with self._runs.of(candidate) as (run,):
             if run.session is None:
                 raise OxinbError(run.cause)
             ms, _ = run.session.time_steps([(each, {}) for each in sets] * (1 + _TURNS))
@@ -75,20 +70,6 @@ class Clock:
             return math.nan
         nearest = min(others, key=lambda feeds: abs(math.log(_elements(feeds) / _elements(fed))))
         return max(float(self.in_turn(candidate, [nearest, fed])[1]) - steady_ms, 0)
-
-    @contextmanager
-    def _started(self, *candidates: Candidate) -> Iterator[list[ProviderRun]]:
-        verifier, distinct = self._verifier, list(dict.fromkeys(candidates))
-        engines = [
-            verifier.engine_for(each.provider).with_options(label=f"candidate {at}") for at, each in enumerate(distinct)
-        ]
-        # The CPU keeps its spinning, as in a user's loop: waking its threads can take longer than a short call.
-        engines = [
-            e if c._label == STAY_ON_CPU else without_spinning(e) for c, e in zip(distinct, engines, strict=True)
-        ]
-        with replace(verifier.experiment) as own:
-            own.one_at_a_time = bool(why_not_together(graph_of(distinct[-1]), engines))
-            yield [own.start(*verifier.as_run(*each)) for each in zip(distinct, engines, strict=True)]
 
 
 def _elements(feeds: Feeds) -> int:

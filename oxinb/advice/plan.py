@@ -84,7 +84,10 @@ class Plan:
         candidate = self._exact.candidate
         if self._exact.on_directml is OnDevice.AGREES and not candidate._on_cpu:
             self.search.begin("Measuring where the time goes")
-            engine, seconds = self._verifier.engine_for(candidate.provider), self.search.budget.left * _SHARE_FOR_NODES
+            engine, seconds = (
+                self._verifier.runs.engine_for(candidate.provider),
+                self.search.budget.left * _SHARE_FOR_NODES,
+            )
             with suppress(OxinbError):
                 self._recording = record(engine, candidate, self._verifier.fed, _PROFILED_RUNS)
                 self.breakdown = break_down(engine, self._recording, seconds, silent)
@@ -121,7 +124,7 @@ class Plan:
         cpu_ms = next((row.median_ms for each, row in timings.items() if each.candidate.provider._kind == CPU), 0)
         if self._recording and self.breakdown and cpu_ms > 0:
             with suppress(OxinbError):
-                cpu, graph = self._verifier.engine_for(Provider(CPU)), self.search.case(self._exact).graph
+                cpu, graph = self._verifier.runs.engine_for(Provider(CPU)), self.search.case(self._exact).graph
                 on_cpu = record(cpu, self._exact.candidate, self._verifier.fed, _PROFILED_RUNS)
                 costs = speed_split.measured_costs(graph, on_cpu, cpu_ms, self._recording, self.breakdown)
                 return speed_split.change(graph, stretch) if (stretch := speed_split.best_stretch(costs)) else None

@@ -12,26 +12,27 @@ from onnx import NodeProto
 
 from oxinb.advice.candidate import Candidate
 from oxinb.advice.fix import FLOAT16, OUTPUTS
+from oxinb.advice.open_runs import OpenRuns, as_run
 from oxinb.advice.reference import Example, Reference, running, steerable
 from oxinb.backends.protocol import Effect
 from oxinb.errors import OxinbError
 from oxinb.execution.coverage import branch_label
 from oxinb.execution.experiment import Experiment
-from oxinb.execution.judging.judge import CONVERTED, Judge, precision_of
+from oxinb.execution.judging.judge import CONVERTED, Judge, Judgement, precision_of
 from oxinb.execution.judging.opinion import Arbiter, Opinion, Side
 from oxinb.execution.judging.scores import top_answers
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.request import Inputs, shapes_of
-from oxinb.model.model import Model, graph_of
+from oxinb.model.model import graph_of
 from oxinb.model.pipeline import Pipeline
 from oxinb.placement.place import place, placement_for
 from oxinb.placement.result import Placement
 from oxinb.rewrites.branches import Branch
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, Stage, WorkerLost, is_over_ceiling, retried
-from oxinb.runtime.providers import CPU, Provider
+from oxinb.runtime.providers import CPU
 from oxinb.runtime.session import Outputs
 from oxinb.wording import listing, quoted, shorten
 
@@ -87,27 +88,27 @@ class Verifier:
     def fed(self) -> Inputs:
         return self.experiment.workload.first
 
-    def engine_for(self, provider: Provider) -> Engine:
-        (engine,) = self.experiment.engines
-        return Engine(engine.host, provider) if provider._kind == CPU else replace(engine, provider=provider)
+    @cached_property
+    def runs(self) -> OpenRuns:
+        return OpenRuns(self.experiment)
 
-    def as_run(self, candidate: Candidate, engine: Engine, graph: ModelGraph | None = None) -> tuple[Engine, Model]:
-        """In stages, where the candidate keeps nodes on the CPU. `graph` is derived from its own."""
-        graph = graph or graph_of(candidate)
-        if not candidate._on_cpu or engine.runs_on == CPU:
-            return engine, Model(candidate.name, graph)
-        whole, providers = candidate._split(graph)
-        stages = {name: Engine.cpu(engine.host) for name, each in providers.items() if each._kind == CPU}
-        return replace(engine, stages=stages), Model(candidate.name, whole)
+    @cached_property
+    def _right(self) -> dict[str, Outcome]:
+        """By digest. A session option or a split leaves the graph as it was."""
+        return {}
 
     def check(self, candidate: Candidate) -> Checked:
+        self.runs.close(but=(self.runs.baseline,))
+        cpu, digest = Outcome(), graph_of(candidate).digest
         try:
-            cpu = retried(lambda: self._is_right(candidate)) if candidate.fixes else Outcome()
+            if candidate.fixes:
+                cpu = self._right.get(digest) or retried(lambda: self._is_right(candidate))
         except WorkerLost as lost:
             cpu = Outcome(objection=str(lost), tested=False)
         if cpu.objection:
             return Checked(candidate, cpu=cpu)
-        engine = self.engine_for(candidate.provider)
+        self._right.update({digest: cpu} if candidate.fixes else {})
+        engine = self.runs.engine_for(candidate.provider)
         checked = Checked(candidate, self._placement(candidate, engine), cpu, caveat=self._unreached(candidate))
         if engine.fell_back:
             return checked
@@ -160,8 +161,7 @@ class Verifier:
         return self._judge(candidate, answers, reference.engine)
 
     def _on_directml(self, engine: Engine, candidate: Candidate, placement: Placement | None) -> Outcome:
-        with replace(self.experiment) as alone:
-            run = alone.start(*self.as_run(candidate, engine))
+        with self.runs.of(candidate) as (run,):
             answers = [(each, run.run(each.feeds)) for each in self.reference.examples]
         try:
             answers += self._switched(engine, candidate)
@@ -178,7 +178,7 @@ class Verifier:
         if self.reference.switched:
             graph, ifs = steerable(graph_of(candidate), self._ifs)
             if examples := [each for each in self.reference.switched if each.switches <= ifs.keys()]:
-                staged, model = self.as_run(candidate, engine, graph)
+                staged, model = as_run(candidate, engine, graph)
                 or_evaluator = self.reference.evaluated and engine.runs_on == CPU
                 with running(staged, graph_of(model), or_evaluator=or_evaluator) as (run, _):
                     yield from ((each, run(each.feeds)) for each in examples)
@@ -210,9 +210,11 @@ class Verifier:
             answers = [(example, example.outputs | actual) for example, actual in answers] if metric else answers
         if candidate._costs:
             judge = replace(judge, precision=precision_of(graph_of(candidate)), least=CONVERTED * halved)
-        errors, tops, scores, wrong = [], [], [], []
+        errors, tops, scores, wrong = [], [], [], list[tuple[Judgement, str, Example, Arbiter]]()
         is_original = not (candidate.fixes or self.reference.evaluated)
         for example, actual in answers:
+            if wrong and not metric:  # judging another would measure its noise too, which is slow
+                break
             arbiter = Arbiter(judge, example.noise, Side(self.reference.engine, example.outputs), Side(engine, actual))
             if metric and not example.where:
                 scores.append(metric.score(example.outputs, actual, self.experiment.workload.state.carry.values()))

@@ -49,7 +49,8 @@ class WorkerSession:
         self.engine = engine
         self._graph = graph
         self._handle = next(_handles)
-        self._release = weakref.finalize(self, engine.host.unused_sessions.append, self._handle)
+        # The worker hears of a release with the next call.
+        self.release = weakref.finalize(self, engine.host.unused_sessions.append, self._handle)
         self._last_step: tuple[Feeds, Outputs] | None = None
         self._open()
 
@@ -114,7 +115,7 @@ class WorkerSession:
         return np.asarray(self._repeat("time", seconds + pace, on_device=on_device, **block))
 
     def time_waits(self, fed: Mapping[str, Any], seconds: float, copies: bool) -> dict[str, float]:
-        """With made-up inputs of these types and shapes on the device: "wait", and perhaps "upload" and "download"."""
+        """With made-up inputs of these types and shapes: "submit" and "wait", and perhaps "upload" and "download"."""
         return dict(self._repeat("time_waits", seconds, fed=dict(fed), seconds=seconds, copies=copies))
 
     def unload(self) -> None:
@@ -125,7 +126,7 @@ class WorkerSession:
 
     def close(self) -> None:
         host = self.engine.host
-        self._release()
+        self.release()
         if host.pid is not None:
             host.call("release", handles=[])
 
@@ -134,7 +135,7 @@ class WorkerSession:
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         if error_type:
-            self._release()  # the worker hears of it with the next call
+            self.release()
         else:
             self.close()
 

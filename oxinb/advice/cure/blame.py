@@ -28,7 +28,7 @@ class Blame:
 def find_blame(verifier: Verifier, candidate: Candidate) -> Blame | None:
     """On the first inputs that show a fault, and among the nodes that are not yet kept on the CPU."""
     graph, judge = graph_of(candidate), replace(verifier.judge, metric=None)
-    examiner = Examiner(verifier.engine_for(candidate.provider), judge)
+    examiner = Examiner(verifier.runs.engine_for(candidate.provider), judge)
     for example in verifier.reference.examples:
         case: Case | None = Case(graph, example.feeds)
         if case and candidate._on_cpu:

@@ -45,6 +45,7 @@ class Kernel:
     calls: float
     sizes: list[Call]
     gpu_ms: float = math.nan
+    dispatch_ms: float = math.nan
     copy_ms: float = math.nan
 
     @property

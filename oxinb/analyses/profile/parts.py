@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from onnx import NodeProto
@@ -19,6 +19,7 @@ from oxinb.graph.operators import SHAPE_OPERATORS
 from oxinb.graph.values import Array, declaration
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure
+from oxinb.runtime.host import local_host
 from oxinb.runtime.providers import CPU
 from oxinb.runtime.session import WorkerSession, run_once
 
@@ -41,17 +42,16 @@ def break_down(engine: Engine, recording: Recording, budget: float, report: Repo
         session.run(recording.feeds)
         blocks = [session.time(_RUN_SECONDS / 3) for _ in range(3)]
     on_gpu = [each for each in recording.kernels if each.device != CPU and not each.is_copy]
-    computed = _host_values(engine, recording, [each.node for each in on_gpu if each.node])
+    computed = _host_values(recording, [each.node for each in on_gpu if each.node])
     on_gpu.sort(key=lambda each: -sum(call.bytes * call.times for call in each.sizes))
     for number, kernel in enumerate(on_gpu):
         report("Timing each node on the device", number / len(on_gpu))
         if kernel.op in SHAPE_OPERATORS or (kernel.node and any(walk.bodies(kernel.node))):  # bodies have own rows
             kernel.gpu_ms = 0
         elif kernel.node and (values := _values(recording, kernel.node, computed)) is not None:
-            kernel.gpu_ms = sum(
-                call.times * stopwatch.work_ms(kernel.node, call, values, if_known=time.monotonic() > deadline)
-                for call in kernel.sizes
-            )
+            late = time.monotonic() > deadline
+            times = (call.times * stopwatch.node_ms(kernel.node, call, values, if_known=late) for call in kernel.sizes)
+            kernel.dispatch_ms, kernel.gpu_ms = sum(times, np.zeros(2)).tolist()
     total = dict.fromkeys(Part, 0.0)
     for part, ms in _measured(recording, on_gpu, stopwatch):
         total[part] += 0 if math.isnan(ms) else ms
@@ -67,8 +67,11 @@ def _measured(recording: Recording, on_gpu: list[Kernel], stopwatch: Stopwatch) 
         kernel.copy_ms = sum(call.times * ms(call.bytes // 2) for call in kernel.sizes)
         yield part, kernel.copy_ms
     on_cpu = [each for each in recording.kernels if each.device == CPU and not each.is_copy]
-    for part, kernels in ((Part.CPU, on_cpu), (Part.DISPATCH, on_gpu)):
-        yield part, float(np.median(sum(each.ms for each in kernels)))
+    yield Part.CPU, _profiled_ms(on_cpu)
+    # The profiler's own work is in its times for dispatch, so they only say what the nodes not timed alone add.
+    timed = [each for each in on_gpu if not math.isnan(each.dispatch_ms)]
+    share = sum(each.dispatch_ms for each in timed) / _profiled_ms(timed) if _profiled_ms(timed) else 1
+    yield Part.DISPATCH, share * _profiled_ms(on_gpu)
     yield from ((Part.GPU, each.gpu_ms) for each in on_gpu)
     ran, fed, made = recording.ran, dict[str, int](), dict[str, int]()
     for node, call in ((each.node, call) for each in on_gpu if each.node for call in each.sizes):
@@ -80,6 +83,10 @@ def _measured(recording: Recording, on_gpu: list[Kernel], stopwatch: Stopwatch) 
         yield Part.UPLOAD, stopwatch.upload_ms(sum(fed.values()))
     if sizes := [made[name] for name in ran.outputs if name in made]:
         yield Part.DOWNLOAD, stopwatch.download_ms(sum(sizes))
+
+
+def _profiled_ms(kernels: list[Kernel]) -> float:
+    return float(np.median(sum(each.ms for each in kernels)))
 
 
 def _output_bytes(node: NodeProto, call: Call) -> dict[str, int]:
@@ -98,7 +105,7 @@ def _described_by(recording: Recording, node: NodeProto) -> list[str]:
     return [node.input[at] for at in host_inputs(site) if site.has_input(at)]
 
 
-def _host_values(engine: Engine, recording: Recording, nodes: list[NodeProto]) -> dict[str, Array]:
+def _host_values(recording: Recording, nodes: list[NodeProto]) -> dict[str, Array]:
     """From a run on the CPU. Those inside a subgraph cannot be read."""
     file, sources = recording.file, {}
     for name in (name for node in nodes for name in _described_by(recording, node)):
@@ -111,5 +118,7 @@ def _host_values(engine: Engine, recording: Recording, nodes: list[NodeProto]) -
         del proto.graph.output[:]
         proto.graph.output.extend(declaration(name, None) for name in wanted)
         with suppress(RuntimeFailure):
-            values |= run_once(Engine.cpu(engine.host, "basic"), file.derive(proto), recording.feeds)
+            values |= run_once(
+                replace(Engine.cpu(local_host(), "basic"), reuses_buffers=False), file.derive(proto), recording.feeds
+            )
     return {name: values[source] for name, source in sources.items() if source in values}

@@ -18,6 +18,7 @@ from oxinb.runtime.session import WorkerSession
 _SECONDS = 0.01
 _MOST_REPEATS, _LIGHT_BYTES = 8, 4_000_000
 _ROW = 1024
+_UNKNOWN = np.full(2, math.nan)
 
 
 class Stopwatch:
@@ -28,13 +29,13 @@ class Stopwatch:
         self._ran = ran
         self._timed: dict[str, dict[str, float]] = {}
 
-    def work_ms(self, node: NodeProto, call: Call, values: Mapping[str, Array], *, if_known: bool) -> float:
-        """The wait for its work, less an empty wait. A light node is repeated, so that it outlasts the noise."""
+    def node_ms(self, node: NodeProto, call: Call, values: Mapping[str, Array], *, if_known: bool) -> Array:
+        """Its dispatch and the wait for its work, less an empty run's. A light node is repeated, to outlast noise."""
         fed, made = list(filter(None, node.input)), list(filter(None, node.output))
         if (len(fed), len(made)) != (len(call.inputs), len(call.outputs)):  # the profiler lists only tensors
-            return math.nan
+            return _UNKNOWN
         if not all(each.element for each in (*call.inputs, *call.outputs)):
-            return math.nan
+            return _UNKNOWN
         repeats = int(np.clip(_LIGHT_BYTES // max(call.bytes, 1), 1, _MOST_REPEATS))
         own = {name: f"x{at}" for at, name in enumerate(fed)}
         model = self._model({own[n]: each for n, each in zip(fed, call.inputs, strict=True) if n not in values})
@@ -46,31 +47,37 @@ class Stopwatch:
             model.graph.node.append(copy)
             model.graph.output.extend(map(declaration, filter(None, outputs), call.outputs))
         if if_known and ModelGraph(model).digest not in self._timed:
-            return math.nan
-        return self._less_waiting(self._time(model).get("wait", math.nan)) / repeats
+            return _UNKNOWN
+        return np.asarray(np.maximum(self._run_ms(model) - self._empty_run, 0) / repeats)
 
     def upload_ms(self, size: int) -> float:
         """A run does not wait for an upload by itself."""
-        return self._less_waiting(self._copies(size).get("upload", math.nan))
+        return float(np.maximum(self._copies(size).get("upload", math.nan) - self._empty_run[1], 0))
 
     def download_ms(self, size: int) -> float:
         return self._copies(size).get("download", math.nan)
 
-    def _less_waiting(self, ms: float) -> float:
-        return float(np.maximum(ms - self._empty_wait, 0))
+    def _run_ms(self, model: ModelProto) -> Array:
+        times = self._time(model)
+        return np.array([times.get(each, math.nan) for each in ("submit", "wait")])
 
     @cached_property
-    def _empty_wait(self) -> float:
-        return self._copies(0).get("wait", math.nan)
+    def _empty_run(self) -> Array:
+        """A model needs a node, so this is worked out from one and from several."""
+        one, several = (self._run_ms(self._negating((1,), each)) for each in (1, _MOST_REPEATS))
+        return np.asarray(np.maximum(one - np.maximum(several - one, 0) / (_MOST_REPEATS - 1), 0))
 
     def _copies(self, size: int) -> dict[str, float]:
         rows = float(f"{size / (4 * _ROW):.2g}")  # so that similar sizes share a measurement
-        floats = ValueType("tensor", TensorProto.FLOAT, (int(rows), _ROW) if rows >= 1 else (1,))
+        return self._time(self._negating((int(rows), _ROW) if rows >= 1 else (1,)), copies=True)
+
+    def _negating(self, shape: tuple[int, ...], times: int = 1) -> ModelProto:
+        floats = ValueType("tensor", TensorProto.FLOAT, shape)
         model = self._model({"x": floats})
         model.opset_import[0].version = 13
-        model.graph.node.append(helper.make_node("Neg", ["x"], ["y"]))
-        model.graph.output.append(declaration("y", floats))
-        return self._time(model, copies=True)
+        model.graph.node.extend(helper.make_node("Neg", ["x"], [f"y{at}"]) for at in range(times))
+        model.graph.output.extend(declaration(f"y{at}", floats) for at in range(times))
+        return model
 
     def _model(self, inputs: Mapping[str, ValueType]) -> ModelProto:
         graph = helper.make_graph([], "alone", [declaration(*each) for each in inputs.items()], [])
@@ -79,7 +86,7 @@ class Stopwatch:
 
     def _time(self, model: ModelProto, *, copies: bool = False) -> dict[str, float]:
         graph = ModelGraph(model)
-        if graph.digest not in self._timed:
+        if graph.digest not in self._timed or (copies and self._timed[graph.digest].keys() == {"submit", "wait"}):
             self._timed[graph.digest] = {}
             fed = {name: (numpy_type(each.element).name, each.shape) for name, each in graph.inputs.items()}
             with suppress(RuntimeFailure), WorkerSession(self._engine, graph) as session:

@@ -27,18 +27,19 @@ def time_waits(live: Live, fed: dict[str, tuple[str, Any]], seconds: float, copi
     upload()
     for name in live.output_names:
         binding.bind_output(name, "dml")
-    times = {"wait": _median(binding.synchronize_outputs, seconds, submit)}
+    times = _medians(seconds, submit=submit, wait=binding.synchronize_outputs)
     if copies:
-        times |= {"download": _median(binding.copy_outputs_to_cpu, seconds), "upload": _median(upload, seconds)}
+        times |= _medians(seconds, download=binding.copy_outputs_to_cpu) | _medians(seconds, upload=upload)
     return times
 
 
-def _median(call: Callable[[], object], seconds: float, before: Callable[[], object] = lambda: None) -> float:
-    """The first call is dropped. A long one needs no more than one other."""
-    samples: list[float] = []
-    while len(samples) < _MOST and sum(samples[1:]) < (seconds if len(samples) > _FEWEST else _LONG_SECONDS):
-        before()
-        start = time.perf_counter()
-        call()
-        samples.append(time.perf_counter() - start)
-    return float(np.median(samples[1:])) * 1e3
+def _medians(seconds: float, **calls: Callable[[], object]) -> dict[str, float]:
+    """They are called in turn. The first round is dropped, and a long one needs no more than one other."""
+    rounds: list[list[float]] = []
+    while len(rounds) < _MOST and sum(map(sum, rounds[1:])) < (seconds if len(rounds) > _FEWEST else _LONG_SECONDS):
+        rounds.append([])
+        for call in calls.values():
+            start = time.perf_counter()
+            call()
+            rounds[-1].append(time.perf_counter() - start)
+    return dict(zip(calls, (np.median(rounds[1:], axis=0) * 1e3).tolist(), strict=True))
