@@ -1,8 +1,9 @@
 """Advice against recipes made by hand, and with every permission: `python -m benchmarks.expert FOLDER [MODEL...]`.
 
-It needs a real GPU. The second advice of each model is saved in FOLDER, as a recording.
+It needs a real GPU, and saves the recordings in FOLDER. `measure` quotes those in data/recorded.
 """
 
+import json
 import statistics
 import sys
 from dataclasses import dataclass, field
@@ -13,13 +14,17 @@ import numpy as np
 import onnx
 
 import oxinb
+from benchmarks.gpu import require_gpu
 from oxinb.advice.candidate import STAY_ON_CPU
 from oxinb.advice.fix import COSTS
 from oxinb.graph import walk
+from oxinb.paths import bundled
+from oxinb.results.result import RECORDED
+from oxinb.wording import duration
 from scripts.public_models import MORE_MODELS, PUBLIC_MODELS
 
 _AT_RUN_TIME = oxinb.Provider("directml", fusion="runtime")
-_FED: dict[str, dict[str, Any]] = {
+FED: dict[str, dict[str, Any]] = {
     **{name: {"shapes": each.shapes, "inputs": each.inputs} for name, each in PUBLIC_MODELS.items()},
     "yolov8_detector": {"shapes": {"images": (1, 3, 320, 320)}},
     "ocr_recogniser": {"shapes": {"x": (1, 3, 48, 320)}},
@@ -32,6 +37,8 @@ _FED: dict[str, dict[str, Any]] = {
     "resnet50": {},
     "distilgpt2": {},
 }
+PROFILED = ("ocr_classifier", "magika", "silero", "ocr_recogniser", "whisper_encoder")
+_TIMES = "recipes.json"
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,7 @@ class Recipe:
     asks: dict[str, Any] = field(default_factory=lambda: {"allow": ("steady-shapes",)})
     provider: Any = _AT_RUN_TIME
     cut: str = ""
+    budget: float = 30
 
     def model(self, file: Path) -> Any:
         if not (self.cut or "outputs" in self.asks):
@@ -61,55 +69,63 @@ RECIPES = {
     "whisper_encoder": Recipe(
         {"allow": ("pin",), "outputs": ["last_hidden_state"]}, oxinb.Provider("directml", pin=True)
     ),
-    "piper": Recipe({"allow": ("split",)}, {"front": "cpu", "back": "directml"}, "/dec/conv_pre/Conv"),
+    "piper": Recipe({"allow": ("split",)}, {"front": "cpu", "back": "directml"}, "/dec/conv_pre/Conv", 90),
 }
 
 
-def _median_ms(model: Any, provider: Any, fed: dict[str, Any]) -> float:
-    return float(
-        oxinb.compare(model, [provider], seconds=1, trials=1, fallback=False, **fed).latency["median_ms"].iloc[0]
-    )
-
-
-def against_recipe(name: str, file: Path) -> None:
-    recipe, fed = RECIPES[name], _FED[name]
-    advice = oxinb.advise(file, budget=60, **recipe.asks, **fed)
-    advised, by_hand = (
-        _median_ms(advice.best, advice.best.provider, fed),
-        _median_ms(recipe.model(file), recipe.provider, fed),
-    )
-    print(
-        f"{name}: {advice._best.candidate} {advised:.3g} ms, by hand {by_hand:.3g} ms: {advised / by_hand:.2f}",
-        flush=True,
-    )
-
-
-def with_every_permission(name: str, file: Path, folder: Path) -> float:
-    """The speed-up over the better of plain DirectML and the CPU."""
-    model = oxinb.load(file)
+def _model(name: str) -> oxinb.Model:
+    model = oxinb.load({**PUBLIC_MODELS, **MORE_MODELS}[name].fetch())
     model.name = name
-    advice = oxinb.advise(model, allow=COSTS, budget=60, **_FED[name])
-    advice.save(folder / f"{name}-advice.oxinb")
-    speedups = advice.table.set_index("candidate")["speedup"]
-    gain = float(advice._best.speedup / speedups[["original", STAY_ON_CPU]].max())
-    print(
-        f"{name}: {advice._best.speedup / speedups['original']:.2f} and {gain:.2f} times\n{advice.summary}\n",
-        flush=True,
-    )
-    return gain
+    return model
+
+
+def _median_ms(model: Any, provider: Any, fed: dict[str, Any]) -> float:
+    run = oxinb.compare(model, [provider], seconds=1, trials=1, fallback=False, **fed)
+    return float(run.latency["median_ms"].iloc[0])
+
+
+def against_recipe(name: str, folder: Path) -> None:
+    recipe, fed, model = RECIPES[name], FED[name], _model(name)
+    advice = oxinb.advise(model, budget=recipe.budget, **recipe.asks, **fed)
+    advice.save(folder / f"{name}-recipe.oxinb")
+    times = {
+        "advice": _median_ms(advice.best, advice.best.provider, fed),
+        "by hand": _median_ms(recipe.model(model._files[0]), recipe.provider, fed),
+    }
+    file = folder / _TIMES
+    known = json.loads(file.read_text("utf-8")) if file.exists() else {}
+    file.write_text(json.dumps(known | {name: times}, indent=1) + "\n", "utf-8", newline="\n")
+
+
+def with_every_permission(name: str, folder: Path) -> None:
+    oxinb.advise(_model(name), allow=COSTS, budget=60, **FED[name]).save(folder / f"{name}-all-allowed.oxinb")
+
+
+def profiled(name: str, folder: Path) -> None:
+    oxinb.profile(_model(name), "directml", runs=5, **FED[name]).save(folder / f"{name}-profile.oxinb")
 
 
 def main(folder: str, *names: str) -> None:
-    devices = oxinb.devices()
-    if not (devices["default"] & ~devices["software"]).any():
-        sys.exit("This needs DirectML on a real GPU, and 'oxinb doctor' finds none.")
-    gains = []
-    for name in names or _FED:
-        file = {**PUBLIC_MODELS, **MORE_MODELS}[name].fetch()
-        if name in RECIPES:
-            against_recipe(name, file)
-        gains.append(with_every_permission(name, file, Path(folder)))
-    print(f"Over the better of DirectML and the CPU: median {statistics.median(gains):.2f}, least {min(gains):.2f}.")
+    require_gpu()
+    for record, models in ((against_recipe, RECIPES), (with_every_permission, FED), (profiled, PROFILED)):
+        for name in (each for each in models if each in names or not names):
+            record(name, Path(folder))
+
+
+def measure() -> dict[str, Any]:
+    recipes, allowed, gains = {}, {}, []
+    for name, ms in json.loads((bundled("data") / "recorded" / _TIMES).read_text("utf-8")).items():
+        best = oxinb.load_run(f"{RECORDED}{name}-recipe")._best.candidate
+        times = f"{duration(ms['advice'])}, by hand {duration(ms['by hand'])}"
+        recipes[name] = f"{times}: {ms['advice'] / ms['by hand']:.2f} ({best})"
+    for name in FED:
+        advice = oxinb.load_run(f"{RECORDED}{name}-all-allowed")
+        best, plain = advice._best, advice.table.set_index("candidate")["speedup"][["original", STAY_ON_CPU]]
+        gains.append(best.speedup / plain.max())
+        over = f"{best.speedup / plain['original']:.2f}" if plain["original"] > 0 else "wrong on plain DirectML,"
+        allowed[name] = f"{over} and {gains[-1]:.2f} times: {best.candidate}, {duration(best.median_ms)}"
+    allowed["median and least of the second"] = f"{statistics.median(gains):.2f} and {min(gains):.2f}"
+    return {"recorded on": str(advice.provenance), "recipe": recipes, "all allowed": allowed}
 
 
 if __name__ == "__main__":

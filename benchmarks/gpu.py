@@ -48,10 +48,14 @@ def record(name: str, folder: Path) -> None:
         keep(oxinb.sweep(model, batch=_BATCHES[name], **fed))
 
 
-def main(folder: str, *names: str) -> None:
+def require_gpu() -> None:
     devices = oxinb.devices()
     if not (devices["default"] & ~devices["software"]).any():
         sys.exit("Recordings need DirectML on a real GPU, and 'oxinb doctor' finds none.")
+
+
+def main(folder: str, *names: str) -> None:
+    require_gpu()
     for name in names or ["conv_stack", *sample_names(), *PUBLIC_MODELS]:
         try:
             record(name, Path(folder))

@@ -1,15 +1,15 @@
-"""How much of an unfused call on DirectML the parts of a profile account for."""
+"""How much of an unfused call on DirectML the parts of a profile account for, in the recordings from a GPU."""
 
 import oxinb
-from scripts.public_models import MORE_MODELS, PUBLIC_MODELS
+from benchmarks.expert import PROFILED
+from oxinb.results.result import RECORDED
 
 
 def measure() -> dict[str, str]:
     figures = {}
-    for name in ("ocr_classifier", "magika", "silero", "minilm", "yolov8_detector"):
-        about = PUBLIC_MODELS.get(name)
-        fed = (about.inputs, about.shapes) if about else (None, None)
-        run = oxinb.profile((about or MORE_MODELS[name]).fetch(), "directml", *fed, runs=3)
-        figures["on"] = str(run.provenance)
-        figures[name] = f"{run.parts['share'].sum():.0%} of {run.unfused_ms:.3g} ms"
+    for name in PROFILED:
+        run = oxinb.load_run(f"{RECORDED}{name}-profile")
+        parts = run.parts.set_index("part")["share"]
+        figures["recorded on"] = str(run.provenance)
+        figures[name] = f"{parts.sum():.0%} of {run.unfused_ms:.3g} ms; most is {parts.idxmax()}"
     return figures

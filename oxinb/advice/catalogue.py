@@ -49,4 +49,4 @@ FORESEEN = options.NO_FUSION_IF_WARNED
 BY_CHANCE = Fix(on_cpu.RULE.name, _if_right_by_chance)
 # Whatever the warnings say, when nothing else helps.
 ON_FAILURE = (options.NO_FUSION,)
-ON_WRONG_VALUES = (options.NO_FUSION, options.NO_METACOMMANDS)
+ON_WRONG_VALUES = (options.NO_FUSION, options.BASIC, options.NO_METACOMMANDS)

@@ -54,10 +54,8 @@ class Plan:
         # What is not allowed is tried too, so that the user sees what allowing it would bring.
         for fix in (each for each in moves if each not in allowed):
             spend(fix.name, partial(self._with, self._exact, fix))
-        spend(
-            "each allowed fix by itself",
-            partial(self._each_alone, [each for each in allowed if each in catalogue.COSTLY]),
-        )
+        alone = [each for each in allowed if each in catalogue.COSTLY and not (self.start.objection and timed)]
+        spend("each allowed fix by itself", partial(self._each_alone, alone))
 
     @property
     def best(self) -> Checked | None:

@@ -191,7 +191,8 @@ class Advice(Result, kind="advice"):
             return f"{opening}: it works on DirectML."
         if _is_faulty(original):
             cured = (self.table["directml"] == OnDevice.AGREES).any()
-            why = "a fix cures DirectML, but it is slower or not allowed" if cured else "no fix cures DirectML"
+            why = "no fix has cured DirectML so far" if self.untried else "no fix cures DirectML"
+            why = "a fix cures DirectML, but it is slower or not allowed" if cured else why
             if waiting := [row for row in self._rows if row.status is Status.NOT_ALLOWED and not self._timed]:
                 return f"{opening}, or take {waiting[0].candidate}, which cures DirectML. {waiting[0].why}"
             return f"{opening}: {why}."

@@ -41,5 +41,5 @@ def _at_run_time(case: Case) -> Change | None:
 
 
 RUNTIME_FUSION = Fix("runtime-fusion", _at_run_time, STEADY_SHAPES, (Part.DISPATCH, Part.GPU))
-NO_FUSION, NO_METACOMMANDS = _fix("no-fusion"), _fix("no-metacommands")
+NO_FUSION, NO_METACOMMANDS, BASIC = map(_fix, ("no-fusion", "no-metacommands", "basic-optimisation"))
 NO_FUSION_IF_WARNED = Fix("no-fusion", _if_warned)

@@ -10,7 +10,7 @@ GELU_OPSET = 20
 
 
 def write_gelu(patch: Patch, opset: int) -> None:
-    """Below GELU_OPSET it is the formula that the runtime recognises, and gives to DirectML as one operator."""
+    """Below GELU_OPSET the runtime recognises the exact formula, and gives it to DirectML as one operator."""
     (x,), (y,) = patch.site.node.input, patch.site.node.output
 
     def number(value: float) -> str:
@@ -18,7 +18,7 @@ def write_gelu(patch: Patch, opset: int) -> None:
             return patch.constant(value, numpy_type(element))
         return patch.add("CastLike", patch.constant(value, "float32"), x)
 
-    if patch.site.get("approximate") == "tanh":
+    if is_tanh := patch.site.get("approximate") == "tanh":
         square = patch.add("Mul", patch.add("Mul", x, number(0.044715)), x)
         scaled = patch.add("Mul", x, number(math.sqrt(2 / math.pi)))
         curve = patch.add("Tanh", patch.add("Mul", scaled, patch.add("Add", square, number(1))))
@@ -26,4 +26,6 @@ def write_gelu(patch: Patch, opset: int) -> None:
         curve = patch.add("Erf", patch.add("Div", x, number(math.sqrt(2))))
     else:
         curve = patch.add("Erf", patch.add("Mul", x, number(math.sqrt(0.5))))
-    patch.add("Mul", patch.add("Mul", x, number(0.5)), patch.add("Add", curve, number(1)), to=y)
+    # With an Add, the tanh formula is fused into FastGelu, which DirectML computes as the exact one.
+    raised = patch.add("Sub", curve, number(-1)) if is_tanh else patch.add("Add", curve, number(1))
+    patch.add("Mul", patch.add("Mul", x, number(0.5)), raised, to=y)

@@ -2,7 +2,7 @@
 
 from oxinb.backends.directml.faults.entry import DIFFERS, REFUSED, KnownFault, has_empty_input, has_output
 from oxinb.graph.site import Site
-from oxinb.rewrites import small
+from oxinb.rewrites import small, tanh_gelu
 
 _SUMS = "MatMul Gemm MatMulInteger QLinearMatMul ms.FusedMatMul ms.DynamicQuantizeMatMul ms.MatMulIntegerToFloat"
 _SUMS += " ReduceSum ReduceProd ReduceSumSquare ReduceL1 ReduceL2 ReduceMean ReduceMax ReduceMin ReduceLogSum"
@@ -114,5 +114,17 @@ FAULTS = (
         "DirectML computes FastGelu as the exact Gelu, up to 5e-4 from the tanh formula. The nodes after it can "
         "magnify that.",
         "(float[999] x) => (y) {g = ms.FastGelu(x) r = Relu(x) y = Sub(g, r)}",
+    ),
+    KnownFault(
+        "tanh-gelu",
+        DIFFERS,
+        "Add",
+        tanh_gelu.adds_one,
+        "The runtime fuses Gelu's tanh formula, as in GPT-2, into FastGelu, which DirectML computes as the exact "
+        "Gelu: up to 5e-4 away. Subtract -1 instead of adding 1, or keep to the basic optimisations.",
+        "(float[999] x) => (y) <float three = {3}, float a = {0.044715}, float b = {0.7978846}, float one = {1}, "
+        "float half = {0.5}> {h = Mul(x, half) p = Pow(x, three) q = Mul(p, a) s = Add(x, q) u = Mul(s, b) "
+        "t = Tanh(u) c = Add(t, one) g = Mul(h, c) r = Relu(x) y = Sub(g, r)}",
+        tanh_gelu.RULE,
     ),
 )
