@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
+from oxinb.progress_bar import progress_bar
+
 Report = Callable[[str, float], None]
 
 
@@ -74,21 +76,7 @@ def progress() -> Iterator[Report]:
         if watcher := _watcher.get():
             yield watcher.report
         else:
-            with _progress_bar() as report:
+            with progress_bar() as report:
                 yield report
     finally:
         _nested.reset(token)
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Report]:
-    from tqdm.auto import tqdm  # imports ipywidgets in a notebook
-
-    layout = "{desc} {bar} {percentage:3.0f}%"
-    with tqdm(total=1.0, leave=False, disable=None, bar_format=layout, miniters=0) as bar:
-
-        def report(doing: str, fraction: float) -> None:
-            bar.set_description_str(doing, refresh=False)
-            bar.update(min(fraction, 1.0) - bar.n)
-
-        yield report

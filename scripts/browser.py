@@ -69,6 +69,9 @@ class Lab:
         kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
         notebook = nbformat.v4.new_notebook(cells=code, metadata=kernel)  # type: ignore[no-untyped-call]
         nbformat.write(notebook, self.folder / f"{name}.ipynb")  # type: ignore[no-untyped-call]
+        return self.reopen(browser, name)
+
+    def reopen(self, browser: Browser, name: str) -> Watched:
         address = f"{self.url}doc/workspaces/{name}/tree/{name}.ipynb?token={self.token}"
         watched = Watched.open(browser, address)
         watched.page.wait_for_function(
@@ -106,14 +109,16 @@ def jupyter_lab(folder: Path) -> Iterator[Lab]:
         file = home / "lab" / "user-settings" / "@jupyterlab" / f"{name}.jupyterlab-settings"
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(json.dumps(values), "utf-8")
+    shutil.rmtree(home / "runtime", ignore_errors=True)  # of an earlier server in this folder
     options = [
         *("--no-browser", "--allow-root", "--ip=127.0.0.1", f"--IdentityProvider.token={token}"),
         *("--LabApp.expose_app_in_browser=True", "--LabApp.extension_manager=readonly"),
     ]
+    folders = {"CONFIG": home, "DATA": home / "data", "RUNTIME": home / "runtime"}
     with (folder / "server.log").open("wb") as log:
         server = subprocess.Popen(
             [sys.executable, "-m", "oxinb", "lab", str(folder), *options],
-            env={**os.environ, "JUPYTER_CONFIG_DIR": str(home), "JUPYTER_RUNTIME_DIR": str(home / "runtime")},
+            env=os.environ | {f"JUPYTER_{name}_DIR": str(each) for name, each in folders.items()},
             stdout=log,
             stderr=log,
         )

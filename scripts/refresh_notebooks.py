@@ -17,11 +17,8 @@ _RECORDED = {"09": {"run": "whisper-steps", "two": "whisper-int8", "found": "ocr
 
 
 def _without_widgets(outputs: list[Any]) -> list[Any]:
-    """A widget is dead once its kernel is. Keep its static form; a progress bar has none."""
-    kept = [each for each in outputs if _WIDGET not in each.get("data", {}) or "text/html" in each["data"]]
-    for each in kept:
-        each.get("data", {}).pop(_WIDGET, None)
-    return kept
+    """A widget is dead once its kernel is, and its still is an output of its own. A progress bar ends empty."""
+    return [each for each in outputs if _WIDGET not in each.get("data", {}) and each.get("data") != {"text/plain": ""}]
 
 
 def main(pattern: str = "") -> None:

@@ -55,19 +55,19 @@ class Remedy(Enum):
     SET_SHAPES = (
         "Pass shapes= to change them.",
         "Pass --shape to change them.",
-        "Change them in the boxes beside Run.",
+        "Change them under Options.",
     )
     GIVE_INPUTS = (
         "Pass inputs= to use your own.",
         "Pass --inputs to use your own.",
-        "Give your own with oxinb.explore(model, inputs=...).",
+        "Give your own under Options, Inputs.",
     )
     ISOLATE = (
         "oxinb.isolate(model) finds the nodes that are to blame.",
         "In Python, oxinb.isolate(model) finds the nodes that are to blame.",
-        "The Isolate tab finds the nodes that are to blame.",
+        "Isolate the fault, under Is it right?, finds the nodes that are to blame.",
     )
-    MORE_SECONDS = "Give it more seconds.", "Give it more --seconds.", "Raise Seconds, and run again."
+    MORE_SECONDS = "Give it more seconds.", "Give it more --seconds.", "Raise Seconds under Options, and run again."
 
     def words(self, audience: Audience = Audience.NOTEBOOK) -> str:
         return self.value[list(Audience).index(audience)]

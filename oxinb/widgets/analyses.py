@@ -1,71 +1,120 @@
-"""The further questions that the explorer can put, each on a tab of its own."""
+"""The questions that the explorer can put, each as the call that answers it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from oxinb.advice.advise import advise
-from oxinb.advice.fix import FLOAT16, NARROW, PIN
+from oxinb.advice.fix import COSTS
+from oxinb.analyses.compare.compare import compare
+from oxinb.analyses.compare.two_files import compare_models
 from oxinb.analyses.isolate.isolate import isolate
 from oxinb.analyses.layers.layer_errors import layer_errors
 from oxinb.analyses.profile.profile import profile
 from oxinb.analyses.sweep.sweep import sweep
-from oxinb.model.inputs.sizes import dimension_labels, dynamic_axes
-from oxinb.model.model import graph_of
-from oxinb.widgets.calls import Call
-from oxinb.widgets.choice import Choice
-from oxinb.wording import shorten
+from oxinb.placement.place import place
+from oxinb.widgets.calls import Call, Named
+from oxinb.widgets.choice import Choice, Sizing
 
+PLACEMENT, RUN, ADVICE = "placement", "run", "advice"
 _SWEEP_FACTORS = (1, 2, 4, 8)
-_MOST_SWEEPS = 8
 
 
 @dataclass(frozen=True)
 class Analysis:
-    """`offers` gives the calls that can be made for a choice, by the text of their button."""
+    """`rejudged`: a tolerance changes its verdict without a run. `whole`: it takes a pipeline too."""
 
-    title: str
+    button: str
     about: str
-    offers: Callable[[Choice], dict[str, Call]]
+    call: Callable[[Choice, Sizing], Call]
+    rejudged: bool = False
+    whole: bool = False
+
+    def facts(self, choice: Choice, sizing: Sizing) -> dict[str, Any]:
+        """All that its result depends on. They are read off the call, so that no argument can be forgotten."""
+        call, model = (
+            self.call(choice, sizing),
+            Named(None, "", f"'{choice.subject.model.name}'", choice.subject.content),
+        )
+        beside_the_point = ("shapes", "seconds", *["tolerance"] * self.rejudged)
+        arguments = {name: each for name, each in call.keywords.items() if name not in beside_the_point}
+        sizes = {f"size of '{name}'": list(each) for name, each in sizing.sizes.items()}
+        return {"model": model, **arguments, "sweep": call.over, **sizes}
 
 
-def _layers(choice: Choice) -> dict[str, Call]:
-    return {
-        "Measure each layer": Call(layer_errors, choice.feeding, (choice.providers,)),
-        "Each on its own too": Call(layer_errors, {**choice.feeding, "isolated": True}, (choice.providers,)),
-    }
+def _judging(choice: Choice) -> dict[str, Any]:
+    return {**choice.feeding, "steps": choice.settings.steps, "tolerance": choice.settings.tolerance}
 
 
-def _sweeps(choice: Choice) -> dict[str, Call]:
-    offers, sizes, inputs = {}, choice.sizes, {} if choice.inputs else graph_of(choice.model).inputs
-    keywords = {"providers": choice.providers, "shapes": choice.shapes, "seconds": choice.seconds}
-    for ((name, axis), dim), label in zip(dynamic_axes(inputs).items(), dimension_labels(inputs).values(), strict=True):
-        shape = sizes[name]
-        points = [shape[axis] * factor for factor in _SWEEP_FACTORS]
-        over = {dim: points} if dim else {name: [(*shape[:axis], each, *shape[axis + 1 :]) for each in points]}
-        offers[f"Vary {shorten(label, 30)}"] = Call(sweep, keywords, (over,))
-    return dict(list(offers.items())[:_MOST_SWEEPS])
+def _with_metric(choice: Choice) -> dict[str, Any]:
+    metric = choice.settings.metric
+    return _judging(choice) | {"metric": metric} | ({"tolerance": None} if metric else {})
 
 
-def _advice(choice: Choice) -> dict[str, Call]:
-    keywords = {**choice.feeding, "provider": replace(choice.placing, pin=False)}
-    return {
-        "Advise": Call(advise, keywords),
-        "Also allow pinning, float16 and narrowing": Call(advise, {**keywords, "allow": (PIN, FLOAT16, NARROW)}),
-    }
+def _place(choice: Choice, sizing: Sizing) -> Call:
+    return Call(place, {"shapes": sizing.told, "provider": choice.staged(choice.on_device)})
+
+
+def _run(choice: Choice, _: Sizing) -> Call:
+    keywords = {"providers": choice.providers, **_with_metric(choice), "seconds": choice.settings.seconds}
+    if other := choice.settings.changed:
+        changed = Named(other.model, other.expression, f"'{other.model.name}'", other.content)
+        return Call(compare_models, {"changed": changed, **keywords})
+    return Call(compare, keywords)
+
+
+def _layers(choice: Choice, _: Sizing) -> Call:
+    return Call(layer_errors, {"providers": choice.providers, **_judging(choice), "isolated": choice.settings.isolated})
+
+
+def sweepable(choice: Choice, sizing: Sizing | None) -> list[str]:
+    """The dimensions that the user's own values do not settle."""
+    own = sizing.own if sizing else frozenset()
+    return [label for label, (name, _) in choice.dimensions(sizing).items() if name not in own]
+
+
+def sweep_points(choice: Choice, sizing: Sizing) -> tuple[str, tuple[int, ...]]:
+    if not (labels := sweepable(choice, sizing)):
+        return "", ()
+    label = choice.settings.over if choice.settings.over in labels else labels[0]
+    name, axis = choice.dimensions(sizing)[label]
+    return label, choice.settings.points or tuple(max(sizing.sizes[name][axis], 1) * each for each in _SWEEP_FACTORS)
+
+
+def _sweep(choice: Choice, sizing: Sizing) -> Call:
+    label, points = sweep_points(choice, sizing)
+    over: Mapping[str, Any] = {label: list(points)}
+    if label:
+        name, axis = choice.dimensions(sizing)[label]
+        if not (choice.subject.graph.inputs[name].dims or ())[axis]:
+            shape = sizing.sizes[name]
+            over = {name: [(*shape[:axis], each, *shape[axis + 1 :]) for each in points]}
+    return Call(sweep, {"providers": choice.providers, **choice.feeding, "seconds": choice.settings.seconds}, over)
+
+
+def _advice(choice: Choice, _: Sizing) -> Call:
+    own, provider = choice.settings, replace(choice.on_device, pin=False, target=None)
+    kept = tuple(name for name in choice.subject.graph.outputs if name not in own.dropped) if own.dropped else None
+    allow = tuple(each for each in COSTS if each in own.allow)
+    return Call(advise, {"provider": choice.staged(provider), **_with_metric(choice), "allow": allow, "outputs": kept})
 
 
 ANALYSES = {
-    "advice": Analysis("Advice", "Tries the fixes that fit the model, and verifies each.", _advice),
+    PLACEMENT: Analysis("Place", "", _place, whole=True),
+    RUN: Analysis("Run", "Compares the outputs with the CPU's, and times both.", _run, rejudged=True, whole=True),
+    "layer_errors": Analysis(
+        "Measure each layer", "Finds where an error starts. The graph can be coloured by it.", _layers, rejudged=True
+    ),
+    "isolation": Analysis(
+        "Isolate the fault",
+        "Shrinks a failure or a wrong output to the fewest nodes, ready for a bug report.",
+        lambda choice, _: Call(isolate, {"provider": choice.provider, **_judging(choice)}),
+    ),
     "profile": Analysis(
         "Profile",
-        "The time of each node. The graph can then be coloured by it.",
-        lambda choice: {"Profile": Call(profile, choice.feeding, (choice.provider,))},
+        "Splits a call into GPU work, dispatch, copies and CPU nodes. The graph can be coloured by each node's time.",
+        lambda choice, _: Call(profile, {"provider": choice.provider, **choice.feeding}),
     ),
-    "sweep": Analysis("Sweep", "Latency at up to eight times the size of a dynamic dimension.", _sweeps),
-    "layer_errors": Analysis("Layers", "The error of each tensor. The graph can then be coloured by it.", _layers),
-    "isolation": Analysis(
-        "Isolate",
-        "Shrinks a failure or a wrong output to the fewest nodes, ready for a bug report.",
-        lambda choice: {"Isolate the fault": Call(isolate, choice.feeding, (choice.provider,))},
-    ),
+    "sweep": Analysis("Sweep", "Times other sizes, to find where DirectML overtakes the CPU.", _sweep),
+    ADVICE: Analysis("Advise", "Tries the fixes that fit the model, and verifies each.", _advice, whole=True),
 }

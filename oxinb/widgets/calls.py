@@ -1,31 +1,66 @@
-"""A call of one of oxinb's functions on a model, which can be made or shown as code."""
+"""A call of one of oxinb's functions on a model, which can be made, shown as code, or told apart from another."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, fields
 from typing import Any
 
-from oxinb.model.model import Model
-from oxinb.runtime.providers import Provider
+from oxinb.runtime.providers import CPU, Provider
+from oxinb.wording import listing, shorten
+
+_UNSET: tuple[Any, ...] = (None, {}, ())
+
+
+@dataclass(frozen=True)
+class Named:
+    """An argument that is too large to write out or to compare. `identity` changes when its content does."""
+
+    value: Any = field(compare=False)
+    code: str
+    words: str
+    identity: Hashable
 
 
 @dataclass(frozen=True, eq=False)
 class Call:
+    """`over` is the one argument that may not be a keyword."""
+
     function: Callable[..., Any]
     keywords: Mapping[str, Any]
-    positional: tuple[Any, ...] = ()
+    over: Mapping[str, Any] | None = None
 
-    def make(self, model: Model) -> Any:
-        return self.function(model, *self.positional, **self.keywords)
+    def make(self, model: Any, **instead: Any) -> Any:
+        given = {name: each.value if isinstance(each, Named) else each for name, each in self.keywords.items()}
+        return self.function(model, *[self.over] * bool(self.over), **(given | instead))
 
     def code(self) -> str:
-        given = {name: value for name, value in self.keywords.items() if value not in (None, {})}
-        keywords = (f"{name}={'inputs' if name == 'inputs' else _code(value)}" for name, value in given.items())
-        return f"oxinb.{self.function.__name__}({', '.join(['model', *map(_code, self.positional), *keywords])})"
+        keywords = [f"{name}={_code(value)}" for name, value in self.keywords.items() if value not in _UNSET]
+        return (
+            f"oxinb.{self.function.__name__}({', '.join(['model', *[repr(self.over)] * bool(self.over), *keywords])})"
+        )
+
+
+def words(value: Any) -> str:
+    """An argument, for a reader."""
+    if isinstance(value, Named):
+        return value.words
+    if isinstance(value, Provider):
+        return value._default_label
+    if value in _UNSET:
+        return "the default"
+    if isinstance(value, Mapping):
+        return listing(f"{shorten(name, 30)} {words(each)}" for name, each in value.items())
+    if isinstance(value, list) and value[0] == Provider(CPU):
+        return words(value[-1])
+    return listing(value) if isinstance(value, tuple) else shorten(str(value), 60)
 
 
 def _code(value: Any) -> str:
+    if isinstance(value, Named):
+        return value.code
     if isinstance(value, list):
         return f"[{', '.join(map(_code, value))}]"
+    if isinstance(value, Mapping):
+        return f"{{{', '.join(f'{name!r}: {_code(each)}' for name, each in value.items())}}}"
     if not isinstance(value, Provider):
         return repr(value)
     plain = Provider(value.name)

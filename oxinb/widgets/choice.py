@@ -1,4 +1,4 @@
-"""What the explorer's controls ask for, and the same as code."""
+"""A model with its settings, as the arguments that they stand for."""
 
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
@@ -6,97 +6,153 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from oxinb.analyses.compare.compare import compare
 from oxinb.errors import OxinbError
+from oxinb.execution.stages import workloads_of
 from oxinb.execution.workload import known_guess, working_guess
-from oxinb.graph.values import Shape
+from oxinb.graph.values import Shape, ValueType
 from oxinb.model.inputs.given import first_set
+from oxinb.model.inputs.pictures import Pictures
 from oxinb.model.inputs.request import InputRequest, shapes_of
-from oxinb.model.inputs.sizes import Shapes
-from oxinb.model.model import Model, graph_of
-from oxinb.placement.place import place
+from oxinb.model.inputs.roles import PAST, axis_role
+from oxinb.model.inputs.sizes import Axis, Shapes, dimension_labels
+from oxinb.model.pipeline import Pipeline
+from oxinb.paths import user_path
+from oxinb.rows import grouped
 from oxinb.runtime.providers import CPU, DIRECTML, Provider
-from oxinb.widgets.calls import Call
+from oxinb.widgets.calls import Named
+from oxinb.widgets.settings import Settings, read_size
+from oxinb.widgets.subject import Subject, stamp
+from oxinb.wording import shorten
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """The sizes that a run is fed. `told` is what `place`, which runs nothing, needs to come to them.
+
+    `own` are the inputs whose values are the user's, and `fixed` those of them whose sizes are thereby settled.
+    """
+
+    sizes: Mapping[str, Shape]
+    told: Shapes
+    own: frozenset[str] = frozenset()
+    fixed: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    model: Model
-    provider: Provider
-    shapes: Shapes
-    inputs: Mapping[str, Any] | None
-    seconds: float
-    origin: "Origin | None" = None
+    """`before` is the one that it was made from, by advice or as a stage, and `via` says how."""
+
+    subject: Subject
+    settings: Settings
+    before: "Choice | None" = None
+    via: str = ""
+
+    def __post_init__(self) -> None:
+        self.inputs  # noqa: B018 - with the files as they are now
 
     @property
-    def providers(self) -> list[Provider]:
+    def root(self) -> Subject:
+        return self.before.root if self.before else self.subject
+
+    @property
+    def provider(self) -> Provider:
+        own = self.settings
+        if own.provider == CPU:
+            return Provider(CPU, pin=own.pin, optimization=own.optimization, threads=own.threads)
+        return replace(self.on_device, threads=own.threads)
+
+    @property
+    def on_device(self) -> Provider:
+        """The CPU takes every node, so with it the graph and the advice are still about DirectML."""
+        own = self.settings
+        name, target = (DIRECTML, "") if own.provider == CPU else (own.provider, own.target)
+        same = {each: getattr(own, each) for each in ("fusion", "pin", "optimization", "options", "config")}
+        return Provider(name, target=target or None, **same)
+
+    def staged(self, provider: Provider) -> Provider | dict[str, Provider]:
+        on_cpu = self.settings.on_cpu if provider._kind != CPU else frozenset()
+        return {
+            name: Provider(CPU) if name in on_cpu else provider for name in self.subject.stages if on_cpu
+        } or provider
+
+    @property
+    def providers(self) -> list[Any]:
         """The plain CPU is the reference of every run."""
-        return list(dict.fromkeys([Provider(CPU), self.provider]))
-
-    @property
-    def placing(self) -> Provider:
-        """The CPU takes every node, so with it the graph still shows what DirectML would take."""
-        return replace(self.provider, name=DIRECTML if self.provider._kind == CPU else self.provider.name, threads=None)
-
-    @property
-    def sizes(self) -> dict[str, Shape]:
-        """Those that a run is fed, once `settled` has been called."""
-        return self._request.sizes(known_guess(self._request)).shapes
-
-    def settled(self) -> "Choice":
-        """Find sizes that work, which may take runs on the CPU."""
-        if self._request.sizes().chosen:
-            with suppress(OxinbError):  # a model that cannot be fed can still be placed
-                working_guess(self._request)
-        return self
+        return [Provider(CPU), *[self.staged(self.provider)] * (self.provider != Provider(CPU))]
 
     @cached_property
-    def _request(self) -> InputRequest:
-        return InputRequest(graph := graph_of(self.model), first_set(graph, self.inputs), self.shapes)
-
-    @property
-    def fed_shapes(self) -> Shapes:
-        """What `place`, which runs nothing, must be told to come to `sizes`."""
-        untried = self._request.sizes().shapes
-        return {**self.shapes, **shapes_of(self._request.own)} if untried == self.sizes else self.sizes
-
-    def key(self, provider: Provider) -> Hashable:
-        """Equal for choices that give the same result on `provider`."""
-        return self.model, tuple(self.sizes.items()), provider
+    def inputs(self) -> Named | None:
+        own = self.settings
+        if not own.inputs:
+            return own.given
+        value: Any = own.inputs
+        code, words = repr(value), f"'{shorten(own.inputs, 40)}'"
+        scaling: dict[str, Any] = {
+            name: list(each) if each[1:] else each[0] for name in ("mean", "std") if (each := getattr(own, name))
+        }
+        if scaling := scaling | ({"order": own.order} if own.order != "rgb" else {}):
+            value, listed = Pictures(value, **scaling), ", ".join(f"{key}={each!r}" for key, each in scaling.items())
+            code, words = f"oxinb.Pictures({code}, {listed})", f"{words} ({listed.replace('=', ' ')})"
+        if own.into:
+            value, code = {own.into: value}, f"{{{own.into!r}: {code}}}"
+        return Named(value, code, words, stamp([user_path(own.inputs)]))
 
     @property
     def feeding(self) -> dict[str, Any]:
-        return {"inputs": self.inputs, "shapes": self.shapes}
+        return {"inputs": self.inputs, "shapes": self.settings.shapes}
 
     @property
-    def place(self) -> Call:
-        return Call(place, {"shapes": self.fed_shapes, "provider": self.placing})
+    def feeding_key(self) -> Hashable:
+        return self.subject.content, self.inputs, repr(self.settings.shapes)
 
-    def compare(self, tolerance: float | None = None) -> Call:
-        return Call(compare, {**self.feeding, "seconds": self.seconds, "tolerance": tolerance}, (self.providers,))
+    def sizing(self) -> Sizing:
+        """Finds sizes that work, which may take runs on the CPU."""
+        model, graph, shapes = self.subject.model, self.subject.graph, self.settings.shapes
+        given = self.inputs.value if self.inputs else None
+        if isinstance(model, Pipeline):
+            first = workloads_of(model, given, shapes).whole.first
+            own = frozenset(row.name for row in first.rows if row.is_given)
+            return Sizing(first.shapes, first.shapes, own, own)
+        request = InputRequest(graph, values := first_set(graph, given, shapes), shapes)
+        if request.sizes().chosen:
+            with suppress(OxinbError):  # a model that cannot be fed can still be placed
+                working_guess(request)
+        sizes = request.sizes(known_guess(request)).shapes
+        told = {**shapes, **shapes_of(values)} if request.sizes().shapes == sizes else sizes
+        resized = (name for name, how in values.how.items() if how and "float" in graph.inputs[name].name)
+        return Sizing(sizes, told, frozenset(values), frozenset(values).difference(resized))
 
-    def code(self, calls: Mapping[str, Call]) -> str:
-        lines = [*self._loading(), *(f"{name} = {call.code()}" for name, call in calls.items())]
-        return "\n".join(["import oxinb\n", *lines])
+    def dimensions(self, sizing: Sizing | None) -> dict[str, Axis]:
+        """The first axis of each dimension that can be given a size, by its label."""
+        labels = dimension_labels(self._free_inputs(sizing))
+        return {label: axes[0] for label, axes in grouped(labels, labels.__getitem__).items()}
 
-    @property
-    def first_model(self) -> Model:
-        """The model before any advice was applied."""
-        return self.origin.choice.first_model if self.origin else self.model
+    def resized(self, label: str, text: str, sizing: Sizing | None) -> "Choice":
+        """An empty text leaves the dimension to oxinb again."""
+        inputs, shapes = self._free_inputs(sizing), dict[str, Any](self.settings.shapes)
+        name, axis = self.dimensions(sizing)[label]
+        dim = (inputs[name].dims or ())[axis]
+        same = [at for at, each in dimension_labels(inputs).items() if each == label]
+        if not text.strip():
+            shapes = {key: each for key, each in shapes.items() if key != dim and key not in dict(same)}
+            return self.set(shapes=shapes)
+        size = read_size(label, int(axis_role(inputs[name], axis, name) != PAST), text)
+        if isinstance(dim, str):
+            shapes[dim] = size
+        elif name not in shapes:
+            shapes[name] = (sizing.sizes if sizing else InputRequest(self.subject.graph, {}, {}).sizes().shapes)[name]
+        for other, at in same:  # a whole shape overrides a named dimension, so each must take the new size too
+            if hasattr(shapes.get(other), "__len__"):
+                shapes[other] = (*shapes[other][:at], size, *shapes[other][at + 1 :])
+        return self.set(shapes=shapes)
 
-    def _loading(self) -> list[str]:
-        if origin := self.origin:
-            return [*origin.choice._loading(), f"model = {origin.advising.code()}.candidates[{origin.name!r}]"]
-        model = self.model
-        return [
-            f"model = oxinb.load({model._address or model.name!r})" + ("" if model._address else "  # put its path")
-        ]
+    def set(self, **settings: Any) -> "Choice":
+        return replace(self, settings=replace(self.settings, **settings))
 
+    def reread(self) -> "Choice":
+        """With its files as they are now."""
+        changed = self.settings.changed
+        return replace(self, subject=self.subject.reread()).set(changed=changed and changed.reread())
 
-@dataclass(frozen=True)
-class Origin:
-    """The advice that a model came from."""
-
-    choice: Choice
-    advising: Call
-    name: str
+    def _free_inputs(self, sizing: Sizing | None) -> dict[str, ValueType]:
+        return {name: each for name, each in self.subject.graph.inputs.items() if not (sizing and name in sizing.fixed)}

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from oxinb.model.inputs.given import Given
 from oxinb.model.inputs.sizes import Shapes
 from oxinb.model.model import ModelLike
+from oxinb.model.pipeline import Pipeline
 from oxinb.results.result import Result
 
 if TYPE_CHECKING:
@@ -12,12 +13,12 @@ if TYPE_CHECKING:
 
 
 def explore(
-    model: ModelLike | Result = "sample:cnn_opset22",
+    model: ModelLike | Pipeline | Result = "sample:cnn_opset22",
     *,
     shapes: Shapes | None = None,
     inputs: Given = None,
 ) -> "Explorer":
-    """Placement, latency and error in one widget. `model` may also be a placement or a comparison, or its file.
+    """Where it runs, whether it is right, how fast, and what to change, in one widget. It also opens a saved result.
 
     `shapes` and `inputs` are as for `compare`, and hold for this first model.
     """

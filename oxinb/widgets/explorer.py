@@ -1,240 +1,173 @@
-"""The explorer: ties the controls to the kept results, and those to the pages."""
+"""The explorer: passes each press to its action, and draws the state that comes of it."""
 
-import threading
-from collections.abc import Callable, Mapping
+import copy
+import itertools
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import ipywidgets as widgets
 import pandas as pd
 
-from oxinb.advice.result import Advice
 from oxinb.analyses.compare.result import Comparison
 from oxinb.backends.registry import devices
-from oxinb.model.inputs.given import Given, first_set
+from oxinb.model.inputs.given import Given
 from oxinb.model.inputs.sizes import Shapes
-from oxinb.model.model import Model, ModelLike, graph_of
+from oxinb.model.model import Model, ModelLike
+from oxinb.model.pipeline import Pipeline
 from oxinb.placement.result import Placement
 from oxinb.results.result import Result
-from oxinb.runtime.providers import CPU
-from oxinb.widgets.analyses import ANALYSES
-from oxinb.widgets.choice import Choice, Origin
-from oxinb.widgets.dimensions import Dimensions
-from oxinb.widgets.jobs import Jobs
+from oxinb.rows import rows_of
+from oxinb.runtime.engine import DeviceRow
+from oxinb.runtime.providers import DIRECTML
+from oxinb.widgets.actions import Actions
+from oxinb.widgets.analyses import PLACEMENT, RUN
+from oxinb.widgets.calls import Named
+from oxinb.widgets.downloads import file_for, save_into
+from oxinb.widgets.graph import GraphWidget
+from oxinb.widgets.html_page import HtmlPage, Press
+from oxinb.widgets.jobs import Jobs, failure_of
+from oxinb.widgets.lasting import Lasting
 from oxinb.widgets.pages import Pages
-from oxinb.widgets.picker import Opener, Picker, open_address
-from oxinb.widgets.result_cache import ResultCache
-from oxinb.widgets.settings import FITTED, Settings
-from oxinb.widgets.shown import Shown
+from oxinb.widgets.state import State
+from oxinb.widgets.subject import keep_upload, open_address
 
-_TOLERANCES = {"default": None} | {f"1e{power}": float(f"1e{power}") for power in range(-9, 1)}
-
-
-def _row(*controls: widgets.Widget) -> widgets.HBox:
-    return widgets.HBox(controls).add_class("oxinb-row")
+_FOLDER = "oxinb-files"  # where a page cannot download, as in VS Code
+_ONLY_LOOKING = ("tab", "options", "chart", "sort", "page", "node", "cancel")
 
 
 class Explorer:
     """What `oxinb.explore` returns. Its properties give what is on show, and follow the clicks."""
 
-    def __init__(self, source: ModelLike | Result, shapes: Shapes | None, inputs: Given) -> None:
-        self._subject: Model | Result | None = None
-        self._inputs: Mapping[str, Any] | None = None
-        self._origin: Origin | None = None
-        self._last_run: Comparison | None = None
-        self._lock = threading.RLock()  # clicks and finished jobs both redraw
-        self._cache, self._jobs = ResultCache(), Jobs()
-        self._pages = Pages(self._jobs.attempt, self._start_analysis, self._apply)
-        self._picker = Picker(self._picked)
-        self._settings = Settings(devices(), self._changed)
-        self._dimensions = Dimensions(self._changed)
-        self._seconds = widgets.BoundedFloatText(2, min=0.1, max=3600, description="Seconds", **FITTED)
-        self._slider = widgets.SelectionSlider(
-            options=list(_TOLERANCES), description="Tolerance", continuous_update=False, style=FITTED["style"]
-        )
-        self._slider.observe(lambda _: self._jobs.attempt(self._redraw), "value")
-        self._run_button = widgets.Button(description="Run", icon="play", button_style="primary")
-        self._run_button.on_click(lambda _: self._start_run())
-        rows = [
-            _row(*self._picker.controls),
-            _row(*self._settings.controls),
-            _row(self._run_button, self._seconds, self._slider, self._dimensions.box, self._jobs.progress),
-        ]
-        self._box = widgets.VBox([*rows, self._jobs.message, self._pages.summary, self._pages.tabs])
+    def __init__(self, source: ModelLike | Pipeline | Result, shapes: Shapes | None, inputs: Given) -> None:
+        rows = rows_of(DeviceRow, devices())
+        self._devices = {row.provider.partition(":")[0] if row.default else row.provider: row for row in rows}
+        self._head, self._graph, self._body = HtmlPage(self._pressed), GraphWidget(), HtmlPage(self._pressed)
+        self._box = widgets.VBox([self._head, self._graph, self._body])
         for name in ("oxinb-explorer", "tex2jax_ignore", "mathjax_ignore"):
             self._box.add_class(name)
-        subject = open_address(source)
-        own = (
-            first_set(graph_of(subject), inputs, shapes) if isinstance(subject, Model) and inputs is not None else None
-        )
-        self._open(subject, shapes or {}, own)
+        self._lasting, self._still, self._drawings = Lasting(self._box), object(), itertools.count()
+        self._jobs = Jobs(lambda doing, share: setattr(self._head, "progress", [doing, round(share, 2)]), self._redraw)
+        self._actions = Actions(self._jobs, self._devices)
+        given = None if inputs is None else Named(copy.deepcopy(inputs), "inputs", "yours from Python", 0)
+        provider = min(name for name in self._devices if name.startswith(DIRECTML))
+        self._actions.show(open_address(source), provider=provider, shapes=copy.copy(shapes or {}), given=given)
+        self._redraw()
 
     @property
-    def model(self) -> Model | None:
+    def model(self) -> Model | Pipeline | None:
         """None while a saved result is on show."""
-        return self._subject if isinstance(self._subject, Model) else None
+        return self._state.choice.subject.model if self._state.choice else None
 
     @property
     def placement(self) -> Placement | None:
-        return self._pages.shown.placement
+        return self._on_show(PLACEMENT)  # type: ignore[no-any-return]
 
     @property
     def run(self) -> Comparison | None:
         """The comparison on show, judged by the tolerance control."""
-        return self._pages.shown.run
+        return self._on_show(RUN)  # type: ignore[no-any-return]
 
     @property
     def runs(self) -> dict[str, Comparison]:
         """Every variant of this model that has been run, by label."""
-        return self._cache.runs_of(self._choice(self.model).first_model, self._tolerance) if self.model else {}
+        return self._state.runs
 
     @property
     def results(self) -> dict[str, Result]:
-        """What the further tabs show, such as "layer_errors" or "sweep"."""
-        return dict(self._pages.shown.more)
+        """The further results for these settings, such as "layer_errors" or "sweep"."""
+        if saved := self._state.saved:
+            return {saved._kind: saved}
+        return {name: each for name, each in self._state.current.items() if name not in (PLACEMENT, RUN)}
 
     @property
     def node(self) -> "pd.Series[Any] | None":
         """The selected row of `placement.nodes`."""
         if self.placement is None:
             return None
-        rows = self.placement.nodes[self.placement.nodes["id"] == self._pages.graph.selected]
+        rows = self.placement.nodes[self.placement.nodes["id"] == self._graph.selected]
         return rows.iloc[0] if len(rows) else None
 
     @property
     def code(self) -> str:
         """A few lines that give the same results without the widget."""
-        return self._pages.shown.code
+        return self._state.code
 
     def measure(self) -> Comparison | None:
         """Press Run, and wait for the result. None if the run fails; the widget says why."""
         self._jobs.wait()
-        self._start_run()
+        before = self.run
+        self._pressed(self._head, Press("start", RUN))
         self._jobs.wait()
-        return self.run if self.model and self._cache.run(self._choice(self.model)) else None
+        return self.run if self.run is not before and RUN in self._state.current else None
 
     @property
-    def _tolerance(self) -> float | None:
-        return _TOLERANCES[self._slider.value]
+    def _state(self) -> State:
+        return self._actions.state
 
-    def _choice(self, model: Model) -> Choice:
-        shapes = dict(self._dimensions.shapes)
-        return Choice(model, self._settings.provider, shapes, self._inputs, self._seconds.value, self._origin)
+    def _on_show(self, name: str) -> Any:
+        return shown.result if (shown := self._state.shown.get(name)) else None
 
-    def _picked(self, opener: Opener) -> None:
-        self._jobs.say("")
-        self._jobs.submit("Opening", lambda: self._open(opener(), {}, None))
+    def _pressed(self, page: HtmlPage, press: Press) -> None:
+        def act() -> None:
+            if press.action == "download":
+                self._download(page, press)
+            elif press.action == "node":
+                self._graph.selected = press.name
+                self._actions.update(tab="where")
+            else:
+                uploaded = press if press.file is None else replace(press, value=keep_upload(press.value, press.file))
+                getattr(self._actions, press.action)(uploaded)
 
-    def _open(
-        self, subject: Model | Result, shapes: Shapes, inputs: Mapping[str, Any] | None, origin: Origin | None = None
-    ) -> None:
-        """Nothing changes until the new model has been placed, so a failure leaves the old one on show."""
-        if isinstance(subject, Model):
-            self._cache.place(replace(self._choice(subject), shapes=shapes, inputs=inputs).settled())
-        with self._lock:
-            self._subject, self._inputs, self._last_run, self._origin = subject, inputs, None, origin
-            declared = graph_of(subject).inputs if isinstance(subject, Model) else {}
-            self._dimensions.reset(
-                {name: each for name, each in declared.items() if name not in (inputs or {})}, shapes
-            )
-            self._picker.show((subject._address or subject.name) if isinstance(subject, Model) else subject.model)
-            self._redraw()
-            self._pages.open_tab("Graph" if isinstance(subject, Model | Placement | Comparison) else "Saved")
+        with self._actions.lock:
+            if press.action not in _ONLY_LOOKING and not (press.action == "start" and self._state.refused):
+                self._actions.update(message="", notice="")
+            self._actions.update(refused=self._state.refused and press.action in _ONLY_LOOKING)
+            if failure := failure_of(act):
+                self._actions.update(refused=press.action in ("set", "size"))
+            self._redraw(failure)
 
-    def _changed(self) -> None:
-        self._jobs.say("")
-        self._jobs.attempt(self._follow_controls)
-
-    def _follow_controls(self) -> None:
-        if self.model and self._cache.placement(self._choice(self.model)) is None:
-            self._jobs.submit("Placing the nodes", self._place)
+    def _download(self, page: HtmlPage, press: Press) -> None:
+        name, data = file_for(self._state, press.name, press.item, self._graph.colour)
+        folder = self._state.choice.settings.folder if self._state.choice else ""
+        if press.in_jupyter and not folder:
+            page.download(name, data, press.view)
         else:
-            self._redraw()
+            self._actions.update(notice=f"Saved as {save_into(folder or _FOLDER, name, data)}")
 
-    def _place(self) -> None:
-        if self.model:
-            self._cache.place(self._choice(self.model).settled())
-            self._redraw()
+    def _redraw(self, failure: str = "") -> None:
+        with self._actions.lock:
+            if failure:
+                self._actions.update(message=failure)
+            if failure := failure_of(self._draw):  # such as a saved table that holds what it should not
+                self._actions.update(message=failure)
+                self._body.html, self._head.html = "", self._pages.draw("head")
 
-    def _start_run(self) -> None:
-        if self.model and not self._run_button.disabled:
-            self._start(partial(self._cache.measure, self._choice(self.model)))
+    @property
+    def _pages(self) -> Pages:
+        return Pages(self._state, self._devices, self._jobs.busy)
 
-    def _start_analysis(self, name: str, button: str) -> None:
-        if self.model:
-            choice = self._choice(self.model)
-            self._start(partial(self._cache.analyse, choice, name, ANALYSES[name].offers(choice)[button]))
+    def _draw(self) -> None:
+        state, pages, placed = self._state, self._pages, self._state.shown.get(PLACEMENT)
+        # With a number, so that a box goes back from text that was refused also when nothing else changes.
+        number = f"<i hidden>{next(self._drawings)}</i>"
+        self._head.html = pages.draw("head") + number
+        self._graph.layout.display = None if placed and state.tab == "where" else "none"
+        (self._graph.add_class if placed and placed.old else self._graph.remove_class)("oxinb-old")
+        if placed:
+            self._graph.show(placed.result, state.columns)
+        self._body.html = pages.draw("body") + number
+        if self._lasting.is_on_show and self._still != state.shown:
+            self._show_still(again=True)
 
-    def _apply(self, name: str) -> None:
-        """Go on with a candidate as the model, and run it beside what it came from."""
-        if self.model is None:
-            return
-        before = self._choice(self.model)
-        advising, advice = self._cache.analyses(before)["advice"]
-        assert isinstance(advice, Advice)
-        candidate, can_run = advice.candidates[name], not self._settings.obstacle
-
-        def work() -> None:
-            if can_run and not self._cache.run(before):
-                self._cache.measure(before)
-            self._open(candidate, before.sizes, before.inputs, Origin(before, advising, name))
-            self._settings.set_fusion(candidate.provider.fusion)
-            if can_run:
-                self._cache.measure(self._choice(candidate))
-            self._pages.open_tab("Variants" if can_run else "Graph")
-
-        self._start(work)
-
-    def _start(self, measure: Callable[[], None]) -> None:
-        def work() -> None:
-            measure()
-            self._place()
-            self._pages.prepare()
-
-        self._jobs.say("")
-        self._jobs.submit("Starting", work)
-
-    def _redraw(self) -> None:
-        with self._lock:
-            subject, tolerance = self._subject, self._tolerance
-            self._run_button.disabled = self.model is None or bool(self._settings.obstacle)
-            if isinstance(subject, Model):
-                self._pages.show(self._kept(self._choice(subject), tolerance))
-            elif subject:
-                result = self._cache.judged(subject, tolerance)
-                run = result if isinstance(result, Comparison) else None
-                remark = "This is a saved result. Pick its model to run it here."
-                self._pages.show(Shown(result._placed(), run, {result._kind: result}, saved=result, remark=remark))
-
-    def _kept(self, choice: Choice, tolerance: float | None) -> Shown:
-        cache = self._cache
-        run, analyses = cache.run(choice), cache.analyses(choice)
-        self._last_run = run or self._last_run
-        self._dimensions.fill(choice.sizes)
-        more = {name: cache.judged(result, tolerance) for name, (_, result) in analyses.items()}
-        if variants := cache.variants(choice.first_model, tolerance):
-            more[variants._kind] = variants
-        remarks = (
-            self._settings.obstacle and f"DirectML cannot run here. {self._settings.obstacle}",
-            not (self._settings.has_gpu or run) and "For runs recorded on a real GPU, see the samples.",
-            self._last_run and not run and "The figures are those of the last run. Press Run for these settings.",
-            choice.provider._kind == CPU and "The graph shows what DirectML would take.",
-        )
-        calls = {"placement": choice.place, "run": choice.compare(tolerance)}
-        return Shown(
-            placement=cache.placement(choice) or self.placement,
-            run=self._last_run and cache.judged(self._last_run, tolerance),
-            more=more,
-            offers={name: tuple(each.offers(choice)) for name, each in ANALYSES.items()},
-            remark=" ".join(str(each) for each in remarks if each),
-            code=choice.code(calls | {name: call for name, (call, _) in analyses.items()}),
-        )
+    def _show_still(self, *, again: bool) -> None:
+        self._still = self._state.shown
+        self._lasting.show_static(self._pages.draw("still"), repr(self), again=again)
 
     def __repr__(self) -> str:
-        return repr(self._pages.shown.main)
+        current = self._state.current
+        return repr(self._state.saved or current.get(RUN) or current.get(PLACEMENT) or self.placement)
 
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        """With a static form too, for a notebook that is read without its kernel."""
-        static = self._pages.static_html()
-        return {**self._box._repr_mimebundle_(**options), "text/plain": repr(self), "text/html": static}
+    def _ipython_display_(self) -> None:
+        with self._actions.lock:
+            self._lasting.show_widget()
+            self._show_still(again=False)

@@ -16,6 +16,7 @@ from oxinb.views.graph.folding import Folding
 from oxinb.views.graph.network import Network
 from oxinb.views.graph.payload import nodes_data, scene_data, script, static, to_json
 from oxinb.views.graph.scene import make_scene
+from oxinb.widgets.prose import for_the_explorer
 from oxinb.wording import quoted
 
 _NEIGHBOURHOOD_STEPS, _NEIGHBOURHOOD_NODES = 2, 60
@@ -28,7 +29,7 @@ class _View:
         self.network = network = Network(placement)
         network.placement = proxy(placement)  # or the cache of views would keep its own keys alive
         self.folding = Folding(network)
-        self.nodes = to_json({**nodes_data(network, Audience.WIDGET), "key": uuid.uuid4().hex})
+        self.nodes = to_json({**nodes_data(network, Audience.WIDGET, for_the_explorer), "key": uuid.uuid4().hex})
         self.selected: str = next((network.rows[node].id for node in network.fallbacks), "")
         self.only: list[int] = []
         self.constants = False
@@ -108,6 +109,9 @@ class GraphWidget(anywidget.AnyWidget):
     def _publish(self, view: _View) -> None:
         node = view.network.position.get(view.selected)
         sections = [] if node is None else node_details(view.network, node, view.columns)
+        sections = [
+            (title, [(key, text if key else for_the_explorer(text)) for key, text in rows]) for title, rows in sections
+        ]
         with self.hold_sync():
             self._scene, self._details = view.scene, to_json({"id": view.selected, "sections": sections})
 

@@ -1,71 +1,80 @@
-"""Runs the explorer's work in the background, with its progress bar, Cancel button and message line."""
+"""Runs the explorer's work in the background, one job at a time, in the order given."""
 
-import html
 import logging
+import time
 from collections.abc import Callable
 from concurrent import futures
+from dataclasses import dataclass
 
-import ipywidgets as widgets
-
-from oxinb.activity import Cancelled, Watcher, stop_if_cancelled, watched_by
+from oxinb.activity import Cancelled, Report, Watcher, stop_if_cancelled, watched_by
 from oxinb.errors import OxinbError
+
+_SECONDS_BETWEEN_REPORTS = 0.1
+
+
+def failure_of(work: Callable[[], object]) -> str:
+    """Does the work. A failure becomes a sentence, because a widget has no cell to raise in."""
+    try:
+        work()
+    except Cancelled:
+        return "Cancelled."
+    except OxinbError as error:
+        return str(error)
+    except Exception as error:
+        logging.getLogger("oxinb").exception("The explorer failed")
+        return f"oxinb itself failed ({type(error).__name__}: {error}). The kernel's log has the details."
+    return ""
+
+
+@dataclass(eq=False)
+class _Job:
+    name: str
+    watcher: Watcher
 
 
 class Jobs:
-    """One job at a time, in the order given."""
-
-    def __init__(self) -> None:
+    def __init__(self, report: Report, changed: Callable[[str], None]) -> None:
+        """`changed` is called when a job is added or ends, with its failure if it had one."""
         self._thread = futures.ThreadPoolExecutor(1, thread_name_prefix="oxinb-explorer")
-        self._pending: dict[Watcher, futures.Future[None]] = {}
-        self._bar = widgets.FloatProgress(max=1, layout={"width": "120px"})
-        self._doing = widgets.Label()
-        cancel = widgets.Button(description="Cancel", icon="stop", layout={"width": "auto"})
-        cancel.on_click(lambda _: self.cancel())
-        self.progress = widgets.HBox([cancel, self._bar, self._doing], layout={"display": "none"})
-        self.message = widgets.HTML()
+        self._show, self._changed = report, changed
+        self._jobs: list[_Job] = []
+        self._last: futures.Future[None] | None = None
+        self._reported = 0.0
 
-    def submit(self, doing: str, work: Callable[[], object]) -> None:
-        watcher = Watcher(self._report)
-        self._pending = {each: job for each, job in self._pending.items() if not job.done()}
-        self._pending[watcher] = self._thread.submit(self._work, doing, work, watcher)
+    @property
+    def busy(self) -> list[str]:
+        """The names of those that run or wait."""
+        return [each.name for each in list(self._jobs)]
+
+    def submit(self, name: str, doing: str, work: Callable[[], object]) -> None:
+        self._jobs.append(job := _Job(name, Watcher(self._report)))
+        self._changed("")
+        self._last = self._thread.submit(self._work, job, doing, work)
 
     def cancel(self) -> None:
-        for watcher in self._pending:
-            watcher.cancel.set()
+        for each in list(self._jobs):
+            each.watcher.cancel.set()
 
     def wait(self) -> None:
         try:
-            while futures.wait(self._pending.values(), 0.1).not_done:  # in short waits, which Windows can interrupt
-                pass
+            while self._last and not self._last.done():  # in short waits, which Windows can interrupt
+                futures.wait([self._last], 0.1)
         except KeyboardInterrupt:
             self.cancel()
             raise
 
-    def attempt(self, work: Callable[[], object]) -> None:
-        """Do the work now. A failure becomes a sentence, because a widget has no cell to raise in."""
-        try:
-            work()
-        except Cancelled:
-            self.say("Cancelled.")
-        except OxinbError as error:
-            self.say(str(error))
-        except Exception as error:
-            logging.getLogger("oxinb").exception("The explorer failed")
-            self.say(f"oxinb itself failed ({type(error).__name__}: {error}). JupyterLab's log has the details.")
-
-    def say(self, sentence: str) -> None:
-        self.message.value = sentence and f'<p class="oxinb-message" role="alert">{html.escape(sentence)}</p>'
-
-    def _work(self, doing: str, work: Callable[[], object], watcher: Watcher) -> None:
+    def _work(self, job: _Job, doing: str, work: Callable[[], object]) -> None:
         def unless_cancelled() -> None:
             stop_if_cancelled()
             work()
 
-        self._report(doing, 0)
-        self.progress.layout.display = "flex"
-        with watched_by(watcher):
-            self.attempt(unless_cancelled)
-        self.progress.layout.display = "none"
+        self._show(doing, 0)
+        with watched_by(job.watcher):
+            failure = failure_of(unless_cancelled)
+        self._jobs.remove(job)
+        self._changed(failure)
 
     def _report(self, doing: str, fraction: float) -> None:
-        self._doing.value, self._bar.value = doing, round(fraction, 2)
+        if time.monotonic() > self._reported + _SECONDS_BETWEEN_REPORTS or not fraction:
+            self._reported = time.monotonic()
+            self._show(doing, fraction)

@@ -16,6 +16,7 @@ from oxinb.views.charts.frame import OWN_FIGURE
 from oxinb.views.charts.operators import plot_opsets
 from oxinb.views.html import templates
 from oxinb.widgets.html_page import HtmlPage
+from oxinb.widgets.lasting import Lasting
 from oxinb.wording import count
 
 _TABS = LIST, OPSETS, DIFFERENCES = ("Operators", "Opsets", "Basic table")
@@ -68,10 +69,9 @@ class OperatorBrowser:
         search = self._search.value.strip()
         return count(len(self._found), "operator") + (f" found for '{search}'" if search else "")
 
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        """With a static form too, for a notebook that is read without its kernel."""
-        static = self._page(LIST, _MOST_STATIC_ROWS)
-        return {**self._box._repr_mimebundle_(**options), "text/plain": repr(self), "text/html": static}
+    def _ipython_display_(self) -> None:
+        (lasting := Lasting(self._box)).show_widget()
+        lasting.show_static(self._page(LIST, _MOST_STATIC_ROWS), repr(self))
 
 
 def _chart(rows: pd.DataFrame | None) -> str:

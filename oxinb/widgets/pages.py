@@ -1,126 +1,258 @@
-"""The explorer's tabs. They only draw results, and pass their buttons on."""
+"""Draws the explorer from its state, and from nothing else."""
 
 import base64
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property, lru_cache
 from typing import Any
 
-import ipywidgets as widgets
-
 from oxinb.advice.result import Advice
-from oxinb.analyses.isolate.result import Isolation
-from oxinb.results.findings import Audience
-from oxinb.results.result import Result
+from oxinb.backends.tables.target import target_names
+from oxinb.model.io.sources import sample_names
+from oxinb.placement.result import Placement
+from oxinb.results.findings import Audience, Kind, Severity, ordered
+from oxinb.results.result import RECORDED, Result, recording_names
+from oxinb.runtime.engine import DeviceRow
+from oxinb.runtime.providers import CPU, DIRECTML
 from oxinb.views.export import chart_bytes, table_names
 from oxinb.views.graph.svg import graph_svg
 from oxinb.views.html import templates
-from oxinb.widgets.analyses import ANALYSES
-from oxinb.widgets.downloads import file_for
-from oxinb.widgets.graph import GraphWidget
-from oxinb.widgets.html_page import HtmlPage
-from oxinb.widgets.shown import Shown
+from oxinb.widgets.analyses import ADVICE, ANALYSES, PLACEMENT, RUN, sweep_points, sweepable
+from oxinb.widgets.answers import QUESTIONS, Answer
+from oxinb.widgets.prose import ALLOWING, Links, for_the_explorer
+from oxinb.widgets.settings import LISTS, Settings
+from oxinb.widgets.state import SAVED, VARIANTS, Paging, Shown, State
+from oxinb.widgets.subject import Subject
+from oxinb.widgets.tables import TablePage, table_page
+from oxinb.wording import listing, shorten
 
-_macros: Any = templates.get_template("explorer.html").module
 _SCREEN_DPI = 120
-
-
-@dataclass(frozen=True)
-class _Page:
-    """`source` names its result. A page that names no charts has them all, with the findings and every table."""
-
-    title: str
-    source: str
-    when_empty: str
-    charts: tuple[str, ...] = ()
-    tables: tuple[str, ...] = ()
-
-
-_UNMEASURED = "Press Run to measure."
-_PAGES = (
-    _Page("Placement", "placement", ""),
-    _Page("Speed", "run", _UNMEASURED, ("latency", "distribution", "run_order", "startup"), ("latency", "inputs")),
-    _Page("Error", "run", _UNMEASURED, ("error", "error_histogram"), ("errors",)),
-    _Page("Variants", "side_by_side", "Run two variants to see them side by side."),
-    *(_Page(each.title, name, each.about) for name, each in ANALYSES.items()),
-    _Page("Saved", "saved", "Type the path of a saved result under Model, or pick a recording from the samples."),
+_TITLES = {
+    PLACEMENT: "Placement",
+    RUN: "Run",
+    "layer_errors": "Layers",
+    "isolation": "Reproducer",
+    "profile": "Profile",
+    "sweep": "Sweep",
+    ADVICE: "Advice",
+    VARIANTS: "Runs side by side",
+    SAVED: "Saved result",
+}
+# A run answers two questions. Each tab has its own charts and tables of it, and leaves out the other's findings.
+_ON_A_TAB = {
+    ("right", RUN): "pictures error error_histogram steps errors stage_errors inputs",
+    ("fast", RUN): "latency distribution run_order startup steps stage_latency",
+    ("right", VARIANTS): "error errors",
+    ("fast", VARIANTS): "latency differences",
+    ("where", PLACEMENT): "operators transfers causes warnings",
+    ("fast", "profile"): "parts nodes operators table",
+    ("right", "layer_errors"): "errors table",
+    ("fast", "sweep"): "latency throughput table reshaping",
+    ("change", ADVICE): "candidates table",
+}
+_NOT_ON_A_TAB = {
+    "right": (Kind.SPEED, Kind.NOISY_TIMING),
+    "fast": (Kind.AGREEMENT, Kind.WEAK_TEST, Kind.HAZARD, Kind.WRONG_VALUES),
+}
+_NO_OPTIONS = (
+    "provider",
+    "seconds",
+    "shapes",
+    "given",
+    "isolated",
+    "over",
+    "points",
+    "allow",
+    "dropped",
+    "language",
+    "folder",
 )
 
 
-def _own_buttons(result: Result) -> str:
-    if isinstance(result, Isolation) and result._bundle:
-        return str(_macros.button("Download the reproducer", "reproducer"))
-    if isinstance(result, Advice):
-        changed = (name for name, each in result._candidates.items() if each.fixes and not each._on_cpu)
-        return str(_macros.candidates(sorted(changed, key=lambda name: name != result._best.candidate)))
-    return ""
+@dataclass(frozen=True)
+class Section:
+    """One result as a tab shows it. Each sentence is in pieces, with the node that a piece leads to."""
+
+    sentences: list[list[tuple[str, str]]]
+    more: list[list[tuple[str, str]]]
+    charts: list[str]
+    chart: str
+    picture: str
+    tables: dict[str, TablePage]
 
 
+@lru_cache(64)
+def _picture(result: Result, chart: str) -> str:
+    return base64.b64encode(chart_bytes(result, chart, "png", _SCREEN_DPI)).decode()
+
+
+@lru_cache(64)
+def _answer(tab: str, result: Result) -> Answer:
+    return QUESTIONS[tab].answer(result)
+
+
+@lru_cache(64)
+def _findings(result: Result) -> list[Any]:
+    return ordered(result._findings())
+
+
+@lru_cache(4)
+def _links(placement: Placement | None, subject: Subject | None) -> Links:
+    nodes = subject.graph.file_nodes.values() if subject else ()
+    return Links(placement, [(each.name, each.id) for each in nodes])
+
+
+@lru_cache(4)
+def _graph_picture(placement: Placement) -> str:
+    return base64.b64encode(graph_svg(placement).encode("utf-8", "replace")).decode()
+
+
+@dataclass(frozen=True)
 class Pages:
-    def __init__(
-        self,
-        attempt: Callable[[Callable[[], object]], None],
-        start: Callable[[str, str], None],
-        apply: Callable[[str], None],
-    ) -> None:
-        """`start` gets the name of an analysis and the text of its button; `apply` gets a candidate's name."""
-        self.shown = Shown()
-        self.graph = GraphWidget()
-        self._attempt, self._start, self._apply = attempt, start, apply
-        self._html = lru_cache(64)(self._render)
-        self.summary, self._export = HtmlPage(self._pressed), HtmlPage(self._pressed)
-        self._html_pages = {HtmlPage(self._pressed): page for page in _PAGES}
-        titles = ["Graph", *(page.title for page in _PAGES), "Export"]
-        self.tabs = widgets.Tab([self.graph, *self._html_pages, self._export], titles=titles)
-        self.tabs.observe(lambda _: attempt(self._draw_open_tab), "selected_index")
+    """What the templates may ask. `devices` are by the provider's name, and `busy` names the jobs under way."""
 
-    def show(self, shown: Shown) -> None:
-        self.shown = shown
-        if shown.main:
-            self.summary.html = _macros.summary(
-                shown.main._sentences(Audience.WIDGET), shown.remark, shown.main._origin()
-            )
-        self.graph.layout.display = None if shown.placement else "none"
-        if shown.placement:
-            columns = {title: each for result in shown.more.values() for title, each in result._node_columns().items()}
-            self.graph.show(shown.placement, columns)
-        self._draw_open_tab()
+    state: State
+    devices: Mapping[str, DeviceRow]
+    busy: list[str]
 
-    def open_tab(self, title: str) -> None:
-        self.tabs.selected_index = self.tabs.titles.index(title)
+    def draw(self, macro: str) -> str:
+        names = {"questions": QUESTIONS, "analyses": ANALYSES, "lists": LISTS, "titles": _TITLES, "allowing": ALLOWING}
+        own = {"page": self, "state": self.state, "settings": self.settings, "reworded": for_the_explorer}
+        return templates.get_template(f"explorer/{macro}.html").render(names | own)
 
-    def prepare(self) -> None:
-        """Draw the closed tabs' charts ahead of time."""
-        for page in _PAGES:
-            self._html(page, self.shown.result(page.source))
+    @property
+    def settings(self) -> Settings:
+        return self.state.choice.settings if self.state.choice else Settings()
 
-    def static_html(self) -> str:
-        placement, main = self.shown.placement, self.shown.main
-        graph = base64.b64encode(graph_svg(placement).encode()).decode() if placement else ""
-        return str(_macros.static(main._repr_html_() if main else "", graph))
+    @property
+    def address(self) -> str:
+        choice, saved = self.state.choice, self.state.saved
+        if choice:
+            return choice.subject.address or choice.subject.model.name
+        return saved.model if saved else ""
 
-    def _draw_open_tab(self) -> None:
-        tab, shown = self.tabs.children[self.tabs.selected_index or 0], self.shown
-        if page := self._html_pages.get(tab):
-            buttons = str(_macros.offers(shown.offers.get(page.source, ())))
-            tab.html = buttons + self._html(page, shown.result(page.source))
-        elif tab is self._export and shown.main:
-            tab.html = _macros.export(table_names(shown.main), shown.code)
+    @property
+    def samples(self) -> dict[str, list[str]]:
+        return {
+            "Models": [f"sample:{name}" for name in sample_names()],
+            "Recorded results": [RECORDED + name for name in recording_names()],
+        }
 
-    def _render(self, page: _Page, result: Result | None) -> str:
-        if result is None:
-            return str(_macros.page([page.when_empty], {}, {}, ""))
-        names = [name for name in result._charts() if not page.charts or name in page.charts]
-        charts = {name: base64.b64encode(chart_bytes(result, name, "png", _SCREEN_DPI)).decode() for name in names}
-        tables = {name: table for name, table in result._tables().items() if not page.charts or name in page.tables}
-        sentences = [] if page.charts else result._sentences(Audience.WIDGET)
-        return _own_buttons(result) + str(_macros.page(sentences, charts, tables, result._origin()))
+    @property
+    def targets(self) -> list[str]:
+        return list(target_names())
 
-    def _pressed(self, tab: HtmlPage, button: dict[str, str]) -> None:
-        page = self._html_pages.get(tab)
-        if page and button["action"] == "start":
-            self._attempt(lambda: self._start(page.source, button["name"]))
-        elif button["action"] == "apply":
-            self._attempt(lambda: self._apply(button["name"]))
-        elif result := self.shown.result(page.source) if page else self.shown.main:
-            self._attempt(lambda: tab.download(*file_for(button, result, self.shown), button["view"]))
+    def switch_label(self, name: str) -> str:
+        row = self.devices[name]
+        title = "CPU" if name == CPU else name.replace(DIRECTML, "DirectML").replace(":", " ")
+        return title + (" (unavailable)" if not row.usable else " (software)" * row.software)
+
+    @property
+    def options_set(self) -> int:
+        plain, own = Settings(), self.settings
+        return sum(getattr(own, e.name) != getattr(plain, e.name) for e in fields(own) if e.name not in _NO_OPTIONS)
+
+    @property
+    def sizes(self) -> dict[str, str]:
+        """The text of each dimension's box."""
+        choice, sizing = self.state.choice, self.state.sizing
+        found = {}
+        for label, (name, axis) in choice.dimensions(sizing).items() if choice else ():
+            asked: Any = self.settings.shapes.get(name, self.settings.shapes.get(label, ""))
+            asked = asked[axis] if hasattr(asked, "__len__") and asked else asked
+            found[label] = str(sizing.sizes[name][axis] if sizing and name in sizing.sizes else asked)
+        return found
+
+    @property
+    def context(self) -> str:
+        """What the answers are about."""
+        state, sizing = self.state, self.state.sizing
+        if state.saved:
+            return f"A saved result: open its model to run it here. {state.saved._origin()}"
+        device = self.devices.get(self.settings.provider)
+        if device and device.why_not:
+            return f"{self.switch_label(self.settings.provider).partition(' (')[0]} cannot run here. {device.why_not}"
+        fed = [f"{shorten(name, 24)} {list(each)}" for name, each in sizing.sizes.items()] if sizing else []
+        values = "your values" if sizing and sizing.own else "made-up values"
+        parts = (
+            fed and f"Fed {listing(fed, most=2)}, {values}",
+            self.settings.changed and f"against {self.settings.changed.model.name}",
+            "the graph shows what DirectML would take" if self.settings.provider == CPU else device and device.adapter,
+            device and device.through_wine and "through Wine",
+        )
+        return " · ".join(str(each) for each in parts if each)
+
+    def answer(self, tab: str) -> Answer | None:
+        shown = self.state.shown.get(QUESTIONS[tab].analyses[0])
+        return _answer(tab, shown.result) if shown else None
+
+    def obstacle(self, name: str) -> str:
+        """Why an analysis cannot be started, and what to do instead."""
+        choice, device = self.state.choice, self.devices.get(self.settings.provider)
+        if not choice:
+            return "Open a model to run it here."
+        if device and device.why_not and name not in (PLACEMENT, ADVICE):
+            return "This provider cannot run here. Choose another, or open a recorded result from Samples."
+        if choice.subject.stages and not ANALYSES[name].whole:
+            return "This is for one model. Open a stage:"
+        if name == "sweep" and not sweepable(choice, self.state.sizing):
+            if sweepable(choice, None):
+                return "Your own inputs settle the sizes. To vary them, clear Inputs under Options."
+            return "Every size is fixed in the file. Export it with a dynamic axis to sweep it, or profile this size."
+        return ""
+
+    @property
+    def sweeping(self) -> tuple[list[str], str, str]:
+        """The dimensions, the one that is chosen, and its sizes."""
+        choice, sizing = self.state.choice, self.state.sizing
+        label, points = sweep_points(choice, sizing) if choice and sizing else ("", ())
+        return sweepable(choice, sizing) if choice else [], label, ", ".join(map(str, points))
+
+    def section(self, name: str) -> Section:
+        state, shown = self.state, self.state.shown[name]
+        result, wanted = shown.result, _ON_A_TAB.get((state.tab, name), "").split()
+        links = self._links if self._is_of_the_graph(shown) else Links(None)
+        left_out = _NOT_ON_A_TAB.get(state.tab, ()) if name in (RUN, VARIANTS) else ()
+        found = [each for each in _findings(result) if each.kind not in left_out]
+        first = max(sum(each.severity <= Severity.WARNING for each in found), 1)
+        sentences = [links.split(each.words(Audience.WIDGET)) for each in found]
+
+        def chosen(names: Any) -> list[str]:
+            return [each for each in wanted or names if each in names]
+
+        charts, tables = chosen(result._charts()), result._tables()
+        chart = picked if (picked := state.charts.get(f"{state.tab} {name}", "")) in charts else ""
+        chart = chart or (charts[0] if charts and name != PLACEMENT else "")
+        pages = {
+            each: table_page(result._kind, each, tables[each], state.paging.get(f"{name} {each}", Paging()), links)
+            for each in chosen(tables)
+            if len(tables[each])
+        }
+        return Section(sentences[:first], sentences[first:], charts, chart, chart and _picture(result, chart), pages)
+
+    def can_take(self, advice: Advice, candidate: str) -> bool:
+        return candidate in advice._candidates and bool(advice._candidates[candidate].fixes)
+
+    def code_of(self, advice: Advice) -> str:
+        return str(advice.best.code_for(self.settings.language)) if advice._candidates or advice._pipeline else ""
+
+    def table_names(self, result: Result) -> list[str]:
+        return [each for each in table_names(result) if each in result._tables() | result._raw_tables()]
+
+    @property
+    def graph_picture(self) -> str:
+        shown = self.state.shown.get(PLACEMENT)
+        return _graph_picture(shown.result) if shown else ""
+
+    @cached_property
+    def _links(self) -> Links:
+        shown = self.state.shown.get(PLACEMENT)
+        return _links(shown and shown.result, shown.kept.choice.subject if shown and shown.kept else None)
+
+    def _is_of_the_graph(self, shown: Shown) -> bool:
+        """Ids and names mean other nodes in another model."""
+        graph = self.state.shown.get(PLACEMENT)
+        if not (graph and graph.kept and shown.kept):
+            return self.state.saved is not None
+        is_of_a_copy = shown.kept.name == RUN and shown.kept.choice.settings.changed
+        return shown.kept.facts["model"] == graph.kept.facts["model"] and not is_of_a_copy

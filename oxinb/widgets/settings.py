@@ -1,72 +1,130 @@
-"""The controls for the provider and its variants."""
+"""What the explorer's controls say, and how typed text changes that."""
 
-from collections.abc import Callable
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
-import ipywidgets as widgets
-import pandas as pd
-
-from oxinb.backends.tables.target import target_names
-from oxinb.rows import rows_of
-from oxinb.runtime.engine import DeviceRow
-from oxinb.runtime.providers import AT_RUN_TIME, CPU, DIRECTML, LEVELS, Provider
+from oxinb.errors import OxinbError
+from oxinb.model.inputs.sizes import Shapes
+from oxinb.paths import unquoted
+from oxinb.runtime.providers import AT_RUN_TIME, DIRECTML, LEVELS
+from oxinb.widgets.calls import Named
+from oxinb.widgets.subject import Subject
 from oxinb.wording import shorten
 
-FITTED = {"style": {"description_width": "initial"}, "layout": {"width": "auto"}}
-_FUSION = [("on", True), ("at run time", AT_RUN_TIME), ("off", False)]
-_THREADS = {"auto": None} | {str(number): number for number in (1, 2, 4, 8, 16, 32)}
+LISTS: dict[str, dict[str, Any]] = {
+    "fusion": {"on": True, "at run time": AT_RUN_TIME, "off": False},
+    "optimization": {each: each for each in LEVELS},
+    "threads": {"auto": None} | {str(each): each for each in (1, 2, 4, 8, 16, 32)},
+    "tolerance": {"default": None} | {f"1e{power}": float(f"1e{power}") for power in range(-9, 1)},
+    "metric": {"the tolerance": None, "top-1 answers": "top1", "cosine": "cosine", "PSNR": "psnr"},
+    "order": {"RGB": "rgb", "BGR": "bgr"},
+    "language": {"Python": "python", "C#": "csharp", "C++": "cpp"},
+}
+_LARGEST, _MOST_STEPS, _MOST_SECONDS = 2**31 - 1, 10_000, 3600
 
 
-def _label(row: DeviceRow) -> str:
-    if row.provider == CPU:
-        return "CPU"
-    remark = " (unavailable)" if not row.usable else ""
-    adapter = f"{row.provider.removeprefix(DIRECTML).replace(':', ' ')}: {shorten(row.adapter, 44)}"
-    return f"DirectML{adapter if row.adapter else ''}{remark}"
-
-
+@dataclass(frozen=True)
 class Settings:
-    def __init__(self, devices: pd.DataFrame, changed: Callable[[], None]) -> None:
-        self._rows = {DIRECTML if row.default else row.provider: row for row in rows_of(DeviceRow, devices)}
-        self.has_gpu = bool((devices["default"] & ~devices["software"]).any())
-        self._provider = widgets.ToggleButtons(
-            options=[(_label(row), name) for name, row in self._rows.items()],
-            value=DIRECTML if DIRECTML in self._rows else list(self._rows)[-1],
-            tooltips=[row.why_not or row.adapter for row in self._rows.values()],
-            style={"button_width": "auto"},
-        )
-        self._fusion = widgets.Dropdown(options=_FUSION, description="Fusion", **FITTED)
-        self._pin = widgets.Checkbox(False, description="Pin shapes", indent=False, **FITTED)
-        self._level = widgets.Dropdown(options=list(LEVELS), value="all", description="Optimisation", **FITTED)
-        self._threads = widgets.Dropdown(options=list(_THREADS), description="CPU threads", **FITTED)
-        self._target = widgets.Combobox(
-            options=target_names(),
-            placeholder="ONNX Runtime",
-            description="Target",
-            tooltip="Another backend's operators: a name, or the path of your own CSV or JSON file",
-            continuous_update=False,
-            style=FITTED["style"],
-            layout={"width": "185px"},
-        )
-        self.controls = [self._provider, self._target, self._fusion, self._pin, self._level, self._threads]
-        for control in self.controls:
-            control.observe(lambda _: changed(), "value")
+    """`shapes` holds only what the user has asked for, so that oxinb stays free to choose the rest.
 
-    @property
-    def provider(self) -> Provider:
-        name = self._provider.value
-        return Provider(
-            name,
-            fusion=name == CPU or self._fusion.value,
-            pin=self._pin.value,
-            target=None if name == CPU else self._target.value.strip(' "') or None,
-            optimization=self._level.value,
-            threads=_THREADS[self._threads.value],
+    inputs, into: a path or text, and the input that takes it. given: the inputs that came from Python.
+    over, points: what a sweep varies. dropped: outputs that advice may leave out.
+    """
+
+    provider: str = DIRECTML
+    target: str = ""
+    fusion: Any = True
+    pin: bool = False
+    optimization: str = "all"
+    threads: int | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    config: Mapping[str, str] = field(default_factory=dict)
+    on_cpu: frozenset[str] = frozenset()
+    shapes: Shapes = field(default_factory=dict)
+    inputs: str = ""
+    into: str = ""
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    order: str = "rgb"
+    given: Named | None = None
+    steps: int | None = None
+    changed: Subject | None = None
+    seconds: float = 2
+    tolerance: float | None = None
+    metric: str | None = None
+    isolated: bool = False
+    over: str = ""
+    points: tuple[int, ...] = ()
+    allow: frozenset[str] = frozenset()
+    dropped: frozenset[str] = frozenset()
+    language: str = "python"
+    folder: str = ""
+
+    def typed(self, name: str, text: str, item: str = "") -> "Settings":
+        """`item` is the member of a set whose box was ticked. Raises a sentence for text that will not do."""
+        now = getattr(self, name)
+        value: Any = text == "true"
+        if isinstance(now, frozenset):
+            value = now | {item} if value else now - {item}
+        elif not isinstance(now, bool) or name in LISTS:
+            value = LISTS[name][text] if name in LISTS else _READERS.get(name, unquoted)(text.strip())
+        return replace(self, **{name: value})
+
+    def text(self, name: str) -> str:
+        """As its control shows it."""
+        value = getattr(self, name)
+        if name in LISTS:
+            return next((text for text, each in LISTS[name].items() if each == value), str(value))
+        numbers = value if isinstance(value, tuple) else [value] if isinstance(value, int | float) else ()
+        return ", ".join(f"{each:.10g}" for each in numbers) or (value if isinstance(value, str) else "")
+
+    def for_another_model(self) -> "Settings":
+        return Settings(self.provider, seconds=self.seconds, language=self.language, folder=self.folder)
+
+
+def _whole(what: str, least: int, most: int, text: str) -> int:
+    if not (re.fullmatch(r"\d{1,10}", text := text.strip()) and least <= int(text) <= most):
+        up_to = f" to {most:,}" if most < _LARGEST else " up"
+        raise OxinbError(f"{what} is a whole number from {least}{up_to}, not '{shorten(text, 30)}'.")
+    return int(text)
+
+
+def read_size(label: str, least: int, text: str) -> int:
+    return _whole(f"The size '{shorten(label, 30)}'", least, _LARGEST, text)
+
+
+def _parts(text: str) -> list[str]:
+    return re.findall(r"[^\s,;()\[\]]+", text)
+
+
+def _numbers(what: str, text: str) -> tuple[float, ...]:
+    try:
+        numbers = tuple(map(float, _parts(text)))
+    except ValueError:
+        numbers = (math.nan,)
+    if len(numbers) not in (0, 1, 3, 4) or re.search(r"(?<![\d.])0,\d", text) or not all(map(math.isfinite, numbers)):
+        raise OxinbError(
+            f"{what} is one number or one a channel, such as 0.485, 0.456, 0.406; not '{shorten(text, 30)}'."
         )
+    return numbers
 
-    def set_fusion(self, fusion: bool | str) -> None:
-        self._fusion.value = fusion
 
-    @property
-    def obstacle(self) -> str:
-        """Why the chosen provider cannot run here, if it cannot."""
-        return self._rows[self._provider.value].why_not
+def _seconds(text: str) -> float:
+    if not (re.fullmatch(r"\d*[.,]?\d+", text) and 0.1 <= (seconds := float(text.replace(",", "."))) <= _MOST_SECONDS):
+        raise OxinbError(f"Seconds is a number from 0.1 to {_MOST_SECONDS:,}, not '{shorten(text, 30)}'.")
+    return seconds
+
+
+_READERS: dict[str, Callable[[str], Any]] = {
+    "seconds": _seconds,
+    "steps": lambda text: _whole("Steps", 1, _MOST_STEPS, text) if text else None,
+    "mean": partial(_numbers, "Mean"),
+    "std": partial(_numbers, "Std"),
+    "points": lambda text: tuple(_whole("Each size, as in 1, 4, 16,", 1, _LARGEST, e) for e in _parts(text)),
+    "into": str,
+    "over": str,
+}

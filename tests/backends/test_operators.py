@@ -123,7 +123,7 @@ def test_bad_operators_are_refused(operators):
 
 def test_the_widget_follows_its_search_box():
     widget = oxinb.explore_operators("Multiply")
-    assert "DML_OPERATOR_ELEMENT_WISE_MULTIPLY" in widget._repr_mimebundle_()["text/html"]
+    assert "DML_OPERATOR_ELEMENT_WISE_MULTIPLY" in widget._tabs.children[0].html
     listing, chart, differences = widget._tabs.children
     widget._search.value = "<script>"
     assert widget.table.empty and "<script>" not in listing.html

@@ -7,8 +7,9 @@ from oxinb.execution import workload as feeding
 from oxinb.execution.workload import Workload
 from oxinb.model.inputs.request import make_inputs
 from oxinb.model.model import graph_of
-from oxinb.runtime.providers import Provider
 from oxinb.widgets.choice import Choice
+from oxinb.widgets.settings import Settings
+from oxinb.widgets.subject import Subject
 from tests.helpers import parse
 
 # Runs only at a length of 16.
@@ -118,5 +119,5 @@ def test_the_search_is_remembered_and_skipped_for_own_values(monkeypatch):
 
 
 def test_the_explorer_places_the_sizes_that_are_fed():
-    choice = Choice(load(PICKY), Provider("cpu"), {}, None, 0).settled()
-    assert choice.sizes == choice.fed_shapes == {"x": (1, 16)}
+    sizing = Choice(Subject.of(load(PICKY)), Settings()).sizing()
+    assert sizing.sizes == sizing.told == {"x": (1, 16)}

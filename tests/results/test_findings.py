@@ -17,4 +17,4 @@ def test_each_audience_gets_the_remedy_in_its_own_terms(tmp_path, capsys, no_dir
     oxinb.load(parse(DYNAMIC)).save(file := tmp_path / "model.onnx")
     assert "Pass shapes= " in oxinb.place(file).summary
     assert main(["place", str(file)]) == 0 and "Pass --shape " in capsys.readouterr().out
-    assert "the boxes beside Run" in oxinb.explore(file)._pages.summary.html
+    assert "Change them under Options" in oxinb.explore(file)._body.html

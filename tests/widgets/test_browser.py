@@ -1,152 +1,313 @@
-"""The explorer and the report, as a user meets them."""
+"""Ordinary tasks in the explorer, as a user meets them."""
 
 import re
 
+import numpy as np
 import onnx
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 import oxinb
-from scripts.browser import Watched, chromium, close_notebook, find_chromium, jupyter_lab, run_cell
-from tests.helpers import AWKWARD_NAMES, awkwardly_named, case, unavailable
+from scripts.browser import close_notebook, jupyter_lab, run_cell
+from tests.helpers import AWKWARD_NAMES, awkwardly_named, case, parse
+from tests.widgets.visit import DYNAMIC, WITH_DIRECTML, Visit
 
 pytestmark = pytest.mark.slow
-
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not find_chromium():
-        unavailable("No Chromium on PATH or in OXINB_CHROMIUM.")
-    with chromium() as browser:
-        yield browser
+LONGER = DYNAMIC.replace("y = Softmax(s)", "c = Cos(s) y = Softmax(c)")
 
 
-@pytest.fixture(scope="module")
-def lab(browser, tmp_path_factory):
-    with jupyter_lab(tmp_path_factory.mktemp("lab")) as lab:
-        yield lab
-
-
-@pytest.fixture
-def notebook(browser, lab):
-    opened = []
-
-    def open_notebook(*cells):
-        opened.append(lab.notebook(browser, *cells))
-        run_cell(opened[-1].page, 0)
-        return opened[-1].page
-
-    yield open_notebook
-    for watched in opened:
-        problems = list(watched.problems)
-        close_notebook(watched.page)
-        assert problems == []
-
-
-def press(page, name):
-    page.locator(".oxinb-explorer").get_by_role("button", name=re.compile(name)).first.click()
-
-
-def open_tab(page, title):
-    page.locator(".oxinb-explorer .lm-TabBar-tab", has_text=title).click()
-
-
-def download(page, selector):
-    with page.expect_download() as started:
-        page.locator(selector).first.click()
-    return started.value.path().read_bytes()
-
-
-def output_of(page, index):
-    run_cell(page, index)
-    return page.locator(".jp-CodeCell").nth(index).locator(".jp-OutputArea-output")
+def saved(visit, name, text=DYNAMIC):
+    onnx.save(parse(text), visit.lab.folder / name)
+    return name
 
 
 @pytest.mark.directml
-def test_a_whole_visit(notebook):
-    page = notebook(
-        "import oxinb; explorer = oxinb.explore('sample:cnn_opset22'); explorer",
-        "6 * 7",
-        "explorer.node['op'], list(explorer.runs), explorer.run.passed",
+def test_a_whole_visit(visit):
+    visit.explore("sample:cnn_opset22", directml=True)
+    expect(visit.answer("where")).to_contain_text("6 of 11 nodes on DirectML (observed)")
+    visit.do("Run")
+    expect(visit.answer("right")).to_contain_text("Yes, it agrees")
+    visit.choose("Tolerance", "1e-9")
+    expect(visit.answer("right")).to_contain_text("No, it differs")
+
+    visit.tab("right")
+    visit.do("Measure each layer")
+    visit.find(
+        "section[data-name=layer_errors] td .oxinb-link",
+    ).filter(has_text="pool").first.click()
+    expect(visit.find(".oxinb-details")).to_contain_text("MaxPool is version 22")
+    expect(visit.run(2, "explorer.node['op'], list(explorer.runs), explorer.run.passed")).to_have_text(
+        "('MaxPool', ['directml'], False)"
     )
-    findings, seconds = page.locator(".oxinb-findings"), page.get_by_label("Seconds")
-    expect(findings).to_contain_text("DirectML takes 6 of 11 nodes")
-    seconds.fill("0.3")
-    press(page, "^CPU")
-    press(page, "Run")
-    expect(findings).to_contain_text("cpu takes")
-    press(page, "DirectML")
-    press(page, "Run")
-    expect(findings).to_contain_text("The outputs agree with cpu")
-    expect(page.get_by_role("button", name="Cancel")).to_be_hidden()
 
-    seconds.fill("600")
-    press(page, "Run")
-    expect(page.locator(".oxinb-explorer")).to_contain_text(re.compile("Warming up|Timing"))
-    expect(output_of(page, 1)).to_have_text("42")
-    press(page, "Cancel")
-    expect(page.locator(".oxinb-message")).to_have_text("Cancelled.")
-    expect(findings).to_contain_text("The outputs agree with cpu")
-
-    press(page, "Fit")
-    page.locator('.oxinb-graph svg [data-node="n2"]').click()
-    expect(page.locator(".oxinb-details")).to_contain_text("MaxPool is version 22")
-    expect(page.locator("tr.selected")).to_have_attribute("data-node", "n2")
-
-    page.locator(".oxinb-explorer .noUi-handle").press("ArrowRight")
-    expect(findings).to_contain_text("directml disagrees with cpu")
-    expect(output_of(page, 2)).to_have_text("('MaxPool', ['cpu', 'directml'], False)")
-
-    open_tab(page, "Speed")
-    assert download(page, '[data-action="chart"][data-format="png"]').startswith(b"\x89PNG")
-    assert download(page, '[data-action="chart"][data-format="pdf"]').startswith(b"%PDF")
-    open_tab(page, "Variants")
-    expect(page.locator(".oxinb-page img:visible").first).to_be_visible()
-    open_tab(page, "Export")
-    assert b"disagrees with cpu" in download(page, '[data-action="report"]')
+    visit.tab("fast")
+    visit.do("Profile")
+    expect(visit.find("section[data-name=profile]")).to_contain_text("GPU ms")
+    assert visit.download("PNG")[1].startswith(b"\x89PNG") and visit.download("PDF")[1].startswith(b"%PDF")
+    visit.tab("save")
+    assert b"disagrees with cpu" in visit.download("Report (HTML)")[1]
 
 
-def test_picking_models_with_awkward_names_and_a_missing_one(notebook, lab):
-    onnx.save(awkwardly_named(), lab.folder / "&amp;=名.onnx")
-    page = notebook("import oxinb; oxinb.explore()")
-    explorer, address = page.locator(".oxinb-explorer"), page.get_by_placeholder("A path, hf:")
-    address.fill("&amp;=名.onnx")
-    address.press("Enter")
-    expect(page.locator(".oxinb-findings")).to_contain_text("&amp;=名.onnx")
+def test_the_first_screen_has_the_answers_and_the_graph(visit):
+    visit.explore("sample:transformer")
+    visit.press("Options (1)")
+    top, canvas = (visit.find(each).bounding_box() for each in (".oxinb-top", ".oxinb-canvas"))
+    assert canvas["y"] + canvas["height"] - top["y"] < 610  # what 1280x800 leaves under a cell of two lines
+
+
+def test_the_last_results_survive_a_restart(browser, tmp_path):
+    with jupyter_lab(tmp_path) as lab:
+        visit = Visit(lab.notebook(browser, WITH_DIRECTML, "", "").page, lab)
+        run_cell(visit.page, 0)
+        visit.explore("sample:cnn")
+        visit.do("Run")
+        expect(visit.page.locator(".oxinb-lasting")).to_be_hidden()
+        output = visit.run(2, "oxinb.compare('sample:cnn', ['cpu'], seconds=2); print('done')")
+        expect(output.locator("progress")).to_be_visible()
+        expect(output.last).to_have_text("done")
+        visit.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+        close_notebook(visit.page)
+    with jupyter_lab(tmp_path) as lab:
+        page = lab.reopen(browser, next(tmp_path.glob("????????.ipynb")).stem).page
+        notebook = page.locator(".jp-Notebook")
+        expect(notebook.get_by_text("Yes, it agrees")).to_be_visible()
+        expect(notebook.get_by_text("model not found")).to_be_attached()
+        assert not re.search("model not found|Timing|Loading", notebook.inner_text())
+        assert not notebook.locator("progress").count()
+        close_notebook(page)
+
+
+def test_a_model_that_is_exported_again_is_read_again(visit):
+    visit.explore(saved(visit, "again.onnx"))
+    visit.do("Run")
+    saved(visit, "again.onnx", LONGER)
+    visit.type("Model", "again.onnx")
+    expect(visit.answer("where")).to_contain_text("3 of 3 nodes")
+    expect(visit.answer("right")).not_to_contain_text("agrees")
+    saved(visit, "again.onnx")
+    visit.do("Run")
+    expect(visit.answer("where")).to_contain_text("2 of 2 nodes")
+    expect(visit.find(".oxinb-notice")).to_contain_text("was read again")
+
+
+def test_after_a_bad_path_it_is_clear_which_model_is_run(visit):
+    visit.explore("sample:cnn")
+    visit.type("Model", "<i>missing</i>.onnx")
+    visit.settle()
+    visit.do("Run")
+    expect(visit.message).to_contain_text(re.compile("Cannot load '<i>missing</i>.onnx'.* is still 'sample:cnn'"))
+    expect(visit.control("Model")).to_have_value("sample:cnn")
+
+
+def test_old_figures_are_marked_after_a_cancel_or_a_failed_placement(visit):
+    visit.explore(saved(visit, "sized.onnx"))
+    visit.do("Run")
+    visit.type("Seconds", "600")
+    visit.press("Run")
+    visit.type("N", "7")
+    visit.do("Cancel")
+    for tab in ("where", "right", "fast"):
+        expect(visit.answer(tab)).to_contain_text(re.compile(r"old.*Made with size of 'x': \[1, 4\]", re.DOTALL))
+    visit.type("N", "1")
+    expect(visit.find("mark")).to_have_count(0)
+    visit.press("DirectML (unavailable)")
+    visit.type("Target", "no such target")
+    expect(visit.message).to_contain_text("no such target")
+    expect(visit.answer("where")).to_contain_text("old")
+
+
+@pytest.mark.parametrize("text", ["-1", "0", "1.5", "many"])
+def test_a_bad_size_gets_a_sentence(visit, text):
+    visit.explore(saved(visit, "sized.onnx"))
+    visit.type("N", text)
+    expect(visit.message).to_have_text(f"The size 'N' is a whole number from 1 up, not '{text}'.")
+    expect(visit.control("N")).to_have_value("1")
+
+
+def test_cancel_works_while_another_cell_uses_oxinb(visit):
+    visit.explore("sample:cnn")
+    visit.type("Seconds", "600")
+    visit.press("Run")
+    expect(visit.find(".oxinb-status")).to_contain_text(re.compile("Warming up|Timing"))
+    output = visit.run(2, "print('begun'); print(oxinb.compare('sample:cnn', ['cpu'], seconds=0).model)")
+    expect(output.first).to_contain_text("begun")
+    visit.press("Cancel")
+    expect(visit.message).to_have_text("Cancelled.")
+    expect(output.last).to_contain_text("cnn.onnx")
+
+
+def test_a_double_click_is_one_run(visit):
+    visit.explore("sample:cnn")
+    counting = "runs = []; submit = explorer._jobs.submit"
+    expect(
+        visit.run(2, f"{counting}; explorer._jobs.submit = lambda *a: (runs.append(a[0]), submit(*a)); 1")
+    ).to_have_text("1")
+    visit.find(".oxinb-top .oxinb-primary").dblclick()
+    expect(visit.answer("right")).to_contain_text("Yes")
+    expect(visit.run(2, "runs")).to_have_text("['run']")
+
+
+def test_the_code_of_an_upload_loads_that_model(visit, tmp_path):
+    visit.explore(saved(visit, "twin.onnx"))
+    onnx.save(parse(LONGER), tmp_path / "twin.onnx")
+    visit.upload("Model", tmp_path / "twin.onnx")
+    visit.tab("save")
+    code = visit.find("pre").inner_text().rpartition("\nrun =")[0]
+    expect(visit.run(2, f"{code}\nlen(model.nodes)").last).to_have_text("3")
+
+
+def test_applied_advice_can_be_downloaded_and_undone(visit):
+    visit.explore("sample:cnn_opset22")
+    visit.tab("change")
+    visit.do("Advise")
+    visit.do("Apply", "tr:has(td:text-is('lower-opset'))")
+    expect(visit.answer("where")).to_contain_text("On DirectML")
+    name, data = visit.download("Download", "tr:has(td:text-is('lower-opset'))")
+    assert name == "cnn_opset22-lower-opset.onnx" and oxinb.load(data).opsets["ai.onnx"] < 22
+    visit.do("← Back to cnn_opset22.onnx")
+    expect(visit.answer("where")).to_contain_text("6 of 11 nodes")
+    expect(visit.find("mark")).to_have_count(0)
+
+
+@pytest.mark.directml
+def test_another_model_opens_with_the_default_options(visit):
+    visit.explore(str(case("split_gate")), directml=True)
+    visit.tab("change")
+    visit.do("Advise")
+    visit.do("Apply", "tr:has(td:text-is('no-fusion'))")
+    expect(visit.control("Fusion")).to_have_value("off")
+    expect(visit.answer("right")).to_contain_text("Yes")
+    visit.type("Model", "sample:cnn")
+    expect(visit.control("Model")).to_have_value("sample:cnn")
+    expect(visit.control("Fusion")).to_have_value("on")
+
+
+@pytest.mark.directml
+def test_isolate_and_advice_use_the_tolerance(visit):
+    visit.explore(saved(visit, "sine.onnx"), directml=True)
+    visit.choose("Tolerance", "1e-9")
+    visit.tab("right")
+    visit.do("Isolate the fault")
+    expect(visit.find("section[data-name=isolation]")).to_contain_text("The fault shows with")
+    visit.tab("change")
+    visit.do("Advise")
+    expect(visit.find("section[data-name=advice]")).to_contain_text("The original does not work on DirectML")
+    visit.choose("Tolerance", "default")
+    expect(visit.answer("change")).to_contain_text("Made with tolerance: 1e-09")
+
+
+def test_an_analysis_is_kept_and_marked_when_a_setting_changes(visit):
+    visit.explore("sample:cnn")
+    visit.tab("fast")
+    visit.do("Profile")
+    visit.choose("CPU threads", "2")
+    section = visit.find("section[data-name=profile]")
+    expect(section.locator(".oxinb-stale")).to_have_text("old Made with provider: cpu (threads=1).")
+    expect(section).to_contain_text("The slowest node is")
+
+
+def test_a_saved_sweep_offers_no_graph(visit):
+    visit.run(1, "oxinb.explore('recorded:cnn-sweep')")
+    visit.tab("save")
+    assert visit.download("Result (.oxinb)")[0] == "cnn-sweep.oxinb"
+    expect(visit.find("button:text-is('Graph (SVG)')")).to_have_count(0)
+
+
+def test_a_sweep_is_no_dead_end(visit):
+    visit.explore(saved(visit, "fixed.onnx", DYNAMIC.replace("N", "2")))
+    visit.tab("fast")
+    expect(visit.find("section[data-name=sweep]")).to_contain_text("Export it with a dynamic axis")
+    visit.explore(saved(visit, "sized.onnx"))
+    visit.tab("fast")
+    visit.type("Sizes", "1, two")
+    expect(visit.message).to_contain_text("as in 1, 4, 16")
+    visit.type("Sizes", "1 3")
+    visit.do("Sweep")
+    expect(visit.find("section[data-name=sweep] table").first).to_contain_text("N=3")
+
+
+def test_keys_go_to_the_list_that_has_the_focus(visit):
+    visit.explore("sample:transformer")
+    (colour := visit.control("Colour by")).focus()
+    visit.page.keyboard.press("ArrowDown")
+    expect(colour).to_have_value("reason")
+    visit.page.keyboard.type("ddb")
+    expect(colour).to_be_focused()
+    expect(visit.page.locator(".jp-Cell")).to_have_count(3)
+
+
+def fills(visit, selector):
+    return visit.find(f"{selector} .tint").evaluate_all("all => all.map(each => each.getAttribute('fill'))")
+
+
+def test_the_saved_graph_has_the_colours_on_show(visit):
+    visit.explore("sample:cnn")
+    visit.choose("Optimisation", "none")
+    visit.tab("right")
+    visit.do("Measure each layer")
+    visit.tab("where")
+    before = fills(visit, ".box")
+    visit.control("Colour by").select_option("accumulated error")
+    expect(visit.find(".by-value")).to_be_visible()
+    on_show = fills(visit, ".box")
+    visit.tab("save")
+    svg = visit.download("Graph (SVG)")[1].decode()
+    assert re.findall(r'class="tint"[^>]*? fill="(#\w+)"', svg) == on_show != before and "accumulated error" in svg
+
+
+def test_coloured_by_reason_shape_nodes_look_harmless(visit):
+    visit.explore("sample:transformer")
+    visit.control("Colour by").select_option("reason")
+    expect(visit.find(".oxinb-legend")).to_contain_text("only shapes: harmless")
+    (calm,), (loud,) = (set(fills(visit, f".box:has(text:text-is('{each}'))")) for each in ("cpu, shapes", "CPU"))
+    assert np.ptp(list(bytes.fromhex(calm[1:]))) < 50 < np.ptp(list(bytes.fromhex(loud[1:])))
+
+
+def test_files_are_named_after_their_model(visit):
+    names = set()
+    for folder in ("one", "two"):
+        (visit.lab.folder / folder).mkdir()
+        visit.explore(saved(visit, f"{folder}/model.onnx"))
+        visit.tab("save")
+        names |= {visit.download(each)[0] for each in ("Graph (SVG)", "Report (HTML)")}
+    assert names == {f"{folder}-model-{each}" for folder in ("one", "two") for each in ("graph.svg", "report.html")}
+
+
+def test_a_saved_run_is_uploaded_beside_the_present_one(visit, tmp_path):
+    oxinb.load_run("recorded:cnn-comparison").save(tmp_path / "theirs.oxinb")
+    visit.explore("sample:cnn")
+    visit.do("Run")
+    visit.upload("Model", tmp_path / "theirs.oxinb")
+    expect(visit.find("section[data-name=side_by_side] table").first).to_contain_text("saved: theirs")
+    expect(visit.control("Model")).to_have_value("sample:cnn")
+
+
+def test_pictures_a_changed_copy_and_a_next_stage(visit, tmp_path):
+    Image.new("RGB", (40, 30), "red").save(tmp_path / "red.png")
+    visit.explore("sample:cnn")
+    visit.upload("Inputs", tmp_path / "red.png")
+    visit.type("Mean", "0.5")
+    visit.type("Changed copy", "sample:cnn_opset22")
+    visit.do("Run")
+    visit.tab("right")
+    expect(visit.find("section[data-name=run]")).to_contain_text(re.compile("changed on cpu.*red.png", re.DOTALL))
+    visit.explore(saved(visit, "first.onnx"))
+    visit.type("Next stage", saved(visit, "second.onnx", "g (float[N, 4] y) => (float[N, 4] z) { z = Neg(y) }"))
+    visit.settle()
+    visit.do("Run")
+    visit.tab("fast")
+    expect(visit.find("section[data-name=run]")).to_contain_text("Stage 'second'")
+    visit.do("second", "section[data-name=profile]")
+    expect(visit.answer("where")).to_contain_text("1 of 1 node")
+
+
+def test_awkward_names_stay_text(visit):
+    onnx.save(awkwardly_named(), visit.lab.folder / "&amp;=名.onnx")
+    visit.explore("&amp;=名.onnx")
     for name in AWKWARD_NAMES[:5]:
-        expect(explorer.locator("tr[data-node]", has_text=name).first).to_be_attached()
-    assert explorer.locator("script, mjx-container").count() == 0
-
-    address.fill("<i>missing</i>.onnx")
-    address.press("Enter")
-    expect(page.locator(".oxinb-message")).to_contain_text("Cannot load '<i>missing</i>.onnx'")
-    expect(page.locator(".oxinb-findings")).to_contain_text("&amp;=名.onnx")
-
-    with page.expect_file_chooser() as chooser:
-        press(page, "Upload")
-    chooser.value.set_files(case("resize_cubic"))
-    expect(page.locator(".oxinb-findings")).to_contain_text("DirectML takes 2 of 3 nodes")
-
-
-def test_the_report_works_offline(browser, tmp_path):
-    report = oxinb.compare(awkwardly_named(), ("cpu", "cpu"), seconds=0.05).report(tmp_path / "report.html")
-    watched = Watched.open(browser, report.as_uri())
-    page = watched.page
-    page.on("dialog", lambda dialog: watched.problems.append("a name ran as a script"))
-    node = page.locator('.oxinb-graph svg [data-node="n0"]')
-    width = node.bounding_box()["width"]
-    node.hover()
-    page.keyboard.down("Control")
-    page.mouse.wheel(0, 300)
-    page.keyboard.up("Control")
-    page.wait_for_function(
-        "([node, width]) => node.getBoundingClientRect().width < width", arg=[node.element_handle(), width]
-    )
-    search = page.locator(".oxinb-graph input[type=search]")
-    for name in AWKWARD_NAMES[:5]:
-        search.fill(name)
-        search.press("Enter")
-        expect(page.locator(".oxinb-details")).to_contain_text(name)
-    assert watched.problems == []
+        expect(visit.find("tr[data-node]").filter(has_text=name).first).to_be_attached()
+    visit.tab("fast")
+    visit.do("Profile")
+    expect(visit.find("section[data-name=profile]")).to_contain_text("&amp;=名.onnx")
+    assert visit.page.locator(".jp-OutputArea :is(script, mjx-container)").count() == 0

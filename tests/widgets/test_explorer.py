@@ -1,39 +1,52 @@
-"""The explorer's Python side. Setting a control's value is what a click does."""
+"""The explorer's Python side. A Press is what a control sends."""
+
+import re
+from pathlib import Path
 
 import markupsafe
 import numpy as np
 import pytest
 
 import oxinb
+from oxinb.results.result import RECORDED, recording_names
+from oxinb.widgets import prose
 from oxinb.widgets.analyses import ANALYSES
 from oxinb.widgets.downloads import file_for
+from oxinb.widgets.html_page import Press
 from tests.helpers import case, parse
+from tests.stateful import GQA
 
 TWO_INPUTS = "g (float[N, ?] a, float[N, 4] b) => (float[N, 4] y) { y = Add(a, b) }"
 
 
-def quick(model, **options):
+def press(explorer, action, name="", value="", item=""):
+    explorer._pressed(explorer._body, Press(action, name, item, value))
+    explorer._jobs.wait()
+    return explorer._state.message
+
+
+def quick(model, provider="cpu", **options):
     explorer = oxinb.explore(model, **options)
-    explorer._seconds.value = 0.1
-    explorer._settings._provider.value = "cpu"
+    press(explorer, "set", "seconds", "0.1")
+    press(explorer, "set", "provider", provider)
     return explorer
 
 
 def test_results_are_kept_for_each_variant():
     explorer = quick("sample:cnn")
     plain = explorer.measure()
-    explorer._settings._threads.value = "1"
-    assert "last run" in explorer._pages.summary.html
+    press(explorer, "set", "threads", "1")
+    assert "Made with provider: cpu." in explorer._head.html
     assert list(explorer.measure().latency["provider"]) == ["cpu", "cpu (threads=1)"]
-    explorer._settings._threads.value = "auto"
+    press(explorer, "set", "threads", "auto")
     assert explorer.run is plain
     assert list(explorer.runs) == ["cpu", "cpu (threads=1)"]
 
 
 def test_its_code_gives_the_same_results():
     explorer = quick("sample:transformer", shapes={"batch": 2})
-    explorer._settings._pin.value = True
-    explorer._slider.value = "1e-2"
+    press(explorer, "set", "pin", "true")
+    press(explorer, "set", "tolerance", "1e-2")
     run = explorer.measure()
     names = {}
     exec(explorer.code, names)
@@ -44,13 +57,12 @@ def test_its_code_gives_the_same_results():
 
 def test_dimensions_follow_their_boxes_and_a_failure_keeps_the_last_run():
     explorer = quick(parse(TWO_INPUTS), shapes={"a": (2, 4)})
-    batch, width = explorer._dimensions.box.children
-    batch.value = 3
+    press(explorer, "size", "N", "3")
     good = explorer.measure()
     assert list(good.inputs["shape"]) == ["[3, 4]", "[3, 4]"]
-    width.value = 5
+    press(explorer, "size", "a[1]", "5")
     assert explorer.measure() is None
-    assert "could not run" in explorer._jobs.message.value and explorer.run is good
+    assert "could not run" in explorer._head.html and "shapes=" not in explorer._head.html and explorer.run is good
 
 
 def test_own_inputs_are_fed():
@@ -59,17 +71,33 @@ def test_own_inputs_are_fed():
     assert explorer.placement.shapes["b"] == (5, 4)
 
 
+def test_a_run_is_old_once_its_inputs_have_been_written_again(tmp_path):
+    explorer = quick(parse(TWO_INPUTS))
+    np.savez(file := tmp_path / "fed.npz", a=np.ones((5, 4), np.float32))
+    press(explorer, "set", "inputs", f'"{file}"')
+    explorer.measure()
+    np.savez(file, a=np.zeros((5, 4), np.float32))
+    press(explorer, "start", "profile")
+    assert "as it was then" in explorer._state.shown["run"].old
+
+
+def test_steps_are_those_of_the_box():
+    explorer = quick(GQA)
+    press(explorer, "set", "steps", "3")
+    assert explorer.measure().steps["step"].max() == 2
+
+
 def test_an_absent_provider_is_shown_with_its_reason(no_directml):
     explorer = oxinb.explore(case("conv_opset22"))
-    assert "DirectML cannot run here" in explorer._pages.summary.html and "(predicted)" in repr(explorer)
+    assert "DirectML cannot run here" in explorer._head.html and "(predicted)" in repr(explorer)
     assert explorer.measure() is None
 
 
 def test_a_saved_run_is_shown_as_recorded(tmp_path):
     oxinb.compare("sample:cnn", ("cpu", "cpu"), seconds=0.05).save(tmp_path / "run.oxinb")
     explorer = oxinb.explore(tmp_path / "run.oxinb")
-    assert explorer.model is None and "recorded" in explorer._pages.summary.html
-    assert "data:image/svg+xml" in explorer._repr_mimebundle_()["text/html"]
+    assert explorer.model is None and "recorded" in explorer._head.html and explorer.run.provenance.recorded
+    assert "data:image/svg+xml" in explorer._pages.draw("still")
 
 
 def test_a_first_model_that_cannot_be_loaded_raises():
@@ -78,29 +106,24 @@ def test_a_first_model_that_cannot_be_loaded_raises():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ANALYSES)
+@pytest.mark.parametrize("name", [each for each in ANALYSES if each not in ("placement", "run")])
 def test_each_analysis_fills_its_tab_the_code_and_the_report(name):
     explorer = quick("sample:transformer")
-    explorer._start_analysis(name, explorer._pages.shown.offers[name][0])
-    explorer._jobs.wait()
-    assert explorer._jobs.message.value == ""
+    assert press(explorer, "start", name) == ""
     result = explorer.results[name]
     assert result._kind == name and f"{name} = oxinb." in explorer.code
-    report = file_for({"action": "report", "name": "", "format": ""}, explorer.placement, explorer._pages.shown)[1]
-    assert markupsafe.escape(result._sentences()[0]) in report.decode()
+    assert markupsafe.escape(result._sentences()[0]) in file_for(explorer._state, name, "report", "")[1].decode()
+    for tab in ("where", "right", "fast", "change", "save"):
+        assert press(explorer, "tab", tab) == ""
+        assert not re.search(r"\b[a-z_]+=[ .(]|oxinb\.[a-z]", explorer._body.html.partition("<pre>")[0])
 
 
 @pytest.mark.slow
 @pytest.mark.directml
 def test_applied_advice_stands_beside_the_original():
-    explorer = oxinb.explore(case("conv_opset22"))
-    explorer._seconds.value = 0.1
-    explorer._start_analysis("advice", "Advise")
-    explorer._jobs.wait()
-    model = file_for({"action": "model", "name": "lower-opset", "format": ""}, explorer.results["advice"], None)[1]
-    assert oxinb.load(model).opsets["ai.onnx"] < 22
-    explorer._apply("lower-opset")
-    explorer._jobs.wait()
+    explorer = quick(case("conv_opset22"), "directml")
+    press(explorer, "start", "advice")
+    press(explorer, "apply", "lower-opset")
     assert explorer.placement.counts["cpu"] == 0
     assert explorer.results["side_by_side"].labels == ("directml", "directml after lower-opset")
     names = {}
@@ -111,13 +134,49 @@ def test_applied_advice_stands_beside_the_original():
 def test_switching_between_targets(no_directml):
     explorer = oxinb.explore("sample:cnn")
     for typed, shown in (("oxionnx", "oxionnx"), ("no such target", "oxionnx"), ("", "")):
-        explorer._settings._target.value = typed
-        explorer._jobs.wait()
+        assert ("no such target" in press(explorer, "set", "target", typed)) == (typed != shown)
         assert explorer.placement.target == shown
-        assert ("no such target" in explorer._jobs.message.value) == (typed != shown)
 
 
-def test_a_recording_of_any_kind_opens_on_its_own_sentences():
-    explorer = oxinb.explore("recorded:conv_stack-advice")
-    page = explorer._pages.tabs.children[explorer._pages.tabs.selected_index].html
-    assert repr(explorer).startswith("Best: lower-opset") and "through Wine" in page and "recorded" in page
+@pytest.mark.parametrize("name", {each.rpartition("-")[2]: each for each in recording_names()}.values())
+def test_a_recording_of_any_kind_opens_on_its_own_sentences(name, no_directml):
+    explorer = oxinb.explore(RECORDED + name)
+    assert repr(explorer) == repr(oxinb.load_run(RECORDED + name)) and "recorded 20" in explorer._body.html
+    assert [press(explorer, "tab", tab) for tab in ("where", "right", "fast", "change", "save")] == [""] * 5
+
+
+def test_a_table_pages_and_sorts_through_all_its_rows(no_directml):
+    nodes = " ".join(f"x{at + 1} = Add(x{at}, x0)" for at in range(64))
+    explorer = quick(parse(f"g (float[4] x0) => (float[4] x64) {{ {nodes} }}"))
+    press(explorer, "tab", "right")
+    press(explorer, "start", "layer_errors")
+    press(explorer, "page", "layer_errors table", item="6")
+    assert "61 to 64 of 64" in explorer._body.html and ">x64<" in explorer._body.html
+    press(explorer, "sort", "layer_errors table", item="magnitude")
+    assert "1 to 10 of 64" in explorer._body.html and ">x64<" in explorer._body.html
+
+
+def test_where_a_page_cannot_download_the_file_is_saved_and_none_is_replaced(tmp_path, monkeypatch, no_directml):
+    monkeypatch.chdir(tmp_path)
+    explorer = oxinb.explore("sample:cnn")
+    for _ in range(2):
+        press(explorer, "download", "placement", item="graph")
+    assert {each.name for each in (tmp_path / "oxinb-files").iterdir()} == {"cnn-graph.svg", "cnn-graph (2).svg"}
+    assert "cnn-graph (2).svg" in explorer._head.html
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "value"),
+    [("seconds", " 0,5 ", 0.5), ("mean", "[0.485, 0.456,0.406]", (0.485, 0.456, 0.406)), ("mean", "0,5 0,5", None)],
+)
+def test_numbers_as_people_type_them(name, text, value, no_directml):
+    explorer = oxinb.explore("sample:cnn")
+    assert bool(press(explorer, "set", name, text)) == (value is None)
+    assert getattr(explorer._state.choice.settings, name) == (value or ())
+
+
+@pytest.mark.parametrize("pattern", prose._INSTEAD)
+def test_each_phrase_that_is_reworded_is_still_in_use(pattern):
+    files = (each for each in Path(oxinb.__file__).parent.rglob("*.py") if each.parent.name != "widgets")
+    texts = (each.read_text("utf-8").replace("{{", "{").replace("}}", "}") for each in files)
+    assert any(re.search(pattern, each) for each in texts) or "outputs=" in pattern

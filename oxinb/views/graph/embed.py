@@ -7,6 +7,7 @@ from oxinb.views.graph.folding import Folding
 from oxinb.views.graph.network import Network
 from oxinb.views.graph.payload import nodes_data, scene_data, script, static, to_json
 from oxinb.views.graph.scene import make_scene
+from oxinb.views.palette import device_colour
 
 _MOST_NODES_TO_OPEN = 1000  # a page cannot lay out, so the opened graph has to travel with it
 
@@ -27,6 +28,8 @@ def graph_html(placement: Placement, columns: Columns | None = None) -> str:
         "nodes": nodes_data(network),
         "colourings": colourings(network, columns),
         "scenes": scenes,
+        "flows": sorted({flow[:2] for flow in network.flows if None not in flow[:2]}),
+        "colours": [device_colour(row.device) for row in network.rows[: network.placed]],
         "sections": list(sections),
         "details": details,
     }

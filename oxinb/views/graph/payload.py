@@ -1,6 +1,7 @@
 """What the browser is given: the script, the style sheet, and the graph as plain data."""
 
 import json
+from collections.abc import Callable
 from functools import cache
 from importlib import resources
 from typing import Any
@@ -30,7 +31,9 @@ def to_json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 
-def nodes_data(network: Network, audience: Audience = Audience.NOTEBOOK) -> dict[str, Any]:
+def nodes_data(
+    network: Network, audience: Audience = Audience.NOTEBOOK, reword: Callable[[str], str] = str
+) -> dict[str, Any]:
     rows = network.rows
     kinds: dict[tuple[str, str, str], int] = {}
     kind = [kinds.setdefault((row.op, row.device, row.reason), len(kinds)) for row in rows]
@@ -41,7 +44,7 @@ def nodes_data(network: Network, audience: Audience = Audience.NOTEBOOK) -> dict
         "kinds": [(op, network.device_label(device), reason) for op, device, reason in kinds],
         "fallbacks": list(network.fallbacks),
         "verdict": _verdict(network),
-        "findings": network.placement._sentences(audience),
+        "findings": [reword(each) for each in network.placement._sentences(audience)],
         "source": network.placement.source,
     }
 

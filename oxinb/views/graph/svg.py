@@ -3,13 +3,16 @@
 import html
 import re
 import textwrap
+from collections.abc import Mapping
+from typing import Any
 
 from oxinb.placement.findings import headline
 from oxinb.placement.result import Placement
 from oxinb.runtime.providers import CPU, DIRECTML
-from oxinb.views.graph.folding import Folding
+from oxinb.views.graph.colouring import DEVICE, Columns, colourings
+from oxinb.views.graph.excerpt import page_scene
 from oxinb.views.graph.network import Network
-from oxinb.views.graph.scene import Arrow, Box, Scene, make_scene, text_width
+from oxinb.views.graph.scene import Arrow, Box, Scene, text_width
 from oxinb.views.palette import FAILED, MUTED, device_colour
 from oxinb.wording import shorten
 
@@ -17,35 +20,47 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _INK, _FAINT, _PAPER = "#1a1a1a", "#555555", "#ffffff"
 
 
-def graph_svg(placement: Placement) -> str:
-    """The graph as it first opens, with a legend and the provenance, on its own white ground."""
+def graph_svg(placement: Placement, columns: Columns | None = None, colour: str = DEVICE) -> str:
+    """With a legend and the provenance, on its own white ground. Of a large graph it has the parts that matter."""
     network = Network(placement)
-    scene = make_scene(network, Folding(network))
+    paint = (
+        next(each for each in colourings(network, columns or {}) if each["title"] == colour)
+        if colour != DEVICE
+        else None
+    )
+    scene, excerpt = page_scene(network, paint["entries"] if paint else None)
     width = max(scene.width, 640)
     parts, y = [], 8
     title = (headline(placement), 'font-size="12" font-weight="600"')
-    for text, style in (title, (placement._caveat, ""), (placement._origin(), "")):
+    for text, style in (title, (excerpt, ""), (placement._caveat, ""), (placement._origin(), "")):
         for line in textwrap.wrap(text, int(width / (7.5 if style else 6.2))):
             y += 16
             parts.append(f'<text x="16" y="{y}" {style}>{_escaped(line)}</text>')
     x = 16.0
-    keys = [(device_colour(each), 12, network.device_label(each)) for each in (DIRECTML, CPU)]
-    for colour, height, label in [*keys, (FAILED, 3, "copy between devices, with its size")]:
-        parts.append(f'<rect x="{x}" y="{y + 18 - height / 2}" width="18" height="{height}" fill="{colour}"/>')
+    legend = (
+        paint["legend"] if paint else [(network.device_label(each), device_colour(each)) for each in (DIRECTML, CPU)]
+    )
+    keys = [(fill, 12, f"{colour}: {label}" if paint and not at else label) for at, (label, fill) in enumerate(legend)]
+    for fill, height, label in [*keys, (FAILED, 3, "copy between devices, with its size")]:
+        if x + text_width(label, 10) + 40 > width:
+            x, y = 16, y + 18
+        parts.append(f'<rect x="{x}" y="{y + 18 - height / 2}" width="18" height="{height}" fill="{fill}"/>')
         parts.append(f'<text x="{x + 23}" y="{y + 22}">{_escaped(label)}</text>')
         x += text_width(label, 10) + 40
+    drawing = scene_markup(network, scene, paint)
     size = f'width="{width:.0f}" height="{scene.height + y + 30:.0f}"'
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} viewBox="0 0 {width:.0f} {scene.height + y + 30:.0f}" '
         f'font-family="system-ui, Segoe UI, Helvetica, Arial, sans-serif" font-size="10" fill="{_INK}">'
         f'<rect {size} fill="{_PAPER}"/>{"".join(parts)}'
-        f'<g transform="translate({(width - scene.width) / 2:.0f} {y + 30})">{scene_markup(network, scene)}</g></svg>'
+        f'<g transform="translate({(width - scene.width) / 2:.0f} {y + 30})">{drawing}</g></svg>'
     )
 
 
-def scene_markup(network: Network, scene: Scene) -> str:
+def scene_markup(network: Network, scene: Scene, paint: Mapping[str, Any] | None = None) -> str:
+    """`paint` is one of `colourings`. Without it the boxes have their devices' colours."""
     arrows = sorted(scene.arrows, key=lambda arrow: arrow.crossing)
-    boxes = (_box(network, box) for box in scene.boxes)
+    boxes = (_box(network, box, paint) for box in scene.boxes)
     return "".join([*map(_arrow, arrows), *boxes, *(_label(arrow) for arrow in arrows if arrow.label)])
 
 
@@ -79,10 +94,14 @@ def _label(arrow: Arrow) -> str:
     )
 
 
-def _box(network: Network, box: Box) -> str:
+def _box(network: Network, box: Box, paint: Mapping[str, Any] | None) -> str:
     top = 18 if box.flag else 0
     shape = f'width="{box.width}" height="{box.height}" rx="{5 if box.rows else 15}"'
     colour = device_colour(next(iter(box.devices))) if box.rows else MUTED
+    opacity, subtitle = 0.4 if box.fallback and box.kind == "node" else 0.2 if box.rows else 0.1, box.subtitle
+    if paint and box.rows:
+        colour, opacity = paint["legend"][max(paint["entries"][box.rows.start : box.rows.stop])][1], 0.45
+        subtitle = (box.kind == "node" and shorten(paint["values"][box.rows.start], 18)) or subtitle
     outline = f'stroke="{colour}" stroke-width="{2.5 if box.fallback and box.kind == "node" else 1}"'
     if box.kind == "constant" or (set(box.devices) == {CPU} and not box.fallback):
         outline += ' stroke-dasharray="4 3"'
@@ -90,7 +109,6 @@ def _box(network: Network, box: Box) -> str:
     if box.kind == "group":
         parts.append(f'<rect class="paper" x="4" y="4" {shape} fill="{_PAPER}" stroke="{MUTED}"/>')
     parts.append(f'<rect class="paper halo" {shape} fill="{_PAPER}"/>')
-    opacity = 0.4 if box.fallback and box.kind == "node" else 0.2 if box.rows else 0.1
     parts.append(f'<rect class="tint" {shape} fill="{colour}" fill-opacity="{opacity}" {outline}/>')
     if box.flag:
         parts.append(
@@ -102,7 +120,7 @@ def _box(network: Network, box: Box) -> str:
     parts.append(
         f'<text class="ink" {at} y="{first}" font-size="{13 if box.rows else 11}" font-weight="600">'
         f"{_escaped(box.title)}</text>"
-        f'<text class="faint subtitle" {at} y="{second}" font-size="10" fill="{_FAINT}">{_escaped(box.subtitle)}</text>'
+        f'<text class="faint subtitle" {at} y="{second}" font-size="10" fill="{_FAINT}">{_escaped(subtitle)}</text>'
     )
     if box.badge:
         width = text_width(box.badge, 10) + 8

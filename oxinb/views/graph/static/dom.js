@@ -21,3 +21,13 @@ function describe(nodes, node) {
 function span(start, stop) {
   return Array.from({ length: stop - start }, (_, offset) => start + offset);
 }
+
+/** Keeps JupyterLab from taking plain keys for its cells, but not saving or running. Returns what undoes that. */
+function keepKeys(root) {
+  const look = ({ ctrlKey, metaKey, shiftKey, key }) => {
+    const forJupyter = ((ctrlKey || metaKey) && key === "s") || ((ctrlKey || shiftKey) && key === "Enter");
+    root.toggleAttribute("data-lm-suppress-shortcuts", !forJupyter);
+  };
+  window.addEventListener("keydown", look, true);
+  return () => window.removeEventListener("keydown", look, true);
+}

@@ -13,7 +13,6 @@ class Graph {
     this.search = element("input", { type: "search", placeholder: "Search name or operator", title: "Enter goes to the next match" });
     this.search.oninput = () => this.find();
     onEnter(this.search, () => this.step(this.listed));
-    for (const each of [this.search, this.canvas.root]) each.dataset.lmSuppressShortcuts = "true"; // JupyterLab's
     this.buttons = {
       next: button("Next fallback", "From the costliest down", () => this.step(this.state.nodes.fallbacks)),
       fit: button("Fit", "Show the whole graph", () => this.canvas.fit()),
@@ -77,13 +76,14 @@ class Graph {
   paint() {
     const { colourings, colour } = this.state;
     this.colouring = colourings.find((each) => each.title === colour) ?? colourings[0];
-    this.colour.replaceChildren(...colourings.map(({ title }) => element("option", { value: title }, title)));
+    if (this.listedColourings !== colourings) this.colour.replaceChildren(...colourings.map(({ title }) => element("option", { value: title }, title)));
+    this.listedColourings = colourings;
     this.colour.value = this.colouring.title;
     this.canvas.paint(this.colouring);
     const key = (label, className, style = "") => element("span", {}, element("i", { className, style }), label);
     this.legend.replaceChildren(
       ...this.colouring.legend.map(([label, fill]) => key(label, "", `background: ${fill}`)),
-      key("only on shapes (harmless)", "harmless"), key("copy between devices", "copy"),
+      ...(this.colouring.title === "reason" ? [] : [key("only on shapes (harmless)", "harmless")]), key("copy between devices", "copy"),
       element("span", {}, "+ group"), element("span", {}, "! warning"));
   }
 

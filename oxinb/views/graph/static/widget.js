@@ -27,7 +27,9 @@ function render({ model, el }) {
   const events = ["_nodes", "_scene", "_colourings", "_details", "colour", "selected"].map((name) => `change:${name}`);
   for (const event of events) model.on(event, update);
   update();
+  const releaseKeys = keepKeys(el);
   return () => {
+    releaseKeys();
     for (const event of events) model.off(event, update);
     graph.canvas.resizing.disconnect();
   };

@@ -1,0 +1,92 @@
+"""The user's four questions, each with its answer in a few words."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from oxinb.advice.candidate import ORIGINAL, STAY_ON_CPU
+from oxinb.advice.result import Advice
+from oxinb.analyses.compare import findings
+from oxinb.analyses.compare.result import Comparison
+from oxinb.backends.protocol import Effect
+from oxinb.placement.result import Placement
+from oxinb.results.findings import Audience
+from oxinb.widgets.analyses import ADVICE, PLACEMENT, RUN
+from oxinb.wording import count, duration, ratio
+
+GOOD, DOUBT, BAD = "good", "doubt", "bad"
+
+
+@dataclass(frozen=True)
+class Answer:
+    short: str
+    detail: str
+    tone: str = ""
+
+
+@dataclass(frozen=True)
+class Question:
+    """`analyses` are on its tab, and the first answers it."""
+
+    text: str
+    analyses: tuple[str, ...]
+    answer: Callable[[Any], Answer]
+
+
+def _where(placement: Placement) -> Answer:
+    on_device, on_cpu = placement.counts.values()
+    fallbacks, warnings = (
+        int(placement.causes["nodes"].sum()),
+        int((placement.warnings["kind"] != Effect.UNFUSED).sum()),
+    )
+    short = f"{count(fallbacks, 'node falls', 'nodes fall')} to the CPU" if fallbacks else f"On {placement._taker}"
+    parts = (
+        f"{on_device:,} of {count(on_device + on_cpu, 'node')} on {placement._taker} ({placement.source})",
+        on_cpu > fallbacks and f"{on_cpu - fallbacks:,} on shapes, harmless",
+        warnings and count(warnings, "warning"),
+    )
+    return Answer(short, "; ".join(str(each) for each in parts if each), DOUBT if fallbacks or warnings else GOOD)
+
+
+def _right(run: Comparison) -> Answer:
+    if run.passed is None:
+        failed = any(row.cause for row in run._latencies)
+        alone = "The CPU has nothing to be compared with." if len(run.latency) == 1 else findings.agreement(run)
+        why = run._sentences(Audience.WIDGET)[0] if failed else "" if findings.tested(run) else alone
+        return Answer(
+            "It did not run" if failed else "No verdict",
+            why or "Some outputs were not tested.",
+            BAD if failed else DOUBT,
+        )
+    if run.passed:
+        return Answer("Yes, it agrees", findings.agreement(run), GOOD)
+    return Answer("No, it differs", run._sentences(Audience.WIDGET)[0], BAD)
+
+
+def _fast(run: Comparison) -> Answer:
+    rows = findings.measured(run)
+    times = ", ".join(f"{row.label} {duration(row.median_ms)}" for row in rows[-2:])
+    if run.provenance.software_adapter and len(rows) > 1:
+        return Answer("No GPU here", f"The adapter is software, so this says nothing about a GPU: {times}.", DOUBT)
+    if len(rows) != 2 or not run.winner:
+        return Answer(duration(rows[-1].median_ms), findings.speed(run))
+    is_faster = run.winner == rows[1].provider
+    factor = ratio(rows[1].speedup if is_faster else 1 / rows[1].speedup)
+    return Answer(f"{factor} times {'faster' if is_faster else 'slower'}", times, GOOD if is_faster else DOUBT)
+
+
+def _change(advice: Advice) -> Answer:
+    best = advice._headlines()["best"]
+    short = {ORIGINAL: "Nothing so far" if advice.untried else "Nothing", STAY_ON_CPU: "Stay on the CPU"}.get(
+        best, best
+    )
+    detail = advice._sentences(Audience.WIDGET)[0].removeprefix(f"Best: {best}: ").removeprefix(f"{short}: ")
+    return Answer(short, detail, "" if best in (ORIGINAL, STAY_ON_CPU) else GOOD)
+
+
+QUESTIONS = {
+    "where": Question("Where does it run?", (PLACEMENT,), _where),
+    "right": Question("Is it right?", (RUN, "layer_errors", "isolation"), _right),
+    "fast": Question("How fast is it?", (RUN, "profile", "sweep"), _fast),
+    "change": Question("What should I change?", (ADVICE,), _change),
+}

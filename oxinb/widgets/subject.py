@@ -1,0 +1,137 @@
+"""What the explorer has open: a model or a pipeline, known by its content, with the code that gets it again."""
+
+import hashlib
+import os
+import re
+from collections.abc import Hashable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from oxinb.errors import OxinbError
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.staged import graphs_in
+from oxinb.graph.walk import fresh_name
+from oxinb.model.links import find_links
+from oxinb.model.model import Model, graph_of, load
+from oxinb.model.pipeline import Pipeline
+from oxinb.paths import atomic_write, cache_dir, unquoted
+from oxinb.results.result import RECORDED, Result, load_run
+from oxinb.wording import quoted
+
+_GIVEN = "model = ...  # the one that you gave to oxinb.explore"
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """`loading` are lines that leave it in the variable `model`. `address` is empty where it is in no file."""
+
+    model: Model | Pipeline
+    loading: tuple[str, ...]
+    address: str = ""
+
+    def __post_init__(self) -> None:
+        self.content, self._stamp  # noqa: B018 - as they are now
+
+    @classmethod
+    def of(cls, model: Model | Pipeline) -> "Subject":
+        if isinstance(model, Pipeline) or not model._address:
+            return cls(model, (_GIVEN,))
+        address = model._address if model._address.startswith(("sample:", "hf://")) else str(model._files[0])
+        libraries = f", custom_ops={list(own)!r}" if (own := graph_of(model).custom_ops) else ""
+        return cls(model, (f"model = oxinb.load({address!r}{libraries})",), model._address)
+
+    @property
+    def whole(self) -> Model:
+        return self.model._whole if isinstance(self.model, Pipeline) else self.model
+
+    @property
+    def graph(self) -> ModelGraph:
+        return graph_of(self.whole)
+
+    @property
+    def stages(self) -> dict[str, Model]:
+        return self.model.stages if isinstance(self.model, Pipeline) else {}
+
+    @cached_property
+    def content(self) -> Hashable:
+        parts = graphs_in(self.graph)
+        weights = stamp(
+            part.weights_folder / file for part in parts if part.weights_folder for file in part.weight_files
+        )
+        links = tuple(self.model.links.items()) if isinstance(self.model, Pipeline) else ()
+        return self.model.name, tuple((each.digest, each.custom_ops) for each in parts), weights, links
+
+    @property
+    def stem(self) -> str:
+        """For the names of its files. Many are called model.onnx, and then their folder tells them apart."""
+        name = self.model.name.replace(".onnx", "")
+        folders = [each for each in PureWindowsPath(self.address).parts[:-1] if each != "onnx"]
+        return f"{folders[-1]}-{name}" if folders and name.startswith("model") else name
+
+    def reread(self) -> "Subject":
+        """Itself, unless its files have been written again."""
+        if not self.address or stamp(self.whole._files) == self._stamp:
+            return self
+        path = self.address if self.address.startswith(("sample:", "hf://")) else self.whole._files[0]
+        return Subject(load(path, custom_ops=self.graph.custom_ops), self.loading, self.address)
+
+    def followed_by(self, other: "Subject") -> "Subject":
+        stages = self.stages or {self.stem: self.whole}
+        name = fresh_name(other.stem, set(stages))
+        links = find_links({key: graph_of(each) for key, each in (stages | {name: other.whole}).items()}, {})
+        if name not in {stage for pair in links.items() for stage, _ in pair}:
+            takes, gives = quoted(other.graph.inputs), quoted(self.graph.outputs)
+            raise OxinbError(
+                f"Stages are joined by name, but '{other.model.name}' takes {takes}, and the model gives {gives}. "
+                "To join others, open an oxinb.Pipeline that has those links."
+            )
+        own = "**model.stages" if self.stages else f"{self.stem!r}: model"
+        kept = self.model.links if isinstance(self.model, Pipeline) else {}
+        line = f"model = oxinb.Pipeline({{{own}, {name!r}: {other.expression}}}{f', {kept!r}' if kept else ''})"
+        return Subject(Pipeline(stages | {name: other.whole}, kept), (*self.loading, line))
+
+    @property
+    def expression(self) -> str:
+        """Of one that was opened by its address."""
+        return self.loading[0].removeprefix("model = ")
+
+    @cached_property
+    def _stamp(self) -> Hashable:
+        return stamp(self.whole._files)
+
+
+def stamp(paths: Iterable[Path]) -> Hashable:
+    """Changes when one of these files, or one in these folders, is written."""
+    found = []
+    for path in paths:
+        with suppress(OSError, ValueError):
+            stats = ((each, each.stat()) for each in (sorted(path.iterdir()) if path.is_dir() else [path]))
+            found += [(each, stat.st_size, stat.st_mtime_ns) for each, stat in stats]
+    return tuple(found)
+
+
+def open_address(address: Any) -> Subject | Result:
+    if isinstance(address, Result):
+        return address
+    text = unquoted(address) if isinstance(address, str | os.PathLike) else ""
+    if text.lower().endswith(".oxinb") or text.startswith(RECORDED):
+        result: Result = load_run(text)
+        return result
+    return Subject.of(address if isinstance(address, Pipeline) else load(address))
+
+
+def keep_upload(name: str, data: bytes) -> str:
+    """Its path in the cache, which no other file ever has, so that the explorer's code finds the same one."""
+    file = cache_dir() / "uploads" / hashlib.sha256(data).hexdigest()[:12] / file_name(name)
+    if not file.exists():
+        with atomic_write(file) as partial:
+            partial.write_bytes(data)
+    return str(file)
+
+
+def file_name(text: str) -> str:
+    """One that every system takes."""
+    return re.sub(r'[\x00-\x1f<>:"/\\|?*\ud800-\udfff]', "_", text).strip(". ")[-80:] or "file"

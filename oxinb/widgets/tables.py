@@ -1,0 +1,90 @@
+"""A page of a table, with the few columns that matter. Its file has them all."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from oxinb.views.html import cell
+from oxinb.widgets.prose import Links, for_the_explorer
+from oxinb.widgets.state import Paging
+
+ROWS = 10
+_MOST_COLUMNS = 7
+_LATENCY = "run stage provider median_ms p90_ms speedup on_device_ms first_ms"
+_ERRORS = "run stage provider output error tolerance score passed at_fault"
+_COLUMNS = {
+    "placement causes": "example op nodes reason bytes detail",
+    "placement warnings": "name op kind detail",
+    "placement transfers": "tensor direction bytes cause",
+    "comparison latency": _LATENCY,
+    "comparison stage_latency": _LATENCY,
+    "comparison errors": _ERRORS,
+    "comparison stage_errors": _ERRORS,
+    "comparison steps": "provider step ms error passed text",
+    "side_by_side latency": _LATENCY,
+    "side_by_side errors": _ERRORS,
+    "layer_errors table": "name op tensor error isolated_error magnitude passed",
+    "profile table": "name op device ms gpu_ms share",
+    "profile operators": "op device calls ms gpu_ms share",
+    "sweep table": "point provider median_ms throughput speedup cause",
+    "sweep reshaping": "point provider first_ms median_ms slowdown",
+    "advice table": "stage candidate status directml cpu_nodes median_ms speedup why",
+}
+_HEADINGS = {"ms": "ms", "gpu_ms": "GPU ms", "cpu_nodes": "CPU nodes", "directml": "on DirectML", "example": "first"}
+_NODE_NAMES = ("name", "example", "cause")
+_SENTENCES = ("why", "detail", "cause", "finding")
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    node: str
+    is_number: bool
+
+
+@dataclass(frozen=True)
+class TablePage:
+    headings: dict[str, str]
+    rows: list[list[Cell]]
+    records: list[dict[Any, Any]]
+    paging: Paging
+    total: int
+
+    @property
+    def first(self) -> int:
+        return self.paging.page * ROWS
+
+    @property
+    def last_page(self) -> int:
+        return max(self.total - 1, 0) // ROWS
+
+
+def table_page(kind: str, name: str, table: pd.DataFrame, paging: Paging, links: Links) -> TablePage:
+    wanted = _COLUMNS.get(f"{kind} {name}", "").split() or list(table.columns[:_MOST_COLUMNS])
+    columns = [each for each in wanted if each in table and (table[each].notna() & table[each].ne("")).any()]
+    if paging.column in columns:
+        table = table.sort_values(paging.column, ascending=not paging.falling, kind="stable", key=_comparable)
+    paging = Paging(paging.column, paging.falling, min(paging.page, max(len(table) - 1, 0) // ROWS))
+    records = table[paging.page * ROWS :][:ROWS].to_dict("records")
+    rows = [[_cell(each, row, links if name != "inputs" else Links(None)) for each in columns] for row in records]
+    headings = {each: _HEADINGS.get(each, each.replace("_", " ")) for each in columns}
+    return TablePage(headings, rows, records, paging, len(table))
+
+
+def _comparable(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    return column.map(str, na_action="ignore") if column.dtype == object else column
+
+
+def _cell(column: str, row: dict[Any, Any], links: Links) -> Cell:
+    value = row[column]
+    text = f"{value:.0%}" if column == "share" and not math.isnan(value) else cell(value)
+    if column == "provider" and row.get("ran_on", "") == "cpu" and row.get("fell_back"):
+        text = f"cpu, in place of {text}"
+    node = ""
+    if column in _NODE_NAMES:
+        id = row.get("cause_id" if column == "cause" else "id")
+        node = links.by_id(id) if id else links.by_name(text)
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    return Cell(for_the_explorer(text) if column in _SENTENCES and not node else text, node, is_number)
