@@ -19,7 +19,7 @@ from oxinb.advice.candidate import STAY_ON_CPU
 from oxinb.advice.fix import COSTS
 from oxinb.graph import walk
 from oxinb.paths import bundled
-from oxinb.results.result import RECORDED
+from oxinb.results.result import RECORDED, recording_names
 from oxinb.wording import duration
 from scripts.public_models import MORE_MODELS, PUBLIC_MODELS
 
@@ -119,12 +119,15 @@ def measure() -> dict[str, Any]:
         times = f"{duration(ms['advice'])}, by hand {duration(ms['by hand'])}"
         recipes[name] = f"{times}: {ms['advice'] / ms['by hand']:.2f} ({best})"
     for name in FED:
+        if f"{name}-all-allowed" not in recording_names():
+            allowed[name] = "not recorded"
+            continue
         advice = oxinb.load_run(f"{RECORDED}{name}-all-allowed")
         best, plain = advice._best, advice.table.set_index("candidate")["speedup"][["original", STAY_ON_CPU]]
         gains.append(best.speedup / plain.max())
         over = f"{best.speedup / plain['original']:.2f}" if plain["original"] > 0 else "wrong on plain DirectML,"
         allowed[name] = f"{over} and {gains[-1]:.2f} times: {best.candidate}, {duration(best.median_ms)}"
-    allowed["median and least of the second"] = f"{statistics.median(gains):.2f} and {min(gains):.2f}"
+    allowed[f"median and least of the second, over these {len(gains)}"] = f"{statistics.median(gains):.2f} and {min(gains):.2f}"
     return {"recorded on": str(advice.provenance), "recipe": recipes, "all allowed": allowed}
 
 

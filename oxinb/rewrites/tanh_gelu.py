@@ -2,6 +2,9 @@
 
 import math
 
+from onnx import NodeProto
+
+from oxinb.graph.graph import ModelGraph
 from oxinb.graph.site import Site
 from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.rule import Rule
@@ -15,10 +18,17 @@ def adds_one(site: Site) -> bool:
     tanh = graph.producers.get(site.node.input[_curve(site)])
     if not (tanh and tanh.op_type == "Tanh" and site.constant(1 - _curve(site)) == [1]):
         return False
-    outer = graph.producers.get(tanh.input[0])
-    products = [each for each in (outer, *map(graph.producers.get, outer.input if outer else ())) if each]
-    factors = (graph.elements(name) for each in products if each.op_type == "Mul" for name in each.input)
+    outer = _made_by(graph, [tanh], "Mul")
+    cubed = _made_by(graph, _made_by(graph, _made_by(graph, outer, "Add"), "Mul"), "Pow")
+    # The runtime knows two forms: with Pow, and with the factor on x itself. It leaves x * x * x alone.
+    scaled = outer if cubed else _made_by(graph, outer, "Mul")
+    factors = (graph.elements(name) for each in scaled for name in each.input)
     return any(len(each) == 1 and math.isclose(each[0], math.sqrt(2 / math.pi), rel_tol=1e-4) for each in factors)
+
+
+def _made_by(graph: ModelGraph, readers: list[NodeProto], op: str) -> list[NodeProto]:
+    makers = (graph.producers.get(name) for each in readers for name in each.input)
+    return [each for each in makers if each and each.op_type == op]
 
 
 def _curve(site: Site) -> int:

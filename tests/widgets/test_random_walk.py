@@ -27,7 +27,7 @@ _READ = """() => {
         fast: head.querySelector("[data-name=fast]:not(.oxinb-old):has(b) .oxinb-detail")?.textContent,
         results: results.map((each) => ({
             name: each.dataset.name, text: each.textContent,
-            ...Object.fromEntries(["shape", "provider", "output", "tolerance", "op"].map((key) => [key, column(each, key)])),
+            ...Object.fromEntries(["shape", "provider", "output", "tolerance"].map((key) => [key, column(each, key)])),
         })),
     };
 }"""
