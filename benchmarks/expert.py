@@ -127,7 +127,9 @@ def measure() -> dict[str, Any]:
         gains.append(best.speedup / plain.max())
         over = f"{best.speedup / plain['original']:.2f}" if plain["original"] > 0 else "wrong on plain DirectML,"
         allowed[name] = f"{over} and {gains[-1]:.2f} times: {best.candidate}, {duration(best.median_ms)}"
-    allowed[f"median and least of the second, over these {len(gains)}"] = f"{statistics.median(gains):.2f} and {min(gains):.2f}"
+    allowed[f"median and least of the second, over these {len(gains)}"] = (
+        f"{statistics.median(gains):.2f} and {min(gains):.2f}"
+    )
     return {"recorded on": str(advice.provenance), "recipe": recipes, "all allowed": allowed}
 
 

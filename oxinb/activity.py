@@ -23,10 +23,14 @@ class OutOfTime(BaseException):
 
 @dataclass(frozen=True)
 class Watcher:
-    """Receives (what is being done, fraction finished), and can ask for the work to stop."""
+    """Receives (what is being done, fraction finished), and can ask for the work to stop.
+
+    `make_way` is called when work that nobody watches has waited some seconds for a worker that this holds.
+    """
 
     report: Report
     cancel: threading.Event = field(default_factory=threading.Event)
+    make_way: Callable[[], None] = lambda: None
 
 
 _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
@@ -34,9 +38,13 @@ _deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
 _nested: ContextVar[bool] = ContextVar("nested", default=False)
 
 
+def watcher() -> Watcher | None:
+    return _watcher.get()
+
+
 @contextmanager
-def watched_by(watcher: Watcher) -> Iterator[None]:
-    token = _watcher.set(watcher)
+def watched_by(own: Watcher) -> Iterator[None]:
+    token = _watcher.set(own)
     try:
         yield
     finally:
@@ -58,8 +66,7 @@ def silent(_doing: str, _fraction: float) -> None:
 
 
 def stop_if_cancelled() -> None:
-    watcher = _watcher.get()
-    if watcher and watcher.cancel.is_set():
+    if (own := watcher()) and own.cancel.is_set():
         raise Cancelled
     if time.monotonic() > _deadline.get():
         raise OutOfTime
@@ -73,8 +80,8 @@ def progress() -> Iterator[Report]:
         return
     token = _nested.set(True)
     try:
-        if watcher := _watcher.get():
-            yield watcher.report
+        if own := watcher():
+            yield own.report
         else:
             with progress_bar() as report:
                 yield report

@@ -1,40 +1,56 @@
-"""Takes the README's screenshot. With a folder as argument, takes one of each public model in each theme instead."""
+"""Takes the README's screenshot. Given a folder, takes those of three models in each theme and size instead."""
 
 import sys
 import tempfile
 from pathlib import Path
 
-from playwright.sync_api import Browser
+from playwright.sync_api import Browser, Page
 
 from scripts.browser import Lab, chromium, close_notebook, jupyter_lab, run_cell
-from scripts.public_models import PUBLIC_MODELS
+from scripts.public_models import MORE_MODELS, PUBLIC_MODELS
 
 PICTURES = Path(__file__).parents[1] / "docs" / "pictures"
+_SIZES = ((1280, 800), (1920, 1080))
 
 
-def _screenshots(lab: Lab, browser: Browser, name: str, files: dict[str, Path]) -> None:
-    about = PUBLIC_MODELS[name]
-    (lab.folder / f"{name}.onnx").write_bytes(about.fetch().read_bytes())
-    page = lab.notebook(browser, f"import oxinb\noxinb.explore('{name}.onnx', shapes={about.shapes})").page
+def _theme(page: Page, name: str) -> None:
+    page.evaluate(f"void jupyterapp.commands.execute('apputils:change-theme', {{theme: 'JupyterLab {name}'}})")
+    page.wait_for_timeout(2500)
+
+
+def _opened(lab: Lab, browser: Browser, name: str, *buttons: str) -> Page:
+    (lab.folder / f"{name}.onnx").write_bytes({**PUBLIC_MODELS, **MORE_MODELS}[name].fetch().read_bytes())
+    page = lab.notebook(browser, f"import oxinb\noxinb.explore('{name}.onnx')").page
+    page.set_default_timeout(600_000)
     run_cell(page, 0)
-    for theme, file in files.items():
-        page.locator(".oxinb-graph svg").first.wait_for()
-        if theme == "Dark":
-            page.evaluate("void jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'})")
-        page.wait_for_timeout(2500)
-        page.screenshot(path=file)
-    page.evaluate("jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Light'})")
-    close_notebook(page)
+    page.locator(".oxinb-graph svg").first.wait_for()
+    for text in buttons:
+        page.locator(".oxinb-explorer").get_by_role("button", name=text).first.click()
+        page.locator(".oxinb-explorer progress").wait_for()
+        page.locator(".oxinb-explorer progress").wait_for(state="detached")
+    return page
+
+
+def _shoot(page: Page, width: int, height: int, file: Path) -> None:
+    page.set_viewport_size({"width": width, "height": height})
+    page.wait_for_timeout(1000)
+    page.screenshot(path=file)
 
 
 def main(folder: str = "") -> None:
     with tempfile.TemporaryDirectory() as scratch, jupyter_lab(Path(scratch)) as lab, chromium() as browser:
         if not folder:
-            _screenshots(lab, browser, "piper", {"Light": PICTURES / "explorer.png"})
-        for name in PUBLIC_MODELS if folder else ():
-            _screenshots(
-                lab, browser, name, {theme: Path(folder, f"{name}-{theme}.png") for theme in ("Light", "Dark")}
+            _shoot(
+                page := _opened(lab, browser, "yolov8_detector", "Run", "Advise"), *_SIZES[0], PICTURES / "explorer.png"
             )
+            close_notebook(page)
+        for name in ("piper", "ocr_detector", "distilgpt2") if folder else ():
+            page = _opened(lab, browser, name, "Run")
+            for theme in ("Dark", "Light"):
+                _theme(page, theme)
+                for width, height in _SIZES:
+                    _shoot(page, width, height, Path(folder, f"{name}-{theme}-{width}.png"))
+            close_notebook(page)
 
 
 if __name__ == "__main__":

@@ -7,13 +7,14 @@ import shlex
 import shutil
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from oxinb.activity import stop_if_cancelled
+from oxinb.activity import Watcher, stop_if_cancelled, watcher
 from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
 from oxinb.runtime import memory
@@ -24,6 +25,7 @@ from oxinb.runtime.wine import launch
 COMMAND_VARIABLE = "OXINB_DIRECTML_PYTHON"
 _DEFAULT_TIME_LIMIT = 300.0
 _START_TIME_LIMIT = 60.0
+_PATIENCE_SECONDS = 5
 _CHUNK_BYTES = 16 * 2**20
 
 
@@ -45,6 +47,7 @@ class Host:
         self._process: Process | None = None
         self._facts: dict[str, Any] = {}
         self._lock = threading.RLock()
+        self._holder: Watcher | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker belongs to one process, so a copy finds or starts its own."""
@@ -64,14 +67,20 @@ class Host:
     @contextmanager
     def reserved(self) -> Iterator[None]:
         """Hold a live worker for this thread alone: DirectML is not thread-safe, and timings need quiet."""
+        impatient = time.monotonic() + _PATIENCE_SECONDS
         while not self._lock.acquire(timeout=0.05):
             stop_if_cancelled()
+            # While a cell waits, the kernel hears no click, so nobody could cancel what it waits for.
+            if (holder := self._holder) and not watcher() and time.monotonic() > impatient:
+                holder.make_way()
+        outer, self._holder = self._holder, watcher()
         try:
             stop_if_cancelled()
             if self.pid is None:
                 self._start()
             yield
         finally:
+            self._holder = outer
             self._lock.release()
 
     def call(self, operation: str, doing: str = "answering", extra_seconds: float = 0, **arguments: Any) -> Any:

@@ -10,6 +10,7 @@ from oxinb.activity import Cancelled, Report, Watcher, stop_if_cancelled, watche
 from oxinb.errors import OxinbError
 
 _SECONDS_BETWEEN_REPORTS = 0.1
+_DISPLACED = "Stopped, because a cell was waiting for the same worker. Start it again when that cell has finished."
 
 
 def failure_of(work: Callable[[], object]) -> str:
@@ -30,6 +31,7 @@ def failure_of(work: Callable[[], object]) -> str:
 class _Job:
     name: str
     watcher: Watcher
+    displaced: bool = False
 
 
 class Jobs:
@@ -47,7 +49,7 @@ class Jobs:
         return [each.name for each in list(self._jobs)]
 
     def submit(self, name: str, doing: str, work: Callable[[], object]) -> None:
-        self._jobs.append(job := _Job(name, Watcher(self._report)))
+        self._jobs.append(job := _Job(name, Watcher(self._report, make_way=self._make_way)))
         self._changed("")
         self._last = self._thread.submit(self._work, job, doing, work)
 
@@ -72,7 +74,12 @@ class Jobs:
         with watched_by(job.watcher):
             failure = failure_of(unless_cancelled)
         self._jobs.remove(job)
-        self._changed(failure)
+        self._changed(_DISPLACED if job.displaced else failure)
+
+    def _make_way(self) -> None:
+        for each in list(self._jobs):
+            each.displaced = True
+            each.watcher.cancel.set()
 
     def _report(self, doing: str, fraction: float) -> None:
         if time.monotonic() > self._reported + _SECONDS_BETWEEN_REPORTS or not fraction:

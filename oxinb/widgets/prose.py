@@ -22,6 +22,8 @@ _INSTEAD = {
     r"Pass smaller shapes=\{\.\.\.\}": "Under Options, give smaller sizes",
     r"Pass shapes= to change that": "Change the sizes under Options",
     r"Pass (inputs=\{\.\.\.\}|shapes=\{.*?\(\.\.\.\)\})": _OWN,
+    r"Pass shapes= to change them": "Change them under Options",
+    r"Pass inputs= to use your own": "Give your own under Options, Inputs",
     r"Pass inputs=? that": f"{_OWN} that",
     r"Pass real ones": "Give real ones under Options, Inputs",
     r"Say which input takes the file, as in inputs=\{NAME: PATH\}": "Under Options, choose the input that it goes into",

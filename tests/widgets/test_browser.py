@@ -133,7 +133,7 @@ def test_cancel_works_while_another_cell_uses_oxinb(visit):
     output = visit.run(2, "print('begun'); print(oxinb.compare('sample:cnn', ['cpu'], seconds=0).model)")
     expect(output.first).to_contain_text("begun")
     visit.press("Cancel")
-    expect(visit.message).to_have_text("Cancelled.")
+    expect(visit.message).to_contain_text("Stopped, because a cell was waiting")
     expect(output.last).to_contain_text("cnn.onnx")
 
 

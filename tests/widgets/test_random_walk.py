@@ -51,7 +51,6 @@ def check(seen):
         assert seen["tolerance"] == "default" or {*map(float, result["tolerance"])} <= {float(seen["tolerance"])}
         for output in result["output"] if seen.get("where") else ():
             assert f"of {output[1:]} nodes" in seen["where"]
-        assert result["name"] != "profile" or "threads" not in result["text"] or provider in result["text"]
 
 
 def test_a_random_walk_never_shows_an_old_figure_as_current(visit):

@@ -24,9 +24,9 @@ function span(start, stop) {
 
 /** Keeps JupyterLab from taking plain keys for its cells, but not saving or running. Returns what undoes that. */
 function keepKeys(root) {
-  const look = ({ ctrlKey, metaKey, shiftKey, key }) => {
+  const look = ({ ctrlKey, metaKey, shiftKey, key, target }) => {
     const forJupyter = ((ctrlKey || metaKey) && key === "s") || ((ctrlKey || shiftKey) && key === "Enter");
-    root.toggleAttribute("data-lm-suppress-shortcuts", !forJupyter);
+    if (root.contains(target)) target.toggleAttribute("data-lm-suppress-shortcuts", !forJupyter);
   };
   window.addEventListener("keydown", look, true);
   return () => window.removeEventListener("keydown", look, true);
