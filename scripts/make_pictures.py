@@ -41,7 +41,7 @@ def main(folder: str = "") -> None:
     with tempfile.TemporaryDirectory() as scratch, jupyter_lab(Path(scratch)) as lab, chromium() as browser:
         if not folder:
             _shoot(
-                page := _opened(lab, browser, "yolov8_detector", "Run", "Advise"), *_SIZES[0], PICTURES / "explorer.png"
+                page := _opened(lab, browser, "piper", "Run"), *_SIZES[0], PICTURES / "explorer.png"
             )
             close_notebook(page)
         for name in ("piper", "ocr_detector", "distilgpt2") if folder else ():

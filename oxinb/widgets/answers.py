@@ -41,9 +41,9 @@ def _where(placement: Placement) -> Answer:
     )
     short = f"{count(fallbacks, 'node falls', 'nodes fall')} to the CPU" if fallbacks else f"On {placement._taker}"
     parts = (
+        warnings and count(warnings, "warning"),
         f"{on_device:,} of {count(on_device + on_cpu, 'node')} on {placement._taker} ({placement.source})",
         on_cpu > fallbacks and f"{on_cpu - fallbacks:,} on shapes, harmless",
-        warnings and count(warnings, "warning"),
     )
     return Answer(short, "; ".join(str(each) for each in parts if each), DOUBT if fallbacks or warnings else GOOD)
 
@@ -67,7 +67,7 @@ def _fast(run: Comparison) -> Answer:
     rows = findings.measured(run)
     times = ", ".join(f"{row.label} {duration(row.median_ms)}" for row in rows[-2:])
     if run.provenance.software_adapter and len(rows) > 1:
-        return Answer("No GPU here", f"The adapter is software, so this says nothing about a GPU: {times}.", DOUBT)
+        return Answer("No GPU here", f"On a software adapter: {times}.", DOUBT)
     if len(rows) != 2 or not run.winner:
         return Answer(duration(rows[-1].median_ms), findings.speed(run))
     is_faster = run.winner == rows[1].provider

@@ -237,6 +237,14 @@ def test_keys_go_to_the_list_that_has_the_focus(visit):
     expect(visit.page.locator(".jp-Cell")).to_have_count(3)
 
 
+def test_the_table_of_nodes_sorts(visit):
+    visit.explore("sample:cnn")
+    visit.control("Colour by").select_option("estimated arithmetic")
+    visit.find("th button:text-is('estimated arithmetic')").click()
+    numbers = [float(each.replace(",", "")) for each in visit.find("tr[data-node] td:last-child").all_inner_texts()]
+    assert numbers == sorted(numbers, reverse=True) and len(set(numbers)) > 3
+
+
 def fills(visit, selector):
     return visit.find(f"{selector} .tint").evaluate_all("all => all.map(each => each.getAttribute('fill'))")
 

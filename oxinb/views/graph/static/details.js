@@ -2,6 +2,17 @@ function sentence(text) {
   return element("div", { className: "oxinb-sentence" }, text);
 }
 
+/** The nodes that it names can be clicked. A long name has lost its middle. */
+function finding(nodes, text, onPick) {
+  const pieces = text.split(/(?<!\w)'(.+?)'(?!\w)/).map((piece, at) => {
+    if (at % 2 === 0) return piece;
+    const [head, tail] = piece.split("…");
+    const found = nodes.names.flatMap((name, node) => (name === piece || (tail && name.startsWith(head) && name.endsWith(tail)) ? [node] : []));
+    return found.length === 1 ? element("button", { className: "oxinb-link", onclick: () => onPick(found[0]) }, `'${piece}'`) : `'${piece}'`;
+  });
+  return element("div", { className: "oxinb-sentence" }, ...pieces);
+}
+
 function heading(title, name, flag = "") {
   return [
     ...(flag ? [element("div", { className: "oxinb-flag" }, flag)] : []),

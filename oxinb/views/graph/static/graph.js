@@ -99,7 +99,7 @@ class Graph {
     this.details.replaceChildren(...(
       group ? groupPanel(nodes, group, open)
       : node >= 0 ? nodePanel(nodes, node, details?.id === selected ? details.sections : [])
-      : [...heading("Findings", "Click a node for its details."), ...nodes.findings.map(sentence)]));
+      : [...heading("Findings", "Click a node for its details."), ...nodes.findings.map((text) => finding(nodes, text, (each) => this.goTo(each)))]));
     for (const action of ["neighbourhood", "constants", "close"]) buttons[action].hidden = !this.host.can(action);
     buttons.next.disabled = !nodes.fallbacks.length;
     buttons.neighbourhood.disabled = !scene.alone && !this.canvas.boxOf(node);
