@@ -1,12 +1,10 @@
-"""Runs the smallest model of each known fault, and its cure: `python -m scripts.try_faults data/faults`.
+"""Runs the smallest model of each known fault, and its cure, on this machine's adapter. It takes a few minutes.
 
-Writes one file for the runtime and the kind of adapter. The page of known faults is made from those files.
+An entry that shows on a real GPU can be marked `on_gpu`. Name entries as arguments to try only those.
 """
 
-import json
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 from oxinb.analyses.isolate.faults import Case, Examiner, Symptom
 from oxinb.backends.directml.faults import FAULTS
@@ -35,17 +33,14 @@ def outcome(entry: KnownFault, engine: Engine, *, cured: bool = False) -> str:
     return "right"
 
 
-def main(folder: str) -> None:
+def main(*names: str) -> None:
     (engine,) = engines_for(["directml"])
     if not engine.adapter:
         sys.exit(engine.fell_back)
-    examples, cures = dict[str, str](), dict[str, str]()
-    seen = {"on": str(Provenance.of([engine])).removeprefix("live "), "example": examples, "cured": cures}
-    file = Path(folder, f"directml-{'software' if engine.adapter.software else 'gpu'}.json")
-    for each in FAULTS:  # written as it goes, since a driver may hang
-        examples[each.name] = outcome(each, engine)
-        cures |= {each.name: outcome(each, engine, cured=True)} if each.cure else {}
-        file.write_text(json.dumps(seen, indent=1, ensure_ascii=False) + "\n", "utf-8", newline="\n")
+    print(Provenance.of([engine]), flush=True)
+    for each in (each for each in FAULTS if each.name in names or not names):
+        print(f"{each.name}:", end=" ", flush=True)  # first, since a driver may hang
+        print(outcome(each, engine), f"(cured: {outcome(each, engine, cured=True)})" if each.cure else "", flush=True)
 
 
 if __name__ == "__main__":
