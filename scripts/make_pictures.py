@@ -40,9 +40,7 @@ def _shoot(page: Page, width: int, height: int, file: Path) -> None:
 def main(folder: str = "") -> None:
     with tempfile.TemporaryDirectory() as scratch, jupyter_lab(Path(scratch)) as lab, chromium() as browser:
         if not folder:
-            _shoot(
-                page := _opened(lab, browser, "piper", "Run"), *_SIZES[0], PICTURES / "explorer.png"
-            )
+            _shoot(page := _opened(lab, browser, "piper", "Run"), *_SIZES[0], PICTURES / "explorer.png")
             close_notebook(page)
         for name in ("piper", "ocr_detector", "distilgpt2") if folder else ():
             page = _opened(lab, browser, name, "Run")

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from oxinb.analyses.compare.result import Comparison
@@ -60,7 +59,8 @@ class Actions:
             else:
                 self.show(opened)
 
-        if press.value.strip() and (press.value != self._name or (self.state.choice and self._choice.subject.address)):
+        is_in_no_file = self.state.choice and not self._choice.subject.address and press.value == self._name
+        if press.value.strip() and not is_in_no_file:
             self._take("Opening", work)
 
     def beside(self, press: Press) -> None:
@@ -72,16 +72,17 @@ class Actions:
     def next_stage(self, press: Press) -> None:
         def work() -> None:
             subject = self._choice.subject.followed_by(self._model_at(press.value))
-            self._go_on(subject, "with a further stage", self._choice.settings.for_another_model())
+            self._go_on(subject, "with a further stage", replace(self._choice.settings, changed=None, target=""))
 
         if press.value.strip():
             self._take("Opening", work)
 
     def stage(self, press: Press) -> None:
-        whole = self._choice.subject
+        choice = self._choice
+        whole = choice.subject
         subject = Subject(whole.stages[press.name], (*whole.loading, f"model = model.stages[{press.name!r}]"))
-        settings = self._choice.settings.for_another_model()
-        self._jobs.submit("open", "Opening", partial(self._go_on, subject, f"stage {press.name}", settings))
+        via = f"stage {press.name}"
+        self._jobs.submit("open", "Opening", lambda: self._go_on(subject, via, choice.of_stage(press.name), choice))
 
     def back(self, _: Press) -> None:
         self._choose(self._choice.before or self._choice)
@@ -93,7 +94,8 @@ class Actions:
         self._choose(self._choice.resized(press.name, press.value, self.state.sizing))
 
     def reset(self, _: Press) -> None:
-        self._choose(replace(self._choice, settings=self._choice.settings.for_another_model()))
+        own = self._choice.settings
+        self._choose(replace(self._choice, settings=replace(own.for_another_model(), given=own.given)))
 
     def start(self, press: Press) -> None:
         def work() -> None:
@@ -124,11 +126,10 @@ class Actions:
         on_cpu = frozenset(name for name, each in stages.items() if each._kind == CPU)
         provider = next((each for name, each in stages.items() if name not in on_cpu), None)
         subject = Subject(model, (*kept.choice.subject.loading, f"model = {kept.call.code()}.{code}"))
-        sizes = self.state.sizings[kept.choice.feeding_key].sizes
         own = {name: getattr(provider, name) for name in ("fusion", "optimization", "options", "config") if provider}
         name = kept.choice.on_device.name if provider else CPU
-        own |= {"provider": name, "on_cpu": on_cpu - {""}, "shapes": dict(sizes), "pin": False, "target": ""}
-        settings = replace(kept.choice.settings, changed=None, dropped=frozenset(), **own)
+        own |= {"provider": name, "on_cpu": on_cpu - {""}, "pin": False, "target": ""}
+        settings = replace(kept.choice.settings, changed=None, **own)
 
         def work() -> None:
             can_run = not self._devices[name].why_not
@@ -207,7 +208,9 @@ class Actions:
         self.update(beside=beside, tab="fast", notice=f"The saved run of '{run.model}' is open.{waiting}")
 
     def _go_on(self, subject: Subject, via: str, settings: Settings, before: Choice | None = None) -> Choice:
-        self._work_out(PLACEMENT, choice := Choice(subject, settings, before or self._choice, via), again=False)
+        self._work_out(
+            PLACEMENT, choice := Choice(subject, settings, before or self._choice, via).fitted(), again=False
+        )
         self.update(choice=choice)
         return choice
 

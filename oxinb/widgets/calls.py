@@ -49,7 +49,7 @@ def words(value: Any) -> str:
         return "the default"
     if isinstance(value, Mapping):
         return listing(f"{shorten(name, 30)} {words(each)}" for name, each in value.items())
-    if isinstance(value, list) and value[0] == Provider(CPU):
+    if isinstance(value, list) and value[:1] == [Provider(CPU)]:
         return words(value[-1])
     return listing(value) if isinstance(value, tuple) else shorten(str(value), 60)
 

@@ -1,20 +1,25 @@
 """A model with its settings, as the arguments that they stand for."""
 
+import re
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from oxinb.errors import OxinbError
 from oxinb.execution.stages import workloads_of
 from oxinb.execution.workload import known_guess, working_guess
-from oxinb.graph.values import Shape, ValueType
+from oxinb.graph.values import UNKNOWN, Shape, ValueType
+from oxinb.model.inputs import sound
 from oxinb.model.inputs.given import first_set
+from oxinb.model.inputs.media import is_media
 from oxinb.model.inputs.pictures import Pictures
 from oxinb.model.inputs.request import InputRequest, shapes_of
 from oxinb.model.inputs.roles import PAST, axis_role
-from oxinb.model.inputs.sizes import Axis, Shapes, dimension_labels
+from oxinb.model.inputs.sizes import Axis, Shapes, dimension_labels, parse_shapes
 from oxinb.model.pipeline import Pipeline
 from oxinb.paths import user_path
 from oxinb.rows import grouped
@@ -90,12 +95,22 @@ class Choice:
         scaling: dict[str, Any] = {
             name: list(each) if each[1:] else each[0] for name in ("mean", "std") if (each := getattr(own, name))
         }
-        if scaling := scaling | ({"order": own.order} if own.order != "rgb" else {}):
+        if self.has_pictures and (scaling := scaling | ({"order": own.order} if own.order != "rgb" else {})):
             value, listed = Pictures(value, **scaling), ", ".join(f"{key}={each!r}" for key, each in scaling.items())
             code, words = f"oxinb.Pictures({code}, {listed})", f"{words} ({listed.replace('=', ' ')})"
-        if own.into:
+        declared = self.subject.graph.inputs
+        name = own.into or (next(iter(declared)) if len(declared) == 1 else "")
+        if name and "string" in declared.get(name, UNKNOWN).name and not own.inputs.endswith((".npz", ".npy")):
+            value = {name: np.full([1] * len(declared[name].dims or ()), own.inputs).tolist()}
+            code = repr(value)
+        elif own.into:
             value, code = {own.into: value}, f"{{{own.into!r}: {code}}}"
         return Named(value, code, words, stamp([user_path(own.inputs)]))
+
+    @property
+    def has_pictures(self) -> bool:
+        path = user_path(self.settings.inputs or "none")
+        return is_media(path) and path.suffix.lower() not in sound.SUFFIXES
 
     @property
     def feeding(self) -> dict[str, Any]:
@@ -127,32 +142,60 @@ class Choice:
         labels = dimension_labels(self._free_inputs(sizing))
         return {label: axes[0] for label, axes in grouped(labels, labels.__getitem__).items()}
 
+    def unranked(self, sizing: Sizing | None) -> list[str]:
+        """The inputs whose box takes a whole shape, because the file declares none."""
+        return [name for name, each in self._free_inputs(sizing).items() if each.dims is None and each.kind == "tensor"]
+
     def resized(self, label: str, text: str, sizing: Sizing | None) -> "Choice":
         """An empty text leaves the dimension to oxinb again."""
         inputs, shapes = self._free_inputs(sizing), dict[str, Any](self.settings.shapes)
+        if label in self.unranked(sizing):
+            shapes[label] = tuple(read_size(label, 1, each) for each in re.findall(r"[^\s,x()\[\]]+", text))
+            return self.set(shapes={name: each for name, each in shapes.items() if name != label or text.strip()})
         name, axis = self.dimensions(sizing)[label]
         dim = (inputs[name].dims or ())[axis]
         same = [at for at, each in dimension_labels(inputs).items() if each == label]
-        if not text.strip():
-            shapes = {key: each for key, each in shapes.items() if key != dim and key not in dict(same)}
-            return self.set(shapes=shapes)
-        size = read_size(label, int(axis_role(inputs[name], axis, name) != PAST), text)
+        usual = InputRequest(self.subject.graph, {}, {}).sizes().shapes[name]
+        least = int(axis_role(inputs[name], axis, name) != PAST)
+        size = read_size(label, least, text) if text.strip() else usual[axis]
         if isinstance(dim, str):
-            shapes[dim] = size
-        elif name not in shapes:
-            shapes[name] = (sizing.sizes if sizing else InputRequest(self.subject.graph, {}, {}).sizes().shapes)[name]
+            shapes = shapes | {dim: size} if text.strip() else {key: each for key, each in shapes.items() if key != dim}
+        elif name not in shapes and text.strip():
+            shapes[name] = sizing.sizes[name] if sizing else usual
         for other, at in same:  # a whole shape overrides a named dimension, so each must take the new size too
             if hasattr(shapes.get(other), "__len__"):
                 shapes[other] = (*shapes[other][:at], size, *shapes[other][at + 1 :])
+        if not text.strip() and shapes.get(name) == usual:
+            del shapes[name]
         return self.set(shapes=shapes)
+
+    def fitted(self) -> "Choice":
+        """Without the settings that were for another form of the model, and that this one cannot take."""
+        own, graph, shapes = self.settings, self.subject.graph, {}
+        for name, value in own.shapes.items():
+            with suppress(OxinbError):
+                parse_shapes(graph.inputs, {name: value})
+                shapes[name] = value
+        into, dropped = own.into if own.into in graph.inputs else "", own.dropped.intersection(graph.outputs)
+        return self.set(shapes=shapes, into=into, dropped=dropped)
+
+    def of_stage(self, name: str) -> Settings:
+        """The stage is fed what it gets in the pipeline."""
+        assert isinstance(self.subject.model, Pipeline)
+        workloads = workloads_of(self.subject.model, self.inputs.value if self.inputs else None, self.settings.shapes)
+        given = Named(
+            workloads.stages[name].first.feeds, "inputs", "those that it gets in the pipeline", self.feeding_key
+        )
+        return replace(self.settings, given=given, inputs="", into="", shapes={}, on_cpu=frozenset(), steps=None)
 
     def set(self, **settings: Any) -> "Choice":
         return replace(self, settings=replace(self.settings, **settings))
 
     def reread(self) -> "Choice":
         """With its files as they are now."""
-        changed = self.settings.changed
-        return replace(self, subject=self.subject.reread()).set(changed=changed and changed.reread())
+        changed, subject = self.settings.changed, self.subject.reread()
+        fresh = replace(self, subject=subject).set(changed=changed and changed.reread())
+        return fresh if subject is self.subject else fresh.fitted()
 
     def _free_inputs(self, sizing: Sizing | None) -> dict[str, ValueType]:
         return {name: each for name, each in self.subject.graph.inputs.items() if not (sizing and name in sizing.fixed)}

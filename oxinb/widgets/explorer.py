@@ -1,6 +1,7 @@
 """The explorer: passes each press to its action, and draws the state that comes of it."""
 
 import copy
+import html
 import itertools
 from dataclasses import replace
 from typing import Any
@@ -140,7 +141,9 @@ class Explorer:
                 self._actions.update(message=failure)
             if failure := failure_of(self._draw):  # such as a saved table that holds what it should not
                 self._actions.update(message=failure)
-                self._body.html, self._head.html = "", self._pages.draw("head")
+                self._body.html = ""
+                if failure_of(lambda: setattr(self._head, "html", self._pages.draw("head"))):
+                    self._head.html = f'<p class="oxinb-message">{html.escape(failure)} Run the cell again.</p>'
 
     @property
     def _pages(self) -> Pages:

@@ -29,7 +29,12 @@ function render({ model, el }) {
     const [doing, fraction] = model.get("progress"), bar = el.querySelector("progress");
     if (bar) [bar.value, bar.nextElementSibling.textContent] = [fraction, doing];
   };
+  // Leaving a field redraws the page. That must not move a button from under a press that has begun.
+  let held = null;
+  const hold = ({ target }) => target.closest?.("[data-action]:not(select)") && (clearTimeout(held), (held = setTimeout(letGo, 1500)));
+  const letGo = () => held !== null && (clearTimeout(held), (held = null), setTimeout(draw));
   const draw = () => {
+    if (held !== null) return;
     morphChildren(el, element("template", { innerHTML: model.get("html") }).content); // escaped by the templates
     progress();
   };
@@ -70,7 +75,13 @@ function render({ model, el }) {
   model.on("change:progress", progress);
   model.on("msg:custom", save);
   draw();
-  return keepKeys(el);
+  const releaseKeys = keepKeys(el), listening = new AbortController(), { signal } = listening;
+  window.addEventListener("pointerdown", hold, { capture: true, signal });
+  window.addEventListener("pointerup", letGo, { capture: true, signal });
+  return () => {
+    releaseKeys();
+    listening.abort();
+  };
 }
 
 export default { render };

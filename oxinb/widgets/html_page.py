@@ -29,7 +29,7 @@ class Press:
 
 class HtmlPage(anywidget.AnyWidget):
     _esm = static("dom.js") + Path(__file__).with_name("html_page.js").read_text("utf-8")
-    _css = Path(__file__).with_name("explorer.css").read_text("utf-8")
+    _css = static("graph.css") + Path(__file__).with_name("explorer.css").read_text("utf-8")
     html = traitlets.Unicode().tag(sync=True)
     progress = traitlets.List[Any](["", 0]).tag(sync=True)
 

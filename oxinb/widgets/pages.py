@@ -161,6 +161,9 @@ class Pages:
             asked: Any = self.settings.shapes.get(name, self.settings.shapes.get(label, ""))
             asked = asked[axis] if hasattr(asked, "__len__") and asked else asked
             found[label] = str(sizing.sizes[name][axis] if sizing and name in sizing.sizes else asked)
+        for name in choice.unranked(sizing) if choice else ():
+            whole: Any = self.settings.shapes.get(name, ())
+            found[name] = ", ".join(map(str, whole))
         return found
 
     @property
@@ -198,6 +201,8 @@ class Pages:
         if name == "sweep" and not sweepable(choice, self.state.sizing):
             if sweepable(choice, None):
                 return "Your own inputs settle the sizes. To vary them, clear Inputs under Options."
+            if choice.unranked(None):
+                return "The file declares no shape to vary. Give one under Options and Run, for each size in turn."
             return "Every size is fixed in the file. Export it with a dynamic axis to sweep it, or profile this size."
         return ""
 

@@ -121,7 +121,9 @@ class State:
             return ""
         names = [name for name in ANALYSES if name in (PLACEMENT, RUN) or name in self.current]
         calls = (f"{name} = {ANALYSES[name].call(self.choice, self.sizing).code()}" for name in names)
-        return "\n".join(["import oxinb\n", *self.choice.subject.loading, *calls])
+        given = self.choice.settings.given
+        unwritten = [f"inputs = ...  # {given.words}"] if given and given is self.choice.inputs else []
+        return "\n".join(["import oxinb\n", *unwritten, *self.choice.subject.loading, *calls])
 
     @property
     def _tolerance(self) -> float | None:
@@ -137,20 +139,31 @@ class State:
         facts = ANALYSES[name].facts(self.choice, self.sizing) if self.sizing else None
         same = [each for each in kept if each.facts == facts]
         latest = (same or kept)[-1]
-        return Shown(latest.judged(self._tolerance), "" if same else _difference(latest.facts, facts), latest)
+        return Shown(
+            latest.judged(self._tolerance),
+            "" if same else _difference(latest.facts, facts or self._known(latest)),
+            latest,
+        )
+
+    def _known(self, latest: Kept) -> dict[str, Any]:
+        """While the sizes are not worked out, those or the inputs are what differs."""
+        assert self.choice
+        if self.choice.subject.content != latest.choice.subject.content:
+            return {"model": None}
+        if "inputs" in latest.facts and self.choice.inputs != latest.choice.inputs:
+            return {**latest.facts, "inputs": self.choice.inputs}
+        return {name: each for name, each in latest.facts.items() if not name.startswith("size")}
 
 
-def _difference(then: Mapping[str, Any], now: Mapping[str, Any] | None) -> str:
-    if now is None:
-        differing = [name for name in then if name.startswith("size")]
-    elif then["model"] != now["model"]:
+def _difference(then: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+    if then["model"] != now["model"]:
         differing = ["model"]
     else:
         differing = [name for name in {**then, **now} if then.get(name) != now.get(name)]
     parts = []
     for name in differing:
         before = words(then.get(name))
-        rewritten = " as it was then" if now and before == words(now.get(name)) else ""
+        rewritten = " as it was then" if before == words(now.get(name)) else ""
         parts.append(f"{_CONTROLS.get(name, name)}: {before}{rewritten}")
     return f"Made with {listing(parts, most=3) if parts else 'other settings'}."
 

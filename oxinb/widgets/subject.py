@@ -31,6 +31,7 @@ class Subject:
     model: Model | Pipeline
     loading: tuple[str, ...]
     address: str = ""
+    joins: "tuple[Subject, Subject] | None" = None  # what it was put together from
 
     def __post_init__(self) -> None:
         self.content, self._stamp  # noqa: B018 - as they are now
@@ -73,7 +74,10 @@ class Subject:
 
     def reread(self) -> "Subject":
         """Itself, unless its files have been written again."""
-        if not self.address or stamp(self.whole._files) == self._stamp:
+        if self.joins:
+            first, second = (each.reread() for each in self.joins)
+            return self if (first, second) == self.joins else first.followed_by(second)
+        if not self.address or stamp(self.whole._files) in (self._stamp, ()):
             return self
         path = self.address if self.address.startswith(("sample:", "hf://")) else self.whole._files[0]
         return Subject(load(path, custom_ops=self.graph.custom_ops), self.loading, self.address)
@@ -91,7 +95,7 @@ class Subject:
         own = "**model.stages" if self.stages else f"{self.stem!r}: model"
         kept = self.model.links if isinstance(self.model, Pipeline) else {}
         line = f"model = oxinb.Pipeline({{{own}, {name!r}: {other.expression}}}{f', {kept!r}' if kept else ''})"
-        return Subject(Pipeline(stages | {name: other.whole}, kept), (*self.loading, line))
+        return Subject(Pipeline(stages | {name: other.whole}, kept), (*self.loading, line), joins=(self, other))
 
     @property
     def expression(self) -> str:
@@ -108,7 +112,8 @@ def stamp(paths: Iterable[Path]) -> Hashable:
     found = []
     for path in paths:
         with suppress(OSError, ValueError):
-            stats = ((each, each.stat()) for each in (sorted(path.iterdir()) if path.is_dir() else [path]))
+            files = sorted([*path.iterdir(), *path.glob("test_data_set_*/*")]) if path.is_dir() else [path]
+            stats = ((each, each.stat()) for each in files)
             found += [(each, stat.st_size, stat.st_mtime_ns) for each, stat in stats]
     return tuple(found)
 

@@ -1,6 +1,7 @@
 """A page of a table, with the few columns that matter. Its file has them all."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,7 +75,10 @@ def table_page(kind: str, name: str, table: pd.DataFrame, paging: Paging, links:
 
 
 def _comparable(column: "pd.Series[Any]") -> "pd.Series[Any]":
-    return column.map(str, na_action="ignore") if column.dtype == object else column
+    """Numbers within text go by their value, so that N=16 follows N=4."""
+    if pd.api.types.is_numeric_dtype(column):
+        return column
+    return column.map(lambda each: re.sub(r"\d+", lambda run: run[0].zfill(20), str(each)), na_action="ignore")
 
 
 def _cell(column: str, row: dict[Any, Any], links: Links) -> Cell:

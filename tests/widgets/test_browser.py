@@ -148,6 +148,14 @@ def test_a_double_click_is_one_run(visit):
     expect(visit.run(2, "runs")).to_have_text("['run']")
 
 
+def test_a_slow_click_straight_after_typing_counts(visit):
+    visit.explore("sample:cnn")
+    visit.tab("fast")
+    visit.control("batch").fill("many")  # the message moves the button down
+    visit.find("button:text-is('Profile')").click(delay=400)
+    expect(visit.find("section[data-name=profile]")).to_contain_text("The slowest node is")
+
+
 def test_the_code_of_an_upload_loads_that_model(visit, tmp_path):
     visit.explore(saved(visit, "twin.onnx"))
     onnx.save(parse(LONGER), tmp_path / "twin.onnx")

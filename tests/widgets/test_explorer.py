@@ -5,6 +5,7 @@ from pathlib import Path
 
 import markupsafe
 import numpy as np
+import onnx
 import pytest
 
 import oxinb
@@ -180,3 +181,43 @@ def test_each_phrase_that_is_reworded_is_still_in_use(pattern):
     files = (each for each in Path(oxinb.__file__).parent.rglob("*.py") if each.parent.name != "widgets")
     texts = (each.read_text("utf-8").replace("{{", "{").replace("}}", "}") for each in files)
     assert any(re.search(pattern, each) for each in texts) or "outputs=" in pattern
+
+
+def test_a_scalar_input_and_one_without_a_rank(no_directml):
+    model = parse("g (float[N, 4] a, float s, float[] b) => (y) { m = Mul(a, s) y = Add(m, b) }")
+    explorer = quick(model)
+    assert press(explorer, "size", "b", "1 x 4") == "" and explorer.measure()
+    assert press(explorer, "size", "N", "3") == "" and "Made with size of &#39;a&#39;: [1, 4]." in explorer._head.html
+    assert list(explorer.measure().inputs["shape"]) == ["[3, 4]", "[]", "[1, 4]"]
+
+
+def test_text_goes_into_an_input_of_strings(no_directml):
+    explorer = quick(parse("g (string[N] s) => (string[N] y) { y = Identity(s) }"))
+    assert press(explorer, "set", "inputs", "two words") == "" and explorer.measure().inputs["values"][0] == "yours"
+
+
+def test_a_pipeline_keeps_the_sizes_and_follows_its_files(tmp_path, no_directml):
+    one, two = tmp_path / "one.onnx", tmp_path / "two.onnx"
+    onnx.save(parse("g (float[N, 4] x) => (float[N, 4] y) { y = Sin(x) }"), one)
+    onnx.save(parse("g (float[N, 4] y) => (float[N, 4] z) { z = Neg(y) }"), two)
+    explorer = quick(one, shapes={"N": 3})
+    assert press(explorer, "next_stage", value=str(two)) == ""
+    onnx.save(parse("g (float[N, 4] y) => (float[N, 4] z) { c = Cos(y) z = Neg(c) }"), two)
+    assert explorer.measure().inputs["shape"][0] == "[3, 4]" and len(explorer.placement.nodes) == 3
+    assert press(explorer, "stage", "two") == "" and explorer.measure().inputs["shape"][0] == "[3, 4]"
+
+
+def test_a_size_goes_when_its_axis_has_been_renamed(tmp_path, no_directml):
+    onnx.save(parse(TWO_INPUTS), file := tmp_path / "m.onnx")
+    explorer = quick(file, shapes={"N": 3, "a": (3, 4)})
+    onnx.save(parse("g (float[Batch, 4] x) => (float[Batch, 4] y) { y = Sin(x) }"), file)
+    assert explorer.measure().inputs["shape"][0] == "[1, 4]"
+
+
+def test_applying_a_fix_leaves_the_sizes_free(tmp_path, no_directml):
+    explorer = oxinb.explore("sample:cnn_opset22")
+    press(explorer, "start", "advice")
+    press(explorer, "apply", "lower-opset")
+    np.savez(file := tmp_path / "two.npz", image=np.ones((2, 3, 64, 64), np.float32))
+    press(explorer, "set", "mean", "0.5")
+    assert press(explorer, "set", "inputs", str(file)) == "" and explorer.placement.shapes["image"][0] == 2
