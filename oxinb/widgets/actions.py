@@ -106,6 +106,7 @@ class Actions:
             with self.lock:
                 self.update(choice=reread if self.state.choice is choice else self.state.choice)
             self._work_out(PLACEMENT, reread, again=False)
+            self._jobs.changed("")
             self._work_out(press.name, reread, again=press.name != PLACEMENT)
 
         if press.name not in self._jobs.busy and not Pages(self.state, self._devices, []).obstacle(press.name):
@@ -136,6 +137,7 @@ class Actions:
             if can_run:
                 self._work_out(RUN, kept.choice, again=False)
             choice = self._go_on(subject, f"after {press.name}", settings, kept.choice)
+            self._jobs.changed("")
             if can_run:
                 self._work_out(RUN, choice, again=False)
 

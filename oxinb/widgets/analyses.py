@@ -17,6 +17,7 @@ from oxinb.widgets.calls import Call, Named
 from oxinb.widgets.choice import Choice, Sizing
 
 PLACEMENT, RUN, ADVICE = "placement", "run", "advice"
+_MOST_NODES_TO_OBSERVE = 25_000  # the runtime's own partitioning is quadratic: two minutes for 100,000
 _SWEEP_FACTORS = (1, 2, 4, 8)
 
 
@@ -52,7 +53,8 @@ def _with_metric(choice: Choice) -> dict[str, Any]:
 
 
 def _place(choice: Choice, sizing: Sizing) -> Call:
-    return Call(place, {"shapes": sizing.told, "provider": choice.staged(choice.on_device)})
+    observe = False if len(choice.subject.graph.file_names) > _MOST_NODES_TO_OBSERVE else None
+    return Call(place, {"shapes": sizing.told, "provider": choice.staged(choice.on_device), "observe": observe})
 
 
 def _run(choice: Choice, _: Sizing) -> Call:

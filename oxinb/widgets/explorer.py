@@ -153,12 +153,11 @@ class Explorer:
         state, pages, placed = self._state, self._pages, self._state.shown.get(PLACEMENT)
         # With a number, so that a box goes back from text that was refused also when nothing else changes.
         number = f"<i hidden>{next(self._drawings)}</i>"
-        self._head.html = pages.draw("head") + number
+        self._head.html, self._body.html = (pages.draw("head") + number, pages.draw("body") + number)
         self._graph.layout.display = None if placed and state.tab == "where" else "none"
         (self._graph.add_class if placed and placed.old else self._graph.remove_class)("oxinb-old")
         if placed:
             self._graph.show(placed.result, state.columns)
-        self._body.html = pages.draw("body") + number
         if self._lasting.is_on_show and self._still != state.shown:
             self._show_still(again=True)
 

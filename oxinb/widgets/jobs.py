@@ -38,7 +38,7 @@ class Jobs:
     def __init__(self, report: Report, changed: Callable[[str], None]) -> None:
         """`changed` is called when a job is added or ends, with its failure if it had one."""
         self._thread = futures.ThreadPoolExecutor(1, thread_name_prefix="oxinb-explorer")
-        self._show, self._changed = report, changed
+        self._show, self.changed = report, changed
         self._jobs: list[_Job] = []
         self._last: futures.Future[None] | None = None
         self._reported = 0.0
@@ -50,7 +50,7 @@ class Jobs:
 
     def submit(self, name: str, doing: str, work: Callable[[], object]) -> None:
         self._jobs.append(job := _Job(name, Watcher(self._report, make_way=self._make_way)))
-        self._changed("")
+        self.changed("")
         self._last = self._thread.submit(self._work, job, doing, work)
 
     def cancel(self) -> None:
@@ -74,7 +74,7 @@ class Jobs:
         with watched_by(job.watcher):
             failure = failure_of(unless_cancelled)
         self._jobs.remove(job)
-        self._changed(_DISPLACED if job.displaced else failure)
+        self.changed(_DISPLACED if job.displaced else failure)
 
     def _make_way(self) -> None:
         for each in list(self._jobs):
