@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,7 +50,7 @@ class Cell:
 class TablePage:
     headings: dict[str, str]
     rows: list[list[Cell]]
-    records: list[dict[Any, Any]]
+    shown: pd.DataFrame
     paging: Paging
     total: int
 
@@ -68,10 +69,11 @@ def table_page(kind: str, name: str, table: pd.DataFrame, paging: Paging, links:
     if paging.column in columns:
         table = table.sort_values(paging.column, ascending=not paging.falling, kind="stable", key=_comparable)
     paging = Paging(paging.column, paging.falling, min(paging.page, max(len(table) - 1, 0) // ROWS))
-    records = table[paging.page * ROWS :][:ROWS].to_dict("records")
-    rows = [[_cell(each, row, links if name != "inputs" else Links(None)) for each in columns] for row in records]
+    shown = table[paging.page * ROWS :][:ROWS]
+    cells = [_cells(shown, each, links if name != "inputs" else Links(None)) for each in columns]
+    rows = [list(each) for each in zip(*cells, strict=True)]
     headings = {each: _HEADINGS.get(each, each.replace("_", " ")) for each in columns}
-    return TablePage(headings, rows, records, paging, len(table))
+    return TablePage(headings, rows, shown, paging, len(table))
 
 
 def _comparable(column: "pd.Series[Any]") -> "pd.Series[Any]":
@@ -81,14 +83,12 @@ def _comparable(column: "pd.Series[Any]") -> "pd.Series[Any]":
     return column.map(lambda each: re.sub(r"\d+", lambda run: run[0].zfill(20), str(each)), na_action="ignore")
 
 
-def _cell(column: str, row: dict[Any, Any], links: Links) -> Cell:
-    value = row[column]
-    text = f"{value:.0%}" if column == "share" and not math.isnan(value) else cell(value)
-    if column == "provider" and row.get("ran_on", "") == "cpu" and row.get("fell_back"):
-        text = f"cpu, in place of {text}"
-    node = ""
-    if column in _NODE_NAMES:
-        id = row.get("cause_id" if column == "cause" else "id")
-        node = links.by_id(id) if id else links.by_name(text)
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    return Cell(for_the_explorer(text) if column in _SENTENCES and not node else text, node, is_number)
+def _cells(shown: pd.DataFrame, column: str, links: Links) -> Iterator[Cell]:
+    ids = shown.get("cause_id" if column == "cause" else "id", [""] * len(shown))
+    fell_back = shown.get("fell_back", [False] * len(shown))
+    for value, id, stands_in in zip(shown[column].tolist(), ids, fell_back, strict=True):
+        text = f"{value:.0%}" if column == "share" and not math.isnan(value) else cell(value)
+        text = f"cpu, in place of {text}" if column == "provider" and stands_in else text
+        node = (links.by_id(id) if id else links.by_name(text)) if column in _NODE_NAMES else ""
+        is_number = isinstance(value, int | float) and not isinstance(value, bool)
+        yield Cell(for_the_explorer(text) if column in _SENTENCES and not node else text, node, is_number)
