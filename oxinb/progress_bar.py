@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tqdm import tqdm
-
 _FIRST_SECONDS, _EVERY_SECONDS = 0.5, 0.2
 
 
@@ -23,6 +21,8 @@ def progress_bar() -> Iterator[Callable[[str, float], None]]:
 
 @contextmanager
 def _in_a_terminal() -> Iterator[Callable[[str, float], None]]:
+    from tqdm import tqdm  # not at start-up
+
     layout = "{desc} {bar} {percentage:3.0f}%"
     with tqdm(total=1.0, leave=False, disable=None, bar_format=layout, miniters=0) as bar:
 

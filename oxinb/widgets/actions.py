@@ -48,7 +48,7 @@ class Actions:
             and opened.graph.inputs == before.subject.graph.inputs
         ):
             own = replace(before.settings, dropped=frozenset())  # the same file, exported again
-        self._work_out(PLACEMENT, choice := Choice(opened, replace(own, **settings)), again=False)
+        self._work_out(PLACEMENT, choice := Choice(opened, replace(own, **settings)))
         self.update(choice=choice, saved=None, **fresh)
 
     def open(self, press: Press) -> None:
@@ -59,15 +59,15 @@ class Actions:
             else:
                 self.show(opened)
 
-        is_in_no_file = self.state.choice and not self._choice.subject.address and press.value == self._name
+        is_in_no_file = self.state.choice and not self._choice.subject.address and press.value == self.state.address
         if press.value.strip() and not is_in_no_file:
-            self._take("Opening", work)
+            self._take(work)
 
     def beside(self, press: Press) -> None:
-        self._take("Opening", lambda: self._put_beside(open_address(press.value)))
+        self._take(lambda: self._put_beside(open_address(press.value)))
 
     def changed(self, press: Press) -> None:
-        self._take("Opening", lambda: self._set(changed=self._model_at(press.value) if press.value.strip() else None))
+        self._take(lambda: self._set(changed=self._model_at(press.value) if press.value.strip() else None))
 
     def next_stage(self, press: Press) -> None:
         def work() -> None:
@@ -75,7 +75,7 @@ class Actions:
             self._go_on(subject, "with a further stage", replace(self._choice.settings, changed=None, target=""))
 
         if press.value.strip():
-            self._take("Opening", work)
+            self._take(work)
 
     def stage(self, press: Press) -> None:
         choice = self._choice
@@ -99,13 +99,12 @@ class Actions:
 
     def start(self, press: Press) -> None:
         def work() -> None:
-            with self.lock:
-                choice = self._choice
+            choice = self._choice
             if (reread := choice.reread()).subject is not choice.subject:
                 self.update(notice=f"'{choice.subject.model.name}' had changed on disk, and was read again.")
             with self.lock:
                 self.update(choice=reread if self.state.choice is choice else self.state.choice)
-            self._work_out(PLACEMENT, reread, again=False)
+            self._work_out(PLACEMENT, reread)
             self._jobs.changed("")
             self._work_out(press.name, reread, again=press.name != PLACEMENT)
 
@@ -135,11 +134,11 @@ class Actions:
         def work() -> None:
             can_run = not self._devices[name].why_not
             if can_run:
-                self._work_out(RUN, kept.choice, again=False)
+                self._work_out(RUN, kept.choice)
             choice = self._go_on(subject, f"after {press.name}", settings, kept.choice)
             self._jobs.changed("")
             if can_run:
-                self._work_out(RUN, choice, again=False)
+                self._work_out(RUN, choice)
 
         if "apply" not in self._jobs.busy:
             self._jobs.submit("apply", "Applying", work)
@@ -168,10 +167,6 @@ class Actions:
             raise OxinbError("A saved result is on show. Open a model first.")
         return self.state.choice
 
-    @property
-    def _name(self) -> str:
-        return Pages(self.state, self._devices, []).address
-
     def _set(self, **settings: Any) -> None:
         with self.lock:
             self.update(choice=self._choice.set(**settings))
@@ -179,11 +174,9 @@ class Actions:
     def _choose(self, choice: Choice) -> None:
         self.update(choice=choice)
         if PLACEMENT not in self.state.current:
-            self._jobs.submit(
-                PLACEMENT, "Placing the nodes", lambda: self._work_out(PLACEMENT, self._choice, again=False)
-            )
+            self._jobs.submit(PLACEMENT, "Placing the nodes", lambda: self._work_out(PLACEMENT, self._choice))
 
-    def _take(self, doing: str, work: Callable[[], None]) -> None:
+    def _take(self, work: Callable[[], None]) -> None:
         """For a path that was typed. If it will not do, its box goes back, and the message says so."""
 
         def or_say_so() -> None:
@@ -191,9 +184,9 @@ class Actions:
                 work()
             except OxinbError as error:
                 self.update(refused=True)
-                raise OxinbError(f"{error} Nothing has changed: the model is still '{self._name}'.") from error
+                raise OxinbError(f"{error} Nothing has changed: the model is still '{self.state.address}'.") from error
 
-        self._jobs.submit("open", doing, or_say_so)
+        self._jobs.submit("open", "Opening", or_say_so)
 
     def _model_at(self, address: str) -> Subject:
         if not isinstance(opened := open_address(address), Subject):
@@ -210,13 +203,12 @@ class Actions:
         self.update(beside=beside, tab="fast", notice=f"The saved run of '{run.model}' is open.{waiting}")
 
     def _go_on(self, subject: Subject, via: str, settings: Settings, before: Choice | None = None) -> Choice:
-        self._work_out(
-            PLACEMENT, choice := Choice(subject, settings, before or self._choice, via).fitted(), again=False
-        )
+        choice = Choice(subject, settings, before or self._choice, via).fitted()
+        self._work_out(PLACEMENT, choice)
         self.update(choice=choice)
         return choice
 
-    def _work_out(self, name: str, choice: Choice, *, again: bool) -> None:
+    def _work_out(self, name: str, choice: Choice, *, again: bool = False) -> None:
         """Keeps the result under the choice that it was made with, whatever is on show by then."""
         analysis, sizing = ANALYSES[name], self.state.sizings.get(choice.feeding_key) or choice.sizing()
         with self.lock:

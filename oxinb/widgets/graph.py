@@ -9,7 +9,6 @@ import traitlets
 
 from oxinb.errors import OxinbError
 from oxinb.placement.result import Placement
-from oxinb.results.findings import Audience
 from oxinb.views.graph.colouring import ARITHMETIC, DEVICE, REASON, Columns, colourings
 from oxinb.views.graph.details import node_details
 from oxinb.views.graph.folding import Folding
@@ -29,7 +28,7 @@ class _View:
         self.network = network = Network(placement)
         network.placement = proxy(placement)  # or the cache of views would keep its own keys alive
         self.folding = Folding(network)
-        self.nodes = to_json({**nodes_data(network, Audience.WIDGET, for_the_explorer), "key": uuid.uuid4().hex})
+        self.nodes = to_json({**nodes_data(network, for_the_explorer), "key": uuid.uuid4().hex})
         self.selected: str = next((network.rows[node].id for node in network.fallbacks), "")
         self.only: list[int] = []
         self.constants = False

@@ -14,7 +14,7 @@ from oxinb.results.findings import Audience, Kind, Severity, ordered
 from oxinb.results.result import RECORDED, Result, recording_names
 from oxinb.runtime.engine import DeviceRow
 from oxinb.runtime.providers import CPU, DIRECTML
-from oxinb.views.export import chart_bytes, table_names
+from oxinb.views.export import chart_bytes
 from oxinb.views.graph.svg import graph_svg
 from oxinb.views.html import templates
 from oxinb.widgets.analyses import ADVICE, ANALYSES, PLACEMENT, RUN, sweep_points, sweepable
@@ -115,21 +115,14 @@ class Pages:
     devices: Mapping[str, DeviceRow]
     busy: list[str]
 
-    def draw(self, macro: str) -> str:
+    def draw(self, template: str) -> str:
         names = {"questions": QUESTIONS, "analyses": ANALYSES, "lists": LISTS, "titles": _TITLES, "allowing": ALLOWING}
         own = {"page": self, "state": self.state, "settings": self.settings, "reworded": for_the_explorer}
-        return templates.get_template(f"explorer/{macro}.html").render(names | own)
+        return templates.get_template(f"explorer/{template}.html").render(names | own)
 
     @property
     def settings(self) -> Settings:
         return self.state.choice.settings if self.state.choice else Settings()
-
-    @property
-    def address(self) -> str:
-        choice, saved = self.state.choice, self.state.saved
-        if choice:
-            return choice.subject.address or choice.subject.model.name
-        return saved.model if saved else ""
 
     @property
     def samples(self) -> dict[str, list[str]]:
@@ -242,7 +235,7 @@ class Pages:
         return str(advice.best.code_for(self.settings.language)) if advice._candidates or advice._pipeline else ""
 
     def table_names(self, result: Result) -> list[str]:
-        return [each for each in table_names(result) if each in result._tables() | result._raw_tables()]
+        return list(result._tables() | result._raw_tables())
 
     @property
     def graph_picture(self) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from oxinb.placement.result import Placement
+from oxinb.results.findings import Audience, Remedy
 from oxinb.wording import printable
 
 ALLOWING = {
@@ -22,8 +23,7 @@ _INSTEAD = {
     r"Pass smaller shapes=\{\.\.\.\}": "Under Options, give smaller sizes",
     r"Pass shapes= to change that": "Change the sizes under Options",
     r"Pass inputs=\{\.\.\.\}": _OWN,
-    r"Pass shapes= to change them": "Change them under Options",
-    r"Pass inputs= to use your own": "Give your own under Options, Inputs",
+    **{re.escape(each.words()): each.words(Audience.WIDGET) for each in (Remedy.SET_SHAPES, Remedy.GIVE_INPUTS)},
     r"Pass inputs=? that": f"{_OWN} that",
     r"Pass real ones": "Give real ones under Options, Inputs",
     r"Say which input takes the file, as in inputs=\{NAME: PATH\}": "Under Options, choose the input that it goes into",

@@ -73,6 +73,13 @@ class State:
     paging: Mapping[str, Paging] = field(default_factory=dict)
 
     @property
+    def address(self) -> str:
+        """What the Model box shows."""
+        if self.choice:
+            return self.choice.subject.address or self.choice.subject.model.name
+        return self.saved.model if self.saved else ""
+
+    @property
     def sizing(self) -> Sizing | None:
         """None until the sizes that these settings lead to have been worked out."""
         return self.sizings.get(self.choice.feeding_key) if self.choice else None

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import zip_longest
 from typing import Any
 
 from oxinb.placement.rows import REMOVED
@@ -26,10 +25,10 @@ def colourings(network: Network, columns: Columns) -> list[dict[str, Any]]:
     devices = {
         each: (each != CPU, network.device_label(each), device_colour(each)) for each in {row.device for row in rows}
     }
-    on_shapes = [row.device == CPU and not row.real_work for row in rows]
+    reasons = [_HARMLESS if row.device == CPU and not row.real_work else row.reason or None for row in rows]
     found = {
         DEVICE: _packed([devices[row.device] for row in rows]),
-        REASON: _column([row.reason or None for row in rows], missing="no fallback", harmless=on_shapes),
+        REASON: _column(reasons, missing="no fallback"),
         ARITHMETIC: _column([None if math.isnan(row.flops) else row.flops for row in rows], missing="unknown"),
     }
     for title, values in columns.items():
@@ -41,13 +40,12 @@ def value_text(value: float | str) -> str:
     return "NaN" if value != value else cell(value if isinstance(value, str | bool) else float(value))
 
 
-def _column(values: Sequence[float | str | None], *, missing: str, harmless: Sequence[bool] = ()) -> dict[str, Any]:
-    values = [_HARMLESS if calm else each for each, calm in zip_longest(values, harmless)]
+def _column(values: Sequence[float | str | None], *, missing: str) -> dict[str, Any]:
     counts = Counter(value for value in values if value is not None)
     texts = {value: value_text(value) for value in counts}
     numbers = [value for value in counts if not isinstance(value, str | bool)]
     entries: dict[Any, _Entry] = {None: (-math.inf, missing, DEVICE_COLOURS[REMOVED]), **_bands(numbers)}
-    entries |= {_HARMLESS: (-2, _HARMLESS, _CALM)} if any(harmless) else {}
+    entries[_HARMLESS] = (-2, _HARMLESS, _CALM)
     words = (value for value, _ in counts.most_common() if value not in entries)
     for index, word in enumerate(words):  # the rarer, the weightier
         known = index < len(CATEGORY_COLOURS)

@@ -6,7 +6,6 @@ from functools import cache
 from importlib import resources
 from typing import Any
 
-from oxinb.results.findings import Audience
 from oxinb.runtime.providers import CPU
 from oxinb.views.graph.network import Network
 from oxinb.views.graph.scene import Scene
@@ -31,9 +30,7 @@ def to_json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 
-def nodes_data(
-    network: Network, audience: Audience = Audience.NOTEBOOK, reword: Callable[[str], str] = str
-) -> dict[str, Any]:
+def nodes_data(network: Network, reword: Callable[[str], str] = str) -> dict[str, Any]:
     rows = network.rows
     kinds: dict[tuple[str, str, str], int] = {}
     kind = [kinds.setdefault((row.op, row.device, row.reason), len(kinds)) for row in rows]
@@ -44,7 +41,7 @@ def nodes_data(
         "kinds": [(op, network.device_label(device), reason) for op, device, reason in kinds],
         "fallbacks": list(network.fallbacks),
         "verdict": _verdict(network),
-        "findings": [reword(each) for each in network.placement._sentences(audience)],
+        "findings": [reword(each) for each in network.placement._sentences()],
         "source": network.placement.source,
     }
 
