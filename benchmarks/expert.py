@@ -16,10 +16,10 @@ import onnx
 import oxinb
 from benchmarks.gpu import require_gpu
 from oxinb.advice.candidate import STAY_ON_CPU
-from oxinb.advice.fix import COSTS
+from oxinb.advice.fix import COSTS, RUNTIME
 from oxinb.graph import walk
 from oxinb.paths import bundled
-from oxinb.results.result import RECORDED, recording_names
+from oxinb.results.result import RECORDED
 from oxinb.wording import duration
 from scripts.public_models import MORE_MODELS, PUBLIC_MODELS
 
@@ -73,7 +73,7 @@ RECIPES = {
 }
 
 
-def _model(name: str) -> oxinb.Model:
+def public_model(name: str) -> oxinb.Model:
     model = oxinb.load({**PUBLIC_MODELS, **MORE_MODELS}[name].fetch())
     model.name = name
     return model
@@ -85,7 +85,7 @@ def _median_ms(model: Any, provider: Any, fed: dict[str, Any]) -> float:
 
 
 def against_recipe(name: str, folder: Path) -> None:
-    recipe, fed, model = RECIPES[name], FED[name], _model(name)
+    recipe, fed, model = RECIPES[name], FED[name], public_model(name)
     advice = oxinb.advise(model, budget=recipe.budget, **recipe.asks, **fed)
     advice.save(folder / f"{name}-recipe.oxinb")
     times = {
@@ -98,11 +98,13 @@ def against_recipe(name: str, folder: Path) -> None:
 
 
 def with_every_permission(name: str, folder: Path) -> None:
-    oxinb.advise(_model(name), allow=COSTS, budget=60, **FED[name]).save(folder / f"{name}-all-allowed.oxinb")
+    """But for a change of runtime, which `benchmarks.runtimes` is about."""
+    allow = [each for each in COSTS if each != RUNTIME]
+    oxinb.advise(public_model(name), allow=allow, budget=60, **FED[name]).save(folder / f"{name}-all-allowed.oxinb")
 
 
 def profiled(name: str, folder: Path) -> None:
-    oxinb.profile(_model(name), "directml", runs=5, **FED[name]).save(folder / f"{name}-profile.oxinb")
+    oxinb.profile(public_model(name), "directml", runs=5, **FED[name]).save(folder / f"{name}-profile.oxinb")
 
 
 def main(folder: str, *names: str) -> None:
@@ -113,24 +115,22 @@ def main(folder: str, *names: str) -> None:
 
 
 def measure() -> dict[str, Any]:
-    recipes, allowed, gains = {}, {}, []
+    recipes, allowed, gains, adapters = {}, {}, [], set[str]()
     for name, ms in json.loads((bundled("data") / "recorded" / _TIMES).read_text("utf-8")).items():
         best = oxinb.load_run(f"{RECORDED}{name}-recipe")._best.candidate
         times = f"{duration(ms['advice'])}, by hand {duration(ms['by hand'])}"
         recipes[name] = f"{times}: {ms['advice'] / ms['by hand']:.2f} ({best})"
     for name in FED:
-        if f"{name}-all-allowed" not in recording_names():
-            allowed[name] = "not recorded"
-            continue
         advice = oxinb.load_run(f"{RECORDED}{name}-all-allowed")
         best, plain = advice._best, advice.table.set_index("candidate")["speedup"][["original", STAY_ON_CPU]]
+        adapters.update(each.name for each in advice.provenance.adapters)
         gains.append(best.speedup / plain.max())
         over = f"{best.speedup / plain['original']:.2f}" if plain["original"] > 0 else "wrong on plain DirectML,"
         allowed[name] = f"{over} and {gains[-1]:.2f} times: {best.candidate}, {duration(best.median_ms)}"
     allowed[f"median and least of the second, over these {len(gains)}"] = (
         f"{statistics.median(gains):.2f} and {min(gains):.2f}"
     )
-    return {"recorded on": str(advice.provenance), "recipe": recipes, "all allowed": allowed}
+    return {"recorded on": sorted(adapters), "recipe": recipes, "all allowed": allowed}
 
 
 if __name__ == "__main__":

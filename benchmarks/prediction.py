@@ -33,16 +33,16 @@ def _nodes(placement: oxinb.Placement) -> Counter[tuple[str, str, str]]:
     )
 
 
-def disagreement(model: ModelLike) -> list[str] | None:
+def disagreement(model: ModelLike, provider: str = "directml") -> list[str] | None:
     """How the prediction differs from the observation; None where the runtime does not accept the model."""
     try:
         model = oxinb.load(model)
-        observed = oxinb.place(model, observe=True)
+        observed = oxinb.place(model, observe=True, provider=provider)
     except oxinb.OxinbError:
         return None
     if any("no session" in note for note in observed.notes):
         return None
-    seen, predicted = _nodes(observed), _nodes(oxinb.place(model, observe=False))
+    seen, predicted = _nodes(observed), _nodes(oxinb.place(model, observe=False, provider=provider))
     sides = (("observed", seen - predicted), ("predicted", predicted - seen))
     return [f"{side} {op} on {device}" for side, nodes in sides for _, op, device in nodes.elements()]
 
@@ -89,18 +89,22 @@ def _older_node_tests() -> Iterator[tuple[str, bytes]]:
                     yield f"1.16/{name.split('/')[-2]}", wheel.read(name)
 
 
-def _tally(models: Iterable[tuple[str, ModelLike]], most: int | None = None) -> dict[str, Any]:
-    outcomes = ((name, found) for name, model in models if (found := disagreement(model)) is not None)
+def _tally(models: Iterable[tuple[str, ModelLike]], provider: str, most: int | None = None) -> dict[str, Any]:
+    outcomes = ((name, found) for name, model in models if (found := disagreement(model, provider)) is not None)
     accepted = dict(itertools.islice(outcomes, most))
     misses = {name: sorted(set(found)) for name, found in accepted.items() if found}
     return {"accepted": len(accepted), "equal, %": 100 - 100 * len(misses) / len(accepted), "misses": misses}
 
 
-def measure() -> dict[str, Any]:
-    figures = {
-        "node tests": _tally(node_tests()),
-        "random graphs": _tally(((f"seed {seed}", random_model(seed)) for seed in itertools.count()), 2000),
+def agreement(provider: str, graphs: int) -> dict[str, Any]:
+    return {
+        "node tests": _tally(node_tests(), provider),
+        "random graphs": _tally(((f"seed {seed}", random_model(seed)) for seed in itertools.count()), provider, graphs),
     }
+
+
+def measure() -> dict[str, Any]:
+    figures = agreement("directml", 2000)
     for name, about in PUBLIC_MODELS.items():
         model = oxinb.load(about.fetch())
         predicted, real = memcpy_counts(model)

@@ -15,6 +15,9 @@ from pathlib import Path
 
 from oxinb.errors import OxinbError
 from oxinb.paths import atomic_write
+from oxinb.runtime.addons.record import ADDONS, PACKAGES
+from oxinb.runtime.host import WINDOWSML_VARIABLE
+from oxinb.runtime.providers import WINDOWSML
 from oxinb.runtime.wine import recipe
 from oxinb.runtime.wine.state import State, setup_dir
 from oxinb.runtime.wine.tools import run
@@ -47,7 +50,7 @@ exec "$WINELOADER" "$top/windows-python/python.exe" "$@"
 """
 
 
-def pack(archive: Path) -> None:
+def pack(archive: Path, *, with_windowsml: bool = False) -> None:
     """Write an archive that unpacks to the folder `directml`, whose file `python` starts the Windows Python."""
     if not State.read(setup_dir()).ready:
         raise OxinbError("There is no finished Wine set-up to pack. Run `oxinb setup wine`.")
@@ -55,6 +58,8 @@ def pack(archive: Path) -> None:
         raise OxinbError(f"{', '.join(missing)} not found. Install patchelf, binutils-mingw-w64-x86-64 and xz-utils.")
     with tempfile.TemporaryDirectory() as folder, atomic_write(archive) as partial:
         assemble(setup_dir(), Path(folder, "directml"))
+        if with_windowsml:
+            _add_windowsml(Path(folder, "directml"))
         # Wine refuses a prefix that belongs to another user, and root's tar would restore the packer's id.
         tar = ["tar", "--create", "--owner=0", "--group=0", "--use-compress-program=xz -T0 --x86 --lzma2=preset=3"]
         run([*tar, "--file", partial.absolute(), "directml"], cwd=Path(folder))
@@ -67,6 +72,16 @@ def assemble(setup: Path, top: Path) -> None:
     _copy(setup, ["state.json"], top)  # records the versions
     (top / "python").write_text(_LAUNCHER, "utf-8")
     (top / "python").chmod(0o755)
+
+
+def _add_windowsml(top: Path) -> None:
+    if (folder := ADDONS[WINDOWSML].folder) is None:
+        raise OxinbError(ADDONS[WINDOWSML].how_to_add)
+    shutil.copytree(folder / PACKAGES, top / WINDOWSML, ignore=shutil.ignore_patterns(*_NEVER_IMPORTED.split()))
+    launcher = _LAUNCHER.replace("OXINB_DIRECTML_PYTHON", WINDOWSML_VARIABLE)
+    file = top / f"python-{WINDOWSML}"
+    file.write_text(launcher.replace("\nexec ", f'\nexport PYTHONPATH="Z:$top/{WINDOWSML}"\nexec '), "utf-8")
+    file.chmod(0o755)
 
 
 def _add_wine(debian: Path, top: Path) -> None:
@@ -127,7 +142,9 @@ def _copy(source: Path, patterns: Iterable[str], target: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("archive", type=Path, help="the .tar.xz file to write")
+    parser.add_argument("--windowsml", action="store_true", help="add that runtime, and a file python-windowsml")
+    options = parser.parse_args()
     try:
-        pack(parser.parse_args().archive)
+        pack(options.archive, with_windowsml=options.windowsml)
     except OxinbError as error:
         sys.exit(str(error))

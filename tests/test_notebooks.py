@@ -8,7 +8,7 @@ from oxinb.paths import bundled
 
 pytestmark = pytest.mark.slow
 
-DOWNLOADS = "09-does-it-still-say-the-same"
+DOWNLOADS, MOVING = "09-does-it-still-say-the-same", "10-should-i-move"
 NOTEBOOKS = sorted(bundled("notebooks").glob("*.ipynb"))
 
 
@@ -24,10 +24,17 @@ def live_origins(shown):
 
 
 @pytest.mark.directml
-@pytest.mark.parametrize("path", [each for each in NOTEBOOKS if each.stem != DOWNLOADS], ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", [each for each in NOTEBOOKS if each.stem not in (DOWNLOADS, MOVING)], ids=lambda path: path.stem
+)
 def test_with_directml(path, tmp_path):
     shown = execute(path, tmp_path)
     assert any("driver" in each for each in live_origins(shown)) and "DirectML needs Windows" not in shown
+
+
+def test_with_the_other_runtimes(tmp_path, windowsml, webgpu):
+    shown = execute(bundled("notebooks") / f"{MOVING}.ipynb", tmp_path)
+    assert any("Windows ML" in each and "WebGPU" in each for each in live_origins(shown)) and "not set up" not in shown
 
 
 def test_the_downloaded_models_hear_and_see(tmp_path, no_directml):

@@ -23,6 +23,8 @@ jobs:
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
           sudo apt-get update && sudo apt-get install -y bubblewrap
           python run.py setup wine --yes
+          python run.py setup windowsml --yes
+          python run.py setup webgpu --yes
       - if: matrix.python == '3.11'
         run: python run.py check
       - run: python run.py test

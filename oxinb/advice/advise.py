@@ -9,6 +9,7 @@ from oxinb.advice.candidate import Candidate
 from oxinb.advice.clock import Clock
 from oxinb.advice.fix import COSTS, NOISE, PIN, SPLIT, STEADY_SHAPES
 from oxinb.advice.fixes import outputs as output_fixes
+from oxinb.advice.fixes import runtimes
 from oxinb.advice.noise_inputs import with_noise_as_inputs
 from oxinb.advice.plan import Plan
 from oxinb.advice.reference import reference_of
@@ -63,6 +64,7 @@ def advise(
 
     allow: what `best` may cost. "pin": fixed input sizes. "float16", "narrow": precision. "steady-shapes": a slow call
         at each change of shape. "split": it is a Pipeline, partly on the CPU. "noise": random nodes become inputs.
+        "runtime": Windows ML's runtime or a plug-in provider, of those that are installed.
     outputs: keep only these.
     budget: seconds, after which nothing new is tried, and a check has 15 more. An interrupt gives the best so far too.
     keep_dynamic: dimensions that pinning leaves alone, by name, or as "x[0]" for one that has none.
@@ -84,7 +86,7 @@ def advise(
         allow -= {SPLIT}  # a stage stays one file
         workloads = workloads_of(model, inputs, shapes, seed, trials, steps, carry)
         providers = stage_providers(model.stages, provider)
-        advise_one = partial(_advise, _Request(allow, keep, seconds))
+        advise_one = partial(_advise, _Request(allow, keep, seconds, is_stage=True))
         return advise_stages(model, workloads, providers, judge, seconds, spending, advise_one)
     kept = _among("outputs", graph_of(whole).outputs if outputs is None else outputs, graph_of(whole).outputs)
     if not kept:
@@ -107,6 +109,7 @@ class _Request:
     seconds: float
     outputs: Change | None = None
     noise: str = ""
+    is_stage: bool = False  # which must stay in the runtime of the others
 
 
 def _advise(
@@ -142,7 +145,7 @@ def _advise(
             search.keep(Checked(wanted._on_the_cpu(), cpu=Outcome(objection=cpu_fault)))
         if start is not first:
             search.keep(start)
-        (plan := Plan(search, start, request.allow)).run()
+        (plan := Plan(search, start, request.allow, () if request.is_stage else runtimes.fixes(engine))).run()
         verifier.runs.close()
     return advice_from(plan, model.name, cpu_fault, request.noise)
 

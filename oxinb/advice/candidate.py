@@ -8,6 +8,7 @@ from typing import NamedTuple
 from onnx import ModelProto, ValueInfoProto, helper
 
 from oxinb.advice.fix import Fix
+from oxinb.backends.plugins.known import package_of
 from oxinb.backends.registry import execution_for
 from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
@@ -19,7 +20,7 @@ from oxinb.model.model import Model, graph_of
 from oxinb.model.pipeline import Pipeline
 from oxinb.paths import PathLike, files_read, user_path
 from oxinb.rewrites.rule import Change
-from oxinb.runtime.providers import CPU, DIRECTML, LEVELS, Provider
+from oxinb.runtime.providers import CPU, DEFAULT, DIRECTML, LEVELS, Provider
 
 ORIGINAL, STAY_ON_CPU = "original", "stay on the CPU"
 
@@ -123,6 +124,8 @@ class Candidate(Model):
     def _saving_note(self, path: PathLike) -> str:
         if self.provider._kind == CPU:
             return f"Run this model on the CPU:\n\n{self._code(path)}"
+        if self.provider._kind != DIRECTML or self.provider.runtime != DEFAULT:
+            return f"This model needs another runtime, which a file cannot say:\n\n{self._code(path)}"
         if replace(self.provider, name=DIRECTML, label="") != Provider(DIRECTML):
             return f"This model also needs session options, which a file cannot hold:\n\n{self._code(path)}"
         return ""
@@ -130,12 +133,16 @@ class Candidate(Model):
     def _settings(self) -> dict[str, object]:
         provider = self.provider
         directml = ("DmlExecutionProvider", {"device_id": self._device_id, **provider._options})
-        return {
+        settings: dict[str, object] = {
             "provider": ("CPUExecutionProvider", {}) if provider._kind == CPU else directml,
             "config": execution_for(provider).session_config(provider),
             "level": LEVELS[provider.optimization],
             "threads": provider.threads,
         }
+        if provider._kind not in (CPU, DIRECTML):
+            plugin = {"package": package_of(provider._kind), "device": self._device_id}
+            return settings | {"provider": (provider._kind, {}), "plugin": plugin}
+        return settings | ({} if provider.runtime == DEFAULT else {"runtime": provider.runtime})
 
     def _code(self, path: PathLike, language: str = "python", on_device: bool = False) -> str:
         graph = graph_of(self)

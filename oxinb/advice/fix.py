@@ -15,8 +15,8 @@ from oxinb.rewrites.opsets.inlining import inlined
 from oxinb.rewrites.rule import Change
 from oxinb.runtime.providers import Provider
 
-COSTS = ("pin", "float16", "narrow", "steady-shapes", "split", "noise")
-PIN, FLOAT16, NARROW, STEADY_SHAPES, SPLIT, NOISE = COSTS
+COSTS = ("pin", "float16", "narrow", "steady-shapes", "split", "noise", "runtime")
+PIN, FLOAT16, NARROW, STEADY_SHAPES, SPLIT, NOISE, RUNTIME = COSTS
 OUTPUTS = "outputs"  # a cost that only naming the outputs to keep allows
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from oxinb.advice.candidate import STAY_ON_CPU, Candidate
+from oxinb.backends.registry import engines_for
 from oxinb.execution.experiment import Experiment, ProviderRun
 from oxinb.execution.footprint import why_not_together
 from oxinb.execution.timing import without_spinning
@@ -35,7 +36,10 @@ class OpenRuns:
 
     def engine_for(self, provider: Provider) -> Engine:
         (engine,) = self._experiment.engines
-        return Engine(engine.host, provider) if provider._kind == CPU else replace(engine, provider=provider)
+        if provider._kind == CPU:
+            return Engine(engine.host, provider)
+        is_moved = (provider._kind, provider.runtime) != (engine.provider._kind, engine.provider.runtime)
+        return replace(engines_for([provider])[0] if is_moved else engine, provider=provider)
 
     @contextmanager
     def of(self, *candidates: Candidate) -> Iterator[list[ProviderRun]]:

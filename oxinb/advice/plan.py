@@ -1,13 +1,13 @@
 """The order in which `advise` tries things: what may become the best first, where most of the time goes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, partial
 
 from oxinb.activity import silent
 from oxinb.advice import catalogue, ranking
 from oxinb.advice.cure.cure import cured
-from oxinb.advice.fix import SPLIT, STEADY_SHAPES, Fix
+from oxinb.advice.fix import RUNTIME, SPLIT, STEADY_SHAPES, Fix
 from oxinb.advice.fixes import float16, options, outputs, speed_split
 from oxinb.advice.precision.float16_search import searched
 from oxinb.advice.search import Search
@@ -18,7 +18,7 @@ from oxinb.analyses.profile.result import largest
 from oxinb.errors import OxinbError
 from oxinb.execution.statistics import NOISE_BAND
 from oxinb.rewrites.rule import Change
-from oxinb.runtime.providers import CPU, Provider
+from oxinb.runtime.providers import CPU, WINDOWSML, Provider
 
 _PROFILED_RUNS = 3
 _SHARE_FOR_NODES = 0.15  # of what is left of the budget
@@ -27,9 +27,10 @@ _SHARE_FOR_NODES = 0.15  # of what is left of the budget
 class Plan:
     """`start` is the original, less the outputs that were not asked for. `allow` grows by what proves to be free."""
 
-    def __init__(self, search: Search, start: Checked, allow: Iterable[str]) -> None:
+    def __init__(self, search: Search, start: Checked, allow: Iterable[str], runtimes: Sequence[Fix] = ()) -> None:
         self.search, self._verifier, self.allow = search, search.verifier, set(allow)
         self.start = self._exact = start
+        self._runtimes = runtimes
         self._combined: Checked | None = None
         self._searched = cache(partial(searched, search))  # a fix is reached both alone and in the combination
         self._recording: Recording | None = None
@@ -38,6 +39,8 @@ class Plan:
     def run(self) -> None:
         spend, timed = self.search.budget.spend, self.search.clock is not None
         spend("the exact fixes", self._make_exact)
+        if self._exact.objection:  # nothing else has cured it
+            self._in_other_runtimes(self.start)
         if timed:
             spend("measuring where the time goes", self._break_down)
             spend("timing your input sets in turn", self._allow_what_wins_in_turn)
@@ -46,6 +49,8 @@ class Plan:
         for fix in allowed[:1]:
             spend(fix.name, partial(self._with, self._exact, fix))
         spend("the allowed fixes together", self._combine)
+        if RUNTIME in self.allow:
+            self._in_other_runtimes(self.start, self.best)
         for fix in allowed[1:]:
             spend(fix.name, partial(self._with, self._exact, fix))
         if timed:
@@ -54,6 +59,7 @@ class Plan:
         # What is not allowed is tried too, so that the user sees what allowing it would bring.
         for fix in (each for each in moves if each not in allowed):
             spend(fix.name, partial(self._with, self._exact, fix))
+        self._in_other_runtimes(self.start, self.best)
         alone = [each for each in allowed if each in catalogue.COSTLY and not (self.start.objection and timed)]
         spend("each allowed fix by itself", partial(self._each_alone, alone))
 
@@ -69,6 +75,15 @@ class Plan:
             and set(asked).issubset(each.candidate.fixes)
         ]
         return ranking.choose(eligible, self.search.timings)
+
+    def _in_other_runtimes(self, *starts: Checked | None) -> None:
+        """Beyond the original it is a question of speed, which a software adapter cannot answer."""
+        for start in filter(None, starts):
+            own = start.candidate
+            is_plain = own.provider._kind != CPU and not own._on_cpu and RUNTIME not in own._costs
+            for fix in self._runtimes if start is self.start or (is_plain and self.search.clock) else ():
+                if not (STEADY_SHAPES in own._costs and fix.name != WINDOWSML):  # that fusion is DirectML's
+                    self.search.budget.spend(fix.name, partial(self.search.step, start, fix))
 
     def _make_exact(self) -> None:
         search = self.search

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from oxinb.advice.fix import FLOAT16, STEADY_SHAPES
+from oxinb.advice.fix import FLOAT16, RUNTIME, STEADY_SHAPES
 from oxinb.advice.verification import Checked, OnDevice
 from oxinb.backends.directml.faults import FAULTS
 from oxinb.backends.protocol import Effect
@@ -61,5 +61,7 @@ def _unproven(checked: Checked) -> int:
 
 
 def _by_placement(checked: Checked) -> tuple[Any, ...]:
-    costs = checked.candidate._costs
-    return trouble(checked), FLOAT16 not in costs, len(costs), STEADY_SHAPES in costs, len(checked.candidate.fixes)
+    """Unmeasured, only fewer fallbacks are a reason to change the runtime."""
+    costs, wrong = checked.candidate._costs, trouble(checked)
+    changes = FLOAT16 not in costs, len(costs), STEADY_SHAPES in costs, len(checked.candidate.fixes)
+    return wrong[:3], RUNTIME in costs, wrong[3:], *changes

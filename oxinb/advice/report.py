@@ -6,15 +6,17 @@ from dataclasses import replace
 
 from oxinb.advice.candidate import ORIGINAL, STAY_ON_CPU
 from oxinb.advice.clock import Timing
-from oxinb.advice.fix import OUTPUTS, SPLIT
+from oxinb.advice.fix import OUTPUTS, RUNTIME, SPLIT
+from oxinb.advice.fixes import runtimes
 from oxinb.advice.plan import Plan
 from oxinb.advice.result import Advice, CandidateRow, Status
-from oxinb.advice.verification import Checked
+from oxinb.advice.verification import Checked, OnDevice
 from oxinb.analyses.profile.result import largest_part
+from oxinb.backends.registry import engines_for
 from oxinb.model.model import graph_of
 from oxinb.results.provenance import Provenance
 from oxinb.rows import shared_fields, table_of
-from oxinb.runtime.providers import CPU
+from oxinb.runtime.providers import CPU, DIRECTML, WINDOWSML, Provider
 from oxinb.wording import listing
 
 
@@ -28,10 +30,12 @@ def advice_from(plan: Plan, name: str, cpu_fault: str, noise: str) -> Advice:
     counts = dict.fromkeys(
         ("cpu_nodes", "fallbacks", "warnings"), int if all(each.placement for each in tried.values()) else float
     )
+    ran = (each.candidate for each in tried.values() if each.on_directml is not OnDevice.UNTESTED)
+    moved = dict.fromkeys(Provider(e.provider.name, runtime=e.provider.runtime) for e in ran if RUNTIME in e._costs)
     only_listed = {SPLIT, OUTPUTS} - allow  # so that `candidates` are single models, with the outputs asked for
     return Advice(
         model=name,
-        provenance=Provenance.of([engine]),
+        provenance=Provenance.of([engine, *(engines_for(list(moved)) if moved else ())]),
         table=table_of(CandidateRow, rows).astype(counts),
         inputs=verifier.fed.table,
         before=tried[ORIGINAL].placement,
@@ -43,6 +47,7 @@ def advice_from(plan: Plan, name: str, cpu_fault: str, noise: str) -> Advice:
         _metric=metric.name if metric else "",
         _absence=engine.fell_back or "",
         _noise=noise,
+        _hint="" if any(each.runtime == WINDOWSML for each in moved) else runtimes.hint(tried[ORIGINAL].placement),
         _limit=largest_part(plan.breakdown.parts, plan.breakdown.unfused_ms) if plan.breakdown else "",
         _interrupted=search.budget.interrupted,
         _candidates={
@@ -70,6 +75,7 @@ def _row(label: str, checked: Checked, best: bool, allow: frozenset[str], timing
     status = Status.REJECTED if checked.objection else Status.NOT_ALLOWED if forbidden else Status.VERIFIED
     if not (checked.cpu.tested and checked.directml.tested):
         status = Status.NOT_TESTED
+    is_plugin = candidate.provider._kind not in (CPU, DIRECTML)
     costs = tuple(each for each in candidate._costs if each != OUTPUTS)
     arguments = [f"outputs={list(graph_of(candidate).outputs)!r}"] * (OUTPUTS in candidate._costs)
     arguments += [f"allow={costs!r}"] * (not allow.issuperset(costs))
@@ -83,8 +89,11 @@ def _row(label: str, checked: Checked, best: bool, allow: frozenset[str], timing
         fallbacks=placement.causes["nodes"].sum() if placement else math.nan,
         warnings=len(placement.warnings) if placement else math.nan,
         cpu_error=checked.cpu.error,
-        directml=checked.on_directml,
-        directml_error=checked.directml.error,
+        runs_on=replace(candidate.provider, name=candidate.provider._kind)._address,
+        directml=OnDevice.UNTESTED if is_plugin else checked.on_directml,
+        directml_error=math.nan if is_plugin else checked.directml.error,
+        plugin=checked.on_directml if is_plugin else OnDevice.UNTESTED,
+        plugin_error=checked.directml.error if is_plugin else math.nan,
         score=checked.cpu.score if math.isnan(checked.directml.score) else checked.directml.score,
         top1=checked.cpu.top1 if math.isnan(checked.directml.top1) else checked.directml.top1,
         **shared_fields(timing or Timing(label), CandidateRow),

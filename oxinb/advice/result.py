@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from oxinb.advice.candidate import ORIGINAL, STAY_ON_CPU, Candidate
-from oxinb.advice.fix import OUTPUTS
+from oxinb.advice.fix import OUTPUTS, RUNTIME
 from oxinb.advice.verification import OnDevice
 from oxinb.analyses.compare.findings import agreement
 from oxinb.analyses.compare.result import Comparison
@@ -21,6 +21,7 @@ from oxinb.placement.result import Placement
 from oxinb.results.findings import Finding, Kind, Severity, all_of, context
 from oxinb.results.result import Result
 from oxinb.rows import rows_of
+from oxinb.runtime.providers import CPU, DIRECTML, WINDOWSML, title_of
 from oxinb.wording import count, duration, listing, ratio
 
 if TYPE_CHECKING:
@@ -60,13 +61,27 @@ class CandidateRow:
     reshape_ms: float = math.nan
     on_device_ms: float = math.nan
     transfer_ms: float = math.nan
+    runs_on: str = DIRECTML
+    plugin: OnDevice = OnDevice.UNTESTED
+    plugin_error: float = math.nan
+
+    @property
+    def outcome(self) -> OnDevice:
+        return self.directml if self.plugin is OnDevice.UNTESTED else self.plugin
+
+    @property
+    def device(self) -> str:
+        """What to call what it runs on, unless that is the CPU."""
+        kind, _, runtime = self.runs_on.partition("@")
+        return title_of(DIRECTML if kind == CPU else kind) + " in Windows ML" * (runtime == WINDOWSML)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Advice(Result, kind="advice"):
     """What was tried, and what is best.
 
-    table: a row for each candidate, the original first.  before, after: the placements of the original and the best.
+    table: a row for each candidate, the original first. One that `runs_on` a plug-in has its outcome in `plugin`.
+    before, after: the placements of the original and the best.
     stages: for a pipeline, each stage's own advice.  whole: its best against the original on the CPU, a Comparison.
     untried: what the budget, or an interrupt, left unfinished.
     """
@@ -85,6 +100,7 @@ class Advice(Result, kind="advice"):
     _metric: str = ""
     _noise: str = ""
     _limit: str = ""
+    _hint: str = ""
     _interrupted: bool = False
     untried: tuple[str, ...] = ()
     stages: "dict[str, Advice]" = field(default_factory=dict)
@@ -140,14 +156,21 @@ class Advice(Result, kind="advice"):
         if best.candidate in (ORIGINAL, STAY_ON_CPU):
             yield Finding(Kind.SPEED, self._limit)
         if _is_faulty(original):
-            yield Finding(Kind.FAILURE, f"The original does not work on DirectML. {original.why}")
+            yield Finding(Kind.FAILURE, f"The original does not work on {original.device}. {original.why}")
+            cures = [row for row in self._rows if row.costs == RUNTIME and row.outcome is OnDevice.AGREES]
+            if cures := [row for row in cures if " + " not in row.candidate and row is not best]:
+                where = listing(row.device for row in cures)
+                yield Finding(Kind.ADVICE, f"A change of runtime cures it: the file as it is works on {where}.")
+        yield Finding(Kind.DETAIL, self._hint)
         if self._cpu_fault:
             text = f"The CPU gives wrong values for this model, so DirectML's are the reference. {self._cpu_fault}"
             yield Finding(Kind.WRONG_VALUES, text)
         if best.changes:
-            where = "on the CPU and on DirectML" if best.directml is OnDevice.AGREES else "on the CPU"
-            where = "on DirectML" if self._cpu_fault else where
-            error = max((each for each in (best.cpu_error, best.directml_error) if each >= 0), default=0)
+            where = f"on the CPU and on {best.device}" if best.outcome is OnDevice.AGREES else "on the CPU"
+            where = f"on {best.device}" if self._cpu_fault else where
+            error = max(
+                (each for each in (best.cpu_error, best.directml_error, best.plugin_error) if each >= 0), default=0
+            )
             size = f"{self._metric} {best.score:.5g}" if self._metric else f"the largest error is {error:.2g}"
             yield Finding(
                 Kind.AGREEMENT,
@@ -188,28 +211,31 @@ class Advice(Result, kind="advice"):
             return f"Nothing that was tried and is allowed helps: keep the original{noise}."
         opening = "Stay on the CPU" if best.candidate == STAY_ON_CPU else f"Best: {best.candidate}"
         if _is_faulty(original) and best.candidate != STAY_ON_CPU:
-            return f"{opening}: it works on DirectML."
+            return f"{opening}: it works on {best.device}."
         if _is_faulty(original):
             cured = (self.table["directml"] == OnDevice.AGREES).any()
             why = "no fix has cured DirectML so far" if self.untried else "no fix cures DirectML"
             why = "a fix cures DirectML, but it is slower or not allowed" if cured else why
             if waiting := [row for row in self._rows if row.status is Status.NOT_ALLOWED and not self._timed]:
-                return f"{opening}, or take {waiting[0].candidate}, which cures DirectML. {waiting[0].why}"
+                return (
+                    f"{opening}, or take {waiting[0].candidate}, which works on {waiting[0].device}. {waiting[0].why}"
+                )
             return f"{opening}: {why}."
         if best.speedup > 0:
             return f"{opening}: {_gain(best, original)}."
         if not (self.before and self.after):
             return f"{opening}."
+        sources = " and ".join(dict.fromkeys((self.after.source, self.before.source)))
         return (
             f"{opening}: {count(self.after.counts['cpu'], 'CPU node')} and "
             f"{count(len(self.after.warnings), 'warning')}, "
-            f"from {self.before.counts['cpu']:,} and {len(self.before.warnings):,} ({self.after.source})."
+            f"from {self.before.counts['cpu']:,} and {len(self.before.warnings):,} ({sources})."
         )
 
     def _alternatives(self) -> Iterator[str]:
         best, timed = self._best, sorted((row for row in self._rows if row.speedup > 0), key=lambda row: -row.speedup)
         for row in [row for row in timed if row.status is Status.VERIFIED and best.candidate == STAY_ON_CPU][:1]:
-            yield f"The best on DirectML is {row.candidate}, at {duration(row.median_ms)}."
+            yield f"The best on {row.device} is {row.candidate}, at {duration(row.median_ms)}."
         for row in (row for row in timed if row.candidate == STAY_ON_CPU and row.speedup > best.speedup * NOISE_BAND):
             yield f"The CPU seems faster, at {duration(row.median_ms)}, but its rounds were too uneven to be sure."
         for row in (row for row in timed if row.status is Status.NOT_ALLOWED and row.speedup_low > best.speedup_high):

@@ -80,8 +80,11 @@ class Search:
 
     def keep(self, checked: Checked) -> None:
         self.tried[_key(checked.candidate)] = checked
-        if self.clock and (checked.on_directml == OnDevice.AGREES or checked.candidate.provider._kind == CPU):
-            self.clock.time(checked)
+        provider = checked.candidate.provider
+        if self.clock and (checked.on_directml == OnDevice.AGREES or provider._kind == CPU):
+            adapter = self.verifier.runs.engine_for(provider).adapter
+            if not (adapter and adapter.software):  # another runtime may have no more, beside DirectML's GPU
+                self.clock.time(checked)
 
     def _attempt(self, start: Checked, fix: Fix) -> Checked | None:
         try:

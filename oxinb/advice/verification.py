@@ -11,7 +11,7 @@ import numpy as np
 from onnx import NodeProto
 
 from oxinb.advice.candidate import Candidate
-from oxinb.advice.fix import FLOAT16, OUTPUTS
+from oxinb.advice.fix import FLOAT16, OUTPUTS, RUNTIME
 from oxinb.advice.open_runs import OpenRuns, as_run
 from oxinb.advice.reference import Example, Reference, running, steerable
 from oxinb.backends.protocol import Effect
@@ -62,7 +62,7 @@ class Outcome:
 
 @dataclass(frozen=True, eq=False)
 class Checked:
-    """`cpu` says whether the rewrite is right, and `directml` whether DirectML then gets it right too."""
+    """`cpu` says whether the rewrite is right, and `directml` whether its provider then gets it right too."""
 
     candidate: Candidate
     placement: Placement | None = None
@@ -109,6 +109,10 @@ class Verifier:
             return Checked(candidate, cpu=cpu)
         self._right.update({digest: cpu} if candidate.fixes else {})
         engine = self.runs.engine_for(candidate.provider)
+        if engine.fell_back and RUNTIME in candidate._costs:
+            return Checked(candidate, cpu=cpu, directml=Outcome(objection=engine.fell_back, tested=False))
+        if engine.adapter:
+            candidate._device_id = engine.adapter.device_id
         checked = Checked(candidate, self._placement(candidate, engine), cpu, caveat=self._unreached(candidate))
         if engine.fell_back:
             return checked
@@ -116,7 +120,8 @@ class Verifier:
             outcome = retried(lambda: self._on_directml(engine, candidate, checked.placement))
         except OxinbError as failure:
             if isinstance(failure, RuntimeFailure) and failure.stage is Stage.PLACEMENT:
-                return replace(checked, on_directml=OnDevice.UNUSED)
+                pointless = str(failure) if RUNTIME in candidate._costs else ""
+                return replace(checked, directml=Outcome(objection=pointless), on_directml=OnDevice.UNUSED)
             outcome = Outcome(objection=str(failure), tested=not is_over_ceiling(failure))
             return replace(
                 checked, directml=outcome, on_directml=OnDevice.FAILS if outcome.tested else OnDevice.UNTESTED

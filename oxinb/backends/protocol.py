@@ -7,6 +7,7 @@ from enum import StrEnum
 
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.site import Site
+from oxinb.runtime.providers import DIRECTML
 
 
 class Reason(StrEnum):
@@ -51,6 +52,7 @@ class WarningRow:
 class Backend(ABC):
     """The rules of one back end, for one device and one set of options."""
 
+    device = DIRECTML  # what the nodes that it takes are said to be on
     target = ""  # the name of a table of operators; such a back end judges the file's nodes, not the runtime's
     planned = False  # its kernels do not exist yet
     adapter_types: tuple[str, ...] = ()
@@ -62,6 +64,10 @@ class Backend(ABC):
     @abstractmethod
     def notes(self, observed_on: str | None) -> list[str]:
         """What a placement must say of these rules. `observed_on` is the runtime's version; None in a prediction."""
+
+    def unexplained(self) -> str:
+        """On a CPU node that no rule explains."""
+        return "The reason is unknown."
 
     def has_kernel(self, site: Site) -> bool:
         return self.refusal(site) is None

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import oxinb
 from oxinb.advice.fix import COSTS
+from oxinb.advice.verification import OnDevice
 from oxinb.analyses.side_by_side.regressions import regressions
 from oxinb.backends.directml.probes import ADAPTER_TYPES
 from oxinb.cli.common import CHECK_FAILED, FINE, Commands, check_outputs, deliver, model_command
@@ -21,7 +22,7 @@ from oxinb.wording import printable
 def add_commands(commands: Commands) -> None:
     each = model_command(commands, "place", _place, "Show which nodes DirectML takes, and which fall to the CPU.")
     each.add_argument("--pin", action="store_true", help="declare the inputs with these shapes")
-    each.add_argument("--provider", default=DIRECTML, help="the adapter, such as directml:1")
+    each.add_argument("--provider", default=DIRECTML, help="such as directml:1, directml@windowsml or webgpu")
     each.add_argument("--observe", action="store_true", default=None, help="ask DirectML, or exit 2")
     each.add_argument("--predict", dest="observe", action="store_false", help="do not ask DirectML")
     each.add_argument("--adapter-types", nargs="*", choices=ADAPTER_TYPES, help="predict for an adapter with these")
@@ -135,6 +136,7 @@ def _advise(options: argparse.Namespace) -> int:
         budget=options.budget,
     )
     columns = ["candidate", "status", "cpu_nodes", "directml", "median_ms", "speedup", "why"]
+    columns[4:4] = ["plugin"] * any(advice.table["plugin"] != OnDevice.UNTESTED)
     deliver(advice, options, advice.table[columns])
     if options.output:
         if isinstance(best := advice.best, oxinb.Pipeline):

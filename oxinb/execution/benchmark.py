@@ -13,6 +13,7 @@ from oxinb.execution import statistics
 from oxinb.execution.experiment import ProviderRun
 from oxinb.execution.timing import TimedSession, time_in_rounds
 from oxinb.graph.values import Array
+from oxinb.results.provenance import Runtime
 from oxinb.runtime.failures import RuntimeFailure
 
 
@@ -43,6 +44,7 @@ class LatencyRow:
     routing: str = ""
     fell_back: bool = False
     cause: str = ""
+    runtime: str = ""
 
     @property
     def label(self) -> str:
@@ -104,6 +106,7 @@ def time_runs(
         rows.append(row := LatencyRow(label, asked_for=engine.provider._kind, fell_back=bool(engine.fell_back)))
         row.adapter, row.cause = engine.adapter.name if engine.adapter else "", run.cause
         if run.session:
+            row.runtime = Runtime.of([engine]).name
             row.ran_on, row.routing, row.settled = engine.runs_on, run.session.routing, plain[label].settled
             row.create_ms, row.first_ms = run.session.create_ms, run.first_ms
             _steady_state(row, rounds, samples["ms"][samples["provider"] == label].to_numpy(), runs[0].label)

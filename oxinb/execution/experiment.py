@@ -16,7 +16,7 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.request import Inputs
 from oxinb.model.model import Model, graph_of
-from oxinb.placement.place import placement_for
+from oxinb.placement.place import model_notes, placement_for
 from oxinb.placement.result import Placement
 from oxinb.results.provenance import Provenance
 from oxinb.runtime.engine import Engine
@@ -64,7 +64,7 @@ class ProviderRun:
         except WorkerLost as lost:
             if not self.survives_crash:
                 raise
-            self.session, self.outputs, self.refusal = None, None, _as_failure(lost)
+            self.session, self.outputs, self.refusal = None, None, _as_failure(self.engine, lost)
             raise self.refusal from lost
 
     def attempt(self, feeds: Feeds) -> Outputs | RuntimeFailure:
@@ -74,10 +74,10 @@ class ProviderRun:
             return failure
 
 
-def _as_failure(lost: WorkerLost) -> RuntimeFailure:
+def _as_failure(engine: Engine, lost: WorkerLost) -> RuntimeFailure:
     if lost.ending is not Ending.CRASHED:
         raise lost
-    return RuntimeFailure(f"The CPU crashed. {lost}")
+    return RuntimeFailure(f"{engine.title} crashed. {lost}")
 
 
 @dataclass
@@ -90,13 +90,15 @@ class Experiment:
     fallback: bool = True
     report: Report = silent
     others: Mapping[str, Model] = field(default_factory=dict)  # by label: providers that run another file
-    keeps_results: bool = False  # of the other devices, when the CPU crashes
+    keeps_results: bool = False  # of the other devices, when the CPU or a plug-in crashes
     one_at_a_time: bool = False  # a session runs the whole workload when it is started, and is then unloaded
     _stack: ExitStack = field(default_factory=ExitStack, init=False)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            for host in sorted({each.host for each in self.engines}, key=lambda host: host.command):  # no deadlock
+            for host in sorted(
+                {each.host for each in self.engines}, key=lambda h: (h.command, h.variables)
+            ):  # no deadlock
                 stack.enter_context(host.reserved())
             self._stack = stack.pop_all()
         return self
@@ -110,9 +112,8 @@ class Experiment:
         Without `fallback`, a provider other than the CPU raises if it fails.
         """
         fed, graph = self.workload.first, graph_of(model or self.others.get(engine.provider.label, self.model))
-        survives_crash = (
-            self.keeps_results and engine.runs_on == CPU and any(each.runs_on != CPU for each in self.engines)
-        )
+        is_aside = engine.runs_on == CPU and any(each.runs_on != CPU for each in self.engines)
+        survives_crash = self.keeps_results and (is_aside or (engine.execution.is_plugin and self.fallback))
         try:
             runner = self._stack.enter_context(Runner(engine, graph, fed.shapes, fallback=self.fallback))
             outputs, first_ms = runner.run(fed.feeds)
@@ -123,7 +124,7 @@ class Experiment:
         except WorkerLost as lost:
             if not survives_crash:
                 raise
-            return ProviderRun(engine, graph, refusal=_as_failure(lost))
+            return ProviderRun(engine, graph, refusal=_as_failure(engine, lost))
         check_room("outputs", sum(getattr(each, "nbytes", 0) for each in outputs.values()))
         run = ProviderRun(runner.engine, graph, runner.session, outputs, first_ms, runner.refusal, survives_crash)
         if self.one_at_a_time:
@@ -161,7 +162,7 @@ class Experiment:
             "provenance": Provenance.of(ran),
             "inputs": fed.table,
             "placement": placement or placement_for(self.engines, self.model, fed),
-            "_model_notes": self.model.notes,
+            "_model_notes": model_notes(self.model, self.engines),
         }
 
 

@@ -19,8 +19,9 @@ from oxinb.model.pipeline import Pipeline
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure
 from oxinb.runtime.host import local_host
-from oxinb.runtime.providers import CPU, Provider, ProviderLike, StageProviders, labelled, stage_providers
+from oxinb.runtime.providers import CPU, DEFAULT, Provider, ProviderLike, StageProviders, labelled, stage_providers
 from oxinb.runtime.session import WorkerSession
+from oxinb.wording import quoted
 
 _MASK = "attention_mask"  # a decoder is given its encoder's again
 
@@ -129,6 +130,17 @@ def staged_engines(
     engines = []
     for whole, plan in zip(labels, plans, strict=True):
         stages = {stage: bound[one] for stage, one in plan.items()}
-        leading = max(stages.values(), key=lambda each: (bool(each.fell_back), each.runs_on != CPU))
-        engines.append(replace(leading.with_options(label=whole.label), stages=stages))
+        leading = max(
+            stages.values(), key=lambda each: (bool(each.fell_back), each.runs_on != CPU, each.provider.runtime)
+        )
+        engines.append(replace(leading.with_options(label=whole.label), stages=_in_one_worker(stages, leading)))
     return engines
+
+
+def _in_one_worker(stages: dict[str, Engine], leading: Engine) -> dict[str, Engine]:
+    """The CPU's stages join the others, whichever runtime those are in."""
+    follow = {name for name, each in stages.items() if each.provider._kind == CPU and each.provider.runtime == DEFAULT}
+    if not leading.fell_back and any(stages[name].host is not leading.host for name in stages.keys() - follow):
+        labels = quoted(dict.fromkeys(each.provider.label for name, each in stages.items() if name not in follow))
+        raise OxinbError(f"A pipeline's stages run in one runtime, so they cannot be on {labels}.")
+    return {name: replace(each, host=leading.host) if name in follow else each for name, each in stages.items()}

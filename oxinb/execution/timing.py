@@ -74,7 +74,7 @@ def time_in_rounds(
     ):
         for each in (sessions[index] for index in random.permutation(len(sessions))):
             if previous in spinning and previous.session is not each.session:
-                each.session.engine.host.call("rest")
+                previous.session.engine.host.call("rest")
             previous = each
             calls = {"provider": each.label, "on_device": each.on_device, "round": number}
             blocks.append(calls | {"ms": each.time(block, pace)})

@@ -45,14 +45,18 @@ def duplicate_names(model: ModelProto) -> list[str]:
     return []
 
 
-def obstacles(graph: ModelGraph) -> list[str]:
-    """What oxinb leaves as it is."""
-    notes = [
+def newer_opsets(graph: ModelGraph) -> list[str]:
+    return [
         f"The model has {domain or 'ai.onnx'} opset {version}, and {RUNTIME} is older: it runs up to opset "
         f"{NEWEST_OPSETS[domain]}. {'Export at an older one.' if domain else LOWER_THE_OPSET}"
         for domain, version in graph.opsets.items()
         if _is_too_new(domain, version)
     ]
+
+
+def obstacles(graph: ModelGraph) -> list[str]:
+    """What oxinb leaves as it is."""
+    notes = newer_opsets(graph)
     if empty := [shorten(name, 50) for name, each in graph.inputs.items() if 0 in (each.dims or ())]:
         notes.append(
             f"Input {quoted(empty, most=3)} has a dimension fixed at 0, so it takes only empty data. "

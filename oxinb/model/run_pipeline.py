@@ -1,5 +1,6 @@
 """Runs the models beside this file as one: `run(feeds)` gives the outputs by name. It needs onnxruntime and numpy."""
 
+import importlib
 import json
 from functools import cache
 from pathlib import Path
@@ -16,6 +17,13 @@ def plan() -> Any:
 
 
 @cache
+def plugin_devices(package: str) -> Any:
+    plugin = importlib.import_module(package)
+    onnxruntime.register_execution_provider_library(plugin.get_ep_name(), plugin.get_library_path())
+    return [each for each in onnxruntime.get_ep_devices() if each.ep_name == plugin.get_ep_name()]
+
+
+@cache
 def session(index: int) -> Any:
     """On DirectML where that is installed, unless the stage is meant for the CPU."""
     stage, options = plan()["stages"][index], onnxruntime.SessionOptions()
@@ -23,6 +31,9 @@ def session(index: int) -> Any:
     options.intra_op_num_threads = stage.get("threads") or 0
     for key, value in stage.get("config", {}).items():
         options.add_session_config_entry(key, value)
+    if plugin := stage.get("plugin"):
+        options.add_provider_for_devices([plugin_devices(plugin["package"])[plugin["device"]]], {})
+        return onnxruntime.InferenceSession(str(HERE / stage["file"]), options, enable_fallback=False)
     name, provider_options = stage.get("provider", ("DmlExecutionProvider", {}))
     chosen = (name, provider_options) if name in onnxruntime.get_available_providers() else "CPUExecutionProvider"
     return onnxruntime.InferenceSession(str(HERE / stage["file"]), options, providers=[chosen])

@@ -21,10 +21,12 @@ if TYPE_CHECKING:
 
 
 def has_descriptors(placement: "Placement") -> bool:
-    return not placement._planned
+    return placement._device == DIRECTML and not placement._planned
 
 
 def find_descriptor(placement: "Placement", name: str) -> Descriptor:
+    if placement._device != DIRECTML:
+        raise OxinbError(f"This placement is {placement._taker}'s, so it has no DirectML descriptors.")
     if not has_descriptors(placement):
         raise OxinbError(
             f"Target '{placement.target}' is a plan for kernels of its own, so it has no DirectML descriptors. "

@@ -74,7 +74,7 @@ def headline(placement: "Placement") -> str:
         if placement.target:
             return f"The model has no node for {placement._taker} to take ({placement.source})."
         return f"Every node is folded away before placement ({placement.source})."
-    who = f"Target '{placement.target}'" if placement.target else "DirectML"
+    who = f"Target '{placement.target}'" if placement.target else placement._taker
     verb = "plans to take" if placement._planned else "takes"
     sentence = f"{who} {verb} {on_directml:,} of {count(on_directml + on_cpu, 'node')}"
     if on_cpu and (share := placement.share["arithmetic"]) is not None:

@@ -16,11 +16,6 @@ from oxinb.placement.rows import REMOVED, NodeRow
 from oxinb.runtime.providers import CPU
 from oxinb.wording import quoted
 
-_UNKNOWN = (
-    "The runtime chose the CPU, and none of the rules of ONNX Runtime 1.24.4 explains it. "
-    "Another runtime version or the adapter's driver may be the cause."
-)
-
 
 def node_rows(file: ModelGraph, placed: PlacedGraph, backend: Backend, devices: Mapping[str, str]) -> list[NodeRow]:
     graph, names, originals = placed.graph, placed.names(file), file.file_nodes
@@ -68,7 +63,7 @@ def explain_nodes(
                 row.reason, row.root = Reason.SHAPE_ARITHMETIC, root.name
                 row.detail = _follower_detail(node, root, names[root.name], row.real_work, graph.is_static)
             else:
-                row.reason, row.detail, row.root = Reason.UNKNOWN, _UNKNOWN, node.name
+                row.reason, row.detail, row.root = Reason.UNKNOWN, backend.unexplained(), node.name
     return rows
 
 

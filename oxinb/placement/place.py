@@ -8,7 +8,7 @@ from typing import Any
 
 from oxinb.backends.directml.probes import ADAPTER_TYPES
 from oxinb.backends.protocol import Backend, WarningRow
-from oxinb.backends.registry import backend_for, engines_for
+from oxinb.backends.registry import backend_for, engines_for, execution_for
 from oxinb.backends.tables.backend import TableBackend
 from oxinb.backends.tables.target import TargetLike, target_or_none
 from oxinb.errors import OxinbError
@@ -20,6 +20,7 @@ from oxinb.model.inputs.request import InputRequest, Inputs
 from oxinb.model.inputs.sizes import Shapes, Sizes
 from oxinb.model.links import by_stage
 from oxinb.model.model import Model, ModelLike, graph_of, load
+from oxinb.model.notes import newer_opsets
 from oxinb.model.pipeline import Pipeline
 from oxinb.paths import note_read, sparing
 from oxinb.placement import outline
@@ -35,7 +36,16 @@ from oxinb.rows import table_of
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import WorkerLost, retried
 from oxinb.runtime.host import local_host
-from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, StageProviders, labelled, stage_providers
+from oxinb.runtime.providers import (
+    CPU,
+    DEFAULT,
+    DIRECTML,
+    Provider,
+    ProviderLike,
+    StageProviders,
+    labelled,
+    stage_providers,
+)
 from oxinb.wording import listing, quoted
 
 
@@ -53,6 +63,7 @@ def place(
     """Find out which nodes DirectML takes, which fall to the CPU, and why. Needs no input values.
 
     observe: True asks DirectML or raises; False predicts; by default it asks where DirectML is present.
+    provider: such as "directml:1", "directml@windowsml" or "webgpu". A plug-in provider is always observed.
     shapes: the sizes that transfers are worked out for. With `pin` the inputs are also declared so.
     adapter_types: predict for an adapter with these of "float16", "int8", "int64", "float64", "int4" and
         "float16-shaders". The default is all but the last.
@@ -64,8 +75,12 @@ def place(
         return _place_stages(model, shapes, stage_providers(model.stages, provider), options)
     model = load(model)
     (chosen,) = labelled([provider])
-    if chosen._kind != DIRECTML:
-        raise OxinbError(f"place() shows what DirectML takes, so its provider cannot be '{chosen.name}'.")
+    if (execution := execution_for(chosen)).is_plugin:
+        if observe is False or adapter_types is not None or target_or_none(target):
+            raise OxinbError(f"{execution.title} can only be observed. Leave out observe, adapter_types and target.")
+        observe = True
+    elif chosen._kind != DIRECTML:
+        raise OxinbError(f"place() shows what DirectML or a plug-in takes, so its provider cannot be '{chosen.name}'.")
     if table := target_or_none(chosen.target if target is None else target):
         if observe:
             raise OxinbError(f"Target '{table.name}' is a table, so it cannot be observed. Leave out observe=True.")
@@ -110,10 +125,24 @@ def _place_stages(
     return joined_placement(pipeline, stages)
 
 
+def model_notes(model: Model, engines: Sequence[Engine]) -> tuple[str, ...]:
+    """Without those on what the default runtime is too old for, if it took no part."""
+    moot = newer_opsets(graph_of(model))
+    if not (moot and all(each.host.is_windowsml for each in engines)):
+        return model.notes
+    return tuple(each for each in model.notes if each not in moot)
+
+
 def placing_engine(provider: Provider, observe: bool | None) -> Engine:
     """It has an adapter where placement is to be observed."""
     if observe is False:
-        return Engine(local_host(), provider).on_cpu("A prediction was asked for.")
+        # Each runtime optimises in its own way, so its own CPU does that where it is set up.
+        host = (
+            local_host()
+            if provider.runtime == DEFAULT
+            else engines_for([Provider(CPU, runtime=provider.runtime)])[0].host
+        )
+        return Engine(host, provider).on_cpu("A prediction was asked for.")
     (engine,) = engines_for([provider])
     if observe and engine.fell_back:
         raise OxinbError(f"Placement cannot be observed here. {engine.fell_back}")
@@ -121,11 +150,14 @@ def placing_engine(provider: Provider, observe: bool | None) -> Engine:
 
 
 def placement_for(engines: Sequence[Engine], model: Model, fed: Inputs) -> Placement | None:
-    """That of the first DirectML provider, at the sizes that were run. None if only another can load the model."""
+    """That of the first DirectML provider, or else plug-in, at the sizes that were run. None if it cannot be placed."""
     if isinstance(graph_of(model), StagedGraph):
         return None
     predicting = Engine(engines[0].host, Provider(DIRECTML)).on_cpu("No DirectML provider was named.")
-    engine = next((each for each in engines if each.provider._kind == DIRECTML), predicting)
+    plugins = sorted((each for each in engines if execution_for(each.provider).is_plugin), key=lambda e: not e.adapter)
+    engine = next((each for each in engines if each.provider._kind == DIRECTML), next(iter(plugins), predicting))
+    if engine.fell_back and engine.provider._kind != DIRECTML:
+        return None
     sizes = replace(fed.sizes, chosen=frozenset())
     with suppress(OxinbError):
         return _observed_or_predicted(engine, model, sizes, feeds=fed.feeds)
@@ -139,7 +171,7 @@ def _observed_or_predicted(
     try:
         return retried(lambda: place_on(engine, model, sizes, backend, feeds))
     except WorkerLost as lost:
-        if not engine.adapter:
+        if not engine.adapter or engine.execution.is_plugin:
             raise
         predicted = place_on(engine.on_cpu("DirectML crashed."), model, sizes, backend, feeds)
         return replace(predicted, notes=(f"Asking DirectML failed, so this is a prediction. {lost}", *predicted.notes))
@@ -167,7 +199,8 @@ def place_on(
         own.append(
             f"Sizes that depend on the data are from one run on the CPU{', on made-up inputs' * (feeds is None)}."
         )
-    notes = [*own, *model.notes] if backend.target else [*model.notes, *own]
+    of_model = model_notes(model, [placer.engine])
+    notes = [*own, *of_model] if backend.target else [*of_model, *own]
     return Placement(
         model=model.name,
         provenance=Provenance.of([placer.engine]),
@@ -179,6 +212,7 @@ def place_on(
         shapes=sizes.shapes,
         notes=(*notes, f"{sized} Pass shapes= to change that.") if sized else tuple(notes),
         _chosen_sizes=sized,
+        _device=backend.device,
         _planned=backend.planned,
         _adapter_types=backend.adapter_types,
         _level_unstated=tuple(n.name for n in graph.nodes if n.name in taken and backend.level_unstated(graph.site(n))),

@@ -13,7 +13,8 @@ from oxinb.placement.optimised.placed_graph import PlacedGraph
 from oxinb.placement.prediction import predict, route
 from oxinb.placement.rows import Source
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.failures import RuntimeFailure
+from oxinb.runtime.failures import RuntimeFailure, WorkerLost
+from oxinb.runtime.providers import WINDOWSML
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,11 @@ class Placer:
             source, placed, devices = self._decide(self.engine.declare(file, self.shapes), with_weights)
         except RuntimeFailure as failure:
             message = f"The runtime cannot load '{self.model.name}'. {self._explain(failure.raw)}"
-            raise RuntimeFailure(message, failure.raw) from None
+            raise RuntimeFailure(" ".join([message, *self._stand_in()]), failure.raw) from None
+        except WorkerLost as lost:
+            if self.engine.execution.is_plugin:  # nothing can be predicted in its place
+                lost.args = (f"{self.engine.title} could not place '{self.model.name}'. {lost}",)
+            raise
         return source, replace(placed, graph=placed.graph.with_shapes(self.shapes)), devices
 
     def extract(self, ids: Collection[str], name: str) -> Model:
@@ -48,7 +53,13 @@ class Placer:
             notes.append(f"The CPU cannot create a session of this model. {self._explain(placed.failure)}")
         if not (placed.optimised or self.backend.target):
             notes.append("The runtime wrote no optimised graph, so these are the file's own nodes.")
-        return notes
+        return [*notes, *self._stand_in()]
+
+    def _stand_in(self) -> list[str]:
+        if self.engine.provider.runtime != WINDOWSML or self.engine.host.is_windowsml:
+            return []
+        version = self.engine.host.facts["runtime"]
+        return [f"ONNX Runtime {version} read the model, in place of Windows ML's. 'oxinb setup windowsml' adds that."]
 
     def _decide(self, file: ModelGraph, with_weights: bool) -> tuple[Source, PlacedGraph, dict[str, str]]:
         engine = self.engine
@@ -58,7 +69,7 @@ class Placer:
             try:
                 return Source.OBSERVED, *observe(engine, file, with_weights=with_weights)
             except RuntimeFailure as failure:
-                if not failure.lacks_operator:
+                if not failure.lacks_operator or engine.execution.is_plugin:
                     raise
                 engine = engine.on_cpu(str(failure))
         return Source.PREDICTED, *predict(engine, file, self.backend, with_weights=with_weights)

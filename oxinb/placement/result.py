@@ -20,7 +20,7 @@ from oxinb.placement.descriptors import find_descriptor
 from oxinb.placement.placer import Placer
 from oxinb.results.findings import Finding
 from oxinb.results.result import Result
-from oxinb.runtime.providers import CPU, DIRECTML
+from oxinb.runtime.providers import CPU, DIRECTML, title_of
 from oxinb.wording import shorten
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ class Placement(Result, kind="placement"):
     notes: tuple[str, ...] = ()
     target: str = ""
     stages: "dict[str, Placement]" = field(default_factory=dict)
+    _device: str = DIRECTML
     _planned: bool = False
     _adapter_types: tuple[str, ...] = DEFAULT_ADAPTER_TYPES
     _wiring: pd.DataFrame
@@ -61,16 +62,18 @@ class Placement(Result, kind="placement"):
     @property
     def counts(self) -> dict[str, int]:
         """The number of nodes on each device."""
-        return {device: int((self.nodes["device"] == device).sum()) for device in (DIRECTML, CPU)}
+        return {device: int((self.nodes["device"] == device).sum()) for device in (self._device, CPU)}
 
     @property
     def share(self) -> dict[str, float | None]:
-        """DirectML's share of the "nodes", and of the estimated "arithmetic" of those whose size is known."""
+        """The provider's share of the "nodes", and of the estimated "arithmetic" of those whose size is known."""
         on_directml, on_cpu = self.counts.values()
         flops = self.nodes["flops"]
         return {
             "nodes": on_directml / (on_directml + on_cpu) if on_directml + on_cpu else None,
-            "arithmetic": float(flops[self.nodes["device"] == DIRECTML].sum() / flops.sum()) if flops.sum() else None,
+            "arithmetic": float(flops[self.nodes["device"] == self._device].sum() / flops.sum())
+            if flops.sum()
+            else None,
         }
 
     @cached_property
@@ -119,8 +122,8 @@ class Placement(Result, kind="placement"):
 
     @property
     def _taker(self) -> str:
-        """What to call the device "directml"."""
-        return f"target '{shorten(self.target, 30)}'" if self.target else "DirectML"
+        """What to call the device that is not the CPU."""
+        return f"target '{shorten(self.target, 30)}'" if self.target else title_of(self._device)
 
     @property
     def _caveat(self) -> str:

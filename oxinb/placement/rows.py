@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from oxinb.backends.protocol import Reason
+from oxinb.runtime.providers import CPU
 
 REMOVED = "removed"  # in place of a device
 
@@ -13,9 +14,9 @@ class Source(StrEnum):
     PREDICTED = "predicted"
 
 
-class Direction(StrEnum):
-    UPLOAD = "cpu->directml"
-    DOWNLOAD = "directml->cpu"
+def directions(device: str) -> tuple[str, str]:
+    """A transfer's direction: an upload, and a download."""
+    return f"{CPU}->{device}", f"{device}->{CPU}"
 
 
 @dataclass
@@ -42,7 +43,7 @@ class TransferRow:
     """`memcpy` is true where the runtime adds a node for the copy. `cause_id` is empty for the model's own edges."""
 
     tensor: str
-    direction: Direction
+    direction: str
     bytes: float
     cause: str
     cause_id: str

@@ -28,6 +28,8 @@ def joined_placement(pipeline: Pipeline, stages: Mapping[str, Placement]) -> Pla
         name: [] for name in ("nodes", "transfers", "warnings", "_wiring", "_values")
     }
     nodes = partitions = 0
+    first = next(iter(stages.values()))
+    stages = {name: each for name, each in stages.items() if each._device == first._device}
     parts = [each for each in pipeline._joined.parts if each.name in stages]
     for part in parts:
         placement = stages[part.name]
@@ -53,12 +55,12 @@ def joined_placement(pipeline: Pipeline, stages: Mapping[str, Placement]) -> Pla
     ] = ""
     observed = all(each.source == Source.OBSERVED for each in stages.values())
     left_out = [
-        f"Stage '{name}' is not counted: it is not placed on DirectML."
+        f"Stage '{name}' is not counted: it is not placed on {first._taker}."
         for name in pipeline.stages
         if name not in stages
     ]
     return replace(
-        next(iter(stages.values())),
+        first,
         **whole,
         model=pipeline.name,
         source=(Source.OBSERVED if observed else Source.PREDICTED).value,

@@ -10,8 +10,8 @@ from oxinb.backends.protocol import Backend
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import UNKNOWN
-from oxinb.placement.rows import Direction, TransferRow
-from oxinb.runtime.providers import CPU, DIRECTML
+from oxinb.placement.rows import TransferRow, directions
+from oxinb.runtime.providers import CPU
 
 
 def find_transfers(
@@ -19,11 +19,12 @@ def find_transfers(
 ) -> list[TransferRow]:
     rows: list[TransferRow] = []
     memory: dict[str, str] = {}
+    upload, download = directions(backend.device)
 
     def visit(scope: GraphProto, path: str, holder: NodeProto | None, in_loop: bool) -> None:
-        def add(name: str, direction: Direction, cause: NodeProto | None, memcpy: bool) -> None:
+        def add(name: str, direction: str, cause: NodeProto | None, memcpy: bool) -> None:
             size = graph.sized.get(name, UNKNOWN).bytes
-            label = names[cause.name] if cause else "graph input" if direction == Direction.UPLOAD else "graph output"
+            label = names[cause.name] if cause else "graph input" if direction == upload else "graph output"
             rows.append(
                 TransferRow(
                     name,
@@ -50,16 +51,16 @@ def find_transfers(
         downloaded = set()
         for name, wanted in readers.items():
             producer, source = producers.get(name), memory.get(name, CPU)
-            if source == DIRECTML and CPU in wanted:
+            if source == backend.device and CPU in wanted:
                 downloaded.add(name)
-                add(name, Direction.DOWNLOAD, wanted[CPU], memcpy=producer is not None)
+                add(name, download, wanted[CPU], memcpy=producer is not None)
             # A value from outside that both sides read arrives in CPU memory, wherever it was.
-            if DIRECTML in wanted and (source == CPU or (producer is None and CPU in wanted)):
-                add(name, Direction.UPLOAD, producer or holder, memcpy=producer is not None or CPU in wanted)
+            if backend.device in wanted and (source == CPU or (producer is None and CPU in wanted)):
+                add(name, upload, producer or holder, memcpy=producer is not None or CPU in wanted)
         destination = devices[holder.name] if holder else CPU
         for name in dict.fromkeys(each.name for each in scope.output if each.name not in graph.weights):
             if name not in downloaded and memory.get(name, CPU) != destination:
-                add(name, Direction.DOWNLOAD if destination == CPU else Direction.UPLOAD, holder, memcpy=False)
+                add(name, download if destination == CPU else upload, holder, memcpy=False)
         for node in scope.node:
             for attribute, body in walk.bodies(node):
                 visit(body, f"{path}/{node.name}:{attribute}", node, in_loop or node.op_type != "If")

@@ -103,7 +103,11 @@ def all_of(kind: Kind, texts: Iterable[str]) -> list[Finding]:
 
 
 def software_caveat(*origins: Provenance) -> Finding:
-    return Finding(Kind.CAVEAT, SOFTWARE_CAVEAT if any(each.software_adapter for each in origins) else "")
+    adapters = [adapter for each in origins for adapter in each.adapters]
+    software = dict.fromkeys(each.name for each in adapters if each.software)
+    if software and not all(each.software for each in adapters):
+        return Finding(Kind.CAVEAT, f"The timings on {listing(software)} say nothing about a GPU: that is software.")
+    return Finding(Kind.CAVEAT, SOFTWARE_CAVEAT if software else "")
 
 
 def context(inputs: pd.DataFrame, model_notes: Iterable[str] = ()) -> Iterator[Finding]:

@@ -10,7 +10,7 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import Shape
 from oxinb.runtime.failures import RuntimeFailure, explain
 from oxinb.runtime.host import Host, time_limit
-from oxinb.runtime.providers import CPU, LEVELS, Provider, short_name
+from oxinb.runtime.providers import CPU, LEVELS, WINDOWSML, Provider, short_name
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,25 @@ class DeviceRow:
     through_wine: bool = False
     runtime: str = ""
     types: str = ""
+    library: str = ""
+    warning: str = ""
 
 
 class ExecutionProvider:
     """What it takes to run one of ONNX Runtime's providers. A back end overrides it; the CPU needs no more."""
 
-    title = ""
+    is_plugin = False
     keeps_values_on_device = False
     exposed_levels: tuple[str, ...] = ()  # the optimisation levels to try, in turn, when every tensor is an output
+
+    @property
+    def title(self) -> str:
+        return ""
+
+    @property
+    def placing_options(self) -> dict[str, str]:
+        """The provider's own options under which the graph that the runtime saves has the file's nodes."""
+        return {}
 
     def find_host(self) -> Host | None:
         """The worker that has the provider, where that is not any worker. Raises ProviderAbsent."""
@@ -57,6 +68,23 @@ class ExecutionProvider:
     def device_id(self, host: Host, adapter: Adapter) -> int:
         """The adapter's number in the worker of the moment. Raises RuntimeFailure."""
         return adapter.device_id
+
+    def probe(self, engine: "Engine") -> None:
+        """Find out what else there is to know of an adapter that works."""
+
+    def describe(self, host: Host) -> str:
+        """The library behind it, with its version."""
+        return ""
+
+    def provider_setup(self, engine: "Engine", graph: ModelGraph) -> dict[str, Any]:
+        """How the worker is to name the provider, and its options."""
+        host, provider = engine.host, engine.provider
+        device_id = self.device_id(host, engine.adapter) if engine.adapter else provider._device_id
+        device = {} if device_id is None or engine.runs_on == CPU else {"device_id": str(device_id)}
+        return {
+            "provider": next(name for name in host.facts["providers"] if short_name(name) == engine.runs_on),
+            "provider_options": {} if engine.fell_back else device | provider._options,
+        }
 
     def devices(self) -> list[DeviceRow]:
         return []
@@ -99,8 +127,14 @@ class Engine:
         return CPU if self.fell_back else self.provider._kind
 
     @property
+    def meant_runtime(self) -> str:
+        """An application's own Python can have Windows ML's wheel without anyone saying so."""
+        return WINDOWSML if self.adapter and self.host.is_windowsml else self.provider.runtime
+
+    @property
     def title(self) -> str:
-        return "The CPU" if self.runs_on == CPU else self.execution.title or self.runs_on
+        title = "The CPU" if self.runs_on == CPU else self.execution.title or self.runs_on
+        return title + " in Windows ML" * (self.meant_runtime == WINDOWSML and not self.fell_back)
 
     def on_cpu(self, cause: str) -> "Engine":
         return replace(self, adapter=None, execution=_PLAIN, fell_back=cause, stages={})
@@ -137,12 +171,9 @@ class Engine:
         provider = self.provider
         if provider.target and not self.fell_back:
             raise OxinbError("A target's routing can be run by Session, compare and sweep only.")
-        device_id = self.execution.device_id(self.host, self.adapter) if self.adapter else provider._device_id
-        device = {} if device_id is None or self.runs_on == CPU else {"device_id": str(device_id)}
         return {
             **self.host.upload(graph),
-            "provider": next(name for name in self.host.facts["providers"] if short_name(name) == self.runs_on),
-            "provider_options": {} if self.fell_back else device | provider._options,
+            **self.execution.provider_setup(self, graph),
             "level": LEVELS[provider.optimization],
             "threads": provider.threads or 0,
             "config": self.execution.session_config(provider),

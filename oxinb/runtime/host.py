@@ -10,7 +10,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -18,11 +18,16 @@ from oxinb.activity import Watcher, stop_if_cancelled, watcher
 from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
 from oxinb.runtime import memory
-from oxinb.runtime.failures import RuntimeFailure, explain
+from oxinb.runtime.addons.record import ADDONS, PACKAGES
+from oxinb.runtime.failures import ProviderAbsent, RuntimeFailure, WorkerLost, explain
 from oxinb.runtime.process import Process
+from oxinb.runtime.providers import WINDOWSML
 from oxinb.runtime.wine import launch
 
-COMMAND_VARIABLE = "OXINB_DIRECTML_PYTHON"
+Variables = tuple[tuple[str, str], ...]
+
+COMMAND_VARIABLE, WINDOWSML_VARIABLE = "OXINB_DIRECTML_PYTHON", "OXINB_WINDOWSML_PYTHON"
+WINDOWSML_WHEEL = "onnxruntime-windowsml"
 _DEFAULT_TIME_LIMIT = 300.0
 _START_TIME_LIMIT = 60.0
 _PATIENCE_SECONDS = 5
@@ -38,8 +43,8 @@ def time_limit() -> float:
 
 
 class Host:
-    def __init__(self, command: Sequence[str]) -> None:
-        self.command = tuple(command)
+    def __init__(self, command: Sequence[str], variables: Variables = ()) -> None:
+        self.command, self.variables = tuple(command), variables
         self.is_local = self.command == (sys.executable,)
         self.is_here = self.is_local or launch.is_wine(self.command)  # or else it may be on another machine
         self.generation = 0  # counts workers, so that a session can tell that its own has gone
@@ -51,7 +56,7 @@ class Host:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker belongs to one process, so a copy finds or starts its own."""
-        return host_for, (self.command,)
+        return host_for, (self.command, self.variables)
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -59,6 +64,10 @@ class Host:
         if not self._facts:
             self.call("describe")
         return self._facts
+
+    @property
+    def is_windowsml(self) -> bool:
+        return bool(self.facts["wheel"] == WINDOWSML_WHEEL)
 
     @property
     def pid(self) -> int | None:
@@ -117,7 +126,7 @@ class Host:
     def _start(self) -> None:
         self.stop()
         abandoned = self._facts.get("folder")
-        self._process = Process(self.command, _START_TIME_LIMIT)
+        self._process = Process(self.command, dict(self.variables), _START_TIME_LIMIT)
         self.generation += 1
         self._facts = self.call("describe", extra_seconds=_START_TIME_LIMIT)
         if not self.is_here:
@@ -147,26 +156,47 @@ class Host:
         self.call("put", "receiving the model", key=key, name=name, offset=offset, data=data, last=last)
 
 
-_hosts: dict[tuple[int, tuple[str, ...]], Host] = {}
+_hosts: dict[tuple[int, tuple[str, ...], Variables], Host] = {}
 
 
-def host_for(command: Sequence[str]) -> Host:
+def host_for(command: Sequence[str], variables: Variables = ()) -> Host:
     # By process id too: a forked child must not talk to its parent's worker.
-    return _hosts.setdefault((os.getpid(), tuple(command)), Host(command))
+    return _hosts.setdefault((os.getpid(), tuple(command), variables), Host(command, variables))
 
 
-def local_host() -> Host:
-    return host_for([sys.executable])
+def local_host(variables: Variables = ()) -> Host:
+    return host_for([sys.executable], variables)
 
 
 def directml_host() -> Host:
     """Where DirectML is, if it is anywhere: the user's command, else the Wine set-up, else this Python."""
     if setting := os.environ.get(COMMAND_VARIABLE, "").strip():
-        return host_for(_split_command(setting))
+        return host_for(_split_command(COMMAND_VARIABLE, setting))
     return host_for(launch.python_command() or [sys.executable])
 
 
-def _split_command(setting: str) -> list[str]:
+def windowsml_host() -> Host:
+    """The user's command for it, else DirectML's own Python if that has the wheel, else the set-up."""
+    if setting := os.environ.get(WINDOWSML_VARIABLE, "").strip():
+        return host_for(_split_command(WINDOWSML_VARIABLE, setting))
+    with suppress(WorkerLost):
+        if not launch.is_wine((usual := directml_host()).command) and usual.is_windowsml:
+            return usual
+    if folder := ADDONS[WINDOWSML].folder:
+        return windowsml_host_in(folder)
+    raise ProviderAbsent(ADDONS[WINDOWSML].how_to_add)
+
+
+def windowsml_host_in(folder: Path) -> Host:
+    """The Python that has DirectML, with the set-up's wheel in front of its own."""
+    if sys.platform == "win32":
+        return local_host((("PYTHONPATH", str(folder / PACKAGES)),))
+    if command := launch.python_command():
+        return host_for(command, ((launch.PACKAGES_VARIABLE, str(folder / PACKAGES)),))
+    raise ProviderAbsent(f"{ADDONS[WINDOWSML].title} needs Windows. Run 'oxinb setup wine'.")
+
+
+def _split_command(variable: str, setting: str) -> list[str]:
     if os.path.isfile(setting):  # noqa: PTH113 - Path.is_file raises on a long command
         return [setting]
     lexer = shlex.shlex(setting, posix=True)
@@ -175,11 +205,11 @@ def _split_command(setting: str) -> list[str]:
     try:
         return list(lexer)
     except ValueError as error:
-        raise OxinbError(f"{COMMAND_VARIABLE} is not a command that can be read ({error}): {setting}") from error
+        raise OxinbError(f"{variable} is not a command that can be read ({error}): {setting}") from error
 
 
 @atexit.register
 def stop_workers() -> None:
-    for (pid, _), host in list(_hosts.items()):
+    for (pid, *_), host in list(_hosts.items()):
         if pid == os.getpid():
             host.stop()

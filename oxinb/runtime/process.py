@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent import futures
 from importlib import resources
 from typing import IO, Any
@@ -61,13 +61,18 @@ for left in psutil.wait_procs([worker], 2)[1]:
 """
 
 
-def _start(command: Sequence[str], stdout: int, stderr: IO[bytes] | int) -> "subprocess.Popen[bytes]":
+def _start(
+    command: Sequence[str], stdout: int, stderr: IO[bytes] | int, variables: Mapping[str, str]
+) -> "subprocess.Popen[bytes]":
+    """A variable that is a search path goes before what the user has there."""
+    searched = (name for name in variables if name.endswith("PATH") and os.environ.get(name))
+    paths = {name: variables[name] + os.pathsep + os.environ[name] for name in searched}
     return subprocess.Popen(
         command,
         stdin=subprocess.PIPE,
         stdout=stdout,
         stderr=stderr,
-        env={**os.environ, "PYTHONSTARTUP": ""},
+        env={**os.environ, **variables, **paths, "PYTHONSTARTUP": ""},
         # A group of its own, so that interrupting an unrelated cell does not reach it.
         start_new_session=True,
         creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
@@ -83,9 +88,9 @@ def _bootstrap() -> bytes:
 
 
 class Process:
-    def __init__(self, command: Sequence[str], time_limit: float) -> None:
+    def __init__(self, command: Sequence[str], variables: Mapping[str, str], time_limit: float) -> None:
         configured_ceiling()  # refuses a bad setting before anything starts
-        self._command, self._title = command, shorten(" ".join(command), 80)
+        self._command, self._variables, self._title = command, variables, shorten(" ".join(command), 80)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the process
         # Pipes cannot be read with a time limit on Windows, so a thread does it. It also starts the
         # process, because on Linux a sandbox ends with the thread that started it.
@@ -97,7 +102,7 @@ class Process:
             self._log.close()
             raise WorkerLost(f"Could not start '{' '.join(command)}': {error.strerror}.") from error
         self._guard = _start(
-            [sys.executable, "-P", "-c", _GUARD, str(self.pid)], subprocess.DEVNULL, subprocess.DEVNULL
+            [sys.executable, "-P", "-c", _GUARD, str(self.pid)], subprocess.DEVNULL, subprocess.DEVNULL, {}
         )
         self._memory = MemoryWatch(self.pid)
         self._wait_for(self._greet, time_limit, _STARTING)
@@ -142,7 +147,7 @@ class Process:
         self.kill()
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
-        return _start([*ssh.unattended(self._command), "-u", "-q", "-i"], subprocess.PIPE, self._log)
+        return _start([*ssh.unattended(self._command), "-u", "-q", "-i"], subprocess.PIPE, self._log, self._variables)
 
     def _greet(self) -> None:
         assert self._child.stdin and self._child.stdout

@@ -11,7 +11,9 @@ from oxinb.errors import OxinbError
 from oxinb.paths import PathLike, user_path
 from oxinb.wording import quoted
 
-CPU, DIRECTML = "cpu", "directml"
+CPU, DIRECTML, WEBGPU = "cpu", "directml", "webgpu"
+DEFAULT, WINDOWSML = RUNTIMES = ("default", "windowsml")
+_TITLES = {DIRECTML: "DirectML", WEBGPU: "WebGPU", "openvino": "OpenVINO", "qnn": "QNN", "cuda": "CUDA"}
 LEVELS = {
     "none": "ORT_DISABLE_ALL",
     "basic": "ORT_ENABLE_BASIC",
@@ -29,9 +31,13 @@ def short_name(runtime_name: str) -> str:
     return DIRECTML if name == "dml" else name
 
 
+def title_of(kind: str) -> str:
+    return _TITLES.get(kind, kind)
+
+
 @dataclass(frozen=True)
 class Provider:
-    """A provider with options. `name` is "cpu", "directml", "directml:1" or another that the runtime has.
+    """A provider with options. `name` is "cpu", "directml", "directml:1", "webgpu" or another that is installed.
 
     label: its name in tables and charts; by default made from the name and the options.
     fusion: False turns DirectML's graph fusion off. "runtime" fuses a dynamic model too, anew for each change of shape.
@@ -41,6 +47,8 @@ class Provider:
     target: run another backend's routing: that target's partitions on DirectML, the rest on the CPU.
     config: further session configuration entries of ONNX Runtime.
     options: the provider's own options, such as {"disable_metacommands": True}.
+    runtime: "windowsml" runs DirectML or the CPU in Windows ML's runtime. So does the name "directml@windowsml".
+    library: the file of a plug-in provider that is not installed as a package.
     """
 
     name: str
@@ -53,10 +61,24 @@ class Provider:
     target: PathLike | None = None
     config: Mapping[str, str] = field(default_factory=dict, hash=False)
     options: Mapping[str, str | int | float | bool] = field(default_factory=dict, hash=False)
+    runtime: str = DEFAULT
+    library: PathLike | None = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.name, str) and "@" in self.name and self.runtime == DEFAULT:
+            name, _, runtime = self.name.partition("@")
+            object.__setattr__(self, "name", name)
+            object.__setattr__(self, "runtime", runtime.strip().lower())
         if not isinstance(self.name, str) or not re.fullmatch(r"\s*\w+(:\d{1,4})?\s*", self.name):
             raise OxinbError(f"A provider is named like 'cpu', 'directml' or 'directml:1', not {self.name!r}.")
+        if self.runtime not in RUNTIMES:
+            raise OxinbError(f"runtime is one of {quoted(RUNTIMES)}, not {self.runtime!r}.")
+        if self.runtime != DEFAULT and self._kind not in (CPU, DIRECTML):
+            raise OxinbError(f"runtime='{self.runtime}' goes with DirectML or the CPU, not with '{self.name}'.")
+        if self.library is not None and (
+            self._kind in (CPU, DIRECTML) or not isinstance(self.library, str | os.PathLike)
+        ):
+            raise OxinbError(f"library is the path of a plug-in provider; not {self.library!r} on '{self.name}'.")
         if self.target is not None and (self._kind != DIRECTML or not isinstance(self.target, str | os.PathLike)):
             raise OxinbError(
                 f"target is a name or a path, and goes with DirectML; not {self.target!r} on '{self.name}'."
@@ -73,6 +95,8 @@ class Provider:
             object.__setattr__(self, "config", {key: each for key, each in self.config.items() if key != GRAPH_CAPTURE})
         if isinstance(self.fusion, str) and self.fusion != AT_RUN_TIME:
             raise OxinbError(f"fusion is True, False or 'runtime', not {self.fusion!r}.")
+        if self.fusion == AT_RUN_TIME and self._kind not in (CPU, DIRECTML):
+            raise OxinbError(f"fusion='runtime' is DirectML's, and does not go with '{self.name}'.")
         if chosen := [key for key in self.options if key in _CHOOSE_THE_ADAPTER]:
             raise OxinbError(f"Choose the adapter by name, such as '{self._kind}:1', not by {quoted(chosen)}.")
         if self.threads is not None:
@@ -88,12 +112,18 @@ class Provider:
         return int(index) if index else None
 
     @property
+    def _address(self) -> str:
+        """Its name, with its runtime."""
+        return self.name + f"@{self.runtime}" * (self.runtime != DEFAULT)
+
+    @property
     def _options(self) -> dict[str, str]:
         return {key: str(value) for key, value in self.options.items()}
 
     @property
     def _default_label(self) -> str:
         options = (
+            self.runtime != DEFAULT and self.runtime,
             self.target and f"{user_path(self.target).name} routing",
             not self.fusion and "no fusion",
             self.fusion == AT_RUN_TIME and "fusion at run time",

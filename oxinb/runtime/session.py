@@ -115,7 +115,7 @@ class WorkerSession:
         return np.asarray(self._repeat("time", seconds + pace, on_device=on_device, **block))
 
     def time_waits(self, fed: Mapping[str, Any], seconds: float, copies: bool) -> dict[str, float]:
-        """With made-up inputs of these types and shapes: "submit" and "wait", and perhaps "upload" and "download"."""
+        """Gives "submit" and "wait", and perhaps "upload" and "download". `fed` describes inputs to make up."""
         return dict(self._repeat("time_waits", seconds, fed=dict(fed), seconds=seconds, copies=copies))
 
     def unload(self) -> None:

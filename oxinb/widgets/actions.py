@@ -127,12 +127,12 @@ class Actions:
         provider = next((each for name, each in stages.items() if name not in on_cpu), None)
         subject = Subject(model, (*kept.choice.subject.loading, f"model = {kept.call.code()}.{code}"))
         own = {name: getattr(provider, name) for name in ("fusion", "optimization", "options", "config") if provider}
-        name = kept.choice.on_device.name if provider else CPU
+        name = provider._address if provider else CPU
         own |= {"provider": name, "on_cpu": on_cpu - {""}, "pin": False, "target": ""}
         settings = replace(kept.choice.settings, changed=None, **own)
 
         def work() -> None:
-            can_run = not self._devices[name].why_not
+            can_run = name not in self._devices or not self._devices[name].why_not
             if can_run:
                 self._work_out(RUN, kept.choice)
             choice = self._go_on(subject, f"after {press.name}", settings, kept.choice)

@@ -13,6 +13,7 @@ from oxinb.analyses.layers.layer_errors import layer_errors
 from oxinb.analyses.profile.profile import profile
 from oxinb.analyses.sweep.sweep import sweep
 from oxinb.placement.place import place
+from oxinb.runtime.providers import DIRECTML
 from oxinb.widgets.calls import Call, Named
 from oxinb.widgets.choice import Choice, Sizing
 
@@ -53,7 +54,8 @@ def _with_metric(choice: Choice) -> dict[str, Any]:
 
 
 def _place(choice: Choice, sizing: Sizing) -> Call:
-    observe = False if len(choice.subject.graph.file_names) > _MOST_NODES_TO_OBSERVE else None
+    is_huge = len(choice.subject.graph.file_names) > _MOST_NODES_TO_OBSERVE
+    observe = False if is_huge and choice.on_device._kind == DIRECTML else None
     return Call(place, {"shapes": sizing.told, "provider": choice.staged(choice.on_device), "observe": observe})
 
 
@@ -95,7 +97,9 @@ def _sweep(choice: Choice, sizing: Sizing) -> Call:
 
 
 def _advice(choice: Choice, _: Sizing) -> Call:
-    own, provider = choice.settings, replace(choice.on_device, pin=False, target=None)
+    """It starts from DirectML, and has a plug-in among its candidates."""
+    own, on_directml = choice.settings, choice if choice.on_device._kind == DIRECTML else choice.set(provider=DIRECTML)
+    provider = replace(on_directml.on_device, pin=False, target=None)
     kept = tuple(name for name in choice.subject.graph.outputs if name not in own.dropped) if own.dropped else None
     allow = tuple(each for each in COSTS if each in own.allow)
     return Call(advise, {"provider": choice.staged(provider), **_with_metric(choice), "allow": allow, "outputs": kept})
@@ -117,6 +121,6 @@ ANALYSES = {
         "Splits a call into GPU work, dispatch, copies and CPU nodes. The graph can be coloured by each node's time.",
         lambda choice, _: Call(profile, {"provider": choice.provider, **choice.feeding}),
     ),
-    "sweep": Analysis("Sweep", "Times other sizes, to find where DirectML overtakes the CPU.", _sweep),
+    "sweep": Analysis("Sweep", "Times other sizes, to find where the provider overtakes the CPU.", _sweep),
     ADVICE: Analysis("Advise", "Tries the fixes that fit the model, and verifies each.", _advice, whole=True),
 }

@@ -72,6 +72,8 @@ class Choice:
         own = self.settings
         name, target = (DIRECTML, "") if own.provider == CPU else (own.provider, own.target)
         same = {each: getattr(own, each) for each in ("fusion", "pin", "optimization", "options", "config")}
+        if Provider(name)._kind != DIRECTML:  # fusion and targets are DirectML's
+            return Provider(name, pin=own.pin, optimization=own.optimization)
         return Provider(name, target=target or None, **same)
 
     def staged(self, provider: Provider) -> Provider | dict[str, Provider]:

@@ -28,7 +28,7 @@ from oxinb.widgets.graph import GraphWidget
 from oxinb.widgets.html_page import HtmlPage, Press
 from oxinb.widgets.jobs import Jobs, failure_of
 from oxinb.widgets.lasting import Lasting
-from oxinb.widgets.pages import Pages
+from oxinb.widgets.pages import Pages, by_switch_name
 from oxinb.widgets.state import State
 from oxinb.widgets.subject import keep_upload, open_address
 
@@ -41,7 +41,7 @@ class Explorer:
 
     def __init__(self, source: ModelLike | Pipeline | Result, shapes: Shapes | None, inputs: Given) -> None:
         rows = rows_of(DeviceRow, devices())
-        self._devices = {row.provider.partition(":")[0] if row.default else row.provider: row for row in rows}
+        self._devices = by_switch_name(rows)
         self._head, self._graph, self._body = HtmlPage(self._pressed), GraphWidget(), HtmlPage(self._pressed)
         self._box = widgets.VBox([self._head, self._graph, self._body])
         for name in ("oxinb-explorer", "tex2jax_ignore", "mathjax_ignore"):
@@ -50,7 +50,7 @@ class Explorer:
         self._jobs = Jobs(lambda doing, share: setattr(self._head, "progress", [doing, round(share, 2)]), self._redraw)
         self._actions = Actions(self._jobs, self._devices)
         given = None if inputs is None else Named(copy.deepcopy(inputs), "inputs", "yours from Python", 0)
-        provider = min(name for name in self._devices if name.startswith(DIRECTML))
+        provider = min(name for name in self._devices if name.startswith(DIRECTML) and "@" not in name)
         self._actions.show(open_address(source), provider=provider, shapes=copy.copy(shapes or {}), given=given)
         self._redraw()
 

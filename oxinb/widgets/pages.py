@@ -8,12 +8,13 @@ from typing import Any
 
 from oxinb.advice.result import Advice
 from oxinb.backends.tables.target import target_names
+from oxinb.errors import OxinbError
 from oxinb.model.io.sources import sample_names
 from oxinb.placement.result import Placement
 from oxinb.results.findings import Audience, Kind, Severity, ordered
 from oxinb.results.result import RECORDED, Result, recording_names
 from oxinb.runtime.engine import DeviceRow
-from oxinb.runtime.providers import CPU, DIRECTML
+from oxinb.runtime.providers import CPU, DIRECTML, WINDOWSML, Provider, title_of
 from oxinb.views.export import chart_bytes
 from oxinb.views.graph.svg import graph_svg
 from oxinb.views.html import templates
@@ -137,7 +138,9 @@ class Pages:
 
     def switch_label(self, name: str) -> str:
         row = self.devices[name]
-        title = "CPU" if name == CPU else name.replace(DIRECTML, "DirectML").replace(":", " ")
+        provider = Provider(name)
+        parts = ("CPU" if name == CPU else title_of(provider._kind), provider.name.partition(":")[2])
+        title = " ".join(filter(None, (*parts, "in Windows ML" * (provider.runtime == WINDOWSML))))
         return title + (" (unavailable)" if not row.usable else " (software)" * row.software)
 
     @property
@@ -189,6 +192,8 @@ class Pages:
             return "Open a model to run it here."
         if device and device.why_not and name not in (PLACEMENT, ADVICE):
             return "This provider cannot run here. Choose another, or open a recorded result from Samples."
+        if name == PLACEMENT and device and device.why_not and choice.on_device._kind != DIRECTML:
+            return "This provider cannot run here, and cannot be predicted. Choose another."
         if choice.subject.stages and not ANALYSES[name].whole:
             return "This is for one model. Open a stage:"
         if name == "sweep" and not sweepable(choice, self.state.sizing):
@@ -232,7 +237,10 @@ class Pages:
         return candidate in advice._candidates and bool(advice._candidates[candidate].fixes)
 
     def code_of(self, advice: Advice) -> str:
-        return str(advice.best.code_for(self.settings.language)) if advice._candidates or advice._pipeline else ""
+        try:
+            return str(advice.best.code_for(self.settings.language)) if advice._candidates or advice._pipeline else ""
+        except OxinbError as error:  # not in this language
+            return str(error)
 
     def table_names(self, result: Result) -> list[str]:
         return list(result._tables() | result._raw_tables())
@@ -254,3 +262,11 @@ class Pages:
             return self.state.saved is not None
         is_of_a_copy = shown.kept.name == RUN and shown.kept.choice.settings.changed
         return shown.kept.facts["model"] == graph.kept.facts["model"] and not is_of_a_copy
+
+
+def by_switch_name(rows: list[DeviceRow]) -> dict[str, DeviceRow]:
+    """The adapter that DirectML takes by default needs no number, in either runtime."""
+    usual = next((row.provider for row in rows if row.default), DIRECTML)
+    parts = (row.provider.partition("@") for row in rows)
+    names = ((DIRECTML if name == usual else name) + at + runtime for name, at, runtime in parts)
+    return dict(zip(names, rows, strict=True))

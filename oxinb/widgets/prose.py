@@ -15,6 +15,7 @@ ALLOWING = {
     "narrow": "narrower types",
     "split": "a split with the CPU",
     "noise": "noise as an input",
+    "runtime": "another runtime",
 }
 _OWN = "Under Options, give Inputs"
 # Errors and saved tables are plain text, written for a notebook's reader.

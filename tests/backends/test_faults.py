@@ -45,6 +45,14 @@ def test_directml_has_it_and_its_cure_works(entry):
         assert found and (found is Symptom.VALUES) == (entry.effect is Effect.DIFFERS)
 
 
+@pytest.mark.slow
+@pytest.mark.directml
+@pytest.mark.parametrize("entry", [each for each in KNOWN if each.effect is Effect.DIFFERS], ids=lambda each: each.name)
+def test_a_warning_blames_the_cpu_where_a_comparison_does(entry):
+    blamed = set(oxinb.compare(entry.model, seconds=0).errors["at_fault"])
+    assert ("cpu" in blamed) == ("the CPU is wrong" in entry.detail)
+
+
 @pytest.mark.parametrize("name", [each for each in TROUBLED if FAULTS[each]["directml"] != "falls back"])
 def test_a_reported_fault_is_warned_of_without_directml(name):
     assert set(oxinb.place(fault(name)[0], observe=False).warnings["kind"]) & {Effect.REFUSED, Effect.DIFFERS}

@@ -139,6 +139,19 @@ def test_the_evaluator_gives_no_opinion_on_settings_that_it_ignores(clip, length
     assert bool(evaluate(graph.site(graph.nodes[0]), {"x": np.ones((2, 1, 1), np.float32)})) == answers
 
 
+@pytest.mark.parametrize(
+    ("opset", "constants", "node", "right"),
+    [
+        (10, "", 'Pad <mode = "reflect", pads = [0, 4, 0, 0]> (x)', [0, 1, 2, 1, 0, 1, 2]),
+        (18, "<int64[2] p = {0, 3}, int64[1] a = {-1}>", 'Pad <mode = "reflect"> (x, p, "", a)', [0, 1, 2, 1, 0, 1]),
+        (13, "<int64[4] p = {0, -1, 0, 1}>", 'Pad <mode = "reflect"> (x, p)', [1, 2, 1]),
+    ],
+)
+def test_the_evaluator_reflects_as_often_as_it_takes(opset, constants, node, right):
+    graph = graph_of(oxinb.load(parse(f"g (float[1, 3] x) => (y) {constants} {{ y = {node} }}", opset)))
+    assert evaluate(graph.site(graph.nodes[0]), {"x": np.array([[0, 1, 2]], np.float32)})["y"].tolist() == [right]
+
+
 def test_the_evaluator_runs_a_loop_that_has_no_condition():
     model = parse("""g (float[2] x) => (float[2] y) <int64 n = {3}> {
         y = Loop(n, "", x) <body = b (int64 i, bool c, float[2] a) => (bool d, float[2] z) {

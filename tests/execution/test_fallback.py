@@ -1,5 +1,8 @@
+import shutil
 import warnings
+from pathlib import Path
 
+import onnxruntime
 import pytest
 
 import oxinb
@@ -50,6 +53,7 @@ def test_a_runtime_installed_over_directmls_is_detected(tmp_path, monkeypatch):
     for name in ("onnxruntime", "onnxruntime_directml"):
         (tmp_path / f"{name}-1.24.4.dist-info").mkdir()
         (tmp_path / f"{name}-1.24.4.dist-info" / "METADATA").write_text(f"Name: {name}\nVersion: 1.24.4\n")
+    shutil.copytree(Path(onnxruntime.__file__).parent, tmp_path / "onnxruntime")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     host = Host(oxinb.runtime.host.local_host().command)
     try:

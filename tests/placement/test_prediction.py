@@ -60,7 +60,7 @@ def test_prediction_never_starts_the_directml_worker(monkeypatch):
     monkeypatch.setenv("OXINB_DIRECTML_PYTHON", "never-started")
     assert oxinb.place("sample:cnn", observe=False).source == "predicted"
     assert oxinb.compare("sample:cnn", ["cpu"], seconds=0).placement.source == "predicted"
-    assert not any("never-started" in command for _, command in host._hosts)
+    assert not any("never-started" in command for _, command, _ in host._hosts)
 
 
 def test_without_directml_place_predicts_unless_told_to_observe(no_directml):

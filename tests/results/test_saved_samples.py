@@ -10,6 +10,13 @@ from oxinb.results.result import _KINDS
 from scripts.make_saved_samples import FOLDER
 
 
+def without_additions(now, then):
+    """A later release may add a field, as it may add a column."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {name: without_additions(now[name], value) for name, value in then.items()}
+    return now
+
+
 def test_every_kind_has_a_file_of_the_current_version():
     assert [kind for kind in _KINDS if not (FOLDER / f"v{archive.VERSION}-{kind}.oxinb").exists()] == []
 
@@ -22,7 +29,8 @@ def test_a_released_file_opens_whole(file, tmp_path):
     assert then.keys() <= now.keys()
     tables = [name for name, value in then.items() if name in result._tables()]
     headlines = then.keys() - {*tables, "findings"}
-    assert tables and {name: now[name] for name in headlines} == {name: then[name] for name in headlines}
+    kept = {name: then[name] for name in headlines}
+    assert tables and without_additions(now, kept) == kept
     assert len(now["findings"]) >= len(then["findings"])  # their wording may change
     for name in tables:
         assert len(now[name]) == len(then[name])

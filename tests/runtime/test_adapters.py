@@ -11,8 +11,10 @@ from types import SimpleNamespace
 import pytest
 
 import oxinb
+from oxinb.backends import proof
 from oxinb.backends.directml import execution
 from oxinb.runtime import worker
+from oxinb.runtime.failures import WorkerLost
 from oxinb.runtime.host import Host, directml_host
 
 
@@ -41,10 +43,10 @@ def listed(directml, monkeypatch):
 @pytest.mark.slow
 def test_an_adapter_that_crashes_leaves_the_good_one_usable(listed, monkeypatch):
     def crash(*_):
-        raise execution.WorkerLost("The worker ended.")
+        raise WorkerLost("The worker ended.")
 
-    prove = execution.prove
-    monkeypatch.setattr(execution, "prove", lambda engine: (crash if engine.adapter.device_id == 7 else prove)(engine))
+    prove = proof.prove
+    monkeypatch.setattr(proof, "prove", lambda engine: (crash if engine.adapter.device_id == 7 else prove)(engine))
     table = oxinb.devices()[1:]
     assert list(table["usable"]) == list(table["default"]) == [True, False] and "crashed" in table["why_not"].iloc[1]
     assert oxinb.compare("sample:cnn", seconds=0).passed
@@ -192,7 +194,7 @@ BASIC = {"device_id": 0, "name": "Basic", "driver": "", "memory": 0, "software":
         ("Dml", [], [BASIC], "Windows' software adapter"),
         ("Dml", [], [], "no display adapter"),
         ("Dml", [], execution.RuntimeFailure("887A0004"), "could not be listed.*lacks a feature"),
-        ("CPU", ["onnxruntime", "onnxruntime_directml"], [], "pip uninstall -y onnxruntime onnxruntime-directml"),
+        ("CPU", ["onnxruntime", "onnxruntime-directml"], [], "pip uninstall -y onnxruntime onnxruntime-directml"),
         ("CPU", ["onnxruntime"], [], "Replace its onnxruntime"),
     ],
 )

@@ -101,7 +101,7 @@ def _compare_stages(
             distinct = list({each.stages[name].provider.label: each.stages[name] for each in engines}.values())
             with Experiment(model, workloads.stages[name], distinct, fallback, report) as experiment:
                 stages[name] = compare_in(experiment, Judge.of(model, judge.tolerance), seconds, seed=seed)
-        meant = {name for each in engines for name, own in each.stages.items() if own.provider._kind == DIRECTML}
+        meant = {name for each in engines for name, own in each.stages.items() if own.provider._kind != CPU}
         placed = {name: each.placement for name, each in stages.items() if each.placement and name in (meant or stages)}
         with Experiment(workloads.model, workloads.whole, engines, fallback, report) as experiment:
             placement = joined_placement(pipeline, placed) if placed else None

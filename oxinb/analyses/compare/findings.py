@@ -1,7 +1,7 @@
 """A comparison's findings."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from oxinb.analyses.compare import step_findings
@@ -11,7 +11,7 @@ from oxinb.execution.benchmark import LatencyRow
 from oxinb.execution.judging.judge import MEASURE, OLD_MEASURE, Untested
 from oxinb.results.findings import Finding, Kind, Remedy, all_of, context, software_caveat
 from oxinb.rows import grouped
-from oxinb.runtime.providers import CPU, DIRECTML
+from oxinb.runtime.providers import CPU, title_of
 from oxinb.wording import count, duration, listing, quoted, ratio, shorten
 
 if TYPE_CHECKING:
@@ -28,6 +28,8 @@ _UNTESTED = {
 def findings(run: "Comparison") -> Iterator[Finding]:
     yield from all_of(Kind.NOT_TESTED, _absences(run))
     yield Finding(Kind.SPEED, speed(run))
+    yield Finding(Kind.SPEED, _the_rest(run))
+    yield Finding(Kind.CAVEAT, _unlike(run))
     yield from (Finding(Kind.CAVEAT, f"{row.provider}: {row.routing}") for row in run._latencies if row.routing)
     yield software_caveat(run.provenance)
     if run._one_at_a_time:
@@ -64,9 +66,13 @@ def tested(run: "Comparison") -> list[ErrorRow]:
 
 
 def untested(run: "Comparison") -> str:
-    """A sentence and a space, if DirectML was asked for and never ran."""
-    ran_on = [row.ran_on for row in run._latencies if row.asked_for == DIRECTML]
-    return "DirectML was not tested. " if ran_on and DIRECTML not in ran_on else ""
+    return not_tested((row.asked_for, row.ran_on) for row in run._latencies)
+
+
+def not_tested(rows: Iterable[tuple[str, str | None]]) -> str:
+    """A sentence and a space for each provider that was asked for and never ran. `rows` are (asked for, ran on)."""
+    asked, ran = zip(*rows, strict=True)
+    return "".join(f"{title_of(each)} was not tested. " for each in dict.fromkeys(asked) if each not in (CPU, *ran))
 
 
 def is_within_drift(run: "Comparison") -> bool:
@@ -82,6 +88,24 @@ def speed(run: "Comparison") -> str:
     by_label = {row.provider: row for row in (best, *others)}
     pairs = [(by_label[a], by_label[b]) for a, b in run._originals.items() if {a, b} <= by_label.keys()]
     return " ".join(_faster(run, *sorted(pair, key=lambda row: row.median_ms)) for pair in pairs or [(best, others[0])])
+
+
+def _the_rest(run: "Comparison") -> str:
+    rest = [] if run._originals else sorted(measured(run), key=lambda row: row.median_ms)[2:]
+    return f"Then {listing(f'{row.label} at {duration(row.median_ms)}' for row in rest)}." if rest else ""
+
+
+def _unlike(run: "Comparison") -> str:
+    """Where the runtimes were not on an equal footing."""
+    runtimes = run.provenance.runtimes
+    if len({each.processor for each in runtimes}) > 1:
+        return "The providers ran on different machines, so their times compare those too."
+    through_wine = {label for each in runtimes if each.wine for label in each.providers}
+    sides = grouped((row.provider for row in measured(run)), through_wine.__contains__)
+    if len(sides) > 1:
+        wine, native = (listing(sides[each], most=3) for each in (True, False))
+        return f"{wine} went through Wine, but {native} did not. Expect other ratios on Windows."
+    return ""
 
 
 def _faster(run: "Comparison", best: LatencyRow, second: LatencyRow) -> str:
@@ -103,7 +127,7 @@ def agreement(run: "Comparison") -> str:
     reference = run._latencies[0].provider
     if metric := run._metric:
         lowest = min(rows, key=lambda row: (row.score, row.at_fault is None))
-        verb = "agrees" if lowest.passed else "disagrees"
+        verb = _verb("agree", rows) if lowest.passed else "disagrees"
         who = _providers(rows) if lowest.passed else lowest.provider
         return f"{who} {verb} with {reference}: {metric.words(lowest.score)}. {lowest.opinion}".strip()
     if not (failed := [row for row in rows if not row.passed]):
@@ -116,10 +140,14 @@ def agreement(run: "Comparison") -> str:
         return f"{others} agree with {reference}: the largest error{over} is {max(row.error for row in rows):.2g}."
     worst = max(failed, key=lambda row: (row.at_fault is not None, row.error))
     size = f"error {worst.error:.2g}, tolerance {worst.tolerance:.2g}"
+    blamed = [row for row in failed if row.at_fault and row.provider != worst.provider]
+    outputs = count(len({row.output for row in failed}), "output")
     how = worst.finding if worst.mismatches or math.isinf(worst.error) else size
+    own = (max(rows, key=lambda row: row.error) for rows in grouped(blamed, lambda row: row.provider).values())
+    opinions = dict.fromkeys([worst.opinion, *(row.opinion for row in own if row.at_fault != worst.at_fault)])
     return (
-        f"{_providers(failed)} disagrees with {reference} on {count(len({row.output for row in failed}), 'output')}. "
-        f"{worst.opinion and worst.opinion + ' '}The worst is '{shorten(worst.output, 40)}': {how or size}."
+        f"{_providers(failed)} {_verb('disagree', failed)} with {reference} on {outputs}. "
+        f"{''.join(each + ' ' for each in opinions if each)}The worst is '{shorten(worst.output, 40)}': {how or size}."
     )
 
 
@@ -150,6 +178,10 @@ def _gaps(run: "Comparison") -> Iterator[Finding]:
 
 def _providers(rows: list[ErrorRow]) -> str:
     return listing(dict.fromkeys(row.provider for row in rows))
+
+
+def _verb(verb: str, rows: list[ErrorRow]) -> str:
+    return verb + "s" * (len({row.provider for row in rows}) == 1)
 
 
 def _outputs(rows: list[ErrorRow]) -> str:

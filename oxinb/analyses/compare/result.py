@@ -31,7 +31,8 @@ class Comparison(Result, kind="comparison"):
     """Speed and agreement of several providers. The first provider is the reference.
 
     latency: a row for each provider.  errors: a row for each other provider and output; where they disagree,
-        `at_fault` is "directml", "cpu", or None if neither is to blame.
+        `at_fault` is "directml", "cpu", "webgpu" and so on, or None if neither is to blame. Between two
+        runtimes of one provider it may be "directml@windowsml".
     samples: every timed call, with its round.  inputs: what was fed, without the values.
     steps: for a model with state, a row for each provider and step; else empty.
     stages: for a pipeline, each stage's own comparison, on what the stages before it give on the CPU.

@@ -57,7 +57,7 @@ def run_hunt(operators: Sequence[str], cases: int, seed: int, provider: Provider
 
 def _try(journal: Journal, case: int, trial: Trial, engine: Engine) -> None:
     """It is noted first, so that one that takes the machine down is not tried again."""
-    row = HuntRow(case, trial.op, Outcome.UNFINISHED, ", ".join(trial.warnings()))
+    row = HuntRow(case, trial.op, Outcome.UNFINISHED, ", ".join(trial.warnings(engine.meant_runtime)))
     journal.add(str(case), asdict(row))
     row.outcome, row.detail = trial.run(engine)
     journal.add(str(case), asdict(row))

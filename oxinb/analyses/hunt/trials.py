@@ -23,7 +23,7 @@ from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import WorkerLost
 from oxinb.runtime.host import local_host
 from oxinb.runtime.memory import growing_at_most
-from oxinb.runtime.providers import CPU, DIRECTML
+from oxinb.runtime.providers import CPU, DEFAULT, DIRECTML, Provider
 from oxinb.runtime.session import run_once
 from oxinb.wording import listing, shorten
 
@@ -84,9 +84,10 @@ class Trial:
             return all_finite(run_once(Engine.cpu(local_host(), "basic"), graph_of(self.model), self.feeds))
         return False
 
-    def warnings(self) -> list[str]:
+    def warnings(self, runtime: str = DEFAULT) -> list[str]:
         """The known faults that `place` foresees without DirectML."""
-        found = place(self.model, shapes=shapes_of(self.feeds), observe=False).warnings
+        meant = Provider(DIRECTML, runtime=runtime)
+        found = place(self.model, shapes=shapes_of(self.feeds), observe=False, provider=meant).warnings
         return list(dict.fromkeys(found.loc[found["kind"] != Effect.UNFUSED, "hazard"]))
 
     @growing_at_most(_MOST_BYTES)

@@ -17,6 +17,7 @@ from oxinb.model.model import Model
 from oxinb.results.provenance import Provenance
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import Stage
+from oxinb.runtime.host import WINDOWSML_WHEEL
 from oxinb.runtime.providers import CPU, short_name
 from oxinb.wording import listing
 
@@ -53,19 +54,22 @@ def bug_report(bundle: Bundle, message: str, notes: list[str], origin: Provenanc
         f"{name}: {each.dtype} {list(each.shape)}" for name, each in bundle.feeds.items() if hasattr(each, "shape")
     ]
     machine = [
-        f"ONNX Runtime {origin.runtime}, Python {origin.python}, oxinb {origin.oxinb}",
+        f"{listing(origin._runtime_names())}, Python {origin.python}, oxinb {origin.oxinb}",
         origin.system + (f", through Wine {origin.wine}" if origin.wine else ""),
         origin.processor,
         *(f"{a.name}, driver {a.driver}{' (software adapter)' if a.software else ''}" for a in origin.adapters),
         f"Session: {json.dumps(session)}",
     ]
+    wheel = WINDOWSML_WHEEL if origin.runtimes[0].wheel == WINDOWSML_WHEEL else "onnxruntime"
+    plugin = [session["plugin"]["package"] or "the provider's library"] if "plugin" in session else []
+    needs = listing([wheel, *plugin, "numpy"])
     sections = {
         "Expected": expected,
         "Actual": f"{message}\n{actual}",
         "Model": _model_text(bundle.model),
         "Inputs": "\n".join(shapes) or "See inputs.npz.",
         "Environment": "\n".join(machine),
-        "To reproduce": "python reproduce.py\n\nIt needs only onnxruntime and numpy, and the files beside it.\n"
+        "To reproduce": f"python reproduce.py\n\nIt needs only {needs}, and the files beside it.\n"
         "It exits with 1 if the fault shows, 0 if it does not, and 2 if it could not test.",
         "Notes": "\n".join(notes),
     }

@@ -32,8 +32,11 @@ class Bundle:
     @classmethod
     def of(cls, model: Model, case: Case, fault: Fault, examiner: Examiner) -> "Bundle":
         setup = examiner.engine.setup(case.graph)
+        session = {key: setup[key] for key in _SESSION_SETTINGS}
+        if "plugin" in setup:  # without its library's path, which is this machine's
+            session["plugin"] = {key: setup["plugin"][key] for key in ("name", "package", "device")}
         settings = {
-            "session": {key: setup[key] for key in _SESSION_SETTINGS},
+            "session": session,
             "reference_level": LEVELS[examiner.reference.provider.optimization],
             "fault": fault.kind,
             "code": fault.code,

@@ -1,10 +1,13 @@
 """Shows a fault of ONNX Runtime with the model beside this file. It needs only onnxruntime and numpy.
 
 Exit code 1: the fault shows. 0: it does not. 2: it could not be tested. The settings are in reproduce.json.
+A plug-in provider needs its package too, or the path of its library in the variable PLUGIN_LIBRARY.
 """
 
+import importlib
 import json
 import locale
+import os
 import subprocess
 import sys
 import traceback
@@ -32,17 +35,35 @@ def value_of(stored: Any, arrays: Any) -> Any:
     return array.astype(object) if array.dtype.kind == "U" else array
 
 
-def create(provider: str, provider_options: Any, level: str, threads: int, config: Any) -> Any:
+def devices_of(provider: str) -> Any:
+    return [each for each in ort.get_ep_devices() if each.ep_name == provider]
+
+
+def is_there(provider: str, plugin: Any) -> bool:
+    if not plugin:
+        return provider in ort.get_available_providers()
+    os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"  # or it offers no device in a container
+    try:
+        library = os.environ.get("PLUGIN_LIBRARY") or importlib.import_module(plugin["package"]).get_library_path()
+    except (ImportError, ValueError):
+        say(f"Install {plugin['package'] or 'its package'}, or set PLUGIN_LIBRARY to the provider's library.")
+        return False
+    ort.register_execution_provider_library(plugin["name"], library)
+    return len(devices_of(provider)) > int(plugin["device"])
+
+
+def create(provider: str, provider_options: Any, level: str, threads: int, config: Any, plugin: Any = None) -> Any:
     options = ort.SessionOptions()
     options.log_severity_level = 4
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, level)
     options.intra_op_num_threads = threads
     for key, value in config.items():
         options.add_session_config_entry(key, value)
+    if plugin:
+        options.add_provider_for_devices([devices_of(provider)[plugin["device"]]], provider_options)
+    providers = None if plugin else [(provider, provider_options)]
     # Left to itself the runtime would try again on the CPU, and hide the fault.
-    session = ort.InferenceSession(
-        str(HERE / "reproducer.onnx"), options, providers=[(provider, provider_options)], enable_fallback=False
-    )
+    session = ort.InferenceSession(str(HERE / "reproducer.onnx"), options, providers=providers, enable_fallback=False)
     session.disable_fallback()
     if provider not in session.get_providers():
         say(f"The runtime did not start {provider}.")
@@ -123,7 +144,7 @@ def attempt_in_child(case: Any) -> int:
 def main() -> int:
     case = json.loads((HERE / "reproduce.json").read_text("utf-8"))
     provider = case["session"]["provider"]
-    if provider not in ort.get_available_providers():
+    if not is_there(provider, case["session"].get("plugin")):
         say(f"This onnxruntime has no {provider}.")
         return UNTESTED
     if "--child" in sys.argv:

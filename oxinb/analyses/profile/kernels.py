@@ -16,6 +16,7 @@ from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure
 from oxinb.runtime.providers import short_name
 from oxinb.runtime.session import to_wire
+from oxinb.runtime.worker.wire import COMPILED_NODES
 
 _ELEMENTS = {name.lower(): number for name, number in TensorProto.DataType.items()}
 
@@ -73,6 +74,8 @@ def record(engine: Engine, model: Model, fed: Inputs, runs: int) -> Recording:
             graph, "profile", "profiling the model", feeds=wired, runs=runs
         )
     except RuntimeFailure as failure:
+        if COMPILED_NODES in failure.raw:
+            raise OxinbError(f"{engine.title} compiles the graph as a whole, so its nodes cannot be timed.") from None
         cause = engine.execution.explain(failure.raw, graph.file_names)
         raise OxinbError(f"{engine.title} could not profile '{model.name}'. {cause} {fed.hint()}".strip()) from None
     if not len(recorded["runs"]):

@@ -1,4 +1,4 @@
-"""Splits a call on DirectML into upload, GPU work, CPU nodes, dispatch and download. Each is measured by itself."""
+"""Splits a call on DirectML into upload, GPU work, CPU nodes, dispatch and download."""
 
 import math
 import time
@@ -40,7 +40,9 @@ def break_down(engine: Engine, recording: Recording, budget: float, report: Repo
     deadline, stopwatch = time.monotonic() + budget, Stopwatch(engine, recording.ran)
     with WorkerSession(engine.with_options(fusion=False), recording.file) as session:
         session.run(recording.feeds)
-        blocks = [session.time(_RUN_SECONDS / 3) for _ in range(3)]
+        blocks, together = [session.time(_RUN_SECONDS / 3) for _ in range(3)], {}
+        with suppress(RuntimeFailure):  # such as where the sizes of the outputs change from run to run
+            together = session.time_waits({}, _RUN_SECONDS, copies=False)
     on_gpu = [each for each in recording.kernels if each.device != CPU and not each.is_copy]
     computed = _host_values(recording, [each.node for each in on_gpu if each.node])
     on_gpu.sort(key=lambda each: -sum(call.bytes * call.times for call in each.sizes))
@@ -55,8 +57,20 @@ def break_down(engine: Engine, recording: Recording, budget: float, report: Repo
     total = dict.fromkeys(Part, 0.0)
     for part, ms in _measured(recording, on_gpu, stopwatch):
         total[part] += 0 if math.isnan(ms) else ms
+    if together:
+        total |= _among_the_others(total, recording, together["submit"], together["wait"])
     unfused_ms = float(np.median(np.concatenate(blocks)))
     return Breakdown([PartTime(part, ms, ms / unfused_ms) for part, ms in total.items()], unfused_ms, stopwatch)
+
+
+def _among_the_others(alone: dict[Part, float], recording: Recording, submit: float, wait: float) -> dict[Part, float]:
+    """Dispatch and GPU work, from a call with its inputs and outputs on the device: alone, light nodes take longer."""
+    copies = [each for each in recording.kernels if each.is_copy]
+    both = max(submit + wait - alone[Part.CPU] - float(np.nansum([each.copy_ms for each in copies])), 0)
+    work = min(wait, both)
+    if any(each.op == "MemcpyToHost" for each in copies) and alone[Part.GPU]:  # each waits for the work before it
+        work = max(work, both * alone[Part.GPU] / (alone[Part.GPU] + alone[Part.DISPATCH]))
+    return {Part.GPU: work, Part.DISPATCH: both - work}
 
 
 def _measured(recording: Recording, on_gpu: list[Kernel], stopwatch: Stopwatch) -> Iterator[tuple[Part, float]]:

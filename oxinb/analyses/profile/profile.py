@@ -52,6 +52,7 @@ def profile(
         return Profile(
             **experiment.about([engine]),
             provider=engine.provider.label,
+            _asked_for=engine.provider._kind,
             fell_back=engine.fell_back or "",
             table=_ranked(NodeTime, _by_node(graph_of(model), kernels)),
             operators=_ranked(OperatorTime, _by_operator(kernels)),

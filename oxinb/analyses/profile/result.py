@@ -14,17 +14,14 @@ from oxinb.placement.rows import REMOVED
 from oxinb.results.findings import SOFTWARE_CAVEAT, Finding, Kind, all_of, context
 from oxinb.results.result import Result
 from oxinb.rows import rows_of, table_of
-from oxinb.runtime.providers import CPU
+from oxinb.runtime.providers import CPU, DIRECTML, title_of
 from oxinb.wording import count, duration, listing, shorten
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 COPIES, UNLINKED = "(copies between devices)", "(not linked to a node)"
-_SUBMISSION_CAVEAT = (
-    "DirectML's node times are submission times, not the GPU's work, which counts towards whatever waits for it. "
-    "Graph fusion was off, to reveal the nodes."
-)
+_SUBMISSION_CAVEAT = "node times are submission times, not the GPU's work, which counts towards whatever waits for it."
 
 _UNFUSED_CAVEAT = "Graph fusion was off, to reveal the nodes. Each node's work on the device was timed alone."
 _ADDS_UP = 0.25
@@ -128,6 +125,7 @@ class Profile(Result, kind="profile"):
     _model_notes: tuple[str, ...] = ()
     parts: pd.DataFrame = field(default_factory=lambda: table_of(PartTime, ()))
     unfused_ms: float = math.nan
+    _asked_for: str = DIRECTML
 
     def plot_parts(self, ax: "Axes | None" = None) -> "Axes":
         """What a call on DirectML is made of."""
@@ -163,7 +161,7 @@ class Profile(Result, kind="profile"):
     def _accounting(self) -> Iterator[Finding]:
         if parts := rows_of(PartTime, self.parts):
             share, each = sum(row.share for row in parts), listing(f"{row.part} {duration(row.ms)}" for row in parts)
-            text = f"The parts, each measured by itself, add up to {share:.0%} of that call: {each}."
+            text = f"Measured apart from that call, the parts add up to {share:.0%} of it: {each}."
             yield Finding(Kind.DETAIL if abs(share - 1) <= _ADDS_UP else Kind.CAVEAT, text)
             left = [r.id for r in rows_of(NodeTime, self.table) if r.id and r.device != CPU and math.isnan(r.gpu_ms)]
             text = f"{count(len(left), 'node')} could not be timed alone, or not within the budget: gpu_ms is empty."
@@ -182,14 +180,19 @@ class Profile(Result, kind="profile"):
         (row,) = rows_of(OperatorTime, self.operators[:1])
         return f"The operator that takes longest is {row.op}: {_cost(row)}."
 
+    @property
+    def _title(self) -> str:
+        return title_of(self._asked_for)
+
     def _absence(self) -> str:
         if self.fell_back:
-            return "DirectML was not tested: this is the CPU's profile."
+            return f"{self._title} was not tested: this is the CPU's profile."
         asked = self.provenance.adapters and not self._submits
-        return "DirectML ran no node: this is the CPU's profile." if asked else ""
+        return f"{self._title} ran no node: this is the CPU's profile." if asked else ""
 
     def _caveats(self) -> list[str]:
-        method = _UNFUSED_CAVEAT if len(self.parts) else _SUBMISSION_CAVEAT
+        unfused = " Graph fusion was off, to reveal the nodes." * (self._asked_for == DIRECTML)
+        method = _UNFUSED_CAVEAT if len(self.parts) else f"{self._title}'s {_SUBMISSION_CAVEAT}{unfused}"
         return [method] * self._submits + [SOFTWARE_CAVEAT] * self.provenance.software_adapter
 
     def _findings(self) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from oxinb.analyses.compare.result import Comparison
 from oxinb.model.inputs.request import InputRow
 from oxinb.placement.result import Placement
 from oxinb.rows import rows_of
-from oxinb.runtime.providers import CPU, DIRECTML
+from oxinb.runtime.providers import CPU
 from oxinb.wording import count, listing, shorten
 
 ASPECT = "aspect"
@@ -30,7 +30,7 @@ def _placement(run: Comparison) -> str:
     if run.placement is None:
         return "none"
     on_directml, on_cpu = run.placement.counts.values()
-    return f"{count(on_directml, 'node')} on DirectML, {on_cpu:,} on the CPU ({run.placement.source})"
+    return f"{count(on_directml, 'node')} on {run.placement._taker}, {on_cpu:,} on the CPU ({run.placement.source})"
 
 
 def _tolerances(run: Comparison) -> str:
@@ -43,7 +43,9 @@ _CONDITIONS: dict[str, Callable[[Comparison], str]] = {
     "providers": _providers,
     "adapter": _adapters,
     "driver": lambda run: ", ".join(each.driver for each in run.provenance.adapters) or "none",
-    "runtime": lambda run: run.provenance.runtime,
+    "runtime": lambda run: listing(
+        dict.fromkeys([run.provenance.runtime, *(e.version for e in run.provenance.runtimes)])
+    ),
     "processor": lambda run: run.provenance.processor,
     "power": lambda run: run.provenance.power,
     "Wine": lambda run: run.provenance.wine or "none",
@@ -101,11 +103,12 @@ def default_labels(runs: Sequence[Comparison]) -> tuple[str, ...]:
 
 
 def moved_nodes(runs: Sequence[Comparison]) -> list[tuple[str, list[str]]]:
-    """The nodes that are on DirectML in one run and on the CPU in another: each name with its devices."""
+    """The nodes that are on the GPU in one run and on the CPU in another: each name with its devices."""
     devices = [_devices(run.placement) if run.placement else {} for run in runs]
     seen = dict.fromkeys(key for each in devices for key in each)
     found = ((key, [each.get(key, "absent") for each in devices]) for key in seen)
-    return [(name, where) for (name, *_), where in found if CPU in where and DIRECTML in where]
+    taking = {run.placement._device for run in runs if run.placement}
+    return [(name, where) for (name, *_), where in found if CPU in where and taking.intersection(where)]
 
 
 def _devices(placement: Placement) -> dict[tuple[str, str, int], str]:

@@ -7,7 +7,8 @@ from oxinb.analyses.compare.result import Comparison
 from oxinb.analyses.side_by_side.differences import aspects
 from oxinb.analyses.side_by_side.findings import clear_factor, enough_rounds
 from oxinb.results.findings import Finding, Kind, ordered
-from oxinb.runtime.providers import CPU
+from oxinb.runtime.host import WINDOWSML_WHEEL
+from oxinb.runtime.providers import CPU, title_of
 from oxinb.wording import duration, listing, ratio, shorten
 
 _CLEARLY_SLOWER = 1.25  # runs that are timed apart differ by more than their intervals say
@@ -24,6 +25,9 @@ def regressions(baseline: Comparison, run: Comparison) -> list[Finding]:
 def _left_out(baseline: Comparison, run: Comparison) -> Iterator[Finding]:
     if kinds := {row.asked_for for row in baseline._latencies} - {row.asked_for for row in run._latencies}:
         yield Finding(Kind.CAVEAT, f"Not compared, because only the baseline asked for it: {listing(sorted(kinds))}.")
+    wheels, own = ({each.wheel for each in one.provenance.runtimes} for one in (baseline, run))
+    if WINDOWSML_WHEEL in wheels - own and len(wheels) > 1:
+        yield Finding(Kind.CAVEAT, "Not compared, because only the baseline asked for it: Windows ML's runtime.")
     before, now = (each.steps["step"].nunique() or 1 for each in (baseline, run))
     if now < before:
         yield Finding(Kind.CAVEAT, f"The baseline took {before:,} steps, and this run only {now:,}.")
@@ -36,6 +40,13 @@ def _fallbacks(baseline: Comparison, run: Comparison) -> Iterator[Finding]:
     if not (baseline.placement and run.placement):
         yield Finding(Kind.CAVEAT, "Fallbacks were not compared: one of the runs has no placement.")
         return
+    device = run.placement._device
+    if baseline.placement._device != device:
+        whose = f"{baseline.placement._taker}'s placement, and this run {run.placement._taker}'s"
+        yield Finding(Kind.CAVEAT, f"Fallbacks were not compared: the baseline has {whose}.")
+        return
+    if others := sorted({title_of(row.asked_for) for row in run._latencies if row.asked_for not in (CPU, device)}):
+        yield Finding(Kind.CAVEAT, f"Fallbacks on {listing(others)} were not compared: a run has one placement.")
     # By operator, because an export may rename every node.
     before, now = (
         nodes[(nodes["device"] == CPU) & nodes["real_work"]]

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from oxinb.analyses.compare.findings import not_tested
 from oxinb.analyses.sweep.rows import ReshapeRow, SweepRow
 from oxinb.execution.benchmark import STAND_IN
 from oxinb.execution.statistics import NOISE_BAND
 from oxinb.results.findings import Finding, Kind, all_of, context, software_caveat
 from oxinb.rows import rows_of
-from oxinb.runtime.providers import CPU, DIRECTML
+from oxinb.runtime.providers import CPU, DIRECTML, title_of
 from oxinb.wording import count, duration, listing, quoted, ratio
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ _MOST_CAUSES = 3
 def findings(run: "Sweep") -> Iterator[Finding]:
     yield Finding(Kind.INTERRUPTED, interruption(run))
     yield Finding(Kind.SPEED, headline(run))
+    yield from all_of(Kind.SPEED, _other_challengers(run))
     yield from all_of(Kind.CAVEAT, _absences(run))
     yield software_caveat(run.provenance)
     yield from all_of(Kind.DETAIL, _reshaping(run))
@@ -56,37 +58,55 @@ def headline(run: "Sweep") -> str:
     rows, ran = _against_cpu(run), measured(run)
     if ran.empty:
         return "No point could be measured."
-    if (rows["ran_on"] == DIRECTML).any():
+    if len(as_asked := rows[rows["ran_on"] == rows["asked_for"]]):
         if point := overtakes_at(run):
             if point == rows["point"].iloc[0]:
-                return f"DirectML is faster than the CPU throughout this range ({_range(rows)})."
-            return f"DirectML overtakes the CPU at {point}, and stays ahead in this range ({_range(rows)})."
+                return f"{challenger(run)} is faster than the CPU throughout this range ({_range(rows)})."
+            return f"{challenger(run)} overtakes the CPU at {point}, and stays ahead in this range ({_range(rows)})."
         if len(wins := rows["point"][rows["beats_cpu"]]):
-            return f"DirectML is faster than the CPU at {listing(wins, most=3)}, but does not stay ahead."
-        return _not_overtaken(run, rows[rows["ran_on"] == DIRECTML])
-    untested = (run.table["asked_for"] == DIRECTML).any() and not (run.table["ran_on"] == DIRECTML).any()
+            return f"{challenger(run)} is faster than the CPU at {listing(wins, most=3)}, but does not stay ahead."
+        return _not_overtaken(run, as_asked)
+    untested = not_tested(zip(run.table["asked_for"], run.table["ran_on"], strict=True))
     best = ran.sort_values("throughput").iloc[-1]
     return (
-        f"{'DirectML was not tested. ' if untested else ''}Throughput is highest on {best['provider']} "
+        f"{untested}Throughput is highest on {best['provider']} "
         f"at {best['point']}, where a call takes {duration(best['median_ms'])}."
     )
+
+
+def _other_challengers(run: "Sweep") -> Iterator[str]:
+    first, rows = set(_against_cpu(run)["provider"]), measured(run)
+    others = rows[(rows["ran_on"] != CPU) & ~rows["provider"].isin(first)] if first else rows[:0]
+    for provider, own in others.groupby("provider", sort=False):
+        wins = own["point"][own["beats_cpu"]]
+        yield f"{provider} is faster than the CPU at {listing(wins, most=3) if len(wins) else 'no point'}."
 
 
 def _not_overtaken(run: "Sweep", rows: pd.DataFrame) -> str:
     last = rows.iloc[-1]
     cpu = run.table[(run.table["asked_for"] == CPU) & (run.table["point"] == last["point"])].iloc[0]
     doubt = f" At {last['point']} its median is lower, but not clearly: more seconds= may settle it."
-    sentence = f"DirectML does not overtake the CPU in this range ({_range(rows)})."
+    sentence = f"{challenger(run)} does not overtake the CPU in this range ({_range(rows)})."
     return sentence + doubt if last["median_ms"] < cpu["median_ms"] else sentence
 
 
+def _kind(run: "Sweep") -> str:
+    """DirectML, or else the first other that is not the CPU."""
+    asked = [each for each in run.table["asked_for"] if each != CPU]
+    return DIRECTML if DIRECTML in asked or not asked else str(asked[0])
+
+
+def challenger(run: "Sweep") -> str:
+    return title_of(_kind(run))
+
+
 def _against_cpu(run: "Sweep") -> pd.DataFrame:
-    """The rows of the first DirectML provider, at the points where the first CPU provider ran."""
+    """The rows of the first provider that is set against the CPU, at the points where the first CPU provider ran."""
 
     def first(kind: str) -> pd.DataFrame:
         return run.table[run.table["asked_for"] == kind].drop_duplicates("point")
 
-    cpu, directml = first(CPU), first(DIRECTML)
+    cpu, directml = first(CPU), first(_kind(run))
     return directml[directml["point"].isin(cpu["point"][cpu["ran_on"].notna()])]
 
 

@@ -19,6 +19,7 @@ from oxinb.model.inputs.request import InputRequest
 from oxinb.model.inputs.sizes import Guess, Shapes
 from oxinb.model.model import ModelLike, graph_of, load
 from oxinb.paths import sparing
+from oxinb.placement.place import model_notes
 from oxinb.results.provenance import Provenance
 from oxinb.rows import table_of
 from oxinb.runtime.engine import Engine
@@ -84,7 +85,7 @@ def sweep(
     used = [engine.adapter for engine in engines if ran_as_asked(engine)]
     return Sweep(
         model=model.name,
-        _model_notes=model.notes,
+        _model_notes=model_notes(model, engines),
         provenance=replace(provenance, adapters=tuple(each for each in provenance.adapters if each in used)),
         table=table_of(SweepRow, rows),
         reshaping=table_of(ReshapeRow, reshaping),

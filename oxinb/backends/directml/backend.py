@@ -7,15 +7,17 @@ from functools import cache
 from onnx import NodeProto
 
 from oxinb.backends.directml import probes, queries, rules
+from oxinb.backends.directml.execution import EXECUTION
 from oxinb.backends.directml.faults import FAULTS
 from oxinb.backends.directml.faults.entry import When
+from oxinb.backends.directml.faults.runs import cured_in
 from oxinb.backends.directml.kernels import directml_kernels
 from oxinb.backends.protocol import Backend, Effect, Refusal, WarningRow
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.site import Site
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.providers import AT_RUN_TIME
+from oxinb.runtime.providers import AT_RUN_TIME, DEFAULT, WINDOWSML
 from oxinb.wording import count, listing
 
 
@@ -23,25 +25,37 @@ from oxinb.wording import count, listing
 class DirectML(Backend):
     adapter_types: tuple[str, ...] = probes.DEFAULT_ADAPTER_TYPES
     fusion: bool | str = True
+    runtime: str = DEFAULT
 
     @classmethod
     def of(cls, engine: Engine, adapter_types: Collection[str] | None) -> "DirectML":
         """For the engine's adapter if it has one, or else for an adapter with these types."""
         if engine.adapter:
-            adapter_types = probes.adapter_types(engine.host, engine.adapter, engine.execution)
-        return cls(cls.adapter_types if adapter_types is None else tuple(adapter_types), engine.provider.fusion)
+            adapter_types = probes.adapter_types(engine.host, engine.adapter, EXECUTION)
+        types = cls.adapter_types if adapter_types is None else tuple(adapter_types)
+        return cls(types, engine.provider.fusion, engine.meant_runtime)
 
     def refusal(self, site: Site) -> Refusal | None:
         return rules.refusal(site, self.adapter_types)
 
     def notes(self, observed_on: str | None) -> list[str]:
         known = directml_kernels().runtime
+        if self.runtime == WINDOWSML:  # its kernels are the same
+            return [f"Predicted for Windows ML's runtime, on an adapter with {listing(self.adapter_types)}."] * (
+                observed_on is None
+            )
         if observed_on is None:
             return [
                 f"Predicted by the rules of ONNX Runtime {known}, for an adapter with {listing(self.adapter_types)}."
             ]
         note = f"Observed on ONNX Runtime {observed_on}, but the reasons follow the rules of {known}."
         return [] if observed_on == known else [note]
+
+    def unexplained(self) -> str:
+        return (
+            f"The runtime chose the CPU, and none of the rules of ONNX Runtime {directml_kernels().runtime} explains "
+            "it. Another runtime version or the adapter's driver may be the cause."
+        )
 
     def has_kernel(self, site: Site) -> bool:
         return directml_kernels().matches(site)
@@ -53,7 +67,8 @@ class DirectML(Backend):
         return site.node.op_type in ("Shape", "Size", "SequenceLength")
 
     def warnings(self, graph: ModelGraph, taken: Collection[str], names: Mapping[str, str]) -> list[WarningRow]:
-        rows, about = [], cache(lambda key: [each for each in FAULTS if each.is_about(key)])
+        present = [each for each in FAULTS if each.name not in cured_in(self.runtime)]
+        rows, about = [], cache(lambda key: [each for each in present if each.is_about(key)])
         for path, scope in graph.scopes.items():
             sites = [graph.site(node) for node in scope.node if node.name in taken]
             holder = next((node for node in scope.node if any(walk.bodies(node))), None)

@@ -2,28 +2,49 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from functools import cache, lru_cache
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
 
 from oxinb.backends.directml import failures
-from oxinb.backends.directml.probes import adapter_types, prove
+from oxinb.backends.directml.probes import adapter_types
+from oxinb.backends.proof import why_unusable
 from oxinb.errors import OxinbError
 from oxinb.runtime.engine import Adapter, DeviceRow, Engine, ExecutionProvider
-from oxinb.runtime.failures import Ending, ProviderAbsent, RuntimeFailure, WorkerLost, explain, is_over_ceiling, retried
-from oxinb.runtime.host import COMMAND_VARIABLE, Host, directml_host, host_for, time_limit
-from oxinb.runtime.providers import AT_RUN_TIME, DIRECTML, GRAPH_CAPTURE, Provider, short_name
+from oxinb.runtime.failures import ProviderAbsent, RuntimeFailure, explain
+from oxinb.runtime.host import (
+    COMMAND_VARIABLE,
+    WINDOWSML_VARIABLE,
+    WINDOWSML_WHEEL,
+    Host,
+    directml_host,
+    host_for,
+    windowsml_host,
+    windowsml_host_in,
+)
+from oxinb.runtime.providers import AT_RUN_TIME, DEFAULT, DIRECTML, GRAPH_CAPTURE, WINDOWSML, Provider, short_name
 from oxinb.wording import listing
 
-_SURELY_HUNG = 60  # seconds
 
-
+@dataclass(eq=False)
 class DirectMLExecution(ExecutionProvider):
-    title = "DirectML"
+    runtime: str = DEFAULT
+
     keeps_values_on_device = True
     # It can lose an exposed tensor, and then fails: by fusing an activation, or once the tensor is a constant.
     exposed_levels = ("basic", "none")
 
+    @property
+    def title(self) -> str:
+        return "DirectML"
+
     def find_host(self) -> Host:
-        list_adapters(host := directml_host())
+        host = directml_host() if self.runtime == DEFAULT else windowsml_host()
+        if self.runtime == WINDOWSML and not host.is_windowsml:
+            remedy = "Run 'oxinb setup windowsml'."
+            remedy = remedy if host.variables else f"Install it in the Python of {WINDOWSML_VARIABLE}."
+            raise ProviderAbsent(overwritten(host) or f"That Python has no {WINDOWSML_WHEEL}. {remedy}")
+        list_adapters(host)
         return host
 
     def choose_adapter(self, host: Host, device_id: int | None) -> Adapter:
@@ -31,11 +52,11 @@ class DirectMLExecution(ExecutionProvider):
         if device_id is None:
             if default := default_adapter(host):
                 return default
-            raise ProviderAbsent(" ".join(dict.fromkeys(why_unusable(host, each) for each in adapters)))
+            raise ProviderAbsent(" ".join(dict.fromkeys(_why_unusable(host, each) for each in adapters)))
         if device_id >= len(adapters):
             choices = listing(f"'{DIRECTML}:{each.device_id}' ({each.name})" for each in adapters)
             raise ProviderAbsent(f"There is no adapter {device_id}; these are available: {choices}.")
-        if fault := why_unusable(host, adapters[device_id]):
+        if fault := _why_unusable(host, adapters[device_id]):
             raise ProviderAbsent(fault)
         return adapters[device_id]
 
@@ -46,21 +67,30 @@ class DirectMLExecution(ExecutionProvider):
             raise RuntimeFailure(f"{adapter.name} is no longer there. 'oxinb doctor' lists the adapters.")
         return min(same, key=lambda each: each.device_id != adapter.device_id).device_id
 
+    def probe(self, engine: Engine) -> None:
+        assert engine.adapter
+        adapter_types(engine.host, engine.adapter, EXECUTION)
+
+    def describe(self, host: Host) -> str:
+        return f"DirectML.dll {host.facts['directml'] or 'of Windows'}"
+
     def devices(self) -> list[DeviceRow]:
-        host = directml_host()
+        host, is_usual = self.find_host(), self.runtime == DEFAULT
         default = default_adapter(host)
         return [
             DeviceRow(
-                f"{DIRECTML}:{each.device_id}",
+                Provider(f"{DIRECTML}:{each.device_id}", runtime=self.runtime)._address,
                 each.name,
                 each.driver,
-                usable=not (why_not := why_unusable(host, each)),
+                usable=not (why_not := _why_unusable(host, each)),
                 why_not=why_not,
                 software=each.software,
-                default=each == default,
+                default=is_usual and each == default,
                 through_wine=bool(host.facts["wine"]),
                 runtime=host.facts["runtime"],
-                types="" if why_not else ", ".join(adapter_types(host, each, self)),
+                types="" if why_not else ", ".join(adapter_types(host, each, EXECUTION)),
+                library=self.describe(host) + " of Windows ML" * host.is_windowsml,
+                warning=overwritten(host),
             )
             for each in list_adapters(host)
         ]
@@ -76,12 +106,20 @@ class DirectMLExecution(ExecutionProvider):
         return failures.taints_process(raw)
 
 
-EXECUTION = DirectMLExecution()
+EXECUTION, IN_WINDOWSML = DirectMLExecution(), DirectMLExecution(WINDOWSML)
 
 
 def verify_directml(command: Sequence[str]) -> str:
     """The value check for a new set-up: returns the adapter's name, or raises."""
-    host = host_for(command)
+    return _verified(host_for(command))
+
+
+def verify_windowsml(folder: Path) -> str:
+    """Likewise."""
+    return _verified(windowsml_host_in(folder))
+
+
+def _verified(host: Host) -> str:
     try:
         return EXECUTION.choose_adapter(host, None).name
     finally:
@@ -92,7 +130,7 @@ def verify_directml(command: Sequence[str]) -> str:
 def default_adapter(host: Host) -> Adapter | None:
     """The high-performance one, if it works. Those after the first that works are not tried."""
     ranked = sorted(list_adapters(host), key=lambda each: (each.software, not each.high_performance, -each.memory))
-    return next((each for each in ranked if not why_unusable(host, each)), None)
+    return next((each for each in ranked if not _why_unusable(host, each)), None)
 
 
 def list_adapters(host: Host) -> list[Adapter]:
@@ -114,32 +152,27 @@ def _listed(host: Host, _generation: int) -> list[Adapter]:
     return found
 
 
-@cache
-def why_unusable(host: Host, adapter: Adapter) -> str:
+def _why_unusable(host: Host, adapter: Adapter) -> str:
     if adapter.software and not host.facts["wine"]:
         return f"{adapter.name} is Windows' software adapter, which ONNX Runtime refuses."
-    try:
-        retried(lambda: prove(Engine(host, Provider(DIRECTML), adapter, EXECUTION)))
-        retried(lambda: adapter_types(host, adapter, EXECUTION))
-    except WorkerLost as lost:
-        # A tight limit, or a worker that cannot be reached, says nothing lasting about the adapter.
-        if is_over_ceiling(lost) or (lost.ending is Ending.TIMED_OUT and time_limit() < _SURELY_HUNG):
-            raise
-        host.call("describe")
-        return f"A small test model {lost.ending} on {adapter.name}. Update the driver. {lost}"
-    except OxinbError as error:
-        return str(error)
-    return ""
+    return why_unusable(Engine(host, Provider(DIRECTML), adapter, EXECUTION))
+
+
+def overwritten(host: Host) -> str:
+    """What to do, if several wheels of the runtime are installed over each other."""
+    if len(wheels := host.facts["packages"]) < 2:
+        return ""
+    own = WINDOWSML_WHEEL if WINDOWSML_WHEEL in wheels and not host.is_local else "onnxruntime-directml==1.24.4"
+    apart = " 'oxinb setup windowsml' keeps that wheel apart." * (WINDOWSML_WHEEL in wheels and host.is_local)
+    return (
+        f"{listing(wheels)} were installed over each other, so the runtime's files are a mix. "
+        f"In that Python, run 'pip uninstall -y {' '.join(wheels)}', then 'pip install {own}'.{apart}"
+    )
 
 
 def why_absent(host: Host) -> str:
-    packages = {name.lower().replace("_", "-") for name in host.facts["packages"]}
-    if "onnxruntime-directml" in packages:
-        others = " ".join(sorted(packages & {"onnxruntime", "onnxruntime-gpu", "onnxruntime-directml"}))
-        return (
-            "Another onnxruntime package was installed over onnxruntime-directml and replaced its files. "
-            f"Run 'pip uninstall -y {others}', then 'pip install onnxruntime-directml==1.24.4'."
-        )
+    if {"onnxruntime-directml", WINDOWSML_WHEEL} & set(host.facts["packages"]) and overwritten(host):
+        return overwritten(host)
     if not host.is_local:
         return f"The Python in {COMMAND_VARIABLE} has no DirectML. Install onnxruntime-directml there."
     if sys.platform == "win32":

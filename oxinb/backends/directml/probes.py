@@ -1,26 +1,13 @@
-"""Tiny models that show whether DirectML works on an adapter."""
+"""Tiny models that show which types DirectML has on an adapter."""
 
 from functools import cache
 
-import numpy as np
 import onnx
 
-from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
 from oxinb.runtime.engine import Adapter, Engine, ExecutionProvider
 from oxinb.runtime.host import Host
 from oxinb.runtime.providers import DIRECTML, Provider, short_name
-from oxinb.runtime.session import run_once
-
-_PROOF = """
-<ir_version: 8, opset_import: ["" : 17]>
-proof (float[1, 4, 8, 8] x, float[6, 4, 3, 3] w, float[6, 5] m) => (float[1, 6, 6, 5] y) {
-    c = Conv(x, w)
-    r = Relu(c)
-    y = MatMul(r, m)
-}
-"""
-
 
 # What an adapter may lack, each with a node that DirectML takes only where it is there.
 _TYPE_PROBES = {
@@ -46,20 +33,3 @@ def adapter_types(host: Host, adapter: Adapter, execution: ExecutionProvider) ->
         return any(short_name(provider) == DIRECTML for provider, _, _ in reply["assignment"])
 
     return tuple(name for name, graph in _TYPE_PROBES.items() if takes(graph))
-
-
-def prove(engine: Engine) -> None:
-    """Raise unless DirectML computes the right values here. A broken set-up can be wrong without any error."""
-    random = np.random.default_rng(0)
-    shapes = {"x": (1, 4, 8, 8), "w": (6, 4, 3, 3), "m": (6, 5)}
-    feeds = {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
-    windows = np.lib.stride_tricks.sliding_window_view(feeds["x"], (3, 3), axis=(2, 3))
-    expected = np.maximum(np.einsum("nchwij,ocij->nohw", windows, feeds["w"]), 0) @ feeds["m"]
-    model = ModelGraph(onnx.parser.parse_model(_PROOF))
-    actual = run_once(engine.with_options(config={"session.disable_cpu_ep_fallback": "1"}), model, feeds)["y"]
-    assert engine.adapter
-    if not np.allclose(actual, expected, rtol=1e-2, atol=1e-1):
-        raise OxinbError(
-            f"DirectML computes wrong values on {engine.adapter.name}: a small test model is off by "
-            f"{np.abs(actual - expected).max():.3g}. Update the driver."
-        )

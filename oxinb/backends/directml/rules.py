@@ -4,13 +4,11 @@ from collections.abc import Collection
 
 from oxinb.backends.directml.kernels import directml_kernels
 from oxinb.backends.directml.queries import failed_query, host_inputs
-from oxinb.backends.kernels import Operator
 from oxinb.backends.protocol import Reason, Refusal
+from oxinb.backends.refusals import kernel_refusal
 from oxinb.graph import walk
-from oxinb.graph.operators import NEWEST_OPSET, RANDOM_OPERATORS
 from oxinb.graph.site import Site
 from oxinb.graph.values import type_name
-from oxinb.wording import listing
 
 _WITH_SEQUENCES = (
     *("SequenceAt", "SequenceConstruct", "SequenceEmpty", "SequenceLength", "SequenceErase", "SequenceInsert"),
@@ -37,55 +35,8 @@ _WITHOUT_KERNEL = {
 
 
 def refusal(site: Site, adapter_types: Collection[str]) -> Refusal | None:
-    return kernel_refusal(site) or _query_refusal(site) or _type_refusal(site, adapter_types)
-
-
-def supported_opsets(operator: Operator) -> list[int]:
-    return [opset for opset in range(1, NEWEST_OPSET + 1) if operator.kernels_at(opset)]
-
-
-def opset_ranges(opsets: list[int]) -> str:
-    starts = [opset for opset in opsets if opset - 1 not in opsets]
-    ends = [opset for opset in opsets if opset + 1 not in opsets]
-    return ", ".join(str(a) if a == b else f"{a} to {b}" for a, b in zip(starts, ends, strict=True))
-
-
-def kernel_refusal(site: Site) -> Refusal | None:
-    op, operator = site.node.op_type, directml_kernels().find(site)
-    if operator is None:
-        if op in RANDOM_OPERATORS:
-            remedy = "Feed the random values as an input."
-        else:
-            remedy = _WITHOUT_KERNEL.get(op, "Write it with other operators, or move it out of the model.")
-        return Refusal(Reason.NO_KERNEL, f"DirectML has no kernel for {site.key}. {remedy}")
-    kernels = operator.kernels_at(site.opset)
-    if not kernels:
-        return Refusal(Reason.OPSET, _opset_detail(site, operator))
-    if mismatch := kernels[0].refused_type(site):
-        found, accepted = mismatch
-        tensors = [each for each in accepted if "(" not in each]
-        nearest = "int32" if "int" in found and "int32" in tensors else "float32"
-        remedy = f"Cast it to {nearest}." if nearest in tensors and found in _ADAPTER_TYPE else ""
-        remedy = remedy or "Use one of those, or move it out of the model."
-        return Refusal(
-            Reason.TYPE, f"{op} has {found} here; DirectML takes {listing(tensors, most=12, last='or')}. {remedy}"
-        )
-    return None
-
-
-def _opset_detail(site: Site, operator: Operator) -> str:
-    op, opset = site.node.op_type, site.opset
-    supported = supported_opsets(operator)
-    nearest = max((each for each in supported if each < opset), default=min(supported))
-    if opset > max(supported):
-        has = f"DirectML's newest kernel is version {operator.version_at(nearest)} (opset {nearest} and below)"
-    else:
-        versions = listing(kernel.version for kernel in operator.kernels)
-        has = f"DirectML has kernels for version {versions} only (opsets {opset_ranges(supported)})"
-    remedy = f"Export at opset {nearest}."
-    if op == "GridSample" and site.rank() > 4:
-        remedy = "That version takes only 4-D input, so this node must stay on the CPU."
-    return f"{op} is version {operator.version_at(opset)} in this model; {has}. {remedy}"
+    no_kernel = kernel_refusal(directml_kernels(), site, "DirectML", _WITHOUT_KERNEL)
+    return no_kernel or _query_refusal(site) or _type_refusal(site, adapter_types)
 
 
 def _query_refusal(site: Site) -> Refusal | None:

@@ -9,8 +9,8 @@ from oxinb.backends.directml.facts import facts
 from oxinb.backends.directml.faults import FAULTS
 from oxinb.backends.directml.kernels import directml_kernels
 from oxinb.backends.directml.queries import Query, queries_for
-from oxinb.backends.directml.rules import opset_ranges
 from oxinb.backends.kernels import Kernel, Operator
+from oxinb.backends.refusals import opset_ranges
 from oxinb.graph.operators import NEWEST_OPSET, NEWEST_OPSETS, operator_key
 
 KERNEL, EXPANDED, PARTLY, FALLS_BACK = "kernel", "expanded", "partly expanded", "falls back"

@@ -3,7 +3,7 @@
 import itertools
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,10 @@ def evaluate(site: Site, values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in zip(node.output, results, strict=False) if name and value is not None}
 
 
+def evaluated_by(site: Site) -> str:
+    return "a plain numpy version of it" if _plain(site) else "ONNX's reference evaluator"
+
+
 def _is_misread(site: Site, given: Mapping[str, Any]) -> bool:
     """The evaluator's recurrent layers ignore these settings in silence."""
     if site.key not in ("RNN", "GRU", "LSTM"):
@@ -54,7 +58,7 @@ def _results(site: Site, given: dict[str, Any]) -> list[Any]:
     from onnx.reference import ReferenceEvaluator
 
     node = walk.copy_of(site.node)
-    if plain := OPERATORS.get(site.key):
+    if plain := _plain(site):
         inputs = list(itertools.dropwhile(lambda name: not name, reversed(node.input)))[::-1]
         results = plain(*map(given.get, inputs), **site.attributes)
         return results if isinstance(results, list) else [results]
@@ -70,6 +74,19 @@ def _results(site: Site, given: dict[str, Any]) -> list[Any]:
     )
     by_name = dict(zip(filter(None, node.output), evaluator.run(None, given), strict=True))
     return list(map(by_name.get, node.output))
+
+
+def _plain(site: Site) -> Callable[..., Any] | None:
+    """The numpy version that stands in for ONNX's evaluator. It takes the node's inputs, then its attributes."""
+    return _reflected if site.key == "Pad" and site.get("mode") == "reflect" else OPERATORS.get(site.key)
+
+
+def _reflected(x: Array, pads: Any, value: Any = None, axes: Any = None, *, mode: str) -> Array:
+    """The evaluator refuses to reflect more than once. ONNX defines the mode by numpy's, which goes on."""
+    widths = np.zeros((x.ndim, 2), np.int64)
+    widths[slice(None) if axes is None else axes] = np.reshape(pads, (2, -1)).T
+    kept = (slice(start, size - end) for size, (start, end) in zip(x.shape, np.maximum(-widths, 0), strict=True))
+    return np.asarray(np.pad(x[tuple(kept)], np.maximum(widths, 0), "reflect"))
 
 
 def _widened(value: Any) -> Any:

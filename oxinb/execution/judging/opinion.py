@@ -15,9 +15,8 @@ from oxinb.execution.coverage import branches_taken
 from oxinb.execution.exposing.float32 import has_float16, widened_value
 from oxinb.execution.exposing.pieces import Piece, Pieces, Values
 from oxinb.execution.exposing.tracks import Track
-from oxinb.execution.judging.contrib import OPERATORS
 from oxinb.execution.judging.difference import as_tensor, difference, magnitude, unreferenced
-from oxinb.execution.judging.evaluator import evaluate, is_resize_tie
+from oxinb.execution.judging.evaluator import evaluate, evaluated_by, is_resize_tie
 from oxinb.execution.judging.judge import Judge, Judgement
 from oxinb.execution.judging.noise import Noise
 from oxinb.graph import walk
@@ -32,7 +31,7 @@ from oxinb.rewrites.patch import node_label
 from oxinb.rewrites.rule import CannotFix
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.host import local_host
-from oxinb.runtime.providers import CPU
+from oxinb.runtime.providers import CPU, DEFAULT
 from oxinb.runtime.session import Outputs, run_once
 
 _PIECE_BYTES = 40e6
@@ -47,12 +46,16 @@ _NEAR_OVERFLOW = 0.9 * FLOAT16_MAX  # a tensor this large holds a mask, or has o
 
 @dataclass(frozen=True)
 class Opinion:
-    """`at_fault` is a kind of provider, or None where neither is to blame or nothing was `settled`."""
+    """`at_fault` is a kind of provider, or None where neither is to blame or nothing was `settled`.
+
+    `value` is the node's output that it is about.
+    """
 
     at_fault: str | None
     text: str
     node: str = ""
     settled: bool = True
+    value: str = ""
 
 
 class Side(NamedTuple):
@@ -88,14 +91,15 @@ class Arbiter:
             if own is None or (engine.runs_on == CPU and self._behind(output) & self._overflows.keys()):
                 continue
             if self._changes_side(index, output, own):
-                text = f"{engine.title} is at fault: with its optimisations off, it gives the other side's values."
-                return Opinion(engine.runs_on, text + _WITHOUT_OPTIMISING * (engine.runs_on == CPU))
+                why = "with its optimisations off, it gives the other side's values."
+                return self._blame(engine, why + _WITHOUT_OPTIMISING * (engine.runs_on == CPU))
         return self.on_tensor(output)
 
     def on_tensor(self, name: str) -> Opinion:
         """Each node behind it is given the same inputs on both sides, and a difference is put to a third party."""
-        ids = self._behind(name)
-        found = [each for each in self._differing if each.node in ids]
+        nodes = walk.needed(self._pieces.nodes, [name])[0]
+        ids, read = {node.name for node in nodes}, {name, *(each for node in nodes for each in walk.reads(node))}
+        found = [each for each in self._differing if each.value in read]
         if blamed := next((each for each in found if each.at_fault), None):
             return blamed
         settled = (each for each in (*found, *self._overflows.values()) if each.settled and each.node in ids)
@@ -112,11 +116,20 @@ class Arbiter:
                     flat = engine.declare(with_branches_inlined(graph, [branch]), shapes_of(feeds))
                     self._written_out[branch, index] = run_once(engine, flat, feeds)
             if (own := self._written_out[branch, index]) and self._changes_side(index, output, own[output]):
-                text = (
-                    f"{engine.title} is at fault: {node_label(graph.site(node))} goes wrong as a whole. "
+                why = (
+                    f"{node_label(graph.site(node))} goes wrong as a whole. "
                     "With the branch that it takes written out, it gives the other side's values."
                 )
-                yield Opinion(engine.runs_on, text, node.name)
+                yield self._blame(engine, why, node.name)
+
+    def _blame(self, engine: Engine, why: str, node: str = "") -> Opinion:
+        """One provider in two runtimes is told apart by its runtime."""
+        first, second = (side.engine for side in self._sides)
+        if first.runs_on != second.runs_on or first.host is second.host:
+            return Opinion(engine.runs_on, f"{engine.title} is at fault: {why}", node)
+        if engine.provider.runtime == DEFAULT:
+            return Opinion(engine.runs_on, f"{engine.title} in the default runtime is at fault: {why}", node)
+        return Opinion(f"{engine.runs_on}@{engine.provider.runtime}", f"{engine.title} is at fault: {why}", node)
 
     def _changes_side(self, index: int, output: str, value: Any) -> bool:
         return self._matches(1 - index, output, value) and not self._matches(index, output, value)
@@ -205,11 +218,10 @@ class Arbiter:
             first, second = ({}, {}) if piece.random else (track.alone(piece, values) for track in tracks)
             for node in piece.nodes:
                 names = [name for name in node.output if name in first and name in second]
-                if names := [name for name in names if self._gap(node, first[name], second[name]) > 1]:
-                    found.append(
-                        self._settle(self._pieces.graph.site(node), names[0], values, first[names[0]], second[names[0]])
-                    )
-            if sum(each.settled for each in found) >= _MOST_SUSPECTS:
+                for name in (each for each in names if self._gap(node, first[each], second[each]) > 1):
+                    opinion = self._settle(self._pieces.graph.site(node), name, values, first[name], second[name])
+                    found.append(replace(opinion, value=name))
+            if len({each.node for each in found if each.settled}) >= _MOST_SUSPECTS:
                 break
         return found
 
@@ -231,7 +243,6 @@ class Arbiter:
             gaps = [self._gap(node, right, each) for each in answers]
             if min(gaps) <= 1 < max(gaps) and max(gaps) > _CLEARLY_NEARER * min(gaps):
                 engine = self._sides[gaps.index(max(gaps))].engine
-                third = "a plain numpy version of it" if site.key in OPERATORS else "ONNX's reference evaluator"
-                text = f"{engine.title} is at fault: on {label}, {third} gives the other side's values."
-                return Opinion(engine.runs_on, text + _ELSEWHERE * (engine.runs_on == CPU), node.name)
+                why = f"on {label}, {evaluated_by(site)} gives the other side's values."
+                return self._blame(engine, why + _ELSEWHERE * (engine.runs_on == CPU), node.name)
         return replace(UNDECIDED, node=node.name)

@@ -13,6 +13,8 @@ _DEFAULTS: dict[str, Any] = {
     "config": {},
     "level": "ORT_ENABLE_ALL",
     "threads": None,
+    "runtime": None,
+    "plugin": None,
 }
 
 
@@ -38,7 +40,9 @@ def code_for(
     if not (isinstance(language, str) and language in _LITERALS):
         raise OxinbError(f"The languages are {quoted(_LITERALS)}, not {language!r}.")
     stages = [_DEFAULTS | dict(each) for each in stages]
-    if on_device and (language != "python" or stages[0]["provider"][0] == "CPUExecutionProvider"):
+    if language != "python" and any(each["plugin"] for each in stages):
+        raise OxinbError("For a plug-in provider, oxinb writes Python only.")
+    if on_device and (language != "python" or stages[0]["provider"][0] != "DmlExecutionProvider"):
         raise OxinbError("on_device=True is for Python, and for a model that runs on DirectML.")
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["literal"] = _LITERALS[language]

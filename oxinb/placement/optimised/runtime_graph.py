@@ -38,6 +38,8 @@ def runtime_graph(engine: Engine, graph: ModelGraph, *, with_weights: bool = Fal
     """
     if engine.provider.optimization != "none":
         engine = engine.with_options(optimization="basic")  # later levels come after partitioning
+    as_run = engine
+    engine = engine.with_options(options={**engine.provider.options, **engine.execution.placing_options})
 
     def ask(operation: str, on: Engine = engine) -> dict[str, Any]:
         reply = on.call_on(graph, operation, "placing the model", with_weights=with_weights)
@@ -46,20 +48,27 @@ def runtime_graph(engine: Engine, graph: ModelGraph, *, with_weights: bool = Fal
 
     can_compile = not any(any(walk.bodies(node)) for node in graph.main_nodes)
     session = written = ask("compile" if can_compile and not engine.adapter else "partition")
-    if engine.adapter and can_compile and not _is_exact(session):
+    if engine.adapter and can_compile and not engine.execution.is_plugin and not _is_exact(session):
         written = ask("compile")
     if written["proto"] is None:
         written = session if session["proto"] else ask("partition", engine.on_cpu("Only the CPU can write this graph."))
     proto = written["proto"]
-    assignment = [(short_name(provider), op, name) for provider, op, name in session.get("assignment", ())]
-    if assignment and assignment[0][1] == "*":
-        assignment = [
-            (assignment[0][0], node.op_type, node.name) for _, node in walk.nodes((proto or graph.proto).graph)
-        ]
+    assignment = _assignment(session, proto or graph.proto)
+    if as_run.provider != engine.provider:  # a change of layout makes the runtime share the nodes out a second time
+        final = _assignment(ask("partition", as_run), proto or graph.proto)
+        kept = {each[1:] for each in final}
+        assignment = [*final, *(each for each in assignment if each[1:] not in kept)]
     suspect = (
         proto is not None and written["saved"] and not (written is session and engine.adapter and _is_exact(session))
     )
     return RuntimeGraph(proto, assignment, session["failure"], may_lack_casts=suspect)
+
+
+def _assignment(session: dict[str, Any], proto: ModelProto) -> Assignment:
+    found = [(short_name(provider), op, name) for provider, op, name in session.get("assignment", ())]
+    if found and found[0][1] == "*":
+        return [(found[0][0], node.op_type, node.name) for _, node in walk.nodes(proto.graph)]
+    return found
 
 
 def _is_exact(session: dict[str, Any]) -> bool:

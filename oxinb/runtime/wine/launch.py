@@ -6,6 +6,8 @@ from pathlib import Path
 
 from oxinb.runtime.wine.state import State, setup_dir
 
+PACKAGES_VARIABLE = "OXINB_PACKAGES"  # a folder that sandbox.py puts before the Python's own packages
+
 
 def python_command() -> list[str] | None:
     """Return the command prefix of the Windows Python, or None without a current, verified set-up."""

@@ -108,6 +108,8 @@ def _become_windows_python(folder: Path, arguments: list[str]) -> None:
     command += ["--bind", str(scratch), "/tmp", "--sync-fd", str(claim)]
     command += ["--ro-bind", str(folder / "prefix/drive_c"), "/tmp/prefix/drive_c"]
     command += ["--bind", str(folder / "python"), "/python"]  # writable, for its bytecode cache
+    if packages := os.environ.get("OXINB_PACKAGES"):
+        command += ["--ro-bind", packages, "/tmp/packages", "--setenv", "PYTHONPATH", "Z:/tmp/packages"]
     os.set_inheritable(claim, True)
     os.execv(command[0], [*command, "wine", "/python/python.exe", *arguments])
 

@@ -10,9 +10,10 @@ from typing import IO, Any
 import onnxruntime as ort
 from onnxruntime.capi import _pybind_state as native
 
-from .live import GRAPH_CAPTURE, Setup, assignment, session_options
+from .live import GRAPH_CAPTURE, Setup, assignment, listed_providers, session_options
 from .serve import message_of
 from .store import Store
+from .wire import COMPILED_NODES
 
 _VERBOSE = 0
 _WEIGHTS = "weights.bin"
@@ -46,7 +47,7 @@ def partition(store: Store, setup: Setup, with_weights: bool) -> dict[str, Any]:
         for key, value in (("file_name", _WEIGHTS), ("min_size_in_bytes", str(_INLINE_BYTES))):
             options.add_session_config_entry(f"session.optimized_model_external_initializers_{key}", value)
         keeps_record = hasattr(native.InferenceSession, "get_provider_graph_assignment_info")
-        if not keeps_record:
+        if not keeps_record or "plugin" in setup:
             options.log_severity_level = _VERBOSE
         failure = None
         with Path("log").open("w+b") as log:
@@ -54,11 +55,14 @@ def partition(store: Store, setup: Setup, with_weights: bool) -> dict[str, Any]:
                 # The public class drops the session, and the record with it, when initialisation fails.
                 session = native.InferenceSession(options, store.model(setup["model"]), False, False)
                 try:
-                    session.initialize_session([setup["provider"]], [setup["provider_options"]], set())
+                    providers = dict(listed_providers(setup))
+                    session.initialize_session(list(providers), list(providers.values()), set())
                 except Exception as error:
                     failure = message_of(error)
             log.seek(0)
-            record = assignment(session) if keeps_record else _logged_assignment(log.read())
+            record = _joined(assignment(session) or [], _logged_assignment(log.read()))
+        if failure and COMPILED_NODES in failure:  # only the saving has failed
+            failure = None
         return {"assignment": record, "failure": failure, **_collect(graph_file, with_weights)}
 
 
@@ -83,8 +87,9 @@ def compile_graph(store: Store, setup: Setup, with_weights: bool) -> dict[str, A
 
 
 def kernels(provider: str) -> dict[str, Any]:
-    """A provider's kernels, and the schemas of their operators."""
+    """A provider's kernels, and the schemas of their operators. ONNX Runtime 1.24 cannot list a plug-in's."""
     own = [each for each in native.get_all_opkernel_def() if each.provider == provider]
+    own = own or native.get_registered_ep_kernel_defs(provider)
     operators = {(each.domain, each.op_name) for each in own}
 
     def parameters(formal: list[Any]) -> list[str]:
@@ -109,6 +114,12 @@ def _standard_error_to(log: IO[bytes]) -> Iterator[None]:
     finally:
         os.dup2(original, 2)
         os.close(original)
+
+
+def _joined(record: list[tuple[str, str, str]], logged: list[tuple[str, str, str]]) -> list[tuple[str, str, str]]:
+    """The record omits what a provider took before the layout was changed, and the log what it compiled into one."""
+    known = {each[1:] for each in logged}
+    return [*logged, *(each for each in record if each[1:] not in known)]
 
 
 def _logged_assignment(log: bytes) -> list[tuple[str, str, str]]:

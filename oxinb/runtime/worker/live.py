@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from . import newest
+from . import newest, plugins
 from .store import Store
 from .wire import Bits
 
@@ -42,7 +42,14 @@ def session_options(store: Store, setup: Setup) -> Any:
         # A key of the store, or an absolute path where the notebook shares this file system.
         folder = str(store.folder / setup["weights"])
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+    if "plugin" in setup:
+        plugins.add_to(options, setup)
     return options
+
+
+def listed_providers(setup: Setup) -> list[tuple[str, dict[str, str]]]:
+    """A plug-in is in the session's options instead."""
+    return [] if "plugin" in setup else [(setup["provider"], setup["provider_options"])]
 
 
 def _run_options(setup: Setup) -> Any:
@@ -90,9 +97,9 @@ class Live:
     """A session, with the feeds of its last run."""
 
     def __init__(self, store: Store, setup: Setup, options: Any) -> None:
-        model, provider = store.model(setup["model"]), (setup["provider"], setup["provider_options"])
+        model, providers = store.model(setup["model"]), listed_providers(setup) or None
         start = time.perf_counter()
-        self.session = ort.InferenceSession(model, options, providers=[provider], enable_fallback=False)
+        self.session = ort.InferenceSession(model, options, providers=providers, enable_fallback=False)
         self.create_ms = (time.perf_counter() - start) * 1e3
         self.session.disable_fallback()
         if setup["provider"] not in self.session.get_providers():

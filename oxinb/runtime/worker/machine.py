@@ -1,9 +1,11 @@
 """Facts about the machine that the worker runs on, which need not be the notebook's."""
 
 import ctypes
+import mmap
 import os
 import platform
 import re
+import struct
 import sys
 from importlib import metadata
 from pathlib import Path
@@ -11,18 +13,41 @@ from typing import Any
 
 import onnxruntime as ort
 
+_FIXED_FILE_INFO = struct.pack("<2I", 0xFEEF04BD, 0x10000)
+
 
 def describe() -> dict[str, Any]:
-    names = (each.metadata["Name"] or "" for each in metadata.distributions())
+    package = Path(ort.__file__).parent
+    beside = metadata.distributions(path=[str(package.parent)])
+    named = {(each.metadata["Name"] or "").lower().replace("_", "-"): each for each in beside}
+    wheels = {name: each for name, each in named.items() if name.startswith("onnxruntime") and _has_runtime(each)}
     return {
         "runtime": ort.__version__,
         "providers": ort.get_available_providers(),
-        "packages": sorted({name for name in names if name.lower().startswith("onnxruntime")}),
+        "packages": sorted(wheels),
+        "wheel": max(wheels, key=lambda name: wheels[name].version.startswith(ort.__version__), default="onnxruntime"),
+        "directml": _file_version(package / "capi" / "DirectML.dll"),
         "python": platform.python_version(),
         "system": _system(),
-        "processor": f"{_processor()}, {os.cpu_count()} threads",
+        "processor": f"{processor()}, {os.cpu_count()} threads",
         "wine": _wine_version(),
     }
+
+
+def _has_runtime(wheel: metadata.Distribution) -> bool:
+    """Such wheels overwrite each other."""
+    return "onnxruntime/__init__.py," in (wheel.read_text("RECORD") or "onnxruntime/__init__.py,")
+
+
+def _file_version(library: Path) -> str:
+    """From its version resource, which is near the end. Windows' own reader needs services that Wine may lack."""
+    if not library.is_file():
+        return ""
+    with library.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        if (start := data.rfind(_FIXED_FILE_INFO)) < 0:
+            return "unknown"
+        minor, major, revision, build = struct.unpack_from("<4H", data, start + len(_FIXED_FILE_INFO))
+    return f"{major}.{minor}.{build}.{revision}"
 
 
 def _linux_processor(cpuinfo: Path) -> str:
@@ -39,7 +64,7 @@ if sys.platform == "win32":
         version = sys.getwindowsversion()
         return f"Windows {version.major}.{version.minor}.{version.build}"
 
-    def _processor() -> str:
+    def processor() -> str:
         try:
             with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, r"HARDWARE\DESCRIPTION\System\CentralProcessor\0") as key:
                 return str(winreg.QueryValueEx(key, "ProcessorNameString")[0]).strip()
@@ -66,7 +91,7 @@ else:
     def _system() -> str:
         return f"{platform.system()} {platform.release()}"
 
-    def _processor() -> str:
+    def processor() -> str:
         return _linux_processor(Path("/proc/cpuinfo"))
 
     def _wine_version() -> str | None:
@@ -77,4 +102,4 @@ else:
         return "unknown"
 
 
-__all__ = ["adapters", "describe", "power"]
+__all__ = ["adapters", "describe", "power", "processor"]

@@ -62,13 +62,15 @@ def _answer(operations: dict[str, Callable[..., Any]], request: dict[str, Any]) 
 
 def main() -> None:
     requests, replies = _private_streams()
-    from . import clock, graphs, machine, memory_guard, profiles, sessions
+    from . import clock, graphs, machine, memory_guard, plugins, profiles, sessions, vulkan
 
     store = Store()
     live = sessions.Sessions(store)
     operations: dict[str, Callable[..., Any]] = {
         "describe": lambda: {**machine.describe(), "folder": str(store.folder)},
         "adapters": machine.adapters,
+        "vulkan_adapters": vulkan.adapters,
+        "plugin": plugins.describe,
         "guard_memory": memory_guard.start,
         "power": machine.power,
         "kernels": graphs.kernels,

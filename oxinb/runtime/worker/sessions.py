@@ -7,6 +7,7 @@ import onnxruntime as ort
 
 from . import newest
 from .clock import time_block
+from .graphs import partition
 from .live import QUIET, Live, Setup, assignment, session_options
 from .relay import Names, Relay
 from .steps import Stepper
@@ -25,6 +26,8 @@ class Sessions:
         live = self._live[handle] = Live(self._store, setup, session_options(self._store, setup))
         newest.created(setup, live.session)
         record = assignment(live.session)
+        if "plugin" in setup and setup["provider"] not in {row[0] for row in record or ()}:
+            record = partition(self._store, setup, with_weights=False)["assignment"]  # which is complete
         return {"ms": live.create_ms, "providers": None if record is None else sorted({row[0] for row in record})}
 
     def link(self, handle: int, stages: list[tuple[int, Names, Names]], outputs: list[str]) -> None:

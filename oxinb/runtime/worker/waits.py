@@ -12,8 +12,9 @@ _FEWEST, _MOST, _LONG_SECONDS = 5, 200, 0.05
 
 
 def time_waits(live: Live, fed: dict[str, tuple[str, Any]], seconds: float, copies: bool) -> dict[str, float]:
-    """Median milliseconds. The inputs are ones, or zeros where they might be indices."""
-    feeds = {name: np.full(shape, np.dtype(dtype).kind == "f", dtype) for name, (dtype, shape) in fed.items()}
+    """Median milliseconds. The inputs are the last run's, or else ones, or zeros where they might be indices."""
+    made_up = {name: np.full(shape, np.dtype(dtype).kind == "f", dtype) for name, (dtype, shape) in fed.items()}
+    feeds = made_up | live.feeds
     binding = live.session.io_binding()
 
     def upload() -> None:

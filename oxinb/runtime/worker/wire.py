@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 READY = b"oxinb worker ready\n"
 OVER_CEILING = "oxinb-memory-ceiling"  # on standard error, before the ceiling in bytes
+COMPILED_NODES = "contains compiled nodes"  # in the runtime's refusal to save a graph
+SOFTWARE_DRIVER = "OXINB_SOFTWARE_DRIVER"  # in the environment: the Vulkan driver for a machine with no GPU
 
 
 @dataclass(frozen=True)

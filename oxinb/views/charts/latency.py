@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from oxinb.analyses.compare.findings import measured, speed, untested
 from oxinb.analyses.compare.result import Comparison
 from oxinb.execution.benchmark import LatencyRow
-from oxinb.results.findings import SOFTWARE_CAVEAT
+from oxinb.results.findings import software_caveat
 from oxinb.views.charts import frame
 from oxinb.views.charts.time_scale import TimeScale
 from oxinb.views.palette import MUTED, device_colour
@@ -61,7 +61,7 @@ def finish(ax: Axes, finding: str, run: Comparison, *caveats: str) -> Axes:
     notes = (
         *caveats,
         f"Not drawn, having failed or fallen back to the CPU: {quoted(absent)}." if absent else "",
-        SOFTWARE_CAVEAT if run.provenance.software_adapter else "",
+        software_caveat(run.provenance).text,
     )
     return frame.finish(
         ax,

@@ -5,9 +5,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from oxinb.placement.result import Placement
-from oxinb.placement.rows import Direction, TransferRow
+from oxinb.placement.rows import TransferRow, directions
 from oxinb.rows import rows_of
-from oxinb.runtime.providers import CPU, DIRECTML
+from oxinb.runtime.providers import CPU
 from oxinb.views.charts import frame
 from oxinb.views.palette import device_colour
 from oxinb.wording import count, shorten, size
@@ -16,9 +16,9 @@ _MOST_ROWS, _MOST_TRANSFERS = 40, 20
 
 
 def plot_operators(placement: Placement, ax: Axes | None = None) -> Axes:
-    nodes = placement.nodes[placement.nodes["device"].isin([DIRECTML, CPU])]
-    table = pd.crosstab(nodes["op"], nodes["device"]).reindex(columns=[DIRECTML, CPU], fill_value=0)
-    table = table.sort_values([CPU, DIRECTML], ascending=False)
+    nodes = placement.nodes[placement.nodes["device"].isin([placement._device, CPU])]
+    table = pd.crosstab(nodes["op"], nodes["device"]).reindex(columns=[placement._device, CPU], fill_value=0)
+    table = table.sort_values([CPU, placement._device], ascending=False)
     if len(table) > _MOST_ROWS:
         rest = table[_MOST_ROWS - 1 :]
         table = pd.concat([table[: _MOST_ROWS - 1], rest.sum().to_frame(f"{len(rest)} other operators").T])
@@ -28,7 +28,14 @@ def plot_operators(placement: Placement, ax: Axes | None = None) -> Axes:
     else:
         rows = range(len(table))
         ax.barh(rows, table[CPU], 0.7, color=device_colour(CPU), hatch="///", edgecolor="white", lw=0, label="CPU")
-        ax.barh(rows, table[DIRECTML], 0.7, table[CPU], color=device_colour(DIRECTML), label=placement._taker)
+        ax.barh(
+            rows,
+            table[placement._device],
+            0.7,
+            table[CPU],
+            color=device_colour(placement._device),
+            label=placement._taker,
+        )
         for y, (on_directml, on_cpu) in enumerate(table.to_numpy()):
             text = f"{on_cpu} of {on_cpu + on_directml} on the CPU" if on_cpu else str(on_directml)
             frame.note(ax, text, on_directml + on_cpu, y)
@@ -56,9 +63,10 @@ def plot_transfers(placement: Placement, ax: Axes | None = None) -> Axes:
         frame.nothing_to_draw(ax, placement._sentences()[0])
         finding = f"Nothing is copied between CPU and GPU memory ({_source(placement)})."
         return frame.finish(ax, finding, placement, placement._caveat)
+    upload, download = directions(placement._device)
     for direction, device, hatch, label in (
-        (Direction.DOWNLOAD, CPU, "///", "to the CPU"),
-        (Direction.UPLOAD, DIRECTML, "", f"to {placement._taker}"),
+        (download, CPU, "///", "to the CPU"),
+        (upload, placement._device, "", f"to {placement._taker}"),
     ):
         if len(rows := table[table["direction"] == direction]):
             widths, colour = rows["bytes"].fillna(0), device_colour(device)

@@ -37,7 +37,7 @@ def plot_parts(run: Profile, ax: Axes | None = None) -> Axes:
     frame.label_rows(ax, [row.part for row in rows])
     ax.set_xlim(0, 1.4 * run.parts["ms"].max() or 1)
     ax.set_xlabel("time per call (ms)")
-    whole = f"Each measured by itself, the parts add up to {run.parts['share'].sum():.0%} of the call."
+    whole = f"Measured apart from the call, the parts add up to {run.parts['share'].sum():.0%} of it."
     return frame.finish(ax, run._largest_part(), run, " ".join([whole, *run._caveats()]))
 
 

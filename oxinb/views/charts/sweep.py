@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, NullLocator
 
-from oxinb.analyses.sweep.findings import headline, interruption, measured, overtakes_at
+from oxinb.analyses.sweep.findings import challenger, headline, interruption, measured, overtakes_at
 from oxinb.analyses.sweep.result import Sweep
-from oxinb.results.findings import SOFTWARE_CAVEAT
+from oxinb.results.findings import software_caveat
 from oxinb.views.charts import frame
 from oxinb.views.charts.time_scale import TimeScale
 from oxinb.views.palette import MUTED, device_colour
@@ -50,7 +50,7 @@ def _lines(run: Sweep, ax: Axes | None, middle: str, low: str, high: str) -> Axe
         colour, label = device_colour(own["ran_on"].iloc[0]), shorten(str(provider), 30)
         ax.errorbar(list(places.values()), rows[middle], spans, fmt=style, color=colour, capsize=3, ms=4, label=label)
     if (point := overtakes_at(run)) and point != drawn["point"].iloc[0]:
-        ax.axvline(places[point], color=MUTED, linestyle=":", label="DirectML overtakes")
+        ax.axvline(places[point], color=MUTED, linestyle=":", label=f"{challenger(run)} overtakes")
     ax.grid(axis="y", color=MUTED, alpha=0.25)
     frame.legend(ax)
     return ax
@@ -82,6 +82,6 @@ def _finish(ax: Axes, run: Sweep) -> Axes:
     notes = (
         "Bars are 95% intervals." if ax.axison else "",
         f"Not drawn, having failed or fallen back to the CPU: {missing}." if missing else "",
-        SOFTWARE_CAVEAT if run.provenance.software_adapter else "",
+        software_caveat(run.provenance).text,
     )
     return frame.finish(ax, f"{interruption(run)} {headline(run)}".strip(), run, " ".join(filter(None, notes)))

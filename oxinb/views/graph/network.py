@@ -9,9 +9,9 @@ from oxinb.backends.protocol import WarningRow
 from oxinb.graph.walk import MAIN
 from oxinb.placement.findings import fallback_costs
 from oxinb.placement.result import Placement
-from oxinb.placement.rows import REMOVED, Direction, NodeRow, TransferRow, ValueRow, WiringRow
+from oxinb.placement.rows import REMOVED, NodeRow, TransferRow, ValueRow, WiringRow
 from oxinb.rows import grouped, rows_of
-from oxinb.runtime.providers import CPU, DIRECTML
+from oxinb.runtime.providers import CPU
 
 ValueKey = tuple[str, str]  # graph and name
 
@@ -71,7 +71,7 @@ class Network:
         return f"{attribute} of {self.rows[self.position[holder]].name}" if holder in self.position else graph
 
     def device_label(self, device: str) -> str:
-        return {DIRECTML: self.placement._taker, CPU: "CPU"}.get(device, device)
+        return {self.placement._device: self.placement._taker, CPU: "CPU"}.get(device, device)
 
     def around(self, node: int, *, steps: int, most: int) -> list[int]:
         """`node` and its nearest neighbours."""
@@ -94,7 +94,7 @@ class Network:
         graph, device = (MAIN, CPU) if target is None else (self.rows[target].graph, self.rows[target].device)
         copy = None
         for each in self._copies.get(value[1], ()):
-            arrives = (each.direction is Direction.DOWNLOAD) == (device == CPU) or (reader and each.cause_id == reader)
+            arrives = each.direction.endswith(CPU) == (device == CPU) or (reader and each.cause_id == reader)
             if arrives and graph in (each.graph, each.graph.rpartition("/")[0]):
                 copy = each
         return Flow(self.position.get(self._producers.get(value, "")), target, value, copy)

@@ -8,7 +8,7 @@ from typing import Any
 
 from oxinb.placement.findings import headline
 from oxinb.placement.result import Placement
-from oxinb.runtime.providers import CPU, DIRECTML
+from oxinb.runtime.providers import CPU
 from oxinb.views.graph.colouring import DEVICE, Columns, colourings
 from oxinb.views.graph.excerpt import page_scene
 from oxinb.views.graph.network import Network
@@ -38,7 +38,9 @@ def graph_svg(placement: Placement, columns: Columns | None = None, colour: str 
             parts.append(f'<text x="16" y="{y}" {style}>{_escaped(line)}</text>')
     x = 16.0
     legend = (
-        paint["legend"] if paint else [(network.device_label(each), device_colour(each)) for each in (DIRECTML, CPU)]
+        paint["legend"]
+        if paint
+        else [(network.device_label(each), device_colour(each)) for each in network.placement.counts]
     )
     keys = [(fill, 12, f"{colour}: {label}" if paint and not at else label) for at, (label, fill) in enumerate(legend)]
     for fill, height, label in [*keys, (FAILED, 3, "copy between devices, with its size")]:

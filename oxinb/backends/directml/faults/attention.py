@@ -40,7 +40,6 @@ FAULTS = (
         f"{{y, a, b = {_ONE_HEAD}> (q, k, v, p, p, last, n)}}",
         grouped_attention.RULE,
         on_some_inputs=True,
-        on_gpu=True,
     ),
     KnownFault(
         "gqa-options",
@@ -51,7 +50,6 @@ FAULTS = (
         f"({_QKV}) => (y, a, b) <int32[1] last = {{2}}, int32 n = {{3}}> "
         f'{{y, a, b = {_ONE_HEAD}, local_window_size = 1> (q, k, v, "", "", last, n)}}',
         grouped_attention.RULE,
-        on_gpu=True,
     ),
     KnownFault(
         "gqa-packed",
@@ -72,7 +70,6 @@ FAULTS = (
         f"({_QKV}) => (y) {{y = ms.MultiHeadAttention <num_heads = 1, unidirectional = 1> (q, k, v)}}",
         causal_bias.RULE,
         on_some_inputs=True,
-        on_gpu=True,
     ),
     KnownFault(
         "mha-bias",

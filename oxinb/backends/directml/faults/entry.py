@@ -25,7 +25,7 @@ class When(Enum):
 class KnownFault:
     """`operators` is empty for any, and `ms.` stands for com.microsoft. Without a `cure`, the general one is tried.
 
-    example: the smallest model, in ONNX's text syntax.  on_gpu: seen on a real GPU too, not only a software adapter.
+    example: the smallest model, in ONNX's text syntax.
     by_chance: it leaves memory as it was, which may hold the right values, so a run that agrees proves nothing.
     on_some_inputs: nor does one here, since other values or sizes may show it.
     """
@@ -40,7 +40,6 @@ class KnownFault:
     _: KW_ONLY
     opset: int = 17
     when: When = When.ALWAYS
-    on_gpu: bool = False
     by_chance: bool = False
     on_some_inputs: bool = False
 

@@ -160,7 +160,8 @@ FAULTS = (
         DIFFERS,
         "AveragePool",
         lambda n: n.get("count_include_pad") and _overhangs(n) and not _is_same(n),
-        "With ceil_mode and count_include_pad, DirectML's last row and column can differ. Pad explicitly.",
+        "With ceil_mode and count_include_pad, DirectML can give one row and column too many, and the CPU is wrong "
+        "where a window overhangs. Pad explicitly.",
         "(float[1,1,5] x) => (y) "
         "{y = AveragePool <kernel_shape = [2], strides = [2], ceil_mode = 1, count_include_pad = 1> (x)}",
         opset=19,
@@ -170,7 +171,7 @@ FAULTS = (
         DIFFERS,
         "AveragePool LpPool MaxPool",
         _pads_otherwise,
-        "With auto_pad=SAME and dilations, DirectML and the CPU pool to different sizes. State the pads.",
+        "With auto_pad=SAME and dilations, the CPU is wrong, and pools to another size than DirectML. State the pads.",
         '(float[1,1,6] x) => (y) {y = MaxPool <kernel_shape = [3], dilations = [2], auto_pad = "SAME_UPPER"> (x)}',
     ),
     KnownFault(
@@ -204,7 +205,8 @@ FAULTS = (
         DIFFERS,
         "GridSample",
         lambda n: "cubic" in n.get("mode", "") and n.get("padding_mode") == "border" and has_output(n),
-        "With bicubic sampling and padding_mode=border, DirectML's GridSample is wrong just outside the image.",
+        "With bicubic sampling and padding_mode=border, the two differ just outside the image: the CPU is wrong there, "
+        "and at times DirectML too. Keep the grid inside the image.",
         "(float[1,1,8,8] x) => (y) <float[1,1,2,2] g = {0.82, -1.13, -1.05, 0.4}> "
         '{y = GridSample <mode = "bicubic", padding_mode = "border"> (x, g)}',
     ),

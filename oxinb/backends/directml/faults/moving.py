@@ -122,7 +122,8 @@ FAULTS = (
         DIFFERS,
         "Pad",
         _reflects_twice,
-        "DirectML and the CPU differ where Pad reflects further than the input is long. Pad twice.",
+        "Where Pad reflects as far as the input is long, the CPU is wrong and will differ from DirectML: it reads "
+        "outside the tensor. Pad twice.",
         '(float[4,2] x) => (y) <int64[4] p = {4, 4, 4, 4}> {y = Pad <mode = "reflect"> (x, p)}',
     ),
     KnownFault(
@@ -150,7 +151,6 @@ FAULTS = (
         "DirectML refuses Trilu above rank 4. Merge the batch axes with Reshape.",
         "(float[2,2,2,3,3] x) => (y) {y = Trilu(x)}",
         trilu_rank.RULE,
-        on_gpu=True,
     ),
     KnownFault(
         "fewer-indices",
@@ -169,7 +169,6 @@ FAULTS = (
         "(float[2,3] x, int64[0,1] i, float[0,3] u) => (y) {y = ScatterND(x, i, u)}",
         empty_scatter.RULE,
         by_chance=True,
-        on_gpu=True,
     ),
     KnownFault(
         "empty-output",
@@ -189,7 +188,6 @@ FAULTS = (
         _reverses_badly,
         "DirectML's ReverseSequence gives wrong values, or is refused, from rank 3. Use GatherElements.",
         "(float[3,2,2] x) => (y) <int64[2] n = {3, 2}> {y = ReverseSequence(x, n)}",
-        on_gpu=True,
     ),
     KnownFault(
         "empty-part",

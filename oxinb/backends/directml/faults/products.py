@@ -73,7 +73,6 @@ FAULTS = (
         "DirectML refuses MatMul above rank 4. Merge the batch axes with Reshape.",
         "(float[2,2,2,3,4] a, float[4,2] b) => (y) {y = MatMul(a, b)}",
         matmul_rank.RULE,
-        on_gpu=True,
     ),
     KnownFault(
         "matmul-vector",
@@ -84,7 +83,6 @@ FAULTS = (
         "(float[2,3] a, float[3] b) => (y) {y = MatMul(a, b)}",
         matmul_vector.RULE,
         on_some_inputs=True,
-        on_gpu=True,
     ),
     KnownFault(
         "product-rank",
@@ -143,7 +141,6 @@ FAULTS = (
         "(float[2,16] a, uint8[1,1,8] b, float[1] s, float[1] c) => (y) "
         '{y = ms.MatMulNBits <K = 16, N = 1, bits = 4, block_size = 16> (a, b, s, "", "", c)}',
         nbits.RULE,
-        on_gpu=True,
     ),
     KnownFault(
         "nbits-zero-points",
@@ -172,7 +169,6 @@ FAULTS = (
         "(int8[2,2] q, float[2] s) => (y) {y = DequantizeLinear <axis = 0> (q, s)}",
         per_axis_scales.RULE,
         opset=21,
-        on_gpu=True,
     ),
     KnownFault(
         "no-zero-point",

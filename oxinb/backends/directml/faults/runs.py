@@ -1,0 +1,34 @@
+"""What each fault's example gave on each runtime and adapter, as `scripts.try_faults` recorded it."""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+
+from oxinb.paths import bundled
+from oxinb.runtime.providers import DEFAULT
+
+FILE = bundled("data") / "fault_runs.json"
+RIGHT, UNCHECKED = "right", "unchecked"
+
+
+@dataclass(frozen=True)
+class FaultRun:
+    """`runtime` is as in Provider, and `build` says which it was. `outcomes` are by the fault's name."""
+
+    runtime: str
+    software: bool
+    build: str
+    adapter: str
+    outcomes: dict[str, str]
+
+
+@cache
+def fault_runs() -> tuple[FaultRun, ...]:
+    return tuple(FaultRun(**each) for each in json.loads(FILE.read_text("utf-8")))
+
+
+@cache
+def cured_in(runtime: str) -> frozenset[str]:
+    """The faults whose example was right on every adapter that this runtime was tried on."""
+    runs = [each.outcomes for each in fault_runs() if each.runtime == runtime != DEFAULT]
+    return frozenset(name for each in runs for name in each if all(run.get(name, RIGHT) == RIGHT for run in runs))
