@@ -1,6 +1,7 @@
 """Which sizes depend on the values that are fed, and not only on their shapes."""
 
 import math
+from collections.abc import Collection
 
 from oxinb.backends.directml.queries import host_inputs
 from oxinb.graph import walk
@@ -13,9 +14,20 @@ _KNOWN_DOMAINS = ("", "com.microsoft")
 _FEW_LAYERS = 0.4
 
 
-def data_sized(graph: ModelGraph, *, opaque: bool = True) -> set[str]:
-    """The values of the main graph whose sizes may. `opaque`: control flow and unknown operators may do anything."""
-    data, sized = set(graph.inputs), set[str]()
+def settings_of(graph: ModelGraph) -> set[str]:
+    """The inputs that only describe the work, such as a Slice's ends or TopK's k."""
+    readers = {name: graph.consumers(name) for name in graph.inputs}
+    return {
+        name for name, own in readers.items() if own and all(at in host_inputs(graph.site(node)) for node, at in own)
+    }
+
+
+def data_sized(graph: ModelGraph, *, opaque: bool = True, fixed: Collection[str] = ()) -> set[str]:
+    """The values of the main graph whose sizes may, where the inputs `fixed` keep their values.
+
+    opaque: control flow and unknown operators may do anything.
+    """
+    data, sized = set(graph.inputs).difference(fixed), set[str]()
     for node in graph.main_nodes:
         reads = walk.reads(node)
         sizing = [node.input[at] for at in host_inputs(graph.site(node)) if at < len(node.input)]

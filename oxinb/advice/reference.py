@@ -3,14 +3,15 @@
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import takewhile
 
 import numpy as np
 import onnx
 from onnx import NodeProto
 
-from oxinb.advice.data_sizes import data_sized
+from oxinb.advice import other_inputs
+from oxinb.advice.data_sizes import data_sized, settings_of
 from oxinb.errors import OxinbError
 from oxinb.execution.coverage import branch_label, branches_taken
 from oxinb.execution.judging.difference import difference, unreferenced
@@ -20,9 +21,7 @@ from oxinb.execution.workload import Workload
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import UNKNOWN
 from oxinb.model.inputs.given import Feeds
-from oxinb.model.inputs.request import InputRequest, Inputs, shapes_of
-from oxinb.model.inputs.sizes import dimension_labels
-from oxinb.model.inputs.state import state_of
+from oxinb.model.inputs.request import Inputs, shapes_of
 from oxinb.model.model import Model, graph_of
 from oxinb.rewrites.branches import Branch, open_ifs, switch_name, switchable
 from oxinb.rewrites.opsets.inlining import inlined
@@ -65,7 +64,7 @@ class Reference:
 
     examples: on the workload.  resized: with other dynamic sizes.  switched: on branches that the workload misses.
     unreachable: branches on which the original itself fails.  random: the names of outputs.
-    is_telling: whether a wrong rewrite could differ on `examples`.
+    always_empty: the outputs' shapes are all that there is to get right.
     """
 
     engine: Engine
@@ -75,7 +74,12 @@ class Reference:
     switched: list[Example]
     unreachable: list[Branch]
     random: list[str]
-    is_telling: bool
+    always_empty: bool
+
+    @cached_property
+    def is_telling(self) -> bool:
+        """Whether a wrong rewrite could differ on `examples`."""
+        return self.always_empty or any(each.has_values for each in self.examples)
 
 
 @contextmanager
@@ -106,27 +110,48 @@ def reference_of(engine: Engine, model: Model, workload: Workload) -> Reference:
             with suppress(RuntimeFailure):
                 examples.append(Example(Noise(graph, fed.feeds), run(fed.feeds), step=fed.step))
         with suppress(WorkerLost), growing_at_most(_MOST_RESIZED_BYTES):  # on sizes that the model was not made for
-            for feeds in takewhile(lambda _: len(resized) < _MOST_RESIZED, _resized(graph, first)):
-                where = f" at {listing(f'{name} {list(shape)}' for name, shape in shapes_of(feeds).items())}"
+            for feeds in takewhile(lambda _: len(resized) < _MOST_RESIZED, other_inputs.resized(graph, first)):
                 with suppress(RuntimeFailure):
-                    resized.append(Example(Noise(graph, feeds), run(feeds), where))
+                    resized.append(Example(Noise(graph, feeds), run(feeds), _where(feeds, first.feeds)))
+    always_empty = False
+    if not any(each.has_values for each in (*examples, *resized)):
+        with running(engine, graph, or_evaluator=True) as (run, _):
+            found, always_empty = _for_empty_outputs(run, graph, first, outputs)
+        resized += found
     if resized and not evaluated:
         resized = _repeatable(engine, graph, resized, random)
     if not any(each.has_values for each in examples):
         examples += [each for each in resized if each.has_values][:1]
-    is_telling = any(each.has_values for each in examples) or _is_always_empty(graph, outputs)
     switched, unreachable = _switched(engine, graph, [each.feeds for each in examples])
-    return Reference(engine, evaluated, examples, resized, switched, unreachable, random, is_telling)
+    return Reference(engine, evaluated, examples, resized, switched, unreachable, random, always_empty)
 
 
-def _is_always_empty(graph: ModelGraph, outputs: Outputs) -> bool:
-    """Then the outputs' shapes are all that there is to get right."""
-    inferred, varying = graph.without_stale_shapes().declared, data_sized(graph)
-    return all(
-        0 in (inferred.get(name, UNKNOWN).dims or ())
-        or (graph.is_static and name not in varying and not unreferenced(value).elements)
-        for name, value in outputs.items()
+def _where(feeds: Feeds, first: Feeds, settings: Collection[str] = ()) -> str:
+    changed = {name: feeds[name].tolist() for name in settings if not np.array_equal(feeds[name], first[name])}
+    said = (
+        f"{name} = {changed[name]}" if name in changed else f"{name} {list(shape)}"
+        for name, shape in shapes_of(feeds).items()
     )
+    return f" at {listing(said)}"
+
+
+def _for_empty_outputs(run: Run, graph: ModelGraph, fed: Inputs, outputs: Outputs) -> tuple[list[Example], bool]:
+    """An example with values, if there is one; and whether the outputs are empty whatever is fed.
+
+    Where data selects what is kept, as in a detector, no made-up input shows that.
+    """
+    settings, inferred = settings_of(graph), graph.without_stale_shapes().declared
+    open_ones = {name for name in outputs if 0 not in (inferred.get(name, UNKNOWN).dims or ())}
+    if any(unreferenced(outputs[name]).elements for name in open_ones) or open_ones & data_sized(graph, fixed=settings):
+        return [], False
+    with suppress(WorkerLost), growing_at_most(_MOST_RESIZED_BYTES):
+        for feeds in other_inputs.far_and_wide(graph, fed) if open_ones else ():
+            with suppress(RuntimeFailure):
+                found = Example(Noise(graph, feeds), run(feeds), _where(feeds, fed.feeds, settings))
+                if any(unreferenced(value).elements for value in found.outputs.values()):
+                    return [found], False
+        return [], True
+    return [], False
 
 
 def _repeatable(engine: Engine, graph: ModelGraph, examples: list[Example], random: list[str]) -> list[Example]:
@@ -141,27 +166,6 @@ def _repeatable(engine: Engine, graph: ModelGraph, examples: list[Example], rand
             errors = (difference(each.outputs[name], again[name]).error for name in again if name not in random)
             kept += [each] * (not any(error > _REPEATS for error in errors))
     return kept[::-1]
-
-
-def _resized(graph: ModelGraph, fed: Inputs) -> Iterator[Feeds]:
-    """Every dynamic size doubled, and 1; then each larger by itself. A rewrite that assumed the fed sizes fails."""
-    following = state_of(graph).filled  # a mask that does not fit its cache can crash the CPU
-    free = {name: shape for name, shape in fed.shapes.items() if name not in following}
-    labels = {at: label for at, label in dimension_labels(graph.inputs).items() if at[0] in free}
-    every = set(labels.values())
-    alone = (({label}, 1, 1) for label in dict.fromkeys(labels.values()))
-    doubled = (({label}, 2, 0) for label in dict.fromkeys(labels.values()))
-    for changed, factor, more in ((every, 2, 0), (every, 0, 1), *alone, *doubled):
-        shapes = {
-            name: tuple(
-                size * factor + more if labels.get((name, axis)) in changed else size for axis, size in enumerate(shape)
-            )
-            for name, shape in free.items()
-        }
-        same = {name: value for name, value in fed.feeds.items() if shapes.get(name) == fed.shapes.get(name)}
-        with suppress(OxinbError):
-            if shapes != free:
-                yield InputRequest(graph, same, shapes).make(0).feeds
 
 
 def steerable(file: ModelGraph, holders: Collection[str] | None = None) -> tuple[ModelGraph, dict[str, NodeProto]]:

@@ -36,6 +36,8 @@ from oxinb.runtime.providers import CPU
 from oxinb.runtime.session import Outputs
 from oxinb.wording import listing, quoted, shorten
 
+_ONLY_SHAPES = "The outputs are empty on every input that was tried, so only their shapes were compared."
+
 
 class OnDevice(StrEnum):
     """What came of running a candidate on DirectML."""
@@ -113,7 +115,8 @@ class Verifier:
             return Checked(candidate, cpu=cpu, directml=Outcome(objection=engine.fell_back, tested=False))
         if engine.adapter:
             candidate._device_id = engine.adapter.device_id
-        checked = Checked(candidate, self._placement(candidate, engine), cpu, caveat=self._unreached(candidate))
+        caveat = _ONLY_SHAPES if self.reference.always_empty else self._unreached(candidate)
+        checked = Checked(candidate, self._placement(candidate, engine), cpu, caveat=caveat)
         if engine.fell_back:
             return checked
         try:

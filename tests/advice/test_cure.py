@@ -24,11 +24,12 @@ TWO_FAULTS = """g (float[N, 3] x, float[3] w) => (float[N, 3] r, float[N] y, flo
     [triangle] t = Trilu(e)
 }"""
 SKIPPING = 'RNN <hidden_size = 1> (r, w, u, "", "", u)'
-# It skips an input before opset 11, and the CPU has no RNN in float64, so one file will not do.
-NEEDS_A_SPLIT = """g (float[4, 1, 4] x) => (float[4, 1, 4] r, float[4, 1, 1, 1] y)
-    <float[1, 1, 4] w = {1, 2, 3, 4}, float[1, 1, 1] u = {1}> {
+# DirectML would read the computed sizes on the CPU, so no helper node can make this Resize follow them there.
+NEEDS_A_SPLIT = """g (float[N, 1, 8, 8] x) => (float[N, 1, 8, 8] r, float[N, 1, 3, 3] y) <int64[2] sides = {3, 3}> {
     r = Relu(x)
-    p = RNN <hidden_size = 1, clip = 0.1> (r, w, u, "", "", u)
+    batch = Shape <end = 2> (r)
+    sizes = Concat <axis = 0> (batch, sides)
+    p = Resize <mode = "linear", antialias = 1> (r, "", "", sizes)
     s = ReduceMean(x)
     y = Add(p, s)
 }"""
@@ -45,14 +46,28 @@ def test_one_node_is_kept_on_the_cpu_within_the_file(source, kind, rows):
 
 
 @pytest.mark.parametrize("source", SOURCES)
-@pytest.mark.parametrize(("node", "opset"), [("Softmax(r)", 7), ("Softmax(r)", 10), (SKIPPING, 17)])
+@pytest.mark.parametrize(
+    ("node", "opset"),
+    [
+        ("Softmax(r)", 7),
+        ("Softmax(r)", 10),
+        (SKIPPING, 7),
+        (SKIPPING, 17),
+        ('Clip(r, "", most)', 13),
+        ('Resize(r, "", "", sizes)', 13),
+        ('Resize(r, "", scales)', 19),
+        ('Pad(r, pads, "", axes)', 18),
+    ],
+)
 def test_so_is_one_at_an_old_opset_or_with_a_skipped_input(source, node, opset):
-    weights = "<float[1, 1, 1] w = {1}, float[1, 1, 1] u = {1}>"
+    weights = """<float[1, 1, 1] w = {1}, float[1, 1, 1] u = {1}, float most = {0.2}, int64[3] sizes = {200, 1, 2},
+        float[3] scales = {1, 1, 2}, int64[2] pads = {1, 1}, int64[1] axes = {2}>"""
     text = f"g (float[200, 1, 1] x) => (y) {weights} {{ [a] r = Tanh(x) [b] s = {node} [c] y = Neg(s) }}"
     case = case_of(parse(text, opset))
     kept = case.model._derive(on_cpu.RULE.apply(case.graph, ["n1"]).proto, "kept")
     devices = oxinb.place(kept, observe=source == "observed").nodes.set_index("name")["device"]
     assert devices[["a", "b", "c"]].tolist() == ["directml", "cpu", "directml"]
+    assert_same_outputs(outputs_of(case.model, case.fed.feeds), outputs_of(kept, case.fed.feeds))
 
 
 def test_a_node_that_could_be_right_by_chance_is_kept_on_the_cpu(no_directml):
@@ -86,7 +101,7 @@ class TestOnDirectml:
         assert advice.best.fixes == ["other-opset"] and share_on_directml(advice, 200) >= 0.9
 
     def test_a_split_is_a_pipeline_with_the_models_own_inputs_and_outputs(self, tmp_path):
-        model, x = parse(NEEDS_A_SPLIT, 10), np.arange(16, dtype=np.float32).reshape(4, 1, 4)
+        model, x = parse(NEEDS_A_SPLIT, 18), np.arange(64, dtype=np.float32).reshape(1, 1, 8, 8)
         advice = oxinb.advise(model)
         assert "allow=('split',)" in advice.summary.splitlines()[0] and advice.best.provider.name == "cpu"
         assert "split" not in advice.candidates
@@ -119,8 +134,8 @@ class TestOnDirectml:
             assert "that was forced" in oxinb.advise(model, inputs={"c": True}, shapes={"N": 2}).summary
 
     def test_a_split_that_leaves_directml_nothing_is_no_cure(self):
-        model = parse(NEEDS_A_SPLIT, 10)
-        alone = onnx.utils.Extractor(onnx.shape_inference.infer_shapes(model)).extract_model(["r"], ["p"])
-        advice = oxinb.advise(alone, allow=("split",))
+        alone = """g (float[1, 1, 8, 8] x, int64[4] sizes) => (float[N, C, H, W] y) {
+            y = Resize <mode = "linear", antialias = 1> (x, "", "", sizes) }"""
+        advice = oxinb.advise(parse(alone, 18), inputs={"sizes": [1, 1, 3, 3]}, allow=("split",))
         assert "takes no node" in set(advice.table["directml"]) and advice.best.fixes == []
         assert advice.best.provider.name == "cpu"

@@ -126,6 +126,25 @@ def test_a_refusal_is_cured_where_the_outputs_are_always_empty():
     assert table["directml"]["best"] == "agrees" and table["candidate"]["best"] != "original"
 
 
+SLICED = "g (float[N] x, int64[1] end) => (float[M] y) <int64[1] start = {%d}> { k = Slice(x, start, end) y = %s(k) }"
+
+
+@pytest.mark.parametrize(("start", "end"), [(0, 0), (5000, 2**40), (5000, 0)])
+def test_sizes_and_settings_are_searched_for_outputs_that_have_values(monkeypatch, no_directml, start, end):
+    model, inputs = parse(SLICED % (start, "Gelu"), 20), {"x": np.ones(4), "end": np.array([end])}
+    advice = oxinb.advise(model, inputs=inputs)
+    assert advice.best.fixes and "only their shapes" not in str(advice)
+    only_fix(monkeypatch, SLICED % (start, "Neg"))
+    assert oxinb.advise(model, inputs=inputs).table.set_index("candidate")["status"]["wrong"] == "rejected"
+
+
+@pytest.mark.directml
+def test_where_nothing_gives_values_it_says_that_only_shapes_were_compared():
+    stored = "int64[1] a = {0}, int64[1] b = {9}, int64[1] back = {-1}"
+    advice = oxinb.advise(parse(f'g (float[N] x) => (float[M] y) <{stored}> {{ y = Slice(x, a, b, "", back) }}'))
+    assert advice.best.fixes == ["slice-axes"] and "only their shapes were compared" in str(advice)
+
+
 @pytest.mark.parametrize(
     ("body", "sized"),
     [

@@ -9,10 +9,12 @@ the chain.
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 from onnx import TensorProto
 
 from oxinb.backends.directml.queries import host_inputs
 from oxinb.graph.site import Site
+from oxinb.graph.values import numpy_type
 from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.rule import Rule
 from oxinb.rewrites.slicing import add_with_axes
@@ -25,21 +27,44 @@ def _is_half(site: Site, name: str) -> bool:
     return site.type_of(name).element == TensorProto.FLOAT16
 
 
-def _add_zero(patch: Patch) -> str:
-    """One that the runtime cannot fold, and takes for a length."""
-    site = patch.site
-    if site.graph.opset < _FIRST_WITH_SEQUENCES:
-        size = patch.add("Size", next(name for name in site.node.input if name and name not in site.graph.stored))
-        return patch.add("Sub", size, size)
-    zero = patch.add("SequenceLength", patch.add("SequenceEmpty"))
-    if "" in site.node.input:  # a skipped input must come from the CPU too, and counts as such after a skipped output
-        zero = patch.add("Unique", zero, to=[patch.fresh("Unique"), ""])
+def _add_zero(patch: Patch, inputs: list[str]) -> str:
+    """One that the runtime cannot fold, and takes for a length.
+
+    A skipped input must come from the CPU too, and counts as such after a skipped output there.
+    """
+    graph = patch.site.graph
+    if graph.opset >= _FIRST_WITH_SEQUENCES:
+        zero = patch.add("SequenceLength", patch.add("SequenceEmpty"))
+        return patch.add("Unique", zero, to=[patch.fresh("Unique"), ""]) if "" in inputs else zero
+    size = patch.add("Size", next(name for name in patch.site.node.input if name and name not in graph.stored))
+    zero = patch.add("Sub", size, size)
+    if "" in inputs:  # the one operator with an optional output that every opset has
+        cell, state = patch.constant([[[0]]], np.float32), patch.fresh("RNN")
+        fed = patch.add("Add", patch.add("Cast", zero, to_=TensorProto.FLOAT), cell)
+        patch.add("RNN", fed, cell, cell, to=["", state], hidden_size=1)
+        zero = add_with_axes(patch, "Squeeze", state, [0, 1, 2])
     return zero
+
+
+def _add_default(patch: Patch, at: int) -> str:
+    """For a skipped input that DirectML would read on the CPU: no node with one is taken for shape arithmetic."""
+    site = patch.site
+    if site.key == "Resize" and at in (1, 2):
+        return patch.constant([], np.float32)
+    if (site.key, at) not in (("Pad", 2), ("Clip", 1)):
+        return ""
+    kind = numpy_type(TensorProto.FLOAT if _is_half(site, site.node.input[0]) else site.input(0).element)
+    if site.key == "Pad":
+        return patch.constant(0, kind)
+    return patch.constant(np.iinfo(kind).min if kind.kind in "iu" else -np.inf, kind)
 
 
 def _replacement(patch: Patch, *, with_shapes: bool = True) -> None:
     site, node = patch.site, patch.site.node
-    zero, inputs = patch.add("Cast", _add_zero(patch), to_=TensorProto.INT32), list(node.input)
+    inputs = [name or _add_default(patch, at) for at, name in enumerate(node.input)]
+    while not inputs[-1]:
+        inputs.pop()
+    zero = patch.add("Cast", _add_zero(patch, inputs), to_=TensorProto.INT32)
     for at, name in enumerate(node.input):
         is_small = name in site.graph.stored and (site.type_of(name).elements or 0) <= _SMALL_WEIGHT
         if _is_half(site, name):

@@ -1,0 +1,74 @@
+"""Inputs beside the workload's, on which a rewrite that assumed too much goes wrong."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from oxinb.advice.data_sizes import settings_of
+from oxinb.errors import OxinbError
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.values import Shape
+from oxinb.model.inputs.given import Feeds
+from oxinb.model.inputs.request import InputRequest, Inputs
+from oxinb.model.inputs.sizes import dimension_labels
+from oxinb.model.inputs.state import state_of
+
+_Step = tuple[set[str], int, int]  # the dimensions that change, a factor, and what is then added
+_MOST_ELEMENTS, _LARGER, _SETTINGS = 2**24, tuple(4**power for power in range(1, 13)), (1, 0, -1, 64)
+
+
+def resized(graph: ModelGraph, fed: Inputs) -> Iterator[Feeds]:
+    """Every dynamic size doubled, and 1; then each larger by itself."""
+    labels = dict.fromkeys(_labels(graph, fed).values())
+    alone = (({label}, *step) for step in ((1, 1), (2, 0)) for label in labels)
+    return _at_sizes(graph, fed, _shapes(graph, fed, [(set(labels), 2, 0), (set(labels), 0, 1), *alone]))
+
+
+def far_and_wide(graph: ModelGraph, fed: Inputs) -> Iterator[Feeds]:
+    """For outputs that are empty so far: ever larger sizes, and other values for inputs such as a Slice's ends."""
+    labels = dict.fromkeys(_labels(graph, fed).values())
+    groups = [set(labels), *({label} for label in labels if len(labels) > 1)]
+    larger = _shapes(graph, fed, ((group, 1, more) for more in _LARGER for group in groups))
+    fitting = (each for each in larger if sum(map(math.prod, each.values())) <= _MOST_ELEMENTS)
+    yield from _with_other_settings(graph, fed.feeds)
+    for feeds in _at_sizes(graph, fed, fitting):
+        yield feeds
+        yield from _with_other_settings(graph, feeds)
+
+
+def _with_other_settings(graph: ModelGraph, feeds: Feeds) -> Iterator[Feeds]:
+    names = sorted(settings_of(graph) & feeds.keys())
+    for group in [[name] for name in names] + [names] * (len(names) > 1):
+        yield from (feeds | {name: np.full_like(feeds[name], value) for name in group} for value in _SETTINGS)
+
+
+def _free(graph: ModelGraph, fed: Inputs) -> dict[str, Shape]:
+    following = state_of(graph).filled  # a mask that does not fit its cache can crash the CPU
+    return {name: shape for name, shape in fed.shapes.items() if name not in following}
+
+
+def _labels(graph: ModelGraph, fed: Inputs) -> dict[tuple[str, int], str]:
+    free = _free(graph, fed)
+    return {at: label for at, label in dimension_labels(graph.inputs).items() if at[0] in free}
+
+
+def _shapes(graph: ModelGraph, fed: Inputs, steps: Iterable[_Step]) -> Iterator[dict[str, Shape]]:
+    free, labels = _free(graph, fed), _labels(graph, fed)
+    for changed, factor, more in steps:
+        shapes = {
+            name: tuple(
+                size * factor + more if labels.get((name, axis)) in changed else size for axis, size in enumerate(shape)
+            )
+            for name, shape in free.items()
+        }
+        if shapes != free:
+            yield shapes
+
+
+def _at_sizes(graph: ModelGraph, fed: Inputs, sizes: Iterable[dict[str, Shape]]) -> Iterator[Feeds]:
+    for shapes in sizes:
+        same = {name: value for name, value in fed.feeds.items() if shapes.get(name) == fed.shapes.get(name)}
+        with suppress(OxinbError):
+            yield InputRequest(graph, same, shapes).make(0).feeds
