@@ -104,7 +104,7 @@ class TestOnDirectml:
         model, x = parse(NEEDS_A_SPLIT, 18), np.arange(64, dtype=np.float32).reshape(1, 1, 8, 8)
         advice = oxinb.advise(model)
         assert "allow=('split',)" in advice.summary.splitlines()[0] and advice.best.provider.name == "cpu"
-        assert "split" not in advice.candidates
+        assert "split" not in advice.candidates and advice.table["candidate"].str.startswith("keep-on-cpu").sum() <= 2
         pipeline = oxinb.advise(model, allow="split").best
         assert_same_outputs(outputs_of(model, {"x": x}), outputs_of(pipeline, {"x": x}, pipeline.provider))
         assert oxinb.compare(pipeline, ["cpu", pipeline.provider], seconds=0).passed
@@ -134,8 +134,9 @@ class TestOnDirectml:
             assert "that was forced" in oxinb.advise(model, inputs={"c": True}, shapes={"N": 2}).summary
 
     def test_a_split_that_leaves_directml_nothing_is_no_cure(self):
-        alone = """g (float[1, 1, 8, 8] x, int64[4] sizes) => (float[N, C, H, W] y) {
+        alone = """g (float[1, 1, 8, 8] x, int64[4] fed) => (float[N, C, H, W] y) <bool[4] all = {1, 1, 1, 1}> {
+            sizes = Compress(fed, all)
             y = Resize <mode = "linear", antialias = 1> (x, "", "", sizes) }"""
-        advice = oxinb.advise(parse(alone, 18), inputs={"sizes": [1, 1, 3, 3]}, allow=("split",))
+        advice = oxinb.advise(parse(alone, 18), inputs={"fed": [1, 1, 3, 3]}, allow=("split",))
         assert "takes no node" in set(advice.table["directml"]) and advice.best.fixes == []
         assert advice.best.provider.name == "cpu"

@@ -17,12 +17,20 @@ from oxinb.rewrites.patch import origin
 class Blame:
     """`reproducer` fails by itself, so a remedy can be tried on it whatever other faults the model has.
 
-    `ids` are its nodes in the whole model, and those that look just like them.
+    `ids` are its nodes in `whole`, and those that look just like them.
     """
 
     reproducer: Case
+    whole: ModelGraph
     ids: frozenset[str]
     examiner: Examiner
+
+    def repeats(self, earlier: "Blame") -> bool:
+        """Whether the same operators fail in the same place. A rewrite changes ids, but not other nodes' outputs."""
+        elsewhere = {name for node in earlier.whole.nodes if node.name not in earlier.ids for name in node.output}
+        outputs = {name for each in self.ids for name in self.whole.by_id[each].output if name}
+        own, former = (sorted(node.op_type for node in each.reproducer.graph.nodes) for each in (self, earlier))
+        return own == former and outputs.isdisjoint(elsewhere)
 
 
 def find_blame(verifier: Verifier, candidate: Candidate) -> Blame | None:
@@ -38,7 +46,7 @@ def find_blame(verifier: Verifier, candidate: Candidate) -> Blame | None:
             shrinker = Shrinker(examiner, (case, fault), True, 0, verifier.experiment.report)
             if shrinker.repeats(case):
                 smallest = shrinker.shrunk((case, fault))[0]
-                return Blame(smallest, _in_the_whole(smallest.graph, graph), examiner)
+                return Blame(smallest, graph, _in_the_whole(smallest.graph, graph), examiner)
     return None
 
 

@@ -1,5 +1,6 @@
 """Cures one fault after another, until the model is right on DirectML."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,7 +14,6 @@ from oxinb.analyses.isolate.faults import Case, Examiner
 from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.request import shapes_of
-from oxinb.model.model import graph_of
 from oxinb.rewrites.rule import Change
 
 _MOST_FAULTS, _MOST_NODES = 24, 16
@@ -22,27 +22,36 @@ _MOST_FAULTS, _MOST_NODES = 24, 16
 def cured(search: Search, start: Checked) -> Checked:
     """`start`, where some fault has no remedy."""
     current: Checked | None = start
+    earlier: Blame | None = None
+    steps: Iterator[Checked] = iter(())
     for _ in range(_MOST_FAULTS):
-        if current and current.on_directml in (OnDevice.FAILS, OnDevice.DIFFERS):
-            search.begin("Looking for the nodes to blame")
-            current = _with_one_fault_less(search, current.candidate)
+        if not current or current.on_directml not in (OnDevice.FAILS, OnDevice.DIFFERS):
+            break
+        if not (blame := _blame(search, current.candidate)):
+            return start
+        # A remedy can cure the reproducer and not the model. It is then dropped for the next.
+        if not (earlier and blame.repeats(earlier)):
+            earlier, steps = blame, _with_one_fault_less(search, current.candidate, blame)
+        current = next(steps, None)
     return current if current and current.on_directml is OnDevice.AGREES else start
 
 
-def _with_one_fault_less(search: Search, candidate: Candidate) -> Checked | None:
-    verifier, blame = search.verifier, None
+def _blame(search: Search, candidate: Candidate) -> Blame | None:
+    search.begin("Looking for the nodes to blame")
     with suppress(OxinbError):
-        blame = find_blame(verifier, candidate)
-    if blame is None or not 0 < len(blame.reproducer.graph.main_nodes) <= _MOST_NODES:
-        return None
-    whole = _for_rewriting(Case(graph_of(candidate), verifier.fed.feeds))
+        blame = find_blame(search.verifier, candidate)
+        return blame if blame and 0 < len(blame.reproducer.graph.main_nodes) <= _MOST_NODES else None
+    return None
+
+
+def _with_one_fault_less(search: Search, candidate: Candidate, blame: Blame) -> Iterator[Checked]:
+    whole = _for_rewriting(Case(blame.whole, search.verifier.fed.feeds))
     for remedy in remedies(whole, blame.ids, candidate.provider):
         if change := _if_it_helps(remedy, blame, whole):
             step = search.check(candidate._changed(Fix(remedy.name, lambda _: None, remedy.cost), change))
             is_new = step.candidate is not candidate  # a change that changes nothing is not checked again
             if is_new and not step.cpu.objection and step.on_directml is not OnDevice.UNUSED:
-                return step
-    return None
+                yield step
 
 
 def _if_it_helps(remedy: Remedy, blame: Blame, whole: ModelGraph) -> Change | None:
