@@ -119,7 +119,7 @@ def reference_of(engine: Engine, model: Model, workload: Workload) -> Reference:
             found, always_empty = _for_empty_outputs(run, graph, first, outputs)
         resized += found
     if resized and not evaluated:
-        resized = _repeatable(engine, graph, resized, random)
+        resized = _fitting_the_weights(engine, graph, _repeatable(engine, graph, resized, random))
     if not any(each.has_values for each in examples):
         examples += [each for each in resized if each.has_values][:1]
     switched, unreachable = _switched(engine, graph, [each.feeds for each in examples])
@@ -166,6 +166,21 @@ def _repeatable(engine: Engine, graph: ModelGraph, examples: list[Example], rand
             errors = (difference(each.outputs[name], again[name]).error for name in again if name not in random)
             kept += [each] * (not any(error > _REPEATS for error in errors))
     return kept[::-1]
+
+
+def _fitting_the_weights(engine: Engine, graph: ModelGraph, examples: list[Example]) -> list[Example]:
+    """The runtime's own operators may not check sizes against a weight that they have packed."""
+    if not any(node.domain for node in graph.nodes):
+        return examples
+    unpacked = engine.with_options(config={**engine.provider.config, "session.disable_prepacking": "1"})
+    kept = []
+    with suppress(RuntimeFailure, WorkerLost), running(unpacked, graph, or_evaluator=False) as (run, _):
+        for each in examples:
+            with suppress(RuntimeFailure):
+                run(each.feeds)
+                kept.append(each)
+        return kept
+    return examples
 
 
 def steerable(file: ModelGraph, holders: Collection[str] | None = None) -> tuple[ModelGraph, dict[str, NodeProto]]:

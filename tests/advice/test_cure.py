@@ -134,9 +134,7 @@ class TestOnDirectml:
             assert "that was forced" in oxinb.advise(model, inputs={"c": True}, shapes={"N": 2}).summary
 
     def test_a_split_that_leaves_directml_nothing_is_no_cure(self):
-        alone = """g (float[1, 1, 8, 8] x, int64[4] fed) => (float[N, C, H, W] y) <bool[4] all = {1, 1, 1, 1}> {
-            sizes = Compress(fed, all)
-            y = Resize <mode = "linear", antialias = 1> (x, "", "", sizes) }"""
-        advice = oxinb.advise(parse(alone, 18), inputs={"fed": [1, 1, 3, 3]}, allow=("split",))
+        alone = parse('g (double[1, 6, 2] x, int64 axis) => (double[1, 6, 2] y) { y = DFT(x, "", axis) }', 20)
+        advice = oxinb.advise(alone, inputs={"axis": 1}, allow=("split",))
         assert "takes no node" in set(advice.table["directml"]) and advice.best.fixes == []
         assert advice.best.provider.name == "cpu"

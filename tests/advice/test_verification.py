@@ -139,6 +139,14 @@ def test_sizes_and_settings_are_searched_for_outputs_that_have_values(monkeypatc
 
 
 @pytest.mark.directml
+def test_a_size_that_does_not_fit_a_packed_weight_rejects_no_fix():
+    model = parse("""g (float16[N, M] x, float16[K] gamma) => (float16[N, M] y)
+        <float16[2, 2] skip = {15360, 16384, 48128, 14336}, float16[2] bias = {16384, 48128}> {
+        y = com.microsoft.SkipSimplifiedLayerNormalization(x, skip, gamma, bias) }""")
+    assert oxinb.advise(model, shapes={"N": 2, "M": 2, "K": 2}).best.fixes == ["skip-apart"]
+
+
+@pytest.mark.directml
 def test_where_nothing_gives_values_it_says_that_only_shapes_were_compared():
     stored = "int64[1] a = {0}, int64[1] b = {9}, int64[1] back = {-1}"
     advice = oxinb.advise(parse(f'g (float[N] x) => (float[M] y) <{stored}> {{ y = Slice(x, a, b, "", back) }}'))
