@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice, product
 
 import numpy as np
 
@@ -11,12 +12,13 @@ from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import Shape
 from oxinb.model.inputs.given import Feeds
-from oxinb.model.inputs.request import InputRequest, Inputs
+from oxinb.model.inputs.request import InputRequest, Inputs, shapes_of
 from oxinb.model.inputs.sizes import dimension_labels
 from oxinb.model.inputs.state import state_of
 
 _Step = tuple[set[str], int, int]  # the dimensions that change, a factor, and what is then added
-_MOST_ELEMENTS, _LARGER, _SETTINGS = 2**24, tuple(4**power for power in range(1, 13)), (1, 0, -1, 64)
+_MOST_ELEMENTS, _FACTORS = 2**24, tuple(4**power for power in range(1, 13))
+_LARGE_SETTING, _MOST_MIXES = 64, 64
 
 
 def resized(graph: ModelGraph, fed: Inputs) -> Iterator[Feeds]:
@@ -30,7 +32,7 @@ def far_and_wide(graph: ModelGraph, fed: Inputs) -> Iterator[Feeds]:
     """For outputs that are empty so far: ever larger sizes, and other values for inputs such as a Slice's ends."""
     labels = dict.fromkeys(_labels(graph, fed).values())
     groups = [set(labels), *({label} for label in labels if len(labels) > 1)]
-    larger = _shapes(graph, fed, ((group, 1, more) for more in _LARGER for group in groups))
+    larger = _shapes(graph, fed, ((group, factor, 0) for factor in _FACTORS for group in groups))
     fitting = (each for each in larger if sum(map(math.prod, each.values())) <= _MOST_ELEMENTS)
     yield from _with_other_settings(graph, fed.feeds)
     for feeds in _at_sizes(graph, fed, fitting):
@@ -40,8 +42,11 @@ def far_and_wide(graph: ModelGraph, fed: Inputs) -> Iterator[Feeds]:
 
 def _with_other_settings(graph: ModelGraph, feeds: Feeds) -> Iterator[Feeds]:
     names = sorted(settings_of(graph) & feeds.keys())
-    for group in [[name] for name in names] + [names] * (len(names) > 1):
-        yield from (feeds | {name: np.full_like(feeds[name], value) for name in group} for value in _SETTINGS)
+    values = (max(_LARGE_SETTING, *(size for shape in shapes_of(feeds).values() for size in shape), 0), 0, 1, -1)
+    alone = ({name: value} for name in names for value in values)
+    mixes = (dict(zip(names, each, strict=True)) for each in product(values, repeat=len(names)))
+    for own in (*alone, *islice(mixes, _MOST_MIXES * (len(names) > 1))):
+        yield feeds | {name: np.full(feeds[name].shape, own[name]).astype(feeds[name].dtype) for name in own}
 
 
 def _free(graph: ModelGraph, fed: Inputs) -> dict[str, Shape]:
@@ -59,7 +64,8 @@ def _shapes(graph: ModelGraph, fed: Inputs, steps: Iterable[_Step]) -> Iterator[
     for changed, factor, more in steps:
         shapes = {
             name: tuple(
-                size * factor + more if labels.get((name, axis)) in changed else size for axis, size in enumerate(shape)
+                max(size, 1) * factor + more if labels.get((name, axis)) in changed else size
+                for axis, size in enumerate(shape)
             )
             for name, shape in free.items()
         }

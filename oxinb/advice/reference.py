@@ -11,7 +11,8 @@ import onnx
 from onnx import NodeProto
 
 from oxinb.advice import other_inputs
-from oxinb.advice.data_sizes import data_sized, settings_of
+from oxinb.advice.data_sizes import settings_of
+from oxinb.advice.empty_outputs import filling_inputs
 from oxinb.errors import OxinbError
 from oxinb.execution.coverage import branch_label, branches_taken
 from oxinb.execution.judging.difference import difference, unreferenced
@@ -19,9 +20,8 @@ from oxinb.execution.judging.judge import random_outputs, why_untested
 from oxinb.execution.judging.noise import Noise
 from oxinb.execution.workload import Workload
 from oxinb.graph.graph import ModelGraph
-from oxinb.graph.values import UNKNOWN
 from oxinb.model.inputs.given import Feeds
-from oxinb.model.inputs.request import Inputs, shapes_of
+from oxinb.model.inputs.request import shapes_of
 from oxinb.model.model import Model, graph_of
 from oxinb.rewrites.branches import Branch, open_ifs, switch_name, switchable
 from oxinb.rewrites.opsets.inlining import inlined
@@ -81,6 +81,16 @@ class Reference:
         """Whether a wrong rewrite could differ on `examples`."""
         return self.always_empty or any(each.has_values for each in self.examples)
 
+    @cached_property
+    def empty(self) -> list[str]:
+        """The outputs that have no element in any example."""
+        every = (*self.examples, *self.switched)
+        return [
+            name
+            for name in self.examples[0].outputs
+            if not any(unreferenced(each.outputs[name]).elements for each in every if name in each.outputs)
+        ]
+
 
 @contextmanager
 def running(engine: Engine, graph: ModelGraph, *, or_evaluator: bool) -> Iterator[tuple[Run, bool]]:
@@ -112,46 +122,35 @@ def reference_of(engine: Engine, model: Model, workload: Workload) -> Reference:
         with suppress(WorkerLost), growing_at_most(_MOST_RESIZED_BYTES):  # on sizes that the model was not made for
             for feeds in takewhile(lambda _: len(resized) < _MOST_RESIZED, other_inputs.resized(graph, first)):
                 with suppress(RuntimeFailure):
-                    resized.append(Example(Noise(graph, feeds), run(feeds), _where(feeds, first.feeds)))
-    always_empty = False
-    if not any(each.has_values for each in (*examples, *resized)):
-        with running(engine, graph, or_evaluator=True) as (run, _):
-            found, always_empty = _for_empty_outputs(run, graph, first, outputs)
-        resized += found
-    if resized and not evaluated:
-        resized = _fitting_the_weights(engine, graph, _repeatable(engine, graph, resized, random))
+                    resized.append(Example(Noise(graph, feeds), run(feeds), _where(feeds)))
+    filled: list[tuple[Feeds, Outputs]] | None = None
     if not any(each.has_values for each in examples):
-        examples += [each for each in resized if each.has_values][:1]
+        with (
+            suppress(WorkerLost),
+            growing_at_most(_MOST_RESIZED_BYTES),
+            running(engine, graph, or_evaluator=True) as (run, _),
+        ):
+            filled = filling_inputs(run, graph, first, outputs)
+    fuller = [Example(Noise(graph, fed), own, _where(fed, settings_of(graph))) for fed, own in filled or ()]
+    if not evaluated:
+        resized, fuller = (_well_defined(engine, graph, each, random) for each in (resized, fuller))
+    if not any(each.has_values for each in examples):
+        examples += fuller or [each for each in resized if each.has_values][:1]
+    always_empty = filled == [] and not any(each.has_values for each in examples)
     switched, unreachable = _switched(engine, graph, [each.feeds for each in examples])
     return Reference(engine, evaluated, examples, resized, switched, unreachable, random, always_empty)
 
 
-def _where(feeds: Feeds, first: Feeds, settings: Collection[str] = ()) -> str:
-    changed = {name: feeds[name].tolist() for name in settings if not np.array_equal(feeds[name], first[name])}
+def _where(feeds: Feeds, settings: Collection[str] = ()) -> str:
     said = (
-        f"{name} = {changed[name]}" if name in changed else f"{name} {list(shape)}"
+        f"{name} = {feeds[name].tolist()}" if name in settings else f"{name} {list(shape)}"
         for name, shape in shapes_of(feeds).items()
     )
     return f" at {listing(said)}"
 
 
-def _for_empty_outputs(run: Run, graph: ModelGraph, fed: Inputs, outputs: Outputs) -> tuple[list[Example], bool]:
-    """An example with values, if there is one; and whether the outputs are empty whatever is fed.
-
-    Where data selects what is kept, as in a detector, no made-up input shows that.
-    """
-    settings, inferred = settings_of(graph), graph.without_stale_shapes().declared
-    open_ones = {name for name in outputs if 0 not in (inferred.get(name, UNKNOWN).dims or ())}
-    if any(unreferenced(outputs[name]).elements for name in open_ones) or open_ones & data_sized(graph, fixed=settings):
-        return [], False
-    with suppress(WorkerLost), growing_at_most(_MOST_RESIZED_BYTES):
-        for feeds in other_inputs.far_and_wide(graph, fed) if open_ones else ():
-            with suppress(RuntimeFailure):
-                found = Example(Noise(graph, feeds), run(feeds), _where(feeds, fed.feeds, settings))
-                if any(unreferenced(value).elements for value in found.outputs.values()):
-                    return [found], False
-        return [], True
-    return [], False
+def _well_defined(engine: Engine, graph: ModelGraph, examples: list[Example], random: list[str]) -> list[Example]:
+    return examples and _fitting_the_weights(engine, graph, _repeatable(engine, graph, examples, random))
 
 
 def _repeatable(engine: Engine, graph: ModelGraph, examples: list[Example], random: list[str]) -> list[Example]:

@@ -36,8 +36,6 @@ from oxinb.runtime.providers import CPU
 from oxinb.runtime.session import Outputs
 from oxinb.wording import listing, quoted, shorten
 
-_ONLY_SHAPES = "The outputs are empty on every input that was tried, so only their shapes were compared."
-
 
 class OnDevice(StrEnum):
     """What came of running a candidate on DirectML."""
@@ -115,7 +113,7 @@ class Verifier:
             return Checked(candidate, cpu=cpu, directml=Outcome(objection=engine.fell_back, tested=False))
         if engine.adapter:
             candidate._device_id = engine.adapter.device_id
-        caveat = _ONLY_SHAPES if self.reference.always_empty else self._unreached(candidate)
+        caveat = " ".join(filter(None, (self._only_shapes(candidate), self._unreached(candidate))))
         checked = Checked(candidate, self._placement(candidate, engine), cpu, caveat=caveat)
         if engine.fell_back:
             return checked
@@ -194,6 +192,12 @@ class Verifier:
     @cached_property
     def _ifs(self) -> dict[str, NodeProto]:
         return steerable(graph_of(self.experiment.model))[1]
+
+    def _only_shapes(self, candidate: Candidate) -> str:
+        names = [name for name in self.reference.empty if name in graph_of(candidate).outputs]
+        if not (names and candidate.fixes):
+            return ""
+        return f"Only the shape of {quoted(names, most=3)} was compared: no input that was tried gives it an element."
 
     def _unreached(self, candidate: Candidate) -> str:
         """Names the branches that it changes, and that could not be run."""

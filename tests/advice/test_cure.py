@@ -70,6 +70,15 @@ def test_so_is_one_at_an_old_opset_or_with_a_skipped_input(source, node, opset):
     assert_same_outputs(outputs_of(case.model, case.fed.feeds), outputs_of(kept, case.fed.feeds))
 
 
+@pytest.mark.parametrize(("kind", "dtype"), [("float", np.float32), ("float16", np.float16)])
+@pytest.mark.parametrize("bounds", ['"", b', "b"])
+def test_a_clip_on_the_cpu_keeps_the_bounds_of_its_type(kind, dtype, bounds):
+    case = case_of(parse(f"g ({kind}[2] x, {kind} b) => ({kind}[2] y) {{ y = Clip(x, {bounds}) }}"))
+    kept = case.model._derive(on_cpu.RULE.apply(case.graph, ["n0"]).proto, "kept")
+    feeds = {"x": np.array([-np.inf, np.inf], dtype), "b": np.array(1, dtype)}
+    assert_same_outputs(outputs_of(case.model, feeds), outputs_of(kept, feeds))
+
+
 def test_a_node_that_could_be_right_by_chance_is_kept_on_the_cpu(no_directml):
     model = parse("g (float[2, N] x, float[2, 1] b) => (y) { p = ReduceSum <axes = [1]> (x) y = Add(p, b) }", 12)
     advice = oxinb.advise(model, shapes={"N": 0})

@@ -133,9 +133,38 @@ SLICED = "g (float[N] x, int64[1] end) => (float[M] y) <int64[1] start = {%d}> {
 def test_sizes_and_settings_are_searched_for_outputs_that_have_values(monkeypatch, no_directml, start, end):
     model, inputs = parse(SLICED % (start, "Gelu"), 20), {"x": np.ones(4), "end": np.array([end])}
     advice = oxinb.advise(model, inputs=inputs)
-    assert advice.best.fixes and "only their shapes" not in str(advice)
+    assert advice.best.fixes and "Only the shape" not in str(advice)
     only_fix(monkeypatch, SLICED % (start, "Neg"))
     assert oxinb.advise(model, inputs=inputs).table.set_index("candidate")["status"]["wrong"] == "rejected"
+
+
+@pytest.mark.parametrize(
+    ("text", "inputs"),
+    [
+        (
+            "(int64 n) => (float[M] y) <int64 a = {0}, int64 d = {1}> { r = Range(a, n, d) k = Cast <to = 1> (r)",
+            {"n": 0},
+        ),
+        (
+            "(float[N] x, int64[1] e) => (float[K] z, float[M] y) <int64[1] a = {0}, int64[1] b = {5000}, "
+            "int64[1] c = {99999}> { z = Slice(x, a, e) k = Slice(x, b, c)",
+            {"x": np.ones(4), "e": [0]},
+        ),
+        (
+            "(uint8[N] x, uint8 low) => (float[M] y) <int64[1] a = {100}, int64[1] b = {9999}> "
+            "{ c = Clip(x, low) s = Slice(c, a, b) k = Cast <to = 1> (s)",
+            {"x": np.ones(4, np.uint8), "low": 1},
+        ),
+        (
+            "(float[4, 4] x, int64[2] a, int64[2] b) => (float[M, K] y) { k = Slice(x, a, b)",
+            {"a": [4, 0], "b": [4, 0]},
+        ),
+    ],
+)
+def test_the_search_goes_on_until_each_output_can_tell(monkeypatch, no_directml, text, inputs):
+    only_fix(monkeypatch, f"g {text} y = Neg(k) }}")
+    advice = oxinb.advise(parse(f"g {text} y = Gelu(k) }}", 20), inputs=inputs)
+    assert advice.table.set_index("candidate")["status"]["wrong"] == "rejected"
 
 
 @pytest.mark.directml
@@ -150,7 +179,7 @@ def test_a_size_that_does_not_fit_a_packed_weight_rejects_no_fix():
 def test_where_nothing_gives_values_it_says_that_only_shapes_were_compared():
     stored = "int64[1] a = {0}, int64[1] b = {9}, int64[1] back = {-1}"
     advice = oxinb.advise(parse(f'g (float[N] x) => (float[M] y) <{stored}> {{ y = Slice(x, a, b, "", back) }}'))
-    assert advice.best.fixes == ["slice-axes"] and "only their shapes were compared" in str(advice)
+    assert advice.best.fixes == ["slice-axes"] and "Only the shape of 'y' was compared" in str(advice)
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ class Blame:
         elsewhere = {name for node in earlier.whole.nodes if node.name not in earlier.ids for name in node.output}
         outputs = {name for each in self.ids for name in self.whole.by_id[each].output if name}
         own, former = (sorted(node.op_type for node in each.reproducer.graph.nodes) for each in (self, earlier))
-        return own == former and outputs.isdisjoint(elsewhere)
+        return own == former and bool(outputs) and outputs.isdisjoint(elsewhere)
 
 
 def find_blame(verifier: Verifier, candidate: Candidate) -> Blame | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 
 from oxinb.advice.candidate import Candidate
 from oxinb.advice.cure.blame import Blame, find_blame
@@ -16,23 +17,24 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.request import shapes_of
 from oxinb.rewrites.rule import Change
 
-_MOST_FAULTS, _MOST_NODES = 24, 16
+_MOST_STEPS, _MOST_NODES = 48, 16
 
 
 def cured(search: Search, start: Checked) -> Checked:
     """`start`, where some fault has no remedy."""
     current: Checked | None = start
     earlier: Blame | None = None
-    steps: Iterator[Checked] = iter(())
-    for _ in range(_MOST_FAULTS):
+    steps: Iterator[tuple[str, Checked]] = iter(())
+    used: frozenset[str] = frozenset()
+    for _ in range(_MOST_STEPS):
         if not current or current.on_directml not in (OnDevice.FAILS, OnDevice.DIFFERS):
             break
-        if not (blame := _blame(search, current.candidate)):
-            return start
-        # A remedy can cure the reproducer and not the model. It is then dropped for the next.
-        if not (earlier and blame.repeats(earlier)):
-            earlier, steps = blame, _with_one_fault_less(search, current.candidate, blame)
-        current = next(steps, None)
+        if blame := _blame(search, current.candidate):
+            if not (earlier and blame.repeats(earlier)):
+                earlier, steps, used = blame, iter(()), frozenset()
+            steps = chain(_with_one_fault_less(search, current.candidate, blame, used), steps)
+        name, current = next(steps, ("", None))
+        used |= {name}
     return current if current and current.on_directml is OnDevice.AGREES else start
 
 
@@ -44,14 +46,19 @@ def _blame(search: Search, candidate: Candidate) -> Blame | None:
     return None
 
 
-def _with_one_fault_less(search: Search, candidate: Candidate, blame: Blame) -> Iterator[Checked]:
+def _with_one_fault_less(
+    search: Search, candidate: Candidate, blame: Blame, used: frozenset[str]
+) -> Iterator[tuple[str, Checked]]:
+    """A remedy can cure the reproducer and not the model. If one that was `used` here is due again, it led nowhere."""
     whole = _for_rewriting(Case(blame.whole, search.verifier.fed.feeds))
     for remedy in remedies(whole, blame.ids, candidate.provider):
         if change := _if_it_helps(remedy, blame, whole):
+            if remedy.name in used:
+                return
             step = search.check(candidate._changed(Fix(remedy.name, lambda _: None, remedy.cost), change))
             is_new = step.candidate is not candidate  # a change that changes nothing is not checked again
             if is_new and not step.cpu.objection and step.on_directml is not OnDevice.UNUSED:
-                yield step
+                yield remedy.name, step
 
 
 def _if_it_helps(remedy: Remedy, blame: Blame, whole: ModelGraph) -> Change | None:

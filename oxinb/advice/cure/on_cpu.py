@@ -19,7 +19,7 @@ from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.rule import Rule
 from oxinb.rewrites.slicing import add_with_axes
 
-_FIRST_WITH_EXPAND, _FIRST_WITH_SEQUENCES, _SMALL_WEIGHT = 8, 11, 100
+_FIRST_WITH_EXPAND, _FIRST_WITH_SEQUENCES, _FIRST_WITH_BOUNDS, _SMALL_WEIGHT = 8, 11, 11, 100
 
 
 def _is_half(site: Site, name: str) -> bool:
@@ -51,17 +51,21 @@ def _add_default(patch: Patch, at: int) -> str:
     site = patch.site
     if site.key == "Resize" and at in (1, 2):
         return patch.constant([], np.float32)
-    if (site.key, at) not in (("Pad", 2), ("Clip", 1)):
+    if (site.key, at) not in (("Pad", 2), ("Clip", 1), ("Clip", 2)):
         return ""
-    kind = numpy_type(TensorProto.FLOAT if _is_half(site, site.node.input[0]) else site.input(0).element)
+    own = numpy_type(site.input(0).element)
+    kind = np.float32 if _is_half(site, site.node.input[0]) else own
     if site.key == "Pad":
         return patch.constant(0, kind)
-    return patch.constant(np.iinfo(kind).min if kind.kind in "iu" else -np.inf, kind)
+    limits = np.iinfo(own) if own.kind in "iu" else np.finfo(own)
+    return patch.constant(limits.min if at == 1 else limits.max, kind)
 
 
 def _replacement(patch: Patch, *, with_shapes: bool = True) -> None:
     site, node = patch.site, patch.site.node
-    inputs = [name or _add_default(patch, at) for at, name in enumerate(node.input)]
+    # Clip's bounds default to its type's, which changes here for float16.
+    given = [*node.input, "", ""][:3] if site.key == "Clip" and site.graph.opset >= _FIRST_WITH_BOUNDS else node.input
+    inputs = [name or _add_default(patch, at) for at, name in enumerate(given)]
     while not inputs[-1]:
         inputs.pop()
     zero = patch.add("Cast", _add_zero(patch, inputs), to_=TensorProto.INT32)
