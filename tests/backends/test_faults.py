@@ -122,3 +122,18 @@ def test_a_size_that_inference_only_lost_is_not_stale():
 def test_a_crash_while_placing_leaves_a_prediction_that_says_so():
     placement = oxinb.place(parse('g (float[3] a, float[3] b) => (y) { y = Einsum <equation = "i,i->"> (a, b) }'))
     assert placement.source == "predicted" and "Asking DirectML failed" in placement.summary
+
+
+@pytest.mark.parametrize(
+    ("x", "body", "opset", "warned"),
+    [
+        ("4, 4", "g = com.microsoft.FastGelu(x) t = Transpose(g) y = Relu(t)", 17, []),
+        ("4, 4", "g = com.microsoft.FastGelu(x) t = Transpose(g) y = MatMul(t, x)", 17, ["fast-gelu"]),
+        ("1, 1, 1, 7", 'y = Resize <mode = "linear"> (x, s)', 10, []),
+        ("1, 1, H, 7", 'y = Resize <mode = "linear"> (x, s)', 10, ["old-resize"]),
+    ],
+)
+def test_a_warning_is_no_wider_than_its_fault(x, body, opset, warned):
+    model = parse(f"g (float[{x}] x) => (y) <float[4] s = {{1, 1, 3, 1}}> {{ {body} }}", opset)
+    found = oxinb.place(model, observe=False).warnings
+    assert found.loc[found["kind"] != Effect.UNFUSED, "hazard"].tolist() == warned

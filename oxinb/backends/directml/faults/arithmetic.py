@@ -7,6 +7,7 @@ from oxinb.rewrites import small, tanh_gelu
 _SUMS = "MatMul Gemm MatMulInteger QLinearMatMul ms.FusedMatMul ms.DynamicQuantizeMatMul ms.MatMulIntegerToFloat"
 _SUMS += " ReduceSum ReduceProd ReduceSumSquare ReduceL1 ReduceL2 ReduceMean ReduceMax ReduceMin ReduceLogSum"
 _SUMS += " DynamicQuantizeLinear LSTM GRU RNN"
+_NEVER_MAGNIFY = ("Flatten", "Identity", "Neg", "Relu", "Reshape", "Squeeze", "Tanh", "Transpose", "Unsqueeze")
 
 
 def _squares_float16(site: Site) -> bool:
@@ -17,6 +18,17 @@ def _squares_float16(site: Site) -> bool:
 
 def _sums_nothing(site: Site) -> bool:
     return has_empty_input(site) and any(0 not in (site.output(at).dims or ()) for at in range(len(site.node.output)))
+
+
+def _can_be_magnified(site: Site) -> bool:
+    """Whether a node after it can make a small error large."""
+    values = [site.node.output[0]]
+    for value in values:
+        readers = [node for node, _ in site.graph.consumers(value)]
+        if any(node.op_type not in _NEVER_MAGNIFY for node in readers):
+            return True
+        values += [node.output[0] for node in readers if node.output[0] not in values]
+    return False
 
 
 FAULTS = (
@@ -101,7 +113,7 @@ FAULTS = (
         "isinf-neither",
         DIFFERS,
         "IsInf",
-        lambda n: not (n.get("detect_negative", 1) or n.get("detect_positive", 1)),
+        lambda n: not (n.get("detect_negative", 1) or n.get("detect_positive", 1)) and has_output(n),
         "An IsInf that detects neither sign still finds infinities on DirectML. Use a constant.",
         "(float[3] x) => (y) <float z = {0}> {a = Div(x, z) y = IsInf <detect_negative = 0, detect_positive = 0> (a)}",
     ),
@@ -109,7 +121,7 @@ FAULTS = (
         "fast-gelu",
         DIFFERS,
         "ms.FastGelu",
-        lambda n: n.input(0).name == "float32" and has_output(n) and n.graph.consumers(n.node.output[0]),
+        lambda n: n.input(0).name == "float32" and has_output(n) and _can_be_magnified(n),
         "DirectML computes FastGelu as the exact Gelu, up to 5e-4 from the tanh formula. The nodes after it can "
         "magnify that.",
         "(float[999] x) => (y) {g = ms.FastGelu(x) r = Relu(x) y = Sub(g, r)}",

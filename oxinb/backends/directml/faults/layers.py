@@ -44,7 +44,9 @@ def _pads_otherwise(site: Site) -> bool:
 def _samples_elsewhere(site: Site) -> bool:
     scales = site.constant(1) or site.get("scales", [])
     shrinks, is_linear = min(scales, default=1) < 1, site.get("mode") == "linear"
-    return site.opset < 11 and (shrinks or (is_linear and set(scales) != {1})) and has_output(site)
+    sizes = site.type_of(site.node.input[0]).dims or [None] * len(scales)
+    interpolates = not scales or any(1 not in pair for pair in zip(sizes, scales, strict=True))
+    return site.opset < 11 and (shrinks or (is_linear and interpolates)) and has_output(site)
 
 
 def _resizes_five_axes(site: Site) -> bool:
@@ -260,7 +262,8 @@ FAULTS = (
         lambda n: (
             n.input(0).name == "float64" or (n.key == "STFT" and (n.input(0).name == "float16" or dims(n)[-1:] == [2]))
         ),
-        "DirectML refuses a Fourier transform in float64, and an STFT in float16 or of a complex signal.",
+        "DirectML refuses a Fourier transform in float64, and an STFT in float16 or of a complex signal. Feed "
+        "complex signals one at a time: the CPU's STFT reads beyond a batch of them.",
         "(double[1,8,1] x) => (y) {y = DFT(x)}",
         opset=20,
     ),

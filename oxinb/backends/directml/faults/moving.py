@@ -29,7 +29,7 @@ def _pads(site: Site) -> list[int]:
 
 def _crops_leading_edge(site: Site) -> bool:
     pads = site.constant(1)
-    return min(pads[: len(pads) // 2], default=0) < 0
+    return min(pads[: len(pads) // 2], default=0) < 0 and has_output(site)
 
 
 def _reflects_twice(site: Site) -> bool:
