@@ -57,7 +57,8 @@ def test_the_opset_22_sample_ends_with_no_cpu_node():
 
 @pytest.mark.directml
 def test_what_no_fix_cures_stays_on_the_cpu(tmp_path, capsys):
-    advice = oxinb.advise(case("resize_antialias"))
+    model = parse('g (double[1, 6, 2] x, int64 axis) => (double[1, 6, 2] y) { y = DFT(x, "", axis) }', 20)
+    advice = oxinb.advise(model, inputs={"axis": 1})
     assert advice.summary.startswith("Stay on the CPU") and advice.best.provider.name == "cpu"
     advice.best.save(tmp_path / "best.onnx")
     assert "CPUExecutionProvider" in capsys.readouterr().out
