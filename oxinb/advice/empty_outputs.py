@@ -27,11 +27,12 @@ def filling_inputs(
     """
     inferred = graph.without_stale_shapes().declared
     most = {name: 0 for name in outputs if 0 not in (inferred.get(name, UNKNOWN).dims or ())}
-    selected = data_sized(graph, fixed=settings_of(graph))
+    settings = settings_of(graph)
+    selected = data_sized(graph, fixed=settings)
     if any(name in selected or unreferenced(outputs[name]).elements for name in most):
         return None
     found, begun = dict[str, tuple[Feeds, Outputs]](), time.monotonic()
-    for feeds in far_and_wide(graph, fed) if most else ():
+    for feeds in far_and_wide(graph, fed, settings) if most else ():
         start = time.monotonic()
         with suppress(RuntimeFailure):
             given = run(feeds)

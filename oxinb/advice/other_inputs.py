@@ -7,7 +7,6 @@ from itertools import islice, product
 
 import numpy as np
 
-from oxinb.advice.data_sizes import settings_of
 from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import Shape
@@ -28,21 +27,22 @@ def resized(graph: ModelGraph, fed: Inputs) -> Iterator[Feeds]:
     return _at_sizes(graph, fed, _shapes(graph, fed, [(set(labels), 2, 0), (set(labels), 0, 1), *alone]))
 
 
-def far_and_wide(graph: ModelGraph, fed: Inputs) -> Iterator[Feeds]:
-    """For outputs that are empty so far: ever larger sizes, and other values for inputs such as a Slice's ends."""
+def far_and_wide(graph: ModelGraph, fed: Inputs, settings: set[str]) -> Iterator[Feeds]:
+    """For outputs that are empty so far: ever larger sizes, and other values for the inputs `settings`."""
     labels = dict.fromkeys(_labels(graph, fed).values())
     groups = [set(labels), *({label} for label in labels if len(labels) > 1)]
     larger = _shapes(graph, fed, ((group, factor, 0) for factor in _FACTORS for group in groups))
     fitting = (each for each in larger if sum(map(math.prod, each.values())) <= _MOST_ELEMENTS)
-    yield from _with_other_settings(graph, fed.feeds)
+    yield from _with_other_settings(fed.feeds, settings)
     for feeds in _at_sizes(graph, fed, fitting):
         yield feeds
-        yield from _with_other_settings(graph, feeds)
+        yield from _with_other_settings(feeds, settings)
 
 
-def _with_other_settings(graph: ModelGraph, feeds: Feeds) -> Iterator[Feeds]:
-    names = sorted(settings_of(graph) & feeds.keys())
-    values = (max(_LARGE_SETTING, *(size for shape in shapes_of(feeds).values() for size in shape), 0), 0, 1, -1)
+def _with_other_settings(feeds: Feeds, settings: set[str]) -> Iterator[Feeds]:
+    names = sorted(settings & feeds.keys())
+    sizes = [size for shape in shapes_of(feeds).values() for size in shape]
+    values = (max([_LARGE_SETTING, *sizes]), 0, 1, -1)
     alone = ({name: value} for name in names for value in values)
     mixes = (dict(zip(names, each, strict=True)) for each in product(values, repeat=len(names)))
     for own in (*alone, *islice(mixes, _MOST_MIXES * (len(names) > 1))):
