@@ -7,6 +7,7 @@ from functools import partial
 from oxinb.advice.budget import Budget
 from oxinb.advice.candidate import Candidate
 from oxinb.advice.clock import Clock
+from oxinb.advice.cpu_faults import mend
 from oxinb.advice.fix import COSTS, NOISE, PIN, SPLIT, STEADY_SHAPES
 from oxinb.advice.fixes import outputs as output_fixes
 from oxinb.advice.fixes import runtimes
@@ -17,7 +18,7 @@ from oxinb.advice.report import advice_from
 from oxinb.advice.result import Advice
 from oxinb.advice.search import Search
 from oxinb.advice.stages import advise_stages
-from oxinb.advice.verification import Checked, Outcome, Verifier
+from oxinb.advice.verification import Checked, OnDevice, Outcome, Verifier
 from oxinb.arguments import amount
 from oxinb.errors import OxinbError
 from oxinb.execution.experiment import open_experiment
@@ -128,13 +129,18 @@ def _advise(
         experiment.report("Running the original", 0)
         original._device_id = wanted._device_id = engine.adapter.device_id if engine.adapter else 0
 
-        def verifier_by(trusted: Engine) -> Verifier:
-            return Verifier(experiment, retried(lambda: reference_of(trusted, wanted, workload)), judge)
+        def verifier_by(trusted: Engine, right: Candidate) -> Verifier:
+            return Verifier(experiment, retried(lambda: reference_of(trusted, right, workload)), judge)
 
-        first = (verifier := verifier_by(Engine.cpu(engine.host))).check(original)
-        opinion = first.directml.opinion
-        if cpu_fault := opinion.text if opinion and opinion.at_fault == CPU else "":
-            first = (verifier := verifier_by(engine)).check(original)
+        by_cpu = partial(verifier_by, Engine.cpu(engine.host))
+        first = (verifier := by_cpu(wanted)).check(original)
+        opinion, cpu_fault = first.directml.opinion, ""
+        if mended := None if first.on_directml is OnDevice.AGREES else mend(wanted, verifier, by_cpu):
+            wanted, verifier = mended.candidate, mended.verifier
+            first = verifier.check(original)
+            first = first if first.objection else replace(first, cpu=mended.original)
+        elif cpu_fault := opinion.text if opinion and opinion.at_fault == CPU else "":
+            first = (verifier := verifier_by(engine, wanted)).check(original)
         start = first if wanted is original else verifier.check(wanted)
         if start.cpu.objection:
             raise OxinbError(f"With only those outputs, the model was not verified. {start.cpu.objection}")
@@ -147,7 +153,7 @@ def _advise(
             search.keep(start)
         (plan := Plan(search, start, request.allow, () if request.is_stage else runtimes.fixes(engine))).run()
         verifier.runs.close()
-    return advice_from(plan, model.name, cpu_fault, request.noise)
+    return advice_from(plan, model.name, cpu_fault, request.noise, is_mended=bool(mended))
 
 
 def _among(argument: str, given: Collection[str], known: Collection[str]) -> frozenset[str]:

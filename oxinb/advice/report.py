@@ -20,7 +20,7 @@ from oxinb.runtime.providers import CPU, DIRECTML, WINDOWSML, Provider
 from oxinb.wording import listing
 
 
-def advice_from(plan: Plan, name: str, cpu_fault: str, noise: str) -> Advice:
+def advice_from(plan: Plan, name: str, cpu_fault: str, noise: str, *, is_mended: bool) -> Advice:
     search, allow, best = plan.search, frozenset(plan.allow), plan.best or plan.start
     verifier, tried = search.verifier, _labelled(search.tried.values())
     (engine,), reference, metric = verifier.experiment.engines, verifier.reference, verifier.judge.metric
@@ -32,6 +32,8 @@ def advice_from(plan: Plan, name: str, cpu_fault: str, noise: str) -> Advice:
     )
     ran = (each.candidate for each in tried.values() if each.on_directml is not OnDevice.UNTESTED)
     moved = dict.fromkeys(Provider(e.provider.name, runtime=e.provider.runtime) for e in ran if RUNTIME in e._costs)
+    trusted = "ONNX's reference evaluator" if reference.evaluated else "the CPU"
+    trusted += f" (after {' + '.join(plan.start.candidate.fixes)})" * is_mended
     only_listed = {SPLIT, OUTPUTS} - allow  # so that `candidates` are single models, with the outputs asked for
     return Advice(
         model=name,
@@ -41,7 +43,7 @@ def advice_from(plan: Plan, name: str, cpu_fault: str, noise: str) -> Advice:
         before=tried[ORIGINAL].placement,
         after=best.placement,
         untried=tuple(search.budget.untried),
-        _reference="DirectML" if cpu_fault else "ONNX's reference evaluator" if reference.evaluated else "the CPU",
+        _reference="DirectML" if cpu_fault else trusted,
         _cpu_fault=cpu_fault,
         _examples=len(reference.examples),
         _metric=metric.name if metric else "",

@@ -255,7 +255,8 @@ class Advice(Result, kind="advice"):
 
 
 def _is_faulty(original: CandidateRow) -> bool:
-    return bool(original.why) and original.directml is not OnDevice.AGREES
+    """On DirectML. It has a `cpu_error` only where the CPU alone was seen to get it wrong."""
+    return bool(original.why) and original.directml is not OnDevice.AGREES and math.isnan(original.cpu_error)
 
 
 def _payoff(row: CandidateRow) -> str:

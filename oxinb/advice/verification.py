@@ -102,7 +102,7 @@ class Verifier:
         cpu, digest = Outcome(), graph_of(candidate).digest
         try:
             if candidate.fixes:
-                cpu = self._right.get(digest) or retried(lambda: self._is_right(candidate))
+                cpu = self._right.get(digest) or retried(lambda: self.is_right(candidate))
         except WorkerLost as lost:
             cpu = Outcome(objection=str(lost), tested=False)
         if cpu.objection:
@@ -137,7 +137,7 @@ class Verifier:
             return place(pipeline, shapes=self.fed.shapes, provider=pipeline.provider)
         return None
 
-    def _is_right(self, candidate: Candidate) -> Outcome:
+    def is_right(self, candidate: Candidate) -> Outcome:
         """On the reference's own engine, so that only the rewrite is tested."""
         reference, graph = self.reference, graph_of(candidate)
         original = graph_of(self.experiment.model)

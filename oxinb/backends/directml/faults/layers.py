@@ -262,8 +262,8 @@ FAULTS = (
         lambda n: (
             n.input(0).name == "float64" or (n.key == "STFT" and (n.input(0).name == "float16" or dims(n)[-1:] == [2]))
         ),
-        "DirectML refuses a Fourier transform in float64, and an STFT in float16 or of a complex signal. Feed "
-        "complex signals one at a time: the CPU's STFT reads beyond a batch of them.",
+        "DirectML refuses a Fourier transform in float64, and an STFT in float16 or of a complex signal. The CPU is "
+        "wrong on a complex signal too, after the first frame. Transform its two parts as real signals.",
         "(double[1,8,1] x) => (y) {y = DFT(x)}",
         opset=20,
     ),

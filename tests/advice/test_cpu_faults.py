@@ -1,0 +1,78 @@
+"""Models that the CPU gets wrong too, against numpy."""
+
+import numpy as np
+import pytest
+
+import oxinb
+from oxinb.rewrites.cpu_faults import REAL_STFT
+from tests.fixing import case_of, outputs_of
+from tests.helpers import parse
+
+X = np.random.default_rng(0).normal(size=(2, 8, 2)).astype(np.float32)
+STFT = """g (float[B, N, P] x) => (float[B, F, 5, 2] y) <int64 step = {1}, float[5] w = {1, 2, 3, 2, 1}> {
+    n = Neg(x)
+    y = STFT <onesided = 0> (n, step, w)
+}"""
+REVERSE = "g (float[2, 8, 2] x, int64[8] n) => (float[2, 8, 2] y) { t = Neg(x) y = ReverseSequence(t, n) }"
+LENGTHS = np.array([2, 0, 1, 2, 0, 0, 2, 1])
+
+
+def spectrum(signal):
+    found = np.fft.fft(np.lib.stride_tricks.sliding_window_view(-signal, 5, axis=1) * [1, 2, 3, 2, 1])
+    return np.stack([found.real, found.imag], -1)
+
+
+CASES = {
+    "complex": ("real-stft", STFT, 17, {"x": X}, spectrum(X[..., 0] + 1j * X[..., 1])),
+    "reverse": ("no-zero-length", REVERSE, 10, {"x": X, "n": LENGTHS}, -np.where(LENGTHS[:, None] == 2, X[::-1], X)),
+    "attribute": (
+        "positive-axes",
+        "g (float[2, 0] e, float[2] x) => (y) {n = ReduceL2<axes = [-1], keepdims = 0>(e) y = Concat<axis = 0>(n, x)}",
+        13,
+        {"x": X[0, 0]},
+        [0, 0, *X[0, 0]],
+    ),
+    "input": (
+        "positive-axes",
+        "g (float[2, 0] e) => (y) <int64[1] a = {-1}> { n = ReduceL2(e, a) y = Exp(n) }",
+        18,
+        None,
+        [[1], [1]],
+    ),
+}
+
+
+def assert_right(advice, provider, feeds, wanted):
+    fed = case_of(advice.best, inputs=feeds).fed.feeds
+    found = outputs_of(advice.best, fed, provider)["y"]
+    assert found.shape == np.shape(wanted)
+    np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_without_directml_the_fault_is_avoided_and_the_original_rejected(no_directml, name):
+    fix, text, opset, feeds, wanted = CASES[name]
+    advice = oxinb.advise(parse(text, opset), inputs=feeds)
+    assert fix in advice.best.fixes and advice.table["status"][0] == "rejected"
+    assert f"the CPU (after {fix})" in advice.summary and "on DirectML" not in advice.summary
+    assert_right(advice, "cpu", feeds, wanted)
+
+
+@pytest.mark.directml
+@pytest.mark.parametrize("name", CASES)
+def test_the_best_is_right_on_directml_in_one_file(name):
+    _, text, opset, feeds, wanted = CASES[name]
+    advice = oxinb.advise(parse(text, opset), inputs=feeds)
+    assert advice.table.query("status == 'best'")["directml"].item() == "agrees"
+    assert_right(advice, advice.best.provider, feeds, wanted)
+
+
+def test_the_original_stays_the_reference_where_the_cpu_is_right(no_directml):
+    advice = oxinb.advise(parse(REVERSE, 10), inputs={"x": X, "n": np.maximum(LENGTHS, 1)})
+    assert advice.best.fixes == []
+
+
+def test_a_dynamic_signal_may_still_be_real():
+    case = case_of(parse(STFT, 17), inputs={"x": X})
+    after = case.model._derive(REAL_STFT.apply(case.graph).proto, "real")
+    np.testing.assert_allclose(outputs_of(after, {"x": X[..., :1]})["y"], spectrum(X[..., 0]), atol=1e-4)
