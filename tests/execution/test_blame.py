@@ -14,7 +14,7 @@ import oxinb
 from oxinb.cli import main
 from oxinb.execution.judging.evaluator import evaluate
 from oxinb.model.model import graph_of
-from oxinb.runtime.session import WorkerSession
+from oxinb.runtime.session import WorkerSession, run_once
 from tests.helpers import FAULTS, FAULTS_FOLDER, case, fault, parse
 
 SAID = {"resize_nearest_tie": "a tie", "fp16_variance": "the model itself overflows float16"}
@@ -222,3 +222,22 @@ def test_the_plain_versions_agree_with_the_cpu(op, inputs, outputs, attributes):
 def test_where_the_cpu_is_at_fault_a_way_round_is_named(name, words):
     model, inputs = fault(name)
     assert words in oxinb.compare(model, inputs=inputs, seconds=0).summary
+
+
+@pytest.mark.directml
+@pytest.mark.parametrize(
+    ("text", "opset"),
+    [
+        ("g (float[2] x) => (y) { y = Relu(x) }", 99),
+        ("g (float x) => (y) { y = MatMul(x, x) }", 17),
+        ("g (int64[1, 1, 2, 2] x) => (y) <float[4] s = {1, 1, 1, 1}> { r = Resize(x, s) y = Neg(r) }", 10),
+    ],
+)
+def test_a_model_that_the_runtime_itself_rejects_costs_no_new_worker(text, opset):
+    with oxinb.Session("sample:cnn") as session:
+        host, before = session._runner.engine.host, session.run()
+        generation = host.generation
+        with pytest.raises(oxinb.OxinbError):
+            run_once(session._runner.engine, graph_of(oxinb.load(parse(text, opset))), {})
+        assert host.generation == generation
+        assert all(np.array_equal(value, before[name]) for name, value in session.run().items())

@@ -21,7 +21,11 @@ _CODES = {
 
 
 _DEVICE_LOST = re.compile("887A000[567]|887A0020", re.IGNORECASE)
-_BAD_FEED = re.compile("Got invalid dimensions for input|Invalid rank for input|Unexpected input data type")
+# The runtime's own checks: of a feed, of a model's opset and shapes, and of where to put its copies.
+_NOT_DIRECTML = re.compile(
+    "Got invalid dimensions for input|Invalid rank for input|Unexpected input data type"
+    r"|ValidateOpsetForDomain|\[ShapeInferenceError\]|transformer_memcpy\.cc"
+)
 
 
 def meaning(raw: str) -> str:
@@ -31,5 +35,5 @@ def meaning(raw: str) -> str:
 
 
 def taints_process(raw: str) -> bool:
-    """After a refusal the next model in the process can crash or go wrong. A bad feed never reaches DirectML."""
-    return bool(_DEVICE_LOST.search(raw)) or ("[ONNXRuntimeError]" in raw and not _BAD_FEED.search(raw))
+    """After a refusal the next model in the process can crash or go wrong."""
+    return bool(_DEVICE_LOST.search(raw)) or ("[ONNXRuntimeError]" in raw and not _NOT_DIRECTML.search(raw))
