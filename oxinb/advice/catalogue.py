@@ -6,7 +6,7 @@ from oxinb.advice.fixes import float16, function_bodies, gelu, lower_opset, narr
 from oxinb.analyses.profile.result import Part
 from oxinb.backends.directml.faults import FAULTS
 from oxinb.backends.protocol import Reason
-from oxinb.rewrites import batch_first, cpu_faults, einsum, layer_norm
+from oxinb.rewrites import batch_first, einsum, layer_norm
 from oxinb.rewrites.rule import Change, Rule
 
 
@@ -40,7 +40,6 @@ EXACT = (
     gelu.FIX,
     function_bodies.FIX,
     _everywhere(layer_norm.RULE),
-    _everywhere(cpu_faults.REAL_STFT),
     *map(_cure, (einsum.RULE, *CURES)),
     widen.FIX,
 )

@@ -32,8 +32,6 @@ def advice_from(plan: Plan, name: str, cpu_fault: str, noise: str, *, is_mended:
     )
     ran = (each.candidate for each in tried.values() if each.on_directml is not OnDevice.UNTESTED)
     moved = dict.fromkeys(Provider(e.provider.name, runtime=e.provider.runtime) for e in ran if RUNTIME in e._costs)
-    trusted = "ONNX's reference evaluator" if reference.evaluated else "the CPU"
-    trusted += f" (after {' + '.join(plan.start.candidate.fixes)})" * is_mended
     only_listed = {SPLIT, OUTPUTS} - allow  # so that `candidates` are single models, with the outputs asked for
     return Advice(
         model=name,
@@ -43,8 +41,9 @@ def advice_from(plan: Plan, name: str, cpu_fault: str, noise: str, *, is_mended:
         before=tried[ORIGINAL].placement,
         after=best.placement,
         untried=tuple(search.budget.untried),
-        _reference="DirectML" if cpu_fault else trusted,
+        _reference="DirectML" if cpu_fault else "ONNX's reference evaluator" if reference.evaluated else "the CPU",
         _cpu_fault=cpu_fault,
+        _mended=plan.start.candidate._label if is_mended else "",
         _examples=len(reference.examples),
         _metric=metric.name if metric else "",
         _absence=engine.fell_back or "",

@@ -97,6 +97,7 @@ class Advice(Result, kind="advice"):
     _examples: int
     _absence: str
     _cpu_fault: str = ""
+    _mended: str = ""
     _metric: str = ""
     _noise: str = ""
     _limit: str = ""
@@ -162,21 +163,7 @@ class Advice(Result, kind="advice"):
                 where = listing(row.device for row in cures)
                 yield Finding(Kind.ADVICE, f"A change of runtime cures it: the file as it is works on {where}.")
         yield Finding(Kind.DETAIL, self._hint)
-        if self._cpu_fault:
-            text = f"The CPU gives wrong values for this model, so DirectML's are the reference. {self._cpu_fault}"
-            yield Finding(Kind.WRONG_VALUES, text)
-        if best.changes:
-            where = f"on the CPU and on {best.device}" if best.outcome is OnDevice.AGREES else "on the CPU"
-            where = f"on {best.device}" if self._cpu_fault else where
-            error = max(
-                (each for each in (best.cpu_error, best.directml_error, best.plugin_error) if each >= 0), default=0
-            )
-            size = f"{self._metric} {best.score:.5g}" if self._metric else f"the largest error is {error:.2g}"
-            yield Finding(
-                Kind.AGREEMENT,
-                f"Its outputs {where} match the original's on {self._reference}, over "
-                f"{count(self._examples, 'input')}: {size}.",
-            )
+        yield from self._against_the_reference(best)
         if best.changes or best.directml is OnDevice.AGREES:
             yield Finding(Kind.CAVEAT, best.why)
         if self._absence:
@@ -188,6 +175,26 @@ class Advice(Result, kind="advice"):
             )
         yield from all_of(Kind.DETAIL, self._alternatives())
         yield from context(self.inputs)
+
+    def _against_the_reference(self, best: CandidateRow) -> Iterator[Finding]:
+        if self._cpu_fault:
+            text = f"The CPU gives wrong values for this model, so DirectML's are the reference. {self._cpu_fault}"
+            yield Finding(Kind.WRONG_VALUES, text)
+        if self._mended:
+            text = f"On these inputs the original meets a fault of the CPU, so the reference is {self._mended}."
+            yield Finding(Kind.WRONG_VALUES, f"{text} Nothing else checks that change on this model.")
+        is_reference = self._mended and best.candidate in (self._mended, STAY_ON_CPU)
+        on_cpu = not (self._cpu_fault or is_reference)
+        devices = ["the CPU"] * on_cpu + [best.device] * bool(best.outcome is OnDevice.AGREES or self._cpu_fault)
+        if best.changes and devices:
+            errors = (best.cpu_error, best.directml_error, best.plugin_error)
+            error = max((each for each in errors if each >= 0), default=0)
+            size = f"{self._metric} {best.score:.5g}" if self._metric else f"the largest error is {error:.2g}"
+            yield Finding(
+                Kind.AGREEMENT,
+                f"Its outputs on {' and on '.join(devices)} match the {'reference' if self._mended else 'original'}'s "
+                f"on {self._reference}, over {count(self._examples, 'input')}: {size}.",
+            )
 
     def _of_stages(self, whole: Comparison | None) -> Iterator[Finding]:
         if whole is None:

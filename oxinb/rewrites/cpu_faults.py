@@ -1,10 +1,22 @@
-"""Rewrites of nodes that the CPU gets wrong. Keeping such a node on the CPU would be no cure."""
+"""Nodes that the CPU gets wrong, and their rewrites. Keeping such a node on the CPU would be no cure."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from onnx import TensorProto
 
 from oxinb.graph.site import Site
 from oxinb.graph.values import numpy_type
 from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.rule import Rule
-from oxinb.rewrites.slicing import add_slice
+from oxinb.rewrites.slicing import add_size, add_slice
+
+
+class CpuFault(NamedTuple):
+    """`rule` matches the nodes that may have it. `shows` is given the first input's sizes and the second's values."""
+
+    rule: Rule
+    shows: Callable[[Site, Sequence[object], list[int]], bool]
 
 
 def _real_transforms(patch: Patch) -> None:
@@ -21,56 +33,61 @@ def _real_transforms(patch: Patch) -> None:
 
 
 def _at_least_one(patch: Patch) -> None:
-    lengths = patch.site.node.input[1]
-    is_zero = patch.add("Equal", lengths, patch.constant(0))
-    raised = patch.add("Add", lengths, patch.add("Cast", is_zero, to_=patch.site.input(1).element))
+    (data, lengths), zero = patch.site.node.input, patch.constant(0)
+    has_steps = patch.add("Greater", add_size(patch, data, patch.site.get("time_axis")), zero)
+    is_raised = patch.add("And", patch.add("Equal", lengths, zero), has_steps)
+    raised = patch.add("Add", lengths, patch.add("Cast", is_raised, to_=TensorProto.INT64))
     patch.keep().input[1] = raised
 
 
-def _may_have_length_zero(site: Site) -> bool:
-    has_steps = (site.input(0).dims or (1, 1))[site.get("time_axis")] != 0
-    return has_steps and 0 in (site.constant(1) or [0])
-
-
-def _axes(site: Site) -> list[int]:
-    return site.constant(1) or list(site.get("axes", ()))
+def _stated_axes(site: Site) -> list[int]:
+    return [site.get("axis")] if site.key.startswith("Arg") else list(site.get("axes", ()))
 
 
 def _from_the_front(patch: Patch) -> None:
-    axes = [each % patch.site.rank() for each in _axes(patch.site)]
-    if patch.site.has_input(1):
-        stored = patch.constant(axes)
-        patch.keep().input[1] = stored
-    else:
-        patch.keep(axes=axes)
+    """By the rank that holds at every size. Where there is none, an attribute cannot be changed."""
+    site, data = patch.site, patch.site.node.input[0]
+    rank, stored = len(site.type_of(data).dims or ()), site.constant(1)
+    if site.has_input(1):
+        if rank and stored:
+            axes = patch.constant([each % rank for each in stored])
+        else:
+            axes = patch.add("Mod", site.node.input[1], patch.add("Size", patch.add("Shape", data)))
+        patch.keep().input[1] = axes
+    elif rank and site.key.startswith("Arg"):
+        patch.keep(axis=site.get("axis") % rank)
+    elif rank:
+        patch.keep(axes=[each % rank for each in _stated_axes(site)])
 
 
-def _reduces_nothing_from_the_end(site: Site) -> bool:
-    is_empty = 0 in (site.input(0).dims or ())
-    return site.key.startswith("Reduce") and is_empty and any(each < 0 for each in _axes(site))
+def _may_reduce_an_empty_tensor(site: Site) -> bool:
+    axes = (site.constant(1) or [-1]) if site.has_input(1) else _stated_axes(site)
+    is_filled = site.input(0).elements
+    return site.key.startswith(("Reduce", "Arg")) and not is_filled and any(each < 0 for each in axes)
 
 
-REAL_STFT = Rule(
+_REAL_STFT = Rule(
     "real-stft",
     "STFT",
     _real_transforms,
-    "Transform a complex signal as two real ones ({}): the CPU's STFT reads the wrong samples after the first frame.",
-    lambda site: (site.input(0).dims or ())[2:] == (2,),
+    "Transform a complex signal as two real ones ({}): the CPU's STFT misreads it, and DirectML refuses it.",
+    lambda site: (site.input(0).dims or ())[2:] != (1,),
 )
-RULES = (
-    REAL_STFT,
-    Rule(
-        "no-zero-length",
-        "ReverseSequence",
-        _at_least_one,
-        "Take a length of 0 as 1, which reverses nothing either ({}): the CPU leaves such a sequence unwritten.",
-        _may_have_length_zero,
-    ),
-    Rule(
-        "positive-axes",
-        "",
-        _from_the_front,
-        "Count a reduction's axes from the front ({}): the CPU ignores a negative axis of an empty tensor.",
-        _reduces_nothing_from_the_end,
-    ),
+_NO_ZERO_LENGTH = Rule(
+    "no-zero-length",
+    "ReverseSequence",
+    _at_least_one,
+    "Take a length of 0 as 1, which reverses nothing either ({}): the CPU leaves such a sequence unwritten.",
+)
+_POSITIVE_AXES = Rule(
+    "positive-axes",
+    "",
+    _from_the_front,
+    "Count a reduction's axes from the front ({}): the CPU ignores a negative axis of an empty tensor.",
+    _may_reduce_an_empty_tensor,
+)
+CPU_FAULTS = (
+    CpuFault(_REAL_STFT, lambda _, dims, __: list(dims[2:]) == [2]),
+    CpuFault(_NO_ZERO_LENGTH, lambda _, dims, lengths: 0 in lengths and 0 not in dims),
+    CpuFault(_POSITIVE_AXES, lambda site, dims, axes: 0 in dims and min(axes + _stated_axes(site), default=0) < 0),
 )

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import oxinb
-from oxinb.rewrites.cpu_faults import REAL_STFT
-from tests.fixing import case_of, outputs_of
+from tests.fixing import assert_same_outputs, case_of, outputs_of
 from tests.helpers import parse
 
 X = np.random.default_rng(0).normal(size=(2, 8, 2)).astype(np.float32)
@@ -32,6 +31,13 @@ CASES = {
         {"x": X[0, 0]},
         [0, 0, *X[0, 0]],
     ),
+    "fed": (
+        "positive-axes",
+        "g (float[2, N] e, int64[1] a) => (y) { n = ReduceSum(e, a) y = Exp(n) }",
+        13,
+        {"e": X[:, :0, 0], "a": np.array([-1])},
+        [[1], [1]],
+    ),
     "input": (
         "positive-axes",
         "g (float[2, 0] e) => (y) <int64[1] a = {-1}> { n = ReduceL2(e, a) y = Exp(n) }",
@@ -54,12 +60,13 @@ def test_without_directml_the_fault_is_avoided_and_the_original_rejected(no_dire
     fix, text, opset, feeds, wanted = CASES[name]
     advice = oxinb.advise(parse(text, opset), inputs=feeds)
     assert fix in advice.best.fixes and advice.table["status"][0] == "rejected"
-    assert f"the CPU (after {fix})" in advice.summary and "on DirectML" not in advice.summary
+    assert f"the reference is {fix}." in advice.summary
+    assert "on DirectML" not in advice.summary and ("match" in advice.summary) == (advice.best.fixes != [fix])
     assert_right(advice, "cpu", feeds, wanted)
 
 
 @pytest.mark.directml
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", ["complex", "reverse", "attribute", "input"])
 def test_the_best_is_right_on_directml_in_one_file(name):
     _, text, opset, feeds, wanted = CASES[name]
     advice = oxinb.advise(parse(text, opset), inputs=feeds)
@@ -72,7 +79,25 @@ def test_the_original_stays_the_reference_where_the_cpu_is_right(no_directml):
     assert advice.best.fixes == []
 
 
-def test_a_dynamic_signal_may_still_be_real():
-    case = case_of(parse(STFT, 17), inputs={"x": X})
-    after = case.model._derive(REAL_STFT.apply(case.graph).proto, "real")
-    np.testing.assert_allclose(outputs_of(after, {"x": X[..., :1]})["y"], spectrum(X[..., 0]), atol=1e-4)
+def test_the_fault_is_found_where_unwritten_memory_holds_the_right_values(no_directml):
+    for _ in range(8):
+        assert oxinb.advise(parse(REVERSE, 10), inputs={"x": X, "n": LENGTHS}).best.fixes == ["no-zero-length"]
+
+
+SQUEEZED = "g (float[B, 2, N] x) => (y) <int64[1] a = {-1}> { q = Squeeze(x) y = ReduceSum <keepdims = 0> (q, a) }"
+SELECTED = "g (float[N] x) => (y) { i = NonZero(x) y = ReduceSumSquare <axes = [-1]> (i) }"
+
+
+@pytest.mark.parametrize(
+    ("text", "fed", "other"),
+    [
+        (STFT, {"x": X}, {"x": X[..., :1]}),
+        (REVERSE.replace("[2, 8", "[T, 8"), {"x": X, "n": LENGTHS}, {"x": X[:0], "n": LENGTHS * 0}),
+        (SQUEEZED, {"x": np.zeros((1, 2, 0), np.float32)}, {"x": X.reshape(4, 2, 4)}),
+        (SELECTED, {"x": X[0, 0] * 0}, {"x": X[0, 0]}),
+    ],
+)
+def test_inputs_that_the_original_gets_right_stay_right(no_directml, text, fed, other):
+    best = oxinb.advise(model := parse(text, 17), inputs=fed).best
+    assert best.fixes
+    assert_same_outputs(outputs_of(model, other), outputs_of(best, other))

@@ -263,7 +263,7 @@ FAULTS = (
             n.input(0).name == "float64" or (n.key == "STFT" and (n.input(0).name == "float16" or dims(n)[-1:] == [2]))
         ),
         "DirectML refuses a Fourier transform in float64, and an STFT in float16 or of a complex signal. The CPU is "
-        "wrong on a complex signal too, after the first frame. Transform its two parts as real signals.",
+        "wrong on a complex signal too. Transform its two parts as real signals.",
         "(double[1,8,1] x) => (y) {y = DFT(x)}",
         opset=20,
     ),
