@@ -61,9 +61,10 @@ def _from_the_front(patch: Patch) -> None:
 
 
 def _may_reduce_an_empty_tensor(site: Site) -> bool:
+    if not site.key.startswith(("Reduce", "Arg")) or site.input(0).elements:
+        return False
     axes = (site.constant(1) or [-1]) if site.has_input(1) else _stated_axes(site)
-    is_filled = site.input(0).elements
-    return site.key.startswith(("Reduce", "Arg")) and not is_filled and any(each < 0 for each in axes)
+    return any(each < 0 for each in axes)
 
 
 _REAL_STFT = Rule(
