@@ -18,9 +18,8 @@ def _empty_outputs(site: Site) -> list[int]:
         given = (body.output[at].name for _, body in walk.bodies(site.node) if site.key == "If" and body.output[at:])
         constants = (graph.stored[name].dims for name in given if name in graph.stored)
         found += [at] * any(0 in each for each in (site.output(at).dims or (), *constants))
-    return (
-        found if found and any(0 not in (graph.sized.get(name, UNKNOWN).dims or ()) for name in graph.outputs) else []
-    )
+    computed = (graph.sized.get(name, UNKNOWN) for name in graph.outputs if name not in graph.weights)
+    return found if found and any(0 not in (each.dims or ()) for each in computed) else []
 
 
 def _replacement(patch: Patch) -> None:

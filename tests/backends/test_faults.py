@@ -135,5 +135,57 @@ def test_a_crash_while_placing_leaves_a_prediction_that_says_so():
 )
 def test_a_warning_is_no_wider_than_its_fault(x, body, opset, warned):
     model = parse(f"g (float[{x}] x) => (y) <float[4] s = {{1, 1, 3, 1}}> {{ {body} }}", opset)
-    found = oxinb.place(model, observe=False).warnings
-    assert found.loc[found["kind"] != Effect.UNFUSED, "hazard"].tolist() == warned
+    assert faults_of(model) == warned
+
+
+_SAME = 'auto_pad = "SAME_UPPER"'
+_WEIGHTS = """float[1, 1, 2] w = {1, 2}, float[1] scale = {0.5}, float[4] grow = {1, 1, 2, 2},
+    float[3] half = {1, 1, 0.5}, float[4] shrink = {1, 1, 0.5, 0.5}, int64[2] crop = {-1, 0},
+    uint8[1] one = {3}, float[1, 1, 1, 1, 2] s5 = {1, 2}"""
+_ANTIALIAS = 'y = Resize <mode = "linear", antialias = 1> (x, "", {})'
+EDGES = [
+    ("float[1, 1, 6]", "y = MaxPool <kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1> (x)", 17, ""),
+    ("float[1, 1, 6]", "y = LpPool <kernel_shape = [2], strides = [3], ceil_mode = 1> (x)", 18, "maxpool-ceil"),
+    ("float[1, 1, 7]", f"y = MaxPool <kernel_shape = [1], strides = [3], {_SAME}> (x)", 17, ""),
+    ("float[1, 1, 6]", f"y = MaxPool <kernel_shape = [1], strides = [3], {_SAME}> (x)", 17, "pool-same"),
+    ("float[1, 1, 6]", f"y = ConvTranspose <strides = [2], {_SAME}> (x, w)", 17, ""),
+    ("float[1, 1, 5]", f"y = ConvTranspose <strides = [2], {_SAME}> (x, w)", 17, "convtranspose-same"),
+    ("float[1, 1, 5]", "y = ConvTranspose <output_padding = [0]> (x, w)", 17, "convtranspose-1d"),
+    ("float[1, 1, 4, 4]", _ANTIALIAS.format("grow"), 18, ""),
+    ("float[1, 1, 4, 4]", _ANTIALIAS.format("shrink"), 18, "resize-antialias"),
+    ("float[1, 1, 7]", "y = Resize(x, half)", 10, ""),
+    ("float[5]", 'y = Pad <mode = "reflect"> (x, crop)', 17, ""),
+    ("float16[5]", "y = Pad <pads = [1, 1]> (x)", 10, ""),
+    ("int8[2]", "y = DequantizeLinear <axis = 0, block_size = 3> (x, scale)", 21, ""),
+    ("int8[1, 1, 1, 1, 3]", "y = DequantizeLinear <axis = 4, block_size = 2> (x, s5)", 21, "partial-block"),
+    ("uint8[4, 1]", "y = MatMulInteger(x, one)", 17, ""),
+    ("float16[4]", "y = Mul(x, x)", 17, ""),
+    ("float[2, 3]", "m = ReduceMax <axes = [1]> (x) s = Sub(x, m) y = ReduceLogSumExp <axes = [1]> (s)", 17, ""),
+]
+
+
+def edge(x, body, opset):
+    return oxinb.load(parse(f"g ({x} x) => (y) <{_WEIGHTS}> {{ {body} }}", opset))
+
+
+def faults_of(model, **options):
+    found = oxinb.place(model, observe=False, **options).warnings
+    return found.loc[found["kind"] != Effect.UNFUSED, "hazard"].tolist()
+
+
+@pytest.mark.parametrize(("x", "body", "opset", "name"), EDGES)
+def test_a_warning_ends_at_the_edge_of_its_fault(x, body, opset, name):
+    assert faults_of(edge(x, body, opset)) == [name] * bool(name)
+
+
+@pytest.mark.directml
+@pytest.mark.parametrize(("x", "body", "opset", "name"), EDGES)
+def test_directml_has_the_same_edge(x, body, opset, name):
+    case = case_of(edge(x, body, opset))
+    assert bool(symptom(case.model, case.fed.feeds)) == bool(name)
+
+
+def test_a_dynamic_side_is_warned_of_if_any_size_shows_the_fault():
+    pool = "y = MaxPool <kernel_shape = [{}], strides = [2], pads = [{}], ceil_mode = 1> (x)"
+    assert faults_of(edge("float[1, 1, W]", pool.format(2, "1, 1"), 17), shapes={"x": [1, 1, 6]}) == ["maxpool-ceil"]
+    assert faults_of(edge("float[1, 1, W]", pool.format(3, "0, 0"), 17)) == []

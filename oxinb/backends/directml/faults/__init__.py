@@ -3,6 +3,8 @@
 The warnings of `place`, the fixes of `advise`, their tests and docs/faults.md all come from these entries.
 """
 
-from oxinb.backends.directml.faults import arithmetic, attention, declared, layers, moving, products
+from oxinb.backends.directml.faults import arithmetic, attention, declared, layers, moving, products, windows
 
-FAULTS = (*products.FAULTS, *moving.FAULTS, *arithmetic.FAULTS, *layers.FAULTS, *attention.FAULTS, *declared.FAULTS)
+FAULTS = tuple(
+    each for kind in (products, moving, arithmetic, windows, layers, attention, declared) for each in kind.FAULTS
+)

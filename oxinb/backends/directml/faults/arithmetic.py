@@ -6,22 +6,35 @@ from oxinb.rewrites import small, tanh_gelu
 
 _SUMS = "MatMul Gemm MatMulInteger QLinearMatMul ms.FusedMatMul ms.DynamicQuantizeMatMul ms.MatMulIntegerToFloat"
 _SUMS += " ReduceSum ReduceProd ReduceSumSquare ReduceL1 ReduceL2 ReduceMean ReduceMax ReduceMin ReduceLogSum"
-_SUMS += " DynamicQuantizeLinear LSTM GRU RNN"
+_SUMS += " ReduceLogSumExp DynamicQuantizeLinear LSTM GRU RNN"
+_AT_MOST_ONE = ("HardSigmoid", "LogSoftmax", "Sigmoid", "Softmax", "Tanh")
 _NEVER_MAGNIFY = ("Flatten", "Identity", "Neg", "Relu", "Reshape", "Squeeze", "Tanh", "Transpose", "Unsqueeze")
 
 
 def _squares_float16(site: Site) -> bool:
     node = site.node
     squares = {"Mul": len(set(node.input)) == 1, "Pow": site.constant(1) == [2]}.get(node.op_type, True)
-    return squares and site.input(0).name == "float16"
+    # Where the square is only handed out, the CPU overflows too.
+    return squares and site.input(0).name == "float16" and _is_computed_with(site)
+
+
+def _exponentiates_any_value(site: Site) -> bool:
+    """Not after its own remedy, nor after a node whose values are at most 1."""
+    producers = site.graph.producers
+    if (source := producers.get(site.node.input[0])) and source.op_type == "Sub":
+        largest = producers.get(source.input[1])
+        if largest and largest.op_type == "ReduceMax" and largest.input[0] == source.input[0]:
+            return False
+    reduces = site.has_input(1) or not site.get("noop_with_empty_axes")
+    return reduces and not (source and source.op_type in _AT_MOST_ONE) and not has_empty_input(site)
 
 
 def _sums_nothing(site: Site) -> bool:
     return has_empty_input(site) and any(0 not in (site.output(at).dims or ()) for at in range(len(site.node.output)))
 
 
-def _can_be_magnified(site: Site) -> bool:
-    """Whether a node after it can make a small error large."""
+def _is_computed_with(site: Site) -> bool:
+    """Whether a node after it can make a small error large, or a large value small."""
     values = [site.node.output[0]]
     for value in values:
         readers = [node for node, _ in site.graph.consumers(value)]
@@ -79,7 +92,7 @@ FAULTS = (
         "logsumexp",
         DIFFERS,
         "ReduceLogSumExp",
-        lambda _: True,
+        _exponentiates_any_value,
         "DirectML's ReduceLogSumExp overflows if values come near 100. Subtract the maximum first.",
         "(float[3] x) => (y) <float c = {100}> {a = Add(x, c) y = ReduceLogSumExp(a)}",
     ),
@@ -121,7 +134,7 @@ FAULTS = (
         "fast-gelu",
         DIFFERS,
         "ms.FastGelu",
-        lambda n: n.input(0).name == "float32" and has_output(n) and _can_be_magnified(n),
+        lambda n: n.input(0).name == "float32" and has_output(n) and _is_computed_with(n),
         "DirectML computes FastGelu as the exact Gelu, up to 5e-4 from the tanh formula. The nodes after it can "
         "magnify that.",
         "(float[999] x) => (y) {g = ms.FastGelu(x) r = Relu(x) y = Sub(g, r)}",

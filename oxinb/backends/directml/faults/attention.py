@@ -1,6 +1,6 @@
 """Faults in the runtime's own operators for attention."""
 
-from oxinb.backends.directml.faults.entry import DIFFERS, REFUSED, KnownFault, differ, dims
+from oxinb.backends.directml.faults.entry import DIFFERS, REFUSED, KnownFault, declared_dims, differ, dims
 from oxinb.graph.site import Site
 from oxinb.rewrites import causal_bias, grouped_attention
 
@@ -11,16 +11,22 @@ _ONE_HEAD = "ms.GroupQueryAttention <num_heads = 1, kv_num_heads = 1"
 
 def _has_cache(site: Site) -> bool:
     """By what is declared, because an empty cache is only the first step."""
-    return site.has_input(3) and (site.type_of(site.node.input[3]).dims or ())[2:3] != (0,)
+    return site.has_input(3) and declared_dims(site, 3)[2:3] != [0]
 
 
 def _has_one_token(site: Site) -> bool:
-    return (site.type_of(site.node.input[0]).dims or ())[1:2] == (1,)
+    return declared_dims(site)[1:2] == [1]
 
 
 def _ignores_an_option(site: Site) -> bool:
     has_any = site.get("local_window_size") > 0 or site.get("do_rotary") or site.get("softcap")
     return has_any and (_has_cache(site) or not _has_one_token(site))
+
+
+def _has_mask_and_bias(site: Site) -> bool:
+    """A single key gets all the weight, whatever is added."""
+    mask = 4 if "MultiHead" in site.key else 3
+    return site.rank(mask) == 2 and site.has_input(5) and declared_dims(site, mask)[1:] != [1]
 
 
 def _bias_broadcasts(site: Site) -> bool:
@@ -83,7 +89,7 @@ FAULTS = (
         "mask-and-bias",
         DIFFERS,
         f"{_MULTI_HEAD} ms.Attention",
-        lambda n: n.rank(4 if "MultiHead" in n.key else 3) == 2 and n.has_input(5),
+        _has_mask_and_bias,
         "DirectML's attention is wrong with both a padding mask and an attention_bias. Add the mask to the bias.",
         f"({_QKV}, float[1,1,3,3] b) => (y) <int32[1,3] mask = {{1, 1, 0}}> "
         '{y = ms.MultiHeadAttention <num_heads = 1> (q, k, v, "", mask, b)}',

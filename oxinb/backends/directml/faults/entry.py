@@ -66,6 +66,11 @@ def dims(site: Site, index: int = 0) -> list[int | None]:
     return [each if isinstance(each, int) else None for each in site.input(index).dims or ()]
 
 
+def declared_dims(site: Site, index: int = 0) -> list[int | None]:
+    """Of an input, as the file has it: None on a dynamic axis."""
+    return [each if isinstance(each, int) else None for each in site.type_of(site.node.input[index]).dims or ()]
+
+
 def differ(one: int | None, other: int | None) -> bool:
     return None not in (one, other) and one != other
 

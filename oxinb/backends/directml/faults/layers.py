@@ -1,9 +1,10 @@
-"""Faults in convolutions, pooling, sampling, normalisation and recurrent layers."""
+"""Faults in sampling, normalisation and recurrent layers."""
 
 from oxinb.backends.directml.faults.entry import (
     DIFFERS,
     REFUSED,
     KnownFault,
+    declared_dims,
     differ,
     dims,
     feeds_activation,
@@ -11,48 +12,33 @@ from oxinb.backends.directml.faults.entry import (
     has_output,
 )
 from oxinb.graph.site import Site
-from oxinb.rewrites import convtranspose_1d, small
+from oxinb.rewrites import small
 
 _SKIP_NORMS = small.SKIP_APART.operators
-_TRANSPOSED = "ConvTranspose ms.ConvTransposeWithDynamicPads"
-
-
-def _is_same(site: Site) -> bool:
-    return str(site.get("auto_pad")).startswith("SAME")
-
-
-def _outgrows_input(site: Site) -> bool:
-    sides, kernel = dims(site)[2:], site.get("kernel_shape", [])
-    pads, dilations = site.get("pads", []) or [0] * 2 * len(kernel), site.get("dilations", [1] * len(kernel))
-    room = (side and side + sum(pads[at :: len(kernel)]) for at, side in enumerate(sides[: len(kernel)]))
-    return not _is_same(site) and any(
-        own and (size - 1) * step >= own for own, size, step in zip(room, kernel, dilations, strict=False)
-    )
-
-
-def _overhangs(site: Site) -> bool:
-    """Whether ceil_mode can add a window that reaches past the padding."""
-    return site.get("ceil_mode") and max(site.get("strides", [1])) > 1 and not has_empty_input(site)
-
-
-def _pads_otherwise(site: Site) -> bool:
-    kernel = site.get("kernel_shape")
-    is_dilated = any(size > 1 < step for size, step in zip(kernel, site.get("dilations", []), strict=False))
-    return _is_same(site) and is_dilated
 
 
 def _samples_elsewhere(site: Site) -> bool:
     scales = site.constant(1) or site.get("scales", [])
-    shrinks, is_linear = min(scales, default=1) < 1, site.get("mode") == "linear"
-    sizes = site.type_of(site.node.input[0]).dims or [None] * len(scales)
+    is_linear = site.get("mode") == "linear"
+    shrinks = any(each < 1 and (is_linear or 1 / each % 1) for each in scales)  # every second or fourth is the same
+    sizes = declared_dims(site) or [None] * len(scales)
     interpolates = not scales or any(1 not in pair for pair in zip(sizes, scales, strict=True))
     return site.opset < 11 and (shrinks or (is_linear and interpolates)) and has_output(site)
+
+
+def _filters(site: Site) -> bool:
+    """Antialiasing changes nothing where no axis shrinks, but for how integers are rounded."""
+    sizes = list(zip(declared_dims(site), site.output().dims or (), strict=False))
+    grows = min(site.constant(2), default=0) >= 1 or (
+        sizes and all(before and isinstance(after, int) and after >= before for before, after in sizes)
+    )
+    return site.get("antialias") and not (grows and "float" in site.input(0).name)
 
 
 def _resizes_five_axes(site: Site) -> bool:
     """DirectML leaves out the axes that are 1 before and after."""
     sizes = zip(dims(site), site.output().dims or dims(site), strict=False)
-    return sum(each != (1, 1) for each in sizes) > 4 and has_output(site)
+    return sum(before != 1 or after not in (1, None) for before, after in sizes) > 4 and has_output(site)
 
 
 def _normalises_one_value(site: Site) -> bool:
@@ -61,55 +47,11 @@ def _normalises_one_value(site: Site) -> bool:
 
 
 def _skip_goes_wrong(site: Site) -> bool:
-    x, skip = site.input(0).elements, site.input(1).elements
-    return differ(x, skip) or ("Simplified" in site.key and site.has_input(3) and x != 0)
+    broadcasts = differ(site.input(0).elements, site.input(1).elements)
+    return (broadcasts or ("Simplified" in site.key and site.has_input(3))) and not has_empty_input(site)
 
 
 FAULTS = (
-    KnownFault(
-        "conv-axes",
-        REFUSED,
-        "Conv",
-        lambda n: n.rank() > 5,
-        "DirectML refuses Conv with more than three spatial axes.",
-        "(float[1,1,2,2,2,2] x, float[1,1,1,1,1,1] w) => (y) {y = Conv(x, w)}",
-    ),
-    KnownFault(
-        "three-axes",
-        REFUSED,
-        "ConvInteger QLinearConv MaxUnpool",
-        lambda n: n.rank() > 4 and has_output(n),
-        "DirectML refuses this operator with three spatial axes.",
-        "(uint8[1,1,2,2,2] x, uint8[1,1,1,1,1] w) => (y) {y = ConvInteger(x, w)}",
-    ),
-    KnownFault(
-        "convtranspose-1d",
-        REFUSED,
-        "ConvTranspose",
-        lambda n: n.rank(1) == 3 and any(n.get("output_padding", [])),
-        "DirectML refuses a 1-D ConvTranspose with output_padding. The same layer as 2-D runs.",
-        "(float[1,1,4] x, float[1,1,3] w) => (y) {y = ConvTranspose <strides = [2], output_padding = [1]> (x, w)}",
-        convtranspose_1d.RULE,
-    ),
-    KnownFault(
-        "convtranspose-same",
-        DIFFERS,
-        _TRANSPOSED,
-        lambda n: _is_same(n) and (max(n.get("strides", [1])) > 1 or "Pads" in n.key),
-        "With auto_pad=SAME and strides, DirectML's ConvTranspose can have another size, or be refused. State the "
-        "pads.",
-        "(float[1,1,4,4] x, float[1,1,3,3] w) => (y) "
-        '{y = ConvTranspose <output_padding = [1, 1], strides = [2, 2], auto_pad = "SAME_UPPER"> (x, w)}',
-    ),
-    KnownFault(
-        "dynamic-pads",
-        REFUSED,
-        "ms.ConvTransposeWithDynamicPads",
-        lambda n: (n.has_input(3) or n.rank() != 4) and not has_empty_input(n),
-        "DirectML refuses ConvTransposeWithDynamicPads with a bias, or unless it is 2-D. Use ConvTranspose.",
-        "(float[1,1,4,4] x, float[1,1,3,3] w, float[1] b) => (y) <int64[4] p = {0, 0, 0, 0}> "
-        "{y = ms.ConvTransposeWithDynamicPads(x, w, p, b)}",
-    ),
     KnownFault(
         "resize-aspect",
         REFUSED,
@@ -133,8 +75,9 @@ FAULTS = (
         "resize-antialias",
         DIFFERS,
         "Resize",
-        lambda n: n.get("antialias"),
-        "DirectML's Resize with antialias=1 gives other values than the CPU. Resize before the model, or without it.",
+        _filters,
+        "DirectML's Resize with antialias=1 shrinks to other values than the CPU. Resize before the model, or "
+        "without it.",
         "(float[1,1,8,8] x) => (y) <int64[4] s = {1, 1, 3, 3}> "
         '{y = Resize <mode = "linear", antialias = 1> (x, "", "", s)}',
         opset=18,
@@ -148,41 +91,6 @@ FAULTS = (
         "Export at opset 11 or later.",
         '(float[1,1,3,3] x) => (y) <float[4] s = {1, 1, 2, 2}> {y = Resize <mode = "linear"> (x, s)}',
         opset=10,
-    ),
-    KnownFault(
-        "maxpool-ceil",
-        DIFFERS,
-        "MaxPool",
-        lambda n: _overhangs(n) and any(n.get("pads", [])),
-        "With ceil_mode and padding, DirectML's MaxPool can give one row and column too many. Pad explicitly.",
-        "(float[1,1,5] x) => (y) {y = MaxPool <kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1> (x)}",
-    ),
-    KnownFault(
-        "averagepool-ceil",
-        DIFFERS,
-        "AveragePool",
-        lambda n: n.get("count_include_pad") and _overhangs(n) and not _is_same(n),
-        "With ceil_mode and count_include_pad, DirectML can give one row and column too many, and the CPU is wrong "
-        "where a window overhangs. Pad explicitly.",
-        "(float[1,1,5] x) => (y) "
-        "{y = AveragePool <kernel_shape = [2], strides = [2], ceil_mode = 1, count_include_pad = 1> (x)}",
-        opset=19,
-    ),
-    KnownFault(
-        "pool-same",
-        DIFFERS,
-        "AveragePool LpPool MaxPool",
-        _pads_otherwise,
-        "With auto_pad=SAME and dilations, the CPU is wrong, and pools to another size than DirectML. State the pads.",
-        '(float[1,1,6] x) => (y) {y = MaxPool <kernel_shape = [3], dilations = [2], auto_pad = "SAME_UPPER"> (x)}',
-    ),
-    KnownFault(
-        "pool-window",
-        REFUSED,
-        "AveragePool LpPool MaxPool ms.QLinearAveragePool",
-        lambda n: _outgrows_input(n) and not has_empty_input(n),
-        "DirectML refuses a pooling window that is larger than its padded input. Feed a larger input.",
-        "(float[1,1,2] x) => (y) {y = MaxPool <kernel_shape = [3], strides = [3]> (x)}",
     ),
     KnownFault(
         "roi-pool",

@@ -27,14 +27,27 @@ def _pads(site: Site) -> list[int]:
     return site.constant(1) or list(site.get("pads", []))
 
 
+def _cropped_sizes(site: Site) -> list[int | None]:
+    """What negative pads leave of each padded axis."""
+    sizes = [dims(site)[axis] for axis in site.constant(3)] if site.rank() and site.constant(3) else dims(site)
+    crops = [min(each, 0) for each in _pads(site)]
+    ends = zip(sizes, crops, crops[len(crops) // 2 :], strict=False)
+    return [size and size + before + after for size, before, after in ends]
+
+
 def _crops_leading_edge(site: Site) -> bool:
     pads = site.constant(1)
-    return min(pads[: len(pads) // 2], default=0) < 0 and has_output(site)
+    is_spared = site.get("mode") == "reflect" or 0 in _cropped_sizes(site)
+    return min(pads[: len(pads) // 2], default=0) < 0 and has_output(site) and not is_spared
+
+
+def _fills_float16(site: Site) -> bool:
+    fills = site.get("value") and site.get("mode", "constant") == "constant" and max(_pads(site)) > 0
+    return fills and site.input(0).name == "float16" and has_output(site)
 
 
 def _reflects_twice(site: Site) -> bool:
-    sizes = [dims(site)[axis] for axis in site.constant(3)] if site.rank() and site.constant(3) else dims(site)
-    pairs = zip(_pads(site), sizes * 2, strict=False)
+    pairs = zip(_pads(site), _cropped_sizes(site) * 2, strict=False)
     return site.get("mode") == "reflect" and has_output(site) and any(size and 1 < size <= pad for pad, size in pairs)
 
 
@@ -130,9 +143,19 @@ FAULTS = (
         "pad-empty",
         DIFFERS,
         "Pad",
-        lambda n: 0 in dims(n) and has_output(n),
+        lambda n: 0 in dims(n) and has_output(n) and n.get("mode", "constant") == "constant",
         "With an empty input, DirectML's Pad does not write the padding. Avoid the empty tensor.",
         "(float[2,0] x) => (y) <int64[4] p = {0, 1, 0, 1}, float v = {7}> {y = Pad(x, p, v)}",
+        by_chance=True,
+    ),
+    KnownFault(
+        "pad-float16",
+        DIFFERS,
+        "Pad",
+        _fills_float16,
+        "Before opset 11, a float16 Pad with a value other than 0 is filled differently. Export at opset 11 or later.",
+        "(float16[4] x) => (y) {y = Pad <pads = [1, 1], value = 2.0> (x)}",
+        opset=10,
     ),
     KnownFault(
         "slice-steps",

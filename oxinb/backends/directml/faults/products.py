@@ -4,6 +4,7 @@ from oxinb.backends.directml.faults.entry import (
     DIFFERS,
     REFUSED,
     KnownFault,
+    declared_dims,
     differ,
     dims,
     feeds_activation,
@@ -18,8 +19,11 @@ _OTHER_PRODUCTS = "MatMulInteger QLinearMatMul ms.FusedMatMul ms.DynamicQuantize
 _LINEAR = "QuantizeLinear DequantizeLinear"
 
 
-def _second(site: Site) -> int:
-    return 3 if site.key == "QLinearMatMul" else 1
+def _multiplies_by_vector(site: Site) -> bool:
+    """One of a single element is right, but for DynamicQuantizeMatMul."""
+    second = 3 if site.key == "QLinearMatMul" else 1
+    is_spared = "Fused" in site.key or (declared_dims(site, second) == [1] and "Dynamic" not in site.key)
+    return site.rank(second) == 1 and has_output(site) and not is_spared
 
 
 def _einsum_sizes(site: Site) -> list[list[tuple[str, int | None]]]:
@@ -40,13 +44,14 @@ def _einsum_crashes(site: Site) -> bool:
 
 def _has_no_zero_point(site: Site) -> bool:
     is_dynamic = site.type_of(site.node.input[0]).shape is None
-    is_spared = site.opset > 20 and (site.key == "QuantizeLinear" or site.get("block_size"))
-    return is_dynamic and not (site.has_input(2) or is_spared or has_empty_input(site))
+    return is_dynamic and site.opset < 21 and not (site.has_input(2) or has_empty_input(site))
 
 
 def _has_partial_block(site: Site) -> bool:
-    size = site.get("block_size")
-    return size and site.rank() < 5 and (dims(site)[site.get("axis", 1)] or 0) % size and not has_empty_input(site)
+    """A single block may be of any length."""
+    block = site.get("block_size")
+    length = (dims(site)[site.get("axis", 1)] or 0) if block else 0
+    return length > block and length % block and not has_empty_input(site)
 
 
 def _quantises_high_rank(site: Site) -> bool:
@@ -78,7 +83,7 @@ FAULTS = (
         "matmul-vector",
         DIFFERS,
         "MatMul",
-        lambda n: n.rank(1) == 1 and n.type_of(n.node.input[1]).dims != (1,) and has_output(n),
+        _multiplies_by_vector,
         "DirectML's MatMul gives wrong values when its second operand is a vector. Make it a column, then Squeeze.",
         "(float[2,3] a, float[3] b) => (y) {y = MatMul(a, b)}",
         matmul_vector.RULE,
@@ -96,7 +101,7 @@ FAULTS = (
         "product-vector",
         DIFFERS,
         _OTHER_PRODUCTS,
-        lambda n: n.rank(_second(n)) == 1 and "Fused" not in n.key and has_output(n),
+        _multiplies_by_vector,
         "DirectML gets this product wrong, or refuses it, when its second operand is a vector. Make it a column.",
         "(uint8[2,3] a, uint8[3] b) => (y) {y = MatMulInteger(a, b)}",
     ),
@@ -175,7 +180,7 @@ FAULTS = (
         REFUSED,
         f"{_LINEAR} ms.QuantizeLinear ms.DequantizeLinear",
         _has_no_zero_point,
-        "With dynamic shapes, DirectML can refuse this operator when it has no zero point. Give it one of 0.",
+        "Before opset 21, DirectML can refuse this operator with dynamic shapes and no zero point. Give it one of 0.",
         "(int8[N,4] q, float s) => (y) {y = DequantizeLinear(q, s)}",
     ),
     KnownFault(

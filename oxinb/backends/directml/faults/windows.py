@@ -1,0 +1,188 @@
+"""Faults in convolutions and pooling, most of which depend on how the windows fit the input."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from oxinb.backends.directml.faults.entry import (
+    DIFFERS,
+    REFUSED,
+    KnownFault,
+    declared_dims,
+    dims,
+    has_empty_input,
+    has_output,
+)
+from oxinb.graph.site import Site
+from oxinb.rewrites import convtranspose_1d
+
+_TRANSPOSED = "ConvTranspose ms.ConvTransposeWithDynamicPads"
+_POOLS = "AveragePool LpPool MaxPool ms.QLinearAveragePool"
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """One spatial axis. `reach` is the kernel's length with its dilation."""
+
+    side: int
+    kernel: int
+    reach: int
+    stride: int
+    before: int
+    after: int
+    output_padding: int
+
+    @property
+    def room(self) -> int:
+        """How far the window can move."""
+        return self.before + self.side + self.after - self.reach
+
+    @property
+    def same_padding(self) -> int:
+        """What auto_pad=SAME adds. It is negative where the windows stop short of the end."""
+        return (self.side - 1) // self.stride * self.stride + self.reach - self.side
+
+    @property
+    def has_window_outside(self) -> bool:
+        """Whether rounding up starts the last window past the input."""
+        return -(-self.room // self.stride) * self.stride >= self.before + self.side
+
+
+def _is_same(site: Site) -> bool:
+    return str(site.get("auto_pad")).startswith("SAME")
+
+
+def _axes(site: Site, sides: list[int | None]) -> Iterator[_Axis]:
+    """A side that is not known stands for a large one of each remainder."""
+    kernel = site.get("kernel_shape") or dims(site, 1)[2:]
+    defaults = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
+    strides, dilations, pads, added = (site.get(name) or [each] * 2 * len(kernel) for name, each in defaults.items())
+    for at, size in enumerate(kernel):
+        reach, side = (size - 1) * dilations[at] + 1, sides[2 + at] if sides else None
+        for each in range(reach, reach + min(strides[at], 64)) if side is None else [side]:
+            yield _Axis(each, size, reach, strides[at], pads[at], pads[at + len(kernel)], added[at])
+
+
+def _possible_axes(site: Site) -> Iterator[_Axis]:
+    """By what is declared, because the next image may have another size."""
+    return _axes(site, declared_dims(site))
+
+
+def _outgrows_input(site: Site) -> bool:
+    return not _is_same(site) and any(axis.side and axis.room < 0 for axis in _axes(site, dims(site)))
+
+
+def _adds_a_window(site: Site) -> bool:
+    if not site.get("ceil_mode"):
+        return False
+    return any(axis.same_padding < 0 if _is_same(site) else axis.has_window_outside for axis in _possible_axes(site))
+
+
+def _averages_an_overhang(site: Site) -> bool:
+    counts = site.opset > 18 and site.get("ceil_mode") and site.get("count_include_pad") and not _is_same(site)
+    return counts and has_output(site) and any(axis.room % axis.stride for axis in _possible_axes(site))
+
+
+def _pads_otherwise(site: Site) -> bool:
+    """The CPU leaves the dilation out, and moves the first window inwards by its half of a negative padding."""
+    least = -2 if site.get("auto_pad") == "SAME_LOWER" else -1
+    return _is_same(site) and any(
+        axis.reach > axis.kernel or (axis.same_padding < least and has_output(site)) for axis in _possible_axes(site)
+    )
+
+
+def _crops_otherwise(site: Site) -> bool:
+    """DirectML takes off what SAME would add to a Conv of this input."""
+    if not _is_same(site):
+        return False
+    # With fixed shapes it must also equal ONNX's inference, which leaves output_padding out.
+    is_fixed = None not in declared_dims(site)
+    return "Pads" in site.key or any(
+        max(axis.same_padding, 0) != max(axis.reach + added - axis.stride, 0)
+        for axis in _possible_axes(site)
+        for added in (axis.output_padding, 0 if is_fixed else axis.output_padding)
+    )
+
+
+FAULTS = (
+    KnownFault(
+        "conv-axes",
+        REFUSED,
+        "Conv",
+        lambda n: n.rank() > 5,
+        "DirectML refuses Conv with more than three spatial axes.",
+        "(float[1,1,2,2,2,2] x, float[1,1,1,1,1,1] w) => (y) {y = Conv(x, w)}",
+    ),
+    KnownFault(
+        "three-axes",
+        REFUSED,
+        "ConvInteger QLinearConv MaxUnpool",
+        lambda n: n.rank() > 4 and has_output(n),
+        "DirectML refuses this operator with three spatial axes.",
+        "(uint8[1,1,2,2,2] x, uint8[1,1,1,1,1] w) => (y) {y = ConvInteger(x, w)}",
+    ),
+    KnownFault(
+        "convtranspose-1d",
+        REFUSED,
+        "ConvTranspose",
+        lambda n: n.rank(1) == 3 and n.get("output_padding"),
+        "DirectML refuses a 1-D ConvTranspose with output_padding, even of 0. The same layer as 2-D runs.",
+        "(float[1,1,4] x, float[1,1,3] w) => (y) {y = ConvTranspose <strides = [2], output_padding = [1]> (x, w)}",
+        convtranspose_1d.RULE,
+    ),
+    KnownFault(
+        "convtranspose-same",
+        DIFFERS,
+        _TRANSPOSED,
+        _crops_otherwise,
+        "With auto_pad=SAME and strides, DirectML's ConvTranspose can have another size, or be refused. State the "
+        "pads.",
+        "(float[1,1,4,4] x, float[1,1,3,3] w) => (y) "
+        '{y = ConvTranspose <output_padding = [1, 1], strides = [2, 2], auto_pad = "SAME_UPPER"> (x, w)}',
+    ),
+    KnownFault(
+        "dynamic-pads",
+        REFUSED,
+        "ms.ConvTransposeWithDynamicPads",
+        lambda n: (n.has_input(3) or n.rank() != 4) and not has_empty_input(n),
+        "DirectML refuses ConvTransposeWithDynamicPads with a bias, or unless it is 2-D. Use ConvTranspose.",
+        "(float[1,1,4,4] x, float[1,1,3,3] w, float[1] b) => (y) <int64[4] p = {0, 0, 0, 0}> "
+        "{y = ms.ConvTransposeWithDynamicPads(x, w, p, b)}",
+    ),
+    KnownFault(
+        "maxpool-ceil",
+        DIFFERS,
+        "AveragePool LpPool MaxPool",
+        _adds_a_window,
+        "Where ceil_mode would start a window past the input, as with padding or a stride longer than the window, "
+        "DirectML gives one row or column too many. Pad explicitly.",
+        "(float[1,1,5] x) => (y) {y = MaxPool <kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1> (x)}",
+    ),
+    KnownFault(
+        "averagepool-ceil",
+        DIFFERS,
+        "AveragePool",
+        _averages_an_overhang,
+        "From opset 19, with ceil_mode and count_include_pad, the CPU is wrong where a window overhangs, and will "
+        "differ from DirectML. Pad explicitly.",
+        "(float[1,1,5] x) => (y) "
+        "{y = AveragePool <kernel_shape = [2], strides = [2], ceil_mode = 1, count_include_pad = 1> (x)}",
+        opset=19,
+    ),
+    KnownFault(
+        "pool-same",
+        DIFFERS,
+        _POOLS,
+        _pads_otherwise,
+        "With auto_pad=SAME and dilations, the CPU is wrong, and pools to another size than DirectML. The two also "
+        "place the windows differently where the stride is much longer than they are. State the pads.",
+        '(float[1,1,6] x) => (y) {y = MaxPool <kernel_shape = [3], dilations = [2], auto_pad = "SAME_UPPER"> (x)}',
+    ),
+    KnownFault(
+        "pool-window",
+        REFUSED,
+        _POOLS,
+        _outgrows_input,
+        "DirectML refuses a pooling window that is larger than its padded input. Feed a larger input.",
+        "(float[1,1,2] x) => (y) {y = MaxPool <kernel_shape = [3], strides = [3]> (x)}",
+    ),
+)
