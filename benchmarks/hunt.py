@@ -12,7 +12,7 @@ from oxinb.backends.registry import engines_for
 from oxinb.runtime.memory import growing_at_most
 from oxinb.wording import listing
 
-SEED, CASES, ADVISED = 909, 3000, 92
+SEED, CASES, ADVISED = 1010, 3000, 92
 
 
 def _cure(trial: Trial) -> str:

@@ -9,7 +9,10 @@ from oxinb.analyses.hunt.families import FAMILIES
 from oxinb.analyses.hunt.trials import Trial
 from oxinb.backends.directml.faults import FAULTS
 from oxinb.backends.directml.kernels import directml_kernels
+from oxinb.backends.registry import engines_for
 from oxinb.rewrites import causal_bias, einsum, grouped_attention, per_axis_scales, small
+from oxinb.runtime.failures import WorkerLost
+from oxinb.runtime.host import Host
 from tests.fixing import assert_same_outputs, case_of, outputs_of
 from tests.helpers import parse
 
@@ -83,3 +86,10 @@ def test_a_case_that_took_the_machine_down_is_not_tried_again(tmp_path):
         oxinb.survey("Abs", hunt=2, resume=tmp_path / "rows")
     found = oxinb.survey("Abs", hunt=2, resume=tmp_path / "rows")
     assert found.table["outcome"].tolist() == ["never finished", "right"] and "case 0 (Abs)" in found.summary
+
+
+@pytest.mark.directml
+def test_a_worker_that_does_not_start_is_not_the_models_fault():
+    trial, (engine,) = Trial.drawn("Abs", "0"), engines_for(["directml"])
+    with mock.patch.object(Host, "upload", side_effect=WorkerLost("no answer")), pytest.raises(WorkerLost):
+        trial.run(engine)

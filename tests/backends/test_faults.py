@@ -140,9 +140,10 @@ def test_a_warning_is_no_wider_than_its_fault(x, body, opset, warned):
 
 _SAME = 'auto_pad = "SAME_UPPER"'
 _WEIGHTS = """float[1, 1, 2] w = {1, 2}, float[1] scale = {0.5}, float[4] grow = {1, 1, 2, 2},
-    float[3] half = {1, 1, 0.5}, float[4] shrink = {1, 1, 0.5, 0.5}, int64[2] crop = {-1, 0},
-    uint8[1] one = {3}, float[1, 1, 1, 1, 2] s5 = {1, 2}"""
+    float[3] half = {1, 1, 0.5}, float[4] shrink = {1, 1, 0.5, 0.5}, int64[2] crop = {-1, 2},
+    float[3] quarter = {1, 1, 0.25}, uint8[1] one = {3}, float[1, 1, 1, 1, 2] s5 = {1, 2}"""
 _ANTIALIAS = 'y = Resize <mode = "linear", antialias = 1> (x, "", {})'
+_AVERAGE = "y = AveragePool <kernel_shape = [3, 3], strides = [2, 2], pads = [{}], count_include_pad = 1> (x)"
 EDGES = [
     ("float[1, 1, 6]", "y = MaxPool <kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1> (x)", 17, ""),
     ("float[1, 1, 6]", "y = LpPool <kernel_shape = [2], strides = [3], ceil_mode = 1> (x)", 18, "maxpool-ceil"),
@@ -154,6 +155,10 @@ EDGES = [
     ("float[1, 1, 4, 4]", _ANTIALIAS.format("grow"), 18, ""),
     ("float[1, 1, 4, 4]", _ANTIALIAS.format("shrink"), 18, "resize-antialias"),
     ("float[1, 1, 7]", "y = Resize(x, half)", 10, ""),
+    ("float[1, 1, 8]", "y = Resize(x, quarter)", 10, "old-resize"),
+    ("float[1, 1, 5]", f"y = ConvTranspose <strides = [2], output_shape = [10], {_SAME}> (x, w)", 17, ""),
+    ("float[1, 1, 8, 8]", _AVERAGE.format("1, 1, 0, 0"), 19, ""),
+    ("float[1, 1, 8, 8]", _AVERAGE.format("0, 0, 1, 1"), 19, "averagepool-ceil"),
     ("float[5]", 'y = Pad <mode = "reflect"> (x, crop)', 17, ""),
     ("float16[5]", "y = Pad <pads = [1, 1]> (x)", 10, ""),
     ("int8[2]", "y = DequantizeLinear <axis = 0, block_size = 3> (x, scale)", 21, ""),
@@ -189,3 +194,10 @@ def test_a_dynamic_side_is_warned_of_if_any_size_shows_the_fault():
     pool = "y = MaxPool <kernel_shape = [{}], strides = [2], pads = [{}], ceil_mode = 1> (x)"
     assert faults_of(edge("float[1, 1, W]", pool.format(2, "1, 1"), 17), shapes={"x": [1, 1, 6]}) == ["maxpool-ceil"]
     assert faults_of(edge("float[1, 1, W]", pool.format(3, "0, 0"), 17)) == []
+    assert faults_of(edge("float[N]", "y = Pad(x, crop)", 17)) == ["pad-negative"]
+
+
+@pytest.mark.parametrize("settings", ["axes = [0]", "axes = [0, 1]", "axes = [1], keepdims = 0"])
+def test_the_maximum_of_other_values_does_not_spare_a_logsumexp(settings):
+    body = f"m = ReduceMax <{settings}> (x) s = Sub(x, m) y = ReduceLogSumExp <axes = [1]> (s)"
+    assert faults_of(edge("float[2, 2]", body, 17)) == ["logsumexp"]

@@ -20,7 +20,7 @@ from oxinb.model.inputs.request import shapes_of
 from oxinb.model.model import Model, graph_of, load
 from oxinb.placement.place import place
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.failures import WorkerLost
+from oxinb.runtime.failures import WorkerLost, is_over_ceiling
 from oxinb.runtime.host import local_host
 from oxinb.runtime.memory import growing_at_most
 from oxinb.runtime.providers import CPU, DEFAULT, DIRECTML, Provider
@@ -97,7 +97,9 @@ class Trial:
         try:
             fault = examiner.examine(case)
             opinion = examiner.opinion(case, fault) if fault else None
-        except WorkerLost as lost:  # the memory ceiling
+        except WorkerLost as lost:
+            if not is_over_ceiling(lost):
+                raise  # a worker that cannot be started says nothing of the model
             return Outcome.CRASHES, str(lost)
         if not fault or (opinion and opinion.settled and not opinion.at_fault):
             return Outcome.RIGHT, ""

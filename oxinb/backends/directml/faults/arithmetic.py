@@ -7,7 +7,7 @@ from oxinb.rewrites import small, tanh_gelu
 _SUMS = "MatMul Gemm MatMulInteger QLinearMatMul ms.FusedMatMul ms.DynamicQuantizeMatMul ms.MatMulIntegerToFloat"
 _SUMS += " ReduceSum ReduceProd ReduceSumSquare ReduceL1 ReduceL2 ReduceMean ReduceMax ReduceMin ReduceLogSum"
 _SUMS += " ReduceLogSumExp DynamicQuantizeLinear LSTM GRU RNN"
-_AT_MOST_ONE = ("HardSigmoid", "LogSoftmax", "Sigmoid", "Softmax", "Tanh")
+_BOUNDED = ("HardSigmoid", "Sigmoid", "Softmax", "Tanh")
 _NEVER_MAGNIFY = ("Flatten", "Identity", "Neg", "Relu", "Reshape", "Squeeze", "Tanh", "Transpose", "Unsqueeze")
 
 
@@ -19,14 +19,19 @@ def _squares_float16(site: Site) -> bool:
 
 
 def _exponentiates_any_value(site: Site) -> bool:
-    """Not after its own remedy, nor after a node whose values are at most 1."""
+    """Not after its own remedy, nor after a node whose values are within 1 of zero."""
     producers = site.graph.producers
     if (source := producers.get(site.node.input[0])) and source.op_type == "Sub":
-        largest = producers.get(source.input[1])
-        if largest and largest.op_type == "ReduceMax" and largest.input[0] == source.input[0]:
-            return False
-    reduces = site.has_input(1) or not site.get("noop_with_empty_axes")
-    return reduces and not (source and source.op_type in _AT_MOST_ONE) and not has_empty_input(site)
+        node = producers.get(source.input[1])
+        if node and node.op_type == "ReduceMax" and node.input[0] == source.input[0]:
+            largest = site.graph.site(node)
+            if largest.get("keepdims", 1) and _reduced_axes(largest) == _reduced_axes(site):
+                return False
+    return not (source and source.op_type in _BOUNDED) and not has_empty_input(site)
+
+
+def _reduced_axes(site: Site) -> object:
+    return site.get("axes", None) or site.constant(1) or (site.node.input[1:], site.get("noop_with_empty_axes"))
 
 
 def _sums_nothing(site: Site) -> bool:

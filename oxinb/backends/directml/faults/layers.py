@@ -20,7 +20,7 @@ _SKIP_NORMS = small.SKIP_APART.operators
 def _samples_elsewhere(site: Site) -> bool:
     scales = site.constant(1) or site.get("scales", [])
     is_linear = site.get("mode") == "linear"
-    shrinks = any(each < 1 and (is_linear or 1 / each % 1) for each in scales)  # every second or fourth is the same
+    shrinks = any(each < 1 and (is_linear or each != 0.5) for each in scales)  # both keep every second value
     sizes = declared_dims(site) or [None] * len(scales)
     interpolates = not scales or any(1 not in pair for pair in zip(sizes, scales, strict=True))
     return site.opset < 11 and (shrinks or (is_linear and interpolates)) and has_output(site)
@@ -29,10 +29,17 @@ def _samples_elsewhere(site: Site) -> bool:
 def _filters(site: Site) -> bool:
     """Antialiasing changes nothing where no axis shrinks, but for how integers are rounded."""
     sizes = list(zip(declared_dims(site), site.output().dims or (), strict=False))
+    sizes = [sizes[axis] for axis in site.get("axes")] if sizes and site.get("axes") else sizes
     grows = min(site.constant(2), default=0) >= 1 or (
         sizes and all(before and isinstance(after, int) and after >= before for before, after in sizes)
     )
     return site.get("antialias") and not (grows and "float" in site.input(0).name)
+
+
+def _crops_from_inside(site: Site) -> bool:
+    region = site.constant(1)
+    is_offset = not region or any(region[: len(region) // 2])
+    return site.get("coordinate_transformation_mode") == "tf_crop_and_resize" and is_offset and has_output(site)
 
 
 def _resizes_five_axes(site: Site) -> bool:
@@ -81,6 +88,16 @@ FAULTS = (
         "(float[1,1,8,8] x) => (y) <int64[4] s = {1, 1, 3, 3}> "
         '{y = Resize <mode = "linear", antialias = 1> (x, "", "", s)}',
         opset=18,
+    ),
+    KnownFault(
+        "resize-crop",
+        DIFFERS,
+        "Resize",
+        _crops_from_inside,
+        "With tf_crop_and_resize and a region that does not start at 0, DirectML can sample at other points than the "
+        "CPU's. Crop with Slice, then resize.",
+        "(float[1,1,8,8] x) => (y) <int64[4] s = {1, 1, 12, 12}, float[8] r = {0, 0, 0.2, 0.2, 1, 1, 0.7, 0.7}> "
+        '{y = Resize <mode = "linear", coordinate_transformation_mode = "tf_crop_and_resize"> (x, r, "", s)}',
     ),
     KnownFault(
         "old-resize",

@@ -5,6 +5,7 @@ from oxinb.backends.directml.faults.entry import (
     REFUSED,
     KnownFault,
     When,
+    declared_dims,
     differ,
     dims,
     has_output,
@@ -27,9 +28,9 @@ def _pads(site: Site) -> list[int]:
     return site.constant(1) or list(site.get("pads", []))
 
 
-def _cropped_sizes(site: Site) -> list[int | None]:
+def _cropped_sizes(site: Site, shape: list[int | None]) -> list[int | None]:
     """What negative pads leave of each padded axis."""
-    sizes = [dims(site)[axis] for axis in site.constant(3)] if site.rank() and site.constant(3) else dims(site)
+    sizes = [shape[axis] for axis in site.constant(3)] if shape and site.constant(3) else shape
     crops = [min(each, 0) for each in _pads(site)]
     ends = zip(sizes, crops, crops[len(crops) // 2 :], strict=False)
     return [size and size + before + after for size, before, after in ends]
@@ -37,7 +38,7 @@ def _cropped_sizes(site: Site) -> list[int | None]:
 
 def _crops_leading_edge(site: Site) -> bool:
     pads = site.constant(1)
-    is_spared = site.get("mode") == "reflect" or 0 in _cropped_sizes(site)
+    is_spared = site.get("mode") == "reflect" or 0 in _cropped_sizes(site, declared_dims(site))
     return min(pads[: len(pads) // 2], default=0) < 0 and has_output(site) and not is_spared
 
 
@@ -47,7 +48,7 @@ def _fills_float16(site: Site) -> bool:
 
 
 def _reflects_twice(site: Site) -> bool:
-    pairs = zip(_pads(site), _cropped_sizes(site) * 2, strict=False)
+    pairs = zip(_pads(site), _cropped_sizes(site, dims(site)) * 2, strict=False)
     return site.get("mode") == "reflect" and has_output(site) and any(size and 1 < size <= pad for pad, size in pairs)
 
 

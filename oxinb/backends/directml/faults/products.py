@@ -188,7 +188,8 @@ FAULTS = (
         REFUSED,
         _LINEAR,
         _has_partial_block,
-        "DirectML refuses blocked quantisation whose last block is not full. Pad that axis to whole blocks.",
+        "DirectML refuses blocked quantisation whose last block is not full, or gets it wrong where the blocks could "
+        "be equal. Pad that axis to whole blocks.",
         "(float[3] x, float[2] s, uint8[2] z) => (y) {y = QuantizeLinear <axis = 0, block_size = 2> (x, s, z)}",
         opset=21,
     ),

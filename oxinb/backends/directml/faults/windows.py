@@ -53,11 +53,12 @@ def _is_same(site: Site) -> bool:
 
 def _axes(site: Site, sides: list[int | None]) -> Iterator[_Axis]:
     """A side that is not known stands for a large one of each remainder."""
-    kernel = site.get("kernel_shape") or dims(site, 1)[2:]
+    kernel = site.get("kernel_shape") or [size or 1 for size in dims(site, 1)[2:]]
     defaults = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
     strides, dilations, pads, added = (site.get(name) or [each] * 2 * len(kernel) for name, each in defaults.items())
+    first = 1 if site.get("channels_last") else 2
     for at, size in enumerate(kernel):
-        reach, side = (size - 1) * dilations[at] + 1, sides[2 + at] if sides else None
+        reach, side = (size - 1) * dilations[at] + 1, sides[first + at] if sides else None
         for each in range(reach, reach + min(strides[at], 64)) if side is None else [side]:
             yield _Axis(each, size, reach, strides[at], pads[at], pads[at + len(kernel)], added[at])
 
@@ -77,9 +78,17 @@ def _adds_a_window(site: Site) -> bool:
     return any(axis.same_padding < 0 if _is_same(site) else axis.has_window_outside for axis in _possible_axes(site))
 
 
-def _averages_an_overhang(site: Site) -> bool:
-    counts = site.opset > 18 and site.get("ceil_mode") and site.get("count_include_pad") and not _is_same(site)
-    return counts and has_output(site) and any(axis.room % axis.stride for axis in _possible_axes(site))
+def _miscounts_padding(site: Site) -> bool:
+    """The CPU reads `pads` as if each axis' start and end stood side by side."""
+    if site.opset < 19 or not site.get("count_include_pad") or not has_output(site):
+        return False
+    if _is_same(site):
+        totals = {max(axis.same_padding, 0) for axis in _possible_axes(site)}
+        is_even = len(totals) == 1 and (site.get("auto_pad") == "SAME_LOWER" or totals.pop() % 2 == 0)
+        return len(site.get("kernel_shape")) > 1 and not is_even
+    pads = site.get("pads", [])
+    overhangs = site.get("ceil_mode") and any(axis.room % axis.stride for axis in _possible_axes(site))
+    return overhangs or any(read < end for read, end in zip(pads[1::2], pads[len(pads) // 2 :], strict=True))
 
 
 def _pads_otherwise(site: Site) -> bool:
@@ -92,10 +101,10 @@ def _pads_otherwise(site: Site) -> bool:
 
 def _crops_otherwise(site: Site) -> bool:
     """DirectML takes off what SAME would add to a Conv of this input."""
-    if not _is_same(site):
+    if not _is_same(site) or site.get("output_shape"):
         return False
-    # With fixed shapes it must also equal ONNX's inference, which leaves output_padding out.
-    is_fixed = None not in declared_dims(site)
+    # A fixed side must also equal ONNX's inference, which leaves output_padding out.
+    is_fixed = any(declared_dims(site)[2:])
     return "Pads" in site.key or any(
         max(axis.same_padding, 0) != max(axis.reach + added - axis.stride, 0)
         for axis in _possible_axes(site)
@@ -151,19 +160,19 @@ FAULTS = (
     KnownFault(
         "maxpool-ceil",
         DIFFERS,
-        "AveragePool LpPool MaxPool",
+        _POOLS,
         _adds_a_window,
         "Where ceil_mode would start a window past the input, as with padding or a stride longer than the window, "
-        "DirectML gives one row or column too many. Pad explicitly.",
+        "DirectML gives one row or column too many, or refuses. Pad explicitly.",
         "(float[1,1,5] x) => (y) {y = MaxPool <kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1> (x)}",
     ),
     KnownFault(
         "averagepool-ceil",
         DIFFERS,
         "AveragePool",
-        _averages_an_overhang,
-        "From opset 19, with ceil_mode and count_include_pad, the CPU is wrong where a window overhangs, and will "
-        "differ from DirectML. Pad explicitly.",
+        _miscounts_padding,
+        "From opset 19, with count_include_pad, the CPU is wrong where ceil_mode lets a window overhang, or the pads "
+        "are uneven, and will differ from DirectML. Pad explicitly.",
         "(float[1,1,5] x) => (y) "
         "{y = AveragePool <kernel_shape = [2], strides = [2], ceil_mode = 1, count_include_pad = 1> (x)}",
         opset=19,
