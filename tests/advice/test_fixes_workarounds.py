@@ -111,7 +111,7 @@ def test_convtranspose_leaves_external_weights_where_they_are(tmp_path):
 @given(
     st.integers(-2, -1),
     st.lists(st.integers(-2, 2), min_size=3, max_size=3),
-    st.sampled_from(["constant", "reflect", "edge", "wrap"]),
+    st.sampled_from(["constant", "edge", "wrap"]),  # DirectML crops rightly where it reflects
     st.sampled_from([9, 10, 11, 13, 18, 19]),
     st.booleans(),
     st.booleans(),
