@@ -12,7 +12,7 @@ from oxinb.backends.registry import engines_for
 from oxinb.runtime.memory import growing_at_most
 from oxinb.wording import listing
 
-SEED, CASES, ADVISED = 1010, 3000, 92
+SEED, CASES = 1010, 3000
 
 
 def _cure(trial: Trial) -> str:
@@ -46,7 +46,7 @@ def measure() -> dict[str, Any]:
         "healthy models warned of": _share(sum(healthy), len(healthy)),
     }
     print(figures, flush=True)
-    cures = [(trial.op, _cure(trial)) for trial, _ in faulty[:ADVISED]]
+    cures = [(trial.op, _cure(trial)) for trial, _ in faulty]
     counts = Counter(how for _, how in cures)
     return figures | {
         "cured in one file": _share(counts["rewritten"] + counts["kept on the CPU"], len(cures)),
