@@ -5,7 +5,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import oxinb
-from oxinb.advice.fix import Case
+from oxinb.advice.fix import Case, Fix
 from oxinb.advice.fixes import options
 from oxinb.model.model import graph_of
 from oxinb.rewrites import convtranspose_1d, matmul_rank, negative_pads, reshape_allowzero, slice_axes, split_to_slices
@@ -111,7 +111,7 @@ def test_convtranspose_leaves_external_weights_where_they_are(tmp_path):
 @given(
     st.integers(-2, -1),
     st.lists(st.integers(-2, 2), min_size=3, max_size=3),
-    st.sampled_from(["constant", "edge", "wrap"]),  # DirectML crops rightly where it reflects
+    st.sampled_from(["constant", "reflect", "edge", "wrap"]),
     st.sampled_from([9, 10, 11, 13, 18, 19]),
     st.booleans(),
     st.booleans(),
@@ -125,7 +125,10 @@ def test_pad_keeps_its_outputs(first, others, mode, opset, computed, in_branch):
         body = ints("q", [-each for each in pads]) + "p = Neg(q)\n" if computed else ints("p", pads)
         body += "v = Constant<value = float {1.5}>()\n" + ints("k", [-1, 0]) * (opset >= 18)
         body += f'z = Pad<mode = "{mode}">(x, p, v{", k" * (opset >= 18)})'
-    check(fix_of(negative_pads), model_of("float[H, 8] x", body, opset, in_branch=in_branch), {"H": 7}, {"H": 9})
+    # advise leaves a Pad that reflects alone, since DirectML crops it rightly; the rule itself must still be exact.
+    rule = Fix("negative-pads", lambda case: negative_pads.RULE.apply(case.inlined))
+    fix = rule if mode == "reflect" else fix_of(negative_pads)
+    check(fix, model_of("float[H, 8] x", body, opset, in_branch=in_branch), {"H": 7}, {"H": 9})
 
 
 @quick
