@@ -9,7 +9,7 @@ from oxinb.advice.fix import Case, Fix
 from oxinb.advice.fixes import options
 from oxinb.model.model import graph_of
 from oxinb.rewrites import convtranspose_1d, matmul_rank, negative_pads, reshape_allowzero, slice_axes, split_to_slices
-from tests.fixing import assert_same_outputs, case_of, fix_of, fixed, outputs_of
+from tests.fixing import assert_exact, assert_same_outputs, case_of, fix_of, fixed, outputs_of
 from tests.helpers import case, parse
 
 quick = settings(max_examples=12, deadline=None, derandomize=True, database=None)
@@ -125,10 +125,11 @@ def test_pad_keeps_its_outputs(first, others, mode, opset, computed, in_branch):
         body = ints("q", [-each for each in pads]) + "p = Neg(q)\n" if computed else ints("p", pads)
         body += "v = Constant<value = float {1.5}>()\n" + ints("k", [-1, 0]) * (opset >= 18)
         body += f'z = Pad<mode = "{mode}">(x, p, v{", k" * (opset >= 18)})'
-    # advise leaves a Pad that reflects alone, since DirectML crops it rightly; the rule itself must still be exact.
-    rule = Fix("negative-pads", lambda case: negative_pads.RULE.apply(case.inlined))
-    fix = rule if mode == "reflect" else fix_of(negative_pads)
-    check(fix, model_of("float[H, 8] x", body, opset, in_branch=in_branch), {"H": 7}, {"H": 9})
+    model = model_of("float[H, 8] x", body, opset, in_branch=in_branch)
+    if mode == "reflect":  # advise leaves it alone, since DirectML crops it rightly, but the rule must be exact
+        assert_exact(Fix("negative-pads", lambda case: negative_pads.RULE.apply(case.inlined)), model, {"H": 7})
+    else:
+        check(fix_of(negative_pads), model, {"H": 7}, {"H": 9})
 
 
 @quick
