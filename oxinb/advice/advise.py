@@ -13,6 +13,7 @@ from oxinb.advice.fixes import outputs as output_fixes
 from oxinb.advice.fixes import runtimes
 from oxinb.advice.noise_inputs import with_noise_as_inputs
 from oxinb.advice.plan import Plan
+from oxinb.advice.ranking import unproven
 from oxinb.advice.reference import reference_of
 from oxinb.advice.report import advice_from
 from oxinb.advice.result import Advice
@@ -135,7 +136,8 @@ def _advise(
         by_cpu = partial(verifier_by, Engine.cpu(engine.host))
         first = (verifier := by_cpu(wanted)).check(original)
         opinion, cpu_fault = first.directml.opinion, ""
-        if mended := None if first.on_directml is OnDevice.AGREES else mend(wanted, verifier, by_cpu):
+        is_sound = first.on_directml is OnDevice.AGREES and not unproven(first)  # both may leave memory unwritten
+        if mended := None if is_sound else mend(wanted, verifier, by_cpu):
             wanted, verifier = mended.candidate, mended.verifier
             first = verifier.check(original)
             first = first if first.objection else replace(first, cpu=mended.original)

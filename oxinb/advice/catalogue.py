@@ -26,8 +26,8 @@ def _cure(rule: Rule) -> Fix:
 
 
 def _if_right_by_chance(case: Case) -> Change | None:
-    """The general cure starts from a wrong run, which such a fault need not give."""
-    ids = case.warned_of(*(each.name for each in FAULTS if each.by_chance and not each.cure))
+    """The general cure starts from a wrong run, which such a fault need not give. Its own cure has been tried."""
+    ids = case.warned_of(*(each.name for each in FAULTS if each.by_chance))
     return on_cpu.RULE.apply(case.inlined, ids) if ids else None
 
 

@@ -40,8 +40,8 @@ def choose(eligible: Sequence[Checked], timings: Mapping[Checked, LatencyRow]) -
     on_directml = [each for each in eligible if each is not on_cpu]
     if not on_directml or (on_cpu and all(each.on_directml == OnDevice.UNUSED for each in on_directml)):
         return on_cpu
-    fewest = min(map(_unproven, on_directml))
-    on_directml = [each for each in on_directml if _unproven(each) == fewest]
+    fewest = min(map(unproven, on_directml))
+    on_directml = [each for each in on_directml if unproven(each) == fewest]
     measured = [each for each in on_directml if each in timings and each.on_directml == OnDevice.AGREES]
     if not measured:
         # Whoever allows float16 wants it where nothing speaks against it.
@@ -54,7 +54,7 @@ def choose(eligible: Sequence[Checked], timings: Mapping[Checked, LatencyRow]) -
     return on_cpu if cpu and cpu.speedup_low > timings[best].speedup_high * NOISE_BAND else best
 
 
-def _unproven(checked: Checked) -> int:
+def unproven(checked: Checked) -> int:
     """The faults that it is warned of, and that a run which agrees does not rule out."""
     hazards = set(checked.placement.warnings["hazard"]) if checked.placement else set()
     return sum(each.name in hazards for each in FAULTS if each.by_chance or each.on_some_inputs)

@@ -1,10 +1,11 @@
-"""Brings a MatMul down to rank 4 by merging all batch axes but the last, which can still broadcast."""
+"""Brings a product down to rank 4 by merging all batch axes but the last, which can still broadcast."""
 
 import math
 
 from oxinb.graph.site import Site
 from oxinb.graph.values import Dimension
 from oxinb.rewrites.patch import Patch
+from oxinb.rewrites.products import PRODUCTS, add_product, has_plain_scales, second
 from oxinb.rewrites.rule import Rule
 from oxinb.rewrites.slicing import END, add_slice
 
@@ -30,23 +31,23 @@ def _sizes(patch: Patch, value: str, dims: Dims, start: int, end: int) -> Sizes:
     return add_slice(patch, patch.add("Shape", value), [start], [end], [0])
 
 
-def _joined(patch: Patch, first: Sizes, second: Sizes) -> str:
-    if isinstance(first, list) and isinstance(second, list):
-        return patch.constant(first + second)
-    names = [each if isinstance(each, str) else patch.constant(each) for each in (first, second)]
+def _joined(patch: Patch, head: Sizes, tail: Sizes) -> str:
+    if isinstance(head, list) and isinstance(tail, list):
+        return patch.constant(head + tail)
+    names = [each if isinstance(each, str) else patch.constant(each) for each in (head, tail)]
     return patch.add("Concat", *names, axis=0)
 
 
-def _reshape(patch: Patch, value: str, first: Sizes, second: Sizes, to: str = "") -> str:
-    may_be_empty = any(isinstance(each, str) or 0 in each for each in (first, second))
-    attributes = {"allowzero": 1} if may_be_empty and patch.site.opset >= _FIRST_OPSET_WITH_ALLOWZERO else {}
-    return patch.add("Reshape", value, _joined(patch, first, second), to=to, **attributes)
+def _reshape(patch: Patch, value: str, head: Sizes, tail: Sizes, to: str = "") -> str:
+    may_be_empty = any(isinstance(each, str) or 0 in each for each in (head, tail))
+    attributes = {"allowzero": 1} if may_be_empty and patch.site.graph.opset >= _FIRST_OPSET_WITH_ALLOWZERO else {}
+    return patch.add("Reshape", value, _joined(patch, head, tail), to=to, **attributes)
 
 
-def _broadcast(first: Dims, second: Dims) -> Dims:
+def _broadcast(a: Dims, b: Dims) -> Dims:
     """Dimension names are not trusted: files repeat them for sizes that differ."""
-    rank = max(len(first), len(second))
-    pairs = zip(*((1,) * (rank - len(each)) + each for each in (first, second)), strict=True)
+    rank = max(len(a), len(b))
+    pairs = zip(*((1,) * (rank - len(each)) + each for each in (a, b)), strict=True)
     return tuple(
         next((dim for dim in pair if isinstance(dim, int) and dim != 1), 1 if pair == (1, 1) else None)
         for pair in pairs
@@ -60,24 +61,25 @@ def _may_grow(own: Dims, other: Dims) -> bool:
 
 def _replacement(patch: Patch) -> None:
     site = patch.site
-    a, b = _dims(site, 0), _dims(site, 1)
+    a, b = _dims(site, 0), _dims(site, second(site))
     if a is None or b is None or max(len(a), len(b)) <= _KEPT + 1:
         return
     leading = _broadcast(a[:-_KEPT], b[:-_KEPT])
-    operands = list(site.node.input)
+    given = site.node.input[0], site.node.input[second(site)]
+    operands = list(given)
     outer: Sizes = []
     for index, (own, other) in enumerate([(a, b), (b, a)]):
         if len(own) <= _KEPT:
             continue  # MatMul broadcasts it
         value = operands[index]
         if _may_grow(own[:-_KEPT], other[:-_KEPT]):
-            others = _sizes(patch, site.node.input[1 - index], other, 0, -_KEPT)
+            others = _sizes(patch, given[1 - index], other, 0, -_KEPT)
             value = patch.add("Expand", value, _joined(patch, others, [1] * _KEPT))
         dims = leading + own[-_KEPT:]
         outer = outer or _sizes(patch, value, dims, 0, -_KEPT)
         merged = patch.add("ReduceProd", outer) if isinstance(outer, str) else [math.prod(outer)]
         operands[index] = _reshape(patch, value, merged, _sizes(patch, value, dims, -_KEPT, END))
-    product = patch.add("MatMul", *operands)
+    product = add_product(patch, *operands)
     columns = b[-1:] if len(b) > 1 else ()
     dims = (None, *_broadcast(a[-3:-2], b[-3:-2]), *a[-2:-1], *columns)
     _reshape(patch, product, outer, _sizes(patch, product, dims, 1, END), to=site.node.output[0])
@@ -85,8 +87,8 @@ def _replacement(patch: Patch) -> None:
 
 RULE = Rule(
     "matmul-rank",
-    "MatMul",
+    PRODUCTS,
     _replacement,
     "Merge the batch axes of MatMul above rank 4 ({}).",
-    lambda site: site.opset >= _FIRST_OPSET_WITH_EXPAND,
+    lambda site: site.graph.opset >= _FIRST_OPSET_WITH_EXPAND and has_plain_scales(site),
 )

@@ -17,6 +17,7 @@ from oxinb.rewrites import (
     empty_scatter,
     negative_pads,
     reshape_allowzero,
+    reverse_rank,
     slice_axes,
     small,
     split_to_slices,
@@ -210,8 +211,9 @@ FAULTS = (
         DIFFERS,
         "ReverseSequence",
         _reverses_badly,
-        "DirectML's ReverseSequence gives wrong values, or is refused, from rank 3. Use GatherElements.",
+        "DirectML's ReverseSequence gives wrong values, or is refused, from rank 3. Reshape its input to a matrix.",
         "(float[3,2,2] x) => (y) <int64[2] n = {3, 2}> {y = ReverseSequence(x, n)}",
+        reverse_rank.RULE,
     ),
     KnownFault(
         "empty-part",

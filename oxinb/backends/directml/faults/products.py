@@ -14,6 +14,7 @@ from oxinb.backends.directml.faults.entry import (
 )
 from oxinb.graph.site import Site
 from oxinb.rewrites import matmul_rank, matmul_vector, nbits, per_axis_scales
+from oxinb.rewrites.products import second
 
 _OTHER_PRODUCTS = "MatMulInteger QLinearMatMul ms.FusedMatMul ms.DynamicQuantizeMatMul ms.MatMulIntegerToFloat"
 _LINEAR = "QuantizeLinear DequantizeLinear"
@@ -21,9 +22,8 @@ _LINEAR = "QuantizeLinear DequantizeLinear"
 
 def _multiplies_by_vector(site: Site) -> bool:
     """One of a single element is right, but for DynamicQuantizeMatMul."""
-    second = 3 if site.key == "QLinearMatMul" else 1
-    is_spared = "Fused" in site.key or (declared_dims(site, second) == [1] and "Dynamic" not in site.key)
-    return site.rank(second) == 1 and has_output(site) and not is_spared
+    is_spared = "Fused" in site.key or (declared_dims(site, second(site)) == [1] and "Dynamic" not in site.key)
+    return site.rank(second(site)) == 1 and has_output(site) and not is_spared
 
 
 def _einsum_sizes(site: Site) -> list[list[tuple[str, int | None]]]:
@@ -96,6 +96,7 @@ FAULTS = (
         lambda n: highest_rank(n) > 4 and not has_empty_input(n),
         "DirectML refuses this product above rank 4. Merge the batch axes with Reshape.",
         "(uint8[2,2,2,3,4] a, uint8[4,2] b) => (y) {y = MatMulInteger(a, b)}",
+        matmul_rank.RULE,
     ),
     KnownFault(
         "product-vector",
@@ -104,6 +105,7 @@ FAULTS = (
         _multiplies_by_vector,
         "DirectML gets this product wrong, or refuses it, when its second operand is a vector. Make it a column.",
         "(uint8[2,3] a, uint8[3] b) => (y) {y = MatMulInteger(a, b)}",
+        matmul_vector.RULE,
     ),
     KnownFault(
         "quantised-operand",

@@ -1,0 +1,25 @@
+"""What the rewrites of MatMul and its quantised forms have in common."""
+
+from oxinb.graph.site import Site
+from oxinb.rewrites.patch import Patch
+
+QUANTISED = "MatMulInteger QLinearMatMul com.microsoft.DynamicQuantizeMatMul com.microsoft.MatMulIntegerToFloat"
+PRODUCTS = f"MatMul {QUANTISED}"
+
+
+def second(site: Site) -> int:
+    """The index of the second operand."""
+    return 3 if site.key == "QLinearMatMul" else 1
+
+
+def has_plain_scales(site: Site) -> bool:
+    """Whether the scales, zero points and bias have no batch axes, so that the operands' can change."""
+    others = (site.input(at).dims for at in range(1, len(site.node.input)) if at != second(site) and site.has_input(at))
+    return all(dims is not None and len(dims) < 2 for dims in others)
+
+
+def add_product(patch: Patch, a: str, b: str, to: str = "") -> str:
+    """The node's own operator, on other operands."""
+    inputs = list(patch.site.node.input)
+    inputs[0], inputs[second(patch.site)] = a, b
+    return patch.add(patch.site.key, *inputs, to=to)

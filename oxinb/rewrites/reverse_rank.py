@@ -1,0 +1,31 @@
+"""Brings a ReverseSequence down to a matrix, in which each column is a sequence of its own."""
+
+from oxinb.rewrites.patch import Patch
+from oxinb.rewrites.rule import Rule
+from oxinb.rewrites.slicing import END, add_slice, add_with_axes
+
+_FIRST_OPSET_WITH_ALLOWZERO = 14
+
+
+def _replacement(patch: Patch) -> None:
+    site, (data, lengths) = patch.site, patch.site.node.input
+    swap = [1, 0, *range(2, site.rank())] if site.get("time_axis") else None
+    data = patch.add("Transpose", data, perm=swap) if swap else data
+    shape = patch.add("Shape", data)
+    lengths = add_with_axes(patch, "Unsqueeze", lengths, list(range(1, site.rank() - 1)))
+    lengths = patch.add("Expand", lengths, add_slice(patch, shape, [1], [END], [0]))
+    columns = patch.add("Flatten", data, axis=1), patch.add("Reshape", lengths, patch.constant([-1]))
+    attributes = {"allowzero": 1} if site.opset >= _FIRST_OPSET_WITH_ALLOWZERO else {}
+    result = patch.add("Reshape", patch.add("ReverseSequence", *columns), shape, **attributes)
+    if swap:
+        patch.add("Transpose", result, perm=swap)
+    patch.nodes[-1].output[0] = site.node.output[0]
+
+
+RULE = Rule(
+    "reverse-rank",
+    "ReverseSequence",
+    _replacement,
+    "Reverse the columns of a matrix instead of a tensor of higher rank ({}).",
+    lambda site: site.rank() > 2,
+)

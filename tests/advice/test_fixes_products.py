@@ -1,0 +1,57 @@
+"""MatMul's rewrites, on its quantised forms."""
+
+import numpy as np
+import pytest
+
+import oxinb
+from oxinb.rewrites import matmul_rank, matmul_vector
+from tests.fixing import assert_exact, assert_same_outputs, case_of, fix_of, outputs_of
+from tests.helpers import parse
+
+STORED = "uint8 p = {9}, uint8 q = {3}, float s = {0.25}, float t = {64}, float[2] c = {1, 2}"
+# The first operand's type, the node, and what it gives for a sum of no terms.
+FORMS = {
+    "MatMulInteger": ("uint8", "MatMulInteger(a, b, p, q)", 0),
+    "no zero points": ("uint8", "MatMulInteger(a, b)", 0),
+    "QLinearMatMul": ("uint8", "QLinearMatMul(a, s, p, b, s, q, t, p)", 9),
+    "ToFloat": ("uint8", "com.microsoft.MatMulIntegerToFloat(a, b, s, s, p, q)", 0),
+    "Dynamic": ("float", "com.microsoft.DynamicQuantizeMatMul(a, b, s, q)", 0),
+    "with a bias": ("float", "com.microsoft.DynamicQuantizeMatMul(a, b, s, q, c)", [1, 2]),
+}
+each_form = pytest.mark.parametrize("form", FORMS)
+
+
+def product(form, a, b, opset=17):
+    kind, node, _ = FORMS[form]
+    return parse(f"g ({kind}[{a}] a, uint8[{b}] b) => (y) <{STORED}> {{ y = {node} }}", opset, ', "com.microsoft" : 1')
+
+
+@each_form
+def test_batch_axes_are_merged(form):
+    assert_exact(fix_of(matmul_rank), product(form, "N, 1, 2, 4, 3", "2, 2, 3, 2"), {"N": 3})
+
+
+@pytest.mark.parametrize("form", list(FORMS)[:-1])
+@pytest.mark.parametrize("opset", [10, 17])
+def test_a_vector_becomes_a_column(form, opset):
+    assert_exact(fix_of(matmul_vector), product(form, "N, 4, 3", "3", opset), {"N": 2})
+
+
+def test_zero_points_with_batch_axes_keep_their_operand_as_it_is():
+    inputs = "uint8[2, 2, 2, 4, 3] a, uint8[2, 2, 2, 3, 2] b, uint8[2, 2, 2, 1, 2] z"
+    text = f'g ({inputs}) => (y) {{ y = MatMulInteger(a, b, "", z) }}'
+    assert matmul_rank.RULE.apply(case_of(parse(text)).graph) is None
+
+
+@each_form
+@pytest.mark.parametrize("provider", ["cpu", pytest.param("directml", marks=pytest.mark.directml)])
+def test_a_sum_of_no_terms_is_zero_after_advice_and_others_stay(form, provider, request):
+    if provider == "cpu":
+        request.getfixturevalue("no_directml")
+    best = oxinb.advise(model := product(form, "4, K", "K, 2"), shapes={"K": 0}).best
+    assert "no-empty-sum" in best.fixes
+    empty, full = (case_of(model, {"K": each}).fed.feeds for each in (0, 3))
+    with oxinb.Session(best, provider, fallback=False) as session:
+        found = session.run(full)  # which leaves other values in its memory
+        np.testing.assert_array_equal(session.run(empty)["y"], np.broadcast_to(FORMS[form][2], (4, 2)))
+    assert_same_outputs(outputs_of(model, full), found, 1e-3)
