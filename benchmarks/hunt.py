@@ -1,7 +1,6 @@
 """A hunt with a new seed: how many faults are foreseen, and how many cured?"""
 
 from collections import Counter
-from contextlib import suppress
 from typing import Any
 
 import oxinb
@@ -18,11 +17,18 @@ SEED, CASES = 1010, 3000
 def _cure(trial: Trial) -> str:
     """An original that agrees this time was right by chance, and is not cured."""
     how = "not cured"
-    with suppress(oxinb.OxinbError), growing_at_most(2e9):
-        best = oxinb.advise(trial.model, inputs=trial.feeds, allow=("split",))._best
+    try:
+        with growing_at_most(2e9):
+            advice = oxinb.advise(trial.model, inputs=trial.feeds, allow=("split",))
+    except oxinb.OxinbError as error:
+        print(error)
+    else:
+        best = advice._best
         if best.directml == "agrees" and best.candidate != "original":
             in_one_file = "kept on the CPU" if "keep-on-cpu" in best.candidate else "rewritten"
             how = "with a split" if best.costs else in_one_file
+        else:  # some failures do not come again
+            print(advice.table[["candidate", "directml", "why"]].to_csv(index=False))
     print(trial.op, trial.seed, how, flush=True)
     return how
 

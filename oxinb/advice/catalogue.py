@@ -25,10 +25,9 @@ def _cure(rule: Rule) -> Fix:
     return Fix(rule.name, propose)
 
 
-def _if_right_by_chance(case: Case) -> Change | None:
-    """The general cure starts from a wrong run, which such a fault need not give. Its own cure has been tried."""
-    ids = case.warned_of(*(each.name for each in FAULTS if each.by_chance))
-    return on_cpu.RULE.apply(case.inlined, ids) if ids else None
+def right_by_chance(case: Case) -> set[str]:
+    """The general cure starts from a wrong run, which these nodes need not give."""
+    return case.warned_of(*(each.name for each in FAULTS if each.by_chance))
 
 
 CURES = tuple(dict.fromkeys(each.cure for each in FAULTS if each.cure))
@@ -46,7 +45,8 @@ EXACT = (
 COSTLY = (narrow.FIX, pin.FIX, options.RUNTIME_FUSION, float16.FIX)
 SPEED_SPLIT = Fix(SPLIT, lambda _: None, SPLIT, (Part.CPU, Part.DISPATCH))  # the plan measures where to cut
 FORESEEN = options.NO_FUSION_IF_WARNED
-BY_CHANCE = Fix(on_cpu.RULE.name, _if_right_by_chance)
+BY_CHANCE = Fix(on_cpu.RULE.name, lambda case: on_cpu.RULE.apply(case.inlined, right_by_chance(case)))
+BY_CHANCE_SPLIT = Fix(SPLIT, lambda case: on_cpu.split_off(case.graph, right_by_chance(case)), SPLIT)
 # Whatever the warnings say, when nothing else helps.
 ON_FAILURE = (options.NO_FUSION,)
 ON_WRONG_VALUES = (options.NO_FUSION, options.BASIC, options.NO_METACOMMANDS)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper
 
 from oxinb.advice.candidate import Candidate
 from oxinb.advice.fix import Case, Fix
@@ -63,10 +63,11 @@ def _operands(
         proto.graph.node.append(helper.make_node(op, [name], [own := walk.fresh_name(op, taken)]))
         return proto.graph.output.add(name=own).name
 
-    names = [
-        (exposed("Shape", each.node.input[0]), exposed("Identity", each.node.input[1]) if each.has_input(1) else "")
-        for each in sites
-    ]
+    def settings(site: Site) -> str:
+        may_be_setting = site.has_input(1) and site.input(1).element in (TensorProto.INT64, TensorProto.UNDEFINED)
+        return exposed("Identity", site.node.input[1]) if may_be_setting else ""
+
+    names = [(exposed("Shape", each.node.input[0]), settings(each)) for each in sites]
     with running(reference.engine, graph.derive(proto), or_evaluator=True) as (run, _):
         for found in [run(example.feeds) for example in reference.examples]:
             for site, (shape, second) in zip(sites, names, strict=True):

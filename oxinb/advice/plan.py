@@ -90,8 +90,12 @@ class Plan:
         self._each_alone([*catalogue.EXACT, catalogue.FORESEEN])
         self._exact = search.with_exact_fixes(self.start)
         self._exact = cured(search, self._exact)
-        if (step := search.step(self._exact, catalogue.BY_CHANCE)) and not step.objection:
-            self._exact = step
+        if catalogue.right_by_chance(search.case(self._exact)):
+            step = search.step(self._exact, catalogue.BY_CHANCE)
+            if step and not (step.objection or catalogue.right_by_chance(search.case(step))):
+                self._exact = step
+            else:
+                search.step(self._exact, catalogue.BY_CHANCE_SPLIT)
 
     def _break_down(self) -> None:
         candidate = self._exact.candidate

@@ -91,6 +91,15 @@ class Reference:
             if not any(unreferenced(each.outputs[name]).elements for each in every if name in each.outputs)
         ]
 
+    def drop_if_unsteady(self, example: Example | None) -> bool:
+        """Whether it was one of `resized` that the original now answers otherwise: stray bytes can repeat once."""
+        others = [each for each in self.resized if each is not example]
+        if example is None or self.evaluated or len(others) == len(self.resized):
+            return False
+        if is_unsteady := not _repeatable(self.engine, example.noise.graph, [example], self.random):
+            self.resized[:] = others
+        return is_unsteady
+
 
 @contextmanager
 def running(engine: Engine, graph: ModelGraph, *, or_evaluator: bool) -> Iterator[tuple[Run, bool]]:

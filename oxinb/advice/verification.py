@@ -58,6 +58,7 @@ class Outcome:
     opinion: Opinion | None = None
     score: float = math.nan
     caveat: str = ""
+    differs_on: Example | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,7 +165,8 @@ class Verifier:
             answers += self._switched(reference.engine, candidate)
         except RuntimeFailure as failure:
             return Outcome(objection=str(failure))
-        return self._judge(candidate, answers, reference.engine)
+        outcome = self._judge(candidate, answers, reference.engine)
+        return self.is_right(candidate) if reference.drop_if_unsteady(outcome.differs_on) else outcome
 
     def _on_directml(self, engine: Engine, candidate: Candidate, placement: Placement | None) -> Outcome:
         with self.runs.of(candidate) as (run,):
@@ -252,7 +254,7 @@ class Verifier:
         at = f" in step {example.step}" if example.step else example.where
         objection = f"On {where}, '{shorten(name, 40)}' differs from the original's{at}: {worst.description}."
         if not is_original:
-            return replace(outcome, objection=objection)
+            return replace(outcome, objection=objection, differs_on=example)
         opinion = arbiter.on(name)
         return replace(outcome, objection=f"{objection} {opinion.text}", opinion=opinion)
 

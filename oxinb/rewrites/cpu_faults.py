@@ -7,12 +7,10 @@ from onnx import TensorProto
 
 from oxinb.graph.site import Site
 from oxinb.graph.values import numpy_type
+from oxinb.rewrites import empty_sum
 from oxinb.rewrites.patch import Patch
-from oxinb.rewrites.products import QUANTISED, add_product, second
 from oxinb.rewrites.rule import Rule
-from oxinb.rewrites.slicing import END, add_size, add_slice
-
-_ZERO_POINT_OF_A = {"MatMulInteger": 2, "QLinearMatMul": 2, "MatMulIntegerToFloat": 4}
+from oxinb.rewrites.slicing import add_size, add_slice
 
 
 class CpuFault(NamedTuple):
@@ -70,22 +68,6 @@ def _may_reduce_an_empty_tensor(site: Site) -> bool:
     return any(each < 0 for each in axes)
 
 
-def _one_longer(patch: Patch, at: int, axis: int, value: str = "") -> str:
-    """An input with one more slice, of `value` or of 0."""
-    data = patch.site.node.input[at]
-    shape, value = patch.add("Shape", data), value or patch.constant(0, numpy_type(patch.site.input(at).element))
-    before, after = add_slice(patch, shape, [0], [axis], [0]), add_slice(patch, shape, [axis + 1], [END], [0])
-    more = patch.add("Expand", value, patch.add("Concat", before, patch.constant([1]), after, axis=0))
-    return patch.add("Concat", data, more, axis=axis)
-
-
-def _with_a_term_of_zero(patch: Patch) -> None:
-    site, at = patch.site, _ZERO_POINT_OF_A.get(patch.site.node.op_type)
-    a = _one_longer(patch, 0, site.rank() - 1, site.node.input[at] if at and site.has_input(at) else "")
-    b = _one_longer(patch, second(site), max(site.rank(second(site)) - 2, 0))
-    add_product(patch, a, b, to=site.node.output[0])
-
-
 _REAL_STFT = Rule(
     "real-stft",
     "STFT",
@@ -106,15 +88,8 @@ _POSITIVE_AXES = Rule(
     "Count a reduction's axes from the front ({}): the CPU ignores a negative axis of an empty tensor.",
     _may_reduce_an_empty_tensor,
 )
-_NO_EMPTY_SUM = Rule(
-    "no-empty-sum",
-    QUANTISED,
-    _with_a_term_of_zero,
-    "Add a term of 0 to a quantised product ({}): with no terms, the CPU leaves its output unwritten.",
-    lambda site: site.rank() and site.rank(second(site)) and not site.input(0).elements,
-)
 CPU_FAULTS = (
-    CpuFault(_NO_EMPTY_SUM, lambda _, dims, __: list(dims[-1:]) == [0]),
+    CpuFault(empty_sum.RULE, lambda site, dims, _: empty_sum.is_empty(site, dims)),
     CpuFault(_REAL_STFT, lambda _, dims, __: list(dims[2:]) == [2]),
     CpuFault(_NO_ZERO_LENGTH, lambda _, dims, lengths: 0 in lengths and 0 not in dims),
     CpuFault(_POSITIVE_AXES, lambda site, dims, axes: 0 in dims and min(axes + _stated_axes(site), default=0) < 0),

@@ -3,8 +3,7 @@
 from oxinb.graph.site import Site
 from oxinb.rewrites.patch import Patch
 
-QUANTISED = "MatMulInteger QLinearMatMul com.microsoft.DynamicQuantizeMatMul com.microsoft.MatMulIntegerToFloat"
-PRODUCTS = f"MatMul {QUANTISED}"
+PRODUCTS = "MatMul MatMulInteger QLinearMatMul com.microsoft.DynamicQuantizeMatMul com.microsoft.MatMulIntegerToFloat"
 
 
 def second(site: Site) -> int:
@@ -22,4 +21,4 @@ def add_product(patch: Patch, a: str, b: str, to: str = "") -> str:
     """The node's own operator, on other operands."""
     inputs = list(patch.site.node.input)
     inputs[0], inputs[second(patch.site)] = a, b
-    return patch.add(patch.site.key, *inputs, to=to)
+    return patch.add(patch.site.key, *inputs, to=to, **patch.site.attributes)

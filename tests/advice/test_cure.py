@@ -147,3 +147,17 @@ class TestOnDirectml:
         advice = oxinb.advise(alone, inputs={"axis": 1}, allow=("split",))
         assert "takes no node" in set(advice.table["directml"]) and advice.best.fixes == []
         assert advice.best.provider.name == "cpu"
+
+    def test_where_a_remedy_brings_a_fault_of_its_own_a_plain_split_is_left(self):
+        model = parse("""g (float[N, 2, 2, 1, 2, 2, 1, 3] x) => (r, y) <int64[2, 2] i = {1, 2, 0, 1}> {
+            r = Relu(x) g = Gather <axis = -1> (r, i) y = ReduceSum <keepdims = 0> (g) }""")
+        best = oxinb.advise(model, shapes={"N": 2}, allow="split").best
+        feeds = case_of(model, {"N": 2}).fed.feeds
+        assert_same_outputs(outputs_of(model, feeds), outputs_of(best, feeds, best.provider), 1e-4)
+
+    def test_a_node_that_could_be_right_by_chance_and_cannot_be_kept_is_split_off(self):
+        model = parse("g (float[4, N] x, int64[1] a) => (y) { b = Abs(a) s = ReduceSum(x, b) y = Exp(s) }")
+        feeds = {"x": np.zeros((4, 0), np.float32), "a": np.array([1])}
+        best = oxinb.advise(model, inputs=feeds, allow="split").best
+        assert isinstance(best, oxinb.Pipeline)
+        np.testing.assert_array_equal(outputs_of(best, feeds, best.provider)["y"], np.ones((4, 1)))

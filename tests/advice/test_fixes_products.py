@@ -55,3 +55,26 @@ def test_a_sum_of_no_terms_is_zero_after_advice_and_others_stay(form, provider, 
         found = session.run(full)  # which leaves other values in its memory
         np.testing.assert_array_equal(session.run(empty)["y"], np.broadcast_to(FORMS[form][2], (4, 2)))
     assert_same_outputs(outputs_of(model, full), found, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "node", "shape"),
+    [
+        ("4, K", "3, K, 5", "MatMul", (3, 4, 5)),
+        ("1, 4, K", "3, K, 5", "MatMul", (3, 4, 5)),
+        ("3, 4, K", "K", "MatMul", (3, 4)),
+        ("3, K, 4", "3, 5, K", "com.microsoft.FusedMatMul <transA = 1, transB = 1, alpha = 2.0>", (3, 4, 5)),
+    ],
+)
+def test_so_is_one_that_the_cpu_takes_for_several_matrices(no_directml, a, b, node, shape):
+    model = parse(f"g (float[{a}] a, float[{b}] b) => (y) {{ y = {node} (a, b) }}", 17, ', "com.microsoft" : 1')
+    best = oxinb.advise(model, shapes={"K": 0}).best
+    empty, full = (case_of(model, {"K": each}).fed.feeds for each in (0, 3))
+    assert "no-empty-sum" in best.fixes
+    assert_same_outputs({"y": np.zeros(shape, np.float32)}, outputs_of(best, empty))
+    assert_same_outputs(outputs_of(model, full), outputs_of(best, full))
+
+
+def test_the_cpu_is_not_blamed_for_a_plain_empty_product(no_directml):
+    model = parse("g (float[3, 4, K] a, float[3, K, 5] b) => (y) { y = MatMul(a, b) }")
+    assert "no-empty-sum" not in oxinb.advise(model, shapes={"K": 0}).best.fixes

@@ -8,7 +8,15 @@ import oxinb
 from oxinb.advice.fix import Case, Fix
 from oxinb.advice.fixes import options
 from oxinb.model.model import graph_of
-from oxinb.rewrites import convtranspose_1d, matmul_rank, negative_pads, reshape_allowzero, slice_axes, split_to_slices
+from oxinb.rewrites import (
+    convtranspose_1d,
+    matmul_rank,
+    negative_pads,
+    reshape_allowzero,
+    reverse_rank,
+    slice_axes,
+    split_to_slices,
+)
 from tests.fixing import assert_exact, assert_same_outputs, case_of, fix_of, fixed, outputs_of
 from tests.helpers import case, parse
 
@@ -230,3 +238,11 @@ def test_a_split_with_an_unread_part_needs_fusion_off_since_its_slice_is_refused
     assert fix_of(split_to_slices).propose(before) is None
     provider = oxinb.Provider("directml", **options.NO_FUSION_IF_WARNED.propose(before).options)
     assert_same_outputs(*(outputs_of(before.model, before.fed.feeds, each) for each in ("cpu", provider)))
+
+
+@pytest.mark.parametrize("opset", [10, 17])
+@pytest.mark.parametrize("batch", [0, 1])
+@pytest.mark.parametrize("rest", ["C", "2, C"])
+def test_reversing_keeps_its_outputs(opset, batch, rest):
+    body = ints("n", [3, 1, 2]) + f"z = ReverseSequence <batch_axis = {batch}, time_axis = {1 - batch}> (x, n)"
+    check(fix_of(reverse_rank), model_of(f"float[3, 3, {rest}] x", body, opset), {"C": 2}, {"C": 5})

@@ -1,5 +1,6 @@
 """A fix that is called verified holds for other sizes, on every branch, and with the interface whole."""
 
+import sys
 import threading
 
 import numpy as np
@@ -11,6 +12,7 @@ import oxinb
 from oxinb.advice import catalogue
 from oxinb.advice.data_sizes import data_sized
 from oxinb.advice.fix import Fix
+from oxinb.advice.reference import reference_of
 from oxinb.model.model import graph_of
 from oxinb.rewrites.rule import Change
 from oxinb.runtime.session import WorkerSession
@@ -216,3 +218,17 @@ def test_an_output_with_no_declared_type_can_be_pinned(no_directml):
     model = parse("g (float[N] x) => (float[N] y) { y = Neg(x) }")
     model.graph.output[0].ClearField("type")
     assert list(oxinb.advise(model).candidates["pin"].inputs["shape"]) == ["[1]"]
+
+
+@pytest.mark.parametrize("is_spoilt", [True, False])
+def test_a_made_up_size_is_dropped_only_if_the_original_does_not_repeat_its_answer(no_directml, monkeypatch, is_spoilt):
+    def with_stray_bytes(*arguments):  # which the runtime gives only now and then
+        found = reference_of(*arguments)
+        found.resized[0].outputs["y"] = found.resized[0].outputs["y"] + is_spoilt
+        return found
+
+    monkeypatch.setattr(sys.modules[oxinb.advise.__module__], "reference_of", with_stray_bytes)
+    text = "g (float[N] x) => (float[N] y) {{ {} }}"
+    only_fix(monkeypatch, text.format("y = Sum(x, x)" if is_spoilt else "s = Sum(x, x) y = ReduceSum(s)"))
+    advice = oxinb.advise(parse(text.format("y = Add(x, x)")), shapes={"N": 1})
+    assert (advice.table.set_index("candidate")["status"]["wrong"] == "rejected") != is_spoilt

@@ -1,11 +1,12 @@
-"""Keeps a node on the CPU within one file.
+"""Keeps a node on the CPU: within one file, or else by a split.
 
-ONNX Runtime has no setting for that. But it leaves shape arithmetic on the CPU, and takes a node for that if all its
-inputs come from CPU nodes that depend on a shape or a length. So each input goes through an operator that DirectML
+ONNX Runtime has no setting for the first. But it leaves shape arithmetic on the CPU, and takes a node for that if all
+its inputs come from CPU nodes that depend on a shape or a length. So each input goes through an operator that DirectML
 lacks, along an axis that is such a length: 0. An Expand by a computed shape, which DirectML must read on the CPU, ends
 the chain.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
@@ -13,11 +14,14 @@ import numpy as np
 from onnx import TensorProto
 
 from oxinb.backends.directml.queries import host_inputs
+from oxinb.graph import walk
+from oxinb.graph.graph import ModelGraph
 from oxinb.graph.site import Site
 from oxinb.graph.values import numpy_type
-from oxinb.rewrites.patch import Patch
-from oxinb.rewrites.rule import Rule
+from oxinb.rewrites.patch import Patch, node_label
+from oxinb.rewrites.rule import Change, Rule
 from oxinb.rewrites.slicing import add_with_axes
+from oxinb.wording import listing
 
 _FIRST_WITH_EXPAND, _FIRST_WITH_SEQUENCES, _FIRST_WITH_BOUNDS, _SMALL_WEIGHT = 8, 11, 11, 100
 
@@ -97,3 +101,15 @@ RULE = Rule(
 )
 # Where the fault is one of size, ONNX's inference may side with DirectML.
 WITHOUT_SHAPES = replace(RULE, replacement=partial(_replacement, with_shapes=False))
+
+
+def split_off(graph: ModelGraph, ids: Collection[str]) -> Change:
+    """A node in a subgraph takes its holder along."""
+    holders = [
+        node
+        for node in graph.main_nodes
+        if node.name in ids or any(own.name in ids for _, body in walk.bodies(node) for _, own in walk.nodes(body))
+    ]
+    names = listing((node_label(graph.site(node)) for node in holders), most=3)
+    values = frozenset(next(filter(None, node.output)) for node in holders)
+    return Change(f"Split the model, to keep {names} on the CPU.", on_cpu=values)

@@ -12,7 +12,6 @@ from oxinb.advice.fix import SPLIT
 from oxinb.advice.fixes import options, stale_shapes
 from oxinb.advice.fixes.opset_choice import moved_to_first, ranked_opsets
 from oxinb.advice.precision.retyping import Retyped
-from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.operators import schema_at
 from oxinb.graph.values import type_name
@@ -43,6 +42,9 @@ class Remedy:
     cost: str = ""
 
 
+SPLIT_OFF = Remedy(SPLIT, on_cpu.split_off, SPLIT)
+
+
 def remedies(whole: ModelGraph, ids: Ids, provider: Provider) -> Iterator[Remedy]:
     for name, change in options.untried(provider).items():
         yield Remedy(name, partial(_as_it_is, change))
@@ -54,7 +56,7 @@ def remedies(whole: ModelGraph, ids: Ids, provider: Provider) -> Iterator[Remedy
     yield Remedy("wider-type", partial(_widened, _WIDER))
     yield from (Remedy(rule.name, rule.apply) for rule in (on_cpu.RULE, on_cpu.WITHOUT_SHAPES))
     yield Remedy("wider-type", partial(_widened, _WIDEST))
-    yield Remedy(SPLIT, _split_off, SPLIT)
+    yield SPLIT_OFF
 
 
 def _as_it_is(change: Change, _graph: ModelGraph, _ids: Ids) -> Change:
@@ -83,15 +85,3 @@ def _widened(swaps: dict[int, int], graph: ModelGraph, ids: Ids) -> Change | Non
     text = f"Compute {listing(map(node_label, sites), most=3)} in {types}"
     text += ", in which DirectML leaves arithmetic to the CPU" * ("float64" in types)
     return Change(f"{text}.", retyped(graph, {site.node.name: site.slots for site in sites}))
-
-
-def _split_off(graph: ModelGraph, ids: Ids) -> Change:
-    """A node in a subgraph takes its holder along."""
-    holders = [
-        node
-        for node in graph.main_nodes
-        if node.name in ids or any(own.name in ids for _, body in walk.bodies(node) for _, own in walk.nodes(body))
-    ]
-    names = listing((node_label(graph.site(node)) for node in holders), most=3)
-    values = frozenset(next(filter(None, node.output)) for node in holders)
-    return Change(f"Split the model, to keep {names} on the CPU.", on_cpu=values)
