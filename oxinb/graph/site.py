@@ -9,7 +9,7 @@ from onnx import NodeProto
 
 from oxinb.graph import walk
 from oxinb.graph.operators import operator_key, schema_at
-from oxinb.graph.values import UNKNOWN, ValueType
+from oxinb.graph.values import UNKNOWN, Dimension, ValueType
 
 if TYPE_CHECKING:
     from oxinb.graph.graph import ModelGraph
@@ -60,6 +60,13 @@ class Site:
     def rank(self, index: int = 0) -> int:
         """Of an input; 0 where it is not known."""
         return len(self.input(index).dims or ())
+
+    def lasting_dims(self, index: int = 0) -> tuple[Dimension, ...] | None:
+        """What holds on every call. A rank found from the fed shapes does, unless a model input's own rank is open."""
+        declared, fed = self.type_of(self.node.input[index]).dims, self.input(index).dims
+        if declared is None and fed is not None and all(each.dims is not None for each in self.graph.inputs.values()):
+            return (None,) * len(fed)
+        return declared
 
     def constant(self, index: int) -> list[Any]:
         """The elements of a constant input; empty where it is computed."""

@@ -26,12 +26,16 @@ def is_empty(site: Site, dims: Sequence[object]) -> bool:
 def _is_one_matrix(site: Site) -> bool:
     """To the CPU, whose unquantised product fills only the first with zeros."""
     a, b, result = (each.dims or () for each in (site.input(0), site.input(1), site.output()))
+    sources = (site.graph.producers.get(name) for name in site.node.input)
+    if any(node and node.op_type == "DequantizeLinear" for node in sources):  # it is fused into a quantised one
+        return False
     return max(len(a), len(b)) <= 2 or (len(b) > 1 and result[:-1] == a[:-1] and not site.get("transA"))
 
 
 def _may_be_unwritten(site: Site) -> bool:
     operands = site.input(0).dims, site.input(second(site)).dims
-    if not all(operands) or site.get("transBatchA") or site.get("transBatchB"):
+    has_ranks = all(operands) and site.lasting_dims(0) and site.lasting_dims(second(site))
+    if not has_ranks or site.get("transBatchA") or site.get("transBatchB"):
         return False
     lengths = (dims[axis] for dims, axis in zip(operands, _summed_axes(site), strict=True) if dims)
     is_spared = site.node.op_type in ("MatMul", "FusedMatMul") and _is_one_matrix(site)

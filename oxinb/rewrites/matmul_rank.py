@@ -2,7 +2,6 @@
 
 import math
 
-from oxinb.graph.site import Site
 from oxinb.graph.values import Dimension
 from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.products import PRODUCTS, add_product, has_plain_scales, second
@@ -14,14 +13,6 @@ _FIRST_OPSET_WITH_EXPAND, _FIRST_OPSET_WITH_ALLOWZERO = 8, 14
 
 Dims = tuple[Dimension, ...]
 Sizes = list[int] | str  # numbers, or the name of a computed value
-
-
-def _dims(site: Site, index: int) -> Dims | None:
-    """What holds for every input. A rank found from the fed shapes does, unless an input's own rank is open."""
-    declared, fed = site.type_of(site.node.input[index]).dims, site.input(index).dims
-    if declared is None and fed is not None and all(each.dims is not None for each in site.graph.inputs.values()):
-        return (None,) * len(fed)
-    return declared
 
 
 def _sizes(patch: Patch, value: str, dims: Dims, start: int, end: int) -> Sizes:
@@ -61,7 +52,7 @@ def _may_grow(own: Dims, other: Dims) -> bool:
 
 def _replacement(patch: Patch) -> None:
     site = patch.site
-    a, b = _dims(site, 0), _dims(site, second(site))
+    a, b = site.lasting_dims(0), site.lasting_dims(second(site))
     if a is None or b is None or max(len(a), len(b)) <= _KEPT + 1:
         return
     leading = _broadcast(a[:-_KEPT], b[:-_KEPT])

@@ -17,5 +17,5 @@ RULE = Rule(
     PRODUCTS,
     _replacement,
     "Multiply by a column instead of a vector ({}).",
-    lambda site: site.rank(second(site)) == 1 and site.rank(0) > 0 and has_plain_scales(site),
+    lambda site: len(site.lasting_dims(second(site)) or ()) == 1 and site.rank(0) > 0 and has_plain_scales(site),
 )

@@ -1,5 +1,7 @@
 """Brings a ReverseSequence down to a matrix, in which each column is a sequence of its own."""
 
+from typing import Any
+
 from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.rule import Rule
 from oxinb.rewrites.slicing import END, add_slice, add_with_axes
@@ -15,7 +17,7 @@ def _replacement(patch: Patch) -> None:
     lengths = add_with_axes(patch, "Unsqueeze", lengths, list(range(1, site.rank() - 1)))
     lengths = patch.add("Expand", lengths, add_slice(patch, shape, [1], [END], [0]))
     columns = patch.add("Flatten", data, axis=1), patch.add("Reshape", lengths, patch.constant([-1]))
-    attributes = {"allowzero": 1} if site.opset >= _FIRST_OPSET_WITH_ALLOWZERO else {}
+    attributes: dict[str, Any] = {"allowzero": 1} if site.opset >= _FIRST_OPSET_WITH_ALLOWZERO else {}
     result = patch.add("Reshape", patch.add("ReverseSequence", *columns), shape, **attributes)
     if swap:
         patch.add("Transpose", result, perm=swap)
@@ -27,5 +29,5 @@ RULE = Rule(
     "ReverseSequence",
     _replacement,
     "Reverse the columns of a matrix instead of a tensor of higher rank ({}).",
-    lambda site: site.rank() > 2,
+    lambda site: len(site.lasting_dims() or ()) > 2,
 )

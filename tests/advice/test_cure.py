@@ -128,6 +128,8 @@ class TestOnDirectml:
             ("(float[N, 4] x) => (float[1, 4] y) { r = Relu(x) y = Neg(r) }", 1, "stale-shapes"),
             ("(float[N, 4] x) => (float[1, 4] y) { r = Relu(x) y = Neg(r) }", 5, "stale-shapes"),
             ("(float[2, N] x, float[N] b) => (float[2] y) { y = MatMul(x, b) }", 1, "matmul-vector"),
+            ("(uint8[4, N] x, uint8[N] b) => (int32[4] y) { y = MatMulInteger(x, b) }", 1, "matmul-vector"),
+            ("(float[3, 2, N] x) => (y) <int64[2] n = {3, 2}> { y = ReverseSequence(x, n) }", 1, "reverse-rank"),
         ],
     )
     def test_a_fault_of_other_sizes_is_cured_too(self, text, fed, fix):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import oxinb
-from oxinb.rewrites import matmul_rank, matmul_vector
+from oxinb.rewrites import empty_sum, matmul_rank, matmul_vector
 from tests.fixing import assert_exact, assert_same_outputs, case_of, fix_of, outputs_of
 from tests.helpers import parse
 
@@ -78,3 +78,15 @@ def test_so_is_one_that_the_cpu_takes_for_several_matrices(no_directml, a, b, no
 def test_the_cpu_is_not_blamed_for_a_plain_empty_product(no_directml):
     model = parse("g (float[3, 4, K] a, float[3, K, 5] b) => (y) { y = MatMul(a, b) }")
     assert "no-empty-sum" not in oxinb.advise(model, shapes={"K": 0}).best.fixes
+
+
+def test_the_cpu_is_blamed_for_one_that_it_fuses_into_a_quantised_product(no_directml):
+    model = parse("""g (uint8[4, K] a, uint8[K, 2] b) => (y) <float s = {0.5}, uint8 p = {9}> {
+        c = DequantizeLinear(a, s, p) d = DequantizeLinear(b, s, p) m = MatMul(c, d) y = QuantizeLinear(m, s, p) }""")
+    best = oxinb.advise(model, shapes={"K": 0}).best
+    assert "no-empty-sum" in best.fixes and (outputs_of(best, case_of(model, {"K": 0}).fed.feeds)["y"] == 9).all()
+
+
+def test_an_open_rank_is_not_taken_for_the_one_that_was_fed():
+    case = case_of(product("MatMulInteger", "", ""), {"a": [4, 0], "b": [0, 2]})
+    assert empty_sum.RULE.apply(case.graph) is None

@@ -60,7 +60,7 @@ def _has_fewer_indices(site: Site) -> bool:
 
 def _reverses_badly(site: Site) -> bool:
     sizes, batch = dims(site), site.get("batch_axis", 1)
-    is_plain = len(sizes) == 2 or (batch and (sizes[0] == 0 or set(sizes[2:]) == {1}))
+    is_plain = len(sizes) == 2 or (batch and (sizes[0] == 0 or set(declared_dims(site)[2:]) == {1}))
     return sizes[batch] == 0 or not is_plain
 
 
@@ -214,6 +214,7 @@ FAULTS = (
         "DirectML's ReverseSequence gives wrong values, or is refused, from rank 3. Reshape its input to a matrix.",
         "(float[3,2,2] x) => (y) <int64[2] n = {3, 2}> {y = ReverseSequence(x, n)}",
         reverse_rank.RULE,
+        on_some_inputs=True,
     ),
     KnownFault(
         "empty-part",

@@ -106,6 +106,7 @@ FAULTS = (
         "DirectML gets this product wrong, or refuses it, when its second operand is a vector. Make it a column.",
         "(uint8[2,3] a, uint8[3] b) => (y) {y = MatMulInteger(a, b)}",
         matmul_vector.RULE,
+        on_some_inputs=True,
     ),
     KnownFault(
         "quantised-operand",
