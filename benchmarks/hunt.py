@@ -11,7 +11,7 @@ from oxinb.backends.registry import engines_for
 from oxinb.runtime.memory import growing_at_most
 from oxinb.wording import listing
 
-SEED, CASES = 1010, 3000
+SEED, CASES = 1111, 3000
 
 
 def _cure(trial: Trial) -> str:
