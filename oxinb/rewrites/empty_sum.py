@@ -7,10 +7,9 @@ from oxinb.graph.values import numpy_type
 from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.products import PRODUCTS, add_product, second
 from oxinb.rewrites.rule import Rule
-from oxinb.rewrites.slicing import END, add_slice
+from oxinb.rewrites.slicing import END, FIRST_OPSET_WITH_EXPAND, add_slice
 
 _ZERO_POINT_OF_A = {"MatMulInteger": 2, "QLinearMatMul": 2, "MatMulIntegerToFloat": 4}
-_FIRST_OPSET_WITH_EXPAND = 8
 
 
 def _summed_axes(site: Site) -> tuple[int, int]:
@@ -64,5 +63,5 @@ RULE = Rule(
     f"{PRODUCTS} com.microsoft.FusedMatMul",
     _replacement,
     "Add a term of 0 to a product ({}): with no terms, the CPU leaves its output unwritten.",
-    lambda site: site.graph.opset >= _FIRST_OPSET_WITH_EXPAND and _may_be_unwritten(site),
+    lambda site: site.graph.opset >= FIRST_OPSET_WITH_EXPAND and _may_be_unwritten(site),
 )

@@ -6,10 +6,9 @@ from oxinb.graph.values import Dimension
 from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.products import PRODUCTS, add_product, has_plain_scales, second
 from oxinb.rewrites.rule import Rule
-from oxinb.rewrites.slicing import END, add_slice
+from oxinb.rewrites.slicing import END, FIRST_OPSET_WITH_EXPAND, add_reshape, add_slice
 
 _KEPT = 3  # the last batch axis and the matrix
-_FIRST_OPSET_WITH_EXPAND, _FIRST_OPSET_WITH_ALLOWZERO = 8, 14
 
 Dims = tuple[Dimension, ...]
 Sizes = list[int] | str  # numbers, or the name of a computed value
@@ -31,8 +30,7 @@ def _joined(patch: Patch, head: Sizes, tail: Sizes) -> str:
 
 def _reshape(patch: Patch, value: str, head: Sizes, tail: Sizes, to: str = "") -> str:
     may_be_empty = any(isinstance(each, str) or 0 in each for each in (head, tail))
-    attributes = {"allowzero": 1} if may_be_empty and patch.site.graph.opset >= _FIRST_OPSET_WITH_ALLOWZERO else {}
-    return patch.add("Reshape", value, _joined(patch, head, tail), to=to, **attributes)
+    return add_reshape(patch, value, _joined(patch, head, tail), to, may_be_empty=may_be_empty)
 
 
 def _broadcast(a: Dims, b: Dims) -> Dims:
@@ -81,5 +79,5 @@ RULE = Rule(
     PRODUCTS,
     _replacement,
     "Merge the batch axes of MatMul above rank 4 ({}).",
-    lambda site: site.graph.opset >= _FIRST_OPSET_WITH_EXPAND and has_plain_scales(site),
+    lambda site: site.graph.opset >= FIRST_OPSET_WITH_EXPAND and has_plain_scales(site),
 )

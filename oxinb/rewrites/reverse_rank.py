@@ -1,12 +1,8 @@
 """Brings a ReverseSequence down to a matrix, in which each column is a sequence of its own."""
 
-from typing import Any
-
 from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.rule import Rule
-from oxinb.rewrites.slicing import END, add_slice, add_with_axes
-
-_FIRST_OPSET_WITH_ALLOWZERO = 14
+from oxinb.rewrites.slicing import END, add_reshape, add_slice, add_with_axes
 
 
 def _replacement(patch: Patch) -> None:
@@ -17,8 +13,7 @@ def _replacement(patch: Patch) -> None:
     lengths = add_with_axes(patch, "Unsqueeze", lengths, list(range(1, site.rank() - 1)))
     lengths = patch.add("Expand", lengths, add_slice(patch, shape, [1], [END], [0]))
     columns = patch.add("Flatten", data, axis=1), patch.add("Reshape", lengths, patch.constant([-1]))
-    attributes: dict[str, Any] = {"allowzero": 1} if site.opset >= _FIRST_OPSET_WITH_ALLOWZERO else {}
-    result = patch.add("Reshape", patch.add("ReverseSequence", *columns), shape, **attributes)
+    result = add_reshape(patch, patch.add("ReverseSequence", *columns), shape)
     if swap:
         patch.add("Transpose", result, perm=swap)
     patch.nodes[-1].output[0] = site.node.output[0]

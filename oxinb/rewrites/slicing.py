@@ -3,7 +3,8 @@
 from oxinb.rewrites.patch import Patch
 
 END = 2**63 - 1
-FIRST_OPSET_WITH_INPUTS, FIRST_OPSET_WITH_AXES_INPUT = 10, 13
+FIRST_OPSET_WITH_EXPAND, FIRST_OPSET_WITH_INPUTS, FIRST_OPSET_WITH_AXES_INPUT = 8, 10, 13
+_FIRST_OPSET_WITH_ALLOWZERO = 14
 
 Indices = list[int] | str  # numbers, or the name of a computed value
 
@@ -21,6 +22,13 @@ def add_with_axes(patch: Patch, op: str, data: str, axes: list[int], to: str = "
     if patch.site.graph.opset < FIRST_OPSET_WITH_AXES_INPUT:
         return patch.add(op, data, to=to, axes=axes)
     return patch.add(op, data, patch.constant(axes), to=to)
+
+
+def add_reshape(patch: Patch, data: str, shape: str, to: str = "", *, may_be_empty: bool = True) -> str:
+    """A 0 in `shape` is a size, where the opset can say so."""
+    if may_be_empty and patch.site.graph.opset >= _FIRST_OPSET_WITH_ALLOWZERO:
+        return patch.add("Reshape", data, shape, to=to, allowzero=1)
+    return patch.add("Reshape", data, shape, to=to)
 
 
 def add_size(patch: Patch, data: str, axis: int) -> str:

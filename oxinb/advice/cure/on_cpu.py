@@ -20,10 +20,10 @@ from oxinb.graph.site import Site
 from oxinb.graph.values import numpy_type
 from oxinb.rewrites.patch import Patch, node_label
 from oxinb.rewrites.rule import Change, Rule
-from oxinb.rewrites.slicing import add_with_axes
+from oxinb.rewrites.slicing import FIRST_OPSET_WITH_EXPAND, add_with_axes
 from oxinb.wording import listing
 
-_FIRST_WITH_EXPAND, _FIRST_WITH_SEQUENCES, _FIRST_WITH_BOUNDS, _SMALL_WEIGHT = 8, 11, 11, 100
+_FIRST_WITH_SEQUENCES, _FIRST_WITH_BOUNDS, _SMALL_WEIGHT = 11, 11, 100
 
 
 def _is_half(site: Site, name: str) -> bool:
@@ -82,7 +82,7 @@ def _replacement(patch: Patch, *, with_shapes: bool = True) -> None:
     kept = patch.keep()
     kept.input[:], kept.output[:] = inputs, [name and patch.fresh("cpu") for name in node.output]
     # The runtime's optimiser breaks on a second Reshape after one by a computed shape.
-    ending, with_shapes = ("Expand", with_shapes) if site.graph.opset >= _FIRST_WITH_EXPAND else ("Reshape", False)
+    ending, with_shapes = ("Expand", with_shapes) if site.graph.opset >= FIRST_OPSET_WITH_EXPAND else ("Reshape", False)
     for own, name in ((own, name) for own, name in zip(kept.output, node.output, strict=True) if name):
         is_read, shape = bool(site.graph.consumers(name)), site.type_of(name).shape
         value = patch.add(ending, own, patch.add("Shape", own)) if is_read else patch.add("Identity", own)
