@@ -76,12 +76,13 @@ def test_the_best_is_right_on_directml_in_one_file(name):
 
 def test_the_original_stays_the_reference_where_the_cpu_is_right(no_directml):
     advice = oxinb.advise(parse(REVERSE, 10), inputs={"x": X, "n": np.maximum(LENGTHS, 1)})
-    assert "no-zero-length" not in advice.best.fixes and advice.table["status"][0] != "rejected"
+    assert advice.best.fixes == ["reverse-rank"] and advice.table["status"][0] != "rejected"
 
 
 def test_the_fault_is_found_where_unwritten_memory_holds_the_right_values(no_directml):
     for _ in range(8):
-        assert "no-zero-length" in oxinb.advise(parse(REVERSE, 10), inputs={"x": X, "n": LENGTHS}).best.fixes
+        best = oxinb.advise(parse(REVERSE, 10), inputs={"x": X, "n": LENGTHS}).best
+        assert best.fixes == ["no-zero-length", "reverse-rank"]
 
 
 SQUEEZED = "g (float[B, 2, N] x) => (y) <int64[1] a = {-1}> { q = Squeeze(x) y = ReduceSum <keepdims = 0> (q, a) }"

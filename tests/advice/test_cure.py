@@ -154,6 +154,7 @@ class TestOnDirectml:
         model = parse("""g (float[N, 2, 2, 1, 2, 2, 1, 3] x) => (r, y) <int64[2, 2] i = {1, 2, 0, 1}> {
             r = Relu(x) g = Gather <axis = -1> (r, i) y = ReduceSum <keepdims = 0> (g) }""")
         best = oxinb.advise(model, shapes={"N": 2}, allow="split").best
+        assert isinstance(best, oxinb.Pipeline)
         feeds = case_of(model, {"N": 2}).fed.feeds
         assert_same_outputs(outputs_of(model, feeds), outputs_of(best, feeds, best.provider), 1e-4)
 
