@@ -102,7 +102,7 @@ def time_runs(
 
     rows = []
     for run in runs:
-        engine, label = run.engine, run.label
+        engine, label = run.credited, run.label
         rows.append(row := LatencyRow(label, asked_for=engine.provider._kind, fell_back=bool(engine.fell_back)))
         row.adapter, row.cause = engine.adapter.name if engine.adapter else "", run.cause
         if run.session:

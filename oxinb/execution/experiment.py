@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from oxinb.activity import Report, progress, silent
@@ -45,6 +45,11 @@ class ProviderRun:
     @property
     def label(self) -> str:
         return self.engine.provider.label
+
+    @property
+    def credited(self) -> Engine:
+        """Its engine, without an adapter that gave no result."""
+        return self.engine if self.session else replace(self.engine, adapter=None)
 
     @property
     def cause(self) -> str:

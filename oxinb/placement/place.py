@@ -213,6 +213,7 @@ def place_on(
         notes=(*notes, f"{sized} Pass shapes= to change that.") if sized else tuple(notes),
         _chosen_sizes=sized,
         _device=backend.device,
+        _runtime=placer.engine.meant_runtime,
         _planned=backend.planned,
         _adapter_types=backend.adapter_types,
         _level_unstated=tuple(n.name for n in graph.nodes if n.name in taken and backend.level_unstated(graph.site(n))),

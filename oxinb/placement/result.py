@@ -20,7 +20,7 @@ from oxinb.placement.descriptors import find_descriptor
 from oxinb.placement.placer import Placer
 from oxinb.results.findings import Finding
 from oxinb.results.result import Result
-from oxinb.runtime.providers import CPU, DIRECTML, title_of
+from oxinb.runtime.providers import CPU, DEFAULT, DIRECTML, WINDOWSML, title_of
 from oxinb.wording import shorten
 
 if TYPE_CHECKING:
@@ -51,6 +51,7 @@ class Placement(Result, kind="placement"):
     target: str = ""
     stages: "dict[str, Placement]" = field(default_factory=dict)
     _device: str = DIRECTML
+    _runtime: str = DEFAULT
     _planned: bool = False
     _adapter_types: tuple[str, ...] = DEFAULT_ADAPTER_TYPES
     _wiring: pd.DataFrame
@@ -123,7 +124,9 @@ class Placement(Result, kind="placement"):
     @property
     def _taker(self) -> str:
         """What to call the device that is not the CPU."""
-        return f"target '{shorten(self.target, 30)}'" if self.target else title_of(self._device)
+        if self.target:
+            return f"target '{shorten(self.target, 30)}'"
+        return title_of(self._device) + " in Windows ML" * (self._runtime == WINDOWSML)
 
     @property
     def _caveat(self) -> str:

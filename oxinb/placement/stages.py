@@ -12,6 +12,7 @@ from oxinb.graph.walk import MAIN
 from oxinb.model.pipeline import Pipeline
 from oxinb.placement.result import Placement
 from oxinb.placement.rows import Source
+from oxinb.runtime.providers import DIRECTML
 
 _ID = re.compile(r"(?:^|(?<=/))n(\d+)")
 _KINDS = {
@@ -28,8 +29,9 @@ def joined_placement(pipeline: Pipeline, stages: Mapping[str, Placement]) -> Pla
         name: [] for name in ("nodes", "transfers", "warnings", "_wiring", "_values")
     }
     nodes = partitions = 0
-    first = next(iter(stages.values()))
-    stages = {name: each for name, each in stages.items() if each._device == first._device}
+    # A placement is one provider's, in one runtime.
+    first = min(stages.values(), key=lambda each: each._device != DIRECTML)
+    stages = {name: each for name, each in stages.items() if each._taker == first._taker}
     parts = [each for each in pipeline._joined.parts if each.name in stages]
     for part in parts:
         placement = stages[part.name]

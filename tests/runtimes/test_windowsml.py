@@ -18,6 +18,10 @@ from tests.helpers import fault, parse, unavailable
 
 WINDOWSML = oxinb.Provider("directml", runtime="windowsml")
 BY_NAME = {each.name: each for each in FAULTS}
+TWO_STAGES = {
+    "a": parse("g (float[4] x) => (float[4] m) { m = Neg(x) }"),
+    "b": parse("g (float[4] m) => (float[4] y) { y = Abs(m) }"),
+}
 
 
 @pytest.mark.parametrize("sample", ["cnn", "cnn_opset22", "transformer"])
@@ -85,15 +89,41 @@ def test_without_it_advice_names_the_command(no_directml):
 
 
 def test_a_pipelines_cpu_stage_joins_it_and_another_runtime_cannot(windowsml):
-    stages = {
-        "a": parse("g (float[4] x) => (float[4] m) { m = Neg(x) }"),
-        "b": parse("g (float[4] m) => (float[4] y) { y = Abs(m) }"),
-    }
-    pipeline = oxinb.Pipeline(stages)
+    pipeline = oxinb.Pipeline(TWO_STAGES)
     with oxinb.Session(pipeline, {"a": "cpu", "b": WINDOWSML}, fallback=False) as session:
         assert session.run({"x": np.full(4, 2, np.float32)})["y"].tolist() == [2] * 4
     with pytest.raises(oxinb.OxinbError, match="one runtime"):
         oxinb.Session(pipeline, {"a": "directml", "b": WINDOWSML})
+
+
+@pytest.mark.parametrize("observe", [True, False])
+@pytest.mark.parametrize(
+    ("first", "second", "taker"),
+    [("directml", WINDOWSML, "DirectML"), (WINDOWSML, "directml", "DirectML in Windows ML")],
+)
+def test_a_pipelines_placement_is_of_one_runtime(first, second, taker, observe, windowsml, tmp_path):
+    pipeline = oxinb.Pipeline(TWO_STAGES)
+    oxinb.place(pipeline, provider={"a": first, "b": second}, observe=observe).save(tmp_path / "placement.oxinb")
+    placement = oxinb.load_run(tmp_path / "placement.oxinb")
+    assert list(placement.stages) == ["a"] and f"{taker} takes 1 of 1 node" in placement.summary
+    assert f"Stage 'b' is not counted: it is not placed on {taker}." in placement.notes
+
+
+def test_a_pipelines_comparison_prefers_directmls_placement(windowsml, webgpu):
+    providers = ["cpu", {"a": "cpu", "b": WINDOWSML}, {"a": "webgpu", "b": "cpu"}]
+    run = oxinb.compare(oxinb.Pipeline(TWO_STAGES), providers, seconds=0)
+    assert list(run.placement.stages) == ["b"] and "DirectML in Windows ML takes 1 of 1 node" in run.summary
+
+
+def test_an_adapter_that_ran_nothing_is_not_named(windowsml):
+    model = parse("g (float[4] x) => (float[4] y) { y = Relu(x) }", 26)
+    run = oxinb.compare(model, ["cpu@windowsml", "directml"], seconds=0)
+    assert run.latency["calls"][1] == 0 and list(run.latency["adapter"]) == ["", ""] and not run.provenance.adapters
+
+
+def test_advice_does_not_ask_for_what_is_set_up(windowsml):
+    summary = oxinb.advise(BY_NAME["scales-per-axis"].model, provider="directml:7").summary
+    assert "was not tried on this model" in summary and "oxinb setup windowsml" not in summary
 
 
 def _python_with(packages, monkeypatch):

@@ -23,10 +23,13 @@ def fixes(engine: Engine) -> tuple[Fix, ...]:
 def hint(original: Placement | None) -> str:
     """For where Windows ML's runtime was not tried."""
     cured = sorted(cured_in(WINDOWSML).intersection(original.warnings["hazard"])) if original else []
+    if not cured:
+        return ""
+    is_absent = all(each.runtime != WINDOWSML for each in other_runtimes())
     return (
-        f"Windows ML's runtime gets the example of {quoted(cured)} right, but was not tried on this model. "
-        "After 'oxinb setup windowsml', advise tries it."
-    ) * bool(cured)
+        f"Windows ML's runtime gets the example of {quoted(cured)} right, but was not tried on this model."
+        + " After 'oxinb setup windowsml', advise tries it." * is_absent
+    )
 
 
 def _moved(other: Provider, case: Case) -> Change:

@@ -142,7 +142,7 @@ def compare_in(
         steps = stepping.measure(seconds / 2, [each.label for each in judged])
     at_fault = pd.Series([row.at_fault for row in steps], dtype=object)
     return Comparison(
-        **experiment.about((each.engine for each in runs), placement=placement),
+        **experiment.about((each.credited for each in runs), placement=placement),
         latency=table_of(LatencyRow, benchmark.rows),
         errors=judge.table(errors),
         samples=benchmark.samples,

@@ -64,8 +64,9 @@ def headline(layers: "LayerErrors") -> str:
         return "No tensors were compared."
     if tested.empty:
         return f"No tensors were compared. On {layers._reference}, no node turns finite inputs into NaN or Inf."
+    providers = tested["provider"].unique()
     return (
-        f"No bad node: {listing(tested['provider'].unique())} agrees with {layers._reference} on "
+        f"No bad node: {listing(providers)} agree{'s' * (len(providers) == 1)} with {layers._reference} on "
         f"{count(tested['tensor'].nunique(), 'tensor')}. "
         f"The largest significant error is {tested['significant_error'].max():.2g}."
     )
