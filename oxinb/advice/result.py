@@ -21,7 +21,7 @@ from oxinb.placement.result import Placement
 from oxinb.results.findings import Finding, Kind, Severity, all_of, context
 from oxinb.results.result import Result
 from oxinb.rows import rows_of
-from oxinb.runtime.providers import CPU, DIRECTML, WINDOWSML, title_of
+from oxinb.runtime.providers import CPU, DIRECTML, in_runtime, title_of
 from oxinb.wording import count, duration, listing, ratio
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class CandidateRow:
     def device(self) -> str:
         """What to call what it runs on, unless that is the CPU."""
         kind, _, runtime = self.runs_on.partition("@")
-        return title_of(DIRECTML if kind == CPU else kind) + " in Windows ML" * (runtime == WINDOWSML)
+        return in_runtime(title_of(DIRECTML if kind == CPU else kind), runtime)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

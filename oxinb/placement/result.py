@@ -20,7 +20,7 @@ from oxinb.placement.descriptors import find_descriptor
 from oxinb.placement.placer import Placer
 from oxinb.results.findings import Finding
 from oxinb.results.result import Result
-from oxinb.runtime.providers import CPU, DEFAULT, DIRECTML, WINDOWSML, title_of
+from oxinb.runtime.providers import CPU, DEFAULT, DIRECTML, in_runtime, title_of
 from oxinb.wording import shorten
 
 if TYPE_CHECKING:
@@ -126,7 +126,7 @@ class Placement(Result, kind="placement"):
         """What to call the device that is not the CPU."""
         if self.target:
             return f"target '{shorten(self.target, 30)}'"
-        return title_of(self._device) + " in Windows ML" * (self._runtime == WINDOWSML)
+        return in_runtime(title_of(self._device), self._runtime)
 
     @property
     def _caveat(self) -> str:

@@ -10,7 +10,7 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import Shape
 from oxinb.runtime.failures import RuntimeFailure, explain
 from oxinb.runtime.host import Host, time_limit
-from oxinb.runtime.providers import CPU, LEVELS, WINDOWSML, Provider, short_name
+from oxinb.runtime.providers import CPU, LEVELS, WINDOWSML, Provider, in_runtime, short_name
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ class Engine:
     @property
     def title(self) -> str:
         title = "The CPU" if self.runs_on == CPU else self.execution.title or self.runs_on
-        return title + " in Windows ML" * (self.meant_runtime == WINDOWSML and not self.fell_back)
+        return title if self.fell_back else in_runtime(title, self.meant_runtime)
 
     def on_cpu(self, cause: str) -> "Engine":
         return replace(self, adapter=None, execution=_PLAIN, fell_back=cause, stages={})

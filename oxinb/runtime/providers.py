@@ -35,6 +35,11 @@ def title_of(kind: str) -> str:
     return _TITLES.get(kind, kind)
 
 
+def in_runtime(title: str, runtime: str) -> str:
+    """The default runtime goes without saying."""
+    return title + " in Windows ML" * (runtime == WINDOWSML)
+
+
 @dataclass(frozen=True)
 class Provider:
     """A provider with options. `name` is "cpu", "directml", "directml:1", "webgpu" or another that is installed.
