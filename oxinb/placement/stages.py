@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 import pandas as pd
@@ -31,7 +32,8 @@ def joined_placement(pipeline: Pipeline, stages: Mapping[str, Placement]) -> Pla
     nodes = partitions = 0
     # A placement is one provider's, in one runtime.
     first = min(stages.values(), key=lambda each: each._device != DIRECTML)
-    stages = {name: each for name, each in stages.items() if each._taker == first._taker}
+    taker = attrgetter("target", "_device", "_runtime")
+    stages = {name: each for name, each in stages.items() if taker(each) == taker(first)}
     parts = [each for each in pipeline._joined.parts if each.name in stages]
     for part in parts:
         placement = stages[part.name]
