@@ -1,5 +1,6 @@
 """`oxinb lab`: the notebooks in a folder of the user's, opened in JupyterLab."""
 
+import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +12,8 @@ TOUR = "01-tour.ipynb"
 
 def copy_notebooks(folder: Path) -> list[str]:
     """Copy the notebooks that `folder` lacks, and return their names. Those that are there may hold edits."""
-    missing = [each for each in sorted(bundled("notebooks").glob("*.ipynb")) if not (folder / each.name).exists()]
+    notebooks = sorted(bundled("notebooks").glob("*.ipynb"))
+    missing = [each for each in notebooks if not os.path.lexists(folder / each.name)]
     for notebook in missing:
         with atomic_write(folder / notebook.name) as partial:
             shutil.copyfile(notebook, partial)

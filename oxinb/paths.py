@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 import time
 import uuid
@@ -17,6 +18,7 @@ from oxinb.errors import OxinbError
 PathLike = str | os.PathLike[str]
 
 _PAUSES_FOR_A_LOCK = (0.02, 0.1, 0.4)
+_LOCKED = "it is open in another program, or read-only. Close it, or choose another name"
 _QUOTED = re.compile(r"\"(.*)\"|'(.*)'|“(.*)”", re.DOTALL)
 _read: ContextVar[dict[Path, None] | None] = ContextVar("read", default=None)
 
@@ -65,15 +67,24 @@ def files_read() -> tuple[Path, ...]:
     return tuple(_read.get() or ())
 
 
+def is_read(file: Path) -> bool:
+    """Whether this work read the file, under any of its names."""
+    for source in files_read():
+        with suppress(OSError):
+            if file.samefile(source):
+                return True
+    return False
+
+
 def check_replaceable(*targets: Path) -> None:
+    if read := " and ".join(f"'{target}'" for target in targets if is_read(target)):
+        raise OxinbError(
+            f"Saving would replace {read}, which this work read. An original is never changed. Choose another name."
+        )
     for target in filter(os.path.exists, targets):
-        for source in files_read():
-            with suppress(OSError):
-                if target.samefile(source):
-                    raise OxinbError(
-                        f"'{target}' is an original that this work read, and oxinb never writes to one. "
-                        "Choose another name."
-                    )
+        is_stream = target.is_symlink() and target.parent == Path("/dev")  # stdout, which may lead to a plain file
+        if is_stream or not (target.is_file() or target.is_dir()):
+            raise OxinbError(f"'{target}' is a pipe or a device, and oxinb writes only files. Choose another name.")
 
 
 def cache_dir() -> Path:
@@ -96,8 +107,11 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
+            if target.is_file():
+                partial.touch(0o600)  # the target may be private
             yield partial
-            _replace(partial, target)
+            copy_permissions(target, partial)
+            rename(partial, target)
         except BaseException:
             partial.unlink(missing_ok=True)
             raise
@@ -105,16 +119,25 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
         raise OxinbError(f"Could not write '{target}': {error.strerror or error}.") from error
 
 
-def _replace(partial: Path, target: Path) -> None:
+def copy_permissions(old: Path, new: Path) -> None:
+    """Give `new` the mode, group and owner of `old`, if that is a file, and as far as the system allows."""
+    if sys.platform != "win32" and old.is_file():
+        status = old.stat()
+        with suppress(OSError):
+            shutil.copymode(old, new)
+            os.chown(new, -1, status.st_gid)
+            os.chown(new, status.st_uid, -1)
+
+
+def rename(source: Path, target: Path) -> None:
     """Windows cannot replace a file that is open, and a virus scanner holds each new file for a moment."""
     for pause in (*_PAUSES_FOR_A_LOCK, 0):
         try:
-            partial.replace(target)
+            source.replace(target)
             return
-        except PermissionError:
+        except PermissionError as error:
             if sys.platform != "win32" or target.is_dir():
                 raise
+            if not pause:
+                raise PermissionError(error.errno, _LOCKED) from error
             time.sleep(pause)
-    raise OxinbError(
-        f"Could not write '{target}': it is open in another program, or read-only. Close it, or choose another name."
-    )

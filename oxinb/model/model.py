@@ -99,8 +99,8 @@ class Model:
         data_file = target.with_name(f"{target.name}.data")
         with sparing(self._files):
             check_replaceable(target, data_file)
-        if self._graph.weight_files and os.path.lexists(data_file) and not saving.is_earlier_save(target, data_file):
-            raise OxinbError(f"The weights would replace '{data_file}', which is another file. Choose another name.")
+        if self._graph.weight_files:
+            saving.check_weights_replaceable(target, data_file)
         return target, data_file
 
     def _derive(self, proto: ModelProto, name: str, names: Mapping[str, str] | None = None) -> "Model":

@@ -11,13 +11,16 @@ from typing import Any, Self
 import pandas as pd
 
 from oxinb.errors import OxinbError, OxinbWarning
+from oxinb.folders import digest, whole_folder
 from oxinb.graph.staged import StagedGraph
 from oxinb.graph.walk import fresh_name
 from oxinb.model.code.render import code_for
 from oxinb.model.links import find_links, joined
 from oxinb.model.model import Model, ModelLike, graph_of, load
-from oxinb.paths import PathLike, atomic_write, check_replaceable, files_read, sparing, user_path
+from oxinb.paths import PathLike, files_read, sparing, user_path
 from oxinb.wording import count, listing, quoted
+
+_UNRECORDED_SCRIPTS = ("13b0e6194cd1ce7a", "08816e31691f1c7b")  # digests of run.py in folders that have no record
 
 
 class Pipeline:
@@ -74,21 +77,17 @@ class Pipeline:
     def save(self, folder: PathLike) -> list[Path]:
         """Write the models, and a run.py whose `run(feeds)` needs only onnxruntime and numpy. Returns the files."""
         folder, stages = user_path(folder), self._plan()
-        files = [folder / each["file"] for each in stages]
         texts = {
-            folder / "pipeline.json": json.dumps({"stages": stages, "outputs": list(self._joined.outputs)}, indent=1),
-            folder / "run.py": resources.files(__package__).joinpath("run_pipeline.py").read_text("utf-8"),
+            "pipeline.json": json.dumps({"stages": stages, "outputs": list(self._joined.outputs)}, indent=1),
+            "run.py": resources.files(__package__).joinpath("run_pipeline.py").read_text("utf-8"),
         }
-        with sparing(self._whole._files):
-            check_replaceable(*texts)
-            for model, file in zip(self.stages.values(), files, strict=True):
-                model._check_not_own(file)
-            for model, file in zip(self.stages.values(), files, strict=True):
-                Model.save(model, file)
-            for file, text in texts.items():
-                with atomic_write(file) as partial:
-                    partial.write_text(text, "utf-8", newline="\n")
-        return [*files, *texts]
+        read = [file for model in (self._whole, *self.stages.values()) for file in model._files]
+        with sparing(read), whole_folder(folder, _looks_saved, one_set="pipeline") as new:
+            for model, stage in zip(self.stages.values(), stages, strict=True):
+                Model.save(model, new / stage["file"])
+            for name, text in texts.items():
+                (new / name).write_text(text, "utf-8", newline="\n")
+        return [folder / name for name in (*(stage["file"] for stage in stages), *texts)]
 
     def code_for(self, language: str) -> str:
         """Code that runs the files which `save` writes, from their folder: "python", "csharp" or "cpp"."""
@@ -111,3 +110,15 @@ class Pipeline:
         stages = listing(f"{name} ({count(len(each.nodes), 'node')})" for name, each in self.stages.items())
         links = "".join(f"\n  link:    {giver} -> {taker}" for taker, giver in self.links.items())
         return f"Pipeline of {stages}{links}\n{repr(self._whole).partition(chr(10))[2]}"
+
+
+def _looks_saved(file: Path) -> bool:
+    """Whether the file is part of a saved pipeline, going by the pipeline.json beside it."""
+    try:
+        stages = json.loads(file.with_name("pipeline.json").read_bytes())["stages"]
+        models = [stage["file"] for stage in stages if {"name", "inputs", "outputs"} <= stage.keys()]
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return False
+    if file.name == "run.py":
+        return digest(file).startswith(_UNRECORDED_SCRIPTS)
+    return bool(models) and (file.name == "pipeline.json" or file.name.removesuffix(".data") in models)

@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import json
+import re
 import threading
 import warnings
 from collections.abc import Collection, Iterator
@@ -15,6 +16,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from oxinb.errors import OxinbError
+from oxinb.folders import whole_folder
 from oxinb.paths import PathLike, atomic_write, user_path
 from oxinb.placement.result import Placement
 from oxinb.results.archive import records
@@ -26,6 +28,14 @@ from oxinb.wording import quoted
 
 CHART_FORMATS = ("png", "svg", "pdf")
 TABLE_FORMATS = ("csv", "json")
+# What tells an export in a folder that has no record: its provenance, or else matplotlib's name and a chart's width.
+_MARKS = {
+    ".csv": rb"\A\xef\xbb\xbf[^\n]*,provenance\r\n",
+    ".json": rb'\A\{"table": .*"provenance": ',
+    ".svg": rb"Matplotlib.*oxinb",
+    ".png": rb"\A.{12}IHDR\0\0\x04\xb0.*Matplotlib",
+    ".pdf": rb"/MediaBox \[ 0 0 576 .*/FontFile2.*Matplotlib|/FontFile2.*/MediaBox \[ 0 0 576 .*Matplotlib",
+}
 _DRAWING = threading.Lock()  # matplotlib's settings belong to the whole process
 
 
@@ -73,12 +83,12 @@ def table_bytes(result: Result, name: str, format: str) -> bytes:
     return json.dumps(whole, allow_nan=False).encode("ascii")
 
 
-def save_charts(result: Result, folder: PathLike, format: str) -> list[Path]:
-    return [write(Path(folder, f"{name}.{format}"), chart_bytes(result, name, format)) for name in result._charts()]
+def save_charts(result: Result, folder: Path, format: str) -> list[Path]:
+    return _write_all(folder, {f"{name}.{format}": chart_bytes(result, name, format) for name in result._charts()})
 
 
-def save_tables(result: Result, folder: PathLike, format: str) -> list[Path]:
-    return [write(Path(folder, f"{name}.{format}"), table_bytes(result, name, format)) for name in table_names(result)]
+def save_tables(result: Result, folder: Path, format: str) -> list[Path]:
+    return _write_all(folder, {f"{name}.{format}": table_bytes(result, name, format) for name in table_names(result)})
 
 
 def save_graph(placement: Placement, path: PathLike) -> Path:
@@ -96,6 +106,17 @@ def write(path: Path, data: bytes) -> Path:
     with atomic_write(path) as partial:
         partial.write_bytes(data)
     return path
+
+
+def _write_all(folder: Path, files: dict[str, bytes]) -> list[Path]:
+    with whole_folder(folder, _looks_saved) as new:
+        for name, data in files.items():
+            (new / name).write_bytes(data)
+    return [folder / name for name in files]
+
+
+def _looks_saved(file: Path) -> bool:
+    return bool(re.search(_MARKS[file.suffix], file.read_bytes(), re.DOTALL))
 
 
 def _require(what: str, name: str, available: Collection[str]) -> None:

@@ -95,7 +95,7 @@ def test_external_weights_are_replaced_and_names_stay_text(tmp_path):
     assert (result.nodes, result.has_weights, result.has_data) == ([name], False, False)
     assert script(result, tmp_path / "out").returncode == 1
     assert all(np.float32(SECRET).tobytes() not in file.read_bytes() for file in (tmp_path / "out").iterdir())
-    assert np.float32(SECRET) not in np.load(tmp_path / "out" / "inputs.npz")["array0"]
+    assert np.float32(SECRET) not in next(iter(np.load(tmp_path / "out" / "inputs.npz").values()))
     assert str(tmp_path) not in result.text
     assert all(line.startswith(("#", "    ")) for line in result.text.splitlines() if line)
 

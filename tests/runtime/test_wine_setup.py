@@ -208,7 +208,8 @@ def test_a_damaged_record_starts_over(folder):
 def test_remove_deletes_the_setup_and_nothing_else(folder, tmp_path):
     build(folder)
     (folder.parent / "models").mkdir()
-    (folder / "z:").symlink_to(tmp_path)  # as in a Wine prefix
+    (folder / "prefix").mkdir()
+    (folder / "prefix/z:").symlink_to(tmp_path)
     assert setup.remove()
     assert [path.name for path in folder.parent.iterdir()] == ["models"]
     assert not setup.is_ready()

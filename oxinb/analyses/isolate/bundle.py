@@ -1,6 +1,8 @@
 """The files of a reproducer. Names and options go into JSON, so the script is the same for every model."""
 
 import json
+import os
+import zipfile
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -12,14 +14,26 @@ from onnx import helper
 from oxinb.analyses.isolate.faults import Case, Examiner, Fault
 from oxinb.execution.judging.difference import tensors_of
 from oxinb.execution.judging.scale import Scale
+from oxinb.folders import digest, whole_folder
 from oxinb.graph.values import Array, is_float
 from oxinb.model.inputs.given import Feeds
-from oxinb.model.model import Model, graph_of
-from oxinb.paths import atomic_write, check_replaceable
+from oxinb.model.model import Model
+from oxinb.paths import sparing
 from oxinb.runtime.host import time_limit
 from oxinb.runtime.providers import LEVELS
 
 _SESSION_SETTINGS = ("provider", "provider_options", "level", "threads", "config")
+_FILES = (
+    "reproducer.onnx",
+    "reproducer.onnx.data",
+    "inputs.npz",
+    "reproduce.npz",
+    "reproduce.json",
+    "reproduce.py",
+    "report.md",
+)
+# Digests of reproduce.py in folders that have no record.
+_UNRECORDED_SCRIPTS = ("b5ac0d08c612aa89", "0e04859de6dc1ec7", "12a079c0d7b0f488")
 
 
 @dataclass(frozen=True)
@@ -46,23 +60,57 @@ class Bundle:
         return cls(model, case.feeds, fault, settings)
 
     def write(self, folder: Path, report: str) -> list[Path]:
+        """inputs.npz has the tensors under their inputs' names, and reproduce.npz whatever else the script needs."""
         arrays: dict[str, Any] = {}
-        inputs = {name: _stored(value, arrays) for name, value in self.feeds.items()}
+        named = {name: each for name, each in self.feeds.items() if _fits_npz(name, each)}
+        inputs = {
+            name: {"input": name} if name in named and _is_portable(name, value) else _stored(value, arrays)
+            for name, value in self.feeds.items()
+        }
         scales = {name: _stored(_scales(self.fault.expected[name]), arrays) for name in self.fault.wrong}
         texts = {
             "reproduce.json": json.dumps({**self.settings, "inputs": inputs, "scales": scales}, indent=1),
             "reproduce.py": resources.files(__package__).joinpath("reproduce.py").read_text("utf-8"),
             "report.md": report,
         }
-        external = ["reproducer.onnx.data"] if graph_of(self.model).weight_files else []
-        check_replaceable(*(files := [folder / name for name in ("reproducer.onnx", *external, "inputs.npz", *texts)]))
-        self.model.save(files[0])
-        with atomic_write(folder / "inputs.npz") as partial, partial.open("wb") as stream:
-            np.savez_compressed(stream, **arrays)
-        for name, text in texts.items():
-            with atomic_write(folder / name) as partial:
-                partial.write_text(text, "utf-8", newline="\n")
-        return files
+        with sparing(self.model._files), whole_folder(folder, _looks_saved, one_set="reproducer") as new:
+            self.model.save(new / "reproducer.onnx")
+            _write_npz(new / "inputs.npz", named)
+            if arrays:
+                _write_npz(new / "reproduce.npz", arrays)
+            for name, text in texts.items():
+                (new / name).write_text(text, "utf-8", newline="\n")
+            written = [folder / name for name in _FILES if (new / name).exists()]
+        return written
+
+
+def _looks_saved(file: Path) -> bool:
+    """Whether the file is part of a reproducer, going by the script beside it."""
+    scripts = (digest(Path(__file__).with_name("reproduce.py")), *_UNRECORDED_SCRIPTS)
+    return file.name in _FILES and digest(file.with_name("reproduce.py")).startswith(scripts)
+
+
+def _fits_npz(name: str, value: Any) -> bool:
+    """zipfile cuts a name at a null character, and on Windows it changes backslashes."""
+    return isinstance(value, np.ndarray) and "\0" not in name and name == name.replace(os.sep, "/")
+
+
+def _is_portable(name: str, value: Array) -> bool:
+    """Whether the script can feed it straight from inputs.npz, on any system."""
+    return "\\" not in name and not _is_beyond_numpy(value)
+
+
+def _is_beyond_numpy(value: Array) -> bool:
+    return value.dtype.type.__module__ == "ml_dtypes"
+
+
+def _write_npz(file: Path, arrays: dict[str, Array]) -> None:
+    """np.savez takes the names as keywords, and so fails on an input called "file"."""
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, value in arrays.items():
+            plain = np.float32 if _is_beyond_numpy(value) else str if value.dtype.kind == "O" else value.dtype
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.save(entry, value.astype(plain), allow_pickle=False)
 
 
 def _scales(value: Any) -> Array:
@@ -83,8 +131,8 @@ def _stored(value: Any, arrays: dict[str, Array]) -> Any:
     if isinstance(value, dict):
         return {"map": [[np.asarray(each).item() for each in pair] for pair in value.items()]}
     key = f"array{len(arrays)}"
-    if value.dtype.type.__module__ == "ml_dtypes":
+    if _is_beyond_numpy(value):
         arrays[key] = value.view(f"u{value.itemsize}")
         return {"array": key, "onnx_type": helper.np_dtype_to_tensor_dtype(value.dtype)}
-    arrays[key] = value.astype(str) if value.dtype.kind == "O" else value
+    arrays[key] = value
     return {"array": key}

@@ -22,14 +22,21 @@ def say(text: object) -> None:
     print(str(text).encode("ascii", "backslashreplace").decode(), flush=True)
 
 
-def value_of(stored: Any, arrays: Any) -> Any:
+def read_array(file: str, name: str) -> Any:
+    with np.load(HERE / file, allow_pickle=False) as arrays:
+        return arrays[f"{name}.npy"]
+
+
+def value_of(stored: Any) -> Any:
     if stored is None:
         return None
     if isinstance(stored, list):
-        return [value_of(item, arrays) for item in stored]
+        return [value_of(item) for item in stored]
     if "map" in stored:
         return dict(stored["map"])
-    array = arrays[stored["array"]]
+    array = (
+        read_array("inputs.npz", stored["input"]) if "input" in stored else read_array("reproduce.npz", stored["array"])
+    )
     if "onnx_type" in stored:
         return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, stored["onnx_type"])
     return array.astype(object) if array.dtype.kind == "U" else array
@@ -97,9 +104,8 @@ def error_of(expected_value: Any, actual_value: Any, scales: Any) -> float:
 
 
 def attempt(case: Any) -> int:
-    with np.load(HERE / "inputs.npz", allow_pickle=False) as arrays:
-        feeds = {name: value_of(stored, arrays) for name, stored in case["inputs"].items()}
-        scales = {name: value_of(stored, arrays) for name, stored in case["scales"].items()}
+    feeds = {name: value_of(stored) for name, stored in case["inputs"].items()}
+    scales = {name: value_of(stored) for name, stored in case["scales"].items()}
     stage = "creation"
     try:
         session = create(**case["session"])

@@ -1,6 +1,7 @@
 """The add-ons, and where each is. Every set-up has a folder of its own, and a record names the one that passed."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from oxinb.runtime.providers import WEBGPU, WINDOWSML
 
 FOLDER_VARIABLE = "OXINB_ADDONS"
 PACKAGES, VULKAN = "packages", "vulkan"  # inside a set-up's folder
+SETUP_NAME = re.compile(r"setup_[a-z0-9_]{8}")
 
 
 @dataclass(frozen=True)
@@ -28,25 +30,30 @@ class AddOn:
 
     @property
     def folder(self) -> Path | None:
-        """Of the set-up that passed its check, if there is one."""
-        folder = self.home / self._recorded[0]
-        return folder if (folder / PACKAGES).is_dir() else None
+        """The folder of the set-up that passed its check, if there is one that this user can read.
+
+        It is resolved, because the Microsoft Store's Python redirects AppData, and other programs do not follow.
+        """
+        name = self.recorded[0]
+        found = name and os.path.isdir(self.home / name / PACKAGES)  # noqa: PTH112 - Path.is_dir raises without access
+        return (self.home / name).resolve() if found else None
 
     @property
     def is_current(self) -> bool:
-        return self.folder is not None and self._recorded[1] == self.wheel
+        return self.folder is not None and self.recorded[1] == self.wheel
 
     @property
     def how_to_add(self) -> str:
         return f"{self.title} is not set up. Run 'oxinb setup {self.name}'."
 
     @property
-    def _recorded(self) -> tuple[str, str]:
+    def recorded(self) -> tuple[str, str]:
+        """The folder's name and the wheel; both empty unless oxinb wrote the record."""
         try:
             folder, _, wheel = self.record.read_text("utf-8", "replace").partition(" ")
         except OSError:
             return "", ""
-        return folder if folder.isidentifier() else "", wheel
+        return (folder, wheel) if SETUP_NAME.fullmatch(folder) else ("", "")
 
 
 ADDONS = {

@@ -1,22 +1,24 @@
 """Describing, installing and removing an add-on."""
 
+import os
 import shutil
 import sys
-import tempfile
+import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
 
 from oxinb.errors import OxinbError
 from oxinb.paths import atomic_write
-from oxinb.runtime.addons.record import PACKAGES, VULKAN, AddOn
+from oxinb.runtime.addons.record import PACKAGES, SETUP_NAME, VULKAN, AddOn
 from oxinb.runtime.host import local_host
 from oxinb.runtime.installers import create_environment, install_wheels
 from oxinb.runtime.providers import WEBGPU, WINDOWSML
 from oxinb.runtime.wine import launch, recipe
 
+_DOWNLOADS = "downloads"
 _VULKAN_PACKAGES = ("libvulkan-loader", "mesa-lavapipe>=26")
 
 
@@ -33,8 +35,10 @@ def install(addon: AddOn, verify: Callable[[Path], str]) -> str:
     """`verify` gets the new folder, and returns the adapter's name or raises. Until then any older set-up is in use."""
     _check(addon)
     with _exclusive(addon):
-        folder = Path(tempfile.mkdtemp(prefix="setup_", dir=addon.home))
         try:
+            folder = addon.home / f"setup_{uuid.uuid4().hex[:8]}"
+            folder.mkdir()  # not mkdtemp, whose folder only administrators can read if one of them made it on Windows
+            folder = folder.resolve()  # as in AddOn.folder
             _fetch(addon, folder)
             adapter = verify(folder)
             with atomic_write(addon.record) as partial:
@@ -51,13 +55,14 @@ def remove(addon: AddOn) -> bool:
     found = addon.folder is not None
     if addon.home.is_dir():
         with _exclusive(addon):
-            addon.record.unlink(missing_ok=True)
+            if addon.recorded[0]:
+                addon.record.unlink()
             _clear(addon)
     return found
 
 
 def _fetch(addon: AddOn, folder: Path) -> None:
-    downloads = folder / "downloads"
+    downloads = folder / _DOWNLOADS
     under_wine = addon.name == WINDOWSML and sys.platform != "win32"
     install_wheels([addon.wheel], folder / PACKAGES, downloads, windows_python=recipe.PYTHON_VERSION * under_wine)
     if _needs_vulkan(addon):
@@ -66,6 +71,8 @@ def _fetch(addon: AddOn, folder: Path) -> None:
 
 
 def _check(addon: AddOn) -> None:
+    if os.path.isfile(addon.record) and addon.record.stat().st_size and not addon.recorded[0]:  # noqa: PTH113
+        raise OxinbError(f"{addon.record} is not a file that oxinb wrote. Move it away.")
     if addon.name == WINDOWSML and sys.platform != "win32" and not launch.python_command():
         way = "Run 'oxinb setup wine' first." if sys.platform == "linux" else "See docs/runtimes.md."
         raise OxinbError(f"{addon.title} needs Windows. {way}")
@@ -78,10 +85,12 @@ def _needs_vulkan(addon: AddOn) -> bool:
 
 
 def _clear(addon: AddOn) -> None:
-    """Also what a set-up that was killed has left."""
-    for folder in addon.home.glob("setup_*"):
-        if folder != addon.folder:
-            shutil.rmtree(folder, ignore_errors=True)
+    """Delete every set-up but the recorded one, also what one that was killed has left."""
+    for folder in addon.home.iterdir():
+        if SETUP_NAME.fullmatch(folder.name) and folder.name != addon.recorded[0]:
+            with suppress(OSError):
+                if {each.name for each in folder.iterdir()} <= {PACKAGES, VULKAN, _DOWNLOADS}:
+                    shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager

@@ -1,10 +1,11 @@
 """Describing, installing and removing the Wine set-up."""
 
+import os
 import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Never
@@ -20,6 +21,8 @@ from oxinb.runtime.wine.tools import Report
 _DOWNLOAD_BYTES = 430e6
 _DISK_BYTES = 1.7e9
 _PEAK_BYTES = 2.9e9
+_FOLDERS = ("sandbox", "debian", "python", "prefix", "scratch", "downloads")
+_FILES = ("state.json", "setup.lock")
 
 
 @dataclass(frozen=True)
@@ -67,13 +70,18 @@ def install(verify: Callable[[list[str]], str]) -> None:
 
 
 def remove() -> bool:
-    """Delete the set-up, finished or not. Returns whether there was one."""
+    """Delete the set-up, finished or not, and leave any other file in its folder. Returns whether there was one."""
     folder = setup_dir()
-    if not folder.is_dir():
+    if not _is_own(folder):
         return False
     with _exclusive(folder):
         State().write(folder)  # so that an interrupted removal leaves nothing that looks usable
-        shutil.rmtree(folder)
+        for part in filter(Path.exists, (folder / name for name in _FOLDERS)):
+            shutil.rmtree(part)
+        for name in _FILES:
+            (folder / name).unlink()
+    with suppress(OSError):
+        folder.rmdir()
     return True
 
 
@@ -119,8 +127,15 @@ def _steps() -> list[Step]:
     ]
 
 
+def _is_own(folder: Path) -> bool:
+    """Every set-up makes its lock before anything else."""
+    return (folder / "setup.lock").exists() or bool(State.read(folder).finished)
+
+
 def _check(folder: Path) -> None:
     host.check()
+    if not _is_own(folder) and any(os.path.lexists(folder / name) for name in (*_FOLDERS, *_FILES)):
+        raise OxinbError(f"{folder} holds files that oxinb did not write. Set OXINB_CACHE to another folder.")
     # A resumed set-up already holds an unknown part of the space that it needs.
     host.check_space(folder, 0 if (folder / "debian").exists() else int(_PEAK_BYTES))
 

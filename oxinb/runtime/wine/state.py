@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from oxinb.paths import cache_dir
+from oxinb.paths import atomic_write, cache_dir
 from oxinb.runtime.wine import recipe
 
 
@@ -31,6 +31,5 @@ class State:
             return cls()
 
     def write(self, folder: Path) -> None:
-        draft = folder / "state.json.new"
-        draft.write_text(json.dumps(asdict(self), indent=2))
-        draft.replace(folder / "state.json")
+        with atomic_write(folder / "state.json") as partial:
+            partial.write_text(json.dumps(asdict(self), indent=2))

@@ -26,9 +26,13 @@ class Store:
 
     def put(self, key: str, name: str, offset: int, data: bytes, last: bool) -> None:
         file = self.folder / key / name
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with file.open("ab" if offset else "wb") as stream:
-            stream.write(data)
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with file.open("ab" if offset else "wb") as stream:
+                stream.write(data)
+        except OSError as error:
+            shutil.rmtree(self.folder / key, ignore_errors=True)
+            raise self._unwritable(error) from error
         if last:
             self._complete[key] = None
             for old in list(self._complete)[:-_MOST_ENTRIES]:
@@ -53,6 +57,12 @@ class Store:
         """Remove the folder of the worker that this one replaces, which had no chance to."""
         if name.startswith(_PREFIX):
             shutil.rmtree(self.folder.with_name(name), ignore_errors=True)
+
+    def _unwritable(self, error: OSError) -> OSError:
+        return OSError(
+            f"The model does not fit in the temporary folder '{self.folder.parent}': {error.strerror}. "
+            "Make room there, or set TMPDIR (TEMP on Windows) to another folder."
+        )
 
     def discard(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
