@@ -10,7 +10,7 @@ from oxinb.errors import OxinbError
 from oxinb.execution.workload import Workload
 from oxinb.graph.staged import Part
 from oxinb.model.inputs.given import Given, Own, sources_in
-from oxinb.model.inputs.request import Inputs
+from oxinb.model.inputs.request import Inputs, with_all_cuts
 from oxinb.model.inputs.sizes import Shapes, Sizes
 from oxinb.model.inputs.state import Carry, state_of
 from oxinb.model.links import by_stage
@@ -86,7 +86,7 @@ def workloads_of(
                 f"Stage '{part.name}': {error}"
             ) from error
     stages = {part.name: _of_stage(part, [each.fed[part.name] for each in sets], plan) for part in whole.parts}
-    plan = replace(plan, sets=plan.sets or [_of_whole(pipeline, each) for each in sets])
+    plan = replace(plan, sets=plan.sets or with_all_cuts([_of_whole(pipeline, each) for each in sets]))
     return Workloads(sized_whole(pipeline, stages), plan, stages)
 
 
@@ -108,9 +108,9 @@ def _of_whole(pipeline: Pipeline, each: _Set) -> Inputs:
         (p.inputs[row.name], row, each.fed[p.name]) for p in pipeline._joined.parts for row in each.fed[p.name].rows
     ]
     feeds = {name: fed.feeds[row.name] for name, row, fed in rows if name in free}
-    return Inputs(
-        feeds, tuple(replace(row, name=name) for name, row, _ in rows if name in free), Sizes({}, frozenset())
-    )
+    cuts = {name: fed.cuts.get(row.name, ()) for name, row, fed in rows}
+    own_rows = tuple(replace(row, name=name) for name, row, _ in rows if name in free)
+    return Inputs(feeds, own_rows, Sizes({}, frozenset()), cuts=cuts)
 
 
 def staged_engines(

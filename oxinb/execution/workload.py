@@ -19,7 +19,7 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import is_float
 from oxinb.model.inputs.given import Given, Own, own_sets
 from oxinb.model.inputs.guesses import first_guess, guesses
-from oxinb.model.inputs.request import InputRequest, Inputs, ShapeSource
+from oxinb.model.inputs.request import InputRequest, Inputs, ShapeSource, with_all_cuts
 from oxinb.model.inputs.sizes import Guess, Shapes
 from oxinb.model.inputs.state import Carry, State, state_of
 from oxinb.model.inputs.usage import Usage
@@ -76,7 +76,7 @@ class Workload:
             del sets[1:]  # all that was made up is masks and empty caches
         sets[0] = _from_start_tokens(requests[0], plan.state, shapes, seed) or sets[0]
         is_stream = steps is None and plan.state.carry and not plan.state.tokens
-        return replace(plan, sets=sets, steps=max(plan.steps, len(sets)) if is_stream else plan.steps)
+        return replace(plan, sets=with_all_cuts(sets), steps=max(plan.steps, len(sets)) if is_stream else plan.steps)
 
     @classmethod
     def planned(cls, graph: ModelGraph, steps: int | None, carry: Carry) -> "Workload":
@@ -109,10 +109,13 @@ def _from_start_tokens(request: InputRequest, state: State, shapes: Shapes | Non
         return None
     shape = (*request.sizes().shapes[state.tokens][:-1], len(tokens))
     ids = np.broadcast_to(tokens, shape).astype(graph.inputs[state.tokens].name)
-    started = InputRequest(graph, Own({**request.own, state.tokens: ids}, getattr(request.own, "how", {})), shapes)
-    fed, how = started.make(seed, working_guess(started)), f"{tokens} (the start tokens of its generation_config.json)"
+    how, cuts = (getattr(request.own, each, {}) for each in ("how", "cuts"))
+    started = InputRequest(graph, Own({**request.own, state.tokens: ids}, how, cuts), shapes)
+    fed = started.make(seed, working_guess(started))
+    words = f"{tokens} (the start tokens of its generation_config.json)"
     rows = (
-        replace(row, values=how, shape_from=ShapeSource.OXINB) if row.name == state.tokens else row for row in fed.rows
+        replace(row, values=words, shape_from=ShapeSource.OXINB) if row.name == state.tokens else row
+        for row in fed.rows
     )
     return replace(fed, rows=tuple(rows))
 

@@ -13,7 +13,7 @@ from oxinb.errors import OxinbError
 from oxinb.execution.stages import workloads_of
 from oxinb.execution.workload import known_guess, working_guess
 from oxinb.graph.values import UNKNOWN, Shape, ValueType
-from oxinb.model.inputs import sound
+from oxinb.model.inputs.formats import Format, formats_in
 from oxinb.model.inputs.given import first_set
 from oxinb.model.inputs.media import is_media
 from oxinb.model.inputs.pictures import Pictures
@@ -112,7 +112,7 @@ class Choice:
     @property
     def has_pictures(self) -> bool:
         path = user_path(self.settings.inputs or "none")
-        return is_media(path) and path.suffix.lower() not in sound.SUFFIXES
+        return is_media(path) and Format.PICTURE in formats_in(path)
 
     @property
     def feeding(self) -> dict[str, Any]:

@@ -63,7 +63,7 @@ def test_a_photo_is_upright_and_on_white(tmp_path):
     assert values.shape == (1, 3, 64, 32) and (values == 1).all()
 
 
-@pytest.mark.parametrize("white", [np.float32(1), np.int32(255), np.uint16(65535)])
+@pytest.mark.parametrize("white", [np.float32(1), np.int32(2**31 - 1), np.uint16(65535)])
 def test_deep_pictures_keep_their_brightness(tmp_path, white):
     Image.fromarray(np.full((16, 16), white)).save(tmp_path / "deep.tiff")
     assert (fed("float[1, 1, 16, 16]", [tmp_path / "deep.tiff"]) == 1).all()

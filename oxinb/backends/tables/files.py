@@ -8,17 +8,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import charset_normalizer
-
 from oxinb.backends.tables.contents import NAMING, Contents, at
 from oxinb.backends.tables.json_file import read_json
 from oxinb.backends.tables.names import find_operator, find_type, operator_suggestion, plain
 from oxinb.backends.tables.rows import column, columns, make_rows, operator_names
 from oxinb.errors import OxinbError
+from oxinb.model.io.text import decoded
 from oxinb.wording import count, quoted, shorten
 
 _MOST_BYTES = 1_000_000
-_ENCODINGS = ["utf_8", "utf_16", "cp1252", "gb18030"]
 _END = "\uffff"  # an unclosed quotation mark would swallow the rest of the file, and this with it
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A).")  # not a spreadsheet's error, nor the heading of row numbers
 _Lines = list[tuple[int, list[str]]]
@@ -32,10 +30,8 @@ def read_file(path: Path) -> Contents:
         raise OxinbError(f"Cannot open the target '{path}': {error.strerror}.") from error
     if len(data) > _MOST_BYTES:
         raise OxinbError(f"'{path}' is over {_MOST_BYTES:,} bytes, too large for a table of operators.")
-    decoded = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
-    if decoded is None or "\0" in str(decoded):
+    if (text := decoded(data)) is None:
         raise OxinbError(f"'{path}' is not a text file. Save the table as CSV (UTF-8) or JSON.")
-    text = str(decoded)
     with at(f"Target '{path}'", ", "):
         is_json = path.suffix.lower() == ".json" or text.lstrip().startswith(("[", "{"))
         contents = read_json(text) if is_json else _csv(text)

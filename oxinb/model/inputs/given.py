@@ -1,7 +1,8 @@
 """The user's own values: from dicts, arrays or files, checked against what the model declares."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,13 @@ from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import Array, ValueType, is_float, numpy_type
 from oxinb.model.inputs.files import read_inputs
+from oxinb.model.inputs.formats import Value
 from oxinb.model.inputs.media import is_media, read_media
 from oxinb.model.inputs.pictures import Pictures
 from oxinb.model.inputs.sizes import Shapes, check_shape
 from oxinb.model.inputs.state import state_of
 from oxinb.paths import user_path
-from oxinb.wording import listing, quoted
+from oxinb.wording import quoted
 
 Feeds = dict[str, Any]
 _Source = Mapping[str, Any] | Array | str | os.PathLike[str] | Pictures
@@ -24,35 +26,50 @@ Given = _Source | Sequence[_Source] | None
 
 
 class Own(Feeds):
-    """One set of the user's values. `how` says what was done to make those that come from a file or text."""
+    """One set of the user's values. For those that come from a file or text, `how` says what was done to make them,
+    and `cuts` what was left out.
+    """
 
-    def __init__(self, values: Mapping[str, Any], how: Mapping[str, str]) -> None:
+    def __init__(
+        self, values: Mapping[str, Any], how: Mapping[str, str], cuts: Mapping[str, tuple[str, ...]] | None = None
+    ) -> None:
         super().__init__(values)
-        self.how = how
+        self.how, self.cuts = how, cuts or {}
 
 
 def own_sets(graph: ModelGraph, given: Given, shapes: Shapes | None = None) -> list[Own]:
     """At least one set of values, in the declared types. A set may leave inputs out."""
-    return [each for source in sources_in(graph, given) for each in _sets(graph, source, shapes)]
+    return list(each_set(graph, given, shapes))
+
+
+def each_set(graph: ModelGraph, given: Given, shapes: Shapes | None = None) -> Iterator[Own]:
+    """The same sets, each read when it is reached, so that they need not be in memory together."""
+    return (each for source in _sources(graph, given) for each in _sets(graph, source, shapes))
+
+
+def first_set(graph: ModelGraph, given: Given, shapes: Shapes | None = None) -> Own:
+    return next(each_set(graph, given, shapes))
 
 
 def sources_in(graph: ModelGraph, given: Given) -> list[Mapping[str, Any]]:
     """Values by input name, in which pictures, sound and text are still as they were given."""
+    return list(_sources(graph, given))
+
+
+def _sources(graph: ModelGraph, given: Given) -> Iterator[Mapping[str, Any]]:
     sources: list[Any] = list(given) if isinstance(given, list | tuple) else [{} if given is None else given]
     if not sources:
         raise OxinbError("inputs is an empty list. Give at least one dict of arrays, or None.")
-    found: list[Mapping[str, Any]] = []
     for source in sources:
         path = user_path(source) if isinstance(source, str | os.PathLike) else None
         if isinstance(source, Pictures) or (path and is_media(path)):
-            found.append({_data_input(graph): source})
+            yield {_data_input(graph): source}
+        elif path:
+            for found in read_inputs(path, graph.inputs):
+                values = _by_name(graph, found.array)
+                yield Own(values, {}, dict.fromkeys(islice(values, 1), found.cuts))
         else:
-            found += (_by_name(graph, each) for each in (read_inputs(path, graph.inputs) if path else [source]))
-    return found
-
-
-def first_set(graph: ModelGraph, given: Given, shapes: Shapes | None = None) -> Own:
-    return own_sets(graph, given, shapes)[0]
+            yield _by_name(graph, source)
 
 
 def _data_input(graph: ModelGraph) -> str:
@@ -65,16 +82,29 @@ def _data_input(graph: ModelGraph) -> str:
     return next(iter(names or graph.inputs), "")
 
 
-def _sets(graph: ModelGraph, given: Mapping[str, Any], shapes: Shapes | None) -> list[Own]:
-    media = {name: read for name in given if name in graph.inputs and (read := read_media(graph, name, given, shapes))}
-    if len(lengths := {len(each) for each in media.values()} - {1}) > 1:
-        raise OxinbError(f"The files for {quoted(media)} make different numbers of inputs: {listing(lengths)}.")
-    sets = []
-    for number in range(max(lengths, default=1)):
-        own = {name: each[number % len(each)] for name, each in media.items()}
-        values = _checked(graph, {**given, **{name: value for name, (value, _) in own.items()}})
-        sets.append(Own(values, {**getattr(given, "how", {}), **{name: how for name, (_, how) in own.items()}}))
-    return sets
+def _sets(graph: ModelGraph, given: Mapping[str, Any], shapes: Shapes | None) -> Iterator[Own]:
+    media = {name: own for name in given if name in graph.inputs and (own := read_media(graph, name, given, shapes))}
+    for read in _in_step(media):
+        values = _checked(graph, {**given, **{name: each.array for name, each in read.items()}})
+        how = {**getattr(given, "how", {}), **{name: each.how for name, each in read.items()}}
+        yield Own(values, how, {**getattr(given, "cuts", {}), **{name: each.cuts for name, each in read.items()}})
+
+
+def _in_step(media: Mapping[str, Iterable[Value]]) -> Iterator[dict[str, Value]]:
+    """The inputs' first values, then their second, and so on. An input with only one has it in every set."""
+    single, several = dict[str, Value](), dict[str, Iterator[Value]]()
+    for name, values in media.items():
+        first, *second = islice(rest := iter(values), 2)
+        if second:
+            several[name] = chain([first], second, rest)
+        else:
+            single[name] = first
+    for number, row in enumerate(zip_longest(*several.values()) if several else [()]):
+        if ended := [name for name, value in zip(several, row, strict=True) if value is None]:
+            raise OxinbError(
+                f"The files for {quoted(several)} make different numbers of inputs: {quoted(ended)} has only {number}."
+            )
+        yield single | dict(zip(several, row, strict=True))
 
 
 def _by_name(graph: ModelGraph, value: Any) -> Mapping[str, Any]:

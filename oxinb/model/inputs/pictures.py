@@ -1,23 +1,19 @@
 """Pictures as inputs, in the layout and size that the model takes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from oxinb.errors import OxinbError
 from oxinb.graph.values import Array, Shape, ValueType, numpy_type
-from oxinb.model.io.limits import MOST_SETS, check_input_bytes
+from oxinb.model.inputs.formats import Format, Value, files_of, short_name
+from oxinb.model.inputs.pixels import read_pixels
+from oxinb.model.io.limits import check_input_bytes
 from oxinb.paths import PathLike, note_read, user_path
-from oxinb.wording import count, shorten
+from oxinb.wording import count
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
-SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LONGEST_SIDE = 1024
 
@@ -28,6 +24,7 @@ class Pictures:
 
     Floats are fed as (pixel / 255 - mean) / std, by channel in the `order` that is fed, "rgb" or "bgr".
     A mean or std above 1 is in pixel values instead: (pixel - mean) / std. Integers are fed the pixels as they are.
+    A deeper file is first scaled so that its type's white is 255, without rounding: 65,535 for 16 bits, 1 for floats.
     """
 
     path: PathLike
@@ -47,63 +44,38 @@ class Pictures:
             raise OxinbError("mean and std are numbers, or one for each channel, and std is above 0.")
 
 
-def picture_files(path: Path) -> list[Path]:
-    """Those of a folder, less the hidden ones that macOS leaves there."""
-    files = (each for each in path.iterdir() if each.suffix.lower() in SUFFIXES and not each.name.startswith("."))
-    return sorted(files)
+def takes_pictures(declared: ValueType, shape: Shape) -> bool:
+    is_numbers = declared.name.startswith(("float", "uint8", "int32", "int64"))
+    return is_numbers and len(shape) in (3, 4) and (shape[-3] in _MODES or shape[-1] in _MODES)
 
 
 def read_pictures(
     pictures: Pictures, name: str, declared: ValueType, shape: Shape, free: Sequence[int], stride: int
-) -> list[tuple[Array, str]]:
-    """Each with what was done to it. `shape` is the one planned; its `free` axes follow the first picture."""
-    from PIL.Image import Resampling
-
-    channels = next((at for at in (-3, -1) if len(shape) >= 3 and shape[at] in _MODES), None)
-    if len(shape) not in (3, 4) or channels is None or not declared.name.startswith(("float", "uint8", "int32")):
+) -> Iterator[Value]:
+    """One at a time. `shape` is the one planned; its `free` axes follow the first picture."""
+    files, cuts = files_of(user_path(pictures.path), Format.PICTURE)
+    if not takes_pictures(declared, shape):
         raise OxinbError(f"Input '{name}' is {declared.name} {declared.shape_text}, which is not a picture's form.")
-    path = user_path(pictures.path)
-    if not (files := picture_files(path) if path.is_dir() else [path]):
-        raise OxinbError(f"The folder '{path}' holds no pictures.")
     note_read(*files)
+    channels, batch = -3 if shape[-3] in _MODES else -1, shape[:-3]
     sides, mode = [at % len(shape) for at in ((-2, -1) if channels == -3 else (-3, -2))], _MODES[shape[channels]]
-    height, width = _size(_opened(files[0], mode).size[::-1], [0 if at in free else shape[at] for at in sides], stride)
-    used, batch, found = files[:MOST_SETS], shape[:-3], []
-    check_input_bytes(len(used) * math.prod(batch) * height * width * len(mode) * 4)
-    for file in used:
-        pixels = np.atleast_3d(np.asarray(_opened(file, mode).resize((width, height), Resampling.BILINEAR)))
-        if is_swapped := pictures.order.lower() == "bgr" and mode != "L":
-            pixels = pixels[..., [2, 1, 0, 3][: len(mode)]]
-        values, scaling = _scaled(pixels, pictures) if "float" in declared.name else (pixels, "0 to 255")
+    is_swapped = pictures.order.lower() == "bgr" and mode != "L"
+    colours = "grey" if mode == "L" else mode.replace("RGB", "BGR" if is_swapped else "RGB")
+    layout = f"{colours}, channels {'first' if channels == -3 else 'last'}"
+    among = f", of {count(len(files), 'picture')}" if len(files) > 1 else ""
+    size = [0 if at in free else shape[at] for at in sides]
+    for file in files:
+        picture = read_pixels(file, mode)
+        height, width = size = _size(picture.planes[0].size[::-1], size, stride)
+        check_input_bytes(math.prod(batch) * height * width * len(mode) * 4)
+        pixels = picture.resized(width, height)[..., [2, 1, 0, 3][: len(mode)] if is_swapped else slice(None)]
+        is_float = "float" in declared.name
+        values, scaling = _scaled(pixels, pictures) if is_float else (pixels.round().clip(0, 255), "0 to 255")
         values = np.moveaxis(values, -1, channels).astype(numpy_type(declared.element))
-        which = (
-            f"'{shorten(file.name, 40)}'"
-            + f", of {'the first ' * (used != files)}{count(len(used), 'picture')}" * (len(used) > 1)
+        how = ", ".join(
+            filter(None, (short_name(file) + among, f"at {width}x{height}", layout, scaling, picture.depth))
         )
-        colours = "grey" if mode == "L" else mode.replace("RGB", "BGR" if is_swapped else "RGB")
-        how = f"{which}, at {width}x{height}, {colours}, channels {'first' if channels == -3 else 'last'}, {scaling}"
-        found.append((np.broadcast_to(values, (*batch, *values.shape)).copy(), how))
-    return found
-
-
-def _opened(file: Path, mode: str) -> "Image":
-    """Upright, as a viewer shows it, and on white where it is transparent."""
-    from PIL import Image, ImageOps
-
-    try:
-        with Image.open(file) as stored:
-            picture = ImageOps.exif_transpose(stored)
-        assert picture
-        if picture.mode[0] in "IF":  # deeper than 8 bits, which converting would clip
-            most = (values := np.asarray(picture)).max()
-            top = next((each for each in (1, 255, 65535) if most <= each), most)
-            picture = Image.fromarray((values / top * 255).clip(0).round().astype(np.uint8))
-        if picture.has_transparency_data and mode != "RGBA":
-            picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-        return picture.convert(mode)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        cause = getattr(error, "strerror", None) or "it is not a picture, or it is damaged or too large"
-        raise OxinbError(f"Cannot read the picture '{file}': {cause}.") from error
+        yield Value(np.broadcast_to(values, (*batch, *values.shape)).copy(), how, cuts + picture.cuts)
 
 
 def _size(own: Sequence[int], fixed: Sequence[int], stride: int) -> list[int]:

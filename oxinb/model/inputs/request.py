@@ -3,8 +3,8 @@
 import copy
 import math
 import warnings
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 import numpy as np
@@ -14,14 +14,16 @@ from oxinb.errors import OxinbError, OxinbWarning
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import Shape, ValueType, numpy_type, type_name
 from oxinb.model.inputs.generation import SEQUENCE_ITEMS, Generator
-from oxinb.model.inputs.given import Feeds, Given, first_set
+from oxinb.model.inputs.given import Feeds, Given, Own, first_set
 from oxinb.model.inputs.guesses import first_guess
 from oxinb.model.inputs.sizes import Guess, Shapes, Sizes, choose_sizes, parse_shapes
 from oxinb.model.inputs.special_values import positions_by_mask
 from oxinb.model.io.limits import check_input_bytes
 from oxinb.rows import table_of
+from oxinb.wording import count
 
 GIVEN = "yours"
+_MOST_CUTS = 4  # that a description spells out for the later sets
 
 
 class ShapeSource(StrEnum):
@@ -47,12 +49,16 @@ class InputRow:
 
 @dataclass(frozen=True)
 class Inputs:
-    """One set of values by input name, with where each came from. `step` counts the calls that led up to it."""
+    """One set of values by input name, with where each came from. `step` counts the calls that led up to it.
+
+    `cuts` says, by input, what of the user's files is not fed. The rows say it too.
+    """
 
     feeds: Feeds
     rows: tuple[InputRow, ...]
     sizes: Sizes
     step: int = 0
+    cuts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def shapes(self) -> dict[str, Shape]:
@@ -119,7 +125,7 @@ class InputRequest:
         for name, each in declared.items():
             shape = sizes.shapes.get(name)
             if name in own:
-                feeds[name], how = own[name], ": ".join(filter(None, (GIVEN, getattr(own, "how", {}).get(name))))
+                feeds[name], how = own[name], _described(own, name)
             elif shape is None:
                 raise OxinbError(f"The file declares no shape for input '{name}'. Pass shapes={{'{name}': (...)}}.")
             else:
@@ -127,12 +133,31 @@ class InputRequest:
             chooser = ShapeSource.OXINB if name in sizes.chosen else ShapeSource.USER
             source = chooser if each.shape is None else ShapeSource.MODEL
             rows.append(InputRow(name, each.name, str(list(shape or ())), source, how))
-        return Inputs(feeds, tuple(rows), sizes)
+        return Inputs(feeds, tuple(rows), sizes, cuts=getattr(own, "cuts", {}))
 
 
 def make_inputs(graph: ModelGraph, given: Given, shapes: Shapes | None, seed: int) -> Inputs:
     """By the first guess. `Workload` finds one that works."""
     return InputRequest(graph, first_set(graph, given, shapes), shapes).make(seed)
+
+
+def with_all_cuts(sets: Sequence[Inputs]) -> list[Inputs]:
+    """Results describe the first set, so its rows also say what was cut from the others."""
+    first, rows, cuts = sets[0], [], {}
+    for row in first.rows:
+        said = first.cuts.get(row.name, ())
+        cuts[row.name] = tuple(dict.fromkeys(cut for fed in sets for cut in fed.cuts.get(row.name, ())))
+        new = [cut for cut in cuts[row.name] if cut not in said]
+        if more := len(new[_MOST_CUTS:]):
+            new[_MOST_CUTS:] = [f"The other files have {count(more, 'more cut')}"]
+        rows.append(replace(row, values=". ".join([row.values, *new])))
+    return [replace(first, rows=tuple(rows), cuts=cuts), *sets[1:]]
+
+
+def _described(own: Feeds, name: str) -> str:
+    """GIVEN, with what was done to make the value, and what was left out."""
+    how, cuts = (own.how.get(name), own.cuts.get(name, ())) if isinstance(own, Own) else ("", ())
+    return ". ".join([f"{GIVEN}: {how}" if how else GIVEN, *cuts])
 
 
 def shapes_of(feeds: Feeds) -> dict[str, Shape]:

@@ -12,7 +12,8 @@ MOST_NODES = 1_000_000  # with subgraphs, and with every call of a function expa
 MOST_NESTING = 30  # protobuf itself stops a little deeper
 MOST_CALL_DEPTH = 100
 MOST_INPUT_BYTES = 4 * 2**30
-MOST_SETS = 100  # that are made of one folder of pictures, or one sound
+MOST_SETS = 100  # that are made of one folder, one sound, or one file of token ids
+MOST_TEXT_BYTES = 2**24
 MOST_SIZE = 2**40  # of one axis
 MOST_SAVED_BYTES = 2 * 2**30
 

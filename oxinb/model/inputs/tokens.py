@@ -1,0 +1,164 @@
+"""Text and token ids as inputs, typed or in a file."""
+
+import json
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from oxinb.errors import OxinbError
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.values import Array
+from oxinb.model.inputs.formats import Format, Value, files_of, formats_in, has_known_suffix, short_name
+from oxinb.model.inputs.usage import Usage
+from oxinb.model.io import companions
+from oxinb.model.io.limits import MOST_SETS, MOST_TEXT_BYTES
+from oxinb.model.io.text import decoded
+from oxinb.paths import note_read, unquoted
+from oxinb.wording import count, shorten
+
+_TABLES = (".csv", ".tsv", ".json")  # which hold ids, and never a prompt
+_MOST_WORDS_IN_A_NAME = 3
+_PATH_START = re.compile(r"[A-Za-z]:[/\\]|[/\\~]|\S*[/\\]")
+_PRINTED = re.compile(r"(?:[\w.]*(?:tensor|array))\((.*?)(?:,\s*\w+=[^=]*)*\)", re.DOTALL)
+_NUMBER = re.compile(r"[-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?")
+_ELLIPSES = ("...", "…")
+_BETWEEN_NUMBERS = re.compile(r"[\s,;\[\]()\"']+")
+
+
+def names_a_path(text: str) -> bool:
+    """Whether text for an input of token ids is the name of a file or folder, also of one that is missing."""
+    name = unquoted(text)
+    if "\n" in name or "\0" in name:
+        return False
+    if os.path.isdir(name):  # noqa: PTH112 - never raises
+        return bool(_PATH_START.match(name) or formats_in(Path(name)) & {Format.TEXT, Format.ARRAY})
+    is_like_a_name = len(name.split()) <= _MOST_WORDS_IN_A_NAME or bool(_PATH_START.match(name))
+    return os.path.isfile(name) or (has_known_suffix(Path(name)) and is_like_a_name and "://" not in name)  # noqa: PTH113
+
+
+def read_text(file: Path) -> str:
+    """A file's text, the same whichever editor saved it: differences that cannot be seen there are evened out."""
+    note_read(file)
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(MOST_TEXT_BYTES + 1)
+    except OSError as error:
+        raise OxinbError(f"Cannot read the text file '{file}': {error.strerror}.") from error
+    if len(data) > MOST_TEXT_BYTES:
+        raise OxinbError(f"The text file '{file}' is over the limit of {MOST_TEXT_BYTES:,} bytes.")
+    if (text := decoded(data)) is None:
+        raise OxinbError(f"'{file}' is not a text file. Save the text as UTF-8, or the ids with numpy.save.")
+    lines = re.split(r"\r*\n|\r", text.lstrip("\ufeff").replace("\xa0", " "))
+    return unicodedata.normalize("NFC", "\n".join(line.rstrip(" \t") for line in lines)).strip()
+
+
+def tokens_in(graph: ModelGraph, name: str, path: Path) -> Iterator[Value]:
+    """From a file, or a folder of files, that hold a prompt or token ids."""
+    files, cuts = files_of(path, Format.TEXT)
+    for file in files:
+        text, source = read_text(file), f"in {short_name(file)}"
+        if file.suffix.lower() in _TABLES:
+            values = _given_ids(graph, name, _table(file, text, name), source)
+        else:
+            values = tokens_of(graph, name, text, source)
+        yield from (each._replace(cuts=cuts + each.cuts) for each in values)
+
+
+def tokens_of(graph: ModelGraph, name: str, text: str, source: str = "") -> list[Value]:
+    """A list of numbers is token ids, and anything else is a prompt. So is one bare number, if it can be."""
+    numbers = _without_comments(text)
+    words = _words(numbers)
+    is_list = any(map(_NUMBER.fullmatch, words)) and all(_NUMBER.fullmatch(w) or w in _ELLIPSES for w in words)
+    if is_list and (len(words) > 1 or "[" in numbers or not companions.companion(graph, "tokenizer.json")):
+        return _given_ids(graph, name, numbers, source or "as typed")
+    return [_encoded(graph, name, text, source)]
+
+
+def _without_comments(text: str) -> str:
+    """Also without the call that numpy and PyTorch print around an array."""
+    text = re.sub(r"(?m)^\s*#( .*)?$", "", text).strip()
+    return printed[1] if (printed := _PRINTED.fullmatch(text)) else text
+
+
+def _words(text: str) -> list[str]:
+    return [each for each in _BETWEEN_NUMBERS.split(text) if each]
+
+
+def _table(file: Path, text: str, name: str) -> str:
+    """The numbers of a JSON or CSV file, which may have them under the input's name."""
+    if file.suffix.lower() != ".json":
+        lines = _without_comments(re.sub(r"\Asep=.\n", "", text)).split("\n")
+        has_heading = re.findall("[a-z0-9]+", lines[0].lower()) == re.findall("[a-z0-9]+", name.lower())
+        return "\n".join(line.rstrip(",; ") for line in lines[has_heading:])  # a spreadsheet pads its shorter rows
+    try:
+        found = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise OxinbError(f"Cannot read token ids from '{file}', which is not JSON: {error}.") from error
+    if isinstance(found, dict) and name not in found:
+        raise OxinbError(f"'{file}' has no '{name}'. It should hold a list of token ids, alone or under that name.")
+    return json.dumps(found[name] if isinstance(found, dict) else found)
+
+
+def _given_ids(graph: ModelGraph, name: str, text: str, source: str) -> list[Value]:
+    """Each innermost list, or else each line, is one set of inputs. A column is one sequence."""
+    about = f"The token ids for '{name}', {source},"
+    text = _without_comments(text)
+    lines = re.findall(r"[^\[\]]+", text) if "[" in text else text.split("\n")
+    rows = [[_id(word, about) for word in words] for line in lines if (words := _words(line))]
+    if not rows:
+        raise OxinbError(f"{about} are an empty list.")
+    if re.search(r"\d,\d{3}\b", text) and re.search(r"\d[,;]?[ \t]+\d|\d;\d", text):
+        raise OxinbError(f"{about} have commas that may group thousands. Write each id with digits alone.")
+    if "[" not in text and (gap := re.search(r"(?m)(^|[,;]) *[,;] *\d.*", text)):
+        raise OxinbError(f"{about} have an empty cell, at '{shorten(gap[0], 30)}'.")
+    is_wrapped = "[" not in text and all(line.rstrip().endswith(",") for line in lines[:-1] if line.strip())
+    if is_wrapped or all(len(row) == 1 for row in rows):
+        rows = [[each for row in rows for each in row]]
+    if (limit := Usage(graph).index_limit(name)) and (most := max(map(max, rows))) >= limit:
+        raise OxinbError(f"{about} go up to {most}, and the model's table has only the ids 0 to {limit - 1}.")
+    cuts = (f"Only the first {MOST_SETS} of {len(rows):,} rows of ids are fed",) if len(rows) > MOST_SETS else ()
+    used = rows[:MOST_SETS]
+    which = f", of {len(used)} rows" if used[1:] else ""
+    return [
+        Value(_shaped(graph, name, row, f"{about} have"), f"{count(len(row), 'token id')}, {source}{which}", cuts)
+        for row in used
+    ]
+
+
+def _id(word: str, about: str) -> int:
+    if not (_NUMBER.fullmatch(word) and float(word).is_integer() and abs(float(word)) < 2**53):
+        raise OxinbError(f"{about} have '{shorten(word, 30)}', which is not a whole number. List the ids alone.")
+    return int(float(word))
+
+
+def _encoded(graph: ModelGraph, name: str, text: str, source: str) -> Value:
+    if lone := re.search("[\ud800-\udfff]", text):
+        raise OxinbError(
+            f"The text for input '{name}' has {lone[0]!a} at position {lone.start():,}, which is no character. "
+            "It was probably read in the wrong encoding."
+        )
+    if (tokenizer := companions.tokenizer(graph)) is None:
+        raise OxinbError(
+            f"Text for input '{name}' needs a tokenizer.json beside the model. Or pass token ids, as in [5, 17, 42]."
+        )
+    ids = tokenizer.encode(text).ids if text else []
+    limit = (companions.settings(graph, "tokenizer.json").get("truncation") or {}).get("max_length")
+    subject = f"text {source}".strip()
+    cuts = (f"Its tokenizer.json cuts the {subject} at {limit:,} tokens",) if len(ids) == limit else ()
+    how = f"{subject}, as {count(len(ids), 'token')} by its tokenizer.json"
+    return Value(_shaped(graph, name, ids, f"The {subject} has"), how, cuts)
+
+
+def _shaped(graph: ModelGraph, name: str, ids: list[int], subject_has: str) -> Array:
+    """One sequence, repeated over the batch that the input demands."""
+    dims = graph.inputs[name].dims
+    *batch, length = (1, None) if dims is None else dims or (1,)
+    if not ids or (isinstance(length, int) and length != len(ids)):
+        wanted = length if isinstance(length, int) else "at least one"
+        raise OxinbError(f"{subject_has} {count(len(ids), 'token')}, and '{name}' takes {wanted}.")
+    shape = (*(dim if isinstance(dim, int) else 1 for dim in batch), len(ids))
+    return np.broadcast_to(np.array(ids, np.int64), shape).reshape(() if dims == () else shape).copy()
