@@ -26,8 +26,13 @@ _STEPS = 16
 def without_entries() -> Iterator[None]:
     """No warning and no fix knows of any fault."""
     cures = {"keep-float32", *(each.name for each in catalogue.CURES)}
-    exact = tuple(each for each in catalogue.EXACT if each.name not in cures)
-    with mock.patch.multiple(catalogue, EXACT=exact, CURES=()), mock.patch.object(backend, "FAULTS", ()):
+    exact, resorts = (
+        tuple(fix for fix in fixes if fix.name not in cures) for fixes in (catalogue.EXACT, catalogue.ON_WRONG_VALUES)
+    )
+    with (
+        mock.patch.multiple(catalogue, EXACT=exact, CURES=(), ON_WRONG_VALUES=resorts),
+        mock.patch.object(backend, "FAULTS", ()),
+    ):
         yield
 
 

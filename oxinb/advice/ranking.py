@@ -11,6 +11,7 @@ from oxinb.backends.protocol import Effect
 from oxinb.execution.benchmark import LatencyRow
 from oxinb.execution.statistics import NOISE_BAND
 from oxinb.placement.findings import fallback_costs
+from oxinb.rewrites.in_float32 import NORMS
 from oxinb.runtime.providers import CPU
 
 
@@ -20,13 +21,15 @@ def trouble(checked: Checked) -> tuple[float, ...]:
     if placement is None:
         return (math.inf,)
     warnings = placement.warnings
-    # A run on DirectML outranks a warning, and the float16 fix has looked at the values.
-    foreseen = warnings["kind"] != Effect.UNFUSED
+    # A run on DirectML outranks a warning, and so do the values that the float16 fix and the norms' cure look at.
+    foreseen = (warnings["kind"] != Effect.UNFUSED) & (warnings["hazard"] != "float16-norm")
     if FLOAT16 in checked.candidate._costs:
         foreseen &= warnings["hazard"] != "float16-square"
     costs = fallback_costs(placement.nodes, placement.transfers)
     return (
-        int(foreseen.sum()) if checked.on_directml == OnDevice.UNTESTED else 0,
+        int(foreseen.sum()) - (NORMS.name in checked.candidate.fixes)
+        if checked.on_directml == OnDevice.UNTESTED
+        else 0,
         float(f"{costs['cost'].sum():.1e}"),
         len(costs),
         not checked.candidate.provider.fusion or Effect.UNFUSED in set(warnings["kind"]),

@@ -24,7 +24,7 @@ quietly = pytest.mark.filterwarnings("ignore:A hunt runs odd models")
 def test_every_operator_with_a_kernel_has_valid_models():
     wanted = [op for op in directml_kernels().operators if not any(word in op for word in LEFT_OUT)]
     assert [op for op in wanted if op not in FAMILIES or not Trial.drawn(op, "test")] == []
-    assert {op for each in FAULTS for op in each.operators.split()} <= {*wanted}
+    assert {op for each in FAULTS for op in each.operators.split()} <= directml_kernels().operators.keys()
 
 
 def test_one_choice_changes_alone():

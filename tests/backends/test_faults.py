@@ -30,7 +30,8 @@ def test_it_is_foreseen_and_its_cure_changes_no_value(entry):
     assert entry.name in set(case.placement.warnings["hazard"])
     if entry.cure:
         cured = case.model._derive(entry.cure.apply(case.graph).proto, "cured")
-        assert_same_outputs(outputs_of(case.model, case.fed.feeds), outputs_of(cured, case.fed.feeds), 1e-4)
+        tolerance = 2e-3 if "float16" in entry.example else 1e-4
+        assert_same_outputs(outputs_of(case.model, case.fed.feeds), outputs_of(cured, case.fed.feeds), tolerance)
 
 
 @pytest.mark.slow

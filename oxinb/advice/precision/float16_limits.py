@@ -38,7 +38,8 @@ def float16_risks(case: Case) -> Iterator[tuple[str, str]]:
 
     limit = FLOAT16_MAX / HEADROOM
     yield from touching({name for name, most in found.magnitudes.items() if most > limit}, "could overflow")
-    yield from ((each, "could overflow in a sum") for each, total in found.sums.items() if total > limit)
+    totals = (*found.sums.items(), *found.variances.items())
+    yield from ((each, "could overflow in a sum") for each, total in totals if total > limit)
     yield from ((each, "would split a normalisation") for each in _normalisations(case, nodes))
     yield from touching(_beyond_range(case, nodes), "would lose a very large or small constant")
     tiny = {name for name, most in found.magnitudes.items() if 0 < most < _SMALLEST * HEADROOM}

@@ -14,6 +14,8 @@ from oxinb.execution.exposing.pieces import Piece, Pieces, Values
 from oxinb.execution.exposing.tracks import Track
 from oxinb.execution.judging.difference import difference, magnitude
 from oxinb.graph import walk
+from oxinb.graph.site import Site
+from oxinb.rewrites.in_float32 import NORMS
 from oxinb.rewrites.rule import CannotFix
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import WorkerLost
@@ -32,10 +34,14 @@ _NORMS = {
 
 @dataclass
 class TensorRanges:
-    """`magnitudes` are by tensor. By node id: `sums` that it forms inside, and `errors` when its inputs are rounded."""
+    """`magnitudes` are by tensor, and the rest by node id.
+
+    sums: those that it forms inside. variances: a normalisation's largest. errors: when its inputs are rounded.
+    """
 
     magnitudes: dict[str, float] = field(default_factory=dict)
     sums: dict[str, float] = field(default_factory=dict)
+    variances: dict[str, float] = field(default_factory=dict)
     errors: dict[str, float] = field(default_factory=dict)
 
 
@@ -57,10 +63,17 @@ def measure_tensors(case: Case, *, errors: bool) -> TensorRanges:
         pieces.saw(made)
         found.magnitudes |= {name: magnitude(value) for name, value in made.items()}
         found.sums |= {node.name: _inner_sum(node, track.values) for node in piece.nodes}
+        norms = (site for site in map(pieces.graph.site, piece.nodes) if _is_norm(site))
+        found.variances |= {site.node.name: _largest_variance(site, track.values) for site in norms}
         if errors and not piece.random:
             found.errors |= _rounding_errors(track, piece)
         track.forget(piece)
     return found
+
+
+def _is_norm(site: Site) -> bool:
+    """In any type. A Div is one only where the runtime fuses it into one."""
+    return NORMS.matches(site) if site.key == "Div" else site.key in NORMS.operators.split()
 
 
 def _is_float32(value: Any) -> bool:
@@ -79,6 +92,27 @@ def _inner_sum(node: NodeProto, values: Values) -> float:
     else:
         terms = value.size // max(values[node.output[0]].size, 1)
     return float(np.mean(np.abs(value) if op in _SUMS else np.square(value))) * terms
+
+
+@np.errstate(all="ignore")
+def _largest_variance(site: Site, values: Values) -> float:
+    """Or what stands for it: the mean square in a simplified normalisation, and the squared norm in LpNormalization."""
+    op, value = site.node.op_type, values.get(site.node.input[0])
+    if op == "EmbedLayerNormalization" or not _is_float32(value):
+        return 0
+    assert value is not None
+    if op == "Div":
+        return magnitude(values[site.node.input[1]]) ** 2
+    if op == "LpNormalization":
+        return float(np.linalg.norm(value, site.get("p", 2), site.get("axis", -1)).max()) ** 2
+    if op.startswith("Skip"):
+        value = value + values.get(site.node.input[1], 0)
+    elif op == "GroupNorm":
+        value = np.moveaxis(value, -1, 1) if site.get("channels_last", 1) else value
+        value = value.reshape(len(value), site.get("groups"), -1)
+    first = site.get("axis", _NORMS.get(op, -1)) % value.ndim
+    axes = site.get("axes", (0, 2, 3)) if op == "MeanVarianceNormalization" else range(first, value.ndim)
+    return float((np.square(value).mean(tuple(axes)) if "Simplified" in op else value.var(tuple(axes))).max())
 
 
 def _rounded(value: Any) -> Any:

@@ -108,6 +108,7 @@ FAULTS = (
         _squares_float16,
         "This square overflows float16 if values pass 255, which the CPU hides. Keep it in float32.",
         "(float16[9] x) => (y) <float c = {999}> {h = Cast <to = 10> (c) a = Mul(x, h) b = Mul(a, a) y = Div(b, a)}",
+        on_large_values=True,
     ),
     KnownFault(
         "cast-to-bool",

@@ -28,6 +28,7 @@ class KnownFault:
     example: the smallest model, in ONNX's text syntax.
     by_chance: it leaves memory as it was, which may hold the right values, so a run that agrees proves nothing.
     on_some_inputs: nor does one here, since other values or sizes may show it.
+    on_large_values: it is an overflow that most models never come near, so a run that agrees is taken at its word.
     """
 
     name: str
@@ -42,6 +43,7 @@ class KnownFault:
     when: When = When.ALWAYS
     by_chance: bool = False
     on_some_inputs: bool = False
+    on_large_values: bool = False
 
     def __post_init__(self) -> None:
         for name in ("operators", "example"):

@@ -12,7 +12,7 @@ from oxinb.backends.directml.faults.entry import (
     has_output,
 )
 from oxinb.graph.site import Site
-from oxinb.rewrites import small
+from oxinb.rewrites import in_float32, small
 
 _SKIP_NORMS = small.SKIP_APART.operators
 
@@ -153,6 +153,18 @@ FAULTS = (
         _normalises_one_value,
         "DirectML can give NaN where a normalisation is over a single value.",
         "(float[99,1] x, float[1] s) => (y) {y = LayerNormalization(x, s)}",
+    ),
+    KnownFault(
+        "float16-norm",
+        DIFFERS,
+        in_float32.NORMS.operators,
+        lambda n: in_float32.NORMS.condition(n) and not has_empty_input(n),
+        "DirectML holds this normalisation's variance in float16, so it is wrong if its input's values typically pass "
+        "255 (for LpNormalization, if their norm does), as in many language and diffusion models. Keep it in float32.",
+        "(float16[2,8] x, float16[8] s) => (y) <float c = {999}> "
+        "{h = Cast <to = 10> (c) a = Mul(x, h) y = LayerNormalization(a, s)}",
+        in_float32.NORMS,
+        on_large_values=True,
     ),
     KnownFault(
         "skip-norm",
