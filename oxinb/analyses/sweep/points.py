@@ -59,11 +59,9 @@ def _point(request: InputRequest, dimensions: dict[str, Axes], values: dict[str,
     varied = {*whole, *(name for each in sizes for name, _ in dimensions[each])}
     if fixed := [name for name in request.own if name in varied]:
         raise OxinbError(f"The sweep changes the shape of {quoted(fixed)}, so inputs= cannot give one value for it.")
-    start = request.resized(whole).sizes(guess).shapes
-    changed = {name: list(start[name]) for name in varied}
-    for dimension, size in sizes.items():
-        for name, axis in dimensions[dimension]:
-            changed[name][axis] = size
+    axes = {at: size for dimension, size in sizes.items() for at in dimensions[dimension]}
+    start = request.resized(whole, axes).sizes(guess).shapes  # so that a mask's length follows the others
+    changed = {name: [axes.get((name, axis), size) for axis, size in enumerate(start[name])] for name in varied}
     size = sum(math.prod(changed[name]) for name in whole) if whole else math.prod(sizes.values())
     if size >= 2**63:
         raise OxinbError(f"The point {values} has too many elements to count.")

@@ -13,6 +13,7 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import Array, ValueType, is_float, numpy_type
 from oxinb.model.inputs.files import read_inputs
 from oxinb.model.inputs.formats import Value
+from oxinb.model.inputs.lengths import check_lengths
 from oxinb.model.inputs.media import is_media, read_media
 from oxinb.model.inputs.pictures import Pictures
 from oxinb.model.inputs.sizes import Shapes, check_shape
@@ -134,6 +135,7 @@ def _checked(graph: ModelGraph, given: Mapping[str, Any]) -> Feeds:
             feeds[name] = [_as_declared(name, declared, item) for item in value]
         else:
             feeds[name] = value
+    check_lengths(graph, feeds)
     return feeds
 
 

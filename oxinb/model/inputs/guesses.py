@@ -8,7 +8,7 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import ValueType
 from oxinb.model.inputs.generation import STYLES
 from oxinb.model.inputs.geometry import Geometry, geometry_of
-from oxinb.model.inputs.roles import BATCH, CHANNELS, LENGTH, PAST, SAMPLES, SIDE, axis_role, is_mask
+from oxinb.model.inputs.roles import BATCH, CHANNELS, LENGTH, PAST, SAMPLES, SIDE, axis_role, is_mask, says
 from oxinb.model.inputs.sizes import USUAL_SIZES, Axis, Guess, dynamic_axes
 
 _LARGEST_SIDE_STRIDE = 128
@@ -45,6 +45,9 @@ def guesses(graph: ModelGraph) -> Iterator[Guess]:
         for name in {name for name, _ in dynamic}
     }
     roles = {at: _role(at, graph.inputs[at[0]], geometries[at[0]]) for at in dynamic}
+    # An encoder's cache is as long as its mask, and never empty.
+    masked = {dim for (name, _), dim in dynamic.items() if dim and is_mask(name) and says(name, "encoder")}
+    roles |= {at: LENGTH for at, dim in dynamic.items() if dim in masked and roles[at] == PAST}
 
     def sized(changes: Mapping[str, int], *, fitted: bool = False) -> Guess:
         by_role = {**USUAL_SIZES, **changes}

@@ -16,7 +16,8 @@ from oxinb.graph.values import Shape, ValueType, numpy_type, type_name
 from oxinb.model.inputs.generation import SEQUENCE_ITEMS, Generator
 from oxinb.model.inputs.given import Feeds, Given, Own, first_set
 from oxinb.model.inputs.guesses import first_guess
-from oxinb.model.inputs.sizes import Guess, Shapes, Sizes, choose_sizes, parse_shapes
+from oxinb.model.inputs.lengths import check_lengths, consistent_sizes
+from oxinb.model.inputs.sizes import Axis, Guess, Shapes, Sizes, parse_shapes
 from oxinb.model.inputs.special_values import positions_by_mask
 from oxinb.model.io.limits import check_input_bytes
 from oxinb.rows import table_of
@@ -103,16 +104,24 @@ class InputRequest:
         switches = {name: str(self.own[name]) for name, shape in shapes_of(self.own).items() if math.prod(shape) == 1}
         return frozenset(self.own), *(frozenset(each.items()) for each in (self._whole, self._named, switches))
 
-    def resized(self, whole: Shapes) -> "InputRequest":
-        """With these whole shapes in place of what was asked for those inputs."""
+    def resized(self, whole: Shapes, axes: Mapping[Axis, int] | None = None) -> "InputRequest":
+        """With these whole shapes, and these sizes of single `axes`, in place of what was asked for them."""
         other = copy.copy(self)
-        other._whole = self._whole | parse_shapes(self.graph.inputs, whole)[0]
+        other._whole, other._named = self._whole | parse_shapes(self.graph.inputs, whole)[0], dict(self._named)
+        for (name, axis), size in (axes or {}).items():
+            if isinstance(dim := (self.graph.inputs[name].dims or ())[axis], str):
+                other._named[dim] = size
+            if shape := other._whole.get(name):
+                other._whole[name] = (*shape[:axis], size, *shape[axis + 1 :])
         return other
 
     def sizes(self, guess: Guess | None = None) -> Sizes:
-        """`guess` fills in what the request leaves open; by default it is the first, which needs no run."""
+        """`guess` fills in what the request leaves open; by default it is the first, which needs no run.
+
+        Sizes that contradict each other raise here.
+        """
         guess = guess or (Guess() if self.is_complete else first_guess(self.graph))
-        return choose_sizes(self.graph.inputs, self._whole, self._named, guess)
+        return consistent_sizes(self.graph, self._whole, self._named, guess, self.own)
 
     def made_up_bytes(self, sizes: Sizes) -> int:
         return sum(_bytes(n, self.graph.inputs[n], each) for n, each in sizes.shapes.items() if n not in self.own)
@@ -133,6 +142,8 @@ class InputRequest:
             chooser = ShapeSource.OXINB if name in sizes.chosen else ShapeSource.USER
             source = chooser if each.shape is None else ShapeSource.MODEL
             rows.append(InputRow(name, each.name, str(list(shape or ())), source, how))
+        if own:
+            check_lengths(self.graph, feeds)
         return Inputs(feeds, tuple(rows), sizes, cuts=getattr(own, "cuts", {}))
 
 

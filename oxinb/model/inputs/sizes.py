@@ -30,11 +30,20 @@ class Guess:
 
 @dataclass(frozen=True)
 class Sizes:
-    """The shape of each input, the inputs for which oxinb chose a dimension, and the role of each dynamic axis."""
+    """The shape of each input, the inputs for which oxinb chose a dimension, and the role of each dynamic axis.
+
+    `past` counts the positions in a decoder's cache, where the other sizes say so.
+    """
 
     shapes: dict[str, Shape]
     chosen: frozenset[str]
     roles: Mapping[Axis, str] = field(default_factory=dict)
+    past: int | None = None
+
+    @property
+    def cached(self) -> int:
+        """How many positions come before the new ones."""
+        return self.of(PAST) if self.past is None else self.past
 
     def of(self, *roles: str, among: str = "") -> int:
         """The size of the first axis with one of these roles, in the input `among` or any but a mask; else 0."""
@@ -59,19 +68,30 @@ def dimension_labels(inputs: Mapping[str, ValueType]) -> dict[Axis, str]:
     return {(name, axis): dim or f"{name}[{axis}]" for (name, axis), dim in dynamic_axes(inputs).items()}
 
 
-def choose_sizes(
-    inputs: Mapping[str, ValueType], whole: Mapping[str, Shape], by_name: Mapping[str, int], guess: Guess
-) -> Sizes:
-    """From what `parse_shapes` gives. Where the guess is silent, names and ranks decide."""
+def asked_sizes(
+    inputs: Mapping[str, ValueType], whole: Mapping[str, Shape], by_name: Mapping[str, int]
+) -> dict[Axis, int]:
+    """The dynamic axes that the user has set: by themselves, by name, or through another axis of that name."""
+    named, dynamic = _named(inputs, whole, by_name), dynamic_axes(inputs)
+    asked = {at: named[dim] for at, dim in dynamic.items() if dim and dim in named}
+    return asked | {(name, axis): whole[name][axis] for name, axis in dynamic if name in whole}
+
+
+def _named(inputs: Mapping[str, ValueType], whole: Mapping[str, Shape], by_name: Mapping[str, int]) -> dict[str, int]:
     named = dict(by_name)
     for name, shape in whole.items():
         for dim, size in zip(inputs[name].dims or (), shape, strict=False):
             if isinstance(dim, str):
                 named.setdefault(dim, size)
-    dynamic = dynamic_axes(inputs)
+    return named
+
+
+def choose_sizes(
+    inputs: Mapping[str, ValueType], whole: Mapping[str, Shape], by_name: Mapping[str, int], guess: Guess
+) -> Sizes:
+    """From what `parse_shapes` gives. Where the guess is silent, names and ranks decide."""
+    named, asked, dynamic = _named(inputs, whole, by_name), asked_sizes(inputs, whole, by_name), dynamic_axes(inputs)
     roles = {at: guess.roles.get(at) or axis_role(inputs[at[0]], at[1], at[0]) for at in dynamic}
-    asked = {at: named[dim] for at, dim in dynamic.items() if dim and dim in named}
-    asked |= {(name, axis): whole[name][axis] for name, axis in dynamic if name in whole}
     followed = {roles[at]: size for at, size in asked.items() if roles[at] in (BATCH, LENGTH, PAST)}
     found = dict(asked)
     # Masks and formulas come last, because they follow from the others.

@@ -9,7 +9,8 @@ import numpy as np
 
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import Shape, ValueType
-from oxinb.model.inputs.roles import CACHE, LENGTH, LENGTHS, PAST, SAMPLES, is_mask, says
+from oxinb.model.inputs.decoder import decoder_of
+from oxinb.model.inputs.roles import CACHE, LENGTH, LENGTHS, SAMPLES, is_mask, says
 from oxinb.model.inputs.sizes import Sizes
 from oxinb.model.inputs.usage import RECURRENT, Usage
 
@@ -26,7 +27,7 @@ def special_value(graph: ModelGraph, name: str, sizes: Sizes) -> SpecialValue:
     if says(name, r"token_type|segment") and "int" in kind:
         return 0, "zeros (segment ids)"
     if "bool" in kind:
-        cached = bool(sizes.of(PAST))
+        cached = bool(sizes.cached)
         return (cached, f"{cached} (whether there is a cache)") if says(name, CACHE) and len(shape) < 2 else None
     if len(graph.inputs) == 1:
         return None  # the only input is the data, whatever it is called
@@ -46,8 +47,14 @@ def positions_by_mask(name: str, declared: ValueType, shape: Shape, given: Mappi
 
 def _whole_numbers(graph: ModelGraph, name: str, sizes: Sizes) -> SpecialValue:
     shape, usage = sizes.shapes[name], Usage(graph)
+    if (decoder := decoder_of(graph)) and name in (decoder.counts, decoder.limit):
+        tokens, axis = decoder.new[0]
+        total = sizes.cached + sizes.shapes[tokens][axis]
+        if name == decoder.counts:
+            return total - 1, f"{total - 1} (the last position)"
+        return total, f"{total} (the sequence's length)"
     if says(name, r"position|pos_ids") and shape:
-        start = sizes.of(PAST)
+        start = sizes.cached
         return np.arange(start, start + shape[-1]), f"counting up from {start} (positions)"
     is_length = math.prod(shape[1:]) == 1 and (says(name, LENGTHS) or usage.is_recurrent(name, 4))
     if is_length and (length := _length(graph, name, sizes)) is not None:
@@ -89,7 +96,7 @@ def _is_state(graph: ModelGraph, name: str) -> bool:
 def _length(graph: ModelGraph, name: str, sizes: Sizes) -> int | None:
     """That of the input whose name is most like this one's."""
     if says(name, "past"):
-        return sizes.of(PAST)
+        return sizes.cached
     others = [other for other, shape in sizes.shapes.items() if other != name and len(shape) > 1]
     if not others:
         return None
@@ -99,7 +106,7 @@ def _length(graph: ModelGraph, name: str, sizes: Sizes) -> int | None:
     )
     shape = sizes.shapes[other]
     length = shape[0] if time_first else sizes.of(LENGTH, SAMPLES, among=other) or shape[1]
-    return length + (sizes.of(PAST) if says(name, "total") else 0)
+    return length + (sizes.cached if says(name, "total") else 0)
 
 
 def _image_size(sizes: Sizes) -> list[int] | None:

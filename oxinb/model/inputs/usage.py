@@ -10,10 +10,12 @@ from oxinb.graph.operators import RANDOM_OPERATORS
 from oxinb.graph.site import Site
 
 # Operators whose output holds values of their first input.
-_RESHAPERS = ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile")
-_CARRIERS = (*_RESHAPERS, "Slice", "Split", "Pad", "Gather")
+RESHAPERS = ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile")
+_CARRIERS = (*RESHAPERS, "Slice", "Split", "Pad", "Gather")
 _LOOK_UPS = ("Gather", "GatherElements", "GatherBlockQuantized")
 RECURRENT = ("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM")
+GROUPED = "GroupQueryAttention"
+KEY_COUNTS, TOTAL_LENGTH = 5, 6  # the positions of its inputs seqlens_k and total_sequence_length
 
 
 class Usage:
@@ -41,6 +43,10 @@ class Usage:
     def is_recurrent(self, name: str, *positions: int) -> bool:
         """Whether a recurrent layer reads the input at one of these positions."""
         return any(site.node.op_type in RECURRENT and position in positions for site, position in self.readers(name))
+
+    def is_read_by(self, name: str, op_type: str, *positions: int) -> bool:
+        """Whether such a node reads the whole input at one of these positions."""
+        return any(site.node.op_type == op_type and at in positions for site, at in self.readers(name, RESHAPERS))
 
     def noise_scales(self, name: str, size: int) -> list[int]:
         """Which of a small input's elements multiply random numbers."""
@@ -72,7 +78,7 @@ class Usage:
         return [(output, [index]) for index, output in enumerate(node.output) if node.op_type == "Split"]
 
     def _scales_noise(self, name: str, *, whole: bool) -> bool:
-        readers = self.readers(name, _RESHAPERS if whole else _CARRIERS)
+        readers = self.readers(name, RESHAPERS if whole else _CARRIERS)
         return any(site.node.op_type == "Mul" and not self._noise.isdisjoint(site.node.input) for site, _ in readers)
 
     @cached_property
@@ -80,7 +86,7 @@ class Usage:
         """Random values, and their multiples."""
         noise: set[str] = set()
         for node in self.graph.nodes:
-            passes_on = node.op_type in (*_RESHAPERS, "Mul") and not noise.isdisjoint(node.input)
+            passes_on = node.op_type in (*RESHAPERS, "Mul") and not noise.isdisjoint(node.input)
             if passes_on or node.op_type in RANDOM_OPERATORS:
                 noise.update(node.output)
         return noise
