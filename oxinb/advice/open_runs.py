@@ -69,5 +69,8 @@ class OpenRuns:
         engine = self.engine_for(candidate.provider).with_options(label=f"candidate {next(self._numbers)}")
         # The CPU keeps its spinning, as in a user's loop: waking its threads can take longer than a short call.
         engine = engine if candidate._label == STAY_ON_CPU else without_spinning(engine)
-        self._open[candidate] = replace(self._experiment, one_at_a_time=apart).start(*as_run(candidate, engine))
+        # A session that takes turns would keep its outputs on every set in memory.
+        workload = replace(self._experiment.workload, sets=[self._experiment.workload.first])
+        experiment = replace(self._experiment, workload=workload, one_at_a_time=apart)
+        self._open[candidate] = experiment.start(*as_run(candidate, engine))
         return self._open[candidate]

@@ -1,10 +1,12 @@
 """What the original model answers, for candidates to be checked against."""
 
+from collections import ChainMap
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import takewhile
+from typing import cast
 
 import numpy as np
 import onnx
@@ -15,14 +17,15 @@ from oxinb.advice.data_sizes import settings_of
 from oxinb.advice.empty_outputs import filling_inputs
 from oxinb.errors import OxinbError
 from oxinb.execution.coverage import branch_label, branches_taken
+from oxinb.execution.example import Example
 from oxinb.execution.judging.difference import difference, unreferenced
 from oxinb.execution.judging.judge import random_outputs, why_untested
-from oxinb.execution.judging.noise import Noise
 from oxinb.execution.workload import Workload
 from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.request import shapes_of
 from oxinb.model.model import Model, graph_of
+from oxinb.model.spill import Spilled
 from oxinb.rewrites.branches import Branch, open_ifs, switch_name, switchable
 from oxinb.rewrites.opsets.inlining import inlined
 from oxinb.rewrites.rule import CannotFix
@@ -39,23 +42,9 @@ _REPEATS = 1e-3
 _MOST_RESIZED_BYTES = 4e9  # a made-up input can be a shape, and ask for any amount
 
 
-@dataclass(frozen=True)
-class Example:
-    """`where` ends a sentence about it. `switches` are the If nodes that it turns round."""
-
-    noise: Noise
-    outputs: Outputs
-    where: str = ""
-    switches: frozenset[str] = frozenset()
-    step: int = 0
-
-    @property
-    def feeds(self) -> Feeds:
-        return self.noise.feeds
-
-    @property
-    def has_values(self) -> bool:
-        return not all(why_untested(unreferenced(value), self.feeds) for value in self.outputs.values())
+def _has_values(example: Example) -> bool:
+    feeds = example.feeds
+    return not all(why_untested(unreferenced(value), feeds) for value in example.outputs.values())
 
 
 @dataclass(frozen=True)
@@ -79,7 +68,7 @@ class Reference:
     @cached_property
     def is_telling(self) -> bool:
         """Whether a wrong rewrite could differ on `examples`."""
-        return self.always_empty or any(each.has_values for each in self.examples)
+        return self.always_empty or any(map(_has_values, self.examples))
 
     @cached_property
     def empty(self) -> list[str]:
@@ -96,7 +85,7 @@ class Reference:
         others = [each for each in self.resized if each is not example]
         if example is None or self.evaluated or len(others) == len(self.resized):
             return False
-        if is_unsteady := not _repeatable(self.engine, example.noise.graph, [example], self.random):
+        if is_unsteady := not _repeatable(self.engine, example.graph, [example], self.random):
             self.resized[:] = others
         return is_unsteady
 
@@ -117,9 +106,9 @@ def running(engine: Engine, graph: ModelGraph, *, or_evaluator: bool) -> Iterato
 
 def reference_of(engine: Engine, model: Model, workload: Workload) -> Reference:
     graph, first = graph_of(model), workload.first
-    with running(engine, graph, or_evaluator=True) as (run, evaluated):
+    with running(replace(engine, purpose="get the original's outputs"), graph, or_evaluator=True) as (run, evaluated):
         try:
-            examples = [Example(Noise(graph, first.feeds), outputs := run(first.feeds))]
+            examples = [Example(graph, first.feeds, outputs := run(first.feeds))]
         except RuntimeFailure as failure:
             raise OxinbError(
                 f"No fix can be verified without the original's outputs. {failure} {first.hint()}"
@@ -127,26 +116,26 @@ def reference_of(engine: Engine, model: Model, workload: Workload) -> Reference:
         random, resized = random_outputs(graph, outputs, run(first.feeds)), list[Example]()
         for fed in workload.sets[1:]:
             with suppress(RuntimeFailure):
-                examples.append(Example(Noise(graph, fed.feeds), run(fed.feeds), step=fed.step))
+                examples.append(Example(graph, fed.feeds, run(fed.feeds), step=fed.step))
         with suppress(WorkerLost), growing_at_most(_MOST_RESIZED_BYTES):  # on sizes that the model was not made for
             for feeds in takewhile(lambda _: len(resized) < _MOST_RESIZED, other_inputs.resized(graph, first)):
                 with suppress(RuntimeFailure):
-                    resized.append(Example(Noise(graph, feeds), run(feeds), _where(feeds)))
+                    resized.append(Example(graph, feeds, run(feeds), _where(feeds)))
     filled: list[tuple[Feeds, Outputs]] | None = None
-    if not any(each.has_values for each in examples):
+    if not any(map(_has_values, examples)):
         with (
             suppress(WorkerLost),
             growing_at_most(_MOST_RESIZED_BYTES),
             running(engine, graph, or_evaluator=True) as (run, _),
         ):
             filled = filling_inputs(run, graph, first, outputs)
-    fuller = [Example(Noise(graph, fed), own, _where(fed, settings_of(graph))) for fed, own in filled or ()]
+    fuller = [Example(graph, fed, own, _where(fed, settings_of(graph))) for fed, own in filled or ()]
     if not evaluated:
         resized, fuller = (_well_defined(engine, graph, each, random) for each in (resized, fuller))
-    if not any(each.has_values for each in examples):
-        examples += fuller or [each for each in resized if each.has_values][:1]
-    always_empty = filled == [] and not any(each.has_values for each in examples)
-    switched, unreachable = _switched(engine, graph, [each.feeds for each in examples])
+    if not any(map(_has_values, examples)):
+        examples += fuller or [each for each in resized if _has_values(each)][:1]
+    always_empty = filled == [] and not any(map(_has_values, examples))
+    switched, unreachable = _switched(engine, graph, [each.spilled_feeds for each in examples])
     return Reference(engine, evaluated, examples, resized, switched, unreachable, random, always_empty)
 
 
@@ -170,8 +159,8 @@ def _repeatable(engine: Engine, graph: ModelGraph, examples: list[Example], rand
     kept = []
     with suppress(RuntimeFailure, WorkerLost), running(engine, graph, or_evaluator=False) as (run, _):
         for each in reversed(examples):
-            again = run(each.feeds)
-            errors = (difference(each.outputs[name], again[name]).error for name in again if name not in random)
+            before, again = each.outputs, run(each.feeds)
+            errors = (difference(before[name], again[name]).error for name in again if name not in random)
             kept += [each] * (not any(error > _REPEATS for error in errors))
     return kept[::-1]
 
@@ -200,14 +189,14 @@ def steerable(file: ModelGraph, holders: Collection[str] | None = None) -> tuple
     return switchable(graph, ifs if holders is None else holders) if ifs else graph, ifs
 
 
-def _switched(engine: Engine, file: ModelGraph, sets: list[Feeds]) -> tuple[list[Example], list[Branch]]:
+def _switched(engine: Engine, file: ModelGraph, sets: list[Spilled]) -> tuple[list[Example], list[Branch]]:
     """Turns round each If whose other branch no set takes, and goes on from the branches that this opens."""
     graph, ifs = steerable(file)
     examples, unreachable, seen = list[Example](), list[Branch](), set[Branch]()
     if not ifs:
         return examples, unreachable
     off = {switch_name(name): np.array(False) for name in ifs}
-    frontier = [feeds | off for feeds in sets]
+    frontier = [cast(Feeds, ChainMap(off, cast(Feeds, feeds))) for feeds in sets]  # each is read when it is run
     # Which way an If inside a loop went is not seen, so it is simply turned round too.
     looped = (name for name, node in ifs.items() if ":body" in graph.file_nodes[node.name].graph)
     wanted = {Branch(name, "other branch"): frontier[0] for name in looped}
@@ -220,13 +209,13 @@ def _switched(engine: Engine, file: ModelGraph, sets: list[Feeds]) -> tuple[list
             frontier = []
             for branch, before in wanted.items():
                 seen.add(branch)
-                feeds = before | {switch_name(branch.holder): np.array(True)}
+                feeds = {**before, switch_name(branch.holder): np.array(True)}
                 try:
                     if len(examples) >= _MOST_SWITCHED:
                         raise RuntimeFailure("There are too many branches.")
                     switches = frozenset(name for name in ifs if feeds[switch_name(name)])
                     examples.append(
-                        Example(Noise(graph, feeds), run(feeds), f" on the {branch_label(graph, branch)}", switches)
+                        Example(graph, feeds, run(feeds), f" on the {branch_label(graph, branch)}", switches)
                     )
                     frontier.append(feeds)
                 except RuntimeFailure:

@@ -13,10 +13,11 @@ from onnx import NodeProto
 from oxinb.advice.candidate import Candidate
 from oxinb.advice.fix import FLOAT16, OUTPUTS, RUNTIME
 from oxinb.advice.open_runs import OpenRuns, as_run
-from oxinb.advice.reference import Example, Reference, running, steerable
+from oxinb.advice.reference import Reference, running, steerable
 from oxinb.backends.protocol import Effect
 from oxinb.errors import OxinbError
 from oxinb.execution.coverage import branch_label
+from oxinb.execution.example import Example
 from oxinb.execution.experiment import Experiment
 from oxinb.execution.judging.judge import CONVERTED, Judge, Judgement, precision_of
 from oxinb.execution.judging.opinion import Arbiter, Opinion, Side
@@ -27,13 +28,13 @@ from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.request import Inputs, shapes_of
 from oxinb.model.model import graph_of
 from oxinb.model.pipeline import Pipeline
+from oxinb.model.spill import Spilled
 from oxinb.placement.place import place, placement_for
 from oxinb.placement.result import Placement
 from oxinb.rewrites.branches import Branch
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, Stage, WorkerLost, is_over_ceiling, retried
 from oxinb.runtime.providers import CPU
-from oxinb.runtime.session import Outputs
 from oxinb.wording import listing, quoted, shorten
 
 
@@ -160,8 +161,9 @@ class Verifier:
                 return Outcome(objection="It is tied to sizes at which the outputs have no values.", tested=False)
         examples = reference.examples + [each for each in reference.resized if takes(graph, each.feeds)]
         try:
-            with running(reference.engine, graph, or_evaluator=reference.evaluated) as (run, _):
-                answers = [(each, run(each.feeds)) for each in examples]
+            checking = replace(reference.engine, purpose=f"check '{candidate._label}'")
+            with running(checking, graph, or_evaluator=reference.evaluated) as (run, _):
+                answers = [(each, Spilled(run(each.feeds))) for each in examples]
             answers += self._switched(reference.engine, candidate)
         except RuntimeFailure as failure:
             return Outcome(objection=str(failure))
@@ -170,7 +172,7 @@ class Verifier:
 
     def _on_directml(self, engine: Engine, candidate: Candidate, placement: Placement | None) -> Outcome:
         with self.runs.of(candidate) as (run,):
-            answers = [(each, run.run(each.feeds)) for each in self.reference.examples]
+            answers = [(each, Spilled(run.run(each.feeds))) for each in self.reference.examples]
         try:
             answers += self._switched(engine, candidate)
         except RuntimeFailure as failure:
@@ -181,7 +183,7 @@ class Verifier:
             return replace(self._judge(candidate, answers, engine), caveat=caveat)
         return self._judge(candidate, answers, engine)
 
-    def _switched(self, engine: Engine, candidate: Candidate) -> Iterator[tuple[Example, Outputs]]:
+    def _switched(self, engine: Engine, candidate: Candidate) -> Iterator[tuple[Example, Spilled]]:
         """On the branches that the workload misses. Pinning may have folded some If nodes away."""
         if self.reference.switched:
             graph, ifs = steerable(graph_of(candidate), self._ifs)
@@ -189,7 +191,7 @@ class Verifier:
                 staged, model = as_run(candidate, engine, graph)
                 or_evaluator = self.reference.evaluated and engine.runs_on == CPU
                 with running(staged, graph_of(model), or_evaluator=or_evaluator) as (run, _):
-                    yield from ((each, run(each.feeds)) for each in examples)
+                    yield from ((each, Spilled(run(each.feeds))) for each in examples)
 
     @cached_property
     def _ifs(self) -> dict[str, NodeProto]:
@@ -218,27 +220,30 @@ class Verifier:
             else ""
         )
 
-    def _judge(self, candidate: Candidate, answers: Sequence[tuple[Example, Outputs]], engine: Engine) -> Outcome:
+    def _judge(self, candidate: Candidate, answers: Sequence[tuple[Example, Spilled]], engine: Engine) -> Outcome:
         halved, metric, judge = FLOAT16 in candidate._costs, self.judge.metric, replace(self.judge, metric=None)
-        if OUTPUTS in candidate._costs:  # the user's function may read what is dropped, and the rest is unchanged
-            answers = [(example, example.outputs | actual) for example, actual in answers] if metric else answers
         if candidate._costs:
             judge = replace(judge, precision=precision_of(graph_of(candidate)), least=CONVERTED * halved)
         errors, tops, scores, wrong = [], [], [], list[tuple[Judgement, str, Example, Arbiter]]()
         is_original = not (candidate.fixes or self.reference.evaluated)
-        for example, actual in answers:
+        for example, answer in answers:
             if wrong and not metric:  # judging another would measure its noise too, which is slow
                 break
-            arbiter = Arbiter(judge, example.noise, Side(self.reference.engine, example.outputs), Side(engine, actual))
+            expected, actual, noise = example.outputs, answer.load(), example.noise
+            if metric and OUTPUTS in candidate._costs:  # the user's function may read what is dropped
+                actual = expected | actual
+            arbiter = Arbiter(judge, noise, Side(self.reference.engine, expected), Side(engine, actual))
             if metric and not example.where:
-                scores.append(metric.score(example.outputs, actual, self.experiment.workload.state.carry.values()))
-            for name in (each for each in example.outputs if each in actual and each not in self.reference.random):
-                judged = judge.output(name, example.outputs[name], actual[name], example.noise)
+                scores.append(metric.score(expected, actual, self.experiment.workload.state.carry.values()))
+            for name in (each for each in expected if each in actual and each not in self.reference.random):
+                judged = judge.output(name, expected[name], actual[name], noise)
                 if is_original and example is answers[0][0]:
                     judged = arbiter.confirm(name, judged)
                 errors.append(judged.error)
-                wrong += [(judged, name, example, arbiter)] if judged.passed is False else []
-                if halved and not example.where and (top := top_answers(name, example.outputs[name], actual[name])):
+                # A metric is for the workload. On other sizes and branches, a rewrite must still be what it claims.
+                counts = not metric or (example.where and (not halved or judged.error == math.inf))
+                wrong += [(judged, name, example, arbiter)] if counts and judged.passed is False else []
+                if halved and not example.where and (top := top_answers(name, expected[name], actual[name])):
                     tops.append(top[0])
         outcome = Outcome(max(errors, default=math.nan), float(np.mean(tops)) if tops else math.nan)
         where = "the CPU" if engine.runs_on == CPU else engine.title
@@ -246,8 +251,6 @@ class Verifier:
             outcome = replace(outcome, score=metric.pooled(scores))
             if not metric.passed(outcome.score):
                 return replace(outcome, objection=f"On {where}, it has {metric.words(outcome.score)}.")
-            # The metric is for the workload. On other sizes and branches, a rewrite must still be what it claims.
-            wrong = [each for each in wrong if each[2].where and (not halved or each[0].error == math.inf)]
         if not wrong:
             return outcome
         worst, name, example, arbiter = max(reversed(wrong), key=lambda each: (not each[2].where, each[0].error))

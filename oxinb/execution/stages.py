@@ -9,13 +9,14 @@ from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError
 from oxinb.execution.workload import Workload
 from oxinb.graph.staged import Part
-from oxinb.model.inputs.given import Given, Own, sources_in
+from oxinb.model.inputs.given import Given, Own, each_source
 from oxinb.model.inputs.request import Inputs, with_all_cuts
 from oxinb.model.inputs.sizes import Shapes, Sizes
 from oxinb.model.inputs.state import Carry, state_of
 from oxinb.model.links import by_stage
 from oxinb.model.model import Model
 from oxinb.model.pipeline import Pipeline
+from oxinb.model.spill import Spilled
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure
 from oxinb.runtime.host import local_host
@@ -60,7 +61,8 @@ def workloads_of(
     else:
         plan = Workload.planned(whole, steps, carry)
     sizes, taken = by_stage(whole, shapes, dimensions=True), {name for p in whole.parts for name in p.inputs.values()}
-    sets = [_Set(by_stage(whole, each), {}, {}) for each in sources_in(whole, given)]
+    sources = (by_stage(whole, each) for each in each_source(whole, given))
+    sets = [_Set({stage: Spilled(values) for stage, values in each.items()}, {}, {}) for each in sources]
     for part in whole.parts:
         model, before, sets = pipeline.stages[part.name], sets, []
         wanted = {own: name for own, name in part.outputs.items() if name in taken}
@@ -80,13 +82,16 @@ def workloads_of(
                     ).sets:
                         outputs = session.run(fed.feeds)[0] if session else {}
                         made = {name: outputs[own] for own, name in wanted.items()}
-                        sets.append(_Set(each.given, {**each.fed, part.name: fed}, {**each.linked, **made}))
+                        kept = {**each.fed, part.name: fed.spilled() if sets else fed}
+                        sets.append(_Set(each.given, kept, Spilled({**each.linked, **made})))
         except OxinbError as error:
             raise (RuntimeFailure if isinstance(error, RuntimeFailure) else OxinbError)(
                 f"Stage '{part.name}': {error}"
             ) from error
     stages = {part.name: _of_stage(part, [each.fed[part.name] for each in sets], plan) for part in whole.parts}
-    plan = replace(plan, sets=plan.sets or with_all_cuts([_of_whole(pipeline, each) for each in sets]))
+    if not plan.sets:
+        others = (_of_whole(pipeline, each).spilled() for each in sets[1:])
+        plan = replace(plan, sets=with_all_cuts([_of_whole(pipeline, sets[0]), *others]))
     return Workloads(sized_whole(pipeline, stages), plan, stages)
 
 

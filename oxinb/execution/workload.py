@@ -17,7 +17,7 @@ from oxinb.errors import OxinbError
 from oxinb.execution.footprint import check_room
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import is_float
-from oxinb.model.inputs.given import Given, Own, own_sets
+from oxinb.model.inputs.given import Given, Own, each_set
 from oxinb.model.inputs.guesses import first_guess, guesses
 from oxinb.model.inputs.request import InputRequest, Inputs, ShapeSource, with_all_cuts
 from oxinb.model.inputs.sizes import Guess, Shapes
@@ -41,7 +41,7 @@ _found: WeakKeyDictionary[ModelGraph, dict[Hashable, Guess]] = WeakKeyDictionary
 
 @dataclass(frozen=True)
 class Workload:
-    """Sets of inputs. Values are judged on all of them, and the first is timed.
+    """Sets of inputs. Values are judged on all of them, and the first is timed. The others wait on disk.
 
     From the first, `state` is carried over `steps` calls. Unless those were `asked` for, they may be cut short.
     """
@@ -66,15 +66,23 @@ class Workload:
         seed = as_seed(seed)
         trials, graph = whole_number("trials", trials, _MOST_TRIALS), graph_of(model)
         plan = cls.planned(graph, steps, carry)
-        requests = [InputRequest(graph, own, shapes) for own in own_sets(graph, given, shapes)]
-        check_input_bytes(made_up := requests[0].made_up_bytes(requests[0].sizes()))
+        requests = (InputRequest(graph, own, shapes) for own in each_set(graph, given, shapes))
+        first = next(requests)
+        check_input_bytes(made_up := first.made_up_bytes(first.sizes()))
         check_room("inputs", made_up)
-        if varies := len(requests) == 1 and not requests[0].is_complete:
-            requests *= trials
-        sets = [each.make(seed + number, working_guess(each)) for number, each in enumerate(requests)]
+        sets = [first.make(seed, working_guess(first))]
+
+        def add(request: InputRequest) -> None:
+            sets.append(request.make(seed + len(sets), working_guess(request)).spilled())
+
+        for request in requests:
+            add(request)
+        if varies := len(sets) == 1 and not first.is_complete:
+            for _ in range(trials - 1):
+                add(first)
         if varies and sets[1:] and all(is_same(each, sets[1].feeds[name]) for name, each in sets[0].feeds.items()):
             del sets[1:]  # all that was made up is masks and empty caches
-        sets[0] = _from_start_tokens(requests[0], plan.state, shapes, seed) or sets[0]
+        sets[0] = _from_start_tokens(first, plan.state, shapes, seed) or sets[0]
         is_stream = steps is None and plan.state.carry and not plan.state.tokens
         return replace(plan, sets=with_all_cuts(sets), steps=max(plan.steps, len(sets)) if is_stream else plan.steps)
 
@@ -144,7 +152,7 @@ def _search(request: InputRequest) -> Guess:
     candidates = _distinct(request)
     first = next(candidates)
     ran: Guess | None = None
-    engine = replace(Engine.cpu(local_host(), "basic"), reuses_buffers=False)
+    engine = replace(Engine.cpu(local_host(), "basic"), reuses_buffers=False, purpose="try its made-up inputs")
     # If the CPU cannot create the session, the real run will say so.
     with suppress(RuntimeFailure), WorkerSession(engine, request.graph) as session:
         deadline = time.monotonic() + _SECONDS

@@ -116,6 +116,7 @@ class Engine:
     fell_back: str | None = None
     reuses_buffers: bool = True  # planning that is quadratic where shapes are unknown
     patience: float = math.inf  # seconds for a call, where that is less than the user's time limit
+    purpose: str = field(default="", compare=False)  # of a session that the user did not ask for, such as "try inputs"
     stages: Mapping[str, "Engine"] = field(default_factory=dict, hash=False)  # of a pipeline, where they differ
 
     @classmethod
@@ -136,6 +137,13 @@ class Engine:
         title = "The CPU" if self.runs_on == CPU else self.execution.title or self.runs_on
         return title if self.fell_back else in_runtime(title, self.meant_runtime)
 
+    @property
+    def session_name(self) -> str:
+        """How a message tells this session from the others in its worker."""
+        label = CPU if self.fell_back else self.provider.label or self.provider._default_label
+        where = "" if label.startswith(self.runs_on) else f" on {self.runs_on}"
+        return f"the session '{label}'{where}" + (f" that oxinb uses to {self.purpose}" if self.purpose else "")
+
     def on_cpu(self, cause: str) -> "Engine":
         return replace(self, adapter=None, execution=_PLAIN, fell_back=cause, stages={})
 
@@ -152,7 +160,7 @@ class Engine:
         sooner = min(self.patience - time_limit(), 0)
         with self.host.reserved():
             try:
-                return self.host.call(operation, doing, extra_seconds + sooner, **arguments)
+                return self.host.call(operation, f"{doing} in {self.session_name}", extra_seconds + sooner, **arguments)
             except RuntimeFailure as failure:
                 self.recover_from(failure.raw)
                 raise RuntimeFailure(self.execution.explain(failure.raw), failure.raw) from None

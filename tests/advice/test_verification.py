@@ -95,7 +95,9 @@ def test_a_killed_worker_is_no_verdict(kills, status, monkeypatch, no_directml):
 
     def killing(session, feeds):
         if session._graph.opset < 20 and len(killed) < kills:
-            killed.append(worker := psutil.Process(session.engine.host.pid))
+            with session.engine.host.reserved():  # else there may be no worker, and psutil takes None for this process
+                assert session.engine.host.pid
+                killed.append(worker := psutil.Process(session.engine.host.pid))
             threading.Timer(0.1, worker.kill).start()
             worker.suspend()
         return real(session, feeds)

@@ -78,7 +78,9 @@ def test_a_crash_or_hang_is_a_row(no_directml, monkeypatch, fault):
     def strike_once(runs, *arguments):
         with monkeypatch.context() as patch:
             if not struck:
-                struck.append(getattr(psutil.Process(runs[0].engine.host.pid), fault)())
+                pid = runs[0].engine.host.pid
+                assert pid  # psutil takes None for this process
+                struck.append(getattr(psutil.Process(pid), fault)())
                 patch.setenv("OXINB_TIMEOUT", "0.5")
             return real(runs, *arguments)
 

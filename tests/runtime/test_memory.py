@@ -25,6 +25,14 @@ def test_the_ceiling_on_the_cpu(monkeypatch):
     assert session.run({"n": [5]})["y"] == 5
 
 
+def test_the_ceiling_names_the_session_that_passed_it(monkeypatch):
+    providers = [oxinb.Provider("cpu", label="greedy"), oxinb.Provider("cpu", label="idle")]
+    monkeypatch.setenv("OXINB_MEMORY_GB", "0.5")
+    with pytest.raises(oxinb.OxinbError, match=r"memory ceiling.*'greedy'") as raised:
+        oxinb.compare(HUNGRY, providers, TOO_MANY, seconds=0)
+    assert "idle" not in str(raised.value)
+
+
 def test_measuring_sizes_for_a_placement_gives_up_far_below_the_ceiling():
     graph = graph_of(oxinb.load(HUNGRY))
     assert measured_sizes(graph, graph, {"n": np.array([600_000_000])}) == {}

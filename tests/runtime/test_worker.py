@@ -29,6 +29,7 @@ def host_of(provider):
 
 
 def family(pid):
+    assert pid  # psutil takes None for this process
     return [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
 
 
@@ -61,7 +62,8 @@ def test_values_cross_the_wire_unchanged(array):
 def test_a_fault_in_mid_run_leaves_nothing_behind_and_the_next_call_works(provider, fault, monkeypatch):
     healthy = oxinb.Session("sample:cnn", provider)
     stuck = oxinb.Session(endless_loop(), provider)
-    processes = family(host_of(provider).pid)
+    with host_of(provider).reserved():
+        processes = family(host_of(provider).pid)
     expected = {"kill": "ended", "hang": "OXINB_TIMEOUT", "interrupt": None}[fault]
     with (
         monkeypatch.context() as patch,

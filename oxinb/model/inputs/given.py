@@ -45,7 +45,7 @@ def own_sets(graph: ModelGraph, given: Given, shapes: Shapes | None = None) -> l
 
 def each_set(graph: ModelGraph, given: Given, shapes: Shapes | None = None) -> Iterator[Own]:
     """The same sets, each read when it is reached, so that they need not be in memory together."""
-    return (each for source in _sources(graph, given) for each in _sets(graph, source, shapes))
+    return (each for source in each_source(graph, given) for each in _sets(graph, source, shapes))
 
 
 def first_set(graph: ModelGraph, given: Given, shapes: Shapes | None = None) -> Own:
@@ -54,10 +54,11 @@ def first_set(graph: ModelGraph, given: Given, shapes: Shapes | None = None) -> 
 
 def sources_in(graph: ModelGraph, given: Given) -> list[Mapping[str, Any]]:
     """Values by input name, in which pictures, sound and text are still as they were given."""
-    return list(_sources(graph, given))
+    return list(each_source(graph, given))
 
 
-def _sources(graph: ModelGraph, given: Given) -> Iterator[Mapping[str, Any]]:
+def each_source(graph: ModelGraph, given: Given) -> Iterator[Mapping[str, Any]]:
+    """The same sources, each read when it is reached."""
     sources: list[Any] = list(given) if isinstance(given, list | tuple) else [{} if given is None else given]
     if not sources:
         raise OxinbError("inputs is an empty list. Give at least one dict of arrays, or None.")

@@ -4,7 +4,7 @@ import copy
 import math
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 
 import numpy as np
@@ -20,6 +20,7 @@ from oxinb.model.inputs.lengths import check_lengths, consistent_sizes
 from oxinb.model.inputs.sizes import Axis, Guess, Shapes, Sizes, parse_shapes
 from oxinb.model.inputs.special_values import positions_by_mask
 from oxinb.model.io.limits import check_input_bytes
+from oxinb.model.spill import Spilled
 from oxinb.rows import table_of
 from oxinb.wording import count
 
@@ -77,6 +78,21 @@ class Inputs:
         """What to try when a run fails, if oxinb made any of this up."""
         fed = "; ".join(f"'{row.name}' {row.shape}, {row.values}" for row in self.generated)
         return fed and f"oxinb fed {fed}. Pass shapes={{...}} or inputs={{...}} that the model accepts."
+
+    def spilled(self) -> "Inputs":
+        """The same, but its `feeds` are on disk while nobody holds them."""
+        return _SpilledInputs(*(getattr(self, each.name) for each in fields(self)))
+
+
+class _SpilledInputs(Inputs):
+    @property
+    def feeds(self) -> Feeds:
+        spilled: Spilled = vars(self)["_feeds"]
+        return spilled.load()
+
+    @feeds.setter
+    def feeds(self, values: Feeds) -> None:
+        vars(self)["_feeds"] = Spilled.of(values)
 
 
 class InputRequest:

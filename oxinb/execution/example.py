@@ -1,0 +1,58 @@
+"""One set of inputs with a model's outputs on it, kept on disk for as long as other runs are checked against it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from oxinb.execution.judging.noise import Noise
+from oxinb.graph.graph import ModelGraph
+from oxinb.model.inputs.given import Feeds
+from oxinb.model.spill import Spilled
+from oxinb.runtime.session import Outputs
+
+
+class Example:
+    """`where` ends a sentence about it. `switches` are the If nodes that it turns round.
+
+    `feeds`, `outputs` and `noise` read their arrays back at each use, so keep them no longer than they are needed.
+    """
+
+    def __init__(
+        self,
+        graph: ModelGraph,
+        feeds: Feeds,
+        outputs: Outputs,
+        where: str = "",
+        switches: frozenset[str] = frozenset(),
+        step: int = 0,
+    ) -> None:
+        self.graph, self.where, self.switches, self.step = graph, where, switches, step
+        self.spilled_feeds, self._outputs = Spilled.of(feeds), Spilled.of(outputs)
+        self._noise: Mapping[str, Any] | None = None
+
+    @property
+    def feeds(self) -> Feeds:
+        return self.spilled_feeds.load()
+
+    @property
+    def outputs(self) -> Outputs:
+        return self._outputs.load()
+
+    @property
+    def noise(self) -> Noise:
+        return _KeptNoise(self)
+
+    def noise_of(self, name: str) -> list[tuple[Any, Any]]:
+        """As `Noise.of`. It takes many runs, so it is measured once."""
+        if self._noise is None:
+            measured = Noise(self.graph, self.feeds)
+            self._noise = Spilled({output: measured.of(output) for output in self.graph.outputs})
+        return list(self._noise.get(name, ()))
+
+
+class _KeptNoise(Noise):
+    def __init__(self, example: Example) -> None:
+        super().__init__(example.graph, example.feeds)
+        self._example = example
+
+    def of(self, name: str) -> list[tuple[Any, Any]]:
+        return self._example.noise_of(name)
