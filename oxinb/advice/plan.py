@@ -21,6 +21,7 @@ from oxinb.rewrites.rule import Change
 from oxinb.runtime.providers import CPU, WINDOWSML, Provider
 
 _PROFILED_RUNS = 3
+_MOST_IN_TURN = 8
 _SHARE_FOR_NODES = 0.15  # of what is left of the budget
 
 
@@ -114,8 +115,10 @@ class Plan:
 
     def _allow_what_wins_in_turn(self) -> None:
         sets = [each for each in self._verifier.experiment.workload.sets if not each.step]
-        if STEADY_SHAPES in self.allow or all(each.shapes == sets[0].shapes for each in sets):
+        change = next((at for at, each in enumerate(sets) if each.shapes != sets[0].shapes), None)
+        if STEADY_SHAPES in self.allow or change is None:
             return
+        sets = sets[max(change - _MOST_IN_TURN // 2, 0) :][:_MOST_IN_TURN]  # they are in memory together
         rival, fused, clock = self.best, self.search.step(self._exact, options.RUNTIME_FUSION), self.search.clock
         if clock and rival and fused and fused.on_directml is OnDevice.AGREES:
             with suppress(OxinbError):
