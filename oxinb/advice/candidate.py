@@ -34,7 +34,7 @@ class Step(NamedTuple):
 class Candidate(Model):
     """A Model, with the `provider` to run it on, the names of its `fixes`, and their `changes` in sentences."""
 
-    def __init__(self, model: Model, provider: Provider, steps: Sequence[Step] = (), device_id: int = 0) -> None:
+    def __init__(self, model: Model, provider: Provider, steps: Sequence[Step] = (), device_id: int | None = 0) -> None:
         files = list(dict.fromkeys([*model._files, *files_read()]))
         super().__init__(model.name, graph_of(model), None if steps else model._address, files)
         self.provider = provider
@@ -132,7 +132,8 @@ class Candidate(Model):
 
     def _settings(self) -> dict[str, object]:
         provider = self.provider
-        directml = ("DmlExecutionProvider", {"device_id": self._device_id, **provider._options})
+        adapter = {} if self._device_id is None else {"device_id": self._device_id}  # none: the fastest
+        directml = ("DmlExecutionProvider", {**adapter, **provider._options})
         settings: dict[str, object] = {
             "provider": ("CPUExecutionProvider", {}) if provider._kind == CPU else directml,
             "config": execution_for(provider).session_config(provider),
@@ -140,7 +141,7 @@ class Candidate(Model):
             "threads": provider.threads,
         }
         if provider._kind not in (CPU, DIRECTML):
-            plugin = {"package": package_of(provider._kind), "device": self._device_id}
+            plugin = {"package": package_of(provider._kind), "device": self._device_id or 0}
             return settings | {"provider": (provider._kind, {}), "plugin": plugin}
         return settings | ({} if provider.runtime == DEFAULT else {"runtime": provider.runtime})
 

@@ -2,7 +2,9 @@
 
 import importlib
 import json
-from functools import cache
+import sys
+from functools import cache, partial
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +27,7 @@ def plugin_devices(package: str) -> Any:
 
 @cache
 def session(index: int) -> Any:
-    """On DirectML where that is installed, unless the stage is meant for the CPU."""
+    """Open a stage on its provider. If that is not installed it says so, and takes the CPU. If it fails, it raises."""
     stage, options = plan()["stages"][index], onnxruntime.SessionOptions()
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, stage.get("level", "ORT_ENABLE_ALL"))
     options.intra_op_num_threads = stage.get("threads") or 0
@@ -35,8 +37,19 @@ def session(index: int) -> Any:
         options.add_provider_for_devices([plugin_devices(plugin["package"])[plugin["device"]]], {})
         return onnxruntime.InferenceSession(str(HERE / stage["file"]), options, enable_fallback=False)
     name, provider_options = stage.get("provider", ("DmlExecutionProvider", {}))
-    chosen = (name, provider_options) if name in onnxruntime.get_available_providers() else "CPUExecutionProvider"
-    return onnxruntime.InferenceSession(str(HERE / stage["file"]), options, providers=[chosen])
+    if name not in onnxruntime.get_available_providers():
+        print(f"Stage {stage['name']!a} runs on the CPU, because this onnxruntime has no {name}.", file=sys.stderr)
+        name, provider_options = "CPUExecutionProvider", {}
+    elif "runtime" in stage and not any(metadata.distributions(name=(wheel := f"onnxruntime-{stage['runtime']}"))):
+        print(f"Stage {stage['name']!a} was verified with {wheel}, but runs on another onnxruntime.", file=sys.stderr)
+    create = partial(onnxruntime.InferenceSession, str(HERE / stage["file"]), options, enable_fallback=False)
+    try:
+        return create(providers=[(name, provider_options)])
+    except RuntimeError as error:
+        if "DXCore is not available" not in str(error):  # as under Wine, and before Windows 10 version 2004
+            raise
+    print(f"Stage {stage['name']!a} runs on adapter 0, because this system cannot tell the fastest.", file=sys.stderr)
+    return create(providers=[(name, {**provider_options, "device_id": 0})])
 
 
 def run(feeds: dict[str, Any]) -> dict[str, Any]:
