@@ -96,7 +96,7 @@ class PluginExecution(ExecutionProvider):
         return {
             "provider": _described(engine.host, self)["provider"],
             "provider_options": options,
-            "plugin": {**self._registration, "device": engine.adapter.device_id, "package": self.library.package},
+            "plugin": {**self._registration, "device": engine.adapter.device_id},
         }
 
     def needs_restart(self, raw: str) -> bool:
@@ -112,7 +112,7 @@ class PluginExecution(ExecutionProvider):
     def _registration(self) -> dict[str, Any]:
         """Some libraries name their provider as they are registered."""
         assert self.library
-        return {"library": self.library.path, "name": f"{self.title}ExecutionProvider"}
+        return {"library": self.library.path, "name": f"{self.title}ExecutionProvider", "package": self.library.package}
 
     def _why_unusable(self, host: Host, adapter: Adapter) -> str:
         return why_unusable(Engine(host, Provider(self.name), adapter, self))

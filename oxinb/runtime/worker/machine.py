@@ -14,6 +14,7 @@ from typing import Any
 import onnxruntime as ort
 
 _FIXED_FILE_INFO = struct.pack("<2I", 0xFEEF04BD, 0x10000)
+_THIS_PROCESS, _POWER_THROTTLING, _EXECUTION_SPEED = ctypes.c_void_p(-1), 4, 1
 
 
 def describe() -> dict[str, Any]:
@@ -48,6 +49,15 @@ def _file_version(library: Path) -> str:
             return "unknown"
         minor, major, revision, build = struct.unpack_from("<4H", data, start + len(_FIXED_FILE_INFO))
     return f"{major}.{minor}.{build}.{revision}"
+
+
+def stop_throttling(kernel32: Any) -> None:
+    """Have Windows run this process at full speed, also while its console is minimised or covered.
+
+    A Windows that is too old to throttle refuses the call, which does no harm.
+    """
+    state = (ctypes.c_uint32 * 3)(1, _EXECUTION_SPEED, 0)  # the version, what is decided, and which of that is on
+    kernel32.SetProcessInformation(_THIS_PROCESS, _POWER_THROTTLING, state, ctypes.sizeof(state))
 
 
 def _linux_processor(cpuinfo: Path) -> str:
@@ -102,4 +112,4 @@ else:
         return "unknown"
 
 
-__all__ = ["adapters", "describe", "power", "processor"]
+__all__ = ["adapters", "describe", "power", "processor", "stop_throttling"]

@@ -1,8 +1,10 @@
 """Plug-in providers: each is a library that the runtime loads, and that offers devices."""
 
+import importlib
 import os
 import sys
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import onnxruntime as ort
@@ -13,9 +15,9 @@ from .wire import SOFTWARE_DRIVER
 _WEBGPU = "WebGpuExecutionProvider"
 
 
-def describe(library: str, name: str) -> dict[str, Any]:
+def describe(library: str, name: str, package: str) -> dict[str, Any]:
     """The provider's name and version, and its adapters."""
-    if not (devices := _devices(library, name)):
+    if not (devices := _devices(library, name, package)):
         return {"adapters": []}
     provider, version = devices[0].ep_name, devices[0].ep_metadata.get("version", "")
     found = _chosen_by_webgpu() if provider == _WEBGPU else [_adapter(each) for each in devices]
@@ -28,14 +30,17 @@ def add_to(options: Any, setup: dict[str, Any]) -> None:
     plugin = setup["plugin"]
     if setup["provider"] == _WEBGPU:
         _chosen_by_webgpu()
-    device = _devices(plugin["library"], plugin["name"])[plugin["device"]]
+    device = _devices(plugin["library"], plugin["name"], plugin["package"])[plugin["device"]]
     options.add_provider_for_devices([device], setup["provider_options"])
 
 
 @cache
-def _devices(library: str, name: str) -> list[Any]:
+def _devices(library: str, name: str, package: str) -> list[Any]:
     # Without it WebGPU offers nothing wherever the runtime's own search finds no GPU, as in a container.
     os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"
+    if package:  # some load what their library needs on import
+        sys.path += [str(each.parent) for each in Path(library).parents if each.name == package]
+        importlib.import_module(package)
     before = len(ort.get_ep_devices())
     ort.register_execution_provider_library(name, library)
     added = ort.get_ep_devices()[before:]

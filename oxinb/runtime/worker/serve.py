@@ -1,5 +1,6 @@
 """The worker's main loop."""
 
+import ctypes
 import faulthandler
 import locale
 import os
@@ -64,6 +65,8 @@ def main() -> None:
     requests, replies = _private_streams()
     from . import clock, graphs, machine, memory_guard, plugins, profiles, sessions, vulkan
 
+    if sys.platform == "win32":
+        machine.stop_throttling(ctypes.WinDLL("kernel32"))
     store = Store()
     live = sessions.Sessions(store)
     operations: dict[str, Callable[..., Any]] = {
