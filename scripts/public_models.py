@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from oxinb.errors import OxinbError
-from oxinb.model.io.sources import download
+from oxinb.model.io.hub import HubFile
 from oxinb.paths import atomic_write, cache_dir
 
 
@@ -28,7 +28,7 @@ class PublicModel:
 
     def fetch(self) -> Path:
         if not self.member:
-            return download(self.source)
+            return HubFile.at(self.source).download()
         file = cache_dir() / "models" / self.source / self.member.replace("/", "-")
         if not file.exists():
             with tempfile.TemporaryDirectory() as folder, atomic_write(file) as partial:

@@ -3,11 +3,13 @@
 import os
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
 import oxinb
 from oxinb.runtime.host import Host
+from oxinb.runtime.installers import uv_pip
 
 run = pytest.importorskip("run")
 
@@ -47,3 +49,15 @@ def test_a_missing_visual_cpp_runtime_is_named(package, tmp_path, monkeypatch):
     else:
         with pytest.raises(oxinb.OxinbError, match=r"Visual C\+\+"):
             Host([sys.executable]).call("describe")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("beside", ["transformers>=4.50,<5 optimum-onnx>=0.1 torch", "transformers>=5,<6 torch"])
+def test_it_resolves_beside_the_tools_that_export_models(beside, tmp_path):
+    """Only metadata is fetched. It is for Windows, where torch does not bring CUDA's packages."""
+    own = tomllib.loads((run.ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
+    (tmp_path / "wanted.in").write_text("\n".join([*own, *beside.split()]))
+    options = ["--python-platform", "windows", "--only-binary", ":all:", "--cache-dir", "cache"]
+    assert any(
+        line.startswith("onnxruntime-directml==") for line in uv_pip("compile", ["wanted.in", *options], tmp_path)
+    )

@@ -17,6 +17,7 @@ from oxinb.lazy_views import view
 from oxinb.model import notes
 from oxinb.model.io import saving, sources
 from oxinb.model.io.damage import require_undamaged
+from oxinb.model.io.hub import HubFile
 from oxinb.model.io.limits import check_extent
 from oxinb.model.io.parsing import parse, read, require_complete
 from oxinb.model.io.weights import embed_sizes, relative_name, resolve_weights
@@ -180,7 +181,7 @@ def _prepared(proto: ModelProto, file: Path | None, address: str | None) -> Mode
     require_undamaged(proto)
     if address and address.startswith("hf://"):
         for location in {relative_name(entry.value) for _, entry in walk.external_tensors(proto)}:
-            sources.download(address, location)
+            HubFile.at(address).beside(location).download()
     files = [file] if file else []
     if folder := resolve_weights(proto, file):
         files += {folder / entry.value for _, entry in walk.external_tensors(proto)}

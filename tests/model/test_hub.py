@@ -7,6 +7,7 @@ import pytest
 from huggingface_hub import constants
 
 import oxinb
+from oxinb.model.io import companions, hub
 from tests.helpers import case
 
 
@@ -17,7 +18,9 @@ def asked(tmp_path, monkeypatch):
     class Hub(BaseHTTPRequestHandler):
         def do_HEAD(self):
             paths.append(self.path)
-            self.send_response(403 if "refused" in self.path else 200)
+            if "offline" in paths:
+                return
+            self.send_response(403 if "refused" in self.path else 404 if "absent" in self.path else 200)
             for name, value in {"X-Repo-Commit": "a" * 40, "ETag": '"b"', "Content-Length": len(data)}.items():
                 self.send_header(name, value)
             self.end_headers()
@@ -33,6 +36,7 @@ def asked(tmp_path, monkeypatch):
         settings = {"ENDPOINT": endpoint, "HUGGINGFACE_CO_URL_TEMPLATE": template, "HF_HUB_CACHE": str(tmp_path)}
         for name, value in {**settings, "HF_HUB_OFFLINE": False, "HF_HUB_DISABLE_IMPLICIT_TOKEN": True}.items():
             monkeypatch.setattr(constants, name, value)
+        monkeypatch.setattr(hub, "_offline_until", 0)
         yield paths
         server.shutdown()
 
@@ -42,6 +46,8 @@ def asked(tmp_path, monkeypatch):
     [
         ("org/repo@refs/pr/3/onnx/m.onnx", "/org/repo/resolve/refs%2Fpr%2F3/onnx/m.onnx"),
         ("models/org/repo@a%2Fb/m.onnx", "/org/repo/resolve/a%2Fb/m.onnx"),
+        ("org/repo/a@b/m.onnx", "/org/repo/resolve/main/a%40b/m.onnx"),
+        ("datasets/org/repo@refs/convert/x/m.onnx", "/datasets/org/repo/resolve/refs%2Fconvert%2Fx/m.onnx"),
         ("spaces/org/repo/m.onnx", "/spaces/org/repo/resolve/main/m.onnx"),
     ],
 )
@@ -53,3 +59,20 @@ def test_a_refusal_is_not_called_a_bad_connection(asked):
     with pytest.raises(oxinb.OxinbError, match="403") as raised:
         oxinb.load("hf://org/refused/m.onnx")
     assert "connection" not in str(raised.value)
+
+
+@pytest.mark.parametrize("address", ["org/repo", "org/repo@refs/pr/3", "spaces/org/m.onnx", "buckets/org/b/m.onnx"])
+def test_an_address_without_a_file_asks_nobody(address, asked):
+    with pytest.raises(oxinb.OxinbError, match="names no file"):
+        oxinb.load(f"hf://{address}")
+    assert not asked
+
+
+def test_without_a_network_the_cache_answers_and_nothing_is_tried_twice(asked):
+    graph = oxinb.load("hf://org/repo/onnx/m.onnx")._graph
+    cached = companions.companion(graph, "tokenizer.json")
+    assert cached.is_file() and companions.companion(graph, "absent.json") is None
+    asked[:] = ["offline"]
+    assert companions.companion(graph, "tokenizer.json") == cached and asked == ["offline"]
+    assert not any(companions.companion(graph, name) for name in ("absent.json", "never.json", "asked.json"))
+    assert len(asked) == 2

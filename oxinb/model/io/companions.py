@@ -1,23 +1,19 @@
 """The files that lie beside a model, or one folder up as in the hub's `onnx/`: its tokenizer and its settings."""
 
 import json
-import posixpath
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
-from oxinb.model.io.sources import download
+from oxinb.model.io.hub import HubFile
 from oxinb.paths import note_read
 
 
 def companion(graph: ModelGraph, name: str) -> Path | None:
     if graph.origin.startswith("hf://"):
-        for each in (name, posixpath.join("..", name)):
-            with suppress(OxinbError):
-                return download(graph.origin, each)
-        return None
+        model = HubFile.at(graph.origin)
+        return model.beside(name).find() or model.beside(f"../{name}").find()
     folder = Path(graph.origin).parent
     folders = [folder, *[folder.parent] * (folder.name == "onnx")] if graph.origin else []
     if file := next((each / name for each in folders if (each / name).is_file()), None):
@@ -40,10 +36,13 @@ def tokenizer(graph: ModelGraph) -> Any:
     from tokenizers import Tokenizer
 
     try:
-        found = Tokenizer.from_str(file.read_text("utf-8-sig"))
+        found: Any = Tokenizer.from_str(file.read_text("utf-8-sig"))
+        if not hasattr(found, "compile"):  # before tokenizers 1.0, which transformers does not allow
+            found.no_padding()
+            return found
         found.padding = None
         return found.compile()
-    except (OSError, ValueError) as error:
+    except Exception as error:  # those versions raise nothing narrower
         raise OxinbError(f"Cannot read the tokenizer '{file}': {error}") from error
 
 

@@ -1,12 +1,12 @@
 """Finds the file that a model's address names."""
 
 import os
-import posixpath
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from oxinb.errors import OxinbError
+from oxinb.model.io.hub import HubFile
 from oxinb.paths import PathLike, bundled, unquoted, user_path
 from oxinb.wording import quoted
 
@@ -24,7 +24,7 @@ def locate(address: PathLike) -> Path:
             raise OxinbError(f"There is no sample '{name}'. The samples are {quoted(sample_names(), most=20)}.")
         return bundled("data") / "samples" / f"{name}.onnx"
     if text.startswith("hf://"):
-        return download(text)
+        return HubFile.at(text).download()
     if "://" in text:
         raise OxinbError(f"'{text}' is a web address. Download the file, or write hf://ORG/REPO/PATH.")
     path = user_path(text).absolute()
@@ -41,32 +41,3 @@ def libraries(paths: PathLike | Sequence[PathLike]) -> tuple[str, ...]:
         raise OxinbError(f"custom_ops is the path of a library, or a list of them; not {paths!r}.")
     here = {unquoted(each): user_path(each).absolute() for each in given}
     return tuple(str(path) if os.path.isfile(path) else text for text, path in here.items())  # noqa: PTH113
-
-
-def download(address: str, sibling: str = "") -> Path:
-    """Fetch a file into the hub's own cache; with `sibling`, the one of that name beside it."""
-    import huggingface_hub
-
-    form = "Write hf://ORG/REPO/PATH, as in hf://org/repo/model.onnx."
-    try:
-        uri = huggingface_hub.parse_hf_uri(address)
-    except ValueError as error:
-        raise OxinbError(f"{error} {form}") from error
-    if not (uri.is_repo and uri.path_in_repo):
-        raise OxinbError(f"'{address}' names no file of a repository. {form}")
-    file = posixpath.normpath(posixpath.join(uri.path_in_repo, "..", sibling)) if sibling else uri.path_in_repo
-    try:
-        return Path(huggingface_hub.hf_hub_download(uri.id, file, repo_type=uri.type, revision=uri.revision))
-    except Exception as error:  # the hub's errors and those of its HTTP client share no base
-        raise OxinbError(f"Could not fetch '{file}' from '{uri.id}'. {_why_not_fetched(error)}") from error
-
-
-def _why_not_fetched(error: Exception) -> str:
-    """The library reports some of the hub's answers as a missing connection, with the answer as the cause."""
-    status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
-    if status is None or not isinstance(error, FileNotFoundError):
-        return str(error)
-    if status == 404:
-        return "The hub has no such file (HTTP 404)."
-    remedy = "Check that you may read it, and log in with 'hf auth login'." if status < 429 else "Try again later."
-    return f"The hub refused it (HTTP {status}). {remedy}"

@@ -1,0 +1,96 @@
+"""Fetches the files that `hf://` addresses name, into the Hugging Face hub's own cache."""
+
+import posixpath
+import re
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+from urllib.parse import unquote
+
+from oxinb.errors import OxinbError
+
+# The library's own parser is newer than the versions that transformers 4 allows.
+_ADDRESS = re.compile(
+    r"hf://(?:(?P<type>model|dataset|space|kernel|bucket)s/)?+(?P<repo>[^/@]+/[^/@]+)"
+    r"(?:@(?P<revision>(?>refs/pr/\d+|refs/convert/[\w.-]+|[^/]+)))?/(?P<path>[^/].*?)/*"
+)
+_SECONDS_OFFLINE = 60  # how long a hub that gave no answer is not asked for files that may not exist
+_offline_until = 0.0
+
+
+@dataclass(frozen=True)
+class HubFile:
+    repo: str
+    path: str
+    type: str
+    revision: str | None
+
+    @classmethod
+    def at(cls, address: str) -> Self:
+        found = _ADDRESS.fullmatch(address)
+        if not found or found["type"] == "bucket":
+            raise OxinbError(
+                f"'{address}' names no file of a repository. Write hf://ORG/REPO/PATH, as in hf://org/repo/model.onnx."
+            )
+        revision = found["revision"] and unquote(found["revision"])
+        return cls(found["repo"], found["path"], found["type"] or "model", revision)
+
+    def beside(self, name: str) -> Self:
+        return replace(self, path=posixpath.normpath(posixpath.join(self.path, "..", name)))
+
+    def download(self) -> Path:
+        import huggingface_hub
+
+        try:
+            file = huggingface_hub.hf_hub_download(self.repo, self.path, repo_type=self.type, revision=self.revision)
+        except Exception as error:  # the hub's errors and those of its HTTP client share no base
+            raise OxinbError(f"Could not fetch '{self.path}' from '{self.repo}'. {_why_not_fetched(error)}") from error
+        return Path(file)
+
+    def find(self) -> Path | None:
+        """Fetch a file that may not exist. The cache answers first, as loading the model brought it up to date."""
+        import huggingface_hub
+
+        if self.path.startswith("../"):
+            return None
+        known = huggingface_hub.try_to_load_from_cache(
+            self.repo, self.path, revision=self.revision, repo_type=self.type
+        )
+        if known is not None:
+            return Path(known) if isinstance(known, str) else None
+        with suppress(OxinbError):
+            return self.download() if self._hub_answers() else None
+        return None
+
+    def _hub_answers(self) -> bool:
+        """Ask once, where a download would try again for half a minute."""
+        import huggingface_hub
+
+        global _offline_until
+        if time.monotonic() < _offline_until:
+            return False
+        url = huggingface_hub.hf_hub_url(self.repo, self.path, repo_type=self.type, revision=self.revision)
+        try:
+            huggingface_hub.get_hf_file_metadata(url)
+        except Exception as error:
+            if (_status(error) or 500) >= 500:
+                _offline_until = time.monotonic() + _SECONDS_OFFLINE
+                return False
+        return True
+
+
+def _status(error: BaseException | None) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
+def _why_not_fetched(error: Exception) -> str:
+    """The library reports some of the hub's answers as a missing connection, with the answer as the cause."""
+    status = _status(error.__cause__)
+    if status is None or not isinstance(error, FileNotFoundError):
+        return str(error)
+    if status == 404:
+        return "The hub has no such file (HTTP 404)."
+    remedy = "Check that you may read it, and log in with 'hf auth login'." if status < 429 else "Try again later."
+    return f"The hub refused it (HTTP {status}). {remedy}"
