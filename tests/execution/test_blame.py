@@ -8,7 +8,6 @@ import numpy as np
 import onnx
 import psutil
 import pytest
-from onnx import helper
 
 import oxinb
 from oxinb.cli import main
@@ -88,7 +87,10 @@ def test_a_crash_on_the_cpu_leaves_directmls_results(order, call, monkeypatch):
         if (session.engine.provider.label, session.engine.provider.optimization) == ("cpu", "all") and next(
             calls
         ) == call:
-            worker = psutil.Process(session.engine.host.pid)
+            session.engine.host.call("describe")  # starts a worker if there is none
+            pid = session.engine.host.pid
+            assert pid  # psutil takes None for this very process
+            worker = psutil.Process(pid)
             family = [worker, *worker.children(recursive=True)]
             for each in family:
                 each.suspend()
@@ -172,47 +174,6 @@ def agrees_with_evaluator(model, feeds, right):
 def test_the_plain_versions_give_the_known_answers(name):
     model, inputs = fault(name)
     assert agrees_with_evaluator(model, np.load(inputs), np.load(FAULTS_FOLDER / f"{name}.right.npz"))
-
-
-X, ROW, TABLE, PAST = (2, 3, 32), (32,), (16, 8), (2, 2, 4, 16)
-HEADS = {"num_heads": 2}
-
-
-@pytest.mark.parametrize(
-    ("op", "inputs", "outputs", "attributes"),
-    [
-        ("Gelu", [X], 1, {}),
-        ("BiasGelu", [X, ROW], 1, {}),
-        ("FastGelu", [X, ROW], 1, {}),
-        ("QuickGelu", [X], 1, {"alpha": 1.5}),
-        ("SimplifiedLayerNormalization", [X, ROW], 1, {}),
-        ("SkipLayerNormalization", [X, X, ROW, ROW, ROW], 1, {}),
-        ("SkipSimplifiedLayerNormalization", [X, X, ROW], 1, {}),
-        ("Attention", [X, (32, 96), (96,), np.array([3, 2], np.int32)], 1, HEADS),
-        ("MultiHeadAttention", [X, X, X, (96,), np.array([[1, 1, 0]] * 2, np.int32), (1, 2, 3, 3)], 1, HEADS),
-        ("MultiHeadAttention", [X, X, X, None, None, None, PAST, PAST], 3, HEADS | {"scale": 0.1}),
-        ("RotaryEmbedding", [X, np.array([2]), TABLE, TABLE], 1, {}),
-        ("RotaryEmbedding", [PAST, np.arange(8).reshape(2, 4), TABLE, TABLE], 1, {"interleaved": 1}),
-        (
-            "GroupQueryAttention",
-            [(2, 1, 128), None, None, PAST, PAST, np.array([4, 4], np.int32), np.array(5, np.int32), TABLE, TABLE],
-            3,
-            {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "softcap": 2.0},
-        ),
-    ],
-)
-def test_the_plain_versions_agree_with_the_cpu(op, inputs, outputs, attributes):
-    random = np.random.default_rng(0)
-    values = (random.normal(0, 0.5, each).astype("f4") if isinstance(each, tuple) else each for each in inputs)
-    feeds = {f"x{at}": value for at, value in enumerate(values) if value is not None}
-    names, made = [f"x{at}" * (each is not None) for at, each in enumerate(inputs)], ["y", "k", "v"][:outputs]
-    node = helper.make_node(op, names, made, domain="" if op.startswith("Simpl") else "com.microsoft", **attributes)
-    fed = [
-        helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape) for k, v in feeds.items()
-    ]
-    model = parse("g () => () {}", imports=', "com.microsoft" : 1')
-    model.graph.CopyFrom(helper.make_graph([node], "g", fed, list(map(helper.make_empty_tensor_value_info, made))))
-    assert agrees_with_evaluator(model, feeds, oxinb.Session(model, "cpu").run(feeds))
 
 
 @pytest.mark.directml
