@@ -16,7 +16,7 @@ def _replacement(patch: Patch) -> None:
     keys = add_size(patch, node.input[site.has_input(1)], 2 if site.rank(1) == 4 else 1)
     queries, total = add_size(patch, node.input[0], 1), patch.add("Add", past, keys)
     rows = add_range(patch, queries)
-    # On the CPU the last query sees every key, also where there are more keys than queries.
+    # Sources differ where there are more keys than queries, so this is the CPU's mask: its last query sees every key.
     is_last = patch.add("Equal", rows, patch.add("Sub", queries, patch.constant(1)))
     positions = patch.add("Where", is_last, total, patch.add("Add", rows, past))
     ahead = patch.add("Less", add_with_axes(patch, "Unsqueeze", positions, [1]), add_range(patch, total))

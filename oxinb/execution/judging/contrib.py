@@ -36,35 +36,32 @@ def _rms_norm(x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, 
 
 
 def _skip_rms_norm(x: Array, skip: Array, scale: Array, bias: _Maybe = None, *, epsilon: float = 1e-12) -> list[_Maybe]:
-    total = x + skip + (0 if bias is None else bias)
+    total = x + skip.reshape(skip.shape[-x.ndim :]) + (0 if bias is None else bias)
     return [_rms_norm(total, scale, epsilon=epsilon), None, None, total]
 
 
 def _skip_norm(
     x: Array, skip: Array, scale: Array, shift: _Maybe = None, bias: _Maybe = None, *, epsilon: float = 1e-12
 ) -> list[_Maybe]:
-    total = x + skip + (0 if bias is None else bias)
+    total = x + skip.reshape(skip.shape[-x.ndim :]) + (0 if bias is None else bias)
     normal = _rms_norm(total - total.mean(-1, keepdims=True), scale, epsilon=epsilon)
     return [normal + (0 if shift is None else shift), None, None, total]
 
 
 def _matmul_nbits(
-    x: Array, packed: Array, scales: Array, zeros: _Maybe = None, groups: None = None, bias: _Maybe = None, **given: int
+    x: Array, packed: Array, scales: Array, zeros: _Maybe = None, groups: Any = None, bias: _Maybe = None, **given: int
 ) -> Array:
-    _unused(groups)
     columns, bits = given["N"], given.get("bits", 4)
 
     def unpacked(data: Array) -> Array:
         return np.reshape((data.reshape(columns, -1, 1) >> np.arange(0, 8, bits)) & (2**bits - 1), (columns, -1))
 
-    scales = scales.reshape(columns, -1, 1)
+    blocks = np.arange(given["K"]) // given["block_size"] if groups is None else groups[: given["K"]]
     middle: Any = 2 ** (bits - 1)
     if zeros is not None:
-        middle = (unpacked(zeros) if zeros.dtype == np.uint8 else zeros.reshape(columns, -1))[
-            :, : scales.shape[1], None
-        ]
-    weights = (unpacked(packed).reshape(columns, -1, given["block_size"]) - middle) * scales
-    return np.asarray(x @ weights.reshape(columns, -1)[:, : given["K"]].T + (0 if bias is None else bias))
+        middle = (unpacked(zeros) if zeros.dtype == np.uint8 else zeros.reshape(columns, -1))[:, blocks]
+    weights = (unpacked(packed)[:, : given["K"]] - middle) * scales.reshape(columns, -1)[:, blocks]
+    return np.asarray(x @ weights.T + (0 if bias is None else bias))
 
 
 def _heads(x: Array, heads: int) -> Array:
@@ -72,24 +69,36 @@ def _heads(x: Array, heads: int) -> Array:
     return x if x.ndim == 4 else x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2)
 
 
-def _attend(query: Array, key: Array, value: Array, scale: float, added: Any, softcap: float = 0) -> Array:
+def _attend(
+    query: Array, key: Array, value: Array, scale: float, added: Any, softcap: float = 0, sink: Any = -np.inf
+) -> Array:
+    """`sink` is the score of a key that has no value, for each head."""
     key, value = (np.repeat(each, query.shape[1] // each.shape[1], 1) for each in (key, value))
     scores = query @ key.swapaxes(2, 3) * (scale or query.shape[3] ** -0.5)
     scores = (softcap * np.tanh(scores / softcap) if softcap else scores) + added
-    weights = np.exp(scores - scores.max(-1, keepdims=True))
-    attended: Array = (weights / weights.sum(-1, keepdims=True) @ value).swapaxes(1, 2)
+    total = np.logaddexp(np.logaddexp.reduce(scores, -1, keepdims=True), np.reshape(sink, (-1, 1, 1)))
+    attended: Array = (np.exp(scores - total) @ value).swapaxes(1, 2)
     return attended.reshape(*attended.shape[:2], -1)
 
 
-def _causal(queries: int, keys: int, window: int = -1) -> Array:
-    behind = np.arange(keys - queries, keys)[:, None] - np.arange(keys)
+def _causal(positions: Array, keys: int, window: int = -1) -> Array:
+    """What to add to the scores of queries at these positions."""
+    behind = positions[..., None] - np.arange(keys)
     return np.where((behind >= 0) & ((behind < window) | (window < 0)), 0.0, -np.inf)
+
+
+def _seen(mask: Array, batch: int, keys: int) -> Array:
+    """Which keys a padding mask keeps. It has flags, or each row's end, which each row's start may follow."""
+    if mask.ndim > 1:
+        return mask.reshape(batch, 1, -1, mask.shape[-1]) > 0
+    starts = mask[batch:] if len(mask) == 2 * batch else np.zeros(batch)
+    return (np.arange(keys) >= starts.reshape(-1, 1, 1, 1)) & (np.arange(keys) < mask[:batch].reshape(-1, 1, 1, 1))
 
 
 def _multi_head_attention(
     query: Array,
-    key: Array,
-    value: Array,
+    key: Any = None,
+    value: Any = None,
     bias: _Maybe = None,
     mask: _Maybe = None,
     added: _Maybe = None,
@@ -101,6 +110,10 @@ def _multi_head_attention(
     unidirectional: int = 0,
     mask_filter_value: float = -1e4,
 ) -> list[_Maybe]:
+    if value is None:  # packed: batch, position, head, part, width
+        packed = query if key is None else key
+        parts = [each.reshape(*each.shape[:2], -1) for each in np.moveaxis(packed, 3, 0)]
+        query, key, value = [query, *parts][-3:]
     if bias is not None:
         biases = np.split(bias, [query.shape[2], 2 * query.shape[2]])
         query, key, value = (
@@ -109,10 +122,11 @@ def _multi_head_attention(
     query, key, value = (_heads(each, num_heads) for each in (query, key, value))
     if past_key is not None and past_value is not None:
         key, value = np.concatenate([past_key, key], 2), np.concatenate([past_value, value], 2)
-    total = (0 if added is None else added) + (_causal(query.shape[2], key.shape[2]) if unidirectional else 0)
+    keys, total = key.shape[2], 0 if added is None else added
+    if unidirectional:
+        total = total + _causal(np.arange(keys - query.shape[2], keys), keys)
     if mask is not None:
-        seen = np.arange(key.shape[2]) < mask.reshape(len(query), 1) if mask.ndim == 1 else mask > 0
-        total = total + np.where(seen, 0, mask_filter_value).reshape(len(query), 1, -1, key.shape[2])
+        total = total + np.where(_seen(mask, len(query), keys), 0, mask_filter_value)
     return [_attend(query, key, value, scale, total), key, value]
 
 
@@ -121,14 +135,14 @@ def _attention(
     weights: Array,
     bias: _Maybe = None,
     mask: _Maybe = None,
-    past: None = None,
+    past: _Maybe = None,
     added: _Maybe = None,
     **given: Any,
 ) -> list[_Maybe]:
-    _unused(past)
     sizes = given.pop("qkv_hidden_sizes", None)
     query, key, value = np.split(x @ weights + (0 if bias is None else bias), np.cumsum(sizes)[:2] if sizes else 3, -1)
-    return _multi_head_attention(query, key, value, None, mask, added, **given)[:1]
+    y, *present = _multi_head_attention(query, key, value, None, mask, added, *(() if past is None else past), **given)
+    return [y, None if sizes and sizes[1] != sizes[2] else np.array(present)]
 
 
 def _rotated(x: Array, cos: Array, sin: Array, interleaved: int) -> Array:
@@ -152,7 +166,9 @@ def _rotary_embedding(
     interleaved: int = 0,
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
+    scale: float = 1,
 ) -> Array:
+    """`scale` is for making a cache, and has no part in one that is given."""
     heads = _heads(x, num_heads or x.shape[-1] // (2 * cos.shape[1]))
     at = (positions.reshape(1, 1) + np.arange(heads.shape[2]) if positions.size == 1 else positions)[:, None]
     half = rotary_embedding_dim // 2 or cos.shape[1]
@@ -170,6 +186,9 @@ def _group_query_attention(
     total: Array,
     cos: _Maybe = None,
     sin: _Maybe = None,
+    positions: _Maybe = None,
+    added: _Maybe = None,
+    sink: _Maybe = None,
     *,
     num_heads: int,
     kv_num_heads: int,
@@ -178,30 +197,32 @@ def _group_query_attention(
     do_rotary: int = 0,
     rotary_interleaved: int = 0,
     softcap: float = 0,
+    smooth_softmax: int = 0,
+    qk_output: int = 0,
 ) -> list[_Maybe]:
     if key is None or value is None:
         query, key, value = np.split(
             _heads(query, num_heads + 2 * kv_num_heads), [num_heads, num_heads + kv_num_heads], 1
         )
     query, key, value = _heads(query, num_heads), _heads(key, kv_num_heads), _heads(value, kv_num_heads)
-    if len(set(last.ravel().tolist())) > 1 or (end := int(last.flat[0]) + 1) < query.shape[2]:
-        raise NotImplementedError("padded sequences")
-    start = end - query.shape[2]
+    count, starts = query.shape[2], last.reshape(-1, 1, 1) + 1 - query.shape[2]
+    if starts.min() < 0:
+        raise NotImplementedError("what a prompt's padding gives is not defined")
+    places = starts + np.arange(count)
     if do_rotary and cos is not None and sin is not None:
-        query, key = (_rotated(each, cos[start:end], sin[start:end], rotary_interleaved) for each in (query, key))
-    presents = []
+        at = places if positions is None else positions[:, None]
+        at = at.flat[0] + places if count == total.item() else at  # of a first prompt, only the first position counts
+        query, key = (_rotated(each, cos[at], sin[at], rotary_interleaved) for each in (query, key))
+    presents, keys = [], total.item()
     for past, new in ((past_key, key), (past_value, value)):
-        presents.append(
-            present := np.zeros((*new.shape[:2], max(total.item(), 0 if past is None else past.shape[2]), new.shape[3]))
-        )
-        present[:, :, :start], present[:, :, start:end] = 0 if past is None else past[:, :, :start], new
-    mask = _causal(query.shape[2], end, local_window_size)
-    return [_attend(query, presents[0][:, :, :end], presents[1][:, :, :end], scale, mask, softcap), *presents]
-
-
-def _unused(value: object) -> None:
-    if value is not None:
-        raise NotImplementedError("an input that is not modelled")
+        present = np.zeros((*new.shape[:2], max(keys, 0 if past is None else past.shape[2]), new.shape[3]))
+        for row, start in enumerate(starts.ravel()):
+            present[row, :, :start] = 0 if past is None else past[row, :, :start]
+            present[row, :, start : start + count] = new[row]
+        presents.append(present)
+    mask = _causal(places, keys, local_window_size) + (0 if added is None else added[..., :keys])
+    lost = (0 if smooth_softmax > 0 else -np.inf) if sink is None else sink
+    return [_attend(query, presents[0][:, :, :keys], presents[1][:, :, :keys], scale, mask, softcap, lost), *presents]
 
 
 OPERATORS: dict[str, Callable[..., Array | list[_Maybe]]] = {

@@ -11,6 +11,8 @@ from onnx import helper
 
 from oxinb.execution.judging.contrib import OPERATORS
 from oxinb.execution.judging.difference import as_tensor
+from oxinb.execution.judging.disputes import dispute
+from oxinb.execution.judging.standard import version_of
 from oxinb.graph import walk
 from oxinb.graph.operators import quantises
 from oxinb.graph.site import Site
@@ -18,6 +20,8 @@ from oxinb.graph.values import Array, declaration, is_float
 
 _MOST_ELEMENTS = 2**22  # some of the evaluator's operators loop in Python
 _ONNX_TWINS = ("QuantizeLinear", "DequantizeLinear", "Trilu", "GridSample")  # the same under com.microsoft
+_BY_TYPE = ("BitCast", "CastLike")  # an input's type is part of their meaning
+_FIRST_OPSET_WITH_COORDINATES, _FIRST_OPSET_WITH_ALIGNED_ROIS = 11, 16
 _TIE = 1e-4
 _ALWAYS = "oxinb::always"
 
@@ -32,10 +36,11 @@ def evaluate(site: Site, values: Mapping[str, Any]) -> dict[str, Any]:
             name: graph.read(graph.weights[name]) if name in graph.weights else values[name]
             for name in walk.reads(node)
         }
-        if not (quantises(node) or any(walk.bodies(node))):  # there the type is part of the meaning
+        is_typed = node.op_type in _BY_TYPE or quantises(node) or any(walk.bodies(node))
+        if _plain(site) or not is_typed:
             given = {name: _widened(value) for name, value in given.items()}
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            results = [] if _is_misread(site, given) else _results(site, given)
+            results = [] if _is_misread(site, given) or dispute(site, given) else _results(site, given)
     except Exception:  # it is plain numpy, and raises whatever that does
         return {}
     return {name: value for name, value in zip(node.output, results, strict=False) if name and value is not None}
@@ -46,7 +51,11 @@ def evaluated_by(site: Site) -> str:
 
 
 def _is_misread(site: Site, given: Mapping[str, Any]) -> bool:
-    """The evaluator's recurrent layers ignore these settings in silence."""
+    """Whether it is a form that the evaluator gets wrong in silence, and that has no numpy version."""
+    if site.key == "QLinearConv":  # it lays a scale for each channel along the wrong axis, unless there are two sides
+        return bool(given[site.node.input[0]].ndim != 4 and given[site.node.input[4]].size > 1)
+    if site.key in ("Resize", "Upsample") and site.opset < _FIRST_OPSET_WITH_COORDINATES:  # it has only the newer ones
+        return site.key == "Resize" or site.get("mode", "nearest") != "nearest"
     if site.key not in ("RNN", "GRU", "LSTM"):
         return False
     x, lengths = given[site.node.input[0]], given[site.node.input[4]] if site.has_input(4) else []
@@ -66,6 +75,8 @@ def _results(site: Site, given: dict[str, Any]) -> list[Any]:
         node.domain = ""
     if node.op_type == "Loop" and not site.has_input(1):  # the evaluator takes a missing condition as false
         node.input[:2], given = [node.input[0], _ALWAYS], {**given, _ALWAYS: np.array(True)}
+    if node.op_type == "RoiAlign" and site.opset < _FIRST_OPSET_WITH_ALIGNED_ROIS:  # it takes the newer default
+        node.attribute.append(helper.make_attribute("coordinate_transformation_mode", "output_half_pixel"))
     fed, made = [[declaration(name, None) for name in names if name] for names in (given, node.output)]
     # The evaluator has only the newest forms of these, which mean the same.
     opset = max(site.graph.opset, 19) if "uantizeLinear" in node.op_type else site.graph.opset
@@ -78,15 +89,7 @@ def _results(site: Site, given: dict[str, Any]) -> list[Any]:
 
 def _plain(site: Site) -> Callable[..., Any] | None:
     """The numpy version that stands in for ONNX's evaluator. It takes the node's inputs, then its attributes."""
-    return _reflected if site.key == "Pad" and site.get("mode") == "reflect" else OPERATORS.get(site.key)
-
-
-def _reflected(x: Array, pads: Any, value: Any = None, axes: Any = None, *, mode: str) -> Array:
-    """The evaluator refuses to reflect more than once. ONNX defines the mode by numpy's, which goes on."""
-    widths = np.zeros((x.ndim, 2), np.int64)
-    widths[slice(None) if axes is None else axes] = np.reshape(pads, (2, -1)).T
-    kept = (slice(start, size - end) for size, (start, end) in zip(x.shape, np.maximum(-widths, 0), strict=True))
-    return np.asarray(np.pad(x[tuple(kept)], np.maximum(widths, 0), "reflect"))
+    return version_of(site) or OPERATORS.get(site.key)
 
 
 def _widened(value: Any) -> Any:

@@ -16,6 +16,7 @@ from oxinb.execution.exposing.float32 import has_float16, widened_value
 from oxinb.execution.exposing.pieces import Piece, Pieces, Values
 from oxinb.execution.exposing.tracks import Track
 from oxinb.execution.judging.difference import as_tensor, difference, magnitude, unreferenced
+from oxinb.execution.judging.disputes import dispute
 from oxinb.execution.judging.evaluator import evaluate, evaluated_by, is_resize_tie
 from oxinb.execution.judging.judge import Judge, Judgement
 from oxinb.execution.judging.noise import Noise
@@ -39,6 +40,7 @@ _MOST_SUSPECTS = 8
 _CLEARLY_NEARER = 10
 _MOSTLY, _AS_FAR = 0.9, 3
 _DROWNED = 0.1
+_INT8_ROUNDING = 0.05
 _WITHOUT_OPTIMISING = " The session option ORT_DISABLE_ALL avoids that."
 _ELSEWHERE = " To avoid that, keep this node off the CPU, or export it with other settings."
 _NEAR_OVERFLOW = 0.9 * FLOAT16_MAX  # a tensor this large holds a mask, or has overflowed already
@@ -48,7 +50,7 @@ _NEAR_OVERFLOW = 0.9 * FLOAT16_MAX  # a tensor this large holds a mask, or has o
 class Opinion:
     """`at_fault` is a kind of provider, or None where neither is to blame or nothing was `settled`.
 
-    `value` is the node's output that it is about.
+    `value` is the node's output that it is about. `disputed`: independent sources differ on that node.
     """
 
     at_fault: str | None
@@ -56,6 +58,7 @@ class Opinion:
     node: str = ""
     settled: bool = True
     value: str = ""
+    disputed: bool = False
 
 
 class Side(NamedTuple):
@@ -103,7 +106,8 @@ class Arbiter:
         if blamed := next((each for each in found if each.at_fault), None):
             return blamed
         settled = (each for each in (*found, *self._overflows.values()) if each.settled and each.node in ids)
-        return next(chain(settled, self._wrong_ifs(name)), UNDECIDED)
+        disputed = (each for each in found if each.disputed)
+        return next(chain(settled, self._wrong_ifs(name), disputed), UNDECIDED)
 
     def _wrong_ifs(self, output: str) -> Iterator[Opinion]:
         """Values are copied into and out of a branch, and that can go wrong where each of its nodes is right."""
@@ -226,17 +230,20 @@ class Arbiter:
         return found
 
     def _gap(self, node: NodeProto, reference: Any, value: Any) -> float:
-        """The error as a share of the tolerance. A quantised value may be a step off."""
+        """The error as a share of the tolerance. A quantised value may be a step off; an int8 product is rough."""
         found = difference(reference, value, local=False)
         if "float" not in found.type:
             return 0.0 if quantises(node) and found.max_abs == 1 else found.error
-        return found.error / max(self._judge.limit(found.type), np.finfo(float).tiny)
+        least = _INT8_ROUNDING if node.op_type == "MatMulNBits" and quantises(node) else np.finfo(float).tiny
+        return found.error / max(self._judge.limit(found.type), least)
 
     def _settle(self, site: Site, name: str, values: Values, *answers: Any) -> Opinion:
         node, label = site.node, node_label(site)
         if is_resize_tie(site, values, *answers):
             text = f"Neither is to blame: {label} meets a tie between two pixels, which rounding may break either way."
             return Opinion(None, text, node.name)
+        if how := dispute(site, values):
+            return Opinion(None, f"Neither is blamed. {how}", node.name, settled=False, disputed=True)
         poisoned = any(unreferenced(values.get(each)).nan for each in node.input)
         if not poisoned and (right := evaluate(site, values).get(name)) is not None:
             right = right.astype(answers[0].dtype) if isinstance(answers[0], np.ndarray) else right

@@ -1,0 +1,51 @@
+"""Interpolation in plain numpy, where ONNX's reference evaluator differs from the definition and from PyTorch."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from oxinb.graph.values import Array
+
+
+def _cubic(distance: Array, a: float = -0.75) -> Array:
+    near, far = ((a + 2) * distance - (a + 3)) * distance**2 + 1, a * (distance - 1) * (distance - 2) ** 2
+    return np.asarray(np.where(distance < 1, near, far * (distance < 2)))
+
+
+def _linear(distance: Array) -> Array:
+    return np.asarray(np.maximum(1 - distance, 0))
+
+
+def _taps(at: Array, kernel: Callable[[Array], Array], shrink: float = 1) -> tuple[Array, Array]:
+    """The pixels around each position, along a new last axis, and their weights."""
+    radius = math.ceil(2 / shrink)
+    pixels = np.floor(at).astype(np.int64)[..., None] + np.arange(1 - radius, radius + 1)
+    return pixels, kernel(np.abs(pixels - at[..., None]) * shrink)
+
+
+def interpolated(x: Array, roi: Any, scales: Any = None, sizes: Any = None, *, mode: str, **given: Any) -> Array:
+    """A linear or cubic Resize. The evaluator can take the wrong pixels where a position is all but whole."""
+    kernel = _linear if mode == "linear" else partial(_cubic, a=given.get("cubic_coeff_a", -0.75))
+    for index, axis in enumerate(given.get("axes", range(x.ndim))):
+        side = x.shape[axis]
+        scale = scales[index] if sizes is None else sizes[index] / side
+        if scale == 1:
+            continue
+        length = int(np.float32(scale) * side) if sizes is None else int(sizes[index])
+        centres = (np.arange(length) + 0.5) / scale - 0.5
+        at = {
+            "half_pixel": centres,
+            "half_pixel_symmetric": centres + (side - length / scale) / 2,
+            "pytorch_half_pixel": centres * (length > 1),
+            "asymmetric": np.arange(length) / scale,
+            "align_corners": np.linspace(0, side - 1, length),
+        }[given.get("coordinate_transformation_mode", "half_pixel")]
+        pixels, weights = _taps(at, kernel, min(scale, 1) if given.get("antialias") else 1)
+        if given.get("exclude_outside"):
+            weights = weights * ((pixels >= 0) & (pixels < side))
+        taken = np.moveaxis(x, axis, -1)[..., pixels.clip(0, side - 1)]
+        x = np.moveaxis((taken * weights).sum(-1, where=weights != 0) / weights.sum(-1), -1, axis)
+    return x
