@@ -7,7 +7,8 @@ from onnx import TensorProto
 
 from oxinb.graph.site import Site
 from oxinb.graph.values import numpy_type
-from oxinb.rewrites import empty_sum
+from oxinb.graph.windows import pads_same, window_axes
+from oxinb.rewrites import empty_sum, explicit_pads
 from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.rule import Rule
 from oxinb.rewrites.slicing import add_size, add_slice
@@ -68,6 +69,45 @@ def _may_reduce_an_empty_tensor(site: Site) -> bool:
     return any(each < 0 for each in axes)
 
 
+def _pools_wrongly(site: Site, dims: Sequence[object]) -> bool:
+    """With auto_pad=SAME, the CPU leaves the dilation out.
+
+    From opset 19, its AveragePool counts the padding as if `pads` had each axis' start and end side by side.
+    """
+    axes, rank = list(window_axes(site, dims)), len(site.get("kernel_shape"))
+    if pads_same(site) and any(axis.reach > axis.kernel for axis in axes):
+        return True
+    if site.opset < 19 or not site.get("count_include_pad") or len(axes) > rank:
+        return False
+    pads = [axis.before for axis in axes] + [axis.after for axis in axes]
+    if pads_same(site):
+        totals = [max(axis.same_padding, 0) for axis in axes]
+        starts = [(total + (site.get("auto_pad") == "SAME_LOWER")) // 2 for total in totals]
+        pads = starts + [total - start for total, start in zip(totals, starts, strict=True)]
+    for axis, before, after, read in zip(axes, pads, pads[rank:], pads[1::2], strict=False):
+        last = before + axis.side + after - axis.reach
+        last = min(last + axis.stride - 1, before + axis.side - 1) if site.get("ceil_mode") else last
+        if min(after, read) < last - last % axis.stride + axis.reach - before - axis.side and after != read:
+            return True
+    return False
+
+
+def _cut_cache(patch: Patch) -> None:
+    half = patch.site.get("rotary_embedding_dim") // 2
+    caches = [add_slice(patch, each, [0], [half], [1]) for each in patch.site.node.input[2:]]
+    patch.keep().input[2:] = caches
+
+
+def _has_wide_cache(site: Site) -> bool:
+    width = (site.input(2).dims or (None,))[-1]
+    return isinstance(width, int) and 0 < site.get("rotary_embedding_dim") < 2 * width
+
+
+def _with_presents(patch: Patch) -> None:
+    outputs = patch.keep().output
+    outputs[1:3] = [patch.fresh("present_key"), patch.fresh("present_value")]
+
+
 _REAL_STFT = Rule(
     "real-stft",
     "STFT",
@@ -88,7 +128,24 @@ _POSITIVE_AXES = Rule(
     "Count a reduction's axes from the front ({}): the CPU ignores a negative axis of an empty tensor.",
     _may_reduce_an_empty_tensor,
 )
+_ROTARY_CACHE = Rule(
+    "rotary-cache",
+    "com.microsoft.RotaryEmbedding",
+    _cut_cache,
+    "Cut the cos and sin caches to the width that is rotated ({}): the CPU reads a wider one at the wrong positions.",
+    _has_wide_cache,
+)
+_PRESENTS = Rule(
+    "attention-presents",
+    "com.microsoft.MultiHeadAttention",
+    _with_presents,
+    "Give MultiHeadAttention its present key and value ({}): without those outputs, the CPU ignores the past.",
+    lambda site: site.has_input(6) and not (site.has_output(1) or site.has_output(2)),
+)
 CPU_FAULTS = (
+    CpuFault(_PRESENTS, lambda *_: True),
+    CpuFault(explicit_pads.RULE, lambda site, dims, _: 0 not in dims and _pools_wrongly(site, dims)),
+    CpuFault(_ROTARY_CACHE, lambda *_: True),
     CpuFault(empty_sum.RULE, lambda site, dims, _: empty_sum.is_empty(site, dims)),
     CpuFault(_REAL_STFT, lambda _, dims, __: list(dims[2:]) == [2]),
     CpuFault(_NO_ZERO_LENGTH, lambda _, dims, lengths: 0 in lengths and 0 not in dims),

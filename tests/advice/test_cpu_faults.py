@@ -14,6 +14,18 @@ STFT = """g (float[B, N, P] x) => (float[B, F, 5, 2] y) <int64 step = {1}, float
 }"""
 REVERSE = "g (float[2, 8, 2] x, int64[8] n) => (float[2, 8, 2] y) { t = Neg(x) y = ReverseSequence(t, n) }"
 LENGTHS = np.array([2, 0, 1, 2, 0, 0, 2, 1])
+ROTARY = """g (float[1, 2, 8] x, float[3, 4] cos, float[3, 4] sin) => (y) <int64[1, 2] at = {1, 2}> {
+    y = com.microsoft.RotaryEmbedding <num_heads = 1, rotary_embedding_dim = 4> (x, at, cos, sin)
+}"""
+ROWS, ANGLES = X[0].reshape(1, 2, 8), np.arange(12, dtype=np.float32).reshape(3, 4)
+TURNED = (ROWS[..., :2] + 1j * ROWS[..., 2:4]) * np.exp(1j * ANGLES[1:, :2])
+# Equal keys give the mean of the values.
+PAST = """g (float[1, 1, 2] x) => (y) <float[1, 1, 2] k = {1, 1}, float[1, 1, 1, 2] p = {1, 1}> {
+    y = com.microsoft.MultiHeadAttention <num_heads = 1> (x, k, x, "", "", "", p, p)
+}"""
+UNEVEN = """g (float[1, 1, 2, 2] x) => (y) {
+    y = AveragePool <kernel_shape = [2, 2], pads = [0, 0, 1, 1], count_include_pad = 1> (x)
+}"""
 
 
 def spectrum(signal):
@@ -24,6 +36,15 @@ def spectrum(signal):
 CASES = {
     "complex": ("real-stft", STFT, 17, {"x": X}, spectrum(X[..., 0] + 1j * X[..., 1])),
     "reverse": ("no-zero-length", REVERSE, 10, {"x": X, "n": LENGTHS}, -np.where(LENGTHS[:, None] == 2, X[::-1], X)),
+    "rotary": (
+        "rotary-cache",
+        ROTARY,
+        17,
+        {"x": ROWS, "cos": np.cos(ANGLES), "sin": np.sin(ANGLES)},
+        np.concatenate([TURNED.real, TURNED.imag, ROWS[..., 4:]], 2),
+    ),
+    "past": ("attention-presents", PAST, 17, {"x": X[:1, :1]}, (X[:1, :1] + 1) / 2),
+    "uneven": ("explicit-pads", UNEVEN, 19, {"x": np.full((1, 1, 2, 2), 4, np.float32)}, [[[[4, 2], [2, 1]]]]),
     "attribute": (
         "positive-axes",
         "g (float[2, 0] e, float[2] x) => (y) {n = ReduceL2<axes = [-1], keepdims = 0>(e) y = Concat<axis = 0>(n, x)}",
@@ -58,7 +79,7 @@ def assert_right(advice, provider, feeds, wanted):
 @pytest.mark.parametrize("name", CASES)
 def test_without_directml_the_fault_is_avoided_and_the_original_rejected(no_directml, name):
     fix, text, opset, feeds, wanted = CASES[name]
-    advice = oxinb.advise(parse(text, opset), inputs=feeds)
+    advice = oxinb.advise(parse(text, opset, ', "com.microsoft" : 1'), inputs=feeds)
     assert fix in advice.best.fixes and advice.table["status"][0] == "rejected"
     assert f"the reference is {fix}." in advice.summary
     assert "on DirectML" not in advice.summary and ("match" in advice.summary) == (advice.best.fixes != [fix])
@@ -66,10 +87,10 @@ def test_without_directml_the_fault_is_avoided_and_the_original_rejected(no_dire
 
 
 @pytest.mark.directml
-@pytest.mark.parametrize("name", ["complex", "reverse", "attribute", "input"])
+@pytest.mark.parametrize("name", ["complex", "reverse", "rotary", "past", "uneven", "attribute", "input"])
 def test_the_best_is_right_on_directml_in_one_file(name):
     _, text, opset, feeds, wanted = CASES[name]
-    advice = oxinb.advise(parse(text, opset), inputs=feeds)
+    advice = oxinb.advise(parse(text, opset, ', "com.microsoft" : 1'), inputs=feeds)
     assert advice.table.query("status == 'best'")["directml"].item() == "agrees"
     assert_right(advice, advice.best.provider, feeds, wanted)
 

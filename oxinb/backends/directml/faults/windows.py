@@ -1,7 +1,6 @@
 """Faults in convolutions and pooling, most of which depend on how the windows fit the input."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from oxinb.backends.directml.faults.entry import (
     DIFFERS,
@@ -13,76 +12,33 @@ from oxinb.backends.directml.faults.entry import (
     has_output,
 )
 from oxinb.graph.site import Site
-from oxinb.rewrites import convtranspose_1d
+from oxinb.graph.windows import Axis, pads_same, shifts_windows, window_axes
+from oxinb.rewrites import convtranspose_1d, explicit_pads
 
 _TRANSPOSED = "ConvTranspose ms.ConvTransposeWithDynamicPads"
 _POOLS = "AveragePool LpPool MaxPool ms.QLinearAveragePool"
 
 
-@dataclass(frozen=True)
-class _Axis:
-    """One spatial axis. `reach` is the kernel's length with its dilation."""
-
-    side: int
-    kernel: int
-    reach: int
-    stride: int
-    before: int
-    after: int
-    output_padding: int
-
-    @property
-    def room(self) -> int:
-        """How far the window can move."""
-        return self.before + self.side + self.after - self.reach
-
-    @property
-    def same_padding(self) -> int:
-        """What auto_pad=SAME adds. It is negative where the windows stop short of the end."""
-        return (self.side - 1) // self.stride * self.stride + self.reach - self.side
-
-    @property
-    def has_window_outside(self) -> bool:
-        """Whether rounding up starts the last window past the input."""
-        return -(-self.room // self.stride) * self.stride >= self.before + self.side
-
-
-def _is_same(site: Site) -> bool:
-    return str(site.get("auto_pad")).startswith("SAME")
-
-
-def _axes(site: Site, sides: list[int | None]) -> Iterator[_Axis]:
-    """A side that is not known stands for a large one of each remainder."""
-    kernel = site.get("kernel_shape") or [size or 1 for size in dims(site, 1)[2:]]
-    defaults = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
-    strides, dilations, pads, added = (site.get(name) or [each] * 2 * len(kernel) for name, each in defaults.items())
-    first = 1 if site.get("channels_last") else 2
-    for at, size in enumerate(kernel):
-        reach, side = (size - 1) * dilations[at] + 1, sides[first + at] if sides else None
-        for each in range(reach, reach + min(strides[at], 64)) if side is None else [side]:
-            yield _Axis(each, size, reach, strides[at], pads[at], pads[at + len(kernel)], added[at])
-
-
-def _possible_axes(site: Site) -> Iterator[_Axis]:
+def _possible_axes(site: Site) -> Iterator[Axis]:
     """By what is declared, because the next image may have another size."""
-    return _axes(site, declared_dims(site))
+    return window_axes(site, declared_dims(site))
 
 
 def _outgrows_input(site: Site) -> bool:
-    return not _is_same(site) and any(axis.side and axis.room < 0 for axis in _axes(site, dims(site)))
+    return not pads_same(site) and any(axis.side and axis.room < 0 for axis in window_axes(site, dims(site)))
 
 
 def _adds_a_window(site: Site) -> bool:
     if not site.get("ceil_mode"):
         return False
-    return any(axis.same_padding < 0 if _is_same(site) else axis.has_window_outside for axis in _possible_axes(site))
+    return any(axis.same_padding < 0 if pads_same(site) else axis.has_window_outside for axis in _possible_axes(site))
 
 
 def _miscounts_padding(site: Site) -> bool:
-    """The CPU reads `pads` as if each axis' start and end stood side by side."""
+    """DirectML counts an overhang as padding. The CPU reads `pads` as pairs of a start and an end."""
     if site.opset < 19 or not site.get("count_include_pad") or not has_output(site):
         return False
-    if _is_same(site):
+    if pads_same(site):
         totals = {max(axis.same_padding, 0) for axis in _possible_axes(site)}
         is_even = len(totals) == 1 and (site.get("auto_pad") == "SAME_LOWER" or totals.pop() % 2 == 0)
         return len(site.get("kernel_shape")) > 1 and not is_even
@@ -93,15 +49,13 @@ def _miscounts_padding(site: Site) -> bool:
 
 def _pads_otherwise(site: Site) -> bool:
     """The CPU leaves the dilation out, and moves the first window inwards by its half of a negative padding."""
-    least = -2 if site.get("auto_pad") == "SAME_LOWER" else -1
-    return _is_same(site) and any(
-        axis.reach > axis.kernel or (axis.same_padding < least and has_output(site)) for axis in _possible_axes(site)
-    )
+    is_dilated = pads_same(site) and any(axis.reach > axis.kernel for axis in _possible_axes(site))
+    return is_dilated or (has_output(site) and shifts_windows(site, declared_dims(site)))
 
 
 def _crops_otherwise(site: Site) -> bool:
     """DirectML takes off what SAME would add to a Conv of this input."""
-    if not _is_same(site) or site.get("output_shape"):
+    if not pads_same(site) or site.get("output_shape"):
         return False
     # A fixed side must also equal ONNX's inference, which leaves output_padding out.
     is_fixed = any(declared_dims(site)[2:])
@@ -165,16 +119,18 @@ FAULTS = (
         "Where ceil_mode would start a window past the input, as with padding or a stride longer than the window, "
         "DirectML gives one row or column too many, or refuses. Pad explicitly.",
         "(float[1,1,5] x) => (y) {y = MaxPool <kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1> (x)}",
+        explicit_pads.RULE,
     ),
     KnownFault(
         "averagepool-ceil",
         DIFFERS,
         "AveragePool",
         _miscounts_padding,
-        "From opset 19, with count_include_pad, the CPU is wrong where ceil_mode lets a window overhang, or the pads "
-        "are uneven, and will differ from DirectML. Pad explicitly.",
+        "From opset 19, with count_include_pad, DirectML's average is too small where ceil_mode lets a window "
+        "overhang the padding. Where the pads are uneven, it is the CPU that miscounts. Pad explicitly.",
         "(float[1,1,5] x) => (y) "
         "{y = AveragePool <kernel_shape = [2], strides = [2], ceil_mode = 1, count_include_pad = 1> (x)}",
+        explicit_pads.RULE,
         opset=19,
     ),
     KnownFault(
@@ -183,7 +139,8 @@ FAULTS = (
         _POOLS,
         _pads_otherwise,
         "With auto_pad=SAME and dilations, the CPU is wrong, and pools to another size than DirectML. The two also "
-        "place the windows differently where the stride is much longer than they are. State the pads.",
+        "place the windows differently where the stride is much longer than they are, as ONNX and TensorFlow do. "
+        "State the pads.",
         '(float[1,1,6] x) => (y) {y = MaxPool <kernel_shape = [3], dilations = [2], auto_pad = "SAME_UPPER"> (x)}',
     ),
     KnownFault(
