@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import oxinb
-from oxinb.analyses.compare.agreement import Agreement
+from oxinb.analyses.compare.compare import compare_in
 from oxinb.execution.experiment import open_experiment
 from oxinb.execution.judging.judge import Judge
 from oxinb.execution.judging.noise import Noise
@@ -80,21 +80,18 @@ def _outcomes(judge: Judge, noise: Noise, expected: Outputs, actual: Outputs, se
 
 def _verdict(model: oxinb.Model, seed: int, total: Counter[str]) -> str:
     judge = Judge.of(model)
-    with open_experiment(model, Workload.of(model, seed=seed), ["cpu", "directml"]) as experiment:
-        cpu, directml = runs = experiment.start_all()
-        errors = judge.table(Agreement(experiment, judge, runs).measure()[0])
-    tested = errors[errors["passed"].notna()]
-    if tested.empty:
-        return f"no verdict: {shorten(directml.cause or errors['finding'].iloc[0], 80)}"
-    if len(wrong := tested[tested["passed"].eq(False)]):
-        return f"disagrees by {wrong['error'].max():.2g}. {wrong['opinion'].iloc[0]}"
+    with open_experiment(model, Workload.of(model, seed=seed, steps=1), ["cpu", "directml"]) as experiment:
+        run = compare_in(experiment, judge, seconds=0)
+        cpu, directml = experiment.start_all()
+    if not run.passed:
+        return shorten(run._verdict.text, 200)
     noise = Noise(graph_of(model), experiment.workload.first.feeds)
     outcomes = list(_outcomes(judge, noise, cpu.outputs or {}, directml.outputs or {}, seed))
     total += (counts := Counter(outcome for _, outcome in outcomes))
     missed = Counter(kind for kind, outcome in outcomes if outcome == "missed")
     caught = f"caught {counts['caught']} of {counts['caught'] + counts['missed']}"
     misses = (f"missed {number} {kind}" for kind, number in missed.items())
-    return "; ".join([f"agrees, error {tested['error'].max():.2g}", caught, *misses])
+    return "; ".join([f"agrees, error {run.errors['error'].max():.2g}", caught, *misses])
 
 
 def measure(names: Collection[str] = (), seed: int = SEED) -> dict[str, str]:

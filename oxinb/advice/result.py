@@ -12,7 +12,6 @@ import pandas as pd
 from oxinb.advice.candidate import ORIGINAL, STAY_ON_CPU, Candidate
 from oxinb.advice.fix import OUTPUTS, RUNTIME
 from oxinb.advice.verification import OnDevice
-from oxinb.analyses.compare.findings import agreement
 from oxinb.analyses.compare.result import Comparison
 from oxinb.errors import OxinbError
 from oxinb.execution.statistics import NOISE_BAND
@@ -200,13 +199,13 @@ class Advice(Result, kind="advice"):
         if whole is None:
             yield Finding(Kind.INTERRUPTED, "It was interrupted, so the stages' best were not checked together.")
         elif whole.passed is False:
-            text = f"Together the stages' best are wrong, so .best is the original. {whole._sentences()[0]}"
+            text = f"Together the stages' best are wrong, so .best is the original. {whole._verdict.text}"
             yield Finding(Kind.WRONG_VALUES, text)
         for name, stage in self.stages.items():
             own = (each for each in stage._findings() if each.text and each.severity <= Severity.ANSWER)
             yield from (replace(each, text=f"Stage '{name}': {each.text}") for each in own)
         if whole and whole.passed is not False:
-            yield Finding(Kind.AGREEMENT, f"The whole pipeline: {agreement(whole)}")
+            yield Finding(whole._verdict.reason.kind, f"The whole pipeline: {whole._verdict.text}")
         yield from context(self.inputs)
 
     def _verdict(self) -> str:

@@ -7,15 +7,15 @@ import pandas as pd
 
 from oxinb.activity import progress
 from oxinb.advice.budget import Budget
-from oxinb.advice.fix import FLOAT16
 from oxinb.advice.result import Advice
 from oxinb.analyses.compare.compare import compare_in
 from oxinb.errors import OxinbError
 from oxinb.execution.experiment import Experiment
-from oxinb.execution.judging.judge import CONVERTED, Judge, precision_of
+from oxinb.execution.judging.judge import Judge
+from oxinb.execution.judging.precision import Precision
 from oxinb.execution.stages import Workloads, sized_whole, staged_engines
 from oxinb.execution.workload import Workload
-from oxinb.model.model import Model, graph_of
+from oxinb.model.model import Model
 from oxinb.model.pipeline import Pipeline
 from oxinb.placement.stages import joined_placement
 from oxinb.runtime.providers import CPU, Provider
@@ -46,8 +46,8 @@ def advise_stages(
         bests = {name: each.best for name, each in stages.items()}
         best = Pipeline({**pipeline.stages, **bests}, pipeline.links)
         best.provider = {**providers, **{name: each.provider for name, each in bests.items()}}
-        halved = any(FLOAT16 in each._costs for each in bests.values())
-        judge = replace(judge, precision=precision_of(*map(graph_of, best.stages.values())), least=CONVERTED * halved)
+        carry = workloads.whole.state.carry
+        judge = replace(judge, precision=Precision.between(pipeline._joined, best._joined, carry))
         engines = staged_engines(pipeline, [CPU, best.provider])
         engines = [
             each.with_options(label=label) for each, label in zip(engines, ("original on cpu", "best"), strict=True)

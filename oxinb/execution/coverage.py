@@ -1,16 +1,18 @@
-"""Which branches of a model's If nodes its inputs reach. What they do not reach is not tested."""
+"""Which branches of a model's If nodes its inputs reach, and how to force the others."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from itertools import chain
+
+import numpy as np
+from onnx import NodeProto
 
 from oxinb.errors import OxinbError
+from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.given import Feeds
-from oxinb.rewrites.branches import Branch, branch_probe, open_ifs
-from oxinb.rewrites.opsets.inlining import inlined
+from oxinb.rewrites.branches import Branch, branch_probe, open_ifs, switch_name, switchable
+from oxinb.rewrites.opsets.inlining import as_inlined
 from oxinb.rewrites.patch import origin, standard_nodes
-from oxinb.rewrites.rule import CannotFix
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure
 from oxinb.runtime.host import local_host
@@ -32,15 +34,47 @@ def branches_taken(graph: ModelGraph, sets: Iterable[Feeds]) -> list[list[Branch
     return taken
 
 
-def unreached(file: ModelGraph, sets: Iterable[Feeds]) -> list[str]:
-    """In words, each branch that no set takes, though one gets to its If."""
-    try:
-        graph = inlined(file)
-    except CannotFix:
-        graph = file
-    taken, ifs = dict.fromkeys(chain.from_iterable(branches_taken(graph, sets))), open_ifs(graph)
-    missed = (each.other for each in taken if each.holder in ifs and each.other not in taken)
-    return [branch_label(graph, each) for each in missed]
+def steerable(file: ModelGraph, holders: Collection[str] | None = None) -> tuple[ModelGraph, dict[str, NodeProto]]:
+    """Give the model a switch for each of `holders`, by default for each of its If nodes. Also returns those nodes."""
+    ifs = open_ifs(graph := as_inlined(file))
+    holders = ifs if holders is None else holders
+    return switchable(graph, holders) if ifs and holders else graph, ifs
+
+
+def switches_off(holders: Collection[str]) -> Feeds:
+    return {switch_name(name): np.array(False) for name in holders}
+
+
+def missed_branches(
+    graph: ModelGraph, holders: Collection[str], sets: Iterable[Feeds], attempt: Callable[[Branch, Feeds], bool]
+) -> list[Branch]:
+    """Find the branches that do not run, though their If does. `graph` has a switch for each of `holders`.
+
+    Each branch that no set takes is offered to `attempt`, with inputs that force it. If that returns True, the branch
+    has run, and the search goes on inside it.
+    """
+    ifs, missed, seen = open_ifs(graph), list[Branch](), set[Branch]()
+    frontier = [feeds | switches_off(holders) for feeds in sets] if ifs else []
+    # Which way an If inside a loop went is not seen, so it is simply turned round too.
+    looped = (name for name in holders if name in ifs and ":body" in graph.file_nodes[ifs[name].name].graph)
+    wanted = {Branch(name, "other branch"): frontier[0] for name in looped}
+    while frontier:
+        taken = branches_taken(graph, frontier)
+        seen.update(*taken)
+        for feeds, own in zip(frontier, taken, strict=True):
+            wanted |= {each.other: feeds for each in own if each.holder in ifs and each.other not in seen}
+        seen.update(wanted)
+        forced = {branch: feeds | {switch_name(branch.holder): np.array(True)} for branch, feeds in wanted.items()}
+        failed = [branch for branch, feeds in forced.items() if not attempt(branch, feeds)]
+        frontier, wanted, missed = [forced[each] for each in forced if each not in failed], {}, missed + failed
+    return missed
+
+
+def nodes_in(holder: NodeProto, branch: Branch) -> list[NodeProto]:
+    """The nodes of that branch of the If, at any depth; of both, if it names neither."""
+    bodies = dict(walk.bodies(holder))
+    chosen = [bodies[branch.attribute]] if branch.attribute in bodies else bodies.values()
+    return [node for body in chosen for _, node in walk.nodes(body)]
 
 
 def branch_label(graph: ModelGraph, branch: Branch) -> str:

@@ -63,10 +63,21 @@ def lead(graph: ModelGraph, session: WorkerSession, workload: Workload) -> Itera
         feeds = _next_feeds(workload, number + 1, feeds, outputs)
 
 
-def _check_room(graph: ModelGraph, workload: Workload) -> None:
+def has_room(graph: ModelGraph, workload: Workload) -> bool:
+    """False if the first call already takes the model's last position."""
+    return all(last + 1 < limit for limit, last in _positions(graph, workload))
+
+
+def _positions(graph: ModelGraph, workload: Workload) -> Iterator[tuple[int, int]]:
+    """For each table of positions, its length and the last position that the first call takes."""
     for name in workload.state.positions:
-        limit, last = Usage(graph).index_limit(name), int(workload.first.feeds[name].max(initial=0))
-        if limit and last + workload.steps > limit:
+        if limit := Usage(graph).index_limit(name):
+            yield limit, int(workload.first.feeds[name].max(initial=0))
+
+
+def _check_room(graph: ModelGraph, workload: Workload) -> None:
+    for limit, last in _positions(graph, workload):
+        if last + workload.steps > limit:
             raise StepFailure(
                 f"{workload.steps:,} steps would take the cache past the model's limit of {limit:,} positions. "
                 f"After this prompt there is room for {max(limit - last, 0):,}."

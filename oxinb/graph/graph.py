@@ -225,6 +225,12 @@ class ModelGraph:
         vars(other)["sized"] = self.sized | {name: replace(self.sized[name], dims=measured[name]) for name in measured}
         return other
 
+    def as_sized(self) -> Self:
+        """The same graph, read as if it declared every size that follows from its `shapes`."""
+        other = self.with_shapes(self.shapes)
+        vars(other)["declared"] = vars(other)["sized"] = self.sized
+        return other
+
     def without_stale_shapes(self) -> Self:
         """Less the declared sizes that inference does not bear out. A rewrite must not build on those."""
         light = self.without_weights.edit()

@@ -15,6 +15,7 @@ from oxinb.widgets.analyses import ADVICE, PLACEMENT, RUN
 from oxinb.wording import count, duration, ratio
 
 GOOD, DOUBT, BAD = "good", "doubt", "bad"
+_VERDICTS = {True: ("Yes, it agrees", GOOD), False: ("No, it differs", BAD), None: ("No verdict", DOUBT)}
 
 
 @dataclass(frozen=True)
@@ -49,18 +50,10 @@ def _where(placement: Placement) -> Answer:
 
 
 def _right(run: Comparison) -> Answer:
-    if run.passed is None:
-        failed = any(row.cause for row in run._latencies)
-        alone = "The CPU has nothing to be compared with." if len(run.latency) == 1 else findings.agreement(run)
-        why = run._sentences(Audience.WIDGET)[0] if failed else "" if findings.tested(run) else alone
-        return Answer(
-            "It did not run" if failed else "No verdict",
-            why or "Some outputs were not tested.",
-            BAD if failed else DOUBT,
-        )
-    if run.passed:
-        return Answer("Yes, it agrees", findings.agreement(run), GOOD)
-    return Answer("No, it differs", run._sentences(Audience.WIDGET)[0], BAD)
+    short, tone = _VERDICTS[run.passed]
+    if run.passed is None and any(row.cause for row in run._latencies):
+        short, tone = "It did not run", BAD
+    return Answer(short, run._verdict.reason.words(Audience.WIDGET), tone)
 
 
 def _fast(run: Comparison) -> Answer:

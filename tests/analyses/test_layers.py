@@ -105,3 +105,17 @@ def test_real_faults():
     assert resize.first_bad == "resize_1"
     assert resize.table["isolated_error"].iloc[0] > 1e-3
     assert resize.with_tolerance(1e3).first_bad is None
+
+
+@pytest.mark.directml
+def test_the_first_bad_node_is_where_the_error_leaps_and_not_where_it_creeps_past_the_tolerance():
+    def model(ending):
+        growth = " ".join(f"s{at} = Sin(v{at}) v{at + 1} = Mul(s{at}, gain)" for at in range(12))
+        return parse(f"""g (float[64, 3] v0, float[3] b) => (y) <float gain = {{3.5}}, int64[1] last = {{1}}> {{
+            {growth} {ending}
+        }}""")
+
+    healthy = oxinb.layer_errors(model("y = Mul(v12, b)"), tolerance=1e-4)
+    faulty = oxinb.layer_errors(model("[product] y = MatMul(v12, b)"), tolerance=1e-4)
+    assert healthy.first_bad == healthy.table["name"][healthy.table["passed"].eq(False)].iloc[0]
+    assert (faulty.first_bad, faulty.at_fault) == ("product", "directml") and healthy.first_bad in faulty.summary

@@ -158,7 +158,7 @@ class TestOnDirectml:
 
     def test_a_pinned_provider_says_that_it_cannot_grow(self):
         run = oxinb.compare(decoder(), ["cpu", oxinb.Provider("directml", pin=True)], seconds=0)
-        assert "pinned shapes cannot grow" in run.summary and "They agree over" not in run.summary
+        assert run.passed is None and "pinned shapes cannot grow" in run.summary.partition("\n")[0]
         with pytest.raises(OxinbError, match="cannot take step 1"):
             oxinb.compare(decoder(), ["cpu", oxinb.Provider("directml", pin=True)], seconds=0, steps=4)
 

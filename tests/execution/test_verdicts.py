@@ -9,6 +9,7 @@ import pytest
 import oxinb
 from oxinb.execution.judging.judge import Judge
 from oxinb.execution.judging.noise import Noise
+from oxinb.execution.judging.precision import Precision
 from oxinb.model.model import graph_of
 from scripts.make_saved_samples import FOLDER
 from tests.helpers import fault, parse
@@ -22,7 +23,7 @@ def normal(*shape):
 
 
 def passes(reference, value, tolerance=None):
-    return Judge("float32", tolerance).output("y", reference, value).passed
+    return Judge(Precision("float32"), tolerance).output("y", reference, value).passed
 
 
 def judged(model, feeds, change):

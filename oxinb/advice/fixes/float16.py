@@ -10,8 +10,8 @@ from oxinb.advice.precision.retyping import Retyped, with_types
 from oxinb.analyses.profile.result import Part
 from oxinb.backends.directml.rules import refusal
 from oxinb.backends.protocol import Reason
-from oxinb.execution.judging.judge import precision_of
 from oxinb.execution.judging.noise import is_quantised
+from oxinb.execution.judging.precision import float_types
 from oxinb.graph import walk
 from oxinb.graph.operators import SHAPE_OPERATORS
 from oxinb.graph.tracing import shape_values
@@ -25,7 +25,7 @@ _UNMEASURED = "cannot be measured inside a subgraph"
 
 
 def _propose(case: Case) -> Change | None:
-    if precision_of(case.graph) != "float32" or is_quantised(case.graph):
+    if float_types(case.graph) - {"float64"} != {"float32"} or is_quantised(case.graph):
         return None
     sites, kept = _convertible(case)
     if not sites:

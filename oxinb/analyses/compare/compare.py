@@ -10,12 +10,12 @@ import pandas as pd
 from oxinb.activity import progress
 from oxinb.analyses.compare.agreement import Agreement
 from oxinb.analyses.compare.pictures import picture_pairs
+from oxinb.analyses.compare.probes import Probes
 from oxinb.analyses.compare.result import Comparison
 from oxinb.analyses.compare.steps import Stepping, StepRow
 from oxinb.arguments import amount
 from oxinb.errors import OxinbWarning
 from oxinb.execution.benchmark import LatencyRow, time_runs
-from oxinb.execution.coverage import unreached
 from oxinb.execution.experiment import Experiment, open_experiment
 from oxinb.execution.footprint import why_not_together
 from oxinb.execution.judging.judge import MEASURE, Judge
@@ -70,16 +70,14 @@ def compare(
     """
     seconds, pace_ms, measure = amount("seconds", seconds), amount("pace_ms", pace_ms), Metric.of(metric, threshold)
     if isinstance(model, Pipeline):
-        judge = Judge.of(load(model._whole), tolerance, measure)
         workloads = workloads_of(model, inputs, shapes, seed, trials, steps, carry)
+        judge = Judge.of(load(model._whole), tolerance, measure, workloads.whole.state.carry)
         return _compare_stages(
             model, workloads, staged_engines(model, providers), judge, seconds, fallback, seed, pace_ms
         )
     model = load(model)
-    judge, workload = (
-        Judge.of(model, tolerance, measure),
-        Workload.of(model, inputs, shapes, seed, trials, steps, carry),
-    )
+    workload = Workload.of(model, inputs, shapes, seed, trials, steps, carry)
+    judge = Judge.of(model, tolerance, measure, workload.state.carry)
     with open_experiment(model, workload, providers, fallback=fallback) as experiment:
         return compare_in(experiment, judge, seconds, seed=seed, pace_ms=pace_ms)
 
@@ -100,7 +98,8 @@ def _compare_stages(
         for name, model in pipeline.stages.items():
             distinct = list({each.stages[name].provider.label: each.stages[name] for each in engines}.values())
             with Experiment(model, workloads.stages[name], distinct, fallback, report) as experiment:
-                stages[name] = compare_in(experiment, Judge.of(model, judge.tolerance), seconds, seed=seed)
+                own = Judge.of(model, judge.tolerance, carry=experiment.workload.state.carry)
+                stages[name] = compare_in(experiment, own, seconds, seed=seed)
         meant = {name for each in engines for name, own in each.stages.items() if own.provider._kind != CPU}
         placed = {name: each.placement for name, each in stages.items() if each.placement and name in (meant or stages)}
         with Experiment(workloads.model, workloads.whole, engines, fallback, report) as experiment:
@@ -135,28 +134,33 @@ def compare_in(
         running.report("Comparing the outputs", 0)
         # Of two files, the first is only timed on the other providers.
         judged = [runs[0], *(each for each in runs[1:] if each.label in running.others or not running.others)]
-        errors, histograms = (agreement := Agreement(running, judge, judged)).measure()
+        (agreement := Agreement(running, judge, judged)).measure()
         running.revive(runs)
         benchmark = time_runs(runs, seconds, seed, running.report, pace=pace_ms / 1e3, on_device=True)
         stepping = Stepping(running, judge, runs, agreement.random)
         steps = stepping.measure(seconds / 2, [each.label for each in judged])
+    about = experiment.about((each.credited for each in runs), placement=placement)
+    (probes := Probes(experiment, agreement, about["placement"])).run(stepping.reached)
+    errors, histograms = agreement.table()
     at_fault = pd.Series([row.at_fault for row in steps], dtype=object)
     return Comparison(
-        **experiment.about((each.credited for each in runs), placement=placement),
+        **about,
         latency=table_of(LatencyRow, benchmark.rows),
-        errors=judge.table(errors),
+        errors=errors,
         samples=benchmark.samples,
         steps=judge.table(table_of(StepRow, steps).assign(at_fault=at_fault)),
         _step_notes=tuple(stepping.notes),
         _metric_name=judge.metric.name if judge.metric else "",
         _threshold=judge.metric.threshold if judge.metric else 0.0,
-        _least=float(judge.least),
+        _exempt=judge.metric.exempt if judge.metric else (),
         _pictures=picture_pairs(runs[0], judged[1:]),
         pace_ms=pace_ms,
-        _precision=judge.precision,
+        _precision=judge.precision.coarsest,
+        _finer=dict(judge.precision.among(graph.outputs).finer),
         _histograms=histograms,
         _measure=MEASURE,
         _model_hash=content_hash(graph),
         _one_at_a_time=bool(crowded),
-        _unreached=tuple(unreached(graph, stepping.reached)),
+        _unreached=tuple(probes.unreached),
+        _gaps=(*stepping.gaps, *probes.gaps),
     )

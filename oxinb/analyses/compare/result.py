@@ -12,9 +12,11 @@ from oxinb.analyses.compare import findings, step_findings
 from oxinb.analyses.compare.agreement import ErrorRow
 from oxinb.analyses.compare.pictures import PicturePair
 from oxinb.analyses.compare.steps import StepRow
+from oxinb.analyses.compare.verdict import Verdict, verdict_on
 from oxinb.execution.benchmark import Benchmark, LatencyRow
 from oxinb.execution.judging.judge import MEASURE, Judge
 from oxinb.execution.judging.metric import Metric
+from oxinb.execution.judging.precision import HALVED, TOLERANCES, Precision
 from oxinb.execution.statistics import FEWEST_ROUNDS_FOR_A_WINNER
 from oxinb.graph.values import Array
 from oxinb.placement.result import Placement
@@ -32,7 +34,7 @@ class Comparison(Result, kind="comparison"):
 
     latency: a row for each provider.  errors: a row for each other provider and output; where they disagree,
         `at_fault` is "directml", "cpu", "webgpu" and so on, or None if neither is to blame. Between two
-        runtimes of one provider it may be "directml@windowsml".
+        runtimes of one provider it may be "directml@windowsml". `where` describes an input that oxinb added.
     samples: every timed call, with its round.  inputs: what was fed, without the values.
     steps: for a model with state, a row for each provider and step; else empty.
     stages: for a pipeline, each stage's own comparison, on what the stages before it give on the CPU.
@@ -55,7 +57,8 @@ class Comparison(Result, kind="comparison"):
     _metric_name: str = ""
     _threshold: float = 0.0
     _overruled: bool = False  # the metric, by a tolerance
-    _least: float = 0.0
+    _exempt: tuple[str, ...] = ()  # from the metric
+    _least: float = 0.0  # of version 2: the tolerance of a conversion to float16
     _originals: dict[str, str] = field(default_factory=dict)  # of two files: the first's label by the second's
     _pictures: tuple[PicturePair, ...] = field(default=(), metadata={"saved": False})
     _model_notes: tuple[str, ...] = ()
@@ -63,7 +66,9 @@ class Comparison(Result, kind="comparison"):
     _model_hash: str = ""
     _one_at_a_time: bool = False
     _unreached: tuple[str, ...] = ()
+    _gaps: tuple[str, ...] = ()  # what could hide a fault, and could not be tested
     _precision: str
+    _finer: dict[str, str] = field(default_factory=dict)
     _histograms: Array  # a row for each row of `errors`
 
     @property
@@ -77,12 +82,8 @@ class Comparison(Result, kind="comparison"):
 
     @property
     def passed(self) -> bool | None:
-        """False if an output, step or stage is beyond its tolerance, True if all were tested and pass, else None."""
-        verdicts = list(self.errors["passed"])
-        stages = (each.passed for each in self.stages.values() if not self._metric)
-        if False in (*verdicts, *self.steps["passed"], *stages):
-            return False
-        return True if verdicts and None not in verdicts and self.latency["ran_on"].notna().all() else None
+        """False if an output, step or stage is beyond its tolerance, None if a fault could be hidden, else True."""
+        return self._verdict.passed
 
     @property
     def first_bad_step(self) -> int | None:
@@ -92,7 +93,7 @@ class Comparison(Result, kind="comparison"):
     def with_tolerance(self, tolerance: float | None) -> "Comparison":
         """The same measurements, judged again. None restores the defaults."""
         run = replace(self, _overruled=tolerance is not None)
-        judge = Judge(self._precision, tolerance, self._least, metric=run._metric)
+        judge = Judge(Precision(self._precision, self._finer), tolerance, metric=run._metric)
         stages = {name: each.with_tolerance(tolerance) for name, each in self.stages.items()}
         return replace(run, errors=judge.table(self.errors), steps=judge.table(self.steps), stages=stages)
 
@@ -130,7 +131,12 @@ class Comparison(Result, kind="comparison"):
 
     @property
     def _metric(self) -> Metric | None:
-        return Metric(self._metric_name, self._threshold) if self._metric_name and not self._overruled else None
+        is_used = self._metric_name and not self._overruled
+        return Metric(self._metric_name, self._threshold, exempt=self._exempt) if is_used else None
+
+    @cached_property
+    def _verdict(self) -> Verdict:
+        return verdict_on(self)
 
     @cached_property
     def _steps(self) -> list[StepRow]:
@@ -147,7 +153,9 @@ class Comparison(Result, kind="comparison"):
     def _upgraded(self) -> Self:
         nobody = pd.Series([None] * len(self.errors), dtype=object)
         added: dict[str, Any] = {"noise_tolerance": math.nan, "at_fault": nobody, "opinion": "", "score": math.nan}
-        return replace(self, errors=self.errors.assign(**{k: v for k, v in added.items() if k not in self.errors}))
+        errors = self.errors.assign(**{k: v for k, v in (added | {"where": ""}).items() if k not in self.errors})
+        precision = HALVED if self._least > TOLERANCES.get(self._precision, math.inf) else self._precision
+        return replace(self, errors=errors, _precision=precision, _least=0.0)
 
     def _tables(self) -> dict[str, pd.DataFrame]:
         tables = super()._tables() | ({"steps": self.steps} if len(self.steps) else {})

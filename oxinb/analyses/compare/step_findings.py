@@ -15,8 +15,6 @@ if TYPE_CHECKING:
 
 
 def findings(run: "Comparison") -> Iterator[Finding]:
-    if first_bad(run):
-        yield Finding(Kind.WRONG_VALUES, verdict(run))
     yield from all_of(Kind.CAVEAT, run._step_notes)
     by_provider = grouped(run._steps, lambda row: row.provider)
     yield from all_of(Kind.SPEED, map(_speed, by_provider.values()))
@@ -41,22 +39,28 @@ def first_other_token(reference: list[StepRow], rows: list[StepRow]) -> tuple[St
     return next(((a, b) for a, b in zip(reference, rows, strict=False) if b.token >= 0 and a.token != b.token), None)
 
 
-def verdict(run: "Comparison") -> str:
+def agreement(run: "Comparison") -> str:
+    """Say how near the steps are, when none fails. Empty if none after the first was tested."""
     tested = [row for row in run._steps if row.passed is not None]
+    if not any(each.step for each in tested):
+        return ""
+    steps = count(len({each.step for each in tested}), "step")
+    if run._metric and (scores := [each.score for each in tested if not math.isnan(each.score)]):
+        return f"They agree over {steps} too: {run._metric.words(min(scores))}."
+    return f"They agree over {steps} too: the largest error is {max(each.error for each in tested):.2g}."
+
+
+def failure(run: "Comparison") -> str:
+    """Describe the first step that fails. Empty if none does."""
     if not (row := first_bad(run)):
-        if not any(each.step for each in tested):
-            return "There is no verdict on the steps."
-        steps = count(len({each.step for each in tested}), "step")
-        if run._metric:
-            return f"They agree over {steps} too: {run._metric.words(min(each.score for each in tested))}."
-        return f"They agree over {steps} too: the largest error is {max(each.error for each in tested):.2g}."
+        return ""
     cache = f", with {count(row.cache, 'position')} in its cache" * bool(row.cache)
     if not row.output:
         return f"{row.provider} fails at step {row.step}{cache}. {row.finding}"
     size = row.finding if math.isinf(row.error) else f"error {row.error:.2g}, tolerance {row.tolerance:.2g}"
-    how = (
-        f"It has {run._metric.words(row.score)}" if run._metric else f"The worst is '{shorten(row.output, 40)}': {size}"
-    )
+    how = f"The worst is '{shorten(row.output, 40)}': {size}"
+    if run._metric and not math.isnan(row.score):
+        how = f"It has {run._metric.words(row.score)}"
     opening = f"{row.provider} disagrees with {run._latencies[0].provider} from step {row.step}{cache}."
     return " ".join(filter(None, (opening, row.opinion, f"{how}.")))
 

@@ -16,7 +16,7 @@ from oxinb.execution.experiment import Experiment, ProviderRun
 from oxinb.execution.judging.difference import difference
 from oxinb.execution.judging.judge import Judge, Judgement, why_untested
 from oxinb.execution.judging.noise import Noise
-from oxinb.execution.steps import Drift, Step, StepFailure, lead
+from oxinb.execution.steps import Drift, Step, StepFailure, has_room, lead
 from oxinb.graph.staged import graphs_in
 from oxinb.graph.values import Array
 from oxinb.model.inputs.request import shapes_of
@@ -26,7 +26,7 @@ from oxinb.runtime.session import Change, Outputs, change_between
 from oxinb.wording import count, quoted
 
 _MOST_PASSES, _SAME = 200, 1e-2
-_ADDS_UP = "On the reference's own state this step agrees, so the error has added up over the steps before it."
+_ADDS_UP = "On the reference's own state this step is right, so the error has added up over the steps before it."
 
 
 @dataclass
@@ -63,6 +63,7 @@ class Stepping:
         self._last: Step | None = None
         self._wrong: set[str] = set()
         self.notes: list[str] = []
+        self.gaps: list[str] = []  # why steps that could hide a fault were not run
         self.reached = [each.feeds for each in self._workload.sets]  # for the branches: all sets, and one later step
 
     def measure(self, seconds: float, judged: Collection[str]) -> list[StepRow]:
@@ -111,7 +112,9 @@ class Stepping:
             if self._workload.asked:
                 raise
             ran = count(len(self._script), "time") if self._script[1:] else "once"
-            self.notes.append(f"It looks stateful, but was run {ran}. {failure}")
+            # With no room for a further position, there is no next step that could go wrong.
+            is_gap = len(self._script) < 2 and has_room(self._reference.graph, self._workload)
+            (self.gaps if is_gap else self.notes).append(f"It looks stateful, but was run {ran}. {failure}")
 
     def _followed(self, run: ProviderRun, steps: Iterator[Step], is_judged: bool) -> Iterator[StepRow]:
         assert run.session
@@ -121,7 +124,10 @@ class Stepping:
             if pinned and shapes_of(step.feeds) != self._workload.first.shapes:
                 if self._workload.asked:
                     raise OxinbError(f"'{run.label}' cannot take step {step.number}: pinned shapes cannot grow.")
-                self.notes.append(f"It is stateful, but '{run.label}' was run once: pinned shapes cannot grow.")
+                (self.gaps if is_judged else self.notes).append(
+                    f"'{run.label}' did not run step {step.number} or any later one: pinned shapes cannot grow with "
+                    "the model's state. Unpin it to test the steps, or set them to 1."
+                )
                 break
             try:
                 outputs = run.session.step(feeds := step.feeds | own)[0]
@@ -155,9 +161,12 @@ class Stepping:
         }
         if not tested:
             return True
-        row.output = max(tested, key=lambda name: (not tested[name].passed, tested[name].error))
+        # An output that is left to the tolerance stands for the step only if it fails, or no other is tested.
+        scored = {name for name in tested if self._judge.metric_for(name)}
+        failed = {name for name in tested if not tested[name].passed}
+        row.output = max(sorted(failed - scored or scored or tested), key=lambda n: (n in failed, tested[n].error))
         worst = tested[row.output]
-        if metric := self._judge.metric:
+        if metric := self._judge.metric_for(row.output):
             row.score = metric.score(expected, outputs, self._state.carry.values())
         if noise and step.number and not (metric and metric.passed(row.score)):
             worst = self._with_opinion(row, run, step, outputs, worst)

@@ -8,11 +8,13 @@ from oxinb.analyses.compare.result import Comparison
 from oxinb.arguments import amount
 from oxinb.errors import OxinbError
 from oxinb.execution.experiment import open_experiment
-from oxinb.execution.judging.judge import CONVERTED, Judge, precision_of
+from oxinb.execution.judging.judge import Judge
 from oxinb.execution.judging.metric import SIMILARITY, Metric, MetricLike
+from oxinb.execution.judging.precision import Precision
 from oxinb.execution.workload import TRIALS, Workload
-from oxinb.graph import walk
+from oxinb.graph import flow, walk
 from oxinb.graph.graph import ModelGraph
+from oxinb.graph.site import Site
 from oxinb.model.inputs.given import Given
 from oxinb.model.inputs.roles import says
 from oxinb.model.inputs.sizes import Shapes
@@ -21,6 +23,7 @@ from oxinb.model.io.weights import content_hash
 from oxinb.model.model import Model, ModelLike, graph_of, load
 from oxinb.paths import sparing
 from oxinb.placement.place import placement_for
+from oxinb.rewrites.opsets.inlining import as_inlined
 from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, labelled
 from oxinb.wording import quoted
 
@@ -51,39 +54,42 @@ def compare_models(
 ) -> Comparison:
     """Time both files on each provider, and compare the changed file's outputs with the original's on the CPU.
 
-    The tolerance is 5e-2 for a conversion to float16. A newly quantised file is judged by its similarity.
+    The tolerance is 5e-2 for a conversion to float16. A newly quantised output is judged by its similarity.
     The other arguments are those of `compare`, in the original's names and types. `placement` is the changed file's.
     """
     seconds, first = amount("seconds", seconds), load(original)
     second = _in_the_names_of(graph_of(first), load(changed))
     graphs, by_default = (graph_of(first), graph_of(second)), metric is None and tolerance is None and threshold is None
-    is_quantised = by_default and _has_integer_weights(graphs[1]) and not _has_integer_weights(graphs[0])
-    is_converted = len(set(map(precision_of, graphs))) > 1 and precision_of(*graphs) != "float32"
-    judge = Judge(
-        precision_of(*graphs),
-        tolerance,
-        CONVERTED * is_converted,
-        metric=Metric(SIMILARITY, _SIMILAR) if is_quantised else Metric.of(metric, threshold),
-    )
+    workload = Workload.of(first, inputs, shapes, seed, trials, steps, carry)
+    similarity = _similarity(*graphs) if by_default else None
+    precision = Precision.between(*graphs, workload.state.carry)
+    judge = Judge(precision, tolerance, metric=similarity or Metric.of(metric, threshold))
     chosen, originals = [Provider(CPU, label=f"original on {CPU}")], {}
     for each in labelled(providers):
         pair = [replace(each, label=f"{which} on {each.label}") for which in ("original", "changed")]
         chosen += pair[pair[0].label == chosen[0].label :]
         originals[pair[1].label] = pair[0].label
-    workload = Workload.of(first, inputs, shapes, seed, trials, steps, carry)
     with open_experiment(first, workload, chosen, fallback=fallback) as experiment:
         experiment.others = dict.fromkeys(originals, second)
         placement = placement_for(experiment.engines, second, workload.first)
         run = compare_in(experiment, judge, seconds, seed=seed, placement=placement)
-    notes = (*run._step_notes, *[_BY_SIMILARITY] * is_quantised)
+    notes = (*run._step_notes, *([_BY_SIMILARITY] if similarity else []))
     name, hashes = f"{second.name} against {first.name}", run._model_hash[:32] + content_hash(graphs[1])[:32]
     return replace(run, model=name, placement=placement, _originals=originals, _step_notes=notes, _model_hash=hashes)
 
 
-def _has_integer_weights(graph: ModelGraph) -> bool:
-    return any(
-        says(node.op_type, "quantize|qlinear|integer|nbits|bnb4|^qgemm") for node in walk.every_node(graph.proto)
-    )
+def _similarity(original: ModelGraph, changed: ModelGraph) -> Metric | None:
+    """The metric for the outputs that are quantised only in the changed file. None if there are none."""
+    new = _quantised_outputs(changed) - _quantised_outputs(original)
+    return Metric(SIMILARITY, _SIMILAR, exempt=tuple(sorted(original.outputs.keys() - new))) if new else None
+
+
+def _quantised_outputs(graph: ModelGraph) -> set[str]:
+    def quantised(site: Site, _: str, read: int) -> int:
+        return read or bool(says(site.node.op_type, "quantize|qlinear|integer|nbits|bnb4|^qgemm|^qattention"))
+
+    levels = flow.spread(as_inlined(graph), {}, quantised)
+    return {name for name in graph.outputs if levels.get(name)}
 
 
 def _in_the_names_of(original: ModelGraph, changed: Model) -> Model:

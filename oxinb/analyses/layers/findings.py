@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from oxinb.analyses.layers.damage import first_bad
 from oxinb.analyses.layers.rows import OF_THE_REFERENCE, TensorRow
 from oxinb.execution.judging.judge import MEASURE, OLD_MEASURE, Untested
 from oxinb.graph.values import FLOAT16_MAX
@@ -30,7 +31,8 @@ def findings(layers: "LayerErrors") -> Iterator[Finding]:
     table = layers.table
     yield from all_of(Kind.NOT_TESTED, layers._absences)
     is_wrong = layers.first_bad is not None or len(failed(layers.outputs))
-    yield Finding(Kind.WRONG_VALUES if is_wrong else Kind.AGREEMENT, headline(layers), tuple(failed(table)["id"][:1]))
+    yield Finding(Kind.WRONG_VALUES if is_wrong else Kind.AGREEMENT, headline(layers), tuple(first_bad(table)["id"]))
+    yield from _creeping(table)
     yield from _unexposed(layers)
     yield from _range(layers)
     if rounding := int((table["passed"].eq(True) & (table["error"] > table["tolerance"])).sum()):
@@ -47,9 +49,9 @@ def findings(layers: "LayerErrors") -> Iterator[Finding]:
 
 def headline(layers: "LayerErrors") -> str:
     table = layers.table
-    bad, tested = failed(table), table[table["error"].notna()]
+    bad, tested = first_bad(table), table[table["error"].notna()]
     if len(bad):
-        first = _first_bad(rows_of(TensorRow, bad[:1])[0], layers._reference, layers._node_at_fault)
+        first = _first_bad(rows_of(TensorRow, bad)[0], layers._reference, layers._node_at_fault)
         if layers._node_at_fault not in (None, layers.at_fault):
             whole = layers.outputs["opinion"][layers.outputs["at_fault"] == layers.at_fault].iloc[0]
             first = f"The model's outputs differ. {whole} Exposing its tensors brings out another fault. {first}"
@@ -89,6 +91,12 @@ def _first_bad(row: TensorRow, reference: str, at_fault: str | None) -> str:
             what += f"; the node alone gives {row.isolated_error:.2g}"
     node = shorten(row.name, 60)
     return f"The first bad node on {where} is '{node}' ({row.op}): '{shorten(row.tensor, 40)}' {what}."
+
+
+def _creeping(table: pd.DataFrame) -> Iterator[Finding]:
+    if len(bad := first_bad(table)) and len(earlier := failed(table.loc[: bad.index[0]][:-1])):
+        text = f"The error passes the tolerance earlier, at '{shorten(earlier['name'].iloc[0], 60)}', but stays"
+        yield Finding(Kind.DETAIL, f"{text} at {earlier['error'].max():.2g} or less.", (earlier["id"].iloc[0],))
 
 
 def _only_when_fused(layers: "LayerErrors") -> list[str]:

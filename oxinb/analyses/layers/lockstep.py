@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from oxinb.analyses.layers.damage import first_bad
 from oxinb.analyses.layers.rows import OF_THE_REFERENCE, Rows, TensorRow, judge_tensors
 from oxinb.analyses.layers.whole import run_whole
 from oxinb.errors import OxinbError
@@ -99,7 +100,7 @@ class Lockstep:
     def run(self, memory: float, *, isolated: bool) -> Pass:
         table, outputs = judge_tensors(self._judge, self._table(memory, isolated)), self._judge.table(self._outputs())
         opinion = None
-        for row in rows_of(TensorRow, table[table["passed"].eq(False)][:1]):
+        for row in rows_of(TensorRow, first_bad(table)):
             if row.error > 0 and row.finding not in OF_THE_REFERENCE:
                 opinion = self._arbiters[row.provider].on_tensor(row.tensor)
         return Pass(

@@ -1,14 +1,15 @@
 """The result of `layer_errors`."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from oxinb.analyses.layers import findings
+from oxinb.analyses.layers import damage, findings
 from oxinb.analyses.layers.rows import judge_tensors
 from oxinb.execution.judging.judge import Judge
+from oxinb.execution.judging.precision import Precision
 from oxinb.placement.result import Placement
 from oxinb.results.findings import Finding
 from oxinb.results.result import Result
@@ -41,19 +42,20 @@ class LayerErrors(Result, kind="layer_errors"):
     _measure: int = 1
     _reference: str
     _precision: str
+    _finer: dict[str, str] = field(default_factory=dict)
     _absences: tuple[str, ...]
     _notes: tuple[str, ...]
     _model_notes: tuple[str, ...] = ()
 
     @property
     def first_bad(self) -> str | None:
-        """The name of the first node that turns finite inputs into NaN or Inf, or passes the tolerance."""
-        bad = findings.failed(self.table)
+        """The name of the node that does the damage: the first whose error leaps, or else passes the tolerance."""
+        bad = damage.first_bad(self.table)
         return str(bad["name"].iloc[0]) if len(bad) else None
 
     def with_tolerance(self, tolerance: float | None) -> "LayerErrors":
         """The same measurements, judged again. None restores the defaults."""
-        judge = Judge(self._precision, tolerance)
+        judge = Judge(Precision(self._precision, self._finer), tolerance)
         return replace(self, table=judge_tensors(judge, self.table), outputs=judge.table(self.outputs))
 
     def plot_errors(self, ax: "Axes | None" = None) -> "Axes":

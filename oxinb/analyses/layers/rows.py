@@ -9,6 +9,7 @@ import pandas as pd
 from onnx import NodeProto
 
 from oxinb.activity import stop_if_cancelled
+from oxinb.analyses.layers.damage import is_leap
 from oxinb.analyses.layers.origins import begins_at
 from oxinb.analyses.layers.significance import Significance
 from oxinb.execution.exposing.pieces import Piece, Values
@@ -19,6 +20,7 @@ from oxinb.execution.judging.noise import Noise, is_quantised
 from oxinb.execution.judging.scale import Scale
 from oxinb.graph.operators import quantises
 from oxinb.graph.values import FLOAT16_MAX, is_float
+from oxinb.rows import table_of
 from oxinb.runtime.engine import Engine
 
 OF_THE_REFERENCE = (Untested.FELL_BACK, Untested.COULD_NOT_RUN, Untested.ONLY_PROVIDER)  # whose values such a row has
@@ -52,7 +54,8 @@ def judge_tensors(judge: Judge, table: pd.DataFrame) -> pd.DataFrame:
     errors = table["significant_error"].mask(table["turns_non_finite"], math.inf)
     # Integers have an error short of infinite only where they stand for quantised real numbers.
     quantised = table["type"].str.contains("int") & (errors > 0) & (errors < math.inf)
-    verdicts = judge.table(pd.DataFrame({"type": table["type"].mask(quantised, "float32"), "error": errors}))
+    types = table["type"].mask(quantised, "float32")
+    verdicts = judge.table(pd.DataFrame({"output": table["tensor"], "type": types, "error": errors}))
     return table.assign(tolerance=verdicts["tolerance"], passed=verdicts["passed"])
 
 
@@ -99,6 +102,7 @@ class Rows:
         self._judge, self._noise, self._file = judge, noise, noise.graph
         self._reference, self._untested = reference, untested
         scales = {name: _scale(value) for name, value in reference.values.items()}
+        self._rows, self._has_leapt = list[TensorRow](), False
         self._quantised = is_quantised(self._file)
         self._significance = Significance(scales, quantised=self._quantised)
 
@@ -109,11 +113,30 @@ class Rows:
             else {}
         )
         untested = self._untested or (Untested.RANDOM_NODE if piece.random else None)
-        return [
+        rows = [
             self._row(node, tensor, magnitudes[tensor], alone, untested)
             for node in piece.nodes
             for tensor in filter(None, node.output)
         ]
+        if not (alone or untested or self._has_leapt):
+            rows = self._with_own_errors(piece, rows)
+        self._rows += rows
+        return rows
+
+    def _with_own_errors(self, piece: Piece, rows: list[TensorRow]) -> list[TensorRow]:
+        """Measure what each failing node adds by itself, until one is found that does the damage."""
+        failed = judge_tensors(self._judge, table_of(TensorRow, rows))["passed"].eq(False)
+        if not (self.track and failed.any()):
+            return rows
+        wanted, alone = self._reference.values, self.track.alone(piece, self._reference.values)
+        rows = [
+            replace(row, isolated_error=_compared(wanted[row.tensor], alone[row.tensor]).error)
+            if has_failed and row.tensor in alone
+            else row
+            for row, has_failed in zip(rows, failed, strict=True)
+        ]
+        self._has_leapt = bool(is_leap(judge_tensors(self._judge, table_of(TensorRow, self._rows + rows))).any())
+        return rows
 
     def _row(self, node: NodeProto, tensor: str, largest: float, alone: Values, untested: Untested | None) -> TensorRow:
         stop_if_cancelled()
@@ -153,8 +176,8 @@ class Rows:
 
     def _beyond_noise(self, output: str, found: Difference, track: Track) -> float:
         """An output's error. Where the model's own rounding explains it, that share of the usual tolerance."""
-        judge = Judge(self._judge.precision)
-        if not found.error > judge.limit(found.type):
+        judge = replace(self._judge, tolerance=None)
+        if not found.error > (usual := judge.limit(found.type, name=output)):
             return found.error
         judged = judge.output(output, self._reference.values[output], track.values[output], self._noise)
-        return judge.limit(found.type) * judged.error / judged.tolerance if judged.passed else found.error
+        return usual * judged.error / judged.tolerance if judged.passed else found.error

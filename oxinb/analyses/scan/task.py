@@ -98,5 +98,5 @@ def _compared(model: Model, settings: Settings) -> ScanRow:
     if other.ran_on == DIRECTML:
         row.directml_ms = other.median_ms
     if other.ran_on != DIRECTML or not run.passed:
-        row.detail = run._sentences()[0]
+        row.detail = run._verdict.text
     return row if cpu.ran_on and other.ran_on else replace(row, status=Status.FAILED)

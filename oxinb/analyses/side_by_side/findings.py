@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from oxinb.analyses.compare.findings import measured, untested
+from oxinb.analyses.compare.findings import measured
 from oxinb.analyses.compare.result import Comparison
+from oxinb.analyses.compare.verdict import untested
 from oxinb.analyses.side_by_side.differences import aspects, moved_nodes
 from oxinb.execution import statistics
 from oxinb.execution.benchmark import LatencyRow

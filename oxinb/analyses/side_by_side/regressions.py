@@ -16,9 +16,9 @@ _CLEARLY_SLOWER = 1.25  # runs that are timed apart differ by more than their in
 
 def regressions(baseline: Comparison, run: Comparison) -> list[Finding]:
     """Those of the kind CAVEAT say what could not be checked, and are no regression."""
-    wrong = [Finding(Kind.WRONG_VALUES, f"Wrong outputs: {run._sentences()[0]}")] if run.passed is False else []
+    wrong = [Finding(Kind.WRONG_VALUES, f"Wrong outputs: {run._verdict.text}")] if run.passed is False else []
     if run.passed is None and baseline.passed:
-        wrong.append(Finding(Kind.NOT_TESTED, "The outputs agreed in the baseline, and have no verdict now."))
+        wrong.append(Finding(Kind.NOT_TESTED, f"The baseline passed, and this run does not. {run._verdict.text}"))
     return ordered([*wrong, *_left_out(baseline, run), *_fallbacks(baseline, run), *_slowdowns(baseline, run)])
 
 

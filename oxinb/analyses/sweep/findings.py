@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from oxinb.analyses.compare.findings import not_tested
+from oxinb.analyses.compare.verdict import not_tested
 from oxinb.analyses.sweep.rows import ReshapeRow, SweepRow
 from oxinb.execution.benchmark import STAND_IN
 from oxinb.execution.statistics import NOISE_BAND

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
@@ -15,20 +15,16 @@ from oxinb.errors import OxinbError
 from oxinb.execution.judging.difference import Difference, difference, unreferenced
 from oxinb.execution.judging.metric import Metric
 from oxinb.execution.judging.noise import Noise, excess
+from oxinb.execution.judging.precision import HALVED, TOLERANCES, Precision
 from oxinb.execution.judging.scale import slicings
 from oxinb.graph.graph import ModelGraph
-from oxinb.graph.staged import graphs_in
 from oxinb.graph.tracing import is_rounded, may_be_random
-from oxinb.graph.values import type_name, value_types
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.roles import is_mask
 from oxinb.model.model import Model, graph_of
-from oxinb.rewrites.opsets.inlining import inlined
-from oxinb.rewrites.rule import CannotFix
 from oxinb.runtime.session import Outputs
 
-_TOLERANCES = {"float64": 1e-6, "float32": 1e-3, "float16": 2e-2, "bfloat16": 1e-1}
-_SAVED_TOLERANCES = _TOLERANCES | {"quantised": 1e-1}  # version 1 had one figure for every quantised model
+_SAVED_TOLERANCES = TOLERANCES | {"quantised": 1e-1}  # version 1 had one figure for every quantised model
 _EIGHT_BIT_FLOATS = 0.25
 MEASURE = 2  # counts changes to how errors are measured. A saved result keeps the figures of its own.
 OLD_MEASURE = (
@@ -52,6 +48,7 @@ class Untested(StrEnum):
     EMPTY = "empty"
     NOT_FINITE = "not tested: it is all NaN or Inf on both sides"
     INFINITE_INPUT = "not tested: an input is beyond float16's range, and became Inf"
+    CONSTANT = "not tested: it is the same for every input that was tried"
     RANDOM = "random: the reference differs from itself"
     RANDOM_NODE = "random: every provider is given the reference's values"
 
@@ -89,7 +86,7 @@ class Judge:
     metric: decides in place of the tolerances, where there is one.
     """
 
-    precision: str
+    precision: Precision
     tolerance: float | None = None
     least: float = 0
     steps: int | None = None
@@ -102,30 +99,44 @@ class Judge:
                 raise OxinbError("Give a tolerance or a metric, not both: each decides the verdict by itself.")
 
     @classmethod
-    def of(cls, model: Model, tolerance: float | None = None, metric: Metric | None = None) -> "Judge":
-        return cls(precision_of(*graphs_in(graph_of(model))), tolerance, metric=metric)
+    def of(
+        cls,
+        model: Model,
+        tolerance: float | None = None,
+        metric: Metric | None = None,
+        carry: Mapping[str, str] | None = None,
+    ) -> "Judge":
+        return cls(Precision.of(graph_of(model), carry), tolerance, metric=metric)
 
-    def limit(self, type: str, noise_tolerance: float = math.nan) -> float:
+    def metric_for(self, name: str) -> Metric | None:
+        """The metric, if it decides the verdict on this output."""
+        return self.metric if self.metric and name not in self.metric.exempt else None
+
+    def limit(self, type: str, noise_tolerance: float = math.nan, name: str = "") -> float:
+        """The largest error that passes. A value without a `name` is allowed the model's coarsest arithmetic."""
         if "float" in type and self.tolerance is not None:
             return self.tolerance
-        return float(np.fmax(self._default(type), noise_tolerance))
+        return float(np.fmax(self._default(type, name), noise_tolerance))
 
     def output(self, name: str, reference: Any, value: Any, noise: Noise | None = None) -> Judgement:
         """An error beyond the default tolerance is held against the `noise` of the reference's model and inputs."""
         kind = unreferenced(reference).type
-        default, in_float16 = self._default(kind), "float16" in (kind, self.precision)
+        default, in_float16 = (
+            self._default(kind, name),
+            kind == "float16" or self.precision[name] in ("float16", HALVED),
+        )
         finest = _SMALLEST_FLOAT16 / default if default and in_float16 else 0
         rounded = bool(noise and "int" in kind and is_rounded(noise.graph, name))
         found, explained = difference(reference, value, finest=finest, rounded=rounded), math.nan
         if self.steps is not None and found.mismatches and "int" in kind:
             finding = f"{found.finding}, by {found.max_abs:g} at most"
             return Judgement(replace(found, error=found.max_abs, finding=finding), float(self.steps))
-        if noise and not self.metric and default < found.error < math.inf:
+        if noise and not self.metric_for(name) and default < found.error < math.inf:
             if rounded and found.max_abs == 1 and kind in _NARROW_INTEGERS and _is_scattered(reference != value):
                 explained = found.error
             elif pairs := noise.of(name):
                 explained = found.error / excess(reference, value, pairs, default or np.finfo(float).tiny, finest)
-        return Judgement(found, self.limit(kind, explained), explained)
+        return Judgement(found, self.limit(kind, explained, name), explained)
 
     def outputs(self, expected: Outputs, actual: Outputs, noise: Noise | None = None) -> dict[str, Judgement]:
         """Of the outputs that both have."""
@@ -137,23 +148,24 @@ class Judge:
         return {name: each for name, each in self.outputs(expected, actual, noise).items() if each.passed is False}
 
     def table(self, errors: pd.DataFrame) -> pd.DataFrame:
-        """Sets `tolerance` and `passed` from the columns `type` and `error`, and any `noise_tolerance` or `score`."""
-        limits = list(map(self.limit, errors["type"], errors.get("noise_tolerance", itertools.repeat(math.nan))))
+        """Set `tolerance` and `passed` from `output`, `type` and `error`, and any `noise_tolerance` or `score`."""
+        noise, names = errors.get("noise_tolerance", itertools.repeat(math.nan)), errors["output"]
+        limits = list(map(self.limit, errors["type"], noise, names))
         passed = list(map(_passed, errors["error"], limits))
         if self.metric:
             passed = [
-                None if own is None else self.metric.passed(each)
-                for own, each in zip(passed, errors["score"], strict=True)
+                metric.passed(score) if own is not None and (metric := self.metric_for(name)) else own
+                for own, name, score in zip(passed, names, errors["score"], strict=True)
             ]
         return errors.assign(
             tolerance=pd.Series(limits, errors.index, float),
             passed=pd.Series(passed, errors.index, object if None in passed else bool),
         )
 
-    def _default(self, type: str) -> float:
+    def _default(self, type: str, name: str) -> float:
         if "float" not in type:
             return 0.0
-        return max(_TOLERANCES.get(type, _EIGHT_BIT_FLOATS), _SAVED_TOLERANCES[self.precision], self.least)
+        return max(TOLERANCES.get(type, _EIGHT_BIT_FLOATS), _SAVED_TOLERANCES[self.precision[name]], self.least)
 
 
 def _is_scattered(off: Any) -> bool:
@@ -182,17 +194,5 @@ def random_outputs(graph: ModelGraph, first: Outputs, again: Outputs) -> list[st
     return [name for name, value in first.items() if difference(value, again[name], local=False).error > _REPEATABLE]
 
 
-def precision_of(*graphs: ModelGraph) -> str:
-    """The coarsest type of float in the model: a float32 output is only as exact as the float16 before it."""
-    return max(
-        sorted({"float64", *itertools.chain(*map(_types_in, graphs))} & _TOLERANCES.keys()), key=_TOLERANCES.__getitem__
-    )
-
-
-def _types_in(graph: ModelGraph) -> set[str]:
-    with suppress(CannotFix):
-        graph = inlined(graph)
-    elements = {each.element for scope in graph.scopes.values() for each in value_types(scope).values()}
-    elements.update(tensor.data_type for tensor in graph.stored.values())
-    elements.update(each.i for node in graph.nodes for each in node.attribute if each.name in ("to", "dtype"))
-    return set(map(type_name, elements))
+def precision_of(graph: ModelGraph) -> Precision:
+    return Precision.of(graph)

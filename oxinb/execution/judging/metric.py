@@ -10,7 +10,7 @@ import numpy as np
 
 from oxinb.errors import OxinbError
 from oxinb.execution.judging.difference import as_tensor
-from oxinb.execution.judging.scale import Scale
+from oxinb.execution.judging.scale import Scale, unlike_parts
 from oxinb.execution.judging.scores import as_scores, top_agreement
 from oxinb.graph.values import Array, is_float
 from oxinb.runtime.session import Outputs
@@ -23,9 +23,12 @@ _THRESHOLDS = {"top1": 0.99, "cosine": 0.99, "psnr": 40.0}
 
 @dataclass(frozen=True)
 class Metric:
+    """The outputs that are `exempt` are left to the tolerance."""
+
     name: str
     threshold: float
     function: Callable[[Outputs, Outputs], float] | None = None
+    exempt: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, metric: MetricLike, threshold: float | None) -> "Metric | None":
@@ -49,7 +52,8 @@ class Metric:
         """That of the worst output that is no `state`. NaN where there is nothing to measure."""
         if self.function:
             return self._called(expected, actual)
-        pairs = {name: (expected[name], actual[name]) for name in expected if name in actual and name not in state}
+        names = expected.keys() & actual.keys() - {*state, *self.exempt}
+        pairs = {name: (expected[name], actual[name]) for name in names}
         if any(_is_broken(*each) for each in pairs.values()):
             return -math.inf
         if self.name == "top1":
@@ -110,14 +114,19 @@ def _score(name: str, reference: Any, value: Any) -> float:
     shown = np.abs(wanted) < (masked := math.inf if top else Scale.of(wanted, local=False).masked)
     if (np.abs(got[~shown]) < masked).any() or not np.isfinite(got[shown]).all():
         return -math.inf
+    parts = [each[shown] for each in unlike_parts(np.where(shown, wanted, 0))] if name == SIMILARITY else []
     wanted, got = wanted[shown], got[shown]
     if np.array_equal(wanted, got):
         return math.inf if name == "psnr" else 1.0
     if name == SIMILARITY or (name == "cosine" and wanted.size == 1):
-        return float(2 * wanted @ got / (wanted @ wanted + got @ got))
+        return min([_similarity(wanted, got), *(_similarity(wanted[each], got[each]) for each in parts)])
     if name == "cosine":
         return float(np.nan_to_num(wanted @ got / np.linalg.norm(wanted) / np.linalg.norm(got)))
     return float(10 * np.log10((top or np.ptp(wanted) or np.abs(wanted).max()) ** 2 / np.mean((wanted - got) ** 2)))
+
+
+def _similarity(wanted: Array, got: Array) -> float:
+    return float(2 * wanted @ got / (wanted @ wanted + got @ got))
 
 
 def _top1(wanted: Array, got: Array) -> float:

@@ -1,11 +1,15 @@
 """Writes functions out in place: ONNX's bodies, and the model's local ones. New nodes are named after the call."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 import onnx.inliner
 from onnx import GraphProto, NodeProto, helper
 
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.identity import make_values_unique
+from oxinb.graph.staged import StagedGraph
 from oxinb.rewrites.opsets.bodies import function_body
 from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.rule import CannotFix
@@ -26,6 +30,15 @@ def _name_after(name: str, nodes: list[NodeProto]) -> None:
         node.name = f"{name}/{node.op_type}_{index}"
         for attribute, body in walk.bodies(node):
             _name_after(f"{node.name}/{attribute}", list(body.node))
+
+
+def as_inlined(graph: ModelGraph) -> ModelGraph:
+    """Write the local functions out where that can be done, in each stage too. For reading a model."""
+    if isinstance(graph, StagedGraph):
+        return graph.with_parts(lambda part: replace(part, graph=as_inlined(part.graph)))
+    with suppress(CannotFix):
+        return inlined(graph)
+    return graph
 
 
 def inlined(file: ModelGraph) -> ModelGraph:

@@ -8,7 +8,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from oxinb.analyses.compare.agreement import ErrorRow
-from oxinb.analyses.compare.findings import agreement
 from oxinb.analyses.compare.result import Comparison
 from oxinb.graph.values import Array
 from oxinb.rows import rows_of
@@ -16,6 +15,7 @@ from oxinb.views.charts import frame
 from oxinb.views.palette import FAILED, MUTED, device_colour
 
 ERROR_LABEL = "largest error, relative to the value and its tensor's scale"
+NOTHING_TESTED = "No output was tested."
 _MOST_ROWS = 60
 
 
@@ -48,7 +48,12 @@ class ErrorScale:
 
 def plot_error(run: Comparison, ax: Axes | None = None) -> Axes:
     rows, caveat = worst(tested(run))
-    return frame.finish(error_dots(ax, rows, run._sentences()[0] if rows.empty else ""), agreement(run), run, caveat)
+    return frame.finish(error_dots(ax, rows, NOTHING_TESTED), run._verdict.text, run, f"{one_call(run)} {caveat}")
+
+
+def one_call(run: Comparison) -> str:
+    """The caveat for a chart of `errors` whose title may be about more."""
+    return "The chart is of one plain call, and not of the steps." if len(run.steps) else ""
 
 
 def tested(run: Comparison) -> pd.DataFrame:

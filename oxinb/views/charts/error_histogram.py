@@ -8,13 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
 from oxinb.analyses.compare.agreement import ErrorRow
-from oxinb.analyses.compare.findings import agreement
 from oxinb.analyses.compare.result import Comparison
 from oxinb.execution.judging.difference import BIN_EDGES
 from oxinb.graph.values import Array
 from oxinb.rows import rows_of
 from oxinb.views.charts import frame
-from oxinb.views.charts.error import ErrorScale, tested, worst
+from oxinb.views.charts.error import NOTHING_TESTED, ErrorScale, one_call, tested, worst
 from oxinb.views.palette import FAILED, MUTED
 from oxinb.wording import shorten
 
@@ -26,8 +25,8 @@ def plot_error_histogram(run: Comparison, ax: Axes | None = None) -> Axes:
     table, caveat = worst(tested(run))
     ax = frame.axes_for(ax, 1.5 * len(table) + 2)
     if table.empty:
-        frame.nothing_to_draw(ax, run._sentences()[0])
-        return frame.finish(ax, agreement(run), run)
+        frame.nothing_to_draw(ax, NOTHING_TESTED)
+        return frame.finish(ax, run._verdict.text, run)
     histograms = run._histograms[table["position"].to_numpy()]
     used = histograms[:, 1:-1].any(axis=0)
     scale = ErrorScale([*BIN_EDGES[:-1][used], *BIN_EDGES[1:][used], *table["tolerance"]])
@@ -57,7 +56,7 @@ def plot_error_histogram(run: Comparison, ax: Axes | None = None) -> Axes:
     ax.set_xlabel("error of each element, relative to its value and the tensor's scale")
     frame.legend(ax)
     heights = "Height is the number of elements, on a log scale for each row."
-    return frame.finish(ax, agreement(run), run, f"{heights} {caveat}")
+    return frame.finish(ax, run._verdict.text, run, f"{heights} {one_call(run)} {caveat}")
 
 
 def _bars(counts: Array, scale: ErrorScale) -> Iterator[tuple[float, float, float]]:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from oxinb.analyses.compare.findings import measured, speed, untested
+from oxinb.analyses.compare.findings import measured, speed
 from oxinb.analyses.compare.result import Comparison
+from oxinb.analyses.compare.verdict import untested
 from oxinb.execution.benchmark import LatencyRow
 from oxinb.results.findings import software_caveat
 from oxinb.views.charts import frame
@@ -57,15 +58,13 @@ def plot_startup(run: Comparison, ax: Axes | None = None) -> Axes:
 
 
 def finish(ax: Axes, finding: str, run: Comparison, *caveats: str) -> Axes:
+    """Title a chart of times, which must not hide that the outputs are wrong or untested."""
+    opening = untested(run) if run.passed is None else ""
+    title = (opening or run._verdict.opening + untested(run)) + finding
+    return frame.finish(ax, title, run, " ".join(filter(None, (*caveats, timing_caveats(run)))))
+
+
+def timing_caveats(run: Comparison) -> str:
     absent = [row.provider for row in run._latencies if row.provider not in {each.provider for each in measured(run)}]
-    notes = (
-        *caveats,
-        f"Not drawn, having failed or fallen back to the CPU: {quoted(absent)}." if absent else "",
-        software_caveat(run.provenance).text,
-    )
-    return frame.finish(
-        ax,
-        "The outputs disagree. " * (run.passed is False and "disagrees" not in finding) + untested(run) + finding,
-        run,
-        " ".join(filter(None, notes)),
-    )
+    left_out = f"Not drawn, having failed or fallen back to the CPU: {quoted(absent)}." if absent else ""
+    return f"{left_out} {software_caveat(run.provenance).text}".strip()

@@ -4,7 +4,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from oxinb.analyses.layers.findings import failed, headline, shown_errors
+from oxinb.analyses.layers.damage import first_bad
+from oxinb.analyses.layers.findings import headline, shown_errors
 from oxinb.analyses.layers.result import LayerErrors
 from oxinb.analyses.layers.rows import OF_THE_REFERENCE
 from oxinb.views.charts import frame
@@ -20,11 +21,11 @@ def plot_errors(layers: LayerErrors, ax: Axes | None = None) -> Axes:
     if rows.empty:
         frame.nothing_to_draw(ax, layers._sentences()[0])
     else:
-        _draw(ax, rows, table["x"].max(), layers._reference)
+        _draw(ax, rows, table["x"].max(), layers._reference, table.loc[first_bad(layers.table).index])
     return frame.finish(ax, headline(layers), layers, shorten(" ".join(layers._absences), 300))
 
 
-def _draw(ax: Axes, rows: pd.DataFrame, tensors: int, reference: str) -> None:
+def _draw(ax: Axes, rows: pd.DataFrame, tensors: int, reference: str, first: pd.DataFrame) -> None:
     limits = rows[rows["tolerance"] > 0].drop_duplicates("x")
     scale = ErrorScale([*rows["error"], *rows["isolated_error"], *limits["tolerance"]])
     size = 24 if tensors < 60 else 7
@@ -38,7 +39,7 @@ def _draw(ax: Axes, rows: pd.DataFrame, tensors: int, reference: str) -> None:
             ax.scatter(alone["x"], y, size * 3, colour, marker="+", linewidths=0.7, label=f"{label}, isolated")
     if len(limits):
         ax.step(limits["x"], scale.position(limits["tolerance"]), "--", where="mid", color=MUTED, label="tolerance")
-    if len(first := failed(rows)[:1]):
+    if len(first):
         label = f"first bad: {shorten(first['name'].iloc[0], 24)}"
         ax.scatter(first["x"], scale.position(first["error"]), 90, FAILED, marker="X", label=label, zorder=4)
     scale.apply(ax, "y")

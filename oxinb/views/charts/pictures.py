@@ -3,7 +3,6 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from oxinb.analyses.compare.findings import agreement
 from oxinb.analyses.compare.result import Comparison
 from oxinb.views.charts import frame
 from oxinb.wording import shorten
@@ -18,7 +17,7 @@ def plot_pictures(run: Comparison, ax: Axes | None = None) -> Axes:
             "A saved run holds no pictures." if run.provenance.recorded else "No output that was tested is a picture."
         )
         frame.nothing_to_draw(ax, saved)
-        return frame.finish(ax, agreement(run), run)
+        return frame.finish(ax, run._verdict.text, run)
     ax.set_axis_off()
     for row, pair in enumerate(reversed(pairs)):
         wanted, got = (
@@ -40,4 +39,4 @@ def plot_pictures(run: Comparison, ax: Axes | None = None) -> Axes:
             panel.set_title(shorten(title, 36), fontsize=9, **frame.as_text())
             panel.set_axis_off()
     shown = f"'{shorten(pairs[0].output, 40)}' on the first inputs. Both sides are scaled to the reference's range."
-    return frame.finish(ax, agreement(run), run, shown)
+    return frame.finish(ax, run._verdict.text, run, shown)

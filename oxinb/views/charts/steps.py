@@ -13,7 +13,7 @@ from oxinb.analyses.compare.result import Comparison
 from oxinb.rows import grouped
 from oxinb.views.charts import frame
 from oxinb.views.charts.error import ErrorScale
-from oxinb.views.charts.latency import finish
+from oxinb.views.charts.latency import finish, timing_caveats
 from oxinb.views.palette import FAILED, MUTED, device_colour
 from oxinb.wording import shorten
 
@@ -54,5 +54,4 @@ def plot_steps(run: Comparison, ax: Axes | None = None) -> Axes:
         each.xaxis.set_major_locator(MaxNLocator(integer=True))
         each.spines[["top", "right"]].set_visible(False)
         frame.legend(each)
-    finding = step_findings.verdict(run).replace("They agree", "The outputs agree").replace(" too:", ":")
-    return finish(ax, finding, run)
+    return frame.finish(ax, run._verdict.text, run, timing_caveats(run))

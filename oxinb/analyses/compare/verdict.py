@@ -1,0 +1,157 @@
+"""A comparison's one verdict. `passed`, the summary, the charts' titles and the explorer's card all read it."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from oxinb.analyses.compare import step_findings
+from oxinb.analyses.compare.agreement import ErrorRow
+from oxinb.execution.judging.judge import Untested
+from oxinb.results.findings import Finding, Kind, Remedy, all_of
+from oxinb.rows import grouped
+from oxinb.runtime.providers import CPU, title_of
+from oxinb.wording import count, listing, quoted, shorten
+
+if TYPE_CHECKING:
+    from oxinb.analyses.compare.result import Comparison
+
+_UNTESTED: dict[str, tuple[str, Remedy | None]] = {
+    Untested.EMPTY: (" on {}: it is empty on these inputs.", Remedy.GIVE_INPUTS),
+    Untested.NOT_FINITE: (" on {}: it is all NaN or Inf, on both sides.", Remedy.GIVE_INPUTS),
+    Untested.INFINITE_INPUT: (" on {}: an input is past float16's 65,504, and became Inf. Scale it down.", None),
+    Untested.CONSTANT: (": {} is constant on every input tried, which could hide a fault.", Remedy.GIVE_INPUTS),
+    Untested.RANDOM: (" on {}: the model is random by itself. Pass inputs that turn the noise off.", None),
+}
+_NOTHING_COMPARED = "There is no verdict on the outputs: no other provider ran beside the reference."
+_OPENINGS = {True: "", False: "The outputs disagree. ", None: "There is no verdict on the outputs. "}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`findings` give the reasons, and the first of them decides `passed`."""
+
+    findings: tuple[Finding, ...]
+
+    @property
+    def passed(self) -> bool | None:
+        return {Kind.WRONG_VALUES: False, Kind.AGREEMENT: True}.get(self.reason.kind)
+
+    @property
+    def reason(self) -> Finding:
+        return self.findings[0] if self.findings else Finding(Kind.NOT_TESTED, _NOTHING_COMPARED)
+
+    @property
+    def text(self) -> str:
+        return self.reason.text
+
+    @property
+    def opening(self) -> str:
+        """What a statement about something else, such as speed, must begin with. Empty where all is well."""
+        return _OPENINGS[self.passed] if self.findings else ""
+
+
+def verdict_on(run: "Comparison") -> Verdict:
+    """A disagreement outranks a gap in the testing, and the outputs agree only where there is neither."""
+    rows = tested(run)
+    wrong = [_disagreement(run, [row for row in rows if not row.passed]), step_findings.failure(run), *_stages(run)]
+    found = [*all_of(Kind.WRONG_VALUES, filter(None, wrong)), *_gaps(run)]
+    if rows and not found:
+        return Verdict((Finding(Kind.AGREEMENT, f"{_agreement(run, rows)} {step_findings.agreement(run)}".strip()),))
+    if rows and all(row.passed for row in rows) and not run._metric:
+        text = f"In one plain call, the error of what was tested is within the tolerance: {_largest(rows):.2g} at most."
+        found.append(Finding(Kind.DETAIL, text))
+    return Verdict(tuple(found))
+
+
+def tested(run: "Comparison") -> list[ErrorRow]:
+    return [row for row in run._errors if row.passed is not None]
+
+
+def untested(run: "Comparison") -> str:
+    return not_tested((row.asked_for, row.ran_on) for row in run._latencies)
+
+
+def not_tested(rows: Iterable[tuple[str, str | None]]) -> str:
+    """A sentence and a space for each provider that was asked for and never ran. `rows` are (asked for, ran on)."""
+    asked, ran = zip(*rows, strict=True)
+    return "".join(f"{title_of(each)} was not tested. " for each in dict.fromkeys(asked) if each not in (CPU, *ran))
+
+
+def providers_of(rows: list[ErrorRow]) -> str:
+    return listing(dict.fromkeys(row.provider for row in rows))
+
+
+def outputs_of(rows: list[ErrorRow]) -> str:
+    return quoted((shorten(name, 40) for name in dict.fromkeys(row.output for row in rows)), most=3)
+
+
+def absences(run: "Comparison") -> Iterator[str]:
+    """Why providers did not run as asked: each cause once, DirectML's first."""
+    absent = sorted((row for row in run._latencies if row.cause), key=lambda row: row.asked_for == CPU)
+    opening = untested(run)
+    for cause, rows in grouped(absent, lambda row: row.cause).items():
+        outcome = "fell back to the CPU" if any(row.ran_on for row in rows) else "could not run"
+        yield f"{opening}{quoted(row.provider for row in rows)} {outcome}. {cause}"
+        opening = ""
+
+
+def _agreement(run: "Comparison", rows: list[ErrorRow]) -> str:
+    reference, scored = run._latencies[0].provider, [row for row in rows if not math.isnan(row.score)]
+    if run._metric and scored:
+        lowest = min(row.score for row in scored)
+        return f"{providers_of(rows)} {_verb('agree', rows)} with {reference}: {run._metric.words(lowest)}."
+    over = f" over {inputs} inputs" if (inputs := max(row.inputs for row in rows)) > 1 else ""
+    return f"The outputs agree with {reference}: the largest error{over} is {_largest(rows):.2g}."
+
+
+def _disagreement(run: "Comparison", failed: list[ErrorRow]) -> str:
+    if not failed:
+        return ""
+    worst, reference = max(failed, key=lambda row: (row.at_fault is not None, row.error)), run._latencies[0].provider
+    where = f", {worst.where}" if worst.where else ""
+    if run._metric and (scored := [row for row in failed if not math.isnan(row.score)]):
+        lowest = min(scored, key=lambda row: (row.score, row.at_fault is None))
+        score = run._metric.words(lowest.score)
+        return f"{lowest.provider} disagrees with {reference}{where}: {score}. {lowest.opinion}".strip()
+    size = f"error {worst.error:.2g}, tolerance {worst.tolerance:.2g}"
+    blamed = [row for row in failed if row.at_fault and row.provider != worst.provider]
+    outputs = count(len({row.output for row in failed}), "output")
+    how = worst.finding.rstrip(".") if worst.mismatches or math.isinf(worst.error) else size
+    own = (max(rows, key=lambda row: row.error) for rows in grouped(blamed, lambda row: row.provider).values())
+    opinions = dict.fromkeys([worst.opinion, *(row.opinion for row in own if row.at_fault != worst.at_fault)])
+    return (
+        f"{providers_of(failed)} {_verb('disagree', failed)} with {reference} on {outputs}{where}. "
+        f"{''.join(each + ' ' for each in opinions if each)}The worst is '{shorten(worst.output, 40)}': {how or size}."
+    )
+
+
+def _stages(run: "Comparison") -> Iterator[str]:
+    """Under a metric only the whole counts."""
+    for name, stage in run.stages.items():
+        if stage.passed is False and not run._metric:
+            yield f"Stage '{name}': {stage._verdict.text}"
+
+
+def _gaps(run: "Comparison") -> Iterator[Finding]:
+    """What was not tested, and could hide a fault."""
+    unjudged = [row for row in run._errors if row.passed is None]
+    causes = (Untested.FELL_BACK, Untested.NO_REFERENCE)
+    if any(row.finding in causes for row in unjudged) or not all(row.ran_on for row in run._latencies):
+        yield from all_of(Kind.NOT_TESTED, absences(run))
+    if not run._latencies[0].ran_on:
+        yield Finding(Kind.NOT_TESTED, "Without the reference there is no verdict on the outputs.")
+    for why, rows in grouped(unjudged, lambda row: row.finding).items():
+        if why not in causes or not any(row.cause for row in run._latencies):
+            text, remedy = _UNTESTED.get(why, (" on {}: it could not be measured.", None))
+            yield Finding(Kind.NOT_TESTED, f"There is no verdict{text.format(outputs_of(rows))}", remedy=remedy)
+    gaps = [*run._gaps, *(f"Stage '{name}': {gap}" for name, stage in run.stages.items() for gap in stage._gaps)]
+    yield from all_of(Kind.NOT_TESTED, (f"There is no verdict. {each}" for each in gaps))
+
+
+def _largest(rows: list[ErrorRow]) -> float:
+    return max(row.error for row in rows)
+
+
+def _verb(verb: str, rows: list[ErrorRow]) -> str:
+    return verb + "s" * (len({row.provider for row in rows}) == 1)

@@ -1,0 +1,133 @@
+"""What could hide a fault is put to the test. Where that cannot be done, there is no verdict."""
+
+import numpy as np
+import pytest
+
+import oxinb
+from tests.helpers import parse
+from tests.stateful import decoder
+
+TWICE, PINNED = ["cpu", "cpu"], ["cpu", oxinb.Provider("directml", pin=True)]
+# DirectML gets a product with a vector wrong, and the same as a sum right.
+PRODUCTS = {False: "m = MatMul(a, b)", True: "scaled = Mul(a, b) m = ReduceSum<keepdims = 0>(scaled, last)"}
+SETTINGS = "<float limit = {50}, int64[1] last = {1}, int64[1] five = {5}>"
+
+
+def behind_a_threshold(product):
+    return parse(f"""g (float[2, 3] a, float[3] b) => (float[2] y) {SETTINGS} {{
+        {product} s = Sub(m, limit) y = Relu(s)
+    }}""")
+
+
+def in_a_branch(nodes):
+    return parse(f"""g (float[2, 3] a, float[3] b) => (float[2] y) {SETTINGS} {{
+        top = ReduceMax<keepdims = 0>(a) is_large = Greater(top, limit)
+        [choose] y = If(is_large) <
+            then_branch = rare () => (float[2] p) {{ {nodes} }},
+            else_branch = usual () => (float[2] q) {{ q = ReduceMean<axes = [1], keepdims = 0>(a) }}
+        >
+    }}""")
+
+
+def growing(declared):
+    return parse(f"""g (float[1, 2, 1, 4] x, float[1, 2, P, 4] past_key)
+        => (float[1, 2, 1, 4] y, float[1, 2, Q, 4] present_key) {declared} {{
+        present_key = Concat<axis = 2>(past_key, x) r = Relu(present_key) y = ReduceMean<axes = [2]>(r)
+    }}""")
+
+
+def stale(declared):
+    return parse(f"g (float[N, 4] x) => (float[N, 4] y) {declared} {{ r = Relu(x) y = Neg(r) }}")
+
+
+@pytest.mark.directml
+@pytest.mark.parametrize("is_healthy", [False, True])
+class TestHiddenFaults:
+    def test_behind_an_output_that_the_usual_values_leave_constant(self, is_healthy):
+        run = oxinb.compare(behind_a_threshold(PRODUCTS[is_healthy]), seconds=0)
+        assert run.passed is is_healthy and run.errors["constant"][0] and run.errors["inputs"][0] > 3
+        assert run.errors["at_fault"][0] == (None if is_healthy else "directml")
+
+    def test_in_a_branch_that_no_input_takes(self, is_healthy):
+        run = oxinb.compare(in_a_branch(f"{PRODUCTS[is_healthy]} p = Abs(m)"), seconds=0)
+        assert run.passed is is_healthy
+        assert is_healthy or ("then_branch of 'choose'" in run.errors["where"][0] and run.errors["at_fault"][0])
+
+    def test_at_another_batch_size(self, is_healthy):
+        run = oxinb.compare(stale("" if is_healthy else "<float[1, 4] r>"), seconds=0)
+        assert run.passed is is_healthy and (is_healthy or "[2, 4]" in run.errors["where"][0])
+
+    def test_at_a_size_that_changes_only_with_a_whole_stride(self, is_healthy):
+        model = parse(f"""g (float[1, 1, L] x) => (float[1, 1, K] y) {{
+            fewer = MaxPool<kernel_shape = [8], strides = [8]>(x)
+            y = MaxPool<kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = {int(not is_healthy)}>(fewer)
+        }}""")
+        assert oxinb.compare(model, shapes={"L": 32}, seconds=0).passed is is_healthy
+
+
+@pytest.mark.directml
+def test_a_pinned_provider_meets_no_other_size():
+    assert oxinb.compare(stale("<float[1, 4] r>"), PINNED, seconds=0).passed
+
+
+@pytest.mark.directml
+def test_a_fault_in_a_branch_that_cannot_be_forced_leaves_no_verdict():
+    model = in_a_branch("""wide = Cast<to = 7>(top) far = Add(wide, five) row = Gather(a, far)
+        m = MatMul(a, b) one = ReduceSum<keepdims = 0>(row) p = Add(m, one)""")
+    run = oxinb.compare(model, seconds=0)
+    assert run.passed is None and run.errors["passed"].all() and "MatMul" in run.summary.partition("\n")[0]
+
+
+@pytest.mark.directml
+def test_steps_that_a_pinned_provider_cannot_run_leave_no_verdict():
+    faulty = growing("<float[1, 2, 1, 4] r>")
+    assert oxinb.compare(faulty, seconds=0).passed is False and oxinb.compare(growing(""), seconds=0).passed
+    assert oxinb.compare(faulty, PINNED, seconds=0).passed is None
+    assert oxinb.compare(decoder(), PINNED, seconds=0, steps=1).passed
+
+
+def test_steps_that_the_reference_cannot_run_leave_no_verdict():
+    model = parse("""g (float[1, 2, 1, 4] x, float[1, 2, P, 4] past_key) => (float[8] y, float[1, 2, Q, 4] present_key)
+        <int64[1] eight = {8}> { present_key = Concat<axis = 2>(past_key, x) y = Reshape(present_key, eight) }""")
+    assert oxinb.compare(model, TWICE, seconds=0).passed is None
+    assert oxinb.compare(model, TWICE, seconds=0, steps=1).passed
+
+
+def test_two_files_are_compared_in_a_branch_that_no_input_takes():
+    original, changed = (in_a_branch(f"p = {op}<axes = [1], keepdims = 0>(a)") for op in ("ReduceMax", "ReduceMin"))
+    assert oxinb.compare_models(original, original, ["cpu"], seconds=0).passed
+    assert oxinb.compare_models(original, changed, ["cpu"], seconds=0).passed is False
+
+
+@pytest.mark.parametrize(
+    ("graph", "passed"),
+    [
+        ("(float[9] x) => (float[9] y) { y = Sub(x, x) }", None),
+        ("(float[9] x) => (float[9] y) <float k = {20}> { s = Sub(x, k) y = Relu(s) }", True),
+        ("(int32[9] x) => (bool[9] y) <int32 k = {500}> { y = Greater(x, k) }", True),
+        ("(float[9] x) => (int64[1] y) { y = Shape(x) }", True),
+        ("(float[9] x) => (float[9] y) { s = Shape(x) y = ConstantOfShape(s) }", True),
+        ("(float[9] x) => (float[2] y, float[9] z) <float[2] k = {1, 1}> { y = Neg(k) z = Neg(x) }", True),
+        ("(float[9] x, int64[1, 9] mask) => (int64[1, 9] y, float[9] z) { y = Neg(mask) z = Neg(x) }", True),
+    ],
+)
+def test_an_output_that_should_change_and_never_does_has_no_verdict(graph, passed):
+    assert oxinb.compare(parse(f"g {graph}"), TWICE, seconds=0).passed is passed
+
+
+def test_silence_that_the_user_gives_does_not_make_two_files_equal():
+    first, second = (parse(f"g (float[9] x) => (float[9] y) {{ y = {op}(x) }}") for op in ("Relu", "Abs"))
+    silence = np.zeros(9, np.float32)
+    assert oxinb.compare_models(first, first, ["cpu"], silence, seconds=0).passed
+    assert oxinb.compare_models(first, second, ["cpu"], silence, seconds=0).passed is False
+
+
+def test_the_users_metric_sees_only_the_users_inputs():
+    seen, model = [], parse("g (float[9] x) => (float[9] y) { y = Relu(x) }")
+
+    def metric(reference, other):
+        seen.append(reference["y"].max())
+        return 1
+
+    run = oxinb.compare(model, TWICE, np.zeros(9, np.float32), seconds=0, metric=metric, threshold=1)
+    assert run.passed and seen == [0]
