@@ -99,7 +99,7 @@ def _loudest_stretch(pieces: Array, most: int) -> int:
     """Where the `most` consecutive pieces with the most sound start. A constant offset is no sound."""
     if len(pieces) <= most:
         return 0
-    levels = np.nan_to_num(np.abs(pieces - np.median(pieces)).mean(axis=(1, 2)), posinf=0)
+    levels = np.nan_to_num(np.abs(pieces - np.nanmedian(pieces)).mean(axis=(1, 2)), posinf=0)
     best = int(np.lib.stride_tricks.sliding_window_view(levels, most).sum(axis=1).argmax())
     stretch = levels[best : best + most]
     # The first piece is timed, and is all that some functions feed, so the stretch starts where the sound does.
