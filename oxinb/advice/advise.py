@@ -9,8 +9,8 @@ from oxinb.advice.candidate import Candidate
 from oxinb.advice.clock import Clock
 from oxinb.advice.cpu_faults import mend
 from oxinb.advice.fix import COSTS, NOISE, PIN, SPLIT, STEADY_SHAPES
+from oxinb.advice.fixes import no_kernel, runtimes
 from oxinb.advice.fixes import outputs as output_fixes
-from oxinb.advice.fixes import runtimes
 from oxinb.advice.noise_inputs import with_noise_as_inputs
 from oxinb.advice.plan import Plan
 from oxinb.advice.ranking import unproven
@@ -39,6 +39,7 @@ from oxinb.rewrites.rule import Change
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import retried
 from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, StageProviders, labelled, stage_providers
+from oxinb.runtime.session import plain_form_note
 from oxinb.wording import quoted
 
 
@@ -126,7 +127,7 @@ def _advise(
         wanted = original._changed(output_fixes.fix((), asked=True), request.outputs)
     workload = with_later_steps(graph_of(wanted), workload)
     with open_experiment(wanted, workload, [chosen], fallback=False) as experiment:
-        (engine,) = experiment.engines
+        (engine,), experiment.explains = experiment.engines, False
         experiment.report("Running the original", 0)
         original._device_id = wanted._device_id = engine.adapter.device_id if engine.adapter else 0
 
@@ -149,13 +150,17 @@ def _advise(
         clock = Clock(verifier, request.seconds) if engine.adapter and not engine.adapter.software else None
         search = Search(verifier, request.keep, budget, clock)
         search.keep(first)
-        if not verifier.reference.evaluated and (clock or cpu_fault or start.objection):
+        rewritten = plain_form_note(graph_of(wanted))
+        if not (verifier.reference.evaluated or rewritten) and (clock or cpu_fault or start.objection):
             search.keep(Checked(wanted._on_the_cpu(), cpu=Outcome(objection=cpu_fault)))
         if start is not first:
             search.keep(start)
+        if rewritten and (change := no_kernel.FIX.propose(search.case(start))):  # nothing runs without it
+            search.keep(runnable := verifier.check(start.candidate._changed(no_kernel.FIX, change)))
+            start = start if runnable.cpu.objection else runnable
         (plan := Plan(search, start, request.allow, () if request.is_stage else runtimes.fixes(engine))).run()
         verifier.runs.close()
-    return advice_from(plan, model.name, cpu_fault, request.noise, is_mended=bool(mended))
+    return advice_from(plan, model.name, cpu_fault, request.noise, rewritten, is_mended=bool(mended))
 
 
 def _among(argument: str, given: Collection[str], known: Collection[str]) -> frozenset[str]:

@@ -20,7 +20,7 @@ from oxinb.runtime.providers import CPU, DIRECTML, WINDOWSML, Provider
 from oxinb.wording import listing
 
 
-def advice_from(plan: Plan, name: str, cpu_fault: str, noise: str, *, is_mended: bool) -> Advice:
+def advice_from(plan: Plan, name: str, cpu_fault: str, noise: str, rewritten: str, *, is_mended: bool) -> Advice:
     search, allow, best = plan.search, frozenset(plan.allow), plan.best or plan.start
     verifier, tried = search.verifier, _labelled(search.tried.values())
     (engine,), reference, metric = verifier.experiment.engines, verifier.reference, verifier.judge.metric
@@ -33,6 +33,8 @@ def advice_from(plan: Plan, name: str, cpu_fault: str, noise: str, *, is_mended:
     ran = (each.candidate for each in tried.values() if each.on_directml is not OnDevice.UNTESTED)
     moved = dict.fromkeys(Provider(e.provider.name, runtime=e.provider.runtime) for e in ran if RUNTIME in e._costs)
     only_listed = {SPLIT, OUTPUTS} - allow  # so that `candidates` are single models, with the outputs asked for
+    cpu = "the CPU, which runs a rewritten copy" if rewritten else "the CPU"
+    hint = "" if any(each.runtime == WINDOWSML for each in moved) else runtimes.hint(tried[ORIGINAL].placement)
     return Advice(
         model=name,
         provenance=Provenance.of([engine, *(engines_for(list(moved)) if moved else ())]),
@@ -41,14 +43,14 @@ def advice_from(plan: Plan, name: str, cpu_fault: str, noise: str, *, is_mended:
         before=tried[ORIGINAL].placement,
         after=best.placement,
         untried=tuple(search.budget.untried),
-        _reference="DirectML" if cpu_fault else "ONNX's reference evaluator" if reference.evaluated else "the CPU",
+        _reference="DirectML" if cpu_fault else "ONNX's reference evaluator" if reference.evaluated else cpu,
         _cpu_fault=cpu_fault,
         _mended=plan.start.candidate._label if is_mended else "",
         _examples=len(reference.examples),
         _metric=metric.name if metric else "",
         _absence=engine.fell_back or "",
         _noise=noise,
-        _hint="" if any(each.runtime == WINDOWSML for each in moved) else runtimes.hint(tried[ORIGINAL].placement),
+        _hint=f"{rewritten} {hint}".strip(),
         _limit=largest_part(plan.breakdown.parts, plan.breakdown.unfused_ms) if plan.breakdown else "",
         _interrupted=search.budget.interrupted,
         _candidates={

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 import pandas as pd
 
+from oxinb.backends.cpu.plain_form import plain_form_after
 from oxinb.backends.directml.backend import DirectML
 from oxinb.backends.directml.execution import EXECUTION, IN_WINDOWSML
 from oxinb.backends.plugins.backend import Plugin
@@ -32,7 +33,10 @@ from oxinb.runtime.providers import (
     labelled,
     short_name,
 )
+from oxinb.runtime.session import REWRITERS
 from oxinb.wording import quoted
+
+REWRITERS.append(plain_form_after)
 
 
 def devices() -> pd.DataFrame:

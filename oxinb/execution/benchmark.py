@@ -19,7 +19,10 @@ from oxinb.runtime.failures import RuntimeFailure
 
 @dataclass
 class LatencyRow:
-    """A row of `Comparison.latency`. `ran_on` is None where the provider could not run at all."""
+    """A row of `Comparison.latency`. `ran_on` is None where the provider could not run at all.
+
+    `rewritten`: the CPU cannot run the file, and a copy in plain operators stood in for it. That has no times.
+    """
 
     provider: str
     ran_on: str | None = None
@@ -45,14 +48,16 @@ class LatencyRow:
     fell_back: bool = False
     cause: str = ""
     runtime: str = ""
+    rewritten: bool = False
 
     @property
     def label(self) -> str:
         """Never the name of a provider that did not do the work."""
-        return STAND_IN if self.fell_back else self.provider
+        return f"{self.provider} (rewritten)" if self.rewritten else STAND_IN if self.fell_back else self.provider
 
 
 STAND_IN = "cpu (fallback)"
+_REWRITTEN = "It cannot run this file. Its values are those of a rewritten copy, which is not timed."
 
 
 @dataclass(frozen=True)
@@ -79,7 +84,7 @@ def time_runs(
     on_device: bool = False,
 ) -> Benchmark:
     """Speed-ups are over the first. `on_device`: also time a GPU with its inputs and outputs left in its memory."""
-    plain = {each.label: TimedSession(each.label, each.session) for each in runs if each.session}
+    plain = {each.label: TimedSession(each.label, each.session) for each in runs if each.session and not each.plain}
 
     def timed(*sessions: TimedSession) -> pd.DataFrame:
         bound = []
@@ -92,7 +97,7 @@ def time_runs(
 
     apart = []
     for run in runs:
-        if run.session and run.kept:
+        if run.session and run.kept and not run.plain:
             run.session.run(run.kept[0][0])
             apart.append(timed(plain[run.label]))
             run.session.unload()
@@ -105,7 +110,15 @@ def time_runs(
         engine, label = run.credited, run.label
         rows.append(row := LatencyRow(label, asked_for=engine.provider._kind, fell_back=bool(engine.fell_back)))
         row.adapter, row.cause = engine.adapter.name if engine.adapter else "", run.cause
-        if run.session:
+        if run.plain:
+            row.runtime, row.ran_on, row.fell_back, row.rewritten = (
+                Runtime.of([engine]).name,
+                engine.runs_on,
+                True,
+                True,
+            )
+            row.routing = _REWRITTEN
+        elif run.session:
             row.runtime = Runtime.of([engine]).name
             row.ran_on, row.routing, row.settled = engine.runs_on, run.session.routing, plain[label].settled
             row.create_ms, row.first_ms = run.session.create_ms, run.first_ms

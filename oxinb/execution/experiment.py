@@ -22,7 +22,7 @@ from oxinb.results.provenance import Provenance
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import Ending, RuntimeFailure, WorkerLost
 from oxinb.runtime.providers import CPU, ProviderLike, StageProviders
-from oxinb.runtime.session import Outputs, WorkerSession
+from oxinb.runtime.session import Outputs, PlainForm, WorkerSession, plain_form_note
 
 
 @dataclass
@@ -50,6 +50,11 @@ class ProviderRun:
     def credited(self) -> Engine:
         """Its engine, without an adapter that gave no result."""
         return self.engine if self.session else replace(self.engine, adapter=None)
+
+    @property
+    def plain(self) -> PlainForm | None:
+        """What it runs in place of a file that the CPU cannot run."""
+        return self.session.plain if self.session else None
 
     @property
     def cause(self) -> str:
@@ -97,6 +102,8 @@ class Experiment:
     others: Mapping[str, Model] = field(default_factory=dict)  # by label: providers that run another file
     keeps_results: bool = False  # of the other devices, when the CPU or a plug-in crashes
     one_at_a_time: bool = False  # a session runs the whole workload when it is started, and is then unloaded
+    as_is: bool = False  # no reference is needed, so the CPU runs the file or fails
+    explains: bool = True  # a failure gets what `place` knows, and the next step
     _stack: ExitStack = field(default_factory=ExitStack, init=False)
 
     def __enter__(self) -> Self:
@@ -120,7 +127,8 @@ class Experiment:
         is_aside = engine.runs_on == CPU and any(each.runs_on != CPU for each in self.engines)
         survives_crash = self.keeps_results and (is_aside or (engine.execution.is_plugin and self.fallback))
         try:
-            runner = self._stack.enter_context(Runner(engine, graph, fed.shapes, fallback=self.fallback))
+            runner = Runner(engine, graph, fed.shapes, fallback=self.fallback, as_is=self.as_is, explains=self.explains)
+            self._stack.enter_context(runner)
             outputs, first_ms = runner.run(fed.feeds)
         except RuntimeFailure as failure:
             if not self.fallback and engine.runs_on != CPU:
@@ -138,17 +146,32 @@ class Experiment:
         return run
 
     def start_all(self, engines: Sequence[Engine] = ()) -> list[ProviderRun]:
-        """`engines` are the experiment's own, with other options. Raises if none can run."""
+        """`engines` are the experiment's own, with other options. Raises if none can run the file itself."""
         runs = []
         for engine in engines or self.engines:
             self.report(f"Creating a session on {engine.provider.label}", 0)
-            runs.append(self.start(engine))
-        if not any(each.session for each in runs):
-            raise OxinbError(
-                " ".join([*dict.fromkeys(each.cause for each in runs), self.workload.first.hint()]).strip()
-            )
+            try:
+                runs.append(self.start(engine))
+            except RuntimeFailure as failure:
+                if not failure.is_foreseen:
+                    failure.args = (self._message(runs, [(engine, failure)]),)
+                raise
+        if not any(each.session and not each.plain for each in runs):
+            failures = ((each.engine, each.plain.failure if each.plain else each.refusal) for each in runs)
+            raise OxinbError(self._message(runs, [(engine, failure) for engine, failure in failures if failure]))
         self.revive(runs)
         return runs
+
+    def _message(self, runs: list[ProviderRun], failures: list[tuple[Engine, RuntimeFailure]]) -> str:
+        """Each failure once. Other inputs are suggested only where they could help, and nothing has run these."""
+        texts = dict.fromkeys(str(failure) for _, failure in failures)
+        said = [text for text in texts if not any(text in other for other in texts.keys() - {text})]
+        doubted = (
+            each.may_come_of_inputs or (engine.provider.pin and each.is_about_model) for engine, each in failures
+        )
+        if any(doubted) and not any(each.session for each in runs):
+            said.append(self.workload.first.hint())
+        return " ".join(said).strip()
 
     def revive(self, runs: Iterable[ProviderRun]) -> None:
         """Make sessions ready to be timed again, if a later refusal or crash has replaced their worker."""
@@ -162,12 +185,13 @@ class Experiment:
         """The fields that a result has about its experiment. It places the model, unless `placement` is at hand."""
         self.report("Placing the nodes", 1)
         fed = fed or self.workload.first
+        rewritten = dict.fromkeys(plain_form_note(graph_of(each)) for each in (self.model, *self.others.values()))
         return {
             "model": self.model.name,
             "provenance": Provenance.of(ran),
             "inputs": fed.table,
             "placement": placement or placement_for(self.engines, self.model, fed),
-            "_model_notes": model_notes(self.model, self.engines),
+            "_model_notes": (*filter(None, rewritten), *model_notes(self.model, self.engines)),
         }
 
 

@@ -5,21 +5,35 @@ from typing import Self
 
 from oxinb.backends.tables.target import load_target
 from oxinb.errors import OxinbError
+from oxinb.execution.explainer import Explainer
 from oxinb.execution.routed_session import RoutedSession
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import Shape
 from oxinb.model.inputs.given import Feeds
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.failures import RuntimeFailure, Stage
+from oxinb.runtime.failures import RuntimeFailure, Stage, WorkerLost
 from oxinb.runtime.providers import CPU
 from oxinb.runtime.session import Kept, Outputs, WorkerSession
 from oxinb.runtime.staged_session import open_session
 
 
 class Runner:
-    """Creates its session at once. `engine` changes when the work falls back, and `refusal` is then why."""
+    """Creates its session at once. `engine` changes when the work falls back, and `refusal` is then why.
 
-    def __init__(self, engine: Engine, graph: ModelGraph, shapes: Mapping[str, Shape], *, fallback: bool) -> None:
+    `as_is`: the CPU fails on a model that it cannot run, rather than run its plain form.
+    `explains`: a failure gets what `place` knows, and the next step.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        graph: ModelGraph,
+        shapes: Mapping[str, Shape],
+        *,
+        fallback: bool,
+        as_is: bool = False,
+        explains: bool = True,
+    ) -> None:
         if engine.provider.target:
             load_target(engine.provider.target)  # a wrong one is an error also where DirectML is absent
         if engine.fell_back and not fallback:
@@ -27,13 +41,9 @@ class Runner:
         self.engine = engine
         self.refusal: RuntimeFailure | None = None
         self._graph = engine.declare(graph, shapes)
-        self._fallback = fallback
+        self._fallback, self._as_is = fallback, as_is
         try:
-            self.session = self._open(engine)
-            if engine.runs_on != CPU and self.session.devices_used == {CPU}:
-                self.session.close()
-                nothing = f"{engine.title} takes none of the model's nodes. oxinb.place() says why."
-                raise RuntimeFailure(nothing, stage=Stage.PLACEMENT)
+            self.session = self._open_as_asked(Explainer(engine, graph) if explains else None, shapes)
         except RuntimeFailure as failure:
             self.session = self._open_on_cpu(failure)
             self.engine, self.refusal = self.session.engine, failure
@@ -52,8 +62,9 @@ class Runner:
             refusal, replacement = failure, self._open_on_cpu(failure)
         try:
             result = call(replacement)
-        except BaseException:
-            replacement.close()  # the CPU fails too, so the inputs are at fault: stay where we are
+        except BaseException as error:
+            replacement.close()  # the CPU fails too, so the inputs may be at fault: stay where we are
+            _put_first(refusal, error)
             raise
         self.session.close()
         self.session, self.engine, self.refusal = replacement, replacement.engine, refusal
@@ -65,10 +76,35 @@ class Runner:
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         self.session.__exit__(error_type)
 
+    def _open_as_asked(self, explain: Explainer | None, shapes: Mapping[str, Shape]) -> WorkerSession:
+        try:
+            session = self._open(self.engine)
+            if self.engine.runs_on != CPU and session.devices_used == {CPU}:
+                session.close()
+                nothing = f"{self.engine.title} takes none of the model's nodes. oxinb.place() says why."
+                raise RuntimeFailure(nothing, stage=Stage.PLACEMENT)
+        except (RuntimeFailure, WorkerLost) as error:
+            if explain:
+                explain(error, shapes)
+            raise
+        session.explain = explain
+        return session
+
     def _open(self, engine: Engine) -> WorkerSession:
-        return (RoutedSession if engine.provider.target and not engine.fell_back else open_session)(engine, self._graph)
+        opened = RoutedSession if engine.provider.target and not engine.fell_back else open_session
+        return opened(engine, self._graph, as_is=self._as_is)
 
     def _open_on_cpu(self, failure: RuntimeFailure) -> WorkerSession:
         if self.engine.runs_on == CPU or not self._fallback:
             raise failure
-        return self._open(self.engine.on_cpu(str(failure)))
+        try:
+            return self._open(self.engine.on_cpu(str(failure)))
+        except RuntimeFailure as error:
+            _put_first(failure, error)
+            raise
+
+
+def _put_first(refusal: RuntimeFailure, error: BaseException) -> None:
+    """The CPU's failure must not hide a refusal whose cause is known."""
+    if refusal.is_foreseen and isinstance(error, RuntimeFailure):
+        error.args = (f"{refusal} {error}",)

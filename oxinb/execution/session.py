@@ -69,7 +69,7 @@ class Session:
         self._state = Workload.planned(graph_of(unsplit or self._model), None, carry or False).state
         self._kept = list(self._state.carry.values()) * bool(on_device)
         self._last: tuple[Feeds, Outputs] | None = None
-        self._runner = Runner(engine, graph_of(self._model), pinned, fallback=fallback)
+        self._runner = Runner(engine, graph_of(self._model), pinned, fallback=fallback, as_is=True)
         self._closed = self._warned = False
         self._warn_once()
 

@@ -99,7 +99,7 @@ def place(
     placement = (place_on if observe else _observed_or_predicted)(engine, model, sizes, backend)
     if observe and placement.source != Source.OBSERVED:
         raise OxinbError(
-            f"The runtime lacks an operator of '{model.name}', so its placement cannot be observed. "
+            f"The runtime lacks an operator of '{model.name}', or a form of one, so its placement cannot be observed. "
             "Leave out observe=True, or name the operator's library: oxinb.load(model, custom_ops=PATH)."
         )
     return placement

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from oxinb.backends.protocol import Backend
+from oxinb.backends.protocol import Backend, Effect
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import Shape
 from oxinb.model.model import Model, graph_of
@@ -33,8 +33,10 @@ class Placer:
         try:
             source, placed, devices = self._decide(self.engine.declare(file, self.shapes), with_weights)
         except RuntimeFailure as failure:
-            message = f"The runtime cannot load '{self.model.name}'. {self._explain(failure.raw)}"
-            raise RuntimeFailure(" ".join([message, *self._stand_in()]), failure.raw) from None
+            if not (foreseen := self._foreseen(file, failure)):
+                message = f"The runtime cannot load '{self.model.name}'. {self._explain(failure.raw)}"
+                raise RuntimeFailure(" ".join([message, *self._stand_in()]), failure.raw) from None
+            source, (placed, devices) = Source.PREDICTED, foreseen
         except WorkerLost as lost:
             if self.engine.execution.is_plugin:  # nothing can be predicted in its place
                 lost.args = (f"{self.engine.title} could not place '{self.model.name}'. {lost}",)
@@ -54,6 +56,15 @@ class Placer:
         if not (placed.optimised or self.backend.target):
             notes.append("The runtime wrote no optimised graph, so these are the file's own nodes.")
         return [*notes, *self._stand_in()]
+
+    def _foreseen(self, file: ModelGraph, failure: RuntimeFailure) -> tuple[PlacedGraph, dict[str, str]] | None:
+        """The file's own nodes, where the runtime will not load one that has a known fault."""
+        if self.engine.execution.is_plugin or not failure.nodes:
+            return None
+        placed, devices = route(file.with_shapes(self.shapes), self.backend)
+        warnings = self.backend.warnings(placed.graph, failure.nodes, placed.names(file))
+        is_known = any(row.kind is Effect.REFUSED for row in warnings)
+        return (replace(placed, failure=failure.raw), devices) if is_known else None
 
     def _stand_in(self) -> list[str]:
         if self.engine.provider.runtime != WINDOWSML or self.engine.host.is_windowsml:

@@ -16,8 +16,11 @@ _NOISE = re.compile(
 )
 _NEWER_OPSET = re.compile(r"Opset (\d+) is under development.*domain (\S+) is till opset (\d+)", re.DOTALL)
 _UNREGISTERED = re.compile(r"(\S+:\S+)\(-?\d+\) is not a registered function/op")
-_NO_KERNEL = "Could not find an implementation"
+_NO_KERNEL = re.compile("Could not find an implementation|Failed to find kernel")
+_MISPLANNED = "Shape mismatch attempting to re-use buffer"
 _NO_MEMORY = re.compile("Failed to allocate memory|bad.alloc|MemoryError|Unable to allocate")
+_NOT_THE_MODEL = re.compile(r"\[Errno \d+\]|\[WinError \d+\]|INVALID_PROTOBUF|NO_SUCHFILE|8007000E")
+_WRONG_FEED = re.compile("Got invalid dimensions for input|Invalid rank for input|Unexpected input data type")
 _NODE_ID = re.compile(r"(?<=['(\":])n\d+(?=['\")])|(?<=Node )n\d+\b")
 
 
@@ -45,6 +48,8 @@ class ProviderAbsent(OxinbError):
 class RuntimeFailure(OxinbError):
     """The runtime refused to do something. `raw` is its own message."""
 
+    is_foreseen = False  # the message names a known fault of the model
+
     def __init__(self, message: str, raw: str = "", stage: Stage = Stage.RUN) -> None:
         super().__init__(message)
         self.raw = raw or message
@@ -58,11 +63,34 @@ class RuntimeFailure(OxinbError):
     @property
     def lacks_kernel(self) -> bool:
         """No provider has a kernel for some node."""
-        return _NO_KERNEL in self.raw
+        return bool(_NO_KERNEL.search(self.raw))
+
+    @property
+    def misplans_buffers(self) -> bool:
+        """Two tensors share a buffer because the file declares one shape for both, and their sizes differ."""
+        return _MISPLANNED in self.raw
+
+    @property
+    def nodes(self) -> set[str]:
+        """The ids of those that the runtime names."""
+        return set(_NODE_ID.findall(self.raw))
+
+    @property
+    def may_come_of_inputs(self) -> bool:
+        """Whether other sizes or values could cure it."""
+        return self.stage is Stage.RUN and not self.misplans_buffers
+
+    @property
+    def is_about_model(self) -> bool:
+        """Whether the cause is to be looked for in the nodes. Any other failure says its own next step."""
+        elsewhere = (_NEWER_OPSET, _UNREGISTERED, _NO_MEMORY, _WRONG_FEED, _NOT_THE_MODEL)
+        return not any(each.search(self.raw) for each in elsewhere)
 
 
 class WorkerLost(OxinbError):
     """The worker crashed, could not be reached, or was stopped at a limit. The next call starts a new one."""
+
+    is_foreseen = False
 
     def __init__(self, message: str, ending: Ending = Ending.CRASHED, exit_code: int | None = None) -> None:
         super().__init__(message)
@@ -85,6 +113,10 @@ def explain(raw: str, node_names: Mapping[str, str] | None = None, meaning: str 
     names = node_names or {}
     message = _NODE_ID.sub(lambda found: names.get(found[0]) or found[0], _NOISE.sub("", raw))
     message = shorten(message, 600).rstrip(".") + "."
+    if not meaning and _MISPLANNED in raw:
+        meaning = (
+            "The file declares one shape for tensors of different sizes, as when a dimension's name is used twice."
+        )
     if not meaning and _NO_MEMORY.search(raw):
         meaning = "The model asks for more memory than there is. Try smaller inputs."
     return f"{meaning} The runtime said: {message}" if meaning else message

@@ -2,9 +2,9 @@
 
 import itertools
 import weakref
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,9 +13,11 @@ import onnx
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import UNKNOWN, Array, Shape, is_float, numpy_type, type_name
 from oxinb.model.inputs.given import Feeds
+from oxinb.model.inputs.request import shapes_of
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, Stage, WorkerLost
-from oxinb.runtime.providers import short_name
+from oxinb.runtime.host import Host
+from oxinb.runtime.providers import CPU, short_name
 from oxinb.runtime.worker.wire import Bits
 
 Outputs = dict[str, Any]
@@ -23,6 +25,30 @@ Outputs = dict[str, Any]
 Change = tuple[Feeds, dict[str, str]]  # from one step to the next: new values, and inputs that take an output
 
 _handles = itertools.count()
+
+
+@dataclass(frozen=True)
+class PlainForm:
+    """A copy of a graph that the CPU can run. `changes` say how it differs, and `failure` why it is needed."""
+
+    graph: ModelGraph
+    changes: tuple[str, ...]
+    failure: RuntimeFailure
+
+    @property
+    def note(self) -> str:
+        opening = "The CPU cannot run this file, so its values come from a copy that oxinb changed as follows."
+        return " ".join([opening, *self.changes])
+
+
+# The rewrites are in a layer above this one, so the registry of back ends puts them here.
+REWRITERS: list[Callable[[RuntimeFailure, ModelGraph, Feeds, Host], PlainForm | None]] = []
+_notes: "weakref.WeakKeyDictionary[ModelGraph, str]" = weakref.WeakKeyDictionary()
+
+
+def plain_form_note(graph: ModelGraph) -> str:
+    """Empty unless a session of this graph has had to run its plain form. It runs nothing."""
+    return _notes.get(graph, "")
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,21 +67,70 @@ def change_between(before: Feeds, outputs: Outputs, feeds: Feeds) -> Change:
 
 
 class WorkerSession:
-    """Created at once; created again, on the next run, if its worker has been replaced."""
+    """Created at once; created again, on the next run, if its worker has been replaced.
+
+    Where the CPU cannot run the graph, it runs the graph's `plain` form, which gives reference values and is never
+    timed. It fails instead with `as_is`, and where it stands in for another provider.
+    """
 
     routing = ""  # a sentence, where the model runs in parts
+    explain: Callable[[RuntimeFailure | WorkerLost, Mapping[str, Shape]], None] | None = None  # adds to a run's failure
 
-    def __init__(self, engine: Engine, graph: ModelGraph) -> None:
+    def __init__(self, engine: Engine, graph: ModelGraph, *, as_is: bool = False) -> None:
         self.engine = engine
-        self._graph = graph
+        self.plain: PlainForm | None = None
+        self._graph = self._file = graph
+        self._as_is = as_is or engine.runs_on != CPU or bool(engine.fell_back)
         self._handle = next(_handles)
         # The worker hears of a release with the next call.
         self.release = weakref.finalize(self, engine.host.unused_sessions.append, self._handle)
         self._last_step: tuple[Feeds, Outputs] | None = None
-        self._open()
+        self._generation = 0
+        try:
+            self._open()
+        except RuntimeFailure as failure:
+            self._open_plain(failure, {})
 
     def run(self, feeds: Feeds) -> tuple[Outputs, float]:
         """The outputs by name, and the call's milliseconds."""
+        return self._or_plain(lambda: self._run(feeds), feeds)
+
+    def step(self, feeds: Feeds, kept: Collection[str] = ()) -> tuple[Outputs, float]:
+        """Like `run`, but what was fed or came back in the last step is not sent again: the worker has it."""
+        return self._or_plain(lambda: self._step(feeds, kept), feeds)
+
+    def _or_plain(self, call: Callable[[], tuple[Outputs, float]], feeds: Feeds) -> tuple[Outputs, float]:
+        try:
+            try:
+                return call()
+            except RuntimeFailure as failure:
+                self._open_plain(failure, feeds)
+            return call()
+        except (RuntimeFailure, WorkerLost) as error:
+            if self.explain:
+                self.explain(error, shapes_of(feeds))
+            raise
+
+    def _open_plain(self, failure: RuntimeFailure, feeds: Feeds) -> None:
+        """Raises the failure, unless there is a plain form of which a session can be created."""
+        found = (rewrite(failure, self._graph, feeds, self.engine.host) for rewrite in REWRITERS)
+        if self._as_is or not (plain := next(filter(None, found), None)):
+            raise failure
+        self.unload()
+        before, self._graph = self._graph, plain.graph
+        try:
+            self._open()
+        except RuntimeFailure:
+            self._graph = before
+            raise failure from None
+        self._add(plain)
+
+    def _add(self, plain: PlainForm) -> None:
+        if self.plain:
+            plain = replace(plain, changes=tuple(dict.fromkeys(self.plain.changes + plain.changes)))
+        self.plain, _notes[self._file] = plain, plain.note
+
+    def _run(self, feeds: Feeds) -> tuple[Outputs, float]:
         host = self.engine.host
         with host.reserved():
             if self._generation != host.generation:
@@ -64,8 +139,7 @@ class WorkerSession:
                 reply = self.engine.call("run", "running the model", handle=self._handle, feeds=self._wired(feeds))
         return _outputs(reply), reply["ms"]
 
-    def step(self, feeds: Feeds, kept: Collection[str] = ()) -> tuple[Outputs, float]:
-        """Like `run`, but what was fed or came back in the last step is not sent again: the worker has it."""
+    def _step(self, feeds: Feeds, kept: Collection[str]) -> tuple[Outputs, float]:
         host = self.engine.host
         with host.reserved():
             last, self._last_step = self._last_step, None
@@ -140,6 +214,8 @@ class WorkerSession:
             self.close()
 
     def _repeat(self, operation: str, extra_seconds: float, **arguments: Any) -> Any:
+        if self.plain:
+            raise self.plain.failure
         host = self.engine.host
         with host.reserved(), self._explained(Stage.RUN, "failed in a repeated run"):
             if self._generation != host.generation:

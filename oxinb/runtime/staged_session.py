@@ -23,7 +23,9 @@ class StagedSession(WorkerSession):
         host = self.engine.host
         with host.reserved(), contextlib.ExitStack() as until_linked:
             sessions = [
-                until_linked.enter_context(WorkerSession(engine, engine.declare(part.graph, part.graph.shapes)))
+                until_linked.enter_context(
+                    WorkerSession(engine, engine.declare(part.graph, part.graph.shapes), as_is=self._as_is)
+                )
                 for part, engine in parts
             ]
             with self._explained(Stage.CREATION, "could not join the stages"):
@@ -33,10 +35,12 @@ class StagedSession(WorkerSession):
                 ]
                 host.call("link", handle=self._handle, stages=stages, outputs=list(self._graph.outputs))
             self._generation = host.generation
+        for plain in filter(None, (each.plain for each in sessions)):
+            self._add(plain)
         self.create_ms = sum(each.create_ms for each in sessions)
         self.devices_used = {device for each in sessions for device in each.devices_used or [each.engine.runs_on]}
         return sessions
 
 
-def open_session(engine: Engine, graph: ModelGraph) -> WorkerSession:
-    return (StagedSession if isinstance(graph, StagedGraph) else WorkerSession)(engine, graph)
+def open_session(engine: Engine, graph: ModelGraph, *, as_is: bool = False) -> WorkerSession:
+    return (StagedSession if isinstance(graph, StagedGraph) else WorkerSession)(engine, graph, as_is=as_is)

@@ -2,9 +2,10 @@
 
 from onnx import helper
 
-from oxinb.advice.fix import Fix
+from oxinb.advice.fix import Case, Fix
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import UNKNOWN
+from oxinb.rewrites.dimension_names import DISTINCT_NAMES, with_distinct_names
 from oxinb.rewrites.rule import Change
 
 
@@ -24,4 +25,10 @@ def change(graph: ModelGraph) -> Change:
     return Change("Delete the declared sizes (value_info) that do not follow from the inputs.", proto)
 
 
-FIX = Fix("stale-shapes", lambda case: change(case.graph) if case.warned_of("stale-shape") else None)
+def _propose(case: Case) -> Change | None:
+    if case.warned_of("stale-shape"):
+        return change(case.graph)
+    return Change(DISTINCT_NAMES, with_distinct_names(case.graph)) if case.warned_of("same-names") else None
+
+
+FIX = Fix("stale-shapes", _propose)

@@ -76,7 +76,7 @@ class Examiner:
 
     def examine(self, case: Case, *, values: bool = True) -> Fault | None:
         self.trials += 1
-        actual = _attempt(self.engine, case)
+        actual = _attempt(self.engine, case, as_is=True)
         if isinstance(actual, Fault):
             return actual
         if not values or (expected := self.on_cpu(case)) is None:
@@ -112,10 +112,10 @@ class Examiner:
         return None if isinstance(outputs, Fault) else outputs[0]
 
 
-def _attempt(engine: Engine, case: Case, runs: int = 1) -> list[Outputs] | Fault:
+def _attempt(engine: Engine, case: Case, runs: int = 1, *, as_is: bool = False) -> list[Outputs] | Fault:
     engine.host.upload(case.graph)  # a worker that cannot be started or reached is not the model's fault
     try:
-        with WorkerSession(engine, case.graph) as session:
+        with WorkerSession(engine, case.graph, as_is=as_is) as session:
             return [session.run(case.feeds)[0] for _ in range(runs)]
     except RuntimeFailure as failure:
         folders = (engine.host.facts["folder"], case.graph.weights_folder, Path.home())

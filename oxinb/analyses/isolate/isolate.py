@@ -23,8 +23,9 @@ from oxinb.paths import sparing
 from oxinb.results.findings import context
 from oxinb.results.provenance import Provenance
 from oxinb.rows import table_of
-from oxinb.runtime.failures import WorkerLost
+from oxinb.runtime.failures import Stage, WorkerLost
 from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike
+from oxinb.runtime.session import plain_form_note
 from oxinb.wording import listing, quoted
 
 
@@ -67,7 +68,7 @@ def isolate(
             if first:
                 break
         about: dict[str, Any] = {"model": model.name, "provider": engine.provider.label, "total": len(graph.nodes)}
-        notes = []
+        notes = list(filter(None, [plain_form_note(whole.graph)]))
         if random := sorted(examiner.random_outputs):
             notes.append(f"Not compared, because the model makes them random: {quoted(random)}.")
         if first is None:
@@ -82,9 +83,8 @@ def isolate(
         elif len([each for each in sets if not each.step]) > 1:
             notes.append(f"Of {len(sets):,} sets of inputs, number {number:,} is the first that shows a fault.")
         if not cpu_runs:
-            notes.append(
-                f"The CPU cannot run the model, so the model or its inputs may be at fault. {fed.hint()}".strip()
-            )
+            hint = fed.hint() if first.stage is Stage.RUN or engine.provider.pin else ""
+            notes.append(f"The CPU cannot run the model, so the model or its inputs may be at fault. {hint}".strip())
         shrinker = Shrinker(examiner, (whole, first), cpu_runs, seed, experiment.report)
         found = shrinker.shrunk((whole, first)) if shrinker.repeats(whole) else (whole, first)
         generated = len(fed.generated) == len(fed.rows) and found[0] is whole and not fed.step

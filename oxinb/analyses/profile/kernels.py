@@ -77,7 +77,7 @@ def record(engine: Engine, model: Model, fed: Inputs, runs: int) -> Recording:
         if COMPILED_NODES in failure.raw:
             raise OxinbError(f"{engine.title} compiles the graph as a whole, so its nodes cannot be timed.") from None
         cause = engine.execution.explain(failure.raw, graph.file_names)
-        raise OxinbError(f"{engine.title} could not profile '{model.name}'. {cause} {fed.hint()}".strip()) from None
+        raise OxinbError(f"{engine.title} could not profile '{model.name}'. {cause}") from None
     if not len(recorded["runs"]):
         raise OxinbError(
             "The profiler keeps a million events, and two runs of this model make more. "

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from oxinb.analyses.profile.kernels import Kernel, record
 from oxinb.analyses.profile.parts import break_down
 from oxinb.analyses.profile.result import COPIES, UNLINKED, NodeTime, OperatorTime, PartTime, Profile
 from oxinb.arguments import amount, whole_number
+from oxinb.errors import OxinbError
 from oxinb.execution.experiment import open_experiment
 from oxinb.execution.workload import Workload
 from oxinb.graph.graph import FileNode, ModelGraph
@@ -19,6 +21,7 @@ from oxinb.model.inputs.sizes import Shapes
 from oxinb.model.model import ModelLike, graph_of, load
 from oxinb.paths import sparing
 from oxinb.rows import grouped, shared_fields, table_of
+from oxinb.runtime.failures import WorkerLost
 from oxinb.runtime.providers import CPU, DIRECTML, ProviderLike
 
 _MOST_RUNS = 1000
@@ -45,7 +48,15 @@ def profile(
     with open_experiment(model, Workload.of(model, inputs, shapes, seed), [provider]) as experiment:
         (engine,) = experiment.engines
         experiment.report("Profiling", 0)
-        recording = record(engine, model, experiment.workload.first, runs)
+        try:
+            recording = record(engine, model, experiment.workload.first, runs)
+        except OxinbError as error:
+            if isinstance(error, WorkerLost):
+                raise
+            # A model that fails without the profiler too gets that failure, which is explained.
+            with replace(experiment, fallback=bool(engine.fell_back), as_is=True) as plainly:
+                plainly.start_all()
+            raise
         kernels, run_ms = recording.kernels, recording.run_ms
         on_gpu = any(each.device == DIRECTML for each in kernels)
         breakdown = break_down(engine, recording, budget, experiment.report) if on_gpu else None

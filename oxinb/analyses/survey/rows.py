@@ -86,7 +86,7 @@ class Surveyor:
             if row.device == REMOVED:
                 raise Undefined("The runtime optimises the operator away.")
             with Experiment(
-                model, Workload.of(model, feeds), [self._cpu, self._directml], fallback=False
+                model, Workload.of(model, feeds), [self._cpu, self._directml], fallback=False, explains=False
             ) as experiment:
                 self._run(row, experiment)
         except Undefined as why:
@@ -118,8 +118,8 @@ class Surveyor:
                 raise WorkerLost(f"{engine.title} did not survive it. {lost}", lost.ending) from lost
 
         runs = [cpu := start(self._cpu)]
-        if row.device != DIRECTML and not cpu.session:
-            row.verdict, row.detail = Verdict.NO_KERNEL, cpu.cause
+        if row.device != DIRECTML and (cpu.plain or not cpu.session):
+            row.verdict, row.detail = Verdict.NO_KERNEL, str(cpu.plain.failure) if cpu.plain else cpu.cause
         elif row.device != DIRECTML:
             row.verdict = Verdict.ON_CPU if row.device == CPU else Verdict.SPLIT
         elif not self._directml.fell_back:
@@ -127,7 +127,7 @@ class Surveyor:
             if directml.session and CPU in (directml.session.devices_used or ()):
                 raise RuntimeFailure("At this size the runtime gave some of the work to the CPU.")
             _judge(row, replace(Judge.of(experiment.model), steps=RECIPES[row.op].steps), cpu, directml)
-        if runs := [each for each in runs if each.session]:
+        if runs := [each for each in runs if each.session and not each.plain]:
             self._time(row, runs)
 
     def _time(self, row: SurveyRow, runs: list[ProviderRun]) -> None:
@@ -158,3 +158,5 @@ def _judge(row: SurveyRow, judge: Judge, cpu: ProviderRun, directml: ProviderRun
     row.detail = worst.found.finding or (
         "" if worst.passed else f"error {worst.error:.3g}, against a tolerance of {worst.tolerance:g}"
     )
+    if cpu.plain:
+        row.detail = f"{row.detail}. {cpu.plain.note}" if row.detail else cpu.plain.note

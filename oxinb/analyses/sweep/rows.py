@@ -109,4 +109,4 @@ class Sweeper:
         return ReshapeRow(*about, *times, new.speedup, new.speedup_low, new.speedup_high)
 
     def _experiment(self, engines: Sequence[Engine], point: Point, *, fallback: bool = False) -> Experiment:
-        return Experiment(self.model, Workload([self.feed(point)]), engines, fallback)
+        return Experiment(self.model, Workload([self.feed(point)]), engines, fallback, as_is=True)

@@ -1,15 +1,19 @@
-"""Faults that come of what a file declares, whatever the operator."""
+"""Faults that the runtime meets before DirectML does: in what a file declares, and in a form that it cannot load."""
 
 from contextlib import suppress
+from weakref import WeakKeyDictionary
 
 import onnx
 from onnx import helper
 
 from oxinb.backends.directml.faults.entry import REFUSED, KnownFault
+from oxinb.graph.graph import ModelGraph
 from oxinb.graph.site import Site
-from oxinb.graph.values import Dimension, ValueType
+from oxinb.graph.values import Dimension, Shape, ValueType
+from oxinb.rewrites import inverse_rfft
 
 _SIZES = (7680, 15360)  # past any window or slice, and whole after any stride
+_clashes: WeakKeyDictionary[ModelGraph, set[str]] = WeakKeyDictionary()
 
 
 def _open_axes(value: ValueType) -> int:
@@ -43,6 +47,26 @@ def _fixes_a_free_axis(site: Site) -> bool:
     return any(all(isinstance(size, int) for size in axis) and axis[1] != axis[2] for axis in axes)
 
 
+def _clashing_values(graph: ModelGraph) -> set[str]:
+    """For each shape that is declared with names for inner values of different sizes, the first value that differs."""
+    sizes: dict[ValueType, Shape] = {}
+    found: dict[ValueType, str] = {}
+    for name in (name for node in graph.nodes for name in node.output):
+        declared = graph.declared.get(name)
+        if not declared or None in (dims := declared.dims or ()) or not _open_axes(declared) or graph.is_output(name):
+            continue
+        shape = graph.sized[name].shape
+        if shape is not None and len(shape) == len(dims) and sizes.setdefault(declared, shape) != shape:
+            found.setdefault(declared, name)
+    return set(found.values())
+
+
+def _shares_names_but_not_sizes(site: Site) -> bool:
+    if site.graph not in _clashes:
+        _clashes[site.graph] = _clashing_values(site.graph)
+    return not _clashes[site.graph].isdisjoint(site.node.output)
+
+
 FAULTS = (
     KnownFault(
         "stale-shape",
@@ -53,5 +77,26 @@ FAULTS = (
         "made dynamic by hand. DirectML refuses every other size. Delete the stale value_info.",
         "(float[N,4] x) => (y) <float[3,4] r> {r = Relu(x) y = Neg(r)}",
         on_some_inputs=True,
+    ),
+    KnownFault(
+        "same-names",
+        REFUSED,
+        "",
+        _shares_names_but_not_sizes,
+        "The file gives the dimensions of this node's output the same names as those of an earlier tensor of another "
+        "size. The runtime may then put both in one buffer, and fail. Delete the value_info, and give the output's "
+        "dimensions their own names.",
+        "(float[N] x) => (float[N] y) <float[N] a, float16[N] h, float16[N] d> "
+        "{h = Cast<to=10>(x) n = Neg(h) c = Concat<axis=0>(n, n) d = Abs(c) y = Cast<to=1>(d)}",
+    ),
+    KnownFault(
+        "inverse-rfft",
+        REFUSED,
+        "DFT",
+        inverse_rfft.is_inverse_rfft,
+        "The runtime does not load a DFT that is both inverse and one-sided (irfft), on any provider. Double the inner "
+        "bins, and take the real part of an inverse DFT with dft_length.",
+        "(float[1,5,2] x) => (y) {y = DFT<inverse=1, onesided=1>(x)}",
+        inverse_rfft.RULE,
     ),
 )

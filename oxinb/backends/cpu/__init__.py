@@ -1,0 +1,1 @@
+"""What the CPU lacks, and the plain form of a model that does without it."""

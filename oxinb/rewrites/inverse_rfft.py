@@ -1,0 +1,55 @@
+"""Writes the inverse DFT of a one-sided spectrum, which ONNX Runtime 1.24 does not load, as a complex inverse DFT."""
+
+from onnx import TensorProto
+
+from oxinb.graph.site import Site
+from oxinb.rewrites.patch import Patch
+from oxinb.rewrites.rule import Rule
+
+_AXIS_IS_AN_INPUT = 20
+
+
+def is_inverse_rfft(site: Site) -> bool:
+    return bool(site.get("inverse") and site.get("onesided"))
+
+
+def _axis(site: Site) -> int | None:
+    """Counted from the end. None where that is not known."""
+    if site.opset < _AXIS_IS_AN_INPUT:
+        axis = site.get("axis", 1)
+    else:
+        axis = next(iter(site.constant(2)), None) if site.has_input(2) else -2
+    if axis is None or (axis >= 0 and not site.rank()):
+        return None
+    return int(axis if axis < 0 else axis - site.rank())
+
+
+def _replacement(patch: Patch) -> None:
+    """A bin and its missing mirror image add up to twice its real part, and the DFT fills the rest with zeros."""
+    site, x = patch.site, patch.site.node.input[0]
+    if (axis := _axis(site)) is None or not (element := site.input(0).element):
+        return
+    zero, one, two = map(patch.constant, range(3))
+    if (dims := site.lasting_dims()) and isinstance(dims[axis], int):
+        bins = patch.constant(dims[axis])
+    else:
+        bins = patch.add("Gather", patch.add("Shape", x), patch.constant(axis))
+    length = site.node.input[1] if site.has_input(1) else patch.add("Mul", patch.add("Sub", bins, one), two)
+    index = patch.add("Range", zero, bins, one)
+    to_middle = patch.add("Sub", patch.add("Cast", length, to_=TensorProto.INT64), patch.add("Mul", index, two))
+    # 1 for the first bin and the middle one, 2 between them, and 0 beyond.
+    weights = patch.add("Add", patch.add("Sign", index), patch.add("Sign", to_middle))
+    weights = patch.add("Reshape", patch.add("Cast", weights, to_=element), patch.constant([-1] + [1] * (-axis - 1)))
+    inputs = [patch.add("Mul", x, weights), length, *site.node.input[2:]]
+    transform = patch.keep(without=("onesided",))
+    transform.input[:], transform.output[0] = inputs, patch.fresh("complex")
+    patch.add("Slice", transform.output[0], *(patch.constant([n]) for n in (0, 1, -1)), to=site.node.output[0])
+
+
+RULE = Rule(
+    "inverse-rfft",
+    "DFT",
+    _replacement,
+    "Write the one-sided inverse DFT as the real part of a complex one ({}).",
+    is_inverse_rfft,
+)
