@@ -7,6 +7,10 @@ from oxinb.advice import catalogue
 from oxinb.advice.fix import Case
 from oxinb.model.inputs.request import make_inputs
 from oxinb.model.model import graph_of
+from oxinb.runtime.engine import Engine
+from oxinb.runtime.failures import RuntimeFailure
+from oxinb.runtime.host import local_host
+from oxinb.runtime.session import run_once
 
 
 def case_of(model, shapes=None, inputs=None, **more):
@@ -22,7 +26,14 @@ def fixed(fix, case):
 
 
 def outputs_of(model, feeds, provider="cpu"):
-    with oxinb.Session(model, provider, fallback=False) as session:
+    """Those of its plain form, for a model that the CPU cannot load."""
+    try:
+        session = oxinb.Session(model, provider, fallback=False)
+    except RuntimeFailure:
+        if provider != "cpu":
+            raise
+        return run_once(Engine.cpu(local_host()), graph_of(oxinb.load(model)), feeds)
+    with session:
         return session.run(feeds)
 
 

@@ -16,7 +16,7 @@ _NOISE = re.compile(
 )
 _NEWER_OPSET = re.compile(r"Opset (\d+) is under development.*domain (\S+) is till opset (\d+)", re.DOTALL)
 _UNREGISTERED = re.compile(r"(\S+:\S+)\(-?\d+\) is not a registered function/op")
-_NO_KERNEL = re.compile("Could not find an implementation|Failed to find kernel")
+_NO_KERNEL = re.compile("Could not find an implementation|Failed to find kernel|Provider type for .* is not set")
 _MISPLANNED = "Shape mismatch attempting to re-use buffer"
 _NO_MEMORY = re.compile("Failed to allocate memory|bad.alloc|MemoryError|Unable to allocate")
 _NOT_THE_MODEL = re.compile(r"\[Errno \d+\]|\[WinError \d+\]|INVALID_PROTOBUF|NO_SUCHFILE|8007000E")

@@ -79,9 +79,9 @@ def test_without_directml_it_ranks_by_placement_and_says_so(no_directml, tmp_pat
         _ = oxinb.load_run(tmp_path / "advice.oxinb").best
 
 
-def test_a_model_that_the_cpu_cannot_run_is_checked_on_the_reference_evaluator(no_directml):
+def test_a_model_that_the_cpu_cannot_run_is_checked_on_its_plain_form(no_directml):
     advice = oxinb.advise(case("lstm_batch_first"))
-    assert advice.best.fixes == ["batch-first"] and "reference evaluator" in advice.summary
+    assert advice.best.fixes == ["batch-first"] and "rewritten copy" in advice.summary
 
 
 def test_costly_fixes_are_listed_but_need_allowing(no_directml):

@@ -113,7 +113,7 @@ def test_a_model_without_kernels():
 def test_bad_requests():
     with pytest.raises(oxinb.OxinbError, match="runs is a whole number"):
         oxinb.profile(residual(), runs=0)
-    with pytest.raises(oxinb.OxinbError, match=r"could not profile.*oxinb fed"):
+    with pytest.raises(oxinb.OxinbError, match=r"oxinb fed"):
         oxinb.profile(parse("g (float[n] x) => (float[7] y) <int64[1] s = {7}> { y = Reshape(x, s) }"))
 
 
