@@ -36,9 +36,7 @@ def session_warning(model):
 
 REPORTS = {
     "compare": lambda model: oxinb.compare(model, seconds=0).summary,
-    "compare, pinned": lambda model: (
-        oxinb.compare(model, ["cpu", PINNED], seconds=0).summary
-    ),
+    "compare, pinned": lambda model: oxinb.compare(model, ["cpu", PINNED], seconds=0).summary,
     "compare, no fallback": lambda model: raised(oxinb.compare, model, seconds=0, fallback=False),
     "sweep": lambda model: oxinb.sweep(model, N=[2], seconds=0).summary,
     "Session": session_warning,

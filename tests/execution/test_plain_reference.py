@@ -146,7 +146,7 @@ def test_the_node_is_named_and_isolated():
     assert all(name.startswith("groupnorm_") for name in (layers.first_bad, *found.nodes))
     assert all(plain_form_note(graph_of(model)) in each.summary for each in (layers, found))
     healthy, inputs, _ = report("groupnorm_unet")
-    assert oxinb.layer_errors(healthy, inputs=inputs).passed and oxinb.isolate(healthy, inputs=inputs).fault is None
+    assert not (oxinb.layer_errors(healthy, inputs=inputs).first_bad or oxinb.isolate(healthy, inputs=inputs).fault)
 
 
 @pytest.mark.directml
