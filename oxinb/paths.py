@@ -79,7 +79,8 @@ def is_read(file: Path) -> bool:
 def check_replaceable(*targets: Path) -> None:
     if read := " and ".join(f"'{target}'" for target in targets if is_read(target)):
         raise OxinbError(
-            f"Saving would replace {read}, which this work read. An original is never changed. Choose another name."
+            f"Saving would replace {read}, which this work read, and oxinb never writes to an original. "
+            "Choose another name."
         )
     for target in filter(os.path.exists, targets):
         is_stream = target.is_symlink() and target.parent == Path("/dev")  # stdout, which may lead to a plain file
