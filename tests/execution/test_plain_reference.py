@@ -1,5 +1,8 @@
 """A model that the CPU cannot run gets its reference from a plain form, which is never passed off as the file."""
 
+import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +15,7 @@ from oxinb.backends.protocol import Effect
 from oxinb.execution.judging.noise import Noise
 from oxinb.execution.stages import staged_engines
 from oxinb.model.model import graph_of
+from oxinb.rewrites import group_norm
 from oxinb.runtime import session
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.host import local_host
@@ -147,6 +151,20 @@ def test_the_node_is_named_and_isolated():
     assert all(plain_form_note(graph_of(model)) in each.summary for each in (layers, found))
     healthy, inputs, _ = report("groupnorm_unet")
     assert not (oxinb.layer_errors(healthy, inputs=inputs).first_bad or oxinb.isolate(healthy, inputs=inputs).fault)
+
+
+@pytest.mark.directml
+def test_a_reproducer_holds_the_reference_that_its_script_cannot_compute(tmp_path):
+    model, inputs, _ = report("groupnorm_loud")
+    oxinb.isolate(model, inputs=inputs).export(tmp_path)
+    # The CPU stands in for DirectML: on the right form of the node, and on one that leaves its activation out.
+    settings, faulty = json.loads((tmp_path / "reproduce.json").read_text()), onnx.load(tmp_path / "reproducer.onnx")
+    settings["session"] |= {"provider": "CPUExecutionProvider", "provider_options": {}}
+    (tmp_path / "reproduce.json").write_text(json.dumps(settings))
+    for activation, shows in ((1, 0), (0, 1)):
+        next(each for each in faulty.graph.node[0].attribute if each.name == "activation").i = activation
+        onnx.save(group_norm.RULE.apply(graph_of(oxinb.load(faulty))).proto, tmp_path / "reproducer.onnx")
+        assert subprocess.run([sys.executable, tmp_path / "reproduce.py"], capture_output=True).returncode == shows
 
 
 @pytest.mark.directml

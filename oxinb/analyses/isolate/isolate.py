@@ -1,7 +1,11 @@
 """`isolate`: shrinks a model that goes wrong to the fewest nodes that still do."""
 
+import base64
+import io
 from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from oxinb.analyses.isolate.bug_report import describe
 from oxinb.analyses.isolate.bundle import Bundle
@@ -91,6 +95,9 @@ def isolate(
         (case, fault), own_weights, own_data = shrinker.disguised(found, generated=generated)
         message = describe(fault, engine, {each.id: each.name for each in graph.file_nodes.values()})
         opinion = examiner.opinion(case, fault)
+        bundle = Bundle.of(model._derive(case.graph.edit(), "reproducer.onnx"), case, fault, examiner)
+        if plain_form_note(case.graph):  # so the script's own CPU cannot give them
+            bundle.settings["expected"] = {name: _as_text(fault.expected[name]) for name in fault.wrong}
         return Isolation(
             **about,
             provenance=Provenance.of([engine]),
@@ -102,8 +109,16 @@ def isolate(
             trials=examiner.trials,
             notes=(*notes, *shrinker.notes),
             _nodes=table_of(FileNode, (graph.file_nodes[node.name] for node in case.graph.nodes)),
-            _bundle=Bundle.of(model._derive(case.graph.edit(), "reproducer.onnx"), case, fault, examiner),
+            _bundle=bundle,
         )
+
+
+def _as_text(value: Any) -> str | None:
+    """An array of numbers as an .npy file in base64."""
+    if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf":
+        return None
+    np.save(stream := io.BytesIO(), value, allow_pickle=False)
+    return base64.b64encode(stream.getvalue()).decode()
 
 
 def _workload(

@@ -4,7 +4,9 @@ Exit code 1: the fault shows. 0: it does not. 2: it could not be tested. The set
 A plug-in provider needs its package too, or the path of its library in the variable PLUGIN_LIBRARY.
 """
 
+import base64
 import importlib
+import io
 import json
 import locale
 import os
@@ -123,7 +125,10 @@ def attempt(case: Any) -> int:
         return SHOWN if stage == case["fault"] and case["code"] in message else UNTESTED
     verdict = ABSENT
     for name, tolerance in case["tolerances"].items():
-        (expected,) = create("CPUExecutionProvider", {}, case["reference_level"], 0, {}).run([name], feeds)
+        if stored := case.get("expected", {}).get(name):  # for a model that the CPU cannot run
+            expected = np.load(io.BytesIO(base64.b64decode(stored)), allow_pickle=False)
+        else:
+            (expected,) = create("CPUExecutionProvider", {}, case["reference_level"], 0, {}).run([name], feeds)
         say(f"Output {name!r}:")
         found = error_of(expected, actual[name], scales[name])
         say(f"  error {found:.3g}, tolerance {tolerance:g}")
