@@ -20,6 +20,7 @@ from oxinb.runtime.addons import setup as addons
 from oxinb.runtime.addons.record import ADDONS
 from oxinb.runtime.host import Host
 from oxinb.runtime.wine import setup as wine
+from oxinb.runtime.worker.store import NoRoom, Store
 from tests.helpers import parse
 from tests.results.test_users_files import weighted
 
@@ -232,6 +233,23 @@ def test_an_add_on_takes_only_its_own_files(tmp_path, monkeypatch):
     assert not addons.remove(addon)
     left = {each.name for each in home.iterdir()} - {"setup.lock"}
     assert left == {"setup_notes", "setup_original", "packages", "current.txt"}
+
+
+@posix_only
+def test_a_full_disk_is_not_blamed_on_what_the_runtime_was_writing():
+    import resource
+
+    store, limits = Store(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    with store.in_scratch_folder():
+        Path("graph.onnx").touch()
+    try:
+        with pytest.raises(NoRoom), store.in_scratch_folder():
+            resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+            raise RuntimeError("Failed to write external initializers")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert contents(store.folder) == {}
+    store.discard()
 
 
 @posix_only

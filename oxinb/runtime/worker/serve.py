@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import IO, Any
 
 from . import wire
-from .store import Store
+from .store import NoRoom, Store
 
 _GRACE_SECONDS, _LONGEST_SECONDS = 5, 30 * 86400
 
@@ -56,7 +56,7 @@ def _answer(operations: dict[str, Callable[..., Any]], request: dict[str, Any]) 
         operations["release"](request["release"])
         return {"result": operations[request["operation"]](**request["arguments"])}
     except Exception as error:
-        return {"failure": message_of(error)}
+        return {"failure": message_of(error), "no_room": isinstance(error, NoRoom)}
     finally:
         faulthandler.cancel_dump_traceback_later()
 

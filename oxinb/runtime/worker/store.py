@@ -9,6 +9,17 @@ from pathlib import Path
 
 _PREFIX = "oxinb-worker-"
 _MOST_ENTRIES = 12
+_PROBE_BYTES = 2**16
+
+
+class NoRoom(Exception):
+    """The temporary folder cannot be written to, which is no fault of the model."""
+
+    def __init__(self, folder: Path, error: OSError) -> None:
+        super().__init__(
+            f"The model does not fit in the temporary folder '{folder.parent}': {error.strerror}. "
+            "Make room there, or set TMPDIR (TEMP on Windows) to another folder."
+        )
 
 
 class Store:
@@ -32,7 +43,7 @@ class Store:
                 stream.write(data)
         except OSError as error:
             shutil.rmtree(self.folder / key, ignore_errors=True)
-            raise self._unwritable(error) from error
+            raise NoRoom(self.folder, error) from error
         if last:
             self._complete[key] = None
             for old in list(self._complete)[:-_MOST_ENTRIES]:
@@ -52,17 +63,19 @@ class Store:
                 yield
             finally:
                 os.chdir(before)
+                self._require_room(Path(folder))
 
     def sweep(self, name: str) -> None:
         """Remove the folder of the worker that this one replaces, which had no chance to."""
         if name.startswith(_PREFIX):
             shutil.rmtree(self.folder.with_name(name), ignore_errors=True)
 
-    def _unwritable(self, error: OSError) -> OSError:
-        return OSError(
-            f"The model does not fit in the temporary folder '{self.folder.parent}': {error.strerror}. "
-            "Make room there, or set TMPDIR (TEMP on Windows) to another folder."
-        )
+    def _require_room(self, folder: Path) -> None:
+        """On a full disk the runtime cuts its files short, or fails without saying why."""
+        try:
+            (folder / "probe").write_bytes(bytes(_PROBE_BYTES))
+        except OSError as error:
+            raise NoRoom(self.folder, error) from error
 
     def discard(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
