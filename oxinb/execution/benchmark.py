@@ -111,13 +111,8 @@ def time_runs(
         rows.append(row := LatencyRow(label, asked_for=engine.provider._kind, fell_back=bool(engine.fell_back)))
         row.adapter, row.cause = engine.adapter.name if engine.adapter else "", run.cause
         if run.plain:
-            row.runtime, row.ran_on, row.fell_back, row.rewritten = (
-                Runtime.of([engine]).name,
-                engine.runs_on,
-                True,
-                True,
-            )
-            row.routing = _REWRITTEN
+            row.runtime, row.ran_on, row.routing = Runtime.of([engine]).name, engine.runs_on, _REWRITTEN
+            row.fell_back = row.rewritten = True
         elif run.session:
             row.runtime = Runtime.of([engine]).name
             row.ran_on, row.routing, row.settled = engine.runs_on, run.session.routing, plain[label].settled
