@@ -32,7 +32,7 @@ def test_outcome(name):
     try:
         run = oxinb.compare(case(name), shapes=expected.get("shapes"), seconds=0, fallback=False)
         assert run.latency["ran_on"].iloc[1] == "directml"
-        outcome = {True: "agrees", False: "differs", None: "no-cpu-baseline"}[run.passed]
+        outcome = {True: "agrees", False: "differs", None: "no verdict"}[run.passed]
     except oxinb.OxinbError as error:
         outcome = f"fails-at-{error.stage}"
     if name == "pad_negative_opset13" and not run.provenance.software_adapter:
