@@ -11,7 +11,7 @@ from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 
 _ID_IN_NAME = re.compile(r"(?<![A-Za-z0-9])n\d+(?![A-Za-z0-9])")
-_INLINED_BRANCH = re.compile(r"^(_if_(then|else)_branch_)+")
+INLINED = re.compile(r"^(_if_(then|else)_branch_|_inlfunc_SequenceMap_(token_\d+_)?)+")
 _DO_NOTHING = ("Identity", "Dropout")
 
 
@@ -57,10 +57,12 @@ def link(file: ModelGraph, placed: GraphProto) -> dict[str, Link]:
 
 
 def restore_inlined_names(file: ModelGraph, placed: GraphProto) -> None:
-    """When it inlines the branch of a constant If, the runtime puts a prefix on the branch's values."""
+    """When it inlines the branch of a constant If or the body of a SequenceMap, the runtime prefixes its values."""
     defined = {name for _, node in walk.nodes(placed) for name in node.output}
-    plain = {name: _INLINED_BRANCH.sub("", name) for name in defined}
-    if restored := {old: new for old, new in plain.items() if new in file.producers and new not in defined}:
+    plain = {name: INLINED.sub("", name) for name in defined}
+    if restored := {
+        old: new for old, new in plain.items() if old != new and new in file.declared and new not in defined
+    }:
         walk.rename_values(placed, restored)
 
 
@@ -71,7 +73,7 @@ def surviving_ids(file: ModelGraph, nodes: list[NodeProto]) -> dict[int, str]:
         if node.name in file.by_id:
             continue
         candidates = [file.by_id[each] for each in _ID_IN_NAME.findall(node.name) if each in file.by_id]
-        if _INLINED_BRANCH.match(node.name):
+        if INLINED.match(node.name):
             candidates += [each for name in node.output for each in possible_producers(file, name)]
         if alike := [each for each in candidates if each.op_type == node.op_type]:
             inputs = set(node.input)

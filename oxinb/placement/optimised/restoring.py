@@ -8,7 +8,7 @@ from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.identity import sort_nodes
 from oxinb.graph.values import UNKNOWN
-from oxinb.placement.optimised.linking import possible_producers, restore_inlined_names, surviving_ids
+from oxinb.placement.optimised.linking import INLINED, possible_producers, restore_inlined_names, surviving_ids
 
 _CASTS = ("Cast", "CastLike")
 _INNER_VALUE = re.compile(r"_inlfunc_([A-Za-z0-9]+)_")
@@ -71,10 +71,12 @@ def restore_casts(file: ModelGraph, placed: GraphProto) -> None:
                 node.input[index] = restored(name, node.input[index])
     for graph in graphs.values():
         for name in (output.name for output in graph.output):
-            cast, maker = in_file.get(name), in_graph.get(name)
+            maker = in_graph.get(name)
+            cast = in_file.get(name if maker and maker.op_type == "Identity" else _before_identities(name, in_file))
             if cast and maker and cast.op_type == "Cast" != maker.op_type and cast.input[0] not in homes:
                 maker.output[list(maker.output).index(name)] = cast.input[0]
                 graph.node.append(cast)
+                graph.node[-1].output[0] = name
     sort_nodes(placed)
 
 
@@ -161,7 +163,23 @@ def _whole(
     whole = walk.copy_of(original, wanted)
     if len(whole.output) == 1:
         whole.output[0] = outputs[0]
+    if whole.op_type == "SequenceMap":
+        _take_optimised_body(whole, group)
     return whole
+
+
+def _take_optimised_body(mapping: NodeProto, group: list[NodeProto]) -> None:
+    """The runtime optimises a SequenceMap's body before it wraps that in a Loop, whose own nodes have no names."""
+    ((_, body),) = walk.bodies(mapping)
+    loop = next(each for node in group for _, each in walk.bodies(node))
+    # Where the last Cast was cancelled, the Loop collects an inner value.
+    collected = (walk.producers(loop)[each.name].input[1] for each in loop.output[1:])
+    walk.rename_values(loop, {name: output.name for name, output in zip(collected, body.output, strict=True)})
+    for _, node in walk.nodes(loop):
+        node.name = INLINED.sub("", node.name)
+    walk.replace_nodes(body, [node for node in loop.node if node.name])
+    del body.initializer[:]
+    body.initializer.extend(loop.initializer)
 
 
 def _is_plain(node: NodeProto) -> bool:
