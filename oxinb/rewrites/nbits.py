@@ -1,9 +1,13 @@
 """Leaves a MatMulNBits only the product, over whole blocks."""
 
+from oxinb.graph.site import Site
+from oxinb.graph.values import numpy_type
 from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.rule import Rule
+from oxinb.rewrites.slicing import add_with_axes
 
-_BIAS, _FIRST_OPSET_WITH_PADS_INPUT = 5, 11
+_SCALES, _ZEROS, _GROUPS, _BIAS = 2, 3, 4, 5
+_FIRST_OPSET_WITH_PADS_INPUT = 11
 
 
 def _replacement(patch: Patch) -> None:
@@ -20,6 +24,36 @@ def _replacement(patch: Patch) -> None:
         patch.add("Add", product.output[0], node.input[_BIAS], to=node.output[0])
 
 
+def _zeros_apart(patch: Patch) -> None:
+    """Without zero points the middle value is taken. The difference times the sum of each block makes up for that."""
+    site, node, block = patch.site, patch.site.node, patch.site.get("block_size")
+    middle = patch.constant(2 ** (site.get("bits", 4) - 1), numpy_type(site.input(_ZEROS).element))
+    scales, zeros = (
+        patch.add("Reshape", node.input[at], patch.constant([site.get("N"), -1])) for at in (_SCALES, _ZEROS)
+    )
+    shares = patch.add("Transpose", patch.add("Mul", patch.add("Sub", middle, zeros), scales))
+    blocks = patch.add(
+        "Reshape", node.input[0], patch.constant([0] * (site.rank() - 1) + [site.get("K") // block, block])
+    )
+    sums = add_with_axes(patch, "ReduceSum", blocks, [site.rank()])
+    correction = patch.add("MatMul", add_with_axes(patch, "Squeeze", sums, [site.rank()]), shares)
+    product = patch.keep()
+    product.input[_ZEROS], product.output[0] = "", patch.fresh("product")
+    patch.add("Add", product.output[0], correction, to=node.output[0])
+
+
+def _has_float_zeros(site: Site) -> bool:
+    is_whole = site.get("block_size") and not site.get("K") % site.get("block_size")
+    return bool("float" in site.input(_ZEROS).name and is_whole and site.rank() and not site.has_input(_GROUPS))
+
+
+FLOAT_ZEROS = Rule(
+    "nbits-zeros-apart",
+    "com.microsoft.MatMulNBits",
+    _zeros_apart,
+    "Apply the float zero points of MatMulNBits apart from it ({}).",
+    _has_float_zeros,
+)
 RULE = Rule(
     "plain-nbits",
     "com.microsoft.MatMulNBits",

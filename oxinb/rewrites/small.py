@@ -2,6 +2,7 @@
 
 from onnx import TensorProto
 
+from oxinb.graph.site import Site
 from oxinb.graph.values import numpy_type
 from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.rule import Rule
@@ -15,6 +16,17 @@ def _nonzero(patch: Patch) -> None:
     node, zero = patch.site.node, patch.constant(0, numpy_type(patch.site.input(0).element))
     positive = patch.add("Greater", patch.add("Abs", node.input[0]), zero)
     patch.add("Or", positive, patch.add("IsNaN", node.input[0]), to=node.output[0])
+
+
+def _odd(patch: Patch) -> None:
+    node = patch.site.node
+    size = patch.add(node.op_type, patch.add("Abs", node.input[0]))
+    patch.add("Mul", patch.add("Sign", node.input[0]), size, to=node.output[0])
+
+
+def _may_be_negative(site: Site) -> bool:
+    source = site.graph.producers.get(site.node.input[0])
+    return not (source and source.op_type in ("Abs", "Relu"))
 
 
 def _skip_apart(patch: Patch) -> None:
@@ -37,6 +49,9 @@ NONZERO = Rule(
     _nonzero,
     "Compare with zero instead of casting to bool ({}).",
     lambda site: site.get("to") == TensorProto.BOOL and "float" in site.input(0).name and site.opset > 8,
+)
+ODD_ASINH = Rule(
+    "odd-asinh", "Asinh", _odd, "Take Asinh of the magnitude, and restore the sign ({}).", _may_be_negative
 )
 SKIP_APART = Rule(
     "skip-apart",

@@ -124,7 +124,9 @@ def test_advice_cures_what_is_not_measured_as_a_norm(body, sets):
 
 
 @pytest.mark.directml
-@pytest.mark.parametrize(("name", "fix"), [("rms_block", NORMS.name), ("flow_warp_half", "cast-to-float32")])
+@pytest.mark.parametrize(
+    ("name", "fix"), [("rms_block", NORMS.name), ("groupnorm_loud", NORMS.name), ("flow_warp_half", "cast-to-float32")]
+)
 def test_advice_names_the_cause_of_a_report(name, fix):
     inputs, right = (dict(np.load(REPORTS / f"{name}.{each}.npz")) for each in ("inputs", "right"))
     advice = oxinb.advise(REPORTS / f"{name}.onnx", inputs=inputs)

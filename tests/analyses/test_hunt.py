@@ -10,21 +10,29 @@ from oxinb.analyses.hunt.trials import Trial
 from oxinb.backends.directml.faults import FAULTS
 from oxinb.backends.directml.kernels import directml_kernels
 from oxinb.backends.registry import engines_for
-from oxinb.rewrites import causal_bias, einsum, grouped_attention, per_axis_scales, small
+from oxinb.rewrites import (
+    attention_inputs,
+    causal_bias,
+    einsum,
+    grouped_attention,
+    nbits,
+    per_axis_scales,
+    small,
+    zero_points,
+)
 from oxinb.runtime.failures import WorkerLost
 from oxinb.runtime.host import Host
 from tests.fixing import assert_same_outputs, case_of, outputs_of
 from tests.helpers import parse
 
-# The runtime's own, or without a CPU kernel to check them with.
-LEFT_OUT = ("Memcpy", ".dml.", "SequenceEmpty", "BiasAdd", "BiasSplitGelu", "MatMulActivation", "GroupNorm", "NhwcConv")
+LEFT_OUT = ("Memcpy", ".dml.", "SequenceEmpty")  # the runtime's own, and one with nothing to compare
 quietly = pytest.mark.filterwarnings("ignore:A hunt runs odd models")
 
 
 def test_every_operator_with_a_kernel_has_valid_models():
     wanted = [op for op in directml_kernels().operators if not any(word in op for word in LEFT_OUT)]
     assert [op for op in wanted if op not in FAMILIES or not Trial.drawn(op, "test")] == []
-    assert {op for each in FAULTS for op in each.operators.split()} <= directml_kernels().operators.keys()
+    assert {op for each in FAULTS for op in each.operators.split()} <= {*wanted}
 
 
 def test_one_choice_changes_alone():
@@ -42,12 +50,20 @@ def test_one_choice_changes_alone():
         ("DequantizeLinear", per_axis_scales.RULE),
         ("QuantizeLinear", per_axis_scales.RULE),
         ("Einsum", einsum.RULE),
+        ("com.microsoft.MultiHeadAttention", attention_inputs.WHOLE_BIAS),
+        ("com.microsoft.Attention", attention_inputs.WHOLE_BIAS),
+        ("com.microsoft.MultiHeadAttention", attention_inputs.MERGED_HEADS),
+        ("com.microsoft.MatMulNBits", nbits.FLOAT_ZEROS),
+        ("com.microsoft.QAttention", zero_points.RULE),
+        ("com.microsoft.QLinearAdd", zero_points.RULE),
+        ("QuantizeLinear", zero_points.RULE),
+        ("Asinh", small.ODD_ASINH),
     ],
 )
 def test_a_rewrite_keeps_the_values_of_random_models(op, rule):
     changed = 0
     for seed in range(25):
-        trial = Trial(op, str(seed), {"type": 0, "empty axis": 0, "keys": 0})
+        trial = Trial(op, str(seed), {"type": 0, "empty axis": 0, "keys": 0, "accuracy_level": 0})
         if trial.is_valid and (change := rule.apply(case_of(trial.model, inputs=trial.feeds).graph)):
             after = trial.model._derive(change.proto, "changed")
             assert_same_outputs(outputs_of(trial.model, trial.feeds), outputs_of(after, trial.feeds), 1e-3)

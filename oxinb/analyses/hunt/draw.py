@@ -18,6 +18,7 @@ Family = Callable[["Draw"], object]
 # An option is repeated to make it likelier. The first is the simplest.
 _RANKS = (2, 1, 3, 4, 0, 5, 2, 3, 4, 6, 1, 2, 3, 4, 5, 7, 8)
 _TYPES = ("float32",) * 6 + ("float16", "int32", "int64", "float16", "uint8", "int8", "bool", "float64", "uint32")
+_FLOAT16_FACTORS = (1, 1, 30, 300, 5000)  # the sums of the values, or their squares, may then be out of range
 _OLDEST_OPSET, _CONTRIB_OPSET = 7, 17
 
 
@@ -26,7 +27,7 @@ class Draw:
 
     def __init__(self, key: str, seed: str, fixed: Mapping[str, int]) -> None:
         self._seed, self._fixed = seed, fixed
-        self._domain, _, self.op = key.rpartition(".")
+        self.domain, _, self.op = key.rpartition(".")
         self.choices: dict[str, tuple[int, list[Any]]] = {}
         self.feeds: dict[str, Array] = {}
         self._stored: dict[str, Array] = {}
@@ -36,8 +37,8 @@ class Draw:
         operator = directml_kernels().operators[key]
         opsets = sorted({max(each.version, _OLDEST_OPSET) for each in operator.kernels}, reverse=True)
         opsets = [each for each in opsets if not getattr(schema_at(self.op, each), "deprecated", False)]
-        self.opset = _CONTRIB_OPSET if self._domain else self.pick("opset", [opsets[0], *opsets])
-        self._kernel = operator.kernels_at(1 if self._domain else self.opset)[0]
+        self.opset = _CONTRIB_OPSET if self.domain else self.pick("opset", [opsets[0], *opsets])
+        self._kernel = operator.kernels_at(1 if self.domain else self.opset)[0]
 
     def pick(self, name: str, options: Iterable[_T]) -> _T:
         listed = list(options)
@@ -55,6 +56,10 @@ class Draw:
         """One that DirectML takes for the input at this position."""
         accepted = self._kernel.types.get(self._kernel.inputs[position], _TYPES)
         return self.pick(name, [each for each in _TYPES if each in accepted])
+
+    def options(self, **values: Any) -> dict[str, Any]:
+        """Attributes that each have their value here now and then, and are otherwise left out."""
+        return {name: self.pick(name, (None, None, None, value)) for name, value in values.items()}
 
     def shape(self, lowest: int = 0, highest: int = 8, name: str = "x") -> list[int]:
         rank = self.pick(f"rank of {name}", [each for each in _RANKS if lowest <= each <= highest])
@@ -77,12 +82,17 @@ class Draw:
         kept = shape[self.pick(f"axes that {name} lacks", [0, *range(len(shape) + 1)]) :]
         return [1 if self.pick(f"{name} broadcasts {at}", (0, 0, 1)) else size for at, size in enumerate(kept)]
 
+    def factor(self, dtype: str) -> int:
+        """For the values of the main input."""
+        return self.pick("size of the values", _FLOAT16_FACTORS) if dtype == "float16" else 1
+
     def random(self, name: str) -> np.random.Generator:
         return np.random.default_rng(zlib.crc32(f"{self._seed}/{name}".encode()))
 
     def tensor(self, name: str, shape: Sequence[int], low: float = -3, high: float = 3, dtype: str = "") -> str:
         kind = np.dtype(dtype or self.type())
         values: Array = self.random(name).uniform(max(low, 0) if kind.kind == "u" else low, high, tuple(shape))
+        values = values * (self.factor(kind.name) if name == "x" else 1)
         values = values > 0 if kind.kind == "b" else values if kind.kind == "f" else np.ceil(values)
         return self.operand(name, np.asarray(values).astype(kind))
 
@@ -100,8 +110,11 @@ class Draw:
         return self.operand(name, np.asarray(values, dtype), ("stored", "stored", "stored", "fed"))
 
     def node(self, *inputs: str, outputs: Any = 1, op: Any = "", **named: Any) -> str:
-        """Add the operator. What is `named`, and not None, is an attribute or an input, as its version has it."""
-        op, domain = (op, "") if op else (self.op, self._domain)
+        """Add the operator. What is `named`, and not None, is an attribute or an input, as its version has it.
+
+        `outputs` is their number, or the positions of those that are wanted.
+        """
+        op, domain = (op, "") if op else (self.op, self.domain)
         schema, given, attributes = schema_at(op, self.opset, domain), list(inputs), {}
         places = [each.name for each in schema.inputs] if schema else []
         for name, value in ((name, value) for name, value in named.items() if value is not None):
@@ -112,8 +125,10 @@ class Draw:
                 attributes[name] = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
         while given and not given[-1]:
             given.pop()
-        self._outputs = [f"y{len(self._nodes)}_{at}" for at in range(outputs)]
-        self._nodes.append(helper.make_node(op, given, self._outputs, op, domain=domain, **attributes))
+        wanted = range(outputs) if isinstance(outputs, int) else outputs
+        made = [f"y{len(self._nodes)}_{at}" if at in wanted else "" for at in range(max(wanted) + 1)]
+        self._outputs = list(filter(None, made))
+        self._nodes.append(helper.make_node(op, given, made, op, domain=domain, **attributes))
         return self._outputs[0]
 
     def model(self) -> ModelProto:
@@ -130,7 +145,7 @@ class Draw:
         ]
         weights = [numpy_helper.from_array(values, name) for name, values in self._stored.items()]
         graph = helper.make_graph(self._nodes, self.op, inputs, [declaration(n, None) for n in self._outputs], weights)
-        imports = [helper.make_opsetid("", self.opset), *[helper.make_opsetid(self._domain, 1)] * bool(self._domain)]
+        imports = [helper.make_opsetid("", self.opset), *[helper.make_opsetid(self.domain, 1)] * bool(self.domain)]
         return helper.make_model(graph, ir_version=10, opset_imports=imports)
 
     def _chain_before(self) -> None:

@@ -11,6 +11,7 @@ from oxinb.activity import stop_if_cancelled
 from oxinb.analyses.hunt.draw import Draw
 from oxinb.analyses.hunt.families import FAMILIES
 from oxinb.analyses.isolate.faults import Case, Examiner, Symptom
+from oxinb.backends.kernels import cpu_kernels
 from oxinb.backends.protocol import Effect
 from oxinb.errors import OxinbError
 from oxinb.execution.judging.judge import Judge
@@ -24,7 +25,7 @@ from oxinb.runtime.failures import WorkerLost, is_over_ceiling
 from oxinb.runtime.host import local_host
 from oxinb.runtime.memory import growing_at_most
 from oxinb.runtime.providers import CPU, DEFAULT, DIRECTML, Provider
-from oxinb.runtime.session import run_once
+from oxinb.runtime.session import WorkerSession
 from oxinb.wording import listing, shorten
 
 _MOST_DRAWS = 30
@@ -79,9 +80,14 @@ class Trial:
     @cached_property
     @growing_at_most(_MOST_BYTES)
     def is_valid(self) -> bool:
-        """Whether the CPU runs it, and gives numbers."""
-        with suppress(OxinbError, ValueError, IndexError):  # numpy's, for choices that do not go together
-            return all_finite(run_once(Engine.cpu(local_host(), "basic"), graph_of(self.model), self.feeds))
+        """Whether the CPU runs it, and gives numbers. Only an operator that it lacks may need its plain form."""
+        engine = Engine.cpu(local_host(), "basic")
+        as_is = not self.op.startswith("com.microsoft.") or self.op in cpu_kernels(engine.host).operators
+        with (
+            suppress(OxinbError, ValueError, IndexError),  # numpy's, for choices that do not go together
+            WorkerSession(engine, graph_of(self.model), as_is=as_is) as session,
+        ):
+            return all_finite(session.run(self.feeds)[0])
         return False
 
     def warnings(self, runtime: str = DEFAULT) -> list[str]:

@@ -95,6 +95,11 @@ def _biased(d: Draw) -> None:
     d.node(x, (d.tensor if d.op == "BiasGelu" else d.optional)("bias", shape[-1:]))
 
 
+def _diffusion_bias(d: Draw) -> None:
+    x = d.tensor("x", shape := [*d.shape(2, 2), d.pick("channels", (4, 2, 320))])
+    d.node(x, d.tensor("bias", shape[-1:]), d.tensor("skip", shape) if d.op == "BiasAdd" else "")
+
+
 FAMILIES: dict[str, Family] = {
     "Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Cos Cosh Dropout Erf Exp Floor Identity Log Neg Not": _unary,
     "Reciprocal Relu Round Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh NonZero Shape Size ms.Gelu": _unary,
@@ -113,4 +118,5 @@ FAMILIES: dict[str, Family] = {
     "CumSum Hardmax LogSoftmax LpNormalization Softmax": _along_axis,
     "TopK": _top_k,
     "ms.BiasGelu ms.FastGelu": _biased,
+    "ms.BiasAdd ms.BiasSplitGelu": _diffusion_bias,
 }

@@ -11,6 +11,7 @@ _EQUATIONS = (
     *("ij,jk->ik", "bij,bjk->bik", "ij->ji", "ij->i", "ij,ij->ij", "i,i->", "i,j->ij", "ij,j->i", "ii->i", "ij,jk"),
     *("bhid,bhjd->bhij", "bihd,bjhd->bhij", "ij,kj->ik", "ijk->kji", "abcde,abcef->abcdf", "ijk,kl->lij"),
 )
+_SCALES = (2, 1, 1.5, 0.5, 3, 0.7, 0.2, 0.15)  # the last two shrink most sides to 1
 _COORDINATES = ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel", "half_pixel_symmetric")
 
 
@@ -27,9 +28,15 @@ def product_shapes(d: Draw) -> tuple[list[int], list[int]]:
 
 def _matmul(d: Draw) -> None:
     shapes, named = list(product_shapes(d)), dict[str, Any]()
-    for at, name in enumerate(("transA", "transB") if d.op == "FusedMatMul" else ()):
-        if len(shapes[at]) > 1 and d.maybe(name):
-            named[name], shapes[at] = 1, [*shapes[at][:-2], *shapes[at][:-3:-1]]
+    for at, side in enumerate("AB" if "Fused" in d.op else ""):
+        if len(shapes[at]) > 1 and d.maybe(f"trans{side}"):
+            named[f"trans{side}"], shapes[at] = 1, [*shapes[at][:-2], *shapes[at][:-3:-1]]
+        if len(shapes[at]) > 2 and d.rarely(f"transBatch{side}"):
+            named[f"transBatch{side}"], shapes[at] = 1, [shapes[at][-2], *shapes[at][:-2], shapes[at][-1]]
+        named |= d.options(alpha=0.5)
+    if "Activation" in d.op:
+        named["activation"] = d.pick("activation", ("Relu", "Sigmoid", "Tanh", "Softmax"))
+        named["activation_axis"] = -1 if named["activation"] == "Softmax" else None
     d.node(*map(d.tensor, "xb", shapes), **named)
 
 
@@ -73,12 +80,13 @@ def window(d: Draw, axes: int) -> dict[str, Any]:
 def _conv(d: Draw) -> None:
     shape, group = image(d), d.pick("group", (1, 2))
     named, channels, shape[1] = window(d, len(shape) - 2), shape[1], shape[1] * group
-    sizes = [3 * group, channels] if d.op == "Conv" else [shape[1], 3]
+    filters = d.pick("filters", (3, 1))
+    sizes = [filters * group, channels] if d.op == "Conv" else [shape[1], filters]
     x, w = d.tensor("x", shape), d.tensor("w", [*sizes, *named["kernel_shape"]], -1, 1)
     if d.op != "Conv" and d.maybe("output_padding"):
         named["output_padding"] = [each - 1 for each in named["strides"]]
     pads = [d.setting("padding", named.pop("pads") or [0] * 2 * len(shape[2:]))] if "DynamicPads" in d.op else []
-    d.node(x, w, *pads, d.optional("bias", [3 * group]), group=group, **named)
+    d.node(x, w, *pads, d.optional("bias", [filters * group]), group=group, **named)
 
 
 def _pool(d: Draw) -> None:
@@ -97,7 +105,7 @@ def _unpool(d: Draw) -> None:
 
 def _resize(d: Draw) -> None:
     x, mode = d.tensor("x", shape := image(d), 0, 9), d.pick("mode", ("nearest", "linear"))
-    scales = np.array([1, 1, *(d.pick(f"scale {at}", (2, 1, 1.5, 0.5, 3, 0.7)) for at in range(len(shape) - 2))], "f")
+    scales = np.array([1, 1, *(d.pick(f"scale {at}", _SCALES) for at in range(len(shape) - 2))], "f")
     if d.opset < 11:
         d.node(x, scales=scales, mode=mode)
         return
@@ -118,14 +126,14 @@ def _sample(d: Draw) -> None:
     x = d.tensor("x", [batch := d.pick("batch", (1, 2)), d.pick("channels", (2, 1)), 7, d.pick("width", (8, 1))])
     if d.op == "GridSample":
         named = {"mode": ("bilinear", "nearest", "bicubic"), "padding_mode": ("zeros", "border", "reflection")}
-        grid = d.tensor("grid", [batch, 3, 4, 2], -1.3, 1.3)
+        grid = d.tensor("grid", [batch, d.pick("rows", (3, 1)), d.pick("columns", (4, 1)), 2], -1.3, 1.3)
         d.node(x, grid, align_corners=d.pick("align_corners", (0, 1)), **{k: d.pick(k, v) for k, v in named.items()})
         return
     boxes = np.sort(d.random("boxes").uniform(0, 7, (d.pick("boxes", (2, 1, 2, 0)), 2, 2)), 1).reshape(-1, 4)
     scale = d.pick("spatial_scale", (1.0, 0.5))
     if d.op == "MaxRoiPool":
         rois = d.operand("rois", np.pad(boxes, ((0, 0), (1, 0))).astype(d.type()))
-        d.node(x, rois, pooled_shape=[2, 3], spatial_scale=scale)
+        d.node(x, rois, pooled_shape=d.pick("pooled_shape", ([2, 3], [1, 1])), spatial_scale=scale)
     else:
         own = {"mode": ("avg", "max"), "sampling_ratio": (2, 0), "output_height": (2, 1), "output_width": (3, 1)}
         inputs = d.operand("rois", boxes.astype(d.type())), d.operand("batches", np.zeros(len(boxes), np.int64))
@@ -164,7 +172,26 @@ def _skip_norm(d: Draw) -> None:
     x = d.tensor("x", shape := d.shape(2, 3))
     skip = d.tensor("skip", d.pick("shape of skip", (shape, shape, shape[-2:], [1, *shape[-2:]])))
     further = [d.optional(name, shape[-1:]) for name in ("beta", "bias")[("Simplified" in d.op) :]]
-    d.node(x, skip, d.tensor("gamma", shape[-1:]), *further, epsilon=1e-5)
+    named = {"outputs": d.pick("outputs", ([0], [0, 3])), "epsilon": d.pick("epsilon", (1e-5, None, 0.1))}
+    d.node(x, skip, d.tensor("gamma", shape[-1:]), *further, **named)
+
+
+def _group_norm(d: Draw) -> None:
+    groups, is_last = d.pick("groups", (2, 1, 4)), d.pick("channels_last", (1, 0))
+    channels, sides = groups * d.pick("channels of a group", (2, 1)), [d.pick(name, (3, 1, 4)) for name in "hw"]
+    x = d.tensor("x", [d.pick("batch", (1, 2)), *([*sides, channels] if is_last else [channels, *sides])])
+    kind = d.type(1, "type of the weights")
+    named = {"groups": groups, "channels_last": is_last, "activation": d.pick("activation", (0, 1))}
+    d.node(
+        x, *(d.tensor(name, [channels], dtype=kind) for name in ("gamma", "beta")), **named, **d.options(epsilon=0.1)
+    )
+
+
+def _channels_last(d: Draw) -> None:
+    (batch, channels, *sides), group, filters = image(d), d.pick("group", (1, 2)), d.pick("filters", (3, 1))
+    x, named = d.tensor("x", [batch, *sides, channels * group]), window(d, len(sides))
+    w = d.tensor("w", [filters * group, *named["kernel_shape"], channels], -1, 1)
+    d.node(x, w, d.optional("bias", [filters * group]), group=group, **named)
 
 
 def _recurrent(d: Draw) -> None:
@@ -187,9 +214,11 @@ def _fourier(d: Draw) -> None:
     x, onesided = d.tensor("x", [d.pick("batch", (1, 2)), length, parts]), d.pick("onesided", (0, 1)) * (parts == 1)
     if d.op == "DFT":
         inverse = 0 if onesided else d.pick("inverse", (0, 1))
-        d.node(x, dft_length=d.pick("value of dft_length", (None, 4, 20)), axis=1, onesided=onesided, inverse=inverse)
+        d.node(
+            x, dft_length=d.pick("value of dft_length", (None, 4, 20, 1)), axis=1, onesided=onesided, inverse=inverse
+        )
     else:
-        frame = d.pick("frame", (4, 5))
+        frame = d.pick("frame", (4, 5, length))
         d.node(
             x,
             d.setting("step", d.pick("hop", (2, 1))),
@@ -200,7 +229,7 @@ def _fourier(d: Draw) -> None:
 
 
 FAMILIES: dict[str, Family] = {
-    "MatMul ms.FusedMatMul": _matmul,
+    "MatMul ms.FusedMatMul ms.FusedMatMulActivation": _matmul,
     "Gemm": _gemm,
     "Einsum": _einsum,
     "Conv ConvTranspose ms.ConvTransposeWithDynamicPads": _conv,
@@ -214,6 +243,8 @@ FAMILIES: dict[str, Family] = {
     "BatchNormalization InstanceNormalization LRN MeanVarianceNormalization": _by_channel,
     "LayerNormalization SimplifiedLayerNormalization": _layer_norm,
     "ms.SkipLayerNormalization ms.SkipSimplifiedLayerNormalization": _skip_norm,
+    "ms.GroupNorm": _group_norm,
+    "ms.NhwcConv": _channels_last,
     "GRU LSTM RNN": _recurrent,
     "DFT STFT": _fourier,
 }

@@ -152,7 +152,7 @@ def _one_hot(d: Draw) -> None:
     values = np.array([1, 5], d.pick("type", ("float32", "int64", "int32")))
     d.node(
         indices,
-        d.setting("depth", d.pick("value of depth", (5, 3, [5]))),
+        d.setting("depth", d.pick("value of depth", (5, 3, [5], 1))),
         d.operand("values", values),
         axis=d.axis(len(shape) + 1),
     )

@@ -3,8 +3,8 @@
 The warnings of `place`, the fixes of `advise`, their tests and docs/faults.md all come from these entries.
 """
 
-from oxinb.backends.directml.faults import arithmetic, attention, declared, layers, moving, products, windows
+from oxinb.backends.directml.faults import arithmetic, attention, declared, fused, layers, moving, products, windows
 
 FAULTS = tuple(
-    each for kind in (products, moving, arithmetic, windows, layers, attention, declared) for each in kind.FAULTS
+    each for kind in (products, moving, arithmetic, windows, layers, attention, fused, declared) for each in kind.FAULTS
 )

@@ -157,4 +157,15 @@ FAULTS = (
         "t = Tanh(u) c = Add(t, one) g = Mul(h, c) r = Relu(x) y = Sub(g, r)}",
         tanh_gelu.RULE,
     ),
+    KnownFault(
+        "asinh-negative",
+        DIFFERS,
+        "Asinh",
+        lambda n: small.ODD_ASINH.condition(n) and has_output(n),
+        "DirectML's Asinh loses its precision on large negative values, and is infinite below about -4,000. Take it "
+        "of the magnitude, and restore the sign.",
+        "(float[9] x) => (y) <float c = {9999}> {a = Sub(x, c) y = Asinh(a)}",
+        small.ODD_ASINH,
+        on_large_values=True,
+    ),
 )

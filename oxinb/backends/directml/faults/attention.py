@@ -2,7 +2,8 @@
 
 from oxinb.backends.directml.faults.entry import DIFFERS, REFUSED, KnownFault, declared_dims, differ, dims
 from oxinb.graph.site import Site
-from oxinb.rewrites import causal_bias, grouped_attention
+from oxinb.rewrites import attention_inputs, causal_bias, grouped_attention
+from oxinb.rewrites.attention_inputs import has_mask_of_keys, mask_position
 
 _GROUPED, _MULTI_HEAD = "ms.GroupQueryAttention", "ms.MultiHeadAttention"
 _QKV = "float[1,3,16] q, float[1,3,16] k, float[1,3,16] v"
@@ -25,8 +26,18 @@ def _ignores_an_option(site: Site) -> bool:
 
 def _has_mask_and_bias(site: Site) -> bool:
     """A single key gets all the weight, whatever is added."""
-    mask = 4 if "MultiHead" in site.key else 3
-    return site.rank(mask) == 2 and site.has_input(5) and declared_dims(site, mask)[1:] != [1]
+    return has_mask_of_keys(site) and site.has_input(5) and declared_dims(site, mask_position(site))[-1:] != [1]
+
+
+def _has_mask_and_cache(site: Site) -> bool:
+    if site.key.endswith("QAttention"):
+        return has_mask_of_keys(site) and site.has_input(8)
+    return site.rank(4) == 2 and site.has_input(6)
+
+
+def _changes_the_softmax(site: Site) -> bool:
+    has_bias = site.has_input(10) and (_has_cache(site) or not _has_one_token(site))
+    return has_bias or site.has_input(11) or site.get("smooth_softmax") > 0
 
 
 def _bias_broadcasts(site: Site) -> bool:
@@ -80,10 +91,11 @@ FAULTS = (
     KnownFault(
         "mha-bias",
         REFUSED,
-        _MULTI_HEAD,
+        f"{_MULTI_HEAD} ms.Attention",
         _bias_broadcasts,
         "DirectML refuses an attention_bias that broadcasts over the batch or the heads. Expand it first.",
         f'({_QKV}, float[1,1,3,3] b) => (y) {{y = ms.MultiHeadAttention <num_heads = 2> (q, k, v, "", "", b)}}',
+        attention_inputs.WHOLE_BIAS,
     ),
     KnownFault(
         "mask-and-bias",
@@ -93,6 +105,7 @@ FAULTS = (
         "DirectML's attention is wrong with both a padding mask and an attention_bias. Add the mask to the bias.",
         f"({_QKV}, float[1,1,3,3] b) => (y) <int32[1,3] mask = {{1, 1, 0}}> "
         '{y = ms.MultiHeadAttention <num_heads = 1> (q, k, v, "", mask, b)}',
+        attention_inputs.WHOLE_BIAS,
     ),
     KnownFault(
         "attention-bias",
@@ -105,10 +118,50 @@ FAULTS = (
     KnownFault(
         "mha-mask",
         REFUSED,
-        _MULTI_HEAD,
-        lambda n: n.rank(4) == 2 and n.has_input(6),
-        "DirectML refuses MultiHeadAttention with both a padding mask and a cache. Pass the mask as attention_bias.",
+        f"{_MULTI_HEAD} ms.QAttention",
+        _has_mask_and_cache,
+        "DirectML refuses attention with both a padding mask and a cache. Pass the mask as MultiHeadAttention's "
+        "attention_bias, or as lengths.",
         f"({_QKV}, int32[1,5] mask, float[1,1,2,16] p) => (y, a, b) "
         '{y, a, b = ms.MultiHeadAttention <num_heads = 1> (q, k, v, "", mask, "", p, p)}',
+        attention_inputs.WHOLE_BIAS,
+    ),
+    KnownFault(
+        "mha-by-head",
+        REFUSED,
+        _MULTI_HEAD,
+        lambda n: n.rank(1) == 4,
+        "DirectML refuses MultiHeadAttention whose keys and values have an axis for the heads, as cached "
+        "cross-attention does. Merge the heads.",
+        "(float[1,3,32] q, float[1,2,5,16] k) => (y) {y = ms.MultiHeadAttention <num_heads = 2> (q, k, k)}",
+        attention_inputs.MERGED_HEADS,
+    ),
+    KnownFault(
+        "gqa-softmax",
+        DIFFERS,
+        _GROUPED,
+        _changes_the_softmax,
+        "DirectML's GroupQueryAttention ignores attention_bias, head_sink and smooth_softmax. Use plain operators.",
+        f"({_QKV}) => (y, a, b) <int32[1] last = {{2}}, int32 n = {{3}}> "
+        f'{{y, a, b = {_ONE_HEAD}, smooth_softmax = 1> (q, k, v, "", "", last, n)}}',
+    ),
+    KnownFault(
+        "gqa-scores",
+        REFUSED,
+        _GROUPED,
+        lambda n: n.has_output(3),
+        "DirectML's GroupQueryAttention does not make output_qk, so the run fails. Remove that output.",
+        f"({_QKV}) => (y, a, b, s) <int32[1] last = {{2}}, int32 n = {{3}}> "
+        f'{{y, a, b, s = {_ONE_HEAD}, qk_output = 1> (q, k, v, "", "", last, n)}}',
+    ),
+    KnownFault(
+        "embed-one-output",
+        REFUSED,
+        "ms.EmbedLayerNormalization",
+        attention_inputs.MASK_INDEX.condition,
+        "DirectML refuses EmbedLayerNormalization without its mask_index output. Add that output.",
+        "(float[2,4] w, float[4] g) => (y) <int32[1,2] ids = {0, 1}> "
+        '{y = ms.EmbedLayerNormalization <mask_index_type = 0> (ids, "", w, w, "", g, g)}',
+        attention_inputs.MASK_INDEX,
     ),
 )

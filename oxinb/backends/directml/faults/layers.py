@@ -204,4 +204,13 @@ FAULTS = (
         "(double[1,8,1] x) => (y) {y = DFT(x)}",
         opset=20,
     ),
+    KnownFault(
+        "dft-of-one",
+        DIFFERS,
+        "DFT",
+        lambda n: n.constant(1) == [1] and has_output(n),
+        "With a dft_length of 1, DirectML's DFT leaves its output unwritten. Slice the first value instead.",
+        "(float[2,8,1] x) => (y) <int64 n = {1}> {y = DFT(x, n)}",
+        by_chance=True,
+    ),
 )

@@ -13,7 +13,7 @@ from oxinb.backends.directml.faults.entry import (
     highest_rank,
 )
 from oxinb.graph.site import Site
-from oxinb.rewrites import matmul_rank, matmul_vector, nbits, per_axis_scales
+from oxinb.rewrites import matmul_rank, matmul_vector, nbits, per_axis_scales, zero_points
 from oxinb.rewrites.products import second
 
 _OTHER_PRODUCTS = "MatMulInteger QLinearMatMul ms.FusedMatMul ms.DynamicQuantizeMatMul ms.MatMulIntegerToFloat"
@@ -61,7 +61,7 @@ def _quantises_high_rank(site: Site) -> bool:
 
 def _has_odd_zero_points(site: Site) -> bool:
     is_odd = site.get("K") / site.get("block_size") % 2 == 1
-    return is_odd and site.get("bits") == 8 and site.get("N") > 1 and site.has_input(3) and has_output(site)
+    return is_odd and site.get("bits") == 8 and site.get("N") > 1 and site.input(3).name == "uint8" and has_output(site)
 
 
 def _has_wrong_axis(site: Site) -> bool:
@@ -185,6 +185,7 @@ FAULTS = (
         _has_no_zero_point,
         "Before opset 21, DirectML can refuse this operator with dynamic shapes and no zero point. Give it one of 0.",
         "(int8[N,4] q, float s) => (y) {y = DequantizeLinear(q, s)}",
+        zero_points.RULE,
     ),
     KnownFault(
         "partial-block",
@@ -203,5 +204,34 @@ FAULTS = (
         _quantises_high_rank,
         "DirectML refuses this form of quantisation above rank 4. Merge axes with Reshape.",
         "(float[2,2,2,2,2] x) => (y, s, z) {y, s, z = DynamicQuantizeLinear(x)}",
+    ),
+    KnownFault(
+        "contrib-zero-point",
+        REFUSED,
+        "ms.QAttention ms.QLinearAdd ms.QLinearAveragePool ms.QLinearSigmoid",
+        zero_points.RULE.condition,
+        "DirectML refuses this operator, or crashes, when a zero point is left out. Give it one of 0.",
+        '(uint8[4] x) => (y) <float s = {0.1}, uint8 z = {0}> {y = ms.QLinearSigmoid(x, s, "", s, z)}',
+        zero_points.RULE,
+    ),
+    KnownFault(
+        "nbits-float-zeros",
+        DIFFERS,
+        "ms.MatMulNBits",
+        lambda n: "float" in n.input(3).name and has_output(n),
+        "DirectML reads the zero points of MatMulNBits as integers, also where they are floats, as after HQQ. "
+        "Subtract their share apart.",
+        "(float[2,16] a, uint8[1,1,8] b) => (y) <float[1] s = {1}, float[1] z = {3.5}> "
+        "{y = ms.MatMulNBits <K = 16, N = 1, bits = 4, block_size = 16> (a, b, s, z)}",
+        nbits.FLOAT_ZEROS,
+    ),
+    KnownFault(
+        "nbits-groups",
+        REFUSED,
+        "ms.MatMulNBits",
+        lambda n: n.has_input(4),
+        "DirectML refuses MatMulNBits with g_idx. Quantise without reordering the rows (GPTQ's desc_act).",
+        "(float[2,16] a, uint8[1,1,8] b, float[1] s) => (y) <int32[16] g = {0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0}> "
+        '{y = ms.MatMulNBits <K = 16, N = 1, bits = 4, block_size = 16> (a, b, s, "", g)}',
     ),
 )
