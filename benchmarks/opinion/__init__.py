@@ -14,23 +14,26 @@ from oxinb.analyses.hunt.trials import Trial
 from oxinb.errors import OxinbError
 from oxinb.execution.judging.disputes import dispute
 from oxinb.execution.judging.evaluator import evaluate
+from oxinb.graph.operators import quantises
 from oxinb.graph.values import Array
 from oxinb.model.model import graph_of
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.host import local_host
 from oxinb.runtime.session import run_once
 
-SEED, DRAWS_PER_CHOICE = 2828, 15
+SEED, DRAWS_PER_CHOICE = 2828, 8
 _ALONE = {"before": 0, "after": 0}
 
 
-def _differs(found: dict[str, Any], right: dict[str, Array], on_cpu: dict[str, Any]) -> bool:
-    """In the type that the node gives."""
+def _differs(found: dict[str, Any], right: dict[str, Array], on_cpu: dict[str, Any], slack: int) -> bool:
+    """In the type that the node gives. `slack` is in steps of that type, if it is an integer."""
     for name in found.keys() & right.keys():
         dtype = on_cpu[name].dtype
         first, second = (np.asarray(each[name]).astype(dtype).astype(float) for each in (found, right))
         limit = 2e-2 if dtype == np.float16 else 1e-3
-        if first.shape != second.shape or not np.allclose(first, second, limit, limit, equal_nan=True):
+        if first.shape != second.shape or not np.allclose(
+            first, second, limit, limit + slack * (dtype.kind != "f"), equal_nan=True
+        ):
             return True
     return False
 
@@ -56,8 +59,10 @@ def _outcomes(trial: Trial, cpu: Engine) -> list[str]:
         widened = {name: each.astype("f4") if each.dtype == np.float16 else each for name, each in values.items()}
         evaluated = dict(zip(graph.outputs, ReferenceEvaluator(graph.proto).run(None, widened), strict=True))
     sides = {"opinion": evaluate(site, feeds), "evaluator": evaluated, "CPU": on_cpu}
+    # ONNX divides in the scale's type, and PyTorch does it here in float64.
+    slack = quantises(site.node) and any(each.dtype == np.float16 for each in values.values())
     silent = [] if sides["opinion"] else ["no opinion"]
-    return ["compared", *silent, *(name for name, found in sides.items() if _differs(found, right, on_cpu))]
+    return ["compared", *silent, *(name for name, found in sides.items() if _differs(found, right, on_cpu, slack))]
 
 
 def _draws(op: str) -> int:

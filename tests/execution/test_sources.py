@@ -80,6 +80,12 @@ def test_it_gives_pytorchs_values_where_onnxs_evaluator_does_not(text, opset, ri
     np.testing.assert_allclose(evaluate(site, {"x": x})["y"].ravel(), right, atol=1e-4)
 
 
+def test_it_gives_no_answer_for_groups_whose_bias_the_evaluator_misreads():
+    text = """(float[1, 2, 1] x) => (y) <float[2, 1, 1] w = {1, 1}, float[2] b = {1, 2}>
+        {y = ConvTranspose <group = 2> (x, w, b)}"""
+    assert not evaluate(site_of(text, 17), {"x": np.zeros((1, 2, 1), "f4")})
+
+
 CAUSAL = """(float[1, 3, 16] x, float[1, {}, 16] k) => (y)
     {{y = com.microsoft.MultiHeadAttention <num_heads = 1, unidirectional = 1> (x, k, k)}}"""
 ALIGN = """(float[1, 1, 8, 8] x) => (y) <float[1, 4] r = {{0.3, 0.3, 6, 6}}, int64[1] b = {{0}}>

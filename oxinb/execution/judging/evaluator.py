@@ -52,6 +52,8 @@ def evaluated_by(site: Site) -> str:
 
 def _is_misread(site: Site, given: Mapping[str, Any]) -> bool:
     """Whether it is a form that the evaluator gets wrong in silence, and that has no numpy version."""
+    if site.key == "ConvTranspose":  # it gives every group the first one's bias
+        return bool(site.get("group") > 1 and site.has_input(2))
     if site.key == "QLinearConv":  # it lays a scale for each channel along the wrong axis, unless there are two sides
         return bool(given[site.node.input[0]].ndim != 4 and given[site.node.input[4]].size > 1)
     if site.key in ("Resize", "Upsample") and site.opset < _FIRST_OPSET_WITH_COORDINATES:  # it has only the newer ones
