@@ -291,7 +291,7 @@ def _multi_head(q: Any, k: Any, v: Any, *rest: Any, num_heads: int, unidirection
     total = torch.zeros(len(q), num_heads, q.shape[2], k.shape[2]).double() + (0 if added is None else added)
     if mask is not None:
         seen = torch.arange(k.shape[2]) < mask[: len(q), None] if mask.ndim == 1 else mask > 0
-        total = total.masked_fill(~seen.reshape(len(q), 1, -1, k.shape[2]), -math.inf)
+        total = total - 1e4 * ~seen.reshape(len(q), 1, -1, k.shape[2])  # the default mask_filter_value
     if unidirectional and q.shape[2] > 1:
         total = total.masked_fill(torch.ones(total.shape[2:]).triu(past + 1) > 0, -math.inf)
     return [F.scaled_dot_product_attention(q, k, v, total, scale=scale).transpose(1, 2).flatten(2), k, v]

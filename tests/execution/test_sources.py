@@ -80,6 +80,11 @@ def test_it_gives_pytorchs_values_where_onnxs_evaluator_does_not(text, opset, ri
     np.testing.assert_allclose(evaluate(site, {"x": x})["y"].ravel(), right, atol=1e-4)
 
 
+def test_a_quotient_too_large_for_float16_saturates():
+    site = site_of("(float16[2] x, float16 s) => (y) {y = QuantizeLinear(x, s)}", 21)
+    assert evaluate(site, {"x": np.array([9000, 1], "f2"), "s": np.array(0.125, "f2")})["y"].tolist() == [255, 8]
+
+
 def test_it_gives_no_answer_for_groups_whose_bias_the_evaluator_misreads():
     text = """(float[1, 2, 1] x) => (y) <float[2, 1, 1] w = {1, 1}, float[2] b = {1, 2}>
         {y = ConvTranspose <group = 2> (x, w, b)}"""

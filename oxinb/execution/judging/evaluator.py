@@ -39,6 +39,8 @@ def evaluate(site: Site, values: Mapping[str, Any]) -> dict[str, Any]:
         is_typed = node.op_type in _BY_TYPE or quantises(node) or any(walk.bodies(node))
         if _plain(site) or not is_typed:
             given = {name: _widened(value) for name, value in given.items()}
+        elif node.op_type == "QuantizeLinear":  # a quotient that overflows float16 would not saturate
+            given = {name: each.astype("f4") if each.dtype == np.float16 else each for name, each in given.items()}
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             results = [] if _is_misread(site, given) or dispute(site, given) else _results(site, given)
     except Exception:  # it is plain numpy, and raises whatever that does
