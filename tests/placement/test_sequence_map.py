@@ -12,6 +12,7 @@ BODIES = {
     "folded": ("u = Neg(w) i = Identity(a) r = Add(i, u)", ["Identity", "Neg"]),
     "merged": ("p = Neg(a) q = Neg(a) d = Dropout(q) r = Add(p, d)", ["Dropout", "Neg"]),
     "float16": (f"{_HALF} r = Identity(f)", ["Identity"]),
+    "casts": (f"{_HALF} d = Cast <to = 11> (f) q = Sqrt(d) r = Cast <to = 1> (q)", []),
     "shapes": ("c = Cast <to = 1> (a) s = Shape(c) k = Abs(s) r = Reshape(c, k)", ["Cast"]),
 }
 

@@ -73,7 +73,7 @@ def surviving_ids(file: ModelGraph, nodes: list[NodeProto]) -> dict[int, str]:
         if node.name in file.by_id:
             continue
         candidates = [file.by_id[each] for each in _ID_IN_NAME.findall(node.name) if each in file.by_id]
-        if INLINED.match(node.name):
+        if INLINED.match(node.name) and INLINED.sub("", node.name) not in file.by_id:
             candidates += [each for name in node.output for each in possible_producers(file, name)]
         if alike := [each for each in candidates if each.op_type == node.op_type]:
             inputs = set(node.input)
