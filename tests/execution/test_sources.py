@@ -64,6 +64,12 @@ ROW = "(float[1, 1, 4] x) => (y)"
             10,
             [2],
         ),
+        (
+            "(float[1, 1, 1, 4] x) => (y) <float[1, 1, 1, 2] g = {-1.125, 0}> "
+            '{y = GridSample <mode = "bicubic", padding_mode = "border"> (x, g)}',
+            16,
+            [0.9648],
+        ),
         # By ONNX's definition, since PyTorch lacks these two.
         (f"{ROW} <int64[1] s = {{-9}}, int64[1] a = {{-1}}> {{y = Slice(x, s, s, a, a)}}", 13, [1]),
         (

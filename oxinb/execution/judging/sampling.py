@@ -49,3 +49,14 @@ def interpolated(x: Array, roi: Any, scales: Any = None, sizes: Any = None, *, m
         taken = np.moveaxis(x, axis, -1)[..., pixels.clip(0, side - 1)]
         x = np.moveaxis((taken * weights).sum(-1, where=weights != 0) / weights.sum(-1), -1, axis)
     return x
+
+
+def bicubic_within_border(x: Array, grid: Array, *, mode: str, padding_mode: str, align_corners: int = 0) -> Array:
+    """A GridSample. Each of the 16 pixels is moved inside the image; the evaluator moves the position itself."""
+    (rows, row_weights), (columns, column_weights) = (
+        _taps((at + 1) / 2 * (side - align_corners) - (1 - align_corners) / 2, _cubic)
+        for at, side in zip((grid[..., 1], grid[..., 0]), x.shape[2:], strict=True)
+    )
+    rows, columns = rows.clip(0, x.shape[2] - 1)[..., None], columns.clip(0, x.shape[3] - 1)[..., None, :]
+    taken = x[np.arange(len(x)).reshape(-1, 1, 1, 1, 1), :, rows, columns]
+    return np.asarray(np.einsum("nhwijc,nhwi,nhwj->nchw", taken, row_weights, column_weights))

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from oxinb.execution.judging.sampling import interpolated
+from oxinb.execution.judging.sampling import bicubic_within_border, interpolated
 from oxinb.graph.site import Site
 from oxinb.graph.values import Array
 
@@ -136,6 +136,8 @@ def version_of(site: Site) -> Callable[..., Any] | None:
         return _batch_norm
     if site.key == "Pad" and site.get("mode") == "reflect":
         return _reflected
+    if site.key == "GridSample" and "cubic" in site.get("mode", "") and site.get("padding_mode") == "border":
+        return bicubic_within_border
     if site.key == "Resize" and site.get("mode") in ("linear", "cubic") and _is_plain_resize(site):
         return interpolated
     return _ALWAYS.get(site.key)

@@ -132,8 +132,8 @@ FAULTS = (
         DIFFERS,
         "GridSample",
         lambda n: "cubic" in n.get("mode", "") and n.get("padding_mode") == "border" and has_output(n),
-        "With bicubic sampling and padding_mode=border, the two differ just outside the image: the CPU is wrong there, "
-        "and at times DirectML too. Keep the grid inside the image.",
+        "With bicubic sampling and padding_mode=border, DirectML is wrong just outside the image, where the CPU "
+        "equals PyTorch. Keep the grid inside the image.",
         "(float[1,1,8,8] x) => (y) <float[1,1,2,2] g = {0.82, -1.13, -1.05, 0.4}> "
         '{y = GridSample <mode = "bicubic", padding_mode = "border"> (x, g)}',
     ),
