@@ -14,6 +14,7 @@ from oxinb.execution.stages import staged_engines, workloads_of
 from oxinb.execution.workload import Workload, is_same, working_guess
 from oxinb.graph.values import Shape
 from oxinb.model.inputs.given import Feeds, Given, first_set, sources_in
+from oxinb.model.inputs.lengths import check_lengths
 from oxinb.model.inputs.request import InputRequest
 from oxinb.model.inputs.sizes import Shapes
 from oxinb.model.inputs.state import Carry
@@ -146,6 +147,7 @@ class Session:
         }
         if self._last:
             feeds = state.carried(before, earlier) | state.following(before, state.length(own)) | own
+            check_lengths(graph_of(self._model), feeds)
         else:
             feeds = InputRequest(graph_of(self._model), own, None).make(0).feeds
             feeds |= {name: np.zeros_like(feeds[name]) for name in state.carry.keys() - own.keys()}

@@ -117,7 +117,8 @@ def with_later_steps(graph: ModelGraph, workload: Workload) -> Workload:
                         else replace(row, shape=str(list(shapes.get(row.name, ()))), values=how)
                         for row in first.rows
                     )
-                    later.append(Inputs(step.feeds, tuple(rows), replace(first.sizes, shapes=shapes), step.number))
+                    fed = Inputs(step.feeds, tuple(rows), replace(first.sizes, shapes=shapes), step.number)
+                    later.append(fed.spilled())
         except OxinbError:
             if workload.asked:
                 raise

@@ -102,6 +102,8 @@ class Host:
             except BaseException:
                 self.stop()
                 raise
+            if reply.get("no_room"):
+                raise OxinbError(reply["failure"])
             if "failure" in reply:
                 raise RuntimeFailure(explain(reply["failure"]), reply["failure"])
             return reply["result"]

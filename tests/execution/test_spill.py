@@ -1,6 +1,5 @@
 """Inputs and reference outputs wait on disk, so that memory does not grow with their number."""
 
-import gc
 import tempfile
 import tracemalloc
 
@@ -15,7 +14,6 @@ from oxinb.execution.judging.noise import Noise
 from oxinb.model import spill
 from oxinb.model.model import graph_of
 from oxinb.model.spill import Spilled
-from oxinb.runtime.host import Host
 from tests.helpers import parse
 
 SIDE = 192
@@ -70,18 +68,8 @@ def test_an_example_has_the_noise_of_its_inputs():
     np.testing.assert_equal(example.noise.of("y")[0][0], measured[0][0])
 
 
-@pytest.fixture
-def no_garbage(monkeypatch):
-    """Collects before each call to the worker, so that a peak does not depend on when Python would have."""
-    call = Host.call
-    monkeypatch.setattr(Host, "call", lambda *given, **named: (gc.collect(), call(*given, **named))[1])
-    gc.freeze()
-    yield
-    gc.unfreeze()
-
-
 @pytest.mark.parametrize("model", [PLAIN, BRANCHING], ids=["plain", "branching"])
-def test_advice_verifies_every_picture_in_the_memory_that_a_few_take(model, tmp_path, no_directml, no_garbage):
+def test_advice_verifies_every_picture_in_the_memory_that_a_few_take(model, tmp_path, no_directml):
     files, seen = [tmp_path / f"{number}.png" for number in range(24)], set()
     for number, file in enumerate(files):
         Image.new("L", (8, 8), 10 * number).save(file)

@@ -264,9 +264,9 @@ def test_a_model_that_does_not_fit_in_the_temporary_folder_is_removed():
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     model = parse("g (float[1] x) => (float[50000] y) { y = Add(x, w) }")
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(50_000, np.float32), "w"))
-    with pytest.raises(oxinb.OxinbError, match="TMPDIR"):
+    with pytest.raises(oxinb.OxinbError, match="TMPDIR") as raised:
         host.upload(oxinb.load(model)._graph)
-    assert contents(folder) == {}
+    assert type(raised.value) is oxinb.OxinbError and contents(folder) == {}
     host.stop()
 
 

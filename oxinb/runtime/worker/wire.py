@@ -44,6 +44,7 @@ def send(stream: IO[bytes], message: Any) -> None:
     stream.write(json.dumps(encode(message)).encode() + b"\n")
     for block in blocks:
         stream.write(block)
+    blocks.clear()  # `encode` is in a cycle, which would hold the arrays until it is collected
     stream.flush()
 
 
