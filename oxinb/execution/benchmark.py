@@ -69,7 +69,7 @@ class Benchmark:
 
     @property
     def winner(self) -> str | None:
-        if any(row.fell_back or not row.ran_on for row in self.rows):
+        if any(row.fell_back or row.rewritten or not row.ran_on for row in self.rows):
             return None
         return statistics.clear_winner(statistics.round_medians(self.samples))
 
@@ -112,7 +112,7 @@ def time_runs(
         row.adapter, row.cause = engine.adapter.name if engine.adapter else "", run.cause
         if run.plain:
             row.runtime, row.ran_on, row.routing = Runtime.of([engine]).name, engine.runs_on, _REWRITTEN
-            row.fell_back = row.rewritten = True
+            row.rewritten = True
         elif run.session:
             row.runtime = Runtime.of([engine]).name
             row.ran_on, row.routing, row.settled = engine.runs_on, run.session.routing, plain[label].settled

@@ -25,13 +25,12 @@ def fallback_costs(nodes: pd.DataFrame, transfers: pd.DataFrame) -> pd.DataFrame
     """The CPU nodes that do real work, with their crossings, bytes and cost, the costliest first."""
     working = nodes[(nodes["device"] == CPU) & nodes["real_work"]]
     caused = transfers.groupby("cause_id")["bytes"]
-    crossings = working["id"].map(caused.size()).fillna(0).astype(int)
-    copied = working["id"].map(caused.sum())
+    ids = working["id"].astype(object)  # beside pyarrow, mapping an empty column of text gives text
+    crossings, copied = ids.map(caused.size()).fillna(0).astype(int), ids.map(caused.sum())
     # A copy of unknown size may be as large as any other.
     at_most = transfers["bytes"].fillna(transfers["bytes"].max()).groupby(transfers["cause_id"]).sum()
-    cost = (
-        working["flops"].fillna(0) / _OPERATIONS_PER_SECOND + working["id"].map(at_most).fillna(0) / _BYTES_PER_SECOND
-    )
+    moved = ids.map(at_most).astype(float).fillna(0)
+    cost = working["flops"].fillna(0) / _OPERATIONS_PER_SECOND + moved / _BYTES_PER_SECOND
     unknown = working["id"].isin(transfers.loc[transfers["bytes"].isna(), "cause_id"])
     table = working.assign(
         crossings=crossings,

@@ -26,7 +26,6 @@ _INSTEAD = {
     r"Pass inputs=\{\.\.\.\}": _OWN,
     **{re.escape(each.words()): each.words(Audience.WIDGET) for each in (Remedy.SET_SHAPES, Remedy.GIVE_INPUTS)},
     r"Pass inputs=? that": f"{_OWN} that",
-    r"Pass real ones": "Give real ones under Options, Inputs",
     r"Say which input takes the file, as in inputs=\{NAME: PATH\}": "Under Options, choose the input that it goes into",
     r"shapes asks for": "Options asks for",
     r"so inputs= cannot give one value for it": "so clear Inputs under Options",

@@ -100,7 +100,7 @@ def test_real_faults():
     assert oxinb.layer_errors("sample:cnn").table["passed"].eq(True).all()
     assert oxinb.layer_errors(case("fp16_square_overflow")).first_bad == "mul_1"
     assert "only when fused" in oxinb.layer_errors(case("split_gate")).summary
-    assert "oxinb.isolate" in oxinb.layer_errors(case("matmul_rank5")).summary
+    assert "oxinb.advise" in oxinb.layer_errors(case("matmul_rank5")).summary
     resize = oxinb.layer_errors(case("resize_antialias"), isolated=True)
     assert resize.first_bad == "resize_1"
     assert resize.table["isolated_error"].iloc[0] > 1e-3

@@ -81,9 +81,9 @@ def test_a_node_that_nobody_runs_gets_directmls_reason():
     assert reason in raised(oxinb.compare, model, seconds=0)
 
 
-@pytest.mark.parametrize("function", [oxinb.compare, oxinb.profile])
+@pytest.mark.parametrize("function", [oxinb.compare, oxinb.profile, oxinb.layer_errors])
 def test_other_shapes_are_suggested_only_where_they_can_help(no_directml, function):
     too_new = parse("g (float[N] x) => (float[N] y) { y = Relu(x) }", 26)
-    no_kernel = parse("g (double[N] x) => (double[N] y) { y = Cos(x) }")
+    no_kernel = parse("g (float[N] x) => (float[N] y) { y = Add(x, x) }", 6)
     odd_size = parse("g (float[N] x) => (y) <int64[1] s = {7919}> { y = Reshape(x, s) }")
     assert [HINT in raised(function, each) for each in (too_new, no_kernel, odd_size)] == [False, False, True]

@@ -140,6 +140,7 @@ def test_an_operator_that_only_directml_has_gets_a_true_verdict(name, passed):
     assert run.passed is passed and run.winner is None and plain_form_note(graph_of(model)) in run.summary
     assert cpu.rewritten and np.isnan([cpu.median_ms, cpu.create_ms, directml.speedup]).all() and directml.median_ms > 0
     assert set(run.samples["provider"]) == {"directml"} and "nan" not in run.summary.split()
+    assert run.errors["at_fault"].tolist() == [None if passed else "directml"] and not cpu.fell_back
 
 
 @pytest.mark.directml

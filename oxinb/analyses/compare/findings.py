@@ -46,7 +46,7 @@ def findings(run: "Comparison") -> Iterator[Finding]:
 
 def measured(run: "Comparison") -> list[LatencyRow]:
     """The providers that ran as asked. If none did, the CPU's stand-in."""
-    ran = [row for row in run._latencies if row.ran_on]
+    ran = [row for row in run._latencies if row.ran_on and not row.rewritten]
     return [row for row in ran if not row.fell_back] or ran[:1]
 
 

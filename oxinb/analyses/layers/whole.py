@@ -9,9 +9,8 @@ from oxinb.execution.workload import Workload
 from oxinb.graph.tracing import may_be_random
 from oxinb.model.inputs.request import Inputs
 from oxinb.model.model import graph_of
-from oxinb.results.findings import Remedy
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.failures import RuntimeFailure, Stage, WorkerLost, is_over_ceiling
+from oxinb.runtime.failures import RuntimeFailure, WorkerLost, is_over_ceiling
 from oxinb.runtime.providers import CPU
 from oxinb.runtime.session import Outputs
 
@@ -38,7 +37,7 @@ def run_whole(experiment: Experiment, engine: Engine, fed: Inputs) -> Whole:
     except (RuntimeFailure, WorkerLost) as error:
         if is_over_ceiling(error):
             raise
-        remedy = fed.hint() if engine.runs_on == CPU else Remedy.ISOLATE.words()
-        raise OxinbError(str(error) if error.stage is Stage.PLACEMENT else f"{error} {remedy}".strip()) from error
-    refused = run.refusal and run.refusal.stage is not Stage.PLACEMENT
-    return Whole(run.engine, outputs, f"{run.cause} {Remedy.ISOLATE.words()}" if refused else run.cause, not random)
+        doubted = engine.runs_on == CPU and (not isinstance(error, RuntimeFailure) or error.may_come_of_inputs)
+        remedy = fed.hint() if doubted else ""
+        raise OxinbError(f"{error} {remedy}".strip()) from error
+    return Whole(run.engine, outputs, run.cause, not random)

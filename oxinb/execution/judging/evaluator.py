@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
+from oxinb.backends.cpu.plain_form import RULES
 from oxinb.execution.judging.contrib import OPERATORS
 from oxinb.execution.judging.difference import as_tensor
 from oxinb.execution.judging.disputes import dispute
@@ -17,6 +18,7 @@ from oxinb.graph import walk
 from oxinb.graph.operators import quantises
 from oxinb.graph.site import Site
 from oxinb.graph.values import Array, declaration, is_float
+from oxinb.rewrites.patch import Patch
 
 _MOST_ELEMENTS = 2**22  # some of the evaluator's operators loop in Python
 _ONNX_TWINS = ("QuantizeLinear", "DequantizeLinear", "Trilu", "GridSample")  # the same under com.microsoft
@@ -31,6 +33,12 @@ def evaluate(site: Site, values: Mapping[str, Any]) -> dict[str, Any]:
     node, graph = site.node, site.graph
     if sum(np.size(as_tensor(values.get(name))[0]) for name in node.output) > _MOST_ELEMENTS:
         return {}
+    if rule := next((each for each in RULES if node.domain and not _plain(site) and each.matches(site)), None):
+        rule.replacement(patch := Patch(site, set(graph.declared)))
+        found = {name: values[name] for name in node.input if name in values}
+        for each in patch.nodes:
+            found |= evaluate(graph.site(each), found)
+        return {name: found[name] for name in node.output if name in found}
     try:
         given = {
             name: graph.read(graph.weights[name]) if name in graph.weights else values[name]
