@@ -12,7 +12,7 @@ import onnx
 
 import oxinb
 from benchmarks.isolation import bury
-from oxinb.advice import catalogue
+from oxinb.advice.moves import known_faults, registry
 from oxinb.backends.directml import backend
 from scripts.public_models import MORE_MODELS
 
@@ -25,14 +25,9 @@ _STEPS = 16
 @contextmanager
 def without_entries() -> Iterator[None]:
     """No warning and no fix knows of any fault."""
-    cures = {"keep-float32", *(each.name for each in catalogue.CURES)}
-    exact, resorts = (
-        tuple(fix for fix in fixes if fix.name not in cures) for fixes in (catalogue.EXACT, catalogue.ON_WRONG_VALUES)
-    )
-    with (
-        mock.patch.multiple(catalogue, EXACT=exact, CURES=(), ON_WRONG_VALUES=resorts),
-        mock.patch.object(backend, "FAULTS", ()),
-    ):
+    cures = {"keep-float32", *(each.name for each in known_faults.CURES)}
+    moves = tuple(each for each in registry.MOVES if each.name not in cures)
+    with mock.patch.object(registry, "MOVES", moves), mock.patch.object(backend, "FAULTS", ()):
         yield
 
 

@@ -16,7 +16,7 @@ import onnx
 import oxinb
 from benchmarks.gpu import require_gpu
 from oxinb.advice.candidate import STAY_ON_CPU
-from oxinb.advice.fix import COSTS, RUNTIME
+from oxinb.advice.move import PERMISSIONS, RUNTIME
 from oxinb.graph import walk
 from oxinb.paths import bundled
 from oxinb.results.result import RECORDED
@@ -99,7 +99,7 @@ def against_recipe(name: str, folder: Path) -> None:
 
 def with_every_permission(name: str, folder: Path) -> None:
     """But for a change of runtime, which `benchmarks.runtimes` is about."""
-    allow = [each for each in COSTS if each != RUNTIME]
+    allow = [each for each in PERMISSIONS if each != RUNTIME]
     oxinb.advise(public_model(name), allow=allow, budget=60, **FED[name]).save(folder / f"{name}-all-allowed.oxinb")
 
 

@@ -1,4 +1,4 @@
-"""A progress bar that leaves no trace: in a terminal, or in a cell, where a widget would outlive its kernel."""
+"""Shows progress in a log, or as a bar that leaves no trace. In a cell, a widget would outlive its kernel."""
 
 import html
 import sys
@@ -8,15 +8,35 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-_FIRST_SECONDS, _EVERY_SECONDS = 0.5, 0.2
+from oxinb.wording import printable
+
+_FIRST_SECONDS, _EVERY_SECONDS, _LINE_SECONDS = 0.5, 0.2, 3
 
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, float], None]]:
     ipython: Any = sys.modules.get("IPython")
     in_a_cell = ipython and hasattr(ipython.get_ipython(), "kernel")
-    with _in_a_cell(ipython.display.display) if in_a_cell else _in_a_terminal() as report:
-        yield report
+    in_a_terminal = sys.stderr is not None and sys.stderr.isatty()
+    with (
+        _in_a_cell(ipython.display.display) if in_a_cell else _in_a_terminal() if in_a_terminal else _in_a_log() as own
+    ):
+        yield own
+
+
+@contextmanager
+def _in_a_log() -> Iterator[Callable[[str, float], None]]:
+    """A line now and then on standard error, for a script whose output is no terminal. Quick work prints none."""
+    start, shown = time.monotonic(), ""
+    due = start + _LINE_SECONDS
+
+    def report(doing: str, _fraction: float) -> None:
+        nonlocal due, shown
+        if (now := time.monotonic()) > due and doing != shown and sys.stderr is not None:
+            print(f"oxinb, after {now - start:.0f} s: {printable(doing)}", file=sys.stderr, flush=True)
+            due, shown = now + _LINE_SECONDS, doing
+
+    yield report
 
 
 @contextmanager
@@ -24,10 +44,10 @@ def _in_a_terminal() -> Iterator[Callable[[str, float], None]]:
     from tqdm import tqdm  # not at start-up
 
     layout = "{desc} {bar} {percentage:3.0f}%"
-    with tqdm(total=1.0, leave=False, disable=None, bar_format=layout, miniters=0) as bar:
+    with tqdm(total=1.0, leave=False, bar_format=layout, miniters=0) as bar:
 
         def report(doing: str, fraction: float) -> None:
-            bar.set_description_str(doing, refresh=False)
+            bar.set_description_str(text := printable(doing), refresh=text != bar.desc)
             bar.update(min(fraction, 1.0) - bar.n)
 
         yield report

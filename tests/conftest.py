@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 import oxinb
+from oxinb.advice.memo import Memo
 from oxinb.runtime.addons.record import ADDONS, FOLDER_VARIABLE
 from oxinb.runtime.host import WINDOWSML_VARIABLE
 from scripts.public_models import PUBLIC_MODELS
@@ -51,6 +52,12 @@ def windowsml(addons, directml):
 def _directml_where_marked(request):
     if request.node.get_closest_marker("directml"):
         request.getfixturevalue("directml")
+
+
+@pytest.fixture(autouse=True)
+def _forget_advice():
+    """Or a test would go on from the search of the one before."""
+    Memo._last = None
 
 
 @pytest.fixture(autouse=True)

@@ -3,8 +3,8 @@
 import numpy as np
 
 import oxinb
-from oxinb.advice import catalogue
-from oxinb.advice.fix import Case
+from oxinb.advice.move import State
+from oxinb.advice.moves import registry
 from oxinb.model.inputs.request import make_inputs
 from oxinb.model.model import graph_of
 from oxinb.runtime.engine import Engine
@@ -16,7 +16,7 @@ from oxinb.runtime.session import run_once
 def case_of(model, shapes=None, inputs=None, **more):
     model = oxinb.load(model)
     fed = make_inputs(graph_of(model), inputs, shapes, 0)
-    return Case(model, oxinb.Provider("directml"), oxinb.place(model, shapes=fed.shapes, observe=False), fed, **more)
+    return State(model, oxinb.Provider("directml"), oxinb.place(model, shapes=fed.shapes, observe=False), fed, **more)
 
 
 def fixed(fix, case):
@@ -54,4 +54,4 @@ def assert_exact(fix, model, shapes=None, inputs=None):
 
 def fix_of(module):
     """The fix that a module has, or that advise makes of its rule."""
-    return getattr(module, "FIX", None) or next(fix for fix in catalogue.EXACT if fix.name == module.RULE.name)
+    return getattr(module, "MOVE", None) or next(fix for fix in registry.MOVES if fix.name == module.RULE.name)

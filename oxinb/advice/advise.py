@@ -1,28 +1,30 @@
 """`advise`: finds changes that help a model on DirectML, and proves them."""
 
 from collections.abc import Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial
 
+from oxinb.activity import OutOfTime, Report, progress
 from oxinb.advice.budget import Budget
 from oxinb.advice.candidate import Candidate
-from oxinb.advice.clock import Clock
-from oxinb.advice.cpu_faults import mend
-from oxinb.advice.fix import COSTS, NOISE, PIN, SPLIT, STEADY_SHAPES
-from oxinb.advice.fixes import no_kernel, runtimes
-from oxinb.advice.fixes import outputs as output_fixes
+from oxinb.advice.evaluator import Evaluator
+from oxinb.advice.memo import Memo, fingerprint
+from oxinb.advice.move import NOISE, PERMISSIONS, PIN, SPLIT, STEADY_SHAPES
+from oxinb.advice.moves import outputs as output_moves
+from oxinb.advice.moves.registry import moves_for
 from oxinb.advice.noise_inputs import with_noise_as_inputs
-from oxinb.advice.plan import Plan
-from oxinb.advice.ranking import unproven
-from oxinb.advice.reference import reference_of
 from oxinb.advice.report import advice_from
 from oxinb.advice.result import Advice
 from oxinb.advice.search import Search
 from oxinb.advice.stages import advise_stages
-from oxinb.advice.verification import Checked, OnDevice, Outcome, Verifier
+from oxinb.analyses.profile.result import largest_part
 from oxinb.arguments import amount
+from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError
-from oxinb.execution.experiment import open_experiment
+from oxinb.execution.experiment import Experiment
 from oxinb.execution.judging.judge import Judge
 from oxinb.execution.judging.metric import Metric, MetricLike
 from oxinb.execution.stages import workloads_of
@@ -35,12 +37,10 @@ from oxinb.model.inputs.state import Carry
 from oxinb.model.model import Model, ModelLike, graph_of, load
 from oxinb.model.pipeline import Pipeline
 from oxinb.paths import sparing
-from oxinb.rewrites.rule import Change
-from oxinb.runtime.engine import Engine
-from oxinb.runtime.failures import retried
-from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, StageProviders, labelled, stage_providers
-from oxinb.runtime.session import plain_form_note
+from oxinb.runtime.providers import DIRECTML, Provider, ProviderLike, StageProviders, labelled, stage_providers
 from oxinb.wording import quoted
+
+_PROFILE_TRIALS = 3  # about how many trials' time a profile takes
 
 
 @sparing()
@@ -69,16 +69,21 @@ def advise(
         at each change of shape. "split": it is a Pipeline, partly on the CPU. "noise": random nodes become inputs.
         "runtime": Windows ML's runtime or a plug-in provider, of those that are installed.
     outputs: keep only these.
-    budget: seconds, after which nothing new is tried, and a check has 15 more. An interrupt gives the best so far too.
+    budget: seconds, after which nothing new is tried. The original and the cure of its known faults are always
+        finished. An interrupt gives the best so far too, and the next call on the same model and inputs goes on.
     keep_dynamic: dimensions that pinning leaves alone, by name, or as "x[0]" for one that has none.
     seconds: of timing for each candidate. The rest is as for `compare`. The model is not changed.
     A Pipeline gets advice for each stage, and `best` is the pipeline of their best, verified as a whole.
     """
-    seconds, allow, measure = amount("seconds", seconds), _among("allow", allow, COSTS), Metric.of(metric, threshold)
+    seconds, allow, measure = (
+        amount("seconds", seconds),
+        _among("allow", allow, PERMISSIONS),
+        Metric.of(metric, threshold),
+    )
     spending = Budget(amount("budget", budget))
     whole = load(model._whole if isinstance(model, Pipeline) else model)
     labels = (label for each in graphs_in(graph_of(whole)) for label in dimension_labels(each.inputs).values())
-    keep, judge = _among("keep_dynamic", keep_dynamic, dict.fromkeys(labels)), Judge.of(whole, tolerance, measure)
+    keep = _among("keep_dynamic", keep_dynamic, dict.fromkeys(labels))
     if PIN in allow and not keep:  # shapes that may be fixed are steady
         allow |= {STEADY_SHAPES}
     if isinstance(model, Pipeline):
@@ -86,81 +91,86 @@ def advise(
             raise OxinbError("outputs= is for one model. Call advise on that stage, and make a Pipeline with its best.")
         if model._unsplit:
             raise OxinbError("advise made this pipeline of one model. Call it on that model instead.")
-        allow -= {SPLIT}  # a stage stays one file
         workloads = workloads_of(model, inputs, shapes, seed, trials, steps, carry)
-        providers = stage_providers(model.stages, provider)
-        advise_one = partial(_advise, _Request(allow, keep, seconds, is_stage=True))
-        return advise_stages(model, workloads, providers, judge, seconds, spending, advise_one)
+        providers, judge = stage_providers(model.stages, provider), Judge.of(whole, tolerance, measure)
+        with Memo.renewed() as memo:
+            request = _Request(memo, allow - {SPLIT}, keep, seconds, is_stage=True)  # a stage stays one file
+            return advise_stages(model, workloads, providers, judge, seconds, spending, partial(_advise, request))
     kept = _among("outputs", graph_of(whole).outputs if outputs is None else outputs, graph_of(whole).outputs)
     if not kept:
         raise OxinbError(f"outputs is empty; it can have {quoted(graph_of(whole).outputs)}.")
-    workload, noise = Workload.of(whole, inputs, shapes, seed, trials, steps, carry), ""
-    if lost := sorted({*workload.state.carry.values(), workload.state.logits} - kept - {"", None}):
-        raise OxinbError(f"The next step needs {quoted(lost, most=3)}. Add that to outputs, or pass carry=False.")
-    if NOISE in allow:
-        whole, workload, noise = with_noise_as_inputs(whole, kept, workload, seed)
-    request = _Request(allow, keep, seconds, output_fixes.keeping(graph_of(whole), kept), noise)
-    return _advise(request, whole, workload, labelled([provider])[0], judge, spending)
+    (chosen,) = labelled([provider])
+    with progress() as report, Memo.renewed() as memo, ThreadPoolExecutor(1) as beside:
+        beside.submit(copy_context().run, engines_for, [chosen])  # its worker takes seconds to start
+        report("Preparing the inputs", 0)
+        whole, noise = memo.light(whole), ""
+        workload = Workload.of(whole, inputs, shapes, seed, trials, steps, carry)
+        judge = Judge.of(whole, tolerance, measure, workload.state.carry)
+        if lost := sorted({*workload.state.carry.values(), workload.state.logits} - kept - {"", None}):
+            raise OxinbError(f"The next step needs {quoted(lost, most=3)}. Add that to outputs, or pass carry=False.")
+        if NOISE in allow:
+            whole, workload, noise = with_noise_as_inputs(whole, kept, workload, seed)
+        request = _Request(memo, allow, keep, seconds, kept, noise)
+        return _advise(request, whole, workload, chosen, judge, spending, report)
 
 
 @dataclass(frozen=True)
 class _Request:
-    """`outputs` drops those that were not asked for. `noise` says how the model's noise was made an input."""
+    """`outputs` are those to keep. `noise` says how the model's noise was made an input."""
 
+    memo: Memo
     allow: frozenset[str]
     keep: frozenset[str]
     seconds: float
-    outputs: Change | None = None
+    outputs: frozenset[str] | None = None
     noise: str = ""
     is_stage: bool = False  # which must stay in the runtime of the others
 
 
 def _advise(
-    request: _Request, model: Model, workload: Workload, chosen: Provider, judge: Judge, budget: Budget
+    request: _Request, model: Model, workload: Workload, chosen: Provider, judge: Judge, budget: Budget, report: Report
 ) -> Advice:
     if chosen._kind != DIRECTML or chosen.pin or chosen.target:
         raise OxinbError(
             "advise() needs a DirectML provider with no target, and not pinned. To pin, pass allow=('pin',)."
         )
-    original = wanted = Candidate(model, replace(chosen, label=""))
-    if request.outputs:
-        wanted = original._changed(output_fixes.fix((), asked=True), request.outputs)
-    workload = with_later_steps(graph_of(wanted), workload)
-    with open_experiment(wanted, workload, [chosen], fallback=False) as experiment:
-        (engine,), experiment.explains = experiment.engines, False
-        experiment.report("Running the original", 0)
-        original._device_id = wanted._device_id = engine.adapter.device_id if engine.adapter else 0
+    report("Starting the worker", 0)
+    (engine,), model = engines_for([chosen]), request.memo.light(model)
+    device_id = engine.adapter.device_id if engine.adapter else chosen._device_id
+    original = wanted = Candidate(model, replace(chosen, label=""), device_id)
+    original._store = request.memo.store_of(model)
+    if request.outputs and (dropped := output_moves.keeping(graph_of(model), request.outputs)):
+        wanted = original._changed((output_moves.ASKED, dropped))
+    moves = moves_for(engine, may_change_runtime=not request.is_stage)
+    settings = request.keep, request.seconds, request.outputs, judge.tolerance, judge.metric, moves
+    key = fingerprint(model, workload), engine.host, engine.adapter, engine.fell_back, original.provider, settings
+    # What a function of the user's gives may have changed since the last call.
+    known = None if judge.metric and judge.metric.function else request.memo.search(key)
+    workload = known[0].verifier.workload if known else with_later_steps(graph_of(wanted), workload)
+    with Experiment(wanted, workload, [engine], fallback=False, report=report, explains=False) as experiment:
+        if not known:
+            evaluator = Evaluator(experiment, original, wanted, judge, request.keep, request.seconds)
+            known = evaluator, Search(evaluator, moves, evaluator.start)
+        evaluator, search = known
+        evaluator.attach(experiment, budget)
+        try:
+            search.run(request.allow, budget)
+            limit = _largest_part(evaluator, search, budget)
+        finally:
+            evaluator.runs.close()
+    request.memo.keep(key, evaluator, search)
+    return advice_from(evaluator, search, model.name, request.noise, limit)
 
-        def verifier_by(trusted: Engine, right: Candidate) -> Verifier:
-            return Verifier(experiment, retried(lambda: reference_of(trusted, right, workload)), judge)
 
-        by_cpu = partial(verifier_by, Engine.cpu(engine.host))
-        first = (verifier := by_cpu(wanted)).check(original)
-        opinion, cpu_fault = first.directml.opinion, ""
-        is_sound = first.on_directml is OnDevice.AGREES and not unproven(first)  # both may leave memory unwritten
-        if mended := None if is_sound else mend(wanted, verifier, by_cpu):
-            wanted, verifier = mended.candidate, mended.verifier
-            first = verifier.check(original)
-            first = first if first.objection else replace(first, cpu=mended.original)
-        elif cpu_fault := opinion.text if opinion and opinion.at_fault == CPU else "":
-            first = (verifier := verifier_by(engine, wanted)).check(original)
-        start = first if wanted is original else verifier.check(wanted)
-        if start.cpu.objection:
-            raise OxinbError(f"With only those outputs, the model was not verified. {start.cpu.objection}")
-        clock = Clock(verifier, request.seconds) if engine.adapter and not engine.adapter.software else None
-        search = Search(verifier, request.keep, budget, clock)
-        search.keep(first)
-        rewritten = plain_form_note(graph_of(wanted))
-        if not (verifier.reference.evaluated or rewritten) and (clock or cpu_fault or start.objection):
-            search.keep(Checked(wanted._on_the_cpu(), cpu=Outcome(objection=cpu_fault)))
-        if start is not first:
-            search.keep(start)
-        if rewritten and (change := no_kernel.FIX.propose(search.case(start))):  # nothing runs without it
-            search.keep(runnable := verifier.check(start.candidate._changed(no_kernel.FIX, change)))
-            start = start if runnable.cpu.objection else runnable
-        (plan := Plan(search, start, request.allow, () if request.is_stage else runtimes.fixes(engine))).run()
-        verifier.runs.close()
-    return advice_from(plan, model.name, cpu_fault, request.noise, rewritten, is_mended=bool(mended))
+def _largest_part(evaluator: Evaluator, search: Search, budget: Budget) -> str:
+    """Say where the time goes, if nothing has helped and there is time to measure it."""
+    best, start = search.best, search.start
+    is_unchanged = best and (best is start or best.stays_on_cpu)
+    if is_unchanged and start.timing and not start.objection and budget.left > _PROFILE_TRIALS * start.seconds:
+        with suppress(OxinbError, OutOfTime), budget.enforced():
+            breakdown = evaluator.lab_of(start).on_directml[1]
+            return largest_part(breakdown.parts, breakdown.unfused_ms)
+    return ""
 
 
 def _among(argument: str, given: Collection[str], known: Collection[str]) -> frozenset[str]:

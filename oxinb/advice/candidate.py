@@ -1,13 +1,12 @@
 """A model that `advise` has made, with the options that it needs."""
 
-from collections.abc import Sequence
+import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
 
 from onnx import ModelProto, ValueInfoProto, helper
 
-from oxinb.advice.fix import Fix
+from oxinb.advice.move import Move
 from oxinb.backends.plugins.known import package_of
 from oxinb.backends.registry import execution_for
 from oxinb.errors import OxinbError
@@ -16,6 +15,7 @@ from oxinb.graph.splitting import split
 from oxinb.graph.staged import StagedGraph
 from oxinb.graph.values import ValueType
 from oxinb.model.code.render import code_for
+from oxinb.model.io.detached import DetachedWeights
 from oxinb.model.model import Model, graph_of
 from oxinb.model.pipeline import Pipeline
 from oxinb.paths import PathLike, files_read, user_path
@@ -25,36 +25,30 @@ from oxinb.runtime.providers import CPU, DEFAULT, DIRECTML, LEVELS, Provider
 ORIGINAL, STAY_ON_CPU = "original", "stay on the CPU"
 
 
-class Step(NamedTuple):
-    fix: str
-    cost: str
-    description: str
-
-
 class Candidate(Model):
     """A Model, with the `provider` to run it on, the names of its `fixes`, and their `changes` in sentences."""
 
-    def __init__(self, model: Model, provider: Provider, steps: Sequence[Step] = (), device_id: int | None = 0) -> None:
+    def __init__(self, model: Model, provider: Provider, device_id: int | None = 0) -> None:
         files = list(dict.fromkeys([*model._files, *files_read()]))
-        super().__init__(model.name, graph_of(model), None if steps else model._address, files)
+        super().__init__(model.name, graph_of(model), model._address, files)
         self.provider = provider
-        self._steps = tuple(steps)
+        self._fixes, self._changes, self._permissions = tuple[str, ...](), tuple[str, ...](), tuple[str, ...]()
+        self._is_rounded = False
         self._device_id = device_id
         self._first_name = model.name
         self._on_cpu = frozenset[str]()  # values whose nodes are split off
         self._weights: object = _stamp(model)
-        if steps:
-            self.name = f"{model.name} after {' + '.join(self.fixes)}"
+        self._store: DetachedWeights | None = None  # which holds weights that belong in the file
 
     @property
     def fixes(self) -> list[str]:
         """The names of the fixes, in the order in which they were made."""
-        return list(dict.fromkeys(step.fix for step in self._steps))
+        return list(dict.fromkeys(self._fixes))
 
     @property
     def changes(self) -> list[str]:
         """A sentence for each change."""
-        return [step.description for step in self._steps]
+        return list(self._changes)
 
     @property
     def code(self) -> str:
@@ -78,25 +72,30 @@ class Candidate(Model):
     def _label(self) -> str:
         return STAY_ON_CPU if self.provider._kind == CPU else " + ".join(self.fixes) or ORIGINAL
 
-    @property
-    def _costs(self) -> list[str]:
-        return list(dict.fromkeys(step.cost for step in self._steps if step.cost))
-
-    def _changed(self, fix: Fix, change: Change) -> "Candidate":
-        model = Model(self._first_name, graph_of(self), files=self._files)
-        if change.proto:
-            model = model._derive(_with_metadata(change.proto, graph_of(self).proto), model.name)
-        steps = [*self._steps, Step(fix.name, fix.cost, change.description)]
-        changed = Candidate(model, replace(self.provider, **change.options), steps, self._device_id)
-        changed._on_cpu = self._on_cpu | change.on_cpu
-        changed._weights = (
-            self._weights if graph_of(changed).weight_files == graph_of(self).weight_files else _stamp(changed)
-        )
-        return changed
+    def _changed(self, *made: tuple[Move, Change]) -> "Candidate":
+        """Return it after these moves, each of which was made on the result of the one before."""
+        other = self._copy()
+        for move, change in made:
+            other.provider = replace(other.provider, **change.options)
+            other._fixes, other._changes = (*other._fixes, move.name), (*other._changes, change.description)
+            other._permissions = tuple(filter(None, dict.fromkeys((*other._permissions, move.permission))))
+            other._is_rounded, other._on_cpu = other._is_rounded or move.rounds, other._on_cpu | change.on_cpu
+        if proto := next((change.proto for _, change in reversed(made) if change.proto), None):
+            graph = graph_of(self._derive(_with_metadata(proto, graph_of(self).proto), self.name))
+            other._graph = self._store.detach(graph) if self._store else graph
+            if other._graph.weight_files != self._graph.weight_files:
+                other._weights = _stamp(other)
+        other.name, other._address = f"{self._first_name} after {' + '.join(other.fixes)}", None
+        return other
 
     def _on_the_cpu(self) -> "Candidate":
-        other = Candidate(self, Provider(CPU), self._steps)
-        other.name = self.name
+        other = self._copy()
+        other.provider = Provider(CPU)
+        return other
+
+    def _copy(self) -> "Candidate":
+        other = copy.copy(self)
+        vars(other).pop("_delivered", None)
         return other
 
     def _split(self, graph: ModelGraph) -> tuple[StagedGraph, dict[str, Provider]]:
@@ -107,8 +106,14 @@ class Candidate(Model):
     @cached_property
     def _delivered(self) -> "Candidate | Pipeline":
         """As the user gets it."""
-        if not self._on_cpu:
-            return self
+        if self._store:
+            whole = self._copy()
+            whole._graph, whole._store = self._store.attach(self._graph), None
+            whole._weights = _stamp(whole)
+            return whole._delivered
+        return self._pipeline() if self._on_cpu else self
+
+    def _pipeline(self) -> Pipeline:
         whole, providers = self._split(graph_of(self))
         models = {each.name: Model(each.name, each.graph, files=self._files) for each in whole.parts}
         stages = {name: Candidate(each, providers[name], device_id=self._device_id) for name, each in models.items()}

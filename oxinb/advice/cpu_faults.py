@@ -4,49 +4,49 @@ DirectML cannot stand in for it there: it often refuses the same nodes, or is ri
 do not tell either, since memory that it leaves unwritten may hold the right values. So the operands decide.
 """
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
 from onnx import TensorProto, helper
 
 from oxinb.advice.candidate import Candidate
-from oxinb.advice.fix import Case, Fix
+from oxinb.advice.move import Move, State
 from oxinb.advice.reference import Reference, running
-from oxinb.advice.verification import Outcome, Verifier
+from oxinb.advice.trial import OnDevice, Trial
 from oxinb.errors import OxinbError
+from oxinb.execution.judging.disputes import dispute
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.site import Site
+from oxinb.model.inputs.request import Inputs
 from oxinb.rewrites.cpu_faults import CPU_FAULTS
 
 
-class Mended(NamedTuple):
-    """`verifier` goes by `candidate`. `original` is how the model without its fixes does on the CPU."""
-
-    candidate: Candidate
-    verifier: Verifier
-    original: Outcome
-
-
-def mend(model: Candidate, verifier: Verifier, verifier_of: Callable[[Candidate], Verifier]) -> Mended | None:
-    """None where no input meets such a fault."""
-    candidate, case = model, Case(model, model.provider, None, verifier.fed)
-    with suppress(OxinbError):
+def mended(model: Candidate, reference: Reference, fed: Inputs) -> Candidate:
+    """Rewrite the nodes at which an input meets such a fault. Returns `model` itself if there are none."""
+    candidate, state = model, State(model, model.provider, None, fed)
+    try:
         for rule, shows in CPU_FAULTS:
-            sites = [site for site in map(case.inlined.site, case.inlined.nodes) if rule.matches(site)]
-            ids = {each[0].node.name for each in _operands(case.inlined, sites, verifier.reference) if shows(*each)}
-            if ids and (change := rule.apply(case.inlined, ids)):
-                candidate = candidate._changed(Fix(rule.name, lambda _: None), change)
-                case = Case(candidate, model.provider, None, verifier.fed)
-        # Random outputs are objected to, whatever the reference.
-        if candidate is not model and not (other := verifier_of(candidate)).is_right(candidate).objection:
-            error = verifier.is_right(candidate).error
-            original = Outcome(math.inf if math.isnan(error) else error, objection="It meets a fault of the CPU.")
-            return Mended(candidate, other, original)
-    return None
+            sites = [site for site in map(state.inlined.site, state.inlined.nodes) if rule.matches(site)]
+            ids = {each[0].node.name for each in _operands(state.inlined, sites, reference) if shows(*each)}
+            if ids and (change := rule.apply(state.inlined, ids)):
+                candidate = candidate._changed((Move(rule.name, lambda _: None), change))
+                state = State(candidate, model.provider, None, fed)
+    except OxinbError:
+        return model
+    return candidate
+
+
+def doubt(original: Trial, fed: Inputs) -> str:
+    """Say why the reference may not be the right answer, where DirectML was not seen to share it."""
+    if original.on_directml is OnDevice.AGREES:
+        return ""
+    found = [original.opinion.text] if original.opinion and not original.opinion.settled else []
+    with suppress(OxinbError):
+        graph = State(original.candidate, original.candidate.provider, None, fed).inlined
+        found[:0] = filter(None, (dispute(graph.site(node)) for node in graph.nodes))
+    return found[0] if found else ""
 
 
 def _operands(

@@ -1,104 +1,148 @@
-"""Turns a finished search into its result."""
+"""Turns a search into its result."""
 
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
-from oxinb.advice.candidate import ORIGINAL, STAY_ON_CPU
-from oxinb.advice.clock import Timing
-from oxinb.advice.fix import OUTPUTS, RUNTIME, SPLIT
-from oxinb.advice.fixes import runtimes
-from oxinb.advice.plan import Plan
-from oxinb.advice.result import Advice, CandidateRow, Status
-from oxinb.advice.verification import Checked, OnDevice
-from oxinb.analyses.profile.result import largest_part
+from oxinb.advice.cpu_faults import doubt
+from oxinb.advice.evaluator import Evaluator
+from oxinb.advice.move import OUTPUTS, RUNTIME, SPLIT
+from oxinb.advice.moves import runtimes
+from oxinb.advice.result import Advice
+from oxinb.advice.rows import CandidateRow, Status
+from oxinb.advice.search import Search, Urgency, seconds_for
+from oxinb.advice.trial import OnDevice, Trial
 from oxinb.backends.registry import engines_for
+from oxinb.execution.benchmark import LatencyRow
 from oxinb.model.model import graph_of
 from oxinb.results.provenance import Provenance
 from oxinb.rows import shared_fields, table_of
 from oxinb.runtime.providers import CPU, DIRECTML, WINDOWSML, Provider
+from oxinb.runtime.session import plain_form_note
 from oxinb.wording import listing
 
+_UNVERIFIED = "It is right on the inputs of its trial, and the search ended before it was verified."
 
-def advice_from(plan: Plan, name: str, cpu_fault: str, noise: str, rewritten: str, *, is_mended: bool) -> Advice:
-    search, allow, best = plan.search, frozenset(plan.allow), plan.best or plan.start
-    verifier, tried = search.verifier, _labelled(search.tried.values())
-    (engine,), reference, metric = verifier.experiment.engines, verifier.reference, verifier.judge.metric
-    rows = [_row(label, each, each is best, allow, search.timings.get(each)) for label, each in tried.items()]
-    if cpu_fault:  # no candidate was run on the CPU
-        rows = [replace(row, cpu_error=math.nan) for row in rows]
+
+def advice_from(evaluator: Evaluator, search: Search, name: str, noise: str, limit: str) -> Advice:
+    original, best, trials = evaluator.original, search.best or search.start, _labelled(evaluator.trials)
+    (engine,), verifier = evaluator.runs.experiment.engines, evaluator.verifier
+    reference, metric = verifier.reference, verifier.judge.metric
+    baseline = _timing(original) or (_timing(evaluator.on_cpu) if evaluator.on_cpu else None)
+    rows = [_row(label, each, each is best, search.allow, baseline) for label, each in trials.items()]
     counts = dict.fromkeys(
-        ("cpu_nodes", "fallbacks", "warnings"), int if all(each.placement for each in tried.values()) else float
+        ("cpu_nodes", "fallbacks", "warnings"), int if all(each.placement for each in trials.values()) else float
     )
-    ran = (each.candidate for each in tried.values() if each.on_directml is not OnDevice.UNTESTED)
-    moved = dict.fromkeys(Provider(e.provider.name, runtime=e.provider.runtime) for e in ran if RUNTIME in e._costs)
-    only_listed = {SPLIT, OUTPUTS} - allow  # so that `candidates` are single models, with the outputs asked for
+    ran = (
+        each for each in trials.values() if each.on_directml is not OnDevice.UNTESTED and RUNTIME in each.permissions
+    )
+    moved = dict.fromkeys(Provider(e.candidate.provider.name, runtime=e.candidate.provider.runtime) for e in ran)
+    only_listed = {SPLIT, OUTPUTS} - search.allow  # so that `candidates` are single models, with the outputs asked for
+    rewritten = plain_form_note(reference.graph)
     cpu = "the CPU, which runs a rewritten copy" if rewritten else "the CPU"
-    hint = "" if any(each.runtime == WINDOWSML for each in moved) else runtimes.hint(tried[ORIGINAL].placement)
+    hint = "" if any(each.runtime == WINDOWSML for each in moved) else runtimes.hint(original.placement)
+    left = search.unfinished
+    names = ["the search for a cure" if task.fault else task.move.name for _, task in left]
+    names += (f"verifying {label}" for label, each in trials.items() if not (each.is_verified or each.objection))
+    unverified = [
+        each for each in trials.values() if search.is_allowed(each) and not (each.is_verified or each.objection)
+    ]
+    promising = [task for urgency, task in left if urgency <= Urgency.CHANCE]
     return Advice(
         model=name,
         provenance=Provenance.of([engine, *(engines_for(list(moved)) if moved else ())]),
         table=table_of(CandidateRow, rows).astype(counts),
-        inputs=verifier.fed.table,
-        before=tried[ORIGINAL].placement,
+        inputs=verifier.workload.first.table,
+        before=original.placement,
         after=best.placement,
-        untried=tuple(search.budget.untried),
-        _reference="DirectML" if cpu_fault else "ONNX's reference evaluator" if reference.evaluated else cpu,
-        _cpu_fault=cpu_fault,
-        _mended=plan.start.candidate._label if is_mended else "",
+        untried=tuple(dict.fromkeys(names)),
+        _seconds_needed=seconds_for(promising) + sum(map(evaluator.seconds_to_verify, unverified)),
+        _reference="DirectML" if evaluator.cpu_fault else "ONNX's reference evaluator" if reference.evaluated else cpu,
+        _doubt=doubt(original, verifier.workload.first),
+        _cpu_fault=evaluator.cpu_fault,
+        _mended=search.start.candidate._label if evaluator.is_mended else "",
         _examples=len(reference.examples),
         _metric=metric.name if metric else "",
         _absence=engine.fell_back or "",
         _noise=noise,
         _hint=f"{rewritten} {hint}".strip(),
-        _limit=largest_part(plan.breakdown.parts, plan.breakdown.unfused_ms) if plan.breakdown else "",
-        _interrupted=search.budget.interrupted,
+        _limit=limit,
+        _interrupted=evaluator.budget.interrupted,
         _candidates={
-            label: each.candidate
-            for label, each in tried.items()
-            if each is best or (not each.objection and only_listed.isdisjoint(each.candidate._costs))
+            label: each.candidate._copy()
+            for label, each in trials.items()
+            if each is best or (each.is_verified and not each.objection and only_listed.isdisjoint(each.permissions))
         },
     )
 
 
-def _labelled(tried: Iterable[Checked]) -> dict[str, Checked]:
-    labels: dict[str, Checked] = {}
-    for each in sorted(tried, key=lambda each: each.candidate._label == STAY_ON_CPU):
+def _labelled(trials: Iterable[Trial]) -> dict[str, Trial]:
+    labels: dict[str, Trial] = {}
+    for each in trials:
         label = each.candidate._label
         labels[label if label not in labels else f"{label} #{len(labels)}"] = each
     return labels
 
 
-def _row(label: str, checked: Checked, best: bool, allow: frozenset[str], timing: Timing | None) -> CandidateRow:
-    candidate, placement, forbidden = (
-        checked.candidate,
-        checked.placement,
-        not allow.issuperset(checked.candidate._costs),
+def _timing(trial: Trial) -> LatencyRow | None:
+    """A call that goes wrong may skip work, so its time is not shown."""
+    return None if trial.objection else trial.timing
+
+
+def _times(own: LatencyRow | None, baseline: LatencyRow | None) -> dict[str, Any]:
+    """Each was timed alone, so the speed-up's interval spans both of theirs."""
+    if own and baseline:
+        low, high = (1.0, 1.0) if own is baseline else (baseline.low_ms / own.high_ms, baseline.high_ms / own.low_ms)
+        own = replace(own, speedup=baseline.median_ms / own.median_ms, speedup_low=low, speedup_high=high)
+        return shared_fields(own, CandidateRow) | {"baseline_ms": baseline.median_ms}
+    unpaired = replace(own or LatencyRow(""), speedup=math.nan, speedup_low=math.nan, speedup_high=math.nan)
+    return shared_fields(unpaired, CandidateRow)
+
+
+def _status(trial: Trial, allow: frozenset[str]) -> Status:
+    if not (trial.cpu.tested and trial.directml.tested):
+        return Status.NOT_TESTED
+    if trial.objection:
+        return Status.REJECTED
+    return (
+        Status.NOT_ALLOWED if trial.permissions - allow else Status.VERIFIED if trial.is_verified else Status.NOT_TESTED
     )
-    status = Status.REJECTED if checked.objection else Status.NOT_ALLOWED if forbidden else Status.VERIFIED
-    if not (checked.cpu.tested and checked.directml.tested):
-        status = Status.NOT_TESTED
+
+
+def _why(trial: Trial, allow: frozenset[str]) -> str:
+    if trial.objection:
+        return f"{trial.objection} {trial.opinion.text if trial.opinion else ''}".strip()
+    needed = tuple(each for each in trial.candidate._permissions if each in trial.permissions - {OUTPUTS})
+    arguments = [f"outputs={list(graph_of(trial.candidate).outputs)!r}"] if OUTPUTS in trial.permissions else []
+    arguments += [] if allow.issuperset(needed) else [f"allow={needed!r}"]
+    needs = f"It needs {listing(arguments)}." if arguments else ""
+    return " ".join(
+        filter(None, (needs, "" if trial.is_verified else _UNVERIFIED, trial.caveat, trial.directml.caveat))
+    )
+
+
+def _row(label: str, trial: Trial, best: bool, allow: frozenset[str], baseline: LatencyRow | None) -> CandidateRow:
+    candidate, placement = trial.candidate, trial.placement
     is_plugin = candidate.provider._kind not in (CPU, DIRECTML)
-    costs = tuple(each for each in candidate._costs if each != OUTPUTS)
-    arguments = [f"outputs={list(graph_of(candidate).outputs)!r}"] * (OUTPUTS in candidate._costs)
-    arguments += [f"allow={costs!r}"] * (not allow.issuperset(costs))
-    needs = f"It needs {listing(arguments)}." if forbidden else ""
     return CandidateRow(
         candidate=label,
-        status=Status.BEST if best else status,
-        why=checked.objection or " ".join(filter(None, (needs, checked.caveat, checked.directml.caveat))),
-        costs=listing(candidate._costs) if candidate._costs else "",
+        status=Status.BEST if best else _status(trial, allow),
+        why=_why(trial, allow),
+        costs=listing(candidate._permissions) if candidate._permissions else "",
         cpu_nodes=placement.counts[CPU] + len(candidate._on_cpu) if placement else math.nan,
         fallbacks=placement.causes["nodes"].sum() if placement else math.nan,
         warnings=len(placement.warnings) if placement else math.nan,
-        cpu_error=checked.cpu.error,
+        cpu_error=trial.cpu.error,
         runs_on=replace(candidate.provider, name=candidate.provider._kind)._address,
-        directml=OnDevice.UNTESTED if is_plugin else checked.on_directml,
-        directml_error=math.nan if is_plugin else checked.directml.error,
-        plugin=checked.on_directml if is_plugin else OnDevice.UNTESTED,
-        plugin_error=checked.directml.error if is_plugin else math.nan,
-        score=checked.cpu.score if math.isnan(checked.directml.score) else checked.directml.score,
-        top1=checked.cpu.top1 if math.isnan(checked.directml.top1) else checked.directml.top1,
-        **shared_fields(timing or Timing(label), CandidateRow),
+        directml=OnDevice.UNTESTED if is_plugin else trial.on_directml,
+        directml_error=math.nan if is_plugin else trial.directml.error,
+        plugin=trial.on_directml if is_plugin else OnDevice.UNTESTED,
+        plugin_error=trial.directml.error if is_plugin else math.nan,
+        score=trial.cpu.score if math.isnan(trial.directml.score) else trial.directml.score,
+        top1=trial.cpu.top1 if math.isnan(trial.directml.top1) else trial.directml.top1,
+        reshape_ms=trial.reshape_ms,
         changes=" ".join(candidate.changes),
+        fixes=candidate.fixes,
+        **_times(_timing(trial), baseline),
     )

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from oxinb.activity import progress
+from oxinb.activity import Report, progress, silent
 from oxinb.advice.budget import Budget
 from oxinb.advice.result import Advice
 from oxinb.analyses.compare.compare import compare_in
@@ -28,7 +28,7 @@ def advise_stages(
     judge: Judge,
     seconds: float,
     budget: Budget,
-    advise_one: Callable[[Model, Workload, Provider, Judge, Budget], Advice],
+    advise_one: Callable[[Model, Workload, Provider, Judge, Budget, Report], Advice],
 ) -> Advice:
     """A stage that is asked for on the CPU stays as it is. The metric is for a stage that gives the whole's outputs."""
     stages = {}
@@ -39,7 +39,7 @@ def advise_stages(
             model, is_last = pipeline.stages[part.name], list(part.outputs) == list(pipeline._joined.outputs)
             own = Judge.of(model, judge.tolerance, judge.metric if is_last else None)
             share = Budget(budget.left / (len(parts) - done), budget.interrupted)
-            stages[part.name] = advise_one(model, workloads.stages[part.name], providers[part.name], own, share)
+            stages[part.name] = advise_one(model, workloads.stages[part.name], providers[part.name], own, share, silent)
             budget.interrupted = share.interrupted
         if not stages:
             raise OxinbError("advise() needs a stage on DirectML.")

@@ -3,13 +3,15 @@
 import argparse
 import sys
 from dataclasses import replace
+from typing import Any
 
 import oxinb
-from oxinb.advice.fix import COSTS
-from oxinb.advice.verification import OnDevice
+from oxinb.advice.move import PERMISSIONS
+from oxinb.advice.trial import OnDevice
 from oxinb.analyses.side_by_side.regressions import regressions
 from oxinb.backends.directml.probes import ADAPTER_TYPES
 from oxinb.cli.common import CHECK_FAILED, FINE, Commands, check_outputs, deliver, model_command
+from oxinb.execution.workload import TRIALS
 from oxinb.model.inputs.given import first_set
 from oxinb.model.inputs.request import InputRequest, shapes_of
 from oxinb.model.model import Model, graph_of
@@ -32,12 +34,8 @@ def add_commands(commands: Commands) -> None:
     each = model_command(commands, "compare", _compare, "Time the providers, and compare their outputs.")
     each.add_argument("--provider", action="append", help="repeat it; the first is the reference (cpu, directml)")
     each.add_argument("--seconds", type=float, default=5, help="per provider (5)")
-    each.add_argument("--tolerance", type=float)
+    _add_checking(each)
     each.add_argument("--no-fallback", action="store_true", help="exit 2 where the CPU would stand in")
-    each.add_argument("--steps", type=int, metavar="N", help="calls in a row, with the state carried (4 if it has one)")
-    each.add_argument("--carry", type=_pair, action="append", default=[], metavar="INPUT=OUTPUT")
-    each.add_argument("--metric", help="top1, cosine or psnr: it decides in place of the tolerance")
-    each.add_argument("--threshold", type=float, help="the least value of the metric that passes")
     each.add_argument("--pin", action="store_true", help="declare the inputs with the shapes that are fed, on DirectML")
     fusion = each.add_mutually_exclusive_group()
     fusion.add_argument("--no-fusion", action="store_true", help="turn DirectML's graph fusion off")
@@ -47,13 +45,29 @@ def add_commands(commands: Commands) -> None:
 
     each = model_command(commands, "advise", _advise, "Try the fixes that fit the model, and verify each.")
     each.add_argument("--output", "-o", metavar="FILE", help="save the best model; a split one as a folder")
-    each.add_argument("--allow", type=_words, action="extend", default=[], metavar=",".join(COSTS))
+    each.add_argument("--allow", type=_words, action="extend", default=[], metavar=",".join(PERMISSIONS))
     each.add_argument("--keep-dynamic", action="append", default=[], metavar="DIMENSION", help="do not pin it")
     each.add_argument("--keep-output", action="append", metavar="NAME", help="drop the outputs that are not named")
     each.add_argument("--provider", default=DIRECTML, help="the adapter, such as directml:1")
     each.add_argument("--seconds", type=float, default=1, help="of timing per candidate (1)")
     each.add_argument("--budget", type=float, default=120, help="seconds after which nothing new is tried (120)")
-    each.add_argument("--tolerance", type=float)
+    _add_checking(each)
+
+
+def _add_checking(command: argparse.ArgumentParser) -> None:
+    """Add the options that say how outputs are checked."""
+    command.add_argument("--tolerance", type=float)
+    command.add_argument("--metric", help="top1, cosine or psnr: it decides in place of the tolerance")
+    command.add_argument("--threshold", type=float, help="the least value of the metric that passes")
+    command.add_argument("--steps", type=int, metavar="N", help="calls in a row, with state carried (4 if it has any)")
+    command.add_argument("--carry", type=_pair, action="append", default=[], metavar="INPUT=OUTPUT")
+    command.add_argument("--trials", type=int, default=TRIALS, metavar="N", help=f"sets of made-up inputs ({TRIALS})")
+    command.add_argument("--seed", type=int, default=0, help="of the made-up inputs (0)")
+
+
+def _checking(options: argparse.Namespace) -> dict[str, Any]:
+    names = ("tolerance", "metric", "threshold", "steps", "trials", "seed")
+    return {name: getattr(options, name) for name in names} | {"carry": dict(options.carry) or None}
 
 
 def _words(text: str) -> list[str]:
@@ -98,15 +112,11 @@ def _compare(options: argparse.Namespace) -> int:
             else each
             for each in named
         ],
-        steps=options.steps,
-        carry=dict(options.carry) or None,
-        metric=options.metric,
-        threshold=options.threshold,
         inputs=options.inputs,
         shapes=dict(options.shape),
         seconds=options.seconds,
-        tolerance=options.tolerance,
         fallback=not options.no_fallback,
+        **_checking(options),
     )
     latency = run.latency[["provider", "ran_on", "create_ms", "first_ms", "median_ms", "low_ms", "high_ms"]]
     errors = run.errors[["provider", "output", "max_abs", "cosine", "nan", "inf", "error", "tolerance", "passed"]]
@@ -131,9 +141,9 @@ def _advise(options: argparse.Namespace) -> int:
         inputs=options.inputs,
         keep_dynamic=options.keep_dynamic,
         seconds=options.seconds,
-        tolerance=options.tolerance,
         outputs=options.keep_output,
         budget=options.budget,
+        **_checking(options),
     )
     columns = ["candidate", "status", "cpu_nodes", "directml", "median_ms", "speedup", "why"]
     columns[4:4] = ["plugin"] * any(advice.table["plugin"] != OnDevice.UNTESTED)

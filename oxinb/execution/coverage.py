@@ -1,7 +1,9 @@
 """Which branches of a model's If nodes its inputs reach, and how to force the others."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections import ChainMap
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
+from typing import Any, cast
 
 import numpy as np
 from onnx import NodeProto
@@ -46,7 +48,10 @@ def switches_off(holders: Collection[str]) -> Feeds:
 
 
 def missed_branches(
-    graph: ModelGraph, holders: Collection[str], sets: Iterable[Feeds], attempt: Callable[[Branch, Feeds], bool]
+    graph: ModelGraph,
+    holders: Collection[str],
+    sets: Iterable[Mapping[str, Any]],
+    attempt: Callable[[Branch, Feeds], bool],
 ) -> list[Branch]:
     """Find the branches that do not run, though their If does. `graph` has a switch for each of `holders`.
 
@@ -54,7 +59,8 @@ def missed_branches(
     has run, and the search goes on inside it.
     """
     ifs, missed, seen = open_ifs(graph), list[Branch](), set[Branch]()
-    frontier = [feeds | switches_off(holders) for feeds in sets] if ifs else []
+    off = switches_off(holders)
+    frontier = [cast(Feeds, ChainMap(off, cast(Feeds, feeds))) for feeds in sets if ifs]  # each is read when it is run
     # Which way an If inside a loop went is not seen, so it is simply turned round too.
     looped = (name for name in holders if name in ifs and ":body" in graph.file_nodes[ifs[name].name].graph)
     wanted = {Branch(name, "other branch"): frontier[0] for name in looped}
@@ -64,7 +70,7 @@ def missed_branches(
         for feeds, own in zip(frontier, taken, strict=True):
             wanted |= {each.other: feeds for each in own if each.holder in ifs and each.other not in seen}
         seen.update(wanted)
-        forced = {branch: feeds | {switch_name(branch.holder): np.array(True)} for branch, feeds in wanted.items()}
+        forced = {branch: {**feeds, switch_name(branch.holder): np.array(True)} for branch, feeds in wanted.items()}
         failed = [branch for branch, feeds in forced.items() if not attempt(branch, feeds)]
         frontier, wanted, missed = [forced[each] for each in forced if each not in failed], {}, missed + failed
     return missed

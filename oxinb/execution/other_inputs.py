@@ -1,8 +1,8 @@
 """Makes inputs beside the workload's, on which a fault may show that the workload hides."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from oxinb.errors import OxinbError
 from oxinb.execution.judging.difference import difference
 from oxinb.graph.graph import ModelGraph
+from oxinb.graph.staged import graphs_in
 from oxinb.graph.values import Shape, is_float
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.request import InputRequest, Inputs, shapes_of
@@ -20,9 +21,9 @@ from oxinb.model.inputs.special_values import special_value
 from oxinb.model.inputs.state import state_of
 from oxinb.model.inputs.usage import Usage
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.failures import RuntimeFailure
-from oxinb.runtime.host import local_host
-from oxinb.runtime.session import Outputs, run_once
+from oxinb.runtime.failures import RuntimeFailure, WorkerLost
+from oxinb.runtime.session import Outputs
+from oxinb.runtime.staged_session import open_session
 from oxinb.wording import listing, shorten
 
 Resizing = tuple[Collection[str], int, int]  # the dimensions that change, a factor, and what is then added
@@ -30,7 +31,8 @@ _STRIDES = (1, 2, 4, 8, 16, 32)  # a size deep in a model changes only when the 
 _MOST_ALONE = 6
 _FACTORS = (1, 3, 10, 30, 100, 0.1, 1000)
 _SETTING = 8  # an input with no more floats than this may be a scale, such as that of a model's noise
-_STRAY = 0.1  # an error beyond any rounding
+_REPEATS = 1e-3
+_MOST_ELEMENTS = 2**22
 
 
 def free_dimensions(graph: ModelGraph, fed: Inputs) -> dict[tuple[str, int], str]:
@@ -39,14 +41,30 @@ def free_dimensions(graph: ModelGraph, fed: Inputs) -> dict[tuple[str, int], str
     return {at: label for at, label in dimension_labels(graph.inputs).items() if at[0] in free}
 
 
-def larger(graph: ModelGraph, fed: Inputs) -> Iterator[Feeds]:
-    """Yield inputs of other sizes, the nearest first: a larger batch, each axis by itself, and sides of each stride."""
-    labels = free_dimensions(graph, fed)
-    batch, fixed = ({label for at, label in labels.items() if fed.sizes.roles.get(at) == r} for r in (BATCH, CHANNELS))
-    alone, sides = list(dict.fromkeys(labels.values()))[:_MOST_ALONE], set(labels.values()) - batch - fixed
+def larger(graph: ModelGraph, fed: Inputs, *, every_stride: bool = True) -> Iterator[Feeds]:
+    """Yield inputs of other sizes, the nearest first: a larger batch, each axis by itself, then longer sides."""
+    batch, sides = _batch_and_sides(graph, fed)
+    alone = list(dict.fromkeys(free_dimensions(graph, fed).values()))[:_MOST_ALONE]
     steps: list[Resizing] = [(batch, 1, 1), *(({label}, 1, 1) for label in alone)]
-    steps += [*((sides, 1, more) for more in _STRIDES), (sides, 2, 0), (batch | sides, 1, 1)]
+    steps += [(sides, 1, more) for more in (_STRIDES if every_stride else _STRIDES[:1])]
+    steps += [(sides, 2, 0), (batch | sides, 1, 1), *(({label}, 2, 0) for label in alone), (alone, 2, 0)]
     return at_sizes(graph, fed, resized_shapes(graph, fed, steps))
+
+
+def longer(graph: ModelGraph, fed: Inputs, most: float) -> Iterator[Feeds]:
+    """Yield inputs with longer sides and from 4 to `most` times the elements, the longest first."""
+    sides, before = _batch_and_sides(graph, fed)[1], _free_shapes(graph, fed)
+
+    def fits(shapes: dict[str, Shape]) -> bool:
+        growth = max(math.prod(shapes[name]) / max(math.prod(each), 1) for name, each in before.items())
+        return 4 <= growth <= most and sum(map(math.prod, shapes.values())) <= _MOST_ELEMENTS
+
+    return at_sizes(graph, fed, filter(fits, resized_shapes(graph, fed, ((sides, each, 0) for each in (16, 4, 2)))))
+
+
+def smallest(graph: ModelGraph, fed: Inputs) -> Iterator[Feeds]:
+    """Yield the inputs with every dynamic size at 1, unless they are so already."""
+    return at_sizes(graph, fed, resized_shapes(graph, fed, [(free_dimensions(graph, fed).values(), 0, 1)]))
 
 
 def resized_shapes(graph: ModelGraph, fed: Inputs, steps: Iterable[Resizing]) -> Iterator[dict[str, Shape]]:
@@ -79,17 +97,22 @@ def changed_sizes(before: Feeds, feeds: Feeds) -> str:
     return " at " + listing((f"'{shorten(name, 40)}' {list(shape)}" for name, shape in sorted(changed)), most=3)
 
 
-def is_well_defined(graph: ModelGraph, feeds: Feeds, outputs: Outputs) -> bool:
-    """Whether the CPU gives these outputs again, in a new session that checks sizes against its weights.
+def is_well_defined(engine: Engine, graph: ModelGraph, feeds: Feeds, outputs: Outputs) -> bool:
+    """Whether a new session gives these outputs again.
 
-    At sizes that do not go together, some of its kernels read beyond their inputs and do not fail.
+    At sizes that do not go together, some of the CPU's kernels read beyond their inputs and do not fail. The runtime's
+    own operators may not check sizes against a weight that they have packed, so those also run without packing.
     """
-    unpacked = Engine.cpu(local_host()).with_options(config={"session.disable_prepacking": "1"})
     try:
-        again = run_once(replace(unpacked, reuses_buffers=False), graph, feeds)
-    except RuntimeFailure:
+        with open_session(engine, graph) as session:
+            again = session.run(feeds)[0]
+        if any(node.domain for part in graphs_in(graph) for node in part.nodes):
+            unpacked = {**engine.provider.config, "session.disable_prepacking": "1"}
+            with open_session(engine.with_options(config=unpacked), graph) as session:
+                session.run(feeds)
+    except (RuntimeFailure, WorkerLost):
         return False
-    return not any(difference(value, again[name], local=False).error > _STRAY for name, value in outputs.items())
+    return not any(difference(value, again[name]).error > _REPEATS for name, value in outputs.items())
 
 
 def data_inputs(graph: ModelGraph, fed: Inputs) -> list[str]:
@@ -118,6 +141,13 @@ def other_values(graph: ModelGraph, fed: Inputs, data: Collection[str]) -> Itera
                 normal = random.standard_normal(value.shape, np.float32) * np.float32(factor)
                 feeds[name] = np.asarray(sign * np.abs(normal) if sign else normal).astype(value.dtype)
         yield factor, feeds
+
+
+def _batch_and_sides(graph: ModelGraph, fed: Inputs) -> tuple[set[str], set[str]]:
+    """The labels of the batch's axes, and of all others whose size the weights do not fix."""
+    labels = free_dimensions(graph, fed)
+    batch, fixed = ({label for at, label in labels.items() if fed.sizes.roles.get(at) == r} for r in (BATCH, CHANNELS))
+    return batch, set(labels.values()) - batch - fixed
 
 
 def _free_shapes(graph: ModelGraph, fed: Inputs) -> dict[str, Shape]:

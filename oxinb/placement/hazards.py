@@ -12,6 +12,7 @@ from oxinb.rows import rows_of
 from oxinb.wording import shorten
 
 _BY_NAME = {each.name: each for each in FAULTS}
+ON_LARGE_VALUES = frozenset(each.name for each in FAULTS if each.on_large_values)  # most models never meet these
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def at_other_sizes(file: ModelGraph, shapes: Mapping[str, Shape], hazards: list[
     fixed = file.without_weights.with_shapes(shapes).as_sized()
 
     def is_open(hazard: Hazard) -> bool:
-        if (fault := _BY_NAME.get(hazard.warning.hazard)) is None or fault.by_chance:
+        if (fault := _BY_NAME.get(hazard.warning.hazard)) is None or fault.by_chance or fault.on_large_values:
             return False
         sites = (fixed.site(fixed.by_id[id]) for id in hazard.nodes if id in fixed.by_id)
         was_met = (fault.applies(site) and site.input(0).shape is not None for site in sites)

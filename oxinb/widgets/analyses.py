@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from oxinb.advice.advise import advise
-from oxinb.advice.fix import COSTS
+from oxinb.advice.move import PERMISSIONS
 from oxinb.analyses.compare.compare import compare
 from oxinb.analyses.compare.two_files import compare_models
 from oxinb.analyses.isolate.isolate import isolate
@@ -101,7 +101,7 @@ def _advice(choice: Choice, _: Sizing) -> Call:
     own, on_directml = choice.settings, choice if choice.on_device._kind == DIRECTML else choice.set(provider=DIRECTML)
     provider = replace(on_directml.on_device, pin=False, target=None)
     kept = tuple(name for name in choice.subject.graph.outputs if name not in own.dropped) if own.dropped else None
-    allow = tuple(each for each in COSTS if each in own.allow)
+    allow = tuple(each for each in PERMISSIONS if each in own.allow)
     return Call(advise, {"provider": choice.staged(provider), **_with_metric(choice), "allow": allow, "outputs": kept})
 
 

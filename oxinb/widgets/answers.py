@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from oxinb.advice.candidate import ORIGINAL, STAY_ON_CPU
 from oxinb.advice.result import Advice
 from oxinb.analyses.compare import findings
 from oxinb.analyses.compare.result import Comparison
@@ -69,12 +68,16 @@ def _fast(run: Comparison) -> Answer:
 
 
 def _change(advice: Advice) -> Answer:
-    best = advice._headlines()["best"]
-    short = {ORIGINAL: "Nothing so far" if advice.untried else "Nothing", STAY_ON_CPU: "Stay on the CPU"}.get(
-        best, best
+    best, detail = advice._best, advice._sentences(Audience.WIDGET)[0]
+    if advice.stages or (best.fixes and not best.stays_on_cpu):
+        return Answer(advice._headlines()["best"], detail, GOOD)
+    if advice.untried and (advice._seconds_needed or not best.stays_on_cpu):
+        return Answer("Nothing so far", detail)
+    return (
+        Answer("Stay on the CPU", detail.removeprefix("Stay on the CPU: "))
+        if best.stays_on_cpu
+        else Answer("Nothing", detail)
     )
-    detail = advice._sentences(Audience.WIDGET)[0].removeprefix(f"Best: {best}: ").removeprefix(f"{short}: ")
-    return Answer(short, detail, "" if best in (ORIGINAL, STAY_ON_CPU) else GOOD)
 
 
 QUESTIONS = {

@@ -6,18 +6,11 @@ import onnx
 import pytest
 
 import oxinb
-from oxinb.advice import catalogue, ranking
 from oxinb.advice.candidate import Candidate
-from oxinb.advice.clock import Clock
-from oxinb.advice.fix import Fix
-from oxinb.advice.fixes import options
-from oxinb.advice.verification import Checked, Verifier
+from oxinb.advice.move import Move, Role
+from oxinb.advice.moves import options, registry
 from oxinb.backends.directml.execution import EXECUTION, DirectMLExecution
-from oxinb.backends.registry import engines_for
 from oxinb.cli import main
-from oxinb.execution.benchmark import LatencyRow
-from oxinb.execution.experiment import Experiment
-from oxinb.execution.workload import Workload
 from oxinb.model.inputs.request import make_inputs
 from oxinb.model.model import graph_of
 from oxinb.rewrites.rule import Change
@@ -106,43 +99,18 @@ def test_costly_fixes_are_listed_but_need_allowing(no_directml):
     ids=["values", "names", "only at the fed size"],
 )
 def test_a_wrong_rewrite_is_rejected(wrong, why, monkeypatch, no_directml):
-    fix = Fix("wrong", lambda _: Change("Wrong.", parse(f"g (float[N, 4] x) => {wrong}", 20)))
-    monkeypatch.setattr(catalogue, "EXACT", (fix,))
-    monkeypatch.setattr(catalogue, "COSTLY", ())
+    fix = Move("wrong", lambda _: Change("Wrong.", parse(f"g (float[N, 4] x) => {wrong}", 20)))
+    monkeypatch.setattr(registry, "MOVES", (fix,))
     advice = oxinb.advise(parse("g (float[N, 4] x) => (float[N, 4] y) { y = Gelu(x) }", 20))
     assert statuses(advice) == {"original": "best", "wrong": "rejected"} and why in advice.table["why"][1]
 
 
 def test_session_options_are_printed_as_code_on_saving(tmp_path, capsys):
     plain = Candidate(oxinb.load(case("split_gate")), oxinb.Provider("directml"))
-    plain._changed(options.NO_FUSION_IF_WARNED, options.NO_FUSION.propose(case_of(plain))).save(tmp_path / "it's.onnx")
+    move = options.NO_FUSION_IF_WARNED
+    plain._changed((move, move.propose(case_of(plain)))).save(tmp_path / "it's.onnx")
     code = capsys.readouterr().out.partition("\n\n")[2]
     assert "'ep.dml.disable_graph_fusion', '1'" in code and compile(code, "code", "exec")
-
-
-@pytest.mark.directml
-def test_candidates_are_timed_against_the_original():
-    model = oxinb.load(case("conv_small"))
-    (engine,) = engines_for([oxinb.Provider("directml")])
-    verifier = Verifier(Experiment(model, Workload.of(model), [engine], fallback=False), None, None)
-    clock = Clock(verifier, 0.05)
-    for provider in (engine.provider, oxinb.Provider("cpu")):
-        clock.time(Checked(Candidate(model, provider)))
-    original, cpu = clock.timings.values()
-    assert original.speedup == 1 and cpu.speedup_low <= cpu.speedup <= cpu.speedup_high
-
-
-@pytest.mark.parametrize(
-    ("fixed", "cpu", "best"), [(3, 0.5, "fixed"), (0.97, 0.5, "original"), (3, 3.1, "fixed"), (3, 9, "stay on the CPU")]
-)
-def test_the_fastest_wins_and_nothing_slower_does(fixed, cpu, best):
-    original = Candidate(oxinb.load("sample:cnn"), oxinb.Provider("directml"))
-    candidates = (original, original._changed(Fix("fixed", None), Change("")), original._on_the_cpu())
-    timings = {
-        Checked(candidate, on_directml="agrees"): LatencyRow("", speedup=each, speedup_low=each, speedup_high=each)
-        for candidate, each in zip(candidates, (1, fixed, cpu), strict=True)
-    }
-    assert ranking.choose(list(reversed(timings)), timings).candidate._label == best
 
 
 def test_the_command_saves_the_best_and_never_over_the_original(tmp_path, capsys, no_directml):
@@ -172,7 +140,7 @@ def test_on_an_adapter_that_counts_as_a_gpu_every_working_candidate_is_timed(mon
 def test_wrong_values_are_tried_without_metacommands(monkeypatch):
     """Only a vendor's driver has metacommands, so here their cure is the fusion that is turned off with them."""
     configure = DirectMLExecution.session_config
-    monkeypatch.setattr(catalogue, "EXACT", ())
+    monkeypatch.setattr(registry, "MOVES", tuple(each for each in registry.MOVES if Role.CURE not in each.role))
     monkeypatch.setattr(
         DirectMLExecution, "session_config", lambda own, each: configure(own, replace(each, fusion=not each.options))
     )

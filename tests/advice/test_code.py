@@ -7,7 +7,7 @@ import pytest
 
 import oxinb
 from oxinb.advice.candidate import Candidate
-from oxinb.advice.fix import Fix
+from oxinb.advice.move import Move
 from oxinb.rewrites.rule import Change
 from oxinb.runtime.host import directml_host
 from tests.helpers import awkwardly_named, parse
@@ -32,7 +32,7 @@ def candidate(provider=AT_RUN_TIME, model=None):
 
 
 def in_two_stages():
-    return candidate()._changed(Fix("split", None), Change("", on_cpu=frozenset("a")))._delivered
+    return candidate()._changed((Move("split", None), Change("", on_cpu=frozenset("a"))))._delivered
 
 
 def attempt(command, folder, code, call="run({'x': x})['y']"):

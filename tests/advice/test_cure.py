@@ -8,7 +8,7 @@ import pytest
 
 import oxinb
 from benchmarks.cures import buried, share_on_directml, without_entries
-from oxinb.advice.cure import on_cpu
+from oxinb.advice import on_cpu
 from oxinb.cli import main
 from oxinb.graph.splitting import split
 from oxinb.model.model import graph_of
@@ -23,6 +23,8 @@ TWO_FAULTS = """g (float[N, 3] x, float[3] w) => (float[N, 3] r, float[N] y, flo
     e = Expand(w, shape)
     [triangle] t = Trilu(e)
 }"""
+EMPTY_SUM = "g (float[4, N] x, int64[1] a) => (y) { b = Abs(a) s = ReduceSum(x, b) y = Exp(s) }"
+NO_COLUMNS = {"x": np.zeros((4, 0), np.float32), "a": np.array([1])}
 SKIPPING = 'RNN <hidden_size = 1> (r, w, u, "", "", u)'
 # DirectML would read the computed sizes on the CPU, so no helper node can make this Resize follow them there.
 NEEDS_A_SPLIT = """g (float[N, 1, 8, 8] x) => (float[N, 1, 8, 8] r, float[N, 1, 3, 3] y) <int64[2] sides = {3, 3}> {
@@ -158,9 +160,11 @@ class TestOnDirectml:
         feeds = case_of(model, {"N": 2}).fed.feeds
         assert_same_outputs(outputs_of(model, feeds), outputs_of(best, feeds, best.provider), 1e-4)
 
-    def test_a_node_that_could_be_right_by_chance_and_cannot_be_kept_is_split_off(self):
-        model = parse("g (float[4, N] x, int64[1] a) => (y) { b = Abs(a) s = ReduceSum(x, b) y = Exp(s) }")
-        feeds = {"x": np.zeros((4, 0), np.float32), "a": np.array([1])}
-        best = oxinb.advise(model, inputs=feeds, allow="split").best
-        assert isinstance(best, oxinb.Pipeline)
-        np.testing.assert_array_equal(outputs_of(best, feeds, best.provider)["y"], np.ones((4, 1)))
+    def test_a_node_that_could_be_right_by_chance_and_cannot_be_kept_leaves_directml(self):
+        advice = oxinb.advise(parse(EMPTY_SUM), inputs=NO_COLUMNS, allow="split")
+        assert advice.after.warnings["hazard"].ne("empty-input").all() and advice._best.directml == "agrees"
+        np.testing.assert_array_equal(outputs_of(advice.best, NO_COLUMNS, advice.best.provider)["y"], np.ones((4, 1)))
+
+
+def test_where_that_cannot_be_tried_it_is_split_off(no_directml):
+    assert isinstance(oxinb.advise(parse(EMPTY_SUM), inputs=NO_COLUMNS, allow="split").best, oxinb.Pipeline)

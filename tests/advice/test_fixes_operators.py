@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 
 import oxinb
-from oxinb.advice.fix import Case
-from oxinb.advice.fixes import function_bodies, gelu
+from oxinb.advice.move import State
+from oxinb.advice.moves import function_bodies, gelu
 from oxinb.model.inputs.request import make_inputs
 from oxinb.model.model import graph_of
 from oxinb.rewrites import batch_first, layer_norm
@@ -41,18 +41,18 @@ def gelu_model(body, element="float", shape="N, 8", opset=21, stuck=False):
 @given(st.sampled_from(["none", "tanh"]), st.sampled_from(["5", "N, 8", "2, 3, 4"]), st.integers(21, 25), st.booleans())
 def test_gelu(approximate, shape, opset, stuck):
     model = gelu_model(f'y = Gelu<approximate = "{approximate}">(x)', "float", shape, opset, stuck)
-    assert assert_cured(gelu.FIX, model).opsets["ai.onnx"] == (opset if stuck else 19)
+    assert assert_cured(gelu.MOVE, model).opsets["ai.onnx"] == (opset if stuck else 19)
 
 
 @pytest.mark.parametrize("approximate", ["none", "tanh"])
 def test_gelu_in_float16_goes_with_the_rest(approximate):
     body = f'y = Gelu<approximate = "{approximate}">(x)\nf = Cast<to = 1>(x)\nz = Gelu(f)'
-    assert_cured(gelu.FIX, parse(f"g (float16[8] x) => (float16[8] y, float[8] z) {{ {body} }}", 20), "float16")
+    assert_cured(gelu.MOVE, parse(f"g (float16[8] x) => (float16[8] y, float[8] z) {{ {body} }}", 20), "float16")
 
 
 @pytest.mark.parametrize("stuck", [False, True])
 def test_a_formula_that_the_runtime_fuses_into_gelu(stuck):
-    assert_cured(gelu.FIX, gelu_model(ERF_FORMULA, stuck=stuck))
+    assert_cured(gelu.MOVE, gelu_model(ERF_FORMULA, stuck=stuck))
 
 
 @few
@@ -81,7 +81,7 @@ def referenced(model):
     fed = make_inputs(graph_of(loaded), None, None, 0)
     evaluator = ReferenceEvaluator(graph_of(loaded).proto)
     expected = dict(zip(evaluator.output_names, evaluator.run(None, fed.feeds), strict=True))
-    return Case(loaded, oxinb.Provider("directml"), None, fed), expected
+    return State(loaded, oxinb.Provider("directml"), None, fed), expected
 
 
 @few
@@ -117,9 +117,9 @@ def test_function_bodies(op, length, flag, opset):
     model = parse(f"g ({inputs}) => ({heads} y) {{ y = {op}{call} }}", opset)
     if op == "Swish":  # the runtime has no kernel for it on the CPU either
         before, expected = referenced(model)
-        assert_same_outputs(expected, outputs_of(fixed(function_bodies.FIX, before), before.fed.feeds))
+        assert_same_outputs(expected, outputs_of(fixed(function_bodies.MOVE, before), before.fed.feeds))
     else:
-        assert not case_of(assert_cured(function_bodies.FIX, model)).falling_back("opset")
+        assert not case_of(assert_cured(function_bodies.MOVE, model)).falling_back("opset")
 
 
 @pytest.mark.parametrize("module", [batch_first, function_bodies, gelu, layer_norm])
@@ -136,10 +136,10 @@ def rotary_model(length):
 @pytest.mark.parametrize(
     ("fix", "model"),
     [
-        (gelu.FIX, case("gelu_opset20")),
-        (gelu.FIX, gelu_model(ERF_FORMULA, stuck=True)),
-        (function_bodies.FIX, rotary_model(4)),
-        (function_bodies.FIX, rotary_model("S")),
+        (gelu.MOVE, case("gelu_opset20")),
+        (gelu.MOVE, gelu_model(ERF_FORMULA, stuck=True)),
+        (function_bodies.MOVE, rotary_model(4)),
+        (function_bodies.MOVE, rotary_model("S")),
         (fix_of(layer_norm), case("layernorm_mean_output")),
         (fix_of(batch_first), case("lstm_batch_first")),
     ],

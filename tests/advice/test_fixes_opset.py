@@ -7,8 +7,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import oxinb
-from oxinb.advice.fix import Case
-from oxinb.advice.fixes.lower_opset import FIX
+from oxinb.advice.move import State
+from oxinb.advice.moves.lower_opset import MOVE
 from oxinb.graph import walk
 from oxinb.model.inputs.request import make_inputs
 from oxinb.model.model import graph_of
@@ -41,7 +41,7 @@ def numbers(values):
     ("model", "opset"), [(case("conv_opset22"), 21), ("sample:cnn_opset22", 21), (case("constantofshape_opset20"), 19)]
 )
 def test_picks_the_highest_opset_with_the_most_kernels(model, opset):
-    after = assert_exact(FIX, model)
+    after = assert_exact(MOVE, model)
     assert opset_of(after) == opset
     assert "opset" not in reasons(after)
     assert graph_of(after).file_names == graph_of(oxinb.load(model)).file_names
@@ -51,13 +51,13 @@ def test_goes_lower_where_that_removes_shape_arithmetic():
     weights = "int64 first = {0}, int64[1] zero = {0}, int64[1] six = {6}"
     body = "s = Shape(x)\n n = Gather(s, first)\n u = Unsqueeze(n, zero)\n to = Concat<axis = 0>(u, six)"
     model = parse(f"g (float[N, 2, 3] x) => (float[N, 6] y) <{weights}> {{ {body}\n y = Reshape(x, to) }}", 23)
-    after = assert_exact(FIX, model)
+    after = assert_exact(MOVE, model)
     assert opset_of(after) == 18
     assert oxinb.place(after, observe=False).counts == {"directml": 1, "cpu": 0}
 
 
 def test_leaves_a_model_without_such_fallbacks():
-    assert FIX.propose(case_of("sample:cnn")) is None
+    assert MOVE.propose(case_of("sample:cnn")) is None
 
 
 @few
@@ -71,7 +71,7 @@ def test_leaves_a_model_without_such_fallbacks():
 def test_reductions(op, axes, keep, element, opset):
     assume(element == "float" or op in ("Mean", "Sum"))
     body = f"a = Constant<value_ints = [{numbers(axes)}]>()\ny = Reduce{op}<keepdims = {keep}>(x, a)"
-    assert opset_of(assert_exact(FIX, with_scatter(f"{element}[2, 3, 4] x", f"{element}[] y", body, opset))) == 17
+    assert opset_of(assert_exact(MOVE, with_scatter(f"{element}[2, 3, 4] x", f"{element}[] y", body, opset))) == 17
 
 
 @few
@@ -84,7 +84,7 @@ def test_split_into_uneven_parts(length, parts, dynamic):
         f"{numbers(names)} = Split<axis = -1, num_outputs = {parts}>(x)",
         21,
     )
-    assert opset_of(assert_exact(FIX, model, {"x": (2, length)})) == 17
+    assert opset_of(assert_exact(MOVE, model, {"x": (2, length)})) == 17
 
 
 @few
@@ -93,7 +93,7 @@ def test_pad_with_axes(axes, mode):
     pads = [1, 2, 0, 1][: 2 * len(axes)]
     weights = f"int64[{len(pads)}] p = {{{numbers(pads)}}}, int64[{len(axes)}] a = {{{numbers(axes)}}}"
     model = with_scatter("float[3, 4, 5] x", "float[] y", f'y = Pad<mode = "{mode}">(x, p, , a)', 23, weights)
-    assert opset_of(assert_exact(FIX, model)) == 17
+    assert opset_of(assert_exact(MOVE, model)) == 17
 
 
 @pytest.mark.slow
@@ -108,14 +108,14 @@ def test_pad_with_axes(axes, mode):
 def test_pools_that_round_up(op, size, kernel, pad, stride):
     attributes = f"ceil_mode = 1, kernel_shape = [{kernel}], pads = [{pad}, {pad}], strides = [{stride}]"
     model = parse(f"g (float[1, 2, {size}] x) => (float[1, 2, ?] y) {{ y = {op}<{attributes}>(x) }}", 22)
-    after = assert_exact(FIX, model)
+    after = assert_exact(MOVE, model)
     assert case_of(after).graph.declared["y"] == case_of(model).graph.declared["y"]
 
 
 @pytest.mark.parametrize("mode", ["", '<mode = "linear">', '<mode = "cubic">', '<mode = "nearest">'])
 def test_grid_sample(mode):
     model = parse(f"g (float[1, 2, 4, 4] x, float[1, 3, 3, 2] at) => (float[] y) {{ y = GridSample{mode}(x, at) }}", 22)
-    assert opset_of(assert_exact(FIX, model)) == 19
+    assert opset_of(assert_exact(MOVE, model)) == 19
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_grid_sample(mode):
 )
 def test_newer_operators_and_attributes(body):
     model = with_scatter("float[2, 4, 4] x, float[4] w, float[1, 2, 4, 1] one", "float[] y", body, 24)
-    after = assert_exact(FIX, model)
+    after = assert_exact(MOVE, model)
     assert opset_of(after) <= 22
 
 
@@ -144,7 +144,7 @@ def test_subgraphs_functions_and_metadata():
                 else_branch = e () => (float[4] q) { q = Cos(x) }>
         }
         <domain: "my", opset_import: ["" : 22]> Wave (a) => (b) { s = Sin(a)\n b = Elu(s) }""")
-    after = assert_exact(FIX, model, inputs={"c": np.array(True)})
+    after = assert_exact(MOVE, model, inputs={"c": np.array(True)})
     assert opset_of(after) == 20
     assert "opset" not in reasons(after)
     assert {name.partition("/")[0] for name in graph_of(after).file_names.values()} == {"choice", "call", ""}
@@ -153,7 +153,7 @@ def test_subgraphs_functions_and_metadata():
 
 def test_external_weights_stay_outside(tmp_path):
     onnx.save(onnx.load(case("conv_opset22")), tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
-    after = assert_exact(FIX, tmp_path / "m.onnx")
+    after = assert_exact(MOVE, tmp_path / "m.onnx")
     assert all(each.external_data for each in walk.stored_tensors(graph_of(after).proto))
 
 
@@ -163,7 +163,7 @@ def test_an_opset_too_new_to_load():
     new.ir_version = onnx.IR_VERSION
     model = oxinb.load(new)
     fed = make_inputs(graph_of(model), None, None, 0)
-    after = fixed(FIX, Case(model, oxinb.Provider("directml"), None, fed))
+    after = fixed(MOVE, State(model, oxinb.Provider("directml"), None, fed))
     assert_same_outputs(outputs_of(parse(text), fed.feeds), outputs_of(after, fed.feeds))
     assert opset_of(after) == 21
 
@@ -174,7 +174,7 @@ def test_steps_up_where_it_cannot_step_down():
         n = Shape(x)\n y = ConstantOfShape(n)\n b = StringConcat(a, a) }""",
         20,
     )
-    assert opset_of(fixed(FIX, case_of(model, inputs={"a": np.array(["a"], object)}))) == 21
+    assert opset_of(fixed(MOVE, case_of(model, inputs={"a": np.array(["a"], object)}))) == 21
 
 
 @pytest.mark.parametrize(
@@ -187,18 +187,18 @@ def test_steps_up_where_it_cannot_step_down():
 def test_names_the_node_that_blocks_it(body, why):
     model = with_scatter("float[4] x, int64[1] a", "float[] y", body, 19, "int64[2] p = {1, 1}")
     with pytest.raises(CannotFix, match=why):
-        FIX.propose(case_of(model, inputs={"a": np.array([0])}))
+        MOVE.propose(case_of(model, inputs={"a": np.array([0])}))
 
 
 def test_settles_for_the_next_best_opset():
     body = 'w = Sin(x)\ny = Pad<mode = "wrap">(w, p)'
-    assert opset_of(assert_exact(FIX, with_scatter("float[4] x", "float[6] y", body, 22, "int64[2] p = {1, 1}"))) == 21
+    assert opset_of(assert_exact(MOVE, with_scatter("float[4] x", "float[6] y", body, 22, "int64[2] p = {1, 1}"))) == 21
 
 
 @pytest.mark.directml
 @pytest.mark.parametrize("model", [case("conv_opset22"), case("constantofshape_opset20"), "sample:cnn_opset22"])
 def test_on_directml(model):
     before = case_of(model)
-    after = fixed(FIX, dataclasses.replace(before, placement=oxinb.place(model)))
+    after = fixed(MOVE, dataclasses.replace(before, placement=oxinb.place(model)))
     assert oxinb.place(after).counts["cpu"] == 0
     assert_same_outputs(outputs_of(model, before.fed.feeds), outputs_of(after, before.fed.feeds, "directml"), 1e-4)

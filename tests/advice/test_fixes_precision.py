@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import oxinb
-from oxinb.advice.fixes import float16, narrow, widen
+from oxinb.advice.moves import float16, narrow, widen
 from oxinb.execution.judging.difference import difference
 from oxinb.model.model import graph_of
 from oxinb.rewrites.rule import CannotFix
@@ -53,7 +53,7 @@ STEPS = ["MatMul({}, w)", "Transpose({})", "Tanh({})", "Add({}, v0)", "Mul({}, {
 def test_float16_stays_close_and_in_range(steps, factor):
     model = chain("float", ["MatMul({}, w)", "Tanh({})", *steps, "Mul({}, k)"], f", float k = {{{factor}}}")
     before = case_of(model)
-    after = fixed(float16.FIX, before)
+    after = fixed(float16.MOVE, before)
     onnx.checker.check_model(after.to_proto(), full_check=True)
     assert "float16" in types_read(after, "MatMul")
     assert worst_error(before.model, after, before.fed.feeds) < 2e-2
@@ -78,7 +78,7 @@ def test_float16_keeps_masks_and_epsilons_that_the_input_does_not_show(steps, va
     }}""")
     harmless = np.zeros((2, 2)) if "huge" in steps else np.ones((2, 2))
     before = case_of(model, inputs={"x": harmless})
-    after = fixed(float16.FIX, before)
+    after = fixed(float16.MOVE, before)
     assert types_read(after, "MatMul") == {"float16"}
     assert worst_error(model, after, {**before.fed.feeds, "x": np.float32(value)}, provider) < 2e-2
 
@@ -91,8 +91,9 @@ def test_float16_keeps_large_sums_and_sensitive_nodes_and_says_why():
         a = Add(p, k)
         z = Sin(a)
     }""")
-    assert float16.FIX.propose(case_of(model)).description == (
-        "Convert 1 node to float16. Keep 3 nodes in float32: "
+    assert float16.MOVE.propose(case_of(model)).description == (
+        "Convert 1 node to float16. Their values reach 17.3, and float16 holds 3,784 times that. "
+        "Keep 3 nodes in float32: "
         "2 would lose too much precision and 1 could overflow in a sum."
     )
 
@@ -108,7 +109,7 @@ def test_float16_with_subgraph_resize_and_external_weights(tmp_path):
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
     before = case_of(tmp_path / "m.onnx")
     assert graph_of(before.model).weight_files
-    fixed(float16.FIX, before).save(tmp_path / "fixed.onnx")
+    fixed(float16.MOVE, before).save(tmp_path / "fixed.onnx")
     assert types_read(tmp_path / "fixed.onnx", "Resize") == {"float16", "float32"}
     assert worst_error(before.model, tmp_path / "fixed.onnx", before.fed.feeds) < 2e-2
 
@@ -117,7 +118,7 @@ def test_float16_with_subgraph_resize_and_external_weights(tmp_path):
 @pytest.mark.parametrize("name", ["sample:cnn", "sample:transformer", "magika", "minilm"])
 def test_float16_agrees_and_moves_nothing_to_the_cpu(name, public):
     before = case_of(name if ":" in name else public(name), {"input_ids": (1, 16)} if name == "minilm" else None)
-    after = fixed(float16.FIX, before)
+    after = fixed(float16.MOVE, before)
     assert worst_error(before.model, after, before.fed.feeds) < 2e-2
     assert oxinb.place(after, observe=False).counts["cpu"] <= before.placement.counts["cpu"]
 
@@ -138,7 +139,7 @@ def test_float16_magika_stays_finite_and_keeps_its_answers(public, provider):
     contents = [file.read_bytes() for file in files]
     contents += [b"#!/bin/sh\necho hello\n", b"name,age\nann,3\nbob,4\n", b"<html><body>Hello</body></html>"]
     contents += [bytes(4096), b"a" * 4096, *(np.random.default_rng(seed).bytes(4096) for seed in range(4))]
-    after = fixed(float16.FIX, before)
+    after = fixed(float16.MOVE, before)
     with oxinb.Session(before.model, "cpu") as original, oxinb.Session(after, provider, fallback=False) as halved:
         for data in contents:
             (expected,), (actual,) = (each.run({"bytes": magika_input(data)}).values() for each in (original, halved))
@@ -153,22 +154,22 @@ def test_float16_magika_stays_finite_and_keeps_its_answers(public, provider):
 def test_widening_is_exact_and_leaves_nothing_to_overflow(offset, steps):
     bits = np.float16(offset).view(np.uint16)
     steps = ["Add({}, k)", "Mul({}, {})", *steps, "Div({}, k)"]
-    after = assert_exact(widen.FIX, chain("float16", steps, f", float16 k = {{{bits}}}"))
+    after = assert_exact(widen.MOVE, chain("float16", steps, f", float16 k = {{{bits}}}"))
     assert types_read(after, "Div") == {"float32"}
-    assert widen.FIX.propose(case_of(after)) is None
+    assert widen.MOVE.propose(case_of(after)) is None
 
 
 @pytest.mark.parametrize("model", ["sample:cnn", case("fp16_det")])
 def test_nothing_to_widen_or_narrow(model):
-    assert widen.FIX.propose(case_of(model)) is None
-    assert narrow.FIX.propose(case_of(model)) is None
+    assert widen.MOVE.propose(case_of(model)) is None
+    assert narrow.MOVE.propose(case_of(model)) is None
 
 
 @few
 @given(st.lists(st.sampled_from(["MatMul({}, w)", "Transpose({})", "Tanh({})"]), max_size=4), st.booleans())
 def test_a_narrowed_run_shares_its_casts(steps, placed):
     before = case_of(chain("double", ["MatMul({}, w)", *steps, "Tanh({})"]))
-    after = fixed(narrow.FIX, before if placed else replace(before, placement=None))
+    after = fixed(narrow.MOVE, before if placed else replace(before, placement=None))
     assert list(after.nodes["op"]).count("Cast") == 2
     assert not real_work_on_cpu(oxinb.place(after, observe=False))
     assert_same_outputs(outputs_of(before.model, before.fed.feeds), outputs_of(after, before.fed.feeds), 1e-4)
@@ -178,26 +179,26 @@ def test_narrowing_for_an_adapter_without_int64_leaves_sizes_alone():
     more = f", int64[1] a = {{0}}, int64[1] z = {{{2**63 - 1}}}, int64[2] s = {{2, -1}}"
     model = chain("int64", ["Add({}, w)", "Slice({}, a, z)", "Reshape({}, s)", "Mul({}, w)"], more)
     before = replace(case_of(model), placement=oxinb.place(model, adapter_types=["float16"]))
-    after = fixed(narrow.FIX, before)
+    after = fixed(narrow.MOVE, before)
     assert set(real_work_on_cpu(oxinb.place(after, adapter_types=["float16"]))) == {"Cast"}
     assert worst_error(model, after, before.fed.feeds) == 0
 
 
 def test_a_constant_that_does_not_fit_is_refused():
     with pytest.raises(CannotFix, match="'k' holds 5000000000, which does not fit int32"):
-        narrow.FIX.propose(case_of(chain("int64", ["Mod({}, k)"], ", int64 k = {5000000000}")))
+        narrow.MOVE.propose(case_of(chain("int64", ["Mod({}, k)"], ", int64 k = {5000000000}")))
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
 @pytest.mark.parametrize(
     ("fix", "model"),
     [
-        (widen.FIX, "sample:float16_overflow"),
-        (widen.FIX, case("fp16_square_overflow")),
-        (narrow.FIX, case("matmul_double")),
-        (narrow.FIX, case("pow_int64")),
-        (narrow.FIX, parse("g (double[4,3] x) => (double[1,1] y) { y = ReduceMax(x) }", 20)),
-        (narrow.FIX, parse("g (int32[4,3] x) => (int32[1,1] y) { y = ReduceMean(x) }", 18)),
+        (widen.MOVE, "sample:float16_overflow"),
+        (widen.MOVE, case("fp16_square_overflow")),
+        (narrow.MOVE, case("matmul_double")),
+        (narrow.MOVE, case("pow_int64")),
+        (narrow.MOVE, parse("g (double[4,3] x) => (double[1,1] y) { y = ReduceMax(x) }", 20)),
+        (narrow.MOVE, parse("g (int32[4,3] x) => (int32[1,1] y) { y = ReduceMean(x) }", 18)),
     ],
     ids=["sample", "square", "matmul", "pow", "max", "mean"],
 )

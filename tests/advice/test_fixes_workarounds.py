@@ -5,8 +5,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import oxinb
-from oxinb.advice.fix import Case, Fix
-from oxinb.advice.fixes import options
+from oxinb.advice.move import Move, State
+from oxinb.advice.moves import options
 from oxinb.model.model import graph_of
 from oxinb.rewrites import (
     convtranspose_1d,
@@ -135,7 +135,7 @@ def test_pad_keeps_its_outputs(first, others, mode, opset, computed, in_branch):
         body += f'z = Pad<mode = "{mode}">(x, p, v{", k" * (opset >= 18)})'
     model = model_of("float[H, 8] x", body, opset, in_branch=in_branch)
     if mode == "reflect":  # advise leaves it alone, since DirectML crops it rightly, but the rule must be exact
-        assert_exact(Fix("negative-pads", lambda case: negative_pads.RULE.apply(case.inlined)), model, {"H": 7})
+        assert_exact(Move("negative-pads", lambda case: negative_pads.RULE.apply(case.inlined)), model, {"H": 7})
     else:
         check(fix_of(negative_pads), model, {"H": 7}, {"H": 9})
 
@@ -180,7 +180,7 @@ def test_split_keeps_its_outputs(opset, sizes, dynamic, negative_axis):
     model = oxinb.load(model_of(f"float[{'N, L' if dynamic else f'2, {length}'}] x", body, opset))
     fed = case_of(model, {"x": (2, length)}).fed
     placement = oxinb.place(model, shapes=fed.shapes, pin=True, observe=False)
-    after = fixed(fix_of(split_to_slices), Case(model, oxinb.Provider("directml", pin=True), placement, fed))
+    after = fixed(fix_of(split_to_slices), State(model, oxinb.Provider("directml", pin=True), placement, fed))
     assert "Split" not in set(after.nodes["op"])
     other = case_of(model, {"x": (3, length + 3 * (sizes == "equal"))}).fed if dynamic else fed
     for feeds in (fed.feeds, other.feeds):
@@ -191,7 +191,7 @@ def test_no_fusion_is_proposed_for_a_warning_and_offered_without_one():
     change = options.NO_FUSION_IF_WARNED.propose(case_of(case("split_gate")))
     assert (change.proto, change.options) == (None, {"fusion": False})
     healthy = case_of(case("conv_small"))
-    assert options.NO_FUSION_IF_WARNED.propose(healthy) is None and options.NO_FUSION.propose(healthy) == change
+    assert not options.NO_FUSION_IF_WARNED.gain(healthy) and options.untried(healthy.provider)["no-fusion"] == change
 
 
 def small(inputs, body):

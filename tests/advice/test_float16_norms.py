@@ -7,14 +7,13 @@ import numpy as np
 import pytest
 
 import oxinb
-from oxinb.advice import catalogue
-from oxinb.advice.fixes import widen
+from oxinb.advice.moves import widen
 from oxinb.rewrites.in_float32 import NORMS
 from tests.fixing import assert_same_outputs, case_of, fixed, outputs_of
 from tests.helpers import parse
 
 REPORTS = Path(__file__).parents[1] / "reports"
-CURE = next(fix for fix in catalogue.EXACT if fix.name == NORMS.name)
+CURE = widen.NORMS_MOVE
 _ONE = 15360  # the bits of a float16 1
 _WEIGHTS = f"""float16[4] g = {{{_ONE}, {_ONE}, {_ONE}, {_ONE}}}, float[4] wide = {{1, 1, 1, 1}}, float two = {{2}},
     float e = {{1e-5}}, float16 half_two = {{16384}}, float16 half_e = {{168}}"""

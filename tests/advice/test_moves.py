@@ -6,7 +6,7 @@ import pytest
 
 import oxinb
 from oxinb.activity import Watcher, watched_by
-from oxinb.advice.fixes import speed_split
+from oxinb.advice.moves import speed_split
 from oxinb.backends.directml.execution import EXECUTION
 from oxinb.cli import main
 from tests.fixing import assert_same_outputs, outputs_of
@@ -120,11 +120,11 @@ class TestBudget:
         advice.save(tmp_path / "a.oxinb")
         assert "not checked together" in oxinb.load_run(tmp_path / "a.oxinb").summary
 
-    def test_with_none_the_original_is_checked_and_the_rest_is_named(self, no_directml, tmp_path):
+    def test_with_none_the_known_faults_are_cured_and_the_rest_is_named(self, no_directml, tmp_path):
         advice = oxinb.advise("sample:cnn_opset22", budget=0)
-        assert list(advice.table["candidate"]) == ["original"] and "The budget ran out" in advice.summary
+        assert list(advice.table["candidate"]) == ["original", "lower-opset"] and "The budget ran out" in advice.summary
         advice.save(tmp_path / "a.oxinb")
-        assert "the exact fixes" in oxinb.load_run(tmp_path / "a.oxinb").untried
+        assert "pin" in oxinb.load_run(tmp_path / "a.oxinb").untried
 
     def test_an_interrupt_gives_the_best_so_far_and_what_is_allowed_comes_first(self, no_directml):
         def report(doing, _):
@@ -187,7 +187,7 @@ class TestFloat16Search:
         reports = []
         with watched_by(Watcher(lambda doing, _: reports.append(doing))):
             advice = oxinb.advise(model, allow="float16", inputs={"c": np.array(True)})
-        assert sum(each.endswith("trial 1") for each in reports) == 1
+        assert reports.count("Trying partly-float16") == 1
         halved = advice.candidates["partly-float16"]
         assert "Convert 4 nodes" in halved.changes[0]
         feeds = {"x": np.linspace(-1, 1, 8, dtype=np.float32), "c": np.array(True)}

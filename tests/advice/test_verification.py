@@ -1,6 +1,5 @@
 """A fix that is called verified holds for other sizes, on every branch, and with the interface whole."""
 
-import sys
 import threading
 
 import numpy as np
@@ -9,10 +8,11 @@ import psutil
 import pytest
 
 import oxinb
-from oxinb.advice import catalogue
+from oxinb.advice import evaluator
 from oxinb.advice.data_sizes import data_sized
-from oxinb.advice.fix import Fix
-from oxinb.advice.reference import reference_of
+from oxinb.advice.move import Move
+from oxinb.advice.moves import registry
+from oxinb.advice.reference import Reference
 from oxinb.model.model import graph_of
 from oxinb.rewrites.rule import Change
 from oxinb.runtime.session import WorkerSession
@@ -24,8 +24,7 @@ def outputs(model, **feeds):
 
 
 def only_fix(monkeypatch, wrong):
-    monkeypatch.setattr(catalogue, "EXACT", (Fix("wrong", lambda _: Change("Wrong.", parse(wrong))),))
-    monkeypatch.setattr(catalogue, "COSTLY", ())
+    monkeypatch.setattr(registry, "MOVES", (Move("wrong", lambda _: Change("Wrong.", parse(wrong))),))
 
 
 def test_a_stale_shape_does_not_change_a_pool(no_directml):
@@ -48,7 +47,8 @@ def test_a_stale_shape_does_not_fix_the_batch(no_directml):
         y = MatMul(a, w)
     }""")
     best, feeds = oxinb.advise(model).best, {"x": np.ones((7, 2, 2, 3, 4), "f4"), "w": np.ones((4, 5), "f4")}
-    assert best.fixes == ["matmul-rank"] and np.array_equal(outputs(best, **feeds)["y"], np.full((7, 2, 2, 3, 5), 4))
+    assert best.fixes == ["stale-shapes", "matmul-rank"]
+    assert np.array_equal(outputs(best, **feeds)["y"], np.full((7, 2, 2, 3, 5), 4))
 
 
 def test_each_dynamic_axis_is_varied_by_itself(monkeypatch, no_directml):
@@ -225,11 +225,11 @@ def test_an_output_with_no_declared_type_can_be_pinned(no_directml):
 @pytest.mark.parametrize("is_spoilt", [True, False])
 def test_a_made_up_size_is_dropped_only_if_the_original_does_not_repeat_its_answer(no_directml, monkeypatch, is_spoilt):
     def with_stray_bytes(*arguments):  # which the runtime gives only now and then
-        found = reference_of(*arguments)
+        found = Reference(*arguments)
         found.resized[0].outputs["y"] = found.resized[0].outputs["y"] + is_spoilt
         return found
 
-    monkeypatch.setattr(sys.modules[oxinb.advise.__module__], "reference_of", with_stray_bytes)
+    monkeypatch.setattr(evaluator, "Reference", with_stray_bytes)
     text = "g (float[N] x) => (float[N] y) {{ {} }}"
     only_fix(monkeypatch, text.format("y = Sum(x, x)" if is_spoilt else "s = Sum(x, x) y = ReduceSum(s)"))
     advice = oxinb.advise(parse(text.format("y = Add(x, x)")), shapes={"N": 1})

@@ -66,6 +66,13 @@ class TestHiddenFaults:
 
 
 @pytest.mark.directml
+@pytest.mark.parametrize(("declared", "passed"), [("", True), ("<float[1, 4] r>", False)])
+def test_a_pipeline_is_given_other_sizes_as_a_whole(declared, passed):
+    first = parse("g (float[N, 4] w) => (float[N, 4] x) { x = Sin(w) }")
+    assert oxinb.compare(oxinb.Pipeline({"first": first, "second": stale(declared)}), seconds=0).passed is passed
+
+
+@pytest.mark.directml
 def test_a_pinned_provider_meets_no_other_size():
     assert oxinb.compare(stale("<float[1, 4] r>"), PINNED, seconds=0).passed
 

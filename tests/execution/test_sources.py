@@ -137,3 +137,9 @@ def test_the_rounding_that_a_product_in_int8_asks_for_is_no_fault_of_the_cpu():
         y = Add(rough, wrong)
     }}"""
     assert list(oxinb.compare(parse(text, 17, ', "com.microsoft" : 1'), seconds=0).errors["at_fault"]) == ["directml"]
+
+
+@pytest.mark.parametrize("keys", [5, 3])
+def test_advice_says_that_it_keeps_the_cpus_side_of_a_dispute(no_directml, keys):
+    advice = oxinb.advise(parse(f"g {CAUSAL.format(keys)}", 17, ', "com.microsoft" : 1'))
+    assert advice.best.fixes == ["causal-bias"] and ("sources differ" in advice.summary) == (keys == 5)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from onnx import NodeProto, TensorProto
 
-from oxinb.advice.fix import Case
-from oxinb.advice.precision.magnitudes import measure_tensors
+from oxinb.advice.move import State
+from oxinb.advice.precision.magnitudes import TensorRanges
 from oxinb.execution.judging.difference import magnitude
 from oxinb.graph import walk
 from oxinb.graph.operators import MOVES
@@ -26,11 +26,10 @@ _IN_NORMALISATIONS = (
 )
 
 
-def float16_risks(case: Case) -> Iterator[tuple[str, str]]:
+def float16_risks(state: State, found: TensorRanges) -> Iterator[tuple[str, str]]:
     """Ids with reasons. A tensor stays float32 only if its producer and all its readers do, so all are named."""
-    nodes = case.graph.main_nodes
-    found = measure_tensors(case, errors=True)
-    float32 = {name for name, each in case.graph.declared.items() if each.element == TensorProto.FLOAT}
+    nodes = state.graph.main_nodes
+    float32 = {name for name, each in state.graph.declared.items() if each.element == TensorProto.FLOAT}
 
     def touching(tensors: set[str], reason: str) -> Iterator[tuple[str, str]]:
         floats = tensors & float32
@@ -38,13 +37,14 @@ def float16_risks(case: Case) -> Iterator[tuple[str, str]]:
 
     limit = FLOAT16_MAX / HEADROOM
     yield from touching({name for name, most in found.magnitudes.items() if most > limit}, "could overflow")
+    yield from touching(found.growing, "would overflow on a long enough input")
     totals = (*found.sums.items(), *found.variances.items())
     yield from ((each, "could overflow in a sum") for each, total in totals if total > limit)
-    yield from ((each, "would split a normalisation") for each in _normalisations(case, nodes))
-    yield from touching(_beyond_range(case, nodes), "would lose a very large or small constant")
+    yield from ((each, "would split a normalisation") for each in _normalisations(state, nodes))
+    yield from touching(_beyond_range(state, nodes), "would lose a very large or small constant")
     tiny = {name for name, most in found.magnitudes.items() if 0 < most < _SMALLEST * HEADROOM}
     yield from touching(tiny, "could underflow")
-    producers = case.graph.producers
+    producers = state.graph.producers
     waiting = [node for node in nodes if found.errors.get(node.name, 0) > _MOST_ERROR]
     followed: set[str] = set()
     while waiting:
@@ -55,30 +55,30 @@ def float16_risks(case: Case) -> Iterator[tuple[str, str]]:
         followed.update(each.name for each in sources)
 
 
-def _normalisations(case: Case, nodes: list[NodeProto]) -> Iterator[str]:
+def _normalisations(state: State, nodes: list[NodeProto]) -> Iterator[str]:
     """Those written out as arithmetic around a Sqrt, which stay whole.
 
     Their variance can cancel on inputs unlike the one measured, and the runtime fails on one of mixed types.
     """
-    stored = case.graph.stored.keys()
+    stored = state.graph.stored.keys()
     adding_constants = [node for node in nodes if node.op_type == "Add" and not stored.isdisjoint(node.input)]
     arithmetic = [node for node in nodes if node.op_type in _IN_NORMALISATIONS]
-    for run in walk.connected([node for node in adding_constants + arithmetic if _gives_float32(case, node)]):
+    for run in walk.connected([node for node in adding_constants + arithmetic if _gives_float32(state, node)]):
         ops = {node.op_type for node in run}
         if "Sqrt" in ops and not ops.isdisjoint(_AVERAGES):
             yield from (node.name for node in run)
 
 
-def _gives_float32(case: Case, node: NodeProto) -> bool:
-    return case.graph.site(node).type_of(node.output[0]).element == TensorProto.FLOAT
+def _gives_float32(state: State, node: NodeProto) -> bool:
+    return state.graph.site(node).type_of(node.output[0]).element == TensorProto.FLOAT
 
 
-def _beyond_range(case: Case, nodes: list[NodeProto]) -> set[str]:
+def _beyond_range(state: State, nodes: list[NodeProto]) -> set[str]:
     """Masks and epsilons, with what is made from them: the measured input may hide nothing, or never come near 0."""
-    stored = case.graph.stored
+    stored = state.graph.stored
     fills = {n.output[0]: n.attribute[0].t for n in nodes if n.op_type == "ConstantOfShape" and n.attribute}
     floats = ((name, each) for name, each in (stored | fills).items() if each.data_type == TensorProto.FLOAT)
-    sizes = {name: magnitude(case.graph.read(each)) for name, each in floats}
+    sizes = {name: magnitude(state.graph.read(each)) for name, each in floats}
     huge = {name for name, most in sizes.items() if most > FLOAT16_MAX}
     epsilons = {name for name, most in sizes.items() if 0 < most < _SMALLEST}
     guarded: set[str] = set()

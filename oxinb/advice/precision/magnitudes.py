@@ -1,28 +1,31 @@
 """One run on the CPU, in float32, that shows how each tensor would fare in float16."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from onnx import NodeProto
 
 from oxinb.activity import stop_if_cancelled
-from oxinb.advice.fix import Case
+from oxinb.advice.move import State
 from oxinb.execution.exposing.float32 import has_float16, widened_value
 from oxinb.execution.exposing.pieces import Piece, Pieces, Values
 from oxinb.execution.exposing.tracks import Track
 from oxinb.execution.judging.difference import difference, magnitude
+from oxinb.execution.other_inputs import changed_sizes
 from oxinb.graph import walk
 from oxinb.graph.site import Site
+from oxinb.placement.sizes import measured_sizes
 from oxinb.rewrites.in_float32 import NORMS
 from oxinb.rewrites.rule import CannotFix
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import WorkerLost
 from oxinb.runtime.host import local_host
 
-_PIECE_BYTES = 60e6
+_PIECE_BYTES = 120e6
 _SAMPLE = 2**15
+_GROWS = 3  # times; the largest of more values is larger too, but not by this much
 _SUMS = ("ReduceMean", "ReduceLogSum", "GlobalAveragePool")
 _SUMS_OF_SQUARES = ("ReduceL2", "GlobalLpPool")
 # The first of the axes that they sum squares over, unless an attribute names it.
@@ -43,13 +46,17 @@ class TensorRanges:
     sums: dict[str, float] = field(default_factory=dict)
     variances: dict[str, float] = field(default_factory=dict)
     errors: dict[str, float] = field(default_factory=dict)
+    growing: set[str] = field(default_factory=set)  # tensors whose values grow with the input's length
+    where: str = ""  # the longer inputs, as the end of a sentence
 
 
-def measure_tensors(case: Case, *, errors: bool) -> TensorRanges:
+def measure_tensors(state: State, *, errors: bool) -> TensorRanges:
     """Of the main graph: tensors inside subgraphs cannot be exposed."""
-    pieces = Pieces(case.graph, case.fed.shapes)
+    pieces = Pieces(state.graph, state.fed.shapes)
+    # Where inference loses the sizes, each node would be a piece of its own.
+    pieces.graph = pieces.graph.with_sizes(measured_sizes(pieces.graph, pieces.graph, state.fed.feeds))
     engine = Engine.cpu(local_host(), "none")
-    feeds = {name: widened_value(value) for name, value in case.fed.feeds.items()}
+    feeds = {name: widened_value(value) for name, value in state.fed.feeds.items()}
     track = Track(engine, pieces, feeds, in_float32=has_float16(pieces.graph.proto))
     found = TensorRanges({name: magnitude(value) for name, value in feeds.items()})
     for piece in pieces.within(_PIECE_BYTES):
@@ -68,6 +75,19 @@ def measure_tensors(case: Case, *, errors: bool) -> TensorRanges:
         if errors and not piece.random:
             found.errors |= _rounding_errors(track, piece)
         track.forget(piece)
+    return found
+
+
+def measure_with_growth(state: State) -> TensorRanges:
+    """Measure with rounding errors, and for a dynamic model once more on longer inputs. Keeps the larger values."""
+    found = measure_tensors(state, errors=True)
+    if not (feeds := state.lab.longer()):
+        return found
+    longer = measure_tensors(replace(state, fed=replace(state.fed, feeds=feeds)), errors=False)
+    grown = (name for name, most in longer.magnitudes.items() if most > _GROWS * found.magnitudes.get(name, 0) > 0)
+    found.growing, found.where = set(grown), changed_sizes(state.fed.feeds, feeds)
+    for own, other in zip(*((each.magnitudes, each.sums, each.variances) for each in (found, longer)), strict=True):
+        own |= {name: max(most, own.get(name, 0)) for name, most in other.items()}
     return found
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from onnx import ModelProto, TensorProto
 
-from oxinb.advice.fix import Case
+from oxinb.advice.move import State
 from oxinb.backends.directml.kernels import directml_kernels
 from oxinb.backends.directml.queries import host_inputs
 from oxinb.graph import walk
@@ -67,5 +67,5 @@ def _signature(site: Site) -> tuple[list[str], list[str], Mapping[str, list[str]
     return (kernels[0].inputs, kernels[0].outputs, kernels[0].types) if kernels else ([], [], {})
 
 
-def with_types(case: Case, sites: Mapping[str, Retyped]) -> ModelProto:
-    return retyped(case.graph, {node_id: site.slots for node_id, site in sites.items()})
+def with_types(state: State, sites: Mapping[str, Retyped]) -> ModelProto:
+    return retyped(state.graph, {node_id: site.slots for node_id, site in sites.items()})

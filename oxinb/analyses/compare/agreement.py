@@ -155,7 +155,11 @@ class Agreement:
         answers = [(each, each.attempt(feeds)) for each in others]
         expected = {name: each for name, each in expected.items() if name not in self.random}
         differs = (isinstance(own, RuntimeFailure) or self._judge.wrong(expected, own) for _, own in answers)
-        if probe.is_resized and any(differs) and not is_well_defined(reference.graph, feeds, expected):
+        if (
+            probe.is_resized
+            and any(differs)
+            and not is_well_defined(reference.engine, reference.graph, feeds, expected)
+        ):
             return True
         for name in probe.only or expected:
             for each in others:

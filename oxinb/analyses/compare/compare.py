@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
+from typing import Any
 
 import pandas as pd
 
@@ -30,6 +31,7 @@ from oxinb.model.io.weights import content_hash
 from oxinb.model.model import ModelLike, graph_of, load
 from oxinb.model.pipeline import Pipeline
 from oxinb.paths import sparing
+from oxinb.placement.hazards import Hazard, at_other_sizes, hazards_of
 from oxinb.placement.result import Placement
 from oxinb.placement.stages import joined_placement
 from oxinb.rows import table_of
@@ -99,12 +101,21 @@ def _compare_stages(
             distinct = list({each.stages[name].provider.label: each.stages[name] for each in engines}.values())
             with Experiment(model, workloads.stages[name], distinct, fallback, report) as experiment:
                 own = Judge.of(model, judge.tolerance, carry=experiment.workload.state.carry)
-                stages[name] = compare_in(experiment, own, seconds, seed=seed)
+                stages[name] = compare_in(experiment, own, seconds, seed=seed, by_size=[])
         meant = {name for each in engines for name, own in each.stages.items() if own.provider._kind != CPU}
         placed = {name: each.placement for name, each in stages.items() if each.placement and name in (meant or stages)}
         with Experiment(workloads.model, workloads.whole, engines, fallback, report) as experiment:
             placement = joined_placement(pipeline, placed) if placed else None
-            whole = compare_in(experiment, judge, seconds, seed=seed, pace_ms=pace_ms, placement=placement)
+            # A stage's sizes follow from those before it, so only the whole can be given others.
+            by_size = [
+                hazard
+                for name in meant & placed.keys()
+                for hazard in at_other_sizes(
+                    graph_of(pipeline.stages[name]), workloads.stages[name].first.shapes, hazards_of(placed[name])
+                )
+            ]
+            options: dict[str, Any] = {"seed": seed, "pace_ms": pace_ms, "placement": placement, "by_size": by_size}
+            whole = compare_in(experiment, judge, seconds, **options)
     found = pd.concat(
         [table[["at_fault", "opinion"]] for each in stages.values() for table in (each.errors, each.steps)]
     )
@@ -122,8 +133,12 @@ def compare_in(
     seed: int = 0,
     pace_ms: float = 0.0,
     placement: Placement | None = None,
+    by_size: list[Hazard] | None = None,
 ) -> Comparison:
-    """`placement` is the model's on the experiment's DirectML provider, where the caller has it already."""
+    """Compare the experiment's providers.
+
+    placement: the model's on its DirectML provider, where the caller has it already.  by_size: as in `Probes.run`.
+    """
     graph = graph_of(experiment.model)
     # One more for the CPU without its optimisations.
     if crowded := why_not_together(graph, [*experiment.engines, Engine.cpu(experiment.engines[0].host)]):
@@ -140,7 +155,7 @@ def compare_in(
         stepping = Stepping(running, judge, runs, agreement.random)
         steps = stepping.measure(seconds / 2, [each.label for each in judged])
     about = experiment.about((each.credited for each in runs), placement=placement)
-    (probes := Probes(experiment, agreement, about["placement"])).run(stepping.reached)
+    (probes := Probes(experiment, agreement, about["placement"])).run(stepping.reached, by_size)
     errors, histograms = agreement.table()
     at_fault = pd.Series([row.at_fault for row in steps], dtype=object)
     return Comparison(

@@ -17,7 +17,7 @@ from oxinb.execution.workload import TRIALS, Workload, all_finite
 from oxinb.graph import flow
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.model import Model, graph_of
-from oxinb.placement.hazards import Hazard, at_other_sizes, hazards_of
+from oxinb.placement.hazards import ON_LARGE_VALUES, Hazard, at_other_sizes, hazards_of
 from oxinb.placement.result import Placement
 from oxinb.rewrites.branches import Branch, open_ifs
 from oxinb.rewrites.opsets.inlining import as_inlined
@@ -46,11 +46,11 @@ class Probes:
         self.gaps: list[str] = []
         self.unreached: list[str] = []
 
-    def run(self, reached: list[Feeds]) -> None:
-        """`reached` are the inputs that have been fed."""
+    def run(self, reached: list[Feeds], by_size: list[Hazard] | None = None) -> None:
+        """`reached` are the inputs that have been fed. `by_size` replaces the hazards that call for other sizes."""
         if self._agreement.runs and not self._agreement.is_beyond_any_tolerance:
             self._branches(reached)
-            self._sizes()
+            self._sizes(at_other_sizes(self._placed, self._fed.shapes, self._hazards) if by_size is None else by_size)
             self._values()
 
     def _branches(self, reached: list[Feeds]) -> None:
@@ -79,15 +79,15 @@ class Probes:
 
             missed = missed_branches(graph, holders, reached, attempt)
         for branch in missed:
-            if hazards := hazards_in(branch):
+            if hazards := [each for each in hazards_in(branch) if each.warning.hazard not in ON_LARGE_VALUES]:
                 where = f"No input reached the {branch_label(graph, branch)}, where {hazards[0].words}"
                 self.gaps.append(where + failures.get(branch, ""))
             else:
                 self.unreached.append(branch_label(graph, branch))
 
-    def _sizes(self) -> None:
+    def _sizes(self, hazards: list[Hazard]) -> None:
         """Try larger inputs, if a hazard depends on the size."""
-        if not (hazards := at_other_sizes(self._placed, self._fed.shapes, self._hazards)):
+        if not hazards:
             return
         try:
             with self._sessions() as (reference, *others):

@@ -34,7 +34,6 @@ OLD_MEASURE = (
 _SMALLEST_FLOAT16 = float(np.finfo(np.float16).smallest_normal)  # adapters may flush what is smaller to zero
 _NARROW_INTEGERS = ("int8", "uint8", "int16", "uint16")
 _A_CHANNEL = 256  # elements, at least
-CONVERTED = 5e-2  # the least tolerance for float16 against float32, which also rounds every weight
 _REPEATABLE = 1e-4  # a reference whose threads add up in another order stays below this
 
 
@@ -82,13 +81,12 @@ def _passed(error: float, tolerance: float) -> bool | None:
 class Judge:
     """For a model of this `precision`. The user's `tolerance` replaces the defaults for floats.
 
-    least: raises those defaults.  steps: by how much integers may differ; without it they must be equal.
+    steps: by how much integers may differ; without it they must be equal.
     metric: decides in place of the tolerances, where there is one.
     """
 
     precision: Precision
     tolerance: float | None = None
-    least: float = 0
     steps: int | None = None
     metric: Metric | None = None
 
@@ -165,7 +163,7 @@ class Judge:
     def _default(self, type: str, name: str) -> float:
         if "float" not in type:
             return 0.0
-        return max(TOLERANCES.get(type, _EIGHT_BIT_FLOATS), _SAVED_TOLERANCES[self.precision[name]], self.least)
+        return max(TOLERANCES.get(type, _EIGHT_BIT_FLOATS), _SAVED_TOLERANCES[self.precision[name]])
 
 
 def _is_scattered(off: Any) -> bool:
@@ -192,7 +190,3 @@ def random_outputs(graph: ModelGraph, first: Outputs, again: Outputs) -> list[st
     if not may_be_random(graph):
         return []
     return [name for name, value in first.items() if difference(value, again[name], local=False).error > _REPEATABLE]
-
-
-def precision_of(graph: ModelGraph) -> Precision:
-    return Precision.of(graph)

@@ -44,7 +44,7 @@ class Precision:
         """For the outputs of two files. Where one holds its numbers in a narrower type, that rounding counts too."""
         computed, held = [cls.of(each, carry) for each in (first, second)], [_held(each) for each in (first, second)]
         by_name = {}
-        for name in first.outputs:
+        for name in first.outputs.keys() & second.outputs.keys():
             one, other = ((own[name], stored[name]) for own, stored in zip(computed, held, strict=True))
             found = one[0] if one == other else _coarsest(*one, *other)
             by_name[name] = HALVED if found == "float16" and one != other else found

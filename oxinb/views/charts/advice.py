@@ -5,7 +5,6 @@ import math
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from oxinb.advice.candidate import STAY_ON_CPU
 from oxinb.advice.result import Advice
 from oxinb.execution.benchmark import LatencyRow
 from oxinb.rows import shared_fields
@@ -23,10 +22,9 @@ def plot_candidates(advice: Advice, ax: Axes | None = None) -> Axes:
     named = [(stage, row) for stage, row in named if not math.isnan(row.median_ms if advice._timed else row.cpu_nodes)]
     rows, labels = [row for _, row in named], [f"{stage}{row.candidate}\n{row.status}" for stage, row in named]
     if advice._timed:
-        devices = {
-            row.candidate: CPU if row.candidate == STAY_ON_CPU else row.runs_on.partition("@")[0] for row in rows
-        }
-        times = [LatencyRow(row.candidate, devices[row.candidate], **shared_fields(row, LatencyRow)) for row in rows]
+        times = [
+            LatencyRow(row.candidate, row.runs_on.partition("@")[0], **shared_fields(row, LatencyRow)) for row in rows
+        ]
         return frame.finish(median_bars(ax, times, labels), advice._sentences()[0], advice)
 
     ax, nodes = frame.axes_for(ax, 2 * len(rows)), [row.cpu_nodes for row in rows]

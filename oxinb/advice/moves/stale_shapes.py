@@ -2,7 +2,7 @@
 
 from onnx import helper
 
-from oxinb.advice.fix import Case, Fix
+from oxinb.advice.move import Move, State
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import UNKNOWN
 from oxinb.rewrites.dimension_names import DISTINCT_NAMES, with_distinct_names
@@ -25,10 +25,10 @@ def change(graph: ModelGraph) -> Change:
     return Change("Delete the declared sizes (value_info) that do not follow from the inputs.", proto)
 
 
-def _propose(case: Case) -> Change | None:
-    if case.warned_of("stale-shape"):
-        return change(case.graph)
-    return Change(DISTINCT_NAMES, with_distinct_names(case.graph)) if case.warned_of("same-names") else None
+def _propose(state: State) -> Change | None:
+    if state.warned_of("stale-shape"):
+        return change(state.graph)
+    return Change(DISTINCT_NAMES, with_distinct_names(state.graph)) if state.warned_of("same-names") else None
 
 
-FIX = Fix("stale-shapes", _propose)
+MOVE = Move("stale-shapes", _propose)

@@ -1,8 +1,8 @@
 """Moves a model to another runtime or provider that is installed. The file stays as it is."""
 
-from functools import partial
+from functools import cache, partial
 
-from oxinb.advice.fix import RUNTIME, Case, Fix
+from oxinb.advice.move import RUNTIME, SPLIT, STEADY_SHAPES, Move, Role, State
 from oxinb.backends.directml.faults.runs import cured_in
 from oxinb.backends.registry import other_runtimes
 from oxinb.placement.result import Placement
@@ -12,12 +12,24 @@ from oxinb.runtime.providers import DIRECTML, WINDOWSML, Provider, title_of
 from oxinb.wording import quoted
 
 
-def fixes(engine: Engine) -> tuple[Fix, ...]:
+def moves(engine: Engine) -> tuple[Move, ...]:
     """One for each that is not the engine's own."""
     others = (each for each in other_runtimes() if (each._kind, each.runtime) != (DIRECTML, engine.meant_runtime))
-    return tuple(
-        Fix(each.runtime if each._kind == DIRECTML else each._kind, partial(_moved, each), RUNTIME) for each in others
-    )
+    return tuple(map(_move_to, others))
+
+
+@cache
+def _move_to(other: Provider) -> Move:
+    name = other.runtime if other._kind == DIRECTML else other._kind
+    return Move(name, partial(_moved, other), Role.ALONE | Role.SPEED, RUNTIME, gain=partial(_gain, other), cost=2)
+
+
+def _gain(other: Provider, state: State) -> float:
+    """Beyond the original it is a question of speed, which a software adapter cannot answer."""
+    is_directml_only = STEADY_SHAPES in state.permissions and other._kind != DIRECTML
+    if is_directml_only or not {RUNTIME, SPLIT}.isdisjoint(state.permissions):
+        return 0
+    return 1.01 if state.lab.ms > 0 or not state.fixes else 0
 
 
 def hint(original: Placement | None) -> str:
@@ -32,9 +44,9 @@ def hint(original: Placement | None) -> str:
     )
 
 
-def _moved(other: Provider, case: Case) -> Change:
+def _moved(other: Provider, state: State) -> Change:
     if other._kind == DIRECTML:
         return Change("Change the runtime: run DirectML in Windows ML's.", options={"runtime": other.runtime})
     plain = {name: getattr(other, name) for name in ("name", "runtime", "fusion", "options")}
-    plain["config"] = {key: each for key, each in case.provider.config.items() if not key.startswith("ep.dml.")}
+    plain["config"] = {key: each for key, each in state.provider.config.items() if not key.startswith("ep.dml.")}
     return Change(f"Change the runtime: run it on {title_of(other._kind)}, a plug-in provider.", options=plain)

@@ -4,9 +4,8 @@ from collections.abc import Collection
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
-from oxinb.advice.fix import NARROW, Case, Fix
+from oxinb.advice.move import NARROW, Move, Role, State
 from oxinb.advice.precision.retyping import Retyped, with_types
-from oxinb.analyses.profile.result import Part
 from oxinb.backends.directml.faults import FAULTS
 from oxinb.backends.directml.rules import refusal
 from oxinb.backends.protocol import Reason
@@ -27,21 +26,25 @@ _HIGHEST_POWER = 31
 _CHOICES = (_FLOATS, _INTEGERS, _FLOATS | _INTEGERS, _AS_FLOATS)  # the least change first
 
 
-def _propose(case: Case) -> Change | None:
-    types = case.adapter_types
-    nodes = case.graph.nodes
-    ids = case.falling_back(Reason.TYPE) | case.warned_of(*(each.name for each in _FAULTS))
-    if case.placement is None:
+def _suspects(state: State) -> set[str]:
+    return state.falling_back(Reason.TYPE) | state.warned_of(*(each.name for each in _FAULTS))
+
+
+def _propose(state: State) -> Change | None:
+    types = state.adapter_types
+    nodes = state.graph.nodes
+    ids = _suspects(state)
+    if state.placement is None:
         ids = {node.name for node in nodes}
     if not ids:
         return None
-    shapes, sites = shape_values(case.graph), {}
+    shapes, sites = shape_values(state.graph), {}
     for node in nodes:
-        if node.name in ids and shapes.isdisjoint(node.output) and not _runs(case.graph.site(node), types):
-            choices = (Retyped(node, case.graph, swaps) for swaps in _CHOICES)
+        if node.name in ids and shapes.isdisjoint(node.output) and not _runs(state.graph.site(node), types):
+            choices = (Retyped(node, state.graph, swaps) for swaps in _CHOICES)
             if site := next((each for each in choices if _runs(each, types)), None):
                 sites[node.name] = site
-    sites |= _between(case, nodes, sites, types)
+    sites |= _between(state, nodes, sites, types)
     # Narrowing a cast by itself would only put another beside it.
     useful = (
         run for run in walk.connected([site.node for site in sites.values()]) if any(n.op_type != "Cast" for n in run)
@@ -49,16 +52,16 @@ def _propose(case: Case) -> Change | None:
     sites = {node.name: sites[node.name] for run in useful for node in run}
     if not sites:
         return None
-    swaps = {(case.graph.declared[name].element, new) for site in sites.values() for name, new in site.changed.items()}
+    swaps = {(state.graph.declared[name].element, new) for site in sites.values() for name, new in site.changed.items()}
     how = listing(f"{type_name(old)} as {type_name(new)}" for old, new in sorted(swaps))
-    proto = with_types(case, sites)
-    _multiply_out_powers(case, proto, sites)
+    proto = with_types(state, sites)
+    _multiply_out_powers(state, proto, sites)
     return Change(f"Compute {how} in {count(len(sites), 'node')}.", proto)
 
 
-def _multiply_out_powers(case: Case, proto: ModelProto, sites: dict[str, Retyped]) -> None:
+def _multiply_out_powers(state: State, proto: ModelProto, sites: dict[str, Retyped]) -> None:
     """DirectML takes an int32 Pow with one constant exponent, and then refuses it. In float32 it is inexact."""
-    stored = case.graph.derive(proto).stored
+    stored = state.graph.derive(proto).stored
     taken = walk.defined_anywhere(proto.graph)
 
     def replacement(node: NodeProto, _scope: GraphProto) -> list[NodeProto]:
@@ -66,15 +69,15 @@ def _multiply_out_powers(case: Case, proto: ModelProto, sites: dict[str, Retyped
             node.name not in sites
             or node.op_type != "Pow"
             or node.input[1] not in stored
-            or node.input[1] in case.graph.defaults
+            or node.input[1] in state.graph.defaults
         ):
             return []
-        base, exponent = sites[node.name].input(0), case.graph.read(stored[node.input[1]])
+        base, exponent = sites[node.name].input(0), state.graph.read(stored[node.input[1]])
         if "int" not in base.name or exponent.size != 1:
             return []
         if exponent.item() not in range(1, _HIGHEST_POWER + 1) or exponent.ndim > len(base.dims or ()):
             raise CannotFix(f"DirectML refuses Pow of integers with the constant exponent {exponent.tolist()}.")
-        patch, product = Patch(case.graph.site(node), taken), node.input[0]
+        patch, product = Patch(state.graph.site(node), taken), node.input[0]
         for _ in range(int(exponent.item()) - 1):
             product = patch.add("Mul", product, node.input[0])
         patch.add("Identity", product, to=node.output[0])
@@ -88,7 +91,7 @@ def _runs(site: Site, types: Collection[str]) -> bool:
 
 
 def _between(
-    case: Case, nodes: list[NodeProto], sites: dict[str, Retyped], types: Collection[str]
+    state: State, nodes: list[NodeProto], sites: dict[str, Retyped], types: Collection[str]
 ) -> dict[str, Retyped]:
     """Nodes that only move data from one narrowed node to another, and would otherwise cost two casts."""
     made = {name: site.swaps for site in sites.values() for name in site.node.output if name in site.changed}
@@ -96,7 +99,7 @@ def _between(
     for node in nodes:
         swaps = next((made[name] for name in node.input if name in made), _AS_FLOATS)
         if node.name not in sites and node.op_type in MOVES and swaps is not _AS_FLOATS:
-            site = Retyped(node, case.graph, swaps)
+            site = Retyped(node, state.graph, swaps)
             if node.output[0] in site.changed and _runs(site, types):
                 after.append(site)
                 made |= dict.fromkeys(node.output, swaps)
@@ -109,4 +112,8 @@ def _between(
     return found
 
 
-FIX = Fix("narrow", _propose, NARROW, (Part.CPU,))
+def _gain(state: State) -> float:
+    return 1.5 if state.placement is None or _suspects(state) else 0
+
+
+MOVE = Move("narrow", _propose, Role.SPEED, NARROW, rounds=True, gain=_gain)

@@ -4,8 +4,8 @@ import contextlib
 
 from onnx import NodeProto
 
-from oxinb.advice.fix import Case, Fix
-from oxinb.advice.fixes.opset_choice import better_opsets, moved_to_first
+from oxinb.advice.move import Move, State
+from oxinb.advice.opset_choice import better_opsets, moved_to_first
 from oxinb.backends.directml.kernels import directml_kernels
 from oxinb.backends.protocol import Reason
 from oxinb.graph.graph import ModelGraph
@@ -16,12 +16,12 @@ from oxinb.rewrites.rule import CannotFix, Change
 from oxinb.wording import count, listing
 
 
-def _propose(case: Case) -> Change | None:
+def _propose(state: State) -> Change | None:
     # The runtime may fail to load a model for want of any kernel, as it does with Swish at opset 25.
-    ids = case.falling_back(Reason.NO_KERNEL) if case.placement is not None else set(case.graph.by_id)
+    ids = state.falling_back(Reason.NO_KERNEL) if state.placement is not None else set(state.graph.by_id)
     if not ids:
         return None
-    graph = case.inlined
+    graph = state.inlined
     nodes = found = _expandable(graph, ids)
     if not found:
         return None
@@ -43,4 +43,4 @@ def _expandable(graph: ModelGraph, ids: set[str]) -> list[NodeProto]:
     return [site.node for site in sites if not directml_kernels().find(site) and function_body(site)]
 
 
-FIX = Fix("expand-functions", _propose)
+MOVE = Move("expand-functions", _propose)

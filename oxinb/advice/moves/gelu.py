@@ -2,8 +2,8 @@
 
 import contextlib
 
-from oxinb.advice.fix import Case, Fix
-from oxinb.advice.fixes.opset_choice import moved_to_first, ranked_opsets
+from oxinb.advice.move import Move, State
+from oxinb.advice.opset_choice import moved_to_first, ranked_opsets
 from oxinb.backends.protocol import Reason
 from oxinb.rewrites.opsets.gelu_formulas import GELU_OPSET, write_gelu
 from oxinb.rewrites.patch import Patch, origin, patched, standard_nodes
@@ -11,10 +11,10 @@ from oxinb.rewrites.rule import CannotFix, Change
 from oxinb.wording import count
 
 
-def _propose(case: Case) -> Change | None:
-    if not (ids := case.falling_back(Reason.NO_KERNEL)):
+def _propose(state: State) -> Change | None:
+    if not (ids := state.falling_back(Reason.NO_KERNEL)):
         return None
-    graph = case.inlined
+    graph = state.inlined
     found = [node for node in standard_nodes(graph, "Gelu", "Erf") if origin(node) in ids]
     if not found or graph.opset < GELU_OPSET:
         return None
@@ -38,4 +38,4 @@ def _unfusable(patch: Patch) -> None:
         patch.add("Mul", node.input[0], patch.add("Reciprocal", node.input[1]), to=node.output[0])
 
 
-FIX = Fix("gelu", _propose)
+MOVE = Move("gelu", _propose)

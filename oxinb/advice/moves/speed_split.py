@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from oxinb.advice.move import PIN, SPLIT, Move, Role, State
 from oxinb.analyses.profile.kernels import Recording
 from oxinb.analyses.profile.parts import Breakdown
 from oxinb.execution.statistics import NOISE_BAND
@@ -16,6 +17,7 @@ from oxinb.wording import count, shorten
 
 _PROBE_BYTES = 4_000_000
 _NOT_WORTH_A_STAGE = 0.01
+_FAR_AHEAD = 2
 
 
 @dataclass(frozen=True)
@@ -52,12 +54,26 @@ def best_stretch(costs: Costs) -> range | None:
     return range(int(np.argmin(entering[:stop])), stop) if together * NOISE_BAND < alone else None
 
 
-def change(graph: ModelGraph, stretch: range) -> Change:
+def _change(graph: ModelGraph, stretch: range) -> Change:
     nodes = graph.main_nodes
     first, last = (shorten(graph.file_nodes[nodes[at].name].name, 60) for at in (stretch[0], stretch[-1]))
     apart = frozenset(name for at, node in enumerate(nodes) if at not in stretch for name in node.output if name)
     text = f"Run {count(len(stretch), 'node')} on DirectML, from '{first}' to '{last}', and the rest on the CPU."
     return Change(text, on_cpu=apart)
+
+
+def _propose(state: State) -> Change | None:
+    on_cpu, on_directml, breakdown = state.lab.profile()
+    stretch = best_stretch(measured_costs(state.graph, on_cpu, state.lab.cpu_ms, on_directml, breakdown))
+    return _change(state.graph, stretch) if stretch else None
+
+
+def _gain(state: State) -> float:
+    """The nearer the CPU is to DirectML, the likelier that some stretch suits it better."""
+    own, cpu = state.lab.ms, state.lab.cpu_ms
+    if (state.permissions and set(state.permissions) != {PIN}) or not (own > 0 and cpu > 0):
+        return 0
+    return own / min(own, cpu) * (1.5 if cpu < _FAR_AHEAD * own else 0.9)
 
 
 def _positions(graph: ModelGraph) -> dict[str, int]:
@@ -104,3 +120,6 @@ def _crossing_bytes(graph: ModelGraph, recording: Recording) -> Array:
         change[at + 1] += size
         change[last_read[name] + 1] -= size
     return np.cumsum(change)[:-1]
+
+
+MOVE = Move(SPLIT, _propose, Role.SPEED, SPLIT, gain=_gain, cost=3)

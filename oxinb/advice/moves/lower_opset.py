@@ -1,18 +1,18 @@
 """Moves a model to the opset at which DirectML has the most kernels for it."""
 
-from oxinb.advice.fix import Case, Fix
-from oxinb.advice.fixes.opset_choice import better_opsets, moved_to_first
+from oxinb.advice.move import Move, State
+from oxinb.advice.opset_choice import better_opsets, moved_to_first
 from oxinb.backends.protocol import Reason
 from oxinb.graph.operators import NEWEST_IR_VERSION, NEWEST_OPSET
 from oxinb.rewrites.rule import Change
 
 
-def _propose(case: Case) -> Change | None:
-    if case.placement is not None and not case.falling_back(Reason.OPSET) and not _is_too_new(case):
+def _propose(state: State) -> Change | None:
+    if state.placement is not None and not state.falling_back(Reason.OPSET) and not _is_too_new(state):
         return None
-    graph = case.inlined
+    graph = state.inlined
     opsets = better_opsets(graph)
-    if graph.opset <= NEWEST_OPSET and _is_too_new(case):
+    if graph.opset <= NEWEST_OPSET and _is_too_new(state):
         opsets.append(graph.opset)
     if not opsets:
         return None
@@ -23,8 +23,8 @@ def _propose(case: Case) -> Change | None:
     return Change(f"{verb} the opset from {graph.opset} to {moved.opset}.", moved.proto)
 
 
-def _is_too_new(case: Case) -> bool:
-    return case.graph.opset > NEWEST_OPSET or case.graph.proto.ir_version > NEWEST_IR_VERSION
+def _is_too_new(state: State) -> bool:
+    return state.graph.opset > NEWEST_OPSET or state.graph.proto.ir_version > NEWEST_IR_VERSION
 
 
-FIX = Fix("lower-opset", _propose)
+MOVE = Move("lower-opset", _propose)

@@ -1,9 +1,8 @@
 """Drops the outputs that nobody reads, with the nodes that only they need."""
 
 from collections.abc import Collection
-from functools import partial
 
-from oxinb.advice.fix import OUTPUTS, Case, Fix
+from oxinb.advice.move import OUTPUTS, Move, Role, State
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.rewrites.rule import Change
@@ -38,9 +37,14 @@ def cheap_ones(outputs: Outputs, needed: Collection[str]) -> list[str]:
     return [name for name, each in sizes.items() if name in needed or each < max(_COSTLY_BYTES, 2 * smallest)]
 
 
-def _propose(names: Collection[str], case: Case) -> Change | None:
-    return keeping(case.graph, names)
+def _unasked(state: State) -> Change | None:
+    return keeping(state.graph, cheap_ones(state.lab.outputs, state.lab.carried))
 
 
-def fix(names: Collection[str], *, asked: bool) -> Fix:
-    return Fix("drop-outputs", partial(_propose, names), "" if asked else OUTPUTS)
+def _gain(state: State) -> float:
+    outputs = state.lab.outputs
+    return 1.2 if ASKED.name not in state.fixes and len(cheap_ones(outputs, state.lab.carried)) < len(outputs) else 0
+
+
+ASKED = Move("drop-outputs", lambda _: None)
+UNASKED = Move(ASKED.name, _unasked, Role.SPEED, OUTPUTS, gain=_gain)

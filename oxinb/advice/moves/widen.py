@@ -4,7 +4,8 @@ from weakref import WeakKeyDictionary
 
 from onnx import TensorProto
 
-from oxinb.advice.fix import Case, Fix
+from oxinb.advice.move import Lab, Move, State
+from oxinb.advice.moves.known_faults import warned_for
 from oxinb.advice.precision.float16_limits import HEADROOM
 from oxinb.advice.precision.magnitudes import TensorRanges, measure_tensors
 from oxinb.advice.precision.retyping import Retyped, with_types
@@ -13,36 +14,38 @@ from oxinb.backends.protocol import Reason
 from oxinb.execution.exposing.float32 import has_float16
 from oxinb.graph import walk
 from oxinb.graph.values import FLOAT16_MAX
+from oxinb.rewrites.in_float32 import NORMS
 from oxinb.rewrites.patch import origin
 from oxinb.rewrites.retyping import retyped
 from oxinb.rewrites.rule import Change
 from oxinb.wording import count, listing
 
 _WIDENED: dict[int, int] = {TensorProto.FLOAT16: TensorProto.FLOAT}
-_measured: WeakKeyDictionary[Case, TensorRanges] = WeakKeyDictionary()
+_measured: WeakKeyDictionary[Lab, TensorRanges] = WeakKeyDictionary()
 
 
-def _ranges(case: Case) -> TensorRanges:
-    if case not in _measured:
-        _measured[case] = measure_tensors(case, errors=False)
-    return _measured[case]
+def _ranges(state: State) -> TensorRanges:
+    if state.lab not in _measured:
+        _measured[state.lab] = measure_tensors(state, errors=False)
+    return _measured[state.lab]
 
 
-def has_overflowing_norm(case: Case) -> bool:
-    """Whether the inputs that are fed take the variance of a float16 normalisation out of range."""
-    ids = case.warned_of("float16-norm")
-    return any(most > FLOAT16_MAX for each, most in _ranges(case).variances.items() if each in ids)
+def _norms(state: State) -> Change | None:
+    """Widen every normalisation if one overflows, since other inputs can make the others overflow too."""
+    ids = warned_for(NORMS, state)
+    overflows = ids and any(most > FLOAT16_MAX for each, most in _ranges(state).variances.items() if each in ids)
+    return NORMS.apply(state.inlined, ids) if overflows else None
 
 
-def _propose(case: Case) -> Change | None:
-    proto = case.graph.proto
+def _propose(state: State) -> Change | None:
+    proto = state.graph.proto
     if not has_float16(proto):
         return None
-    found = _ranges(case)
+    found = _ranges(state)
     sums = {
         each: total for each, total in found.sums.items() if each not in found.variances
     }  # norms have their own fix
-    sites = {node.name: Retyped(node, case.graph, _WIDENED) for node in proto.graph.node}
+    sites = {node.name: Retyped(node, state.graph, _WIDENED) for node in proto.graph.node}
     # An output that is too large overflows whatever computes it, so only what another node reads counts.
     inner = {name for site in sites.values() for name in site.node.input if name in site.changed}
     largest = {
@@ -62,24 +65,25 @@ def _propose(case: Case) -> Change | None:
     return Change(
         f"Compute {count(len(ids), 'node')} in float32: values there reach {max(largest.values()):,.0f}, "
         f"and float16 ends at {FLOAT16_MAX:,.0f}.",
-        with_types(case, {each: sites[each] for each in ids}),
+        with_types(state, {each: sites[each] for each in ids}),
     )
 
 
-def _where_it_falls_back(case: Case) -> Change | None:
-    ids = case.falling_back(Reason.TYPE)
+def _where_it_falls_back(state: State) -> Change | None:
+    ids = state.falling_back(Reason.TYPE)
     wider = (
-        Retyped(node, case.inlined, _WIDENED) for node in (case.inlined.nodes if ids else ()) if origin(node) in ids
+        Retyped(node, state.inlined, _WIDENED) for node in (state.inlined.nodes if ids else ()) if origin(node) in ids
     )
-    sites = [site for site in wider if site.changed and not refusal(site, case.adapter_types)]
+    sites = [site for site in wider if site.changed and not refusal(site, state.adapter_types)]
     if not sites:
         return None
     operators = listing(sorted({site.node.op_type for site in sites}), most=3)
     return Change(
         f"Compute {operators} in float32 ({count(len(sites), 'node')}), which DirectML does not take in float16.",
-        retyped(case.inlined, {site.node.name: site.slots for site in sites}),
+        retyped(state.inlined, {site.node.name: site.slots for site in sites}),
     )
 
 
-FIX = Fix("keep-float32", _propose)
-FALLBACKS = Fix("cast-to-float32", _where_it_falls_back)
+NORMS_MOVE, MOVE = Move(NORMS.name, _norms, cost=3), Move("keep-float32", _propose, cost=3)
+FALLBACKS = Move("cast-to-float32", _where_it_falls_back)
+MOVES = (NORMS_MOVE, MOVE, FALLBACKS)

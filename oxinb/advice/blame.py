@@ -1,16 +1,17 @@
-"""Finds the fewest nodes of a candidate that DirectML refuses or gets wrong."""
+"""Finds the fewest nodes of a model that DirectML refuses or gets wrong."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass
 
-from oxinb.advice.candidate import Candidate
-from oxinb.advice.verification import Verifier
+from oxinb.activity import Report
 from oxinb.analyses.isolate.faults import Case, Examiner, Fault, Symptom
 from oxinb.analyses.isolate.parts import Parts
 from oxinb.analyses.isolate.shrinker import Shrinker
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.site import Site
-from oxinb.model.model import graph_of
 from oxinb.rewrites.patch import origin
+
+_MOST = 16  # nodes in a reproducer; more have no one cause
 
 
 @dataclass(frozen=True)
@@ -33,20 +34,17 @@ class Blame:
         return own == former and bool(outputs) and outputs.isdisjoint(elsewhere)
 
 
-def find_blame(verifier: Verifier, candidate: Candidate) -> Blame | None:
-    """On the first inputs that show a fault, and among the nodes that are not yet kept on the CPU."""
-    graph, judge = graph_of(candidate), replace(verifier.judge, metric=None)
-    examiner = Examiner(verifier.runs.engine_for(candidate.provider), judge)
-    for example in verifier.reference.examples:
-        case: Case | None = Case(graph, example.feeds)
-        if case and candidate._on_cpu:
-            parts = Parts(case, Fault(Symptom.VALUES), examiner, 0)
-            case = parts.case([at for at, node in enumerate(parts.nodes) if candidate._on_cpu.isdisjoint(node.output)])
-        if case and (fault := examiner.examine(case)):
-            shrinker = Shrinker(examiner, (case, fault), True, 0, verifier.experiment.report)
-            if shrinker.repeats(case):
-                smallest = shrinker.shrunk((case, fault))[0]
-                return Blame(smallest, graph, _in_the_whole(smallest.graph, graph), examiner)
+def find_blame(whole: Case, examiner: Examiner, on_cpu: Collection[str], suspect: str, report: Report) -> Blame | None:
+    """Look among the nodes that do not make the values `on_cpu`, and first at the one that makes `suspect`."""
+    parts = Parts(whole, Fault(Symptom.VALUES), examiner, 0)
+    alone = [at for at, node in enumerate(parts.nodes) if suspect and suspect in node.output]
+    if alone and (case := parts.case(alone)) and examiner.examine(case):
+        return Blame(case, whole.graph, _in_the_whole(case.graph, whole.graph), examiner)
+    rest = [at for at, node in enumerate(parts.nodes) if not any(name in on_cpu for name in node.output)]
+    if (case := parts.case(rest) if on_cpu else whole) and (fault := examiner.examine(case)):
+        shrinker = Shrinker(examiner, (case, fault), True, 0, report)
+        if shrinker.repeats(case) and 0 < len((small := shrinker.shrunk((case, fault))[0]).graph.main_nodes) <= _MOST:
+            return Blame(small, whole.graph, _in_the_whole(small.graph, whole.graph), examiner)
     return None
 
 

@@ -1,0 +1,250 @@
+"""Does for the search what needs a model: it makes moves, and places, tries and verifies what they give."""
+
+import math
+import time
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from oxinb.advice.budget import Budget
+from oxinb.advice.candidate import Candidate
+from oxinb.advice.cpu_faults import mended
+from oxinb.advice.lab import TrialLab
+from oxinb.advice.move import Move, State
+from oxinb.advice.reference import Reference
+from oxinb.advice.runs import Runs
+from oxinb.advice.trial import OnDevice, Outcome, Trial
+from oxinb.advice.verification import Verifier
+from oxinb.errors import OxinbError
+from oxinb.execution.benchmark import LatencyRow, time_runs
+from oxinb.execution.experiment import Experiment, ProviderRun
+from oxinb.execution.judging.judge import Judge
+from oxinb.execution.judging.noise import Noise
+from oxinb.execution.judging.opinion import Arbiter, Side
+from oxinb.model.model import Model, graph_of
+from oxinb.placement.hazards import at_other_sizes, hazards_of
+from oxinb.placement.place import place, placement_for
+from oxinb.placement.result import Placement
+from oxinb.rewrites.rule import CannotFix, Change
+from oxinb.runtime.engine import Engine
+from oxinb.runtime.failures import WorkerLost, retried
+from oxinb.runtime.providers import CPU
+from oxinb.runtime.session import WorkerSession, plain_form_note, run_once
+
+_MOST_PASSES = 3  # one cure can uncover the need for another
+_QUICK_SECONDS = 2
+
+
+class Evaluator:
+    """`start` is the original with the changes that every candidate needs. `on_cpu` is that on the CPU.
+
+    cpu_fault: why DirectML's values are the reference.  is_mended: `start` avoids a known fault of the CPU.
+    """
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        original: Candidate,
+        wanted: Candidate,
+        judge: Judge,
+        keep: frozenset[str],
+        seconds: float,
+    ) -> None:
+        self._judge, self._keep, self._seconds = judge, keep, seconds
+        self._trials: dict[Hashable, Trial] = {}
+        self._labs, self._states = dict[Trial, TrialLab](), dict[Trial, State]()
+        self._interface, self._cpu_timing = graph_of(wanted), list[LatencyRow]()
+        self.cpu_fault, self.is_mended = "", False
+        self.runs, self.budget = Runs(experiment, seconds), Budget(0)
+        experiment.report("Running the original on the CPU", 0)
+        self.verifier = self._verifier_by(Engine.cpu(experiment.engines[0].host), wanted)
+        self.original = self._tried(original)
+        # A run that agrees may have been right by chance on both sides.
+        if self.original.on_directml is not OnDevice.AGREES or self.original.needs_remedy:
+            wanted = self._mend(wanted)
+        self.start = self._tried(wanted)
+        if self.start is not self.original and self.start.cpu.objection:
+            raise OxinbError(f"With only those outputs, the model was not verified. {self.start.cpu.objection}")
+        self.on_cpu = None
+        if not (self.verifier.reference.evaluated or plain_form_note(graph_of(wanted))):
+            self.on_cpu = Trial(wanted._on_the_cpu(), is_verified=True, timing=next(reversed(self._cpu_timing), None))
+        if self.original.seconds < _QUICK_SECONDS:
+            self.examine(self.original)
+
+    def attach(self, experiment: Experiment, budget: Budget) -> None:
+        """Go on in this experiment."""
+        self.runs.experiment, self.budget = experiment, budget
+
+    @property
+    def trials(self) -> list[Trial]:
+        """The CPU is a candidate if it was timed, or if the original is not right as it is."""
+        is_candidate = self.on_cpu and (self.on_cpu.timing or self.cpu_fault or self.start.objection)
+        return [*self._trials.values(), *([self.on_cpu] if self.on_cpu and is_candidate else [])]
+
+    def lab_of(self, trial: Trial) -> TrialLab:
+        return self._labs.setdefault(trial, TrialLab(self, trial))
+
+    def state_of(self, trial: Trial) -> State:
+        """The latest is kept, with the copy of the model that it has prepared for rewriting."""
+        if trial not in self._states:
+            self._states = {trial: self._state(trial.candidate, trial.placement, self.lab_of(trial))}
+        return self._states[trial]
+
+    def gain(self, trial: Trial, move: Move) -> float:
+        return float(move.gain(self.state_of(trial)))
+
+    def seconds_to_verify(self, trial: Trial) -> float:
+        """Other sizes and branches each take about as long as the trial."""
+        return trial.seconds * (1 if graph_of(trial.candidate).is_static else 3)
+
+    def attempt(self, start: Trial, moves: Sequence[Move], cures: Sequence[Move] = ()) -> Trial | None:
+        self.report(f"Trying {moves[0].name}" if moves else "Looking for known faults")
+        candidate, refused = self._made(start, self.state_of(start), moves or cures)
+        if candidate is None:
+            return refused if moves else None
+        if known := self._trials.get(_key(candidate)):
+            return known
+        placing = time.monotonic()
+        placement = self._placement(candidate)
+        # Those that have to measure the model have done so, and the result of a move is like its start.
+        quick = [each for each in cures if each.cost <= 1 or start.placement is None]
+        for _ in range(_MOST_PASSES - 1 if graph_of(candidate) is not graph_of(start.candidate) else 0):
+            if (cured := self._made(Trial(candidate), self._state(candidate, placement), quick)[0]) is None:
+                break
+            candidate, placing = cured, time.monotonic()
+            placement = self._placement(candidate)
+        return self._tried(candidate, placement, placing, start)
+
+    def verify(self, trial: Trial) -> None:
+        self.report(f"Verifying {trial.candidate._label}")
+        self.runs.verify(trial, self.verifier, trial.parent)
+
+    def examine(self, trial: Trial) -> None:
+        """If the CPU is the one at fault, this trial's values on DirectML become the reference."""
+        example, output, graph = trial.directml.example, trial.directml.output, graph_of(trial.candidate)
+        if trial.opinion or trial.candidate._permissions or not (trial.is_faulty and example and output):
+            return
+        if self.cpu_fault or self.verifier.reference.evaluated or example.switches:
+            return
+        self.report("Getting a third opinion")
+        engine, reference = self.runs.engine_for(trial.candidate.provider), self.verifier.reference
+        self.runs.close()
+        with suppress(OxinbError):
+            sides = Side(reference.engine, example.outputs), Side(engine, run_once(engine, graph, example.feeds))
+            noise = example.noise if graph is example.graph else Noise(graph, example.feeds)
+            trial.opinion = Arbiter(self.verifier.judge_of(trial.candidate), noise, *sides).on(output)
+        others = (each for each in self._trials.values() if each is not trial)
+        if trial.opinion and trial.opinion.at_fault == CPU and not any(map(_rests_on_reference, others)):
+            self.cpu_fault, self.verifier = trial.opinion.text, self._verifier_by(engine, trial.candidate)
+            if self.on_cpu:
+                self.on_cpu.cpu = Outcome(objection=self.cpu_fault)
+            for each in self._trials.values():
+                if each.on_directml in (OnDevice.AGREES, OnDevice.DIFFERS):
+                    each.is_verified, each.opinion = False, None
+                    self.runs.try_out(each, self.verifier)
+
+    def passes(self, start: Trial, move: Move, change: Change) -> bool:
+        """Whether a change is right on the workload. Nothing is placed, timed or kept."""
+        self.report(f"Searching for {move.name}")
+        trial = Trial(start.candidate._changed((move, change)))
+        self.runs.try_out(trial, self.verifier, timed=False)
+        return not trial.objection
+
+    def report(self, doing: str) -> None:
+        done = len(self._trials)
+        self.runs.experiment.report(
+            doing, max(self.budget.share_spent if self.budget.seconds else 0, done / (done + 8))
+        )
+
+    def _state(self, candidate: Candidate, placement: Placement | None, lab: TrialLab | None = None) -> State:
+        fed = self.runs.experiment.workload.first
+        state = State(
+            candidate, candidate.provider, placement, fed, self._keep, candidate.fixes, candidate._permissions
+        )
+        return replace(state, lab=lab) if lab else state
+
+    def _made(self, start: Trial, state: State, moves: Sequence[Move]) -> tuple[Candidate | None, Trial | None]:
+        """Make each move that fits on the result of the last. Nodes keep their ids, so one placement serves all.
+
+        Also returns the record of the last move that could not be made.
+        """
+        made, refused = [], None
+        for move in moves:
+            try:
+                change = retried(partial(move.propose, state))
+            except Exception as error:  # the libraries behind the moves raise in many ways on what they do not support
+                refused = self._refused(start, move, error)
+                continue
+            if change:
+                made.append((move, change))
+                model = Model(state.model.name, graph_of(state.model).derive(change.proto)) if change.proto else None
+                state = replace(state, model=model or state.model, provider=replace(state.provider, **change.options))
+        return start.candidate._changed(*made) if made else None, refused
+
+    def _refused(self, start: Trial, move: Move, error: Exception) -> Trial:
+        is_explained = isinstance(error, CannotFix | WorkerLost)
+        why = str(error) if is_explained else f"The rewrite failed ({type(error).__name__}: {error})."
+        outcome = Outcome(objection=why, tested=not isinstance(error, WorkerLost))
+        trial = Trial(start.candidate._changed((move, Change(""))), cpu=outcome)
+        return self._trials.setdefault((move.name, why), trial)
+
+    def _tried(
+        self, candidate: Candidate, placement: Placement | None = None, began: float = 0, parent: Trial | None = None
+    ) -> Trial:
+        if (key := _key(candidate)) not in self._trials:
+            self.report(f"Checking {candidate._label}")
+            start = began or time.monotonic()
+            trial = Trial(candidate, placement if began else self._placement(candidate), parent=parent)
+            if trial.placement and not (parent or self.verifier.reference.has_size_hazard):
+                shapes = self.runs.experiment.workload.first.shapes
+                hazards = at_other_sizes(graph_of(candidate), shapes, hazards_of(trial.placement))
+                self.verifier.reference.has_size_hazard = bool(hazards)
+            self.runs.try_out(trial, self.verifier)
+            trial.seconds, self._trials[key] = time.monotonic() - start, trial
+        return self._trials[key]
+
+    def _placement(self, candidate: Candidate) -> Placement | None:
+        fed, engine = self.runs.experiment.workload.first, self.runs.engine_for(candidate.provider)
+        self.runs.close()
+        if not candidate._on_cpu:
+            return placement_for([engine], candidate, fed)
+        with suppress(OxinbError):
+            return place(pipeline := candidate._pipeline(), shapes=fed.shapes, provider=pipeline.provider)
+        return None
+
+    def _verifier_by(self, engine: Engine, right: Candidate) -> Verifier:
+        def time_it(session: WorkerSession) -> None:
+            seconds = self._seconds / 2  # a session is open all the same, and the CPU may well not be the best
+            if engine.runs_on == CPU and not session.plain and self.runs.is_timed(right.provider):
+                self._cpu_timing += time_runs([ProviderRun(engine, graph_of(right), session)], seconds).rows
+
+        workload = self.runs.experiment.workload
+        reference = retried(lambda: Reference(engine, graph_of(right), workload, time_it))
+        return Verifier(self._interface, workload, reference, self._judge)
+
+    def _mend(self, wanted: Candidate) -> Candidate:
+        """Avoid the known faults of the CPU that the inputs meet, and make that model the reference."""
+        fixed = mended(wanted, self.verifier.reference, self.runs.experiment.workload.first)
+        if fixed is wanted:
+            return wanted
+        try:
+            verifier = self._verifier_by(self.verifier.reference.engine, fixed)
+        except OxinbError:
+            return wanted
+        if verifier.obstacle(fixed):
+            return wanted
+        error = self.verifier.on_the_cpu(fixed, self.verifier.reference.examples).error
+        self.verifier, self.is_mended = verifier, True
+        self.runs.try_out(self.original, verifier)
+        if not self.original.objection:
+            self.original.cpu = Outcome(error if error >= 0 else math.inf, objection="It meets a fault of the CPU.")
+        return fixed
+
+
+def _rests_on_reference(trial: Trial) -> bool:
+    return trial.on_directml is OnDevice.AGREES and trial.is_verified and not trial.objection
+
+
+def _key(candidate: Candidate) -> Hashable:
+    return graph_of(candidate).digest, candidate.provider, candidate._on_cpu

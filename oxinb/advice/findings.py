@@ -1,0 +1,203 @@
+"""What advice has to say."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from oxinb.advice.moves.outputs import UNASKED
+from oxinb.advice.rows import CandidateRow, Status
+from oxinb.advice.trial import OnDevice
+from oxinb.execution.statistics import NOISE_BAND
+from oxinb.results.findings import Finding, Kind, Severity, all_of, context
+from oxinb.wording import count, duration, listing, ratio
+
+if TYPE_CHECKING:
+    from oxinb.advice.result import Advice
+
+
+def findings(advice: "Advice") -> Iterator[Finding]:
+    if advice.stages:
+        yield from _of_stages(advice)
+        return
+    best, original = advice._best, advice._rows[0]
+    yield from all_of(Kind.ADVICE, (headline(advice), best.changes, _payoff(best), _on_device(best)))
+    if advice._noise:
+        yield Finding(Kind.CHANGE, f"Every candidate, the original too, has this change. {advice._noise}")
+    if advice.untried:
+        opening = "" if _is_undecided(advice) else f"{_stop(advice)}, so this is the best so far. "
+        yield Finding(Kind.CAVEAT, f"{opening}Not finished: {listing(advice.untried)}.")
+    yield Finding(Kind.SPEED, advice._limit)
+    if _is_faulty(original):
+        yield Finding(Kind.FAILURE, f"The original does not work on {original.device}. {original.why}")
+        moved = (row for row in advice._rows if len(row.fixes) == 1 and row.runs_on != original.runs_on)
+        if cures := [row.device for row in moved if row.outcome is OnDevice.AGREES and row is not best]:
+            yield Finding(Kind.ADVICE, f"A change of runtime cures it: the file as it is works on {listing(cures)}.")
+    yield Finding(Kind.DETAIL, advice._hint)
+    yield from _against_the_reference(advice, best)
+    if best.changes or best.directml is OnDevice.AGREES:
+        yield Finding(Kind.CAVEAT, best.why)
+    if advice._absence:
+        yield Finding(Kind.CAVEAT, f"DirectML was not tested, and speed was not measured. {advice._absence}")
+    elif not advice._timed:
+        why = "the adapter is software" if advice.provenance.software_adapter else "nothing runs on DirectML"
+        yield Finding(Kind.CAVEAT, f"Speed was not measured, because {why}. The candidates are ranked by placement.")
+    yield from all_of(Kind.DETAIL, _alternatives(advice))
+    yield from context(advice.inputs)
+
+
+def headline(advice: "Advice") -> str:
+    """Say what to do, and what that brings."""
+    best, original = advice._best, advice._rows[0]
+    if _is_undecided(advice):
+        needed = f" The rest needs about {_about(advice._seconds_needed)}." if advice._seconds_needed else ""
+        found = "a cure for DirectML" if _is_faulty(original) else "a fix that helps"
+        meanwhile = "runs on the CPU" if best.stays_on_cpu else "is the original"
+        return f"{_stop(advice)} before {found} was found.{needed} Advise again to go on; the best so far {meanwhile}."
+    if best is original:
+        noise = ", with its noise as an input" if advice._noise else ""
+        if _is_faulty(original):
+            return f"No fix that is allowed cures the model on {original.device}."
+        return f"Nothing that was tried and is allowed helps: keep the original{noise}."
+    if best.stays_on_cpu:
+        return _staying(advice, best, original)
+    opening = f"With {listing(best.fixes)},"
+    if _is_faulty(original):
+        speed = f", where {_gain(advice, best)}" if best.median_ms > 0 else ""
+        return f"{opening} the model works on {best.device}{speed}."
+    if best.median_ms > 0:
+        return f"{opening} {_gain(advice, best)}."
+    return f"{opening} {_placement_gain(advice)}."
+
+
+def _is_undecided(advice: "Advice") -> bool:
+    """Whether the best is only what was left when the search was stopped."""
+    is_unchanged = advice._best is advice._rows[0] or advice._best.stays_on_cpu
+    return is_unchanged and advice._seconds_needed > 0
+
+
+def _stop(advice: "Advice") -> str:
+    return "It was interrupted" if advice._interrupted else "The budget ran out"
+
+
+def _about(seconds: float) -> str:
+    return count(round(seconds / 60), "minute") if seconds > 90 else f"{math.ceil(seconds / 5) * 5} seconds"
+
+
+def _staying(advice: "Advice", best: CandidateRow, original: CandidateRow) -> str:
+    if not _is_faulty(original):
+        return f"Stay on the CPU: {_gain(advice, best)}." if best.median_ms > 0 else "Stay on the CPU."
+    if (waiting := [row for row in advice._rows if row.status is Status.NOT_ALLOWED]) and not advice._timed:
+        return f"Stay on the CPU, or take {waiting[0].candidate}, which works on {waiting[0].device}. {waiting[0].why}"
+    if any(row.directml is OnDevice.AGREES and row.status is not Status.REJECTED for row in advice._rows):
+        return "Stay on the CPU: a fix cures DirectML, but it is slower or not allowed."
+    return f"Stay on the CPU: no fix {'has cured DirectML so far' if advice.untried else 'cures DirectML'}."
+
+
+def _gain(advice: "Advice", row: CandidateRow) -> str:
+    """Both times are those of the table, and the ratio is theirs."""
+    own, original = f"a call takes {duration(row.median_ms)}", advice._rows[0]
+    timed = (each for each in advice._rows if each.median_ms > 0)
+    baseline = next((each for each in timed if each is original or each.stays_on_cpu), row)
+    if baseline is row:
+        return own
+    whose, factor = (
+        "the CPU" if baseline.stays_on_cpu else "the original on DirectML",
+        baseline.median_ms / row.median_ms,
+    )
+    return f"{own}, which is {ratio(factor)} times as fast as {whose}, at {duration(baseline.median_ms)}"
+
+
+def _placement_gain(advice: "Advice") -> str:
+    before, after = advice.before, advice.after
+    if not (before and after):
+        return "the runtime can load the model" if after else "the outputs are the same"
+    moved, cleared = before.counts["cpu"] - after.counts["cpu"], len(before.warnings) - len(after.warnings)
+    said = []
+    if moved > 0:
+        share = "all " if moved > 1 and not after.counts["cpu"] else ""
+        said.append(f"{share}{count(moved, 'node leaves', 'nodes leave')} the CPU")
+    if cleared > 0:
+        said.append(f"{count(cleared, 'warning goes', 'warnings go')} away")
+    unchanged = (
+        f"the model has {count(after.counts['cpu'], 'node')} on the CPU, and {count(len(after.warnings), 'warning')}"
+    )
+    return f"{listing(said) if said else unchanged} ({' and '.join(dict.fromkeys((after.source, before.source)))})"
+
+
+def _against_the_reference(advice: "Advice", best: CandidateRow) -> Iterator[Finding]:
+    if advice._cpu_fault:
+        text = f"The CPU gives wrong values for this model, so DirectML's are the reference. {advice._cpu_fault}"
+        yield Finding(Kind.WRONG_VALUES, text)
+    if advice._doubt:
+        text = f"The values on {advice._reference} are kept, but are not known to be right. {advice._doubt}"
+        yield Finding(Kind.NOT_TESTED, f"{text} Check them against the framework that the model came from.")
+    if advice._mended:
+        text = f"On these inputs the original meets a fault of the CPU, so the reference is {advice._mended}."
+        yield Finding(Kind.WRONG_VALUES, f"{text} Nothing else checks that change on this model.")
+    is_reference = advice._mended and (best.stays_on_cpu or best.fixes == advice._rows[1].fixes)
+    on_cpu = best.cpu_error >= 0 and not (advice._cpu_fault or is_reference)
+    devices = ["the CPU"] * on_cpu + [best.device] * bool(best.outcome is OnDevice.AGREES or advice._cpu_fault)
+    if best.changes and devices:
+        errors = (best.cpu_error, best.directml_error, best.plugin_error)
+        error = max((each for each in errors if each >= 0), default=0)
+        size = f"{advice._metric} {best.score:.5g}" if advice._metric else f"the largest error is {error:.2g}"
+        yield Finding(
+            Kind.AGREEMENT,
+            f"Its outputs on {' and on '.join(devices)} match the {'reference' if advice._mended else 'original'}'s "
+            f"on {advice._reference}, over {count(advice._examples, 'input')}: {size}.",
+        )
+
+
+def _of_stages(advice: "Advice") -> Iterator[Finding]:
+    whole = advice.whole
+    if whole is None:
+        yield Finding(Kind.INTERRUPTED, "It was interrupted, so the stages' best were not checked together.")
+    elif whole.passed is False:
+        text = f"Together the stages' best are wrong, so .best is the original. {whole._verdict.text}"
+        yield Finding(Kind.WRONG_VALUES, text)
+    for name, stage in advice.stages.items():
+        own = (each for each in stage._findings() if each.text and each.severity <= Severity.ANSWER)
+        yield from (replace(each, text=f"Stage '{name}': {each.text}") for each in own)
+    if whole and whole.passed is not False:
+        yield Finding(whole._verdict.reason.kind, f"The whole pipeline: {whole._verdict.text}")
+    yield from context(advice.inputs)
+
+
+def _alternatives(advice: "Advice") -> Iterator[str]:
+    best, timed = advice._best, sorted((row for row in advice._rows if row.speedup > 0), key=lambda row: -row.speedup)
+    for row in [row for row in timed if row.status is Status.VERIFIED and best.stays_on_cpu][:1]:
+        yield f"The best on {row.device} is {row.candidate}, at {duration(row.median_ms)}."
+    for row in (row for row in timed if row.stays_on_cpu and row.speedup > best.speedup * NOISE_BAND):
+        yield f"The CPU seems faster, at {duration(row.median_ms)}, but its rounds were too uneven to be sure."
+    for row in (row for row in timed if row.status is Status.NOT_ALLOWED and row.speedup_low > best.speedup_high):
+        change = row.changes if UNASKED.name in row.fixes else _payoff(row)
+        yield " ".join(filter(None, (f"{row.candidate} would do better: {_gain(advice, row)}.", change, row.why)))
+    if not advice._timed and (waiting := [row.candidate for row in advice._rows if row.status is Status.NOT_ALLOWED]):
+        yield f"Also verified, but not allowed: {listing(waiting)}. .table says what each needs."
+    if untested := [row.candidate for row in advice._rows if row.status is Status.NOT_TESTED]:
+        yield f"Not tested: {listing(untested)}; .table says why."
+    if rejected := sum(row.status is Status.REJECTED for row in advice._rows[1:]):
+        yield f"{count(rejected, 'candidate was', 'candidates were')} rejected; .table says why."
+
+
+def _is_faulty(original: CandidateRow) -> bool:
+    """On DirectML. It has a `cpu_error` only where the CPU alone was seen to get it wrong."""
+    return bool(original.why) and original.directml is not OnDevice.AGREES and math.isnan(original.cpu_error)
+
+
+def _payoff(row: CandidateRow) -> str:
+    saved = row.baseline_ms - row.median_ms
+    if not (row.reshape_ms > 0 and saved > 0):
+        return ""
+    calls = count(math.ceil(row.reshape_ms / saved), "call")
+    return f"Each change of shape costs {duration(row.reshape_ms)}, so it pays from {calls} per shape."
+
+
+def _on_device(row: CandidateRow) -> str:
+    if not row.transfer_ms >= row.on_device_ms:
+        return ""
+    return (
+        f"Copies take most of that call. With its inputs and outputs kept on the device it takes "
+        f"{duration(row.on_device_ms)}: its code_for('python', on_device=True) shows how."
+    )

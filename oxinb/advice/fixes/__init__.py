@@ -1,1 +1,0 @@
-"""Fixes that choose their changes from DirectML's rules or from measurements."""

@@ -1,0 +1,110 @@
+"""The measurements that a move may ask for, of the trial that it starts from."""
+
+import math
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from oxinb.activity import silent
+from oxinb.advice.blame import Blame, find_blame
+from oxinb.advice.move import Lab, Move
+from oxinb.advice.trial import Trial
+from oxinb.advice.verification import takes
+from oxinb.analyses.isolate.faults import Case, Examiner
+from oxinb.analyses.profile.kernels import Recording, record
+from oxinb.analyses.profile.parts import Breakdown, break_down
+from oxinb.errors import OxinbError
+from oxinb.model.inputs.given import Feeds
+from oxinb.model.model import graph_of
+from oxinb.rewrites.rule import Change
+from oxinb.runtime.providers import AT_RUN_TIME, CPU, Provider
+from oxinb.runtime.session import Outputs
+
+if TYPE_CHECKING:
+    from oxinb.advice.evaluator import Evaluator
+
+_PROFILED_RUNS = 3
+_SHARE_FOR_NODES = 0.15  # of what is left of the budget
+
+
+class TrialLab(Lab):
+    """Each is made once, when it is first asked for."""
+
+    def __init__(self, evaluator: "Evaluator", trial: Trial) -> None:
+        self._evaluator, self._trial = evaluator, trial
+        self._graph = graph_of(trial.candidate)
+
+    @property
+    def ms(self) -> float:
+        return self._trial.ms
+
+    @property
+    def cpu_ms(self) -> float:
+        return self._evaluator.on_cpu.ms if self._evaluator.on_cpu else math.nan
+
+    @property
+    def seconds_left(self) -> float:
+        return self._evaluator.budget.left
+
+    @property
+    def outputs(self) -> Outputs:
+        return self._evaluator.verifier.reference.examples[0].outputs
+
+    @property
+    def carried(self) -> set[str]:
+        state = self._evaluator.verifier.workload.state
+        return {*state.carry.values(), state.logits}
+
+    @property
+    def is_curable(self) -> bool:
+        """Not if the CPU is the one at fault, nor if the remedy that made it left the fault as it was."""
+        trial, parent = self._trial, self._trial.parent
+        if not trial.is_faulty or (trial.opinion and trial.opinion.at_fault == CPU):
+            return False
+        if trial.candidate.provider.fusion == AT_RUN_TIME:  # it takes the model as a whole, or not at all
+            return False
+        before = self._evaluator.lab_of(parent) if parent else None
+        if not (before and "_blame" in vars(before)):
+            return True
+        return bool(before._blame and self._blame and not self._blame.repeats(before._blame))
+
+    def blame(self) -> Blame | None:
+        return self._blame
+
+    def longer(self) -> Feeds | None:
+        examples = [] if self._graph.is_static else self._evaluator.verifier.reference.longer
+        return next((each.feeds for each in examples if takes(self._graph, each.feeds)), None)
+
+    def passes(self, move: Move, change: Change) -> bool:
+        return self._evaluator.passes(self._trial, move, change)
+
+    def profile(self) -> tuple[Recording, Recording, Breakdown]:
+        return self._record(Provider(CPU)), *self.on_directml
+
+    @cached_property
+    def on_directml(self) -> tuple[Recording, Breakdown]:
+        recording, engine = self._record(provider := self._trial.candidate.provider), self._evaluator.runs.engine_for
+        return recording, break_down(engine(provider), recording, self.seconds_left * _SHARE_FOR_NODES, silent)
+
+    def _record(self, provider: Provider) -> Recording:
+        self._evaluator.report("Measuring where the time goes")
+        (runs := self._evaluator.runs).close()
+        return record(runs.engine_for(provider), self._trial.candidate, runs.experiment.workload.first, _PROFILED_RUNS)
+
+    @cached_property
+    def _blame(self) -> Blame | None:
+        trial, evaluator = self._trial, self._evaluator
+        example = trial.directml.example or evaluator.verifier.reference.examples[0]
+        if example.switches:
+            return None
+        evaluator.report("Looking for the nodes to blame")
+        evaluator.runs.close()
+        engine, judge = (
+            evaluator.runs.engine_for(trial.candidate.provider),
+            evaluator.verifier.judge_of(trial.candidate),
+        )
+        suspect = trial.opinion.value if trial.opinion and trial.opinion.at_fault else ""
+        with suppress(OxinbError):
+            whole = Case(self._graph, example.feeds)
+            return find_blame(whole, Examiner(engine, judge), trial.candidate._on_cpu, suspect, silent)
+        return None

@@ -1,0 +1,1 @@
+"""The moves, one kind a file. `registry` lists them."""

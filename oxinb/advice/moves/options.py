@@ -1,0 +1,49 @@
+"""Options of DirectML that cure some faults, or fuse more. The file stays as it is."""
+
+from oxinb.advice.move import STEADY_SHAPES, Move, Role, State
+from oxinb.backends.directml.faults import FAULTS
+from oxinb.backends.directml.faults.entry import When
+from oxinb.model.model import graph_of
+from oxinb.rewrites.rule import Change
+from oxinb.runtime.providers import AT_RUN_TIME, Provider
+
+
+def untried(provider: Provider) -> dict[str, Change]:
+    """By name, the cheapest first."""
+    found = {}
+    if provider.fusion:
+        found["no-fusion"] = Change("Turn DirectML's graph fusion off.", options={"fusion": False})
+    if "disable_metacommands" not in provider.options:
+        options = {"options": {**provider.options, "disable_metacommands": True}}
+        found["no-metacommands"] = Change("Use DirectML's own kernels rather than the GPU vendor's.", options=options)
+    if provider.optimization in ("all", "extended"):
+        text = "Keep to the runtime's basic optimisations."
+        found["basic-optimisation"] = Change(text, options={"optimization": "basic"})
+    return found
+
+
+def _is_foreseen(state: State) -> bool:
+    return bool(state.warned_of(*(each.name for each in FAULTS if each.when is not When.ALWAYS)))
+
+
+def _can_fuse_at_run_time(state: State) -> bool:
+    is_dynamic = not graph_of(state.model).is_static and state.warned_of("dynamic-shapes")
+    return bool(state.provider.fusion is True and is_dynamic and not state.warned_of("control-flow"))
+
+
+def _at_run_time(state: State) -> Change | None:
+    text = "Fuse at run time, for the shapes that are fed. The model stays dynamic."
+    return Change(text, options={"fusion": AT_RUN_TIME}) if _can_fuse_at_run_time(state) else None
+
+
+def _gain_at_run_time(state: State) -> float:
+    """Real work on the CPU makes the session fail."""
+    if not _can_fuse_at_run_time(state):
+        return 0
+    return 0.5 if state.placement and len(state.placement.causes) else 1.9
+
+
+RUNTIME_FUSION = Move("runtime-fusion", _at_run_time, Role.SPEED, STEADY_SHAPES, gain=_gain_at_run_time)
+NO_FUSION_IF_WARNED = Move(
+    "no-fusion", lambda state: untried(state.provider).get("no-fusion"), Role.ALONE, gain=_is_foreseen
+)

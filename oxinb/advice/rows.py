@@ -1,0 +1,61 @@
+"""The rows of `Advice.table`."""
+
+import math
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from oxinb.advice.trial import OnDevice
+from oxinb.runtime.providers import CPU, DIRECTML, in_runtime, title_of
+
+
+class Status(StrEnum):
+    BEST = "best"
+    VERIFIED = "verified"
+    NOT_ALLOWED = "not allowed"
+    REJECTED = "rejected"
+    NOT_TESTED = "not tested"
+
+
+@dataclass(frozen=True)
+class CandidateRow:
+    candidate: str
+    status: Status
+    why: str
+    costs: str
+    cpu_nodes: float
+    fallbacks: float
+    warnings: float
+    cpu_error: float
+    directml: OnDevice
+    directml_error: float
+    top1: float
+    median_ms: float
+    low_ms: float
+    high_ms: float
+    speedup: float
+    speedup_low: float
+    speedup_high: float
+    changes: str
+    baseline_ms: float = math.nan
+    score: float = math.nan
+    reshape_ms: float = math.nan
+    on_device_ms: float = math.nan
+    transfer_ms: float = math.nan
+    runs_on: str = DIRECTML
+    plugin: OnDevice = OnDevice.UNTESTED
+    plugin_error: float = math.nan
+    fixes: list[str] = field(default_factory=list)
+
+    @property
+    def stays_on_cpu(self) -> bool:
+        return self.runs_on == CPU
+
+    @property
+    def outcome(self) -> OnDevice:
+        return self.directml if self.plugin is OnDevice.UNTESTED else self.plugin
+
+    @property
+    def device(self) -> str:
+        """What to call what it runs on, unless that is the CPU."""
+        kind, _, runtime = self.runs_on.partition("@")
+        return in_runtime(title_of(DIRECTML if kind == CPU else kind), runtime)

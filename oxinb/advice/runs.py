@@ -1,0 +1,171 @@
+"""Runs candidates on their providers: a quick trial, and the verification of one that may be the best."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+
+import numpy as np
+
+from oxinb.advice.candidate import Candidate
+from oxinb.advice.move import RUNTIME, SPLIT, STEADY_SHAPES
+from oxinb.advice.trial import OnDevice, Outcome, Trial
+from oxinb.advice.verification import Verifier, as_run
+from oxinb.backends.protocol import Effect
+from oxinb.backends.registry import engines_for
+from oxinb.errors import OxinbError
+from oxinb.execution.benchmark import time_runs
+from oxinb.execution.experiment import Experiment, ProviderRun
+from oxinb.execution.statistics import NOISE_BAND
+from oxinb.graph.values import Array
+from oxinb.model.inputs.given import Feeds
+from oxinb.runtime.engine import Engine
+from oxinb.runtime.failures import RuntimeFailure, Stage, WorkerLost, is_over_ceiling, retried
+from oxinb.runtime.providers import CPU, Provider
+
+TRIAL_SECONDS = 0.3  # of timing
+_QUICK_SECONDS = 2  # a candidate whose trial took no longer is checked on the CPU too
+_TURNS, _MOST_IN_TURN = 3, 8
+
+
+class Runs:
+    """One session is open at a time, so each is timed as a bare loop would see it."""
+
+    def __init__(self, experiment: Experiment, seconds: float) -> None:
+        self.experiment, self._seconds = experiment, seconds
+        self._stack, self._open = ExitStack(), dict[Candidate, ProviderRun]()
+
+    def engine_for(self, provider: Provider) -> Engine:
+        (engine,) = self.experiment.engines
+        if provider._kind == CPU:
+            return Engine(engine.host, provider)
+        is_moved = (provider._kind, provider.runtime) != (engine.provider._kind, engine.provider.runtime)
+        return replace(engines_for([provider])[0] if is_moved else engine, provider=provider)
+
+    def is_timed(self, provider: Provider) -> bool:
+        """Only a GPU is. Another runtime may have no more than a software adapter, beside DirectML's GPU."""
+        adapters = (each.adapter for each in (*self.experiment.engines, self.engine_for(provider)))
+        return all(each and not each.software for each in adapters)
+
+    def close(self) -> None:
+        self._open.clear()
+        self._stack.close()
+
+    def try_out(self, trial: Trial, verifier: Verifier, *, timed: bool = True) -> None:
+        """Run the first inputs and time a few calls. A candidate that needs no permission runs the whole workload."""
+        candidate, engine = trial.candidate, self.engine_for(trial.candidate.provider)
+        examples = verifier.reference.examples[: 1 if candidate._permissions else None]
+        trial.cpu, trial.directml, trial.on_directml = Outcome(), Outcome(), OnDevice.UNTESTED
+        if candidate.fixes and (obstacle := verifier.obstacle(candidate)):
+            trial.cpu = obstacle
+        elif engine.fell_back and RUNTIME in candidate._permissions:
+            trial.directml = Outcome(objection=engine.fell_back, tested=False)
+        elif engine.fell_back:
+            self._check_rewrite(trial, verifier, thorough=False)
+        else:
+            candidate._device_id = engine.adapter.device_id if engine.adapter else candidate._device_id
+            with self._recording_failure(trial):
+                found = retried(lambda: verifier.judged(candidate, engine, self._run(candidate).run, examples))
+                self._record(trial, verifier, found)
+            if trial.on_directml is OnDevice.AGREES and timed and self.is_timed(candidate.provider):
+                with suppress(OxinbError):
+                    (trial.timing,) = time_runs([self._run(candidate)], min(self._seconds, TRIAL_SECONDS)).rows
+            elif trial.is_faulty and not candidate._is_rounded:  # is it the rewrite, or the provider?
+                self._check_rewrite(trial, verifier, thorough=False)
+
+    def verify(self, trial: Trial, verifier: Verifier, rival: Trial | None) -> None:
+        """Run every input, other sizes and other branches, and time it in full. `rival` is what it was made from."""
+        candidate, engine = trial.candidate, self.engine_for(trial.candidate.provider)
+        if not engine.fell_back and trial.on_directml is not OnDevice.UNUSED:
+            if trial.timing:
+                with suppress(OxinbError):
+                    self._time(trial)
+            with self._recording_failure(trial):
+                self._record(trial, verifier, retried(lambda: self._in_full(trial, verifier, engine)))
+        is_unproven = trial.on_directml is not OnDevice.AGREES and not (trial.objection and candidate._is_rounded)
+        if is_unproven or trial.seconds < _QUICK_SECONDS:
+            self._check_rewrite(trial, verifier, thorough=True)
+        if trial.timing and STEADY_SHAPES in candidate._permissions and not trial.objection:
+            with suppress(OxinbError):
+                self._time_other_shapes(trial, verifier, rival)
+        trial.caveat, trial.is_verified = verifier.caveat(candidate) if candidate.fixes else "", True
+
+    def _in_full(self, trial: Trial, verifier: Verifier, engine: Engine) -> Outcome:
+        candidate, run = trial.candidate, self._run(trial.candidate).run
+        found = trial.directml
+        if candidate._permissions:
+            found = verifier.judged(candidate, engine, run, verifier.reference.examples)
+        found = verifier.judged(candidate, engine, run, verifier.at_other_sizes(candidate), found)
+        try:
+            forced = verifier.on_other_branches(candidate, engine, found)
+        except RuntimeFailure as failure:
+            forced = replace(found, objection=str(failure), has_failed=True)
+        # A branch that is forced may be fed what it was never meant for, so only a foreseen refusal counts.
+        is_foreseen = trial.placement and Effect.REFUSED in set(trial.placement.warnings["kind"])
+        if forced.has_failed and not (found.objection or is_foreseen):
+            return replace(found, caveat=f"On a branch that no input took, and that was forced: {forced.objection}")
+        return forced
+
+    def _record(self, trial: Trial, verifier: Verifier, found: Outcome) -> None:
+        passed = OnDevice.AGREES if verifier.reference.is_telling else OnDevice.UNTESTED
+        trial.directml = found
+        trial.on_directml = OnDevice.FAILS if found.has_failed else OnDevice.DIFFERS if found.objection else passed
+
+    @contextmanager
+    def _recording_failure(self, trial: Trial) -> Iterator[None]:
+        try:
+            yield
+        except OxinbError as failure:
+            self.close()
+            if isinstance(failure, RuntimeFailure) and failure.stage is Stage.PLACEMENT:
+                pointless = str(failure) if RUNTIME in trial.candidate._permissions else ""
+                trial.directml, trial.on_directml = Outcome(objection=pointless), OnDevice.UNUSED
+            else:
+                trial.directml = Outcome(objection=str(failure), tested=not is_over_ceiling(failure))
+                trial.on_directml = OnDevice.FAILS if trial.directml.tested else OnDevice.UNTESTED
+
+    def _check_rewrite(self, trial: Trial, verifier: Verifier, *, thorough: bool) -> None:
+        candidate, reference = trial.candidate, verifier.reference
+        if candidate.fixes and reference.engine.runs_on == CPU:
+            self.close()
+            examples = None if thorough else reference.examples
+            try:
+                trial.cpu = retried(lambda: verifier.on_the_cpu(candidate, examples))
+            except WorkerLost as lost:
+                trial.cpu = Outcome(objection=str(lost), tested=False)
+
+    def _run(self, candidate: Candidate) -> ProviderRun:
+        """Its session, whose last call had the first inputs."""
+        if run := self._open.get(candidate):
+            run.run(self.experiment.workload.first.feeds)
+            return run
+        self.close()
+        engine = self.engine_for(candidate.provider).with_options(label=candidate._label)
+        self._open[candidate] = self._stack.enter_context(replace(self.experiment)).start(*as_run(candidate, engine))
+        return self._open[candidate]
+
+    def _time(self, trial: Trial) -> None:
+        """The plain calls are timed apart from those without copies, since they would disturb each other."""
+        run = self._run(trial.candidate)
+        (trial.timing,) = time_runs([run], self._seconds).rows
+        if SPLIT not in trial.candidate._permissions and trial.timing.median_ms < self._seconds * 1e3 / 10:
+            (row,) = time_runs([run], min(self._seconds, TRIAL_SECONDS), on_device=True).rows
+            trial.timing.on_device_ms, trial.timing.transfer_ms = row.on_device_ms, row.transfer_ms
+
+    def _time_other_shapes(self, trial: Trial, verifier: Verifier, rival: Trial | None) -> None:
+        """Measure what a change of shape costs. One that wins on the user's own sizes in turn needs no permission."""
+        sets = [each for each in self.experiment.workload.sets if not each.step]
+        if nearest := next(verifier.at_other_sizes(trial.candidate), None):
+            trial.reshape_ms = max(float(self._in_turn(trial, [nearest.feeds, sets[0].feeds])[1]) - trial.ms, 0)
+        change = next((at for at, each in enumerate(sets) if each.shapes != sets[0].shapes), None)
+        if change is not None and rival and rival.on_directml is OnDevice.AGREES:
+            feeds = [each.feeds for each in sets[max(change - _MOST_IN_TURN // 2, 0) :][:_MOST_IN_TURN]]
+            if self._in_turn(trial, feeds).sum() * NOISE_BAND < self._in_turn(rival, feeds).sum():
+                trial.waived |= {STEADY_SHAPES}
+
+    def _in_turn(self, trial: Trial, sets: Sequence[Feeds]) -> Array:
+        """Each set's milliseconds, when they are fed round and round. The first round is dropped."""
+        session = self._run(trial.candidate).session
+        assert session
+        turns = _TURNS if trial.seconds < _QUICK_SECONDS else 1
+        ms, _ = session.time_steps([(each, {}) for each in sets] * (1 + turns))
+        return np.asarray(np.median(ms.reshape(-1, len(sets))[1:], axis=0))

@@ -1,0 +1,96 @@
+"""What is known of one candidate."""
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+
+from oxinb.advice.candidate import Candidate
+from oxinb.backends.directml.faults import FAULTS
+from oxinb.execution.benchmark import LatencyRow
+from oxinb.execution.example import Example
+from oxinb.execution.judging.opinion import Opinion
+from oxinb.placement.result import Placement
+from oxinb.runtime.providers import CPU
+
+BY_CHANCE = frozenset(each.name for each in FAULTS if each.by_chance)
+
+
+class OnDevice(StrEnum):
+    """What came of running a candidate on DirectML."""
+
+    AGREES = "agrees"
+    DIFFERS = "differs"
+    FAILS = "fails"
+    UNUSED = "takes no node"
+    UNTESTED = "not tested"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`objection` is empty where the outputs are within their tolerance. It is no verdict unless they were `tested`.
+
+    `example` is the input on which it goes wrong, and `output` where.
+    """
+
+    error: float = math.nan
+    top1: float = math.nan
+    objection: str = ""
+    tested: bool = True
+    score: float = math.nan
+    caveat: str = ""
+    example: Example | None = None
+    output: str = ""
+    has_failed: bool = False  # to run at all
+
+
+@dataclass(eq=False)
+class Trial:
+    """`cpu` says whether the rewrite is right, and `directml` whether its provider then gets it right too.
+
+    Until it `is_verified`, both are about a few inputs only. `seconds` is how long it took to place and to try.
+    `waived` are permissions that measurement has shown it not to need. `parent` is what it was made from.
+    """
+
+    candidate: Candidate
+    placement: Placement | None = None
+    cpu: Outcome = Outcome()
+    directml: Outcome = Outcome()
+    on_directml: OnDevice = OnDevice.UNTESTED
+    is_verified: bool = False
+    opinion: Opinion | None = None
+    caveat: str = ""
+    timing: LatencyRow | None = None
+    reshape_ms: float = math.nan
+    waived: frozenset[str] = frozenset()
+    seconds: float = 0
+    parent: "Trial | None" = None
+
+    @property
+    def objection(self) -> str:
+        return self.cpu.objection or self.directml.objection
+
+    @property
+    def ms(self) -> float:
+        return self.timing.median_ms if self.timing else math.nan
+
+    @property
+    def permissions(self) -> frozenset[str]:
+        return frozenset(self.candidate._permissions) - self.waived
+
+    @property
+    def stays_on_cpu(self) -> bool:
+        return self.candidate.provider._kind == CPU
+
+    @property
+    def hazards(self) -> set[str]:
+        return set(self.placement.warnings["hazard"]) if self.placement else set()
+
+    @property
+    def is_faulty(self) -> bool:
+        """Whether the rewrite is right, and its provider refuses it or gets it wrong."""
+        return self.on_directml in (OnDevice.FAILS, OnDevice.DIFFERS) and not self.cpu.objection
+
+    @property
+    def needs_remedy(self) -> bool:
+        """A node that leaves its memory unwritten needs one even if the run agreed."""
+        return self.is_faulty or (not self.objection and not self.hazards.isdisjoint(BY_CHANCE))

@@ -1,0 +1,102 @@
+"""What "verified" covers, and what a second call goes on from."""
+
+import numpy as np
+import onnx
+import pytest
+
+import oxinb
+from oxinb import progress_bar
+from oxinb.activity import Watcher, watched_by
+from oxinb.cli import main
+from tests.advice.test_moves import CHAIN, rows, timed, with_weights  # noqa: F401
+from tests.fixing import assert_same_outputs, outputs_of
+from tests.helpers import parse
+from tests.stateful import decoder
+
+RANDOM = np.random.default_rng(0)
+
+
+def reported(model, **arguments):
+    said = []
+    with watched_by(Watcher(lambda doing, _: said.append(doing))):
+        return oxinb.advise(model, **arguments), said
+
+
+def large():
+    model = parse("g (float[N, 1536] x) => (float[N, 1536] y) { h = MatMul(x, w) y = Gelu(h) }", 20)
+    return with_weights(model, w=np.random.default_rng(0).standard_normal((1536, 1536), np.float32) / 40)
+
+
+@pytest.mark.directml
+@pytest.mark.parametrize(
+    ("text", "shape"),
+    [
+        (
+            "(float[1, 1, L] x) => (y) { y = MaxPool<kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1>(x) }",
+            (1, 1, 33),
+        ),
+        (
+            '(float[N, 2, 2, 2, 2] x) => (y) <float[5] s = {1, 1, 2, 2, 2}> { r = Tanh(x) y = Resize(r, "", s) }',
+            (2, 2, 2, 2, 2),
+        ),
+    ],
+)
+def test_the_best_is_right_on_its_provider_at_other_sizes(text, shape):
+    best, feeds = oxinb.advise(model := parse(f"g {text}")).best, {"x": RANDOM.standard_normal(shape, np.float32)}
+    assert best.provider.name == "directml"
+    assert_same_outputs(outputs_of(model, feeds), outputs_of(best, feeds, best.provider))
+
+
+@pytest.mark.directml
+def test_float16_leaves_out_a_sum_that_grows_with_the_input_and_states_its_range():
+    model = parse("""g (float[1, T, 64] x) => (float[1, 64] y) <int64[1] time = {1}> {
+        h = MatMul(x, w) q = Abs(h) s = ReduceSum<keepdims = 0>(q, time) n = ReduceMax<axes = [1]>(s) y = Div(s, n)
+    }""")
+    best = oxinb.advise(with_weights(model, w=RANDOM.standard_normal((64, 64), np.float32) / 2), allow="float16").best
+    feeds = {"x": RANDOM.standard_normal((1, 40_000, 64), np.float32)}
+    assert best.fixes == ["float16"] and "[1, 512, 64]" in best.changes[0]
+    assert_same_outputs(outputs_of(model, feeds), outputs_of(best, feeds, best.provider), 1e-2)
+
+
+def test_a_second_call_goes_on_from_the_first(no_directml):
+    first, _ = reported(parse(CHAIN), allow="pin", budget=0)
+    assert first.best.fixes == [] and "pin" in first.untried and first.summary.startswith("The budget ran out")
+    second, said = reported(parse(CHAIN), allow="pin")
+    assert second.best.fixes == ["pin"] and "Checking original" not in said and first.best.fixes == []
+    third, said = reported(parse(CHAIN), allow=("pin", "float16"))
+    assert third.best.fixes == ["pin", "float16"] and "Checking pin" not in said
+    assert oxinb.advise(parse(CHAIN)).best.fixes == []
+
+
+@pytest.mark.parametrize("other", [{"shapes": {"N": 5}}, {"seed": 1}, {"tolerance": 0.1}, {"keep_dynamic": "N"}])
+def test_another_question_starts_afresh(other, no_directml):
+    oxinb.advise(parse(CHAIN), allow="pin")
+    assert "Checking original" in reported(parse(CHAIN), allow="pin", **other)[1]
+
+
+def test_large_weights_come_back_into_the_file_and_other_weights_are_another_model(tmp_path, no_directml):
+    advice, feeds = oxinb.advise(large(), allow="float16"), {"x": RANDOM.standard_normal((2, 1536), np.float32)}
+    changed = large()
+    changed.graph.initializer[-1].CopyFrom(onnx.numpy_helper.from_array(np.eye(1536, dtype=np.float32), "w"))
+    assert_same_outputs(outputs_of(changed, feeds), outputs_of(oxinb.advise(changed).best, feeds), 1e-4)
+    for name, candidate in advice.candidates.items():
+        candidate.save(tmp_path / "saved.onnx")
+        assert [each.name for each in tmp_path.iterdir()] == ["saved.onnx"], name
+        own = {"x": feeds["x"][: 1 if "pin" in candidate.fixes else 2]}
+        assert_same_outputs(outputs_of(large(), own), outputs_of(tmp_path / "saved.onnx", own), 2e-2)
+
+
+@pytest.mark.directml
+def test_a_candidate_has_one_time_everywhere(timed):  # noqa: F811
+    advice = oxinb.advise(parse(CHAIN), allow="pin", seconds=0.05)
+    table = rows(advice).dropna(subset="median_ms")
+    assert (table["baseline_ms"] == table["median_ms"]["original"]).all() and len(table) > 2
+    assert np.allclose(table["speedup"], table["baseline_ms"] / table["median_ms"])
+
+
+def test_the_command_takes_a_metric_and_steps_and_shows_its_progress(tmp_path, capsys, monkeypatch, no_directml):
+    monkeypatch.setattr(progress_bar, "_LINE_SECONDS", 0)
+    onnx.save(decoder(), tmp_path / "m.onnx")
+    assert main(["advise", str(tmp_path / "m.onnx"), "--metric", "top1", "--steps", "2", "--allow", "float16"]) == 0
+    printed = capsys.readouterr()
+    assert "top1" in printed.out and "Checking original" in printed.err

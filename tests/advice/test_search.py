@@ -1,0 +1,159 @@
+"""The search, on an evaluator that runs nothing."""
+
+import itertools
+import math
+import random
+
+import pytest
+
+import oxinb
+from oxinb.advice.budget import Budget
+from oxinb.advice.candidate import Candidate
+from oxinb.advice.move import Move, Role
+from oxinb.advice.search import Search
+from oxinb.advice.trial import OnDevice, Outcome, Trial
+from oxinb.execution.benchmark import LatencyRow
+from oxinb.rewrites.rule import Change
+
+MODEL = oxinb.load("sample:cnn")
+
+
+class Clock(Budget):
+    """Its time passes only when the evaluator says so."""
+
+    spent = 0.0
+
+    @property
+    def left(self):
+        return max(self.seconds - self.spent, 0)
+
+
+class Fake:
+    """`ms` gives the time of a set of moves, and `is_right` whether it works. A trial takes ten seconds."""
+
+    def __init__(self, ms=lambda _: 100, is_right=lambda _: True, fails_verification=lambda _: False):
+        self._ms, self._is_right, self._fails_verification = ms, is_right, fails_verification
+        self._trials, self.order, self.verified, self.budget = {}, [], [], Clock(0)
+        self.original = self._tried(Candidate(MODEL, oxinb.Provider("directml")))
+
+    @property
+    def trials(self):
+        return list(self._trials.values())
+
+    def attempt(self, start, moves, cures=()):
+        made = [(each, Change("")) for each in moves or cures if each.name not in start.candidate.fixes]
+        return self._tried(start.candidate._changed(*made)) if made else None
+
+    def verify(self, trial):
+        self.budget.spent += 10
+        self.verified.append(" + ".join(trial.candidate.fixes))
+        trial.is_verified = True
+        if self._fails_verification(set(trial.candidate.fixes)):
+            trial.directml, trial.on_directml = Outcome(objection="It is wrong."), OnDevice.DIFFERS
+
+    def examine(self, trial):
+        pass
+
+    def gain(self, trial, move):
+        return move.gain(None)
+
+    def seconds_to_verify(self, trial):
+        return 10
+
+    def _tried(self, candidate):
+        if (names := frozenset(candidate.fixes)) not in self._trials:
+            self.budget.spent += 10
+            self.order.append(" + ".join(candidate.fixes))
+            self._trials[names] = trial = Trial(candidate, seconds=10)
+            if self._is_right(names):
+                ms = self._ms(names)
+                trial.on_directml, trial.timing = OnDevice.AGREES, LatencyRow("", median_ms=ms, low_ms=ms, high_ms=ms)
+            else:
+                trial.on_directml, trial.directml = OnDevice.FAILS, Outcome(objection="It fails.")
+        return self._trials[names]
+
+
+def speed(name, gain, **more):
+    return Move(name, None, Role.SPEED, name, gain=lambda _: gain, **more)
+
+
+def searched(fake, moves, allow=(), seconds=1e6, search=None):
+    search, fake.budget = search or Search(fake, moves, fake.original), Clock(seconds)
+    search.run(allow, fake.budget)
+    return search
+
+
+def product_of(gains):
+    return lambda names: 100 / math.prod(gains.get(each, 1) for each in names)
+
+
+def test_the_foreseen_cures_come_first_together_and_are_finished_without_a_budget():
+    fake = Fake(is_right=lambda names: {"a", "b"} <= names)
+    search = searched(fake, [speed("fast", 9), Move("a", None), Move("b", None)], ["fast"], seconds=0)
+    assert fake.order == ["", "a + b"] and search.best.candidate.fixes == ["a", "b"] and search.best.is_verified
+    assert search.unfinished[0][1].move.name == "fast"
+
+
+def test_remedies_come_before_speed_and_one_that_needs_a_permission_comes_last():
+    remedies = [Move("split", None, Role.REMEDY, "split"), *(Move(each, None, Role.REMEDY) for each in ("x", "y"))]
+    fake = Fake(product_of({"fast": 9}), is_right=lambda names: bool({"y", "split"} & names))
+    search = searched(fake, [speed("fast", 9), *remedies], ["fast", "split"])
+    assert fake.order[:3] == ["", "x", "x + y"] and not any("split" in each for each in fake.order)
+    assert search.best.candidate.fixes == ["x", "y", "fast"]
+
+
+def test_a_cure_that_does_harm_is_left_out():
+    fake = Fake(product_of({"good": 2}), is_right=lambda names: "bad" not in names)
+    assert searched(fake, [Move("bad", None), Move("good", None)]).best.candidate.fixes == ["good"]
+
+
+def test_the_largest_gain_for_each_second_is_reached_first():
+    moves = [speed("small", 1.2), speed("large", 4), speed("slow", 5, cost=10), speed("last", 1.5)]
+    gains = {each.name: each.gain(None) for each in moves}
+    searched(fake := Fake(product_of(gains)), moves, gains)
+    assert fake.order[:3] == ["", "large", "large + last"]
+
+
+def test_what_is_not_allowed_gets_only_the_time_that_is_left():
+    moves = [speed("forbidden", 9), speed("allowed", 2)]
+    search = searched(fake := Fake(product_of({"forbidden": 9, "allowed": 2})), moves, ["allowed"])
+    assert fake.order == ["", "allowed", "forbidden"] and search.best.candidate.fixes == ["allowed"]
+
+
+def test_only_what_would_win_is_verified_while_time_is_short_and_never_is_the_best_unverified():
+    moves, gains = [speed("first", 3), speed("second", 2)], {"first": 3, "second": 2}
+    search = searched(fake := Fake(product_of(gains)), moves, gains, seconds=30)
+    assert fake.verified == ["first + second"] and search.best.candidate.fixes == ["first", "second"]
+    wrong = Fake(product_of(gains), fails_verification=lambda names: "second" in names)
+    assert searched(wrong, moves, gains).best.candidate.fixes == ["first"]
+
+
+def test_a_move_that_is_rejected_gives_way_to_its_fallback():
+    partly = Move("partly", None, Role.SPEED, "whole", rounds=True)
+    moves = [speed("whole", 2, otherwise=partly, rounds=True)]
+    fake = Fake(product_of({"partly": 1.5}), is_right=lambda names: "whole" not in names)
+    assert searched(fake, moves, ["whole"]).best.candidate.fixes == ["partly"]
+
+
+def test_a_second_run_goes_on_and_repeats_nothing():
+    moves, gains = [speed("first", 3), speed("second", 2)], {"first": 3, "second": 2}
+    search = searched(fake := Fake(product_of(gains)), moves, ["first"], seconds=20)
+    assert search.best.candidate.fixes == ["first"]
+    assert searched(fake, moves, gains, search=search).best.candidate.fixes == ["first", "second"]
+    assert len(set(fake.verified)) == len(fake.verified) and not search.unfinished
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_once_finished_allowing_more_is_never_worse(seed):
+    chance, names = random.Random(seed), ["a", "b", "c", "d"]
+    sets = [frozenset(each) for size in range(5) for each in itertools.combinations(names, size)]
+    times = {each: chance.choice([10, 20, 40, 80, 160]) for each in sets}
+    faulty, unsound = (set(chance.sample(sets[1:], 3)) for _ in range(2))
+    moves = [speed(each, chance.uniform(0.5, 4)) for each in names]
+
+    def best(allow):
+        fake = Fake(times.get, lambda own: own not in faulty, lambda own: frozenset(own) in unsound)
+        return searched(fake, moves, allow).best.ms
+
+    found = {each: best(each) for each in sets}
+    assert all(found[more] <= found[fewer] for fewer in sets for more in sets if fewer < more)
