@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -19,20 +19,24 @@ from oxinb.wording import quoted
 RECORD = ".oxinb-files.json"
 _WORK = ".oxinb-saving"
 Entry = tuple[str, str, str]  # the set that a file belongs to, its name, and its digest
+NeededBy = Callable[[Path], Iterable[Path]]
 
 
 @contextmanager
-def whole_folder(folder: Path, looks_saved: Callable[[Path], bool], *, one_set: str = "") -> Iterator[Path]:
+def whole_folder(
+    folder: Path, looks_saved: Callable[[Path], bool], *, one_set: str = "", needed_by: NeededBy = lambda _: ()
+) -> Iterator[Path]:
     """Yield an empty folder, whose files move into `folder` together once the block has finished.
 
     A record in the folder says which files are as oxinb wrote them, and only those are replaced.
     looks_saved: whether a file that the record lacks looks like an earlier save. It may hold edits, so it is set aside.
     one_set: a name for files that only work together. Those of the earlier set that are no longer needed are deleted.
+    needed_by: the files that cannot do without a given one. While one of them stays, so does that file.
     """
     try:
         with _work_folder(folder) as work:
             yield work / "new"
-            _move_in(folder, work, looks_saved, one_set)
+            _move_in(folder, work, looks_saved, one_set, needed_by)
     except (OSError, OxinbError) as error:
         cause = error.__cause__ if isinstance(error, OxinbError) else error
         if not isinstance(cause, OSError) or (cause is not error and _WORK not in str(error)):
@@ -74,11 +78,21 @@ def _work_folder(folder: Path) -> Iterator[Path]:
                 each.rmdir()  # fails at the first that holds files
 
 
-def _move_in(folder: Path, work: Path, looks_saved: Callable[[Path], bool], one_set: str) -> None:
+def _move_in(folder: Path, work: Path, looks_saved: Callable[[Path], bool], one_set: str, needed_by: NeededBy) -> None:
     """All old files leave before any new one comes, so even a save that is killed never mixes the two."""
     new = {file.name: digest(file) for file in sorted((work / "new").iterdir())}
     record = _read_record(folder)
-    own, unsure = _to_move_out(folder, new, record, looks_saved, one_set)
+    own, unsure, kept = _to_move_out(folder, new, record, looks_saved, one_set)
+    new = {name: each for name, each in new.items() if name not in kept}
+    for name in (*own, *unsure):
+        staying = [each.name for each in needed_by(folder / name) if each.name not in (*own, *unsure)]
+        if staying and name not in new:
+            (own if name in own else unsure).remove(name)
+        elif staying and digest(folder / name) != new[name]:
+            raise OxinbError(
+                f"Saving would replace '{name}' in '{folder}', which {quoted(staying)} needs. "
+                "Nothing was written. Choose another folder."
+            )
     aside = next(each for n in itertools.count(1) if not os.path.lexists(each := folder / f"earlier-save-{n}"))
     entries = {(one_set, name, each) for name, each in new.items()}
     for name in new:
@@ -113,8 +127,11 @@ def _move_back(source: Path, target: Path) -> None:
 
 def _to_move_out(
     folder: Path, new: dict[str, str], record: set[Entry], looks_saved: Callable[[Path], bool], one_set: str
-) -> tuple[list[str], list[str]]:
-    """The files that are certainly oxinb's, and those that only look so. Raises if any other is in the way."""
+) -> tuple[list[str], list[str], list[str]]:
+    """The files that are certainly oxinb's, those that only look so, and the user's that equal the new ones.
+
+    Raises if any other is in the way.
+    """
     check_replaceable(*(folder / name for name in new))
     in_the_way = [name for name in new if os.path.lexists(folder / name)]
     earlier = {name for owner, name, _ in record if owner == one_set}
@@ -123,12 +140,15 @@ def _to_move_out(
         for file in (sorted(folder.iterdir()) if one_set else ())
         if file.name not in new and not is_read(file) and (file.name in earlier if earlier else looks_saved(file))
     ]
-    own, unsure, foreign = [], [], []
+    own, unsure, kept, foreign = list[str](), list[str](), list[str](), list[str]()
     for name in (*in_the_way, *left_over):
         found, recorded = digest(folder / name), {each for _, file, each in record if file == name}
-        if found in recorded or found == new.get(name):
+        may_be_saved = found and not recorded and not (one_set and earlier)  # before there were records
+        if found in recorded:
             own.append(name)
-        elif found and not recorded and looks_saved(folder / name):
+        elif found == new.get(name):
+            (own if recorded or (may_be_saved and looks_saved(folder / name)) else kept).append(name)
+        elif may_be_saved and looks_saved(folder / name):
             unsure.append(name)
         elif name in new:
             foreign.append(name)
@@ -137,7 +157,7 @@ def _to_move_out(
             f"Saving would replace {quoted(foreign)} in '{folder}', which oxinb did not write or you have edited. "
             "Nothing was written. Move that away, or choose another folder."
         )
-    return own, unsure
+    return own, unsure, kept
 
 
 def _read_record(folder: Path) -> set[Entry]:
@@ -146,7 +166,7 @@ def _read_record(folder: Path) -> set[Entry]:
     try:
         rows = json.loads((folder / RECORD).read_bytes())
         return {(str(owner), str(name), str(each)) for owner, name, each in rows if each}
-    except (FileNotFoundError, ValueError, TypeError):
+    except (FileNotFoundError, ValueError, TypeError, RecursionError):
         return set()
 
 

@@ -15,6 +15,7 @@ from oxinb.folders import digest, whole_folder
 from oxinb.graph.staged import StagedGraph
 from oxinb.graph.walk import fresh_name
 from oxinb.model.code.render import code_for
+from oxinb.model.io.saving import models_using
 from oxinb.model.links import find_links, joined
 from oxinb.model.model import Model, ModelLike, graph_of, load
 from oxinb.paths import PathLike, files_read, sparing, user_path
@@ -82,7 +83,7 @@ class Pipeline:
             "run.py": resources.files(__package__).joinpath("run_pipeline.py").read_text("utf-8"),
         }
         read = [file for model in (self._whole, *self.stages.values()) for file in model._files]
-        with sparing(read), whole_folder(folder, _looks_saved, one_set="pipeline") as new:
+        with sparing(read), whole_folder(folder, _looks_saved, one_set="pipeline", needed_by=models_using) as new:
             for model, stage in zip(self.stages.values(), stages, strict=True):
                 Model.save(model, new / stage["file"])
             for name, text in texts.items():
@@ -117,7 +118,7 @@ def _looks_saved(file: Path) -> bool:
     try:
         stages = json.loads(file.with_name("pipeline.json").read_bytes())["stages"]
         models = [stage["file"] for stage in stages if {"name", "inputs", "outputs"} <= stage.keys()]
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return False
     if file.name == "run.py":
         return digest(file).startswith(_UNRECORDED_SCRIPTS)

@@ -278,3 +278,40 @@ def test_oxinb_takes_a_reproducers_inputs(name, tmp_path):
     assert oxinb.isolate(tmp_path / "reproducer.onnx", "cpu", tmp_path / "inputs.npz").fault == "run"
     assert list(np.load(tmp_path / "inputs.npz")) == [name]
     assert subprocess.run([sys.executable, tmp_path / "reproduce.py"], capture_output=True).returncode == 1
+
+
+def test_a_users_file_that_equals_a_stage_stays_the_users(tmp_path):
+    pipeline(2).stages["b"].save(mine := tmp_path / "b.onnx")
+    before = mine.read_bytes()
+    for _ in range(2):
+        assert mine in pipeline(2).save(tmp_path)
+    with pytest.raises(oxinb.OxinbError, match=r"b\.onnx"):
+        pipeline(3).save(tmp_path)
+    pipeline(2, "c").save(tmp_path)
+    assert mine.read_bytes() == before
+
+
+def test_a_stages_weights_stay_while_a_users_copy_needs_them(tmp_path):
+    def staged(k):
+        model = parse("g (float[999] x) => (float[999] y) { y = Mul(x, w) }")
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.full(999, k, np.float32), "w"))
+        onnx.save(model, tmp_path / f"{k}.onnx", save_as_external_data=True, location=f"{k}.bin")
+        return oxinb.Pipeline({"a": tmp_path / f"{k}.onnx"})
+
+    first, second, folder = staged(1), staged(2), tmp_path / "saved"
+    second.save(folder)
+    first.save(folder)
+    copy = shutil.copy(folder / "a.onnx", folder / "backup.onnx")
+    first.save(folder)
+    with pytest.raises(oxinb.OxinbError, match=r"backup\.onnx"):
+        second.save(folder)
+    pipeline(2).save(folder)
+    assert (onnx.numpy_helper.to_array(onnx.load(copy).graph.initializer[0]) == 1).all()
+
+
+@pytest.mark.parametrize("name", [folders.RECORD, "pipeline.json"])
+def test_json_that_is_nested_too_deeply_vouches_for_nothing(name, tmp_path):
+    (tmp_path / name).write_text("[" * 100_000)
+    (tmp_path / "run.py").write_text("mine")
+    with pytest.raises(oxinb.OxinbError, match=r"run\.py"):
+        pipeline(2).save(tmp_path)

@@ -17,6 +17,7 @@ from oxinb.execution.judging.scale import Scale
 from oxinb.folders import digest, whole_folder
 from oxinb.graph.values import Array, is_float
 from oxinb.model.inputs.given import Feeds
+from oxinb.model.io.saving import models_using
 from oxinb.model.model import Model
 from oxinb.paths import sparing
 from oxinb.runtime.host import time_limit
@@ -73,7 +74,10 @@ class Bundle:
             "reproduce.py": resources.files(__package__).joinpath("reproduce.py").read_text("utf-8"),
             "report.md": report,
         }
-        with sparing(self.model._files), whole_folder(folder, _looks_saved, one_set="reproducer") as new:
+        with (
+            sparing(self.model._files),
+            whole_folder(folder, _looks_saved, one_set="reproducer", needed_by=models_using) as new,
+        ):
             self.model.save(new / "reproducer.onnx")
             _write_npz(new / "inputs.npz", named)
             if arrays:

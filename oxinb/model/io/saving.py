@@ -28,9 +28,15 @@ def check_weights_replaceable(target: Path, data_file: Path) -> None:
     spare = re.escape(_mention(_spare_name(target, "0" * 8))[: -len("00000000.data")]) + rb"[0-9a-f]{8}\.data"
     if not _holds(target, own + b"|" + spare):
         raise OxinbError(f"The weights would replace '{data_file}', which is another file. Choose another name.")
-    for other in target.parent.glob("*.onnx"):
-        if _holds(other, own) and not other.samefile(target):
+    for other in models_using(data_file):
+        if not other.samefile(target):
             raise OxinbError(f"The weights would replace '{data_file}', which '{other}' needs. Choose another name.")
+
+
+def models_using(data_file: Path) -> list[Path]:
+    """The models beside a file of weights that name it."""
+    models = data_file.parent.glob("*.onnx") if data_file.suffix == ".data" else ()
+    return [each for each in models if _holds(each, re.escape(_mention(data_file.name)))]
 
 
 def save(model: ModelProto, weights_folder: Path | None, target: Path, data_file: Path) -> None:
