@@ -53,6 +53,7 @@ def test_bad_files_are_explained(tmp_path):
     (tmp_path / "cut.npz").write_bytes((tmp_path / "other.npz").read_bytes()[:50])
     (tmp_path / "text.npy").write_bytes(b"1, 2, 3")
     data_set(tmp_path / "two", X, X)
+    (tmp_path / "empty").mkdir()
     causes = {
         **dict.fromkeys(("objects.npy", "objects.npz"), "pickled objects"),
         "other.npz": "no input 'z'",
@@ -60,7 +61,7 @@ def test_bad_files_are_explained(tmp_path):
         "text.npy": "numpy did not write it",
         "two": "the model has 1 input",
         "absent.npy": "No such file",
-        ".": "holds no inputs",
+        "empty": "holds no inputs",
     }
     for name, words in causes.items():
         with pytest.raises(oxinb.OxinbError, match=words):

@@ -1,5 +1,6 @@
 """Reads inputs from .npy, .npz and .pb files and from ONNX's test_data_set folders. Nothing is unpickled."""
 
+import os
 import re
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -15,10 +16,10 @@ from oxinb.graph.values import ValueType
 from oxinb.model.inputs.formats import (
     Format,
     Value,
-    check_format,
     contents,
     files_of,
     format_of,
+    formats_in,
     no_inputs_in,
     short_name,
     skipped,
@@ -38,14 +39,15 @@ def data_sets(path: Path) -> list[Path]:
 
 def read_inputs(path: Path, inputs: Mapping[str, ValueType]) -> Iterator[Value]:
     """For each set of inputs found, a dict of arrays by name or one bare array."""
-    folders = data_sets(path)
-    if not folders and path.is_dir():
-        raise no_inputs_in(path, "inputs (test sets, pictures or sound)")
-    if not folders:
-        check_format(path)
-        with _explained(path):
-            found = _lone_tensor(path, inputs) if path.suffix.lower() == ".pb" else _numpy_file(path, inputs)
-        yield Value(found)
+    if not (folders := data_sets(path)):
+        if os.path.isdir(path) and Format.ARRAY not in formats_in(path):  # noqa: PTH112 - never raises
+            raise no_inputs_in(path, "inputs (test sets, arrays, pictures or sound)")
+        files, cuts = files_of(path, Format.ARRAY)
+        for file in files:
+            with _explained(file):
+                found = _lone_tensor(file, inputs) if file.suffix.lower() == ".pb" else _numpy_file(file, inputs)
+            yield Value(found, cuts=cuts)
+        return
     cuts = skipped(path, [each for each in contents(path) if format_of(each) in (Format.PICTURE, Format.SOUND)])
     for folder in folders:
         with _explained(path):
@@ -136,7 +138,10 @@ def _tensors(files: Mapping[int, Path], inputs: Mapping[str, ValueType]) -> dict
         )
     check_input_bytes(sum(file.stat().st_size for file in files.values()))
     found = {names[number]: _tensor(file, inputs[names[number]]) for number, file in files.items()}
-    return {own if own in inputs else counted: value for counted, (own, value) in found.items()}
+    takers = [own if own in inputs else counted for counted, (own, _) in found.items()]
+    if twice := {name for name in takers if takers.count(name) > 1}:
+        raise OxinbError(f"Two of its files are for {quoted(sorted(twice))}, by their tensor's name or their number.")
+    return {name: value for name, (_, value) in zip(takers, found.values(), strict=True)}
 
 
 def _tensor(file: Path, declared: ValueType | None) -> tuple[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from oxinb.errors import OxinbError
 from oxinb.model.io.limits import MOST_SETS
+from oxinb.paths import PathLike, unquoted, user_path
 from oxinb.wording import count, quoted, shorten
 
 
@@ -56,6 +57,13 @@ def check_format(file: Path) -> None:
     """Refuse a file of a usual format that oxinb has no reader for."""
     if remedy := _REMEDIES.get(file.suffix.lower()):
         raise OxinbError(f"Cannot read '{file}': oxinb does not read {file.suffix.lower()} files. {remedy}")
+
+
+def input_path(given: PathLike) -> Path:
+    """pathlib takes empty text, as from a variable that was never set, for the current folder."""
+    if not unquoted(given):
+        raise OxinbError("The path for the inputs is empty. For the current folder, write '.'.")
+    return user_path(given)
 
 
 def contents(folder: Path) -> list[Path]:

@@ -12,13 +12,13 @@ from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import Array, ValueType, is_float, numpy_type
 from oxinb.model.inputs.files import read_inputs
-from oxinb.model.inputs.formats import Value
+from oxinb.model.inputs.formats import Value, input_path
 from oxinb.model.inputs.lengths import check_lengths
 from oxinb.model.inputs.media import is_media, read_media
 from oxinb.model.inputs.pictures import Pictures
 from oxinb.model.inputs.sizes import Shapes, check_shape
+from oxinb.model.inputs.sound import Stretches
 from oxinb.model.inputs.state import state_of
-from oxinb.paths import user_path
 from oxinb.wording import quoted
 
 Feeds = dict[str, Any]
@@ -63,7 +63,7 @@ def each_source(graph: ModelGraph, given: Given) -> Iterator[Mapping[str, Any]]:
     if not sources:
         raise OxinbError("inputs is an empty list. Give at least one dict of arrays, or None.")
     for source in sources:
-        path = user_path(source) if isinstance(source, str | os.PathLike) else None
+        path = input_path(source) if isinstance(source, str | os.PathLike) else None
         if isinstance(source, Pictures) or (path and is_media(path)):
             yield {_data_input(graph): source}
         elif path:
@@ -85,7 +85,8 @@ def _data_input(graph: ModelGraph) -> str:
 
 
 def _sets(graph: ModelGraph, given: Mapping[str, Any], shapes: Shapes | None) -> Iterator[Own]:
-    media = {name: own for name in given if name in graph.inputs and (own := read_media(graph, name, given, shapes))}
+    names, stretches = [name for name in given if name in graph.inputs], Stretches()
+    media = {name: own for name in names if (own := read_media(graph, name, given, shapes, stretches))}
     for read in _in_step(media):
         values = _checked(graph, {**given, **{name: each.array for name, each in read.items()}})
         how = {**getattr(given, "how", {}), **{name: each.how for name, each in read.items()}}
@@ -147,7 +148,10 @@ def _as_declared(name: str, declared: ValueType, value: Any) -> Array:
     except ValueError as error:
         raise OxinbError(f"The value for input '{name}' is not an array: {error}") from error
     if declared.element == TensorProto.STRING and array.dtype.kind in "OSU":
-        words = [word.decode(errors="replace") if isinstance(word, bytes) else str(word) for word in array.flat]
+        try:
+            words = [(word if isinstance(word, bytes) else str(word).encode()).decode() for word in array.flat]
+        except UnicodeError as error:
+            raise OxinbError(f"Input '{name}' takes UTF-8 text, which the value given is not: {error}.") from error
         return np.array(words, dtype=object).reshape(array.shape)
     if array.dtype == wanted:
         return array

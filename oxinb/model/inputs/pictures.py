@@ -71,11 +71,16 @@ def read_pictures(
         pixels = picture.resized(width, height)[..., [2, 1, 0, 3][: len(mode)] if is_swapped else slice(None)]
         is_float = "float" in declared.name
         values, scaling = _scaled(pixels, pictures) if is_float else (pixels.round().clip(0, 255), "0 to 255")
+        beyond = (
+            ()
+            if is_float or (abs(values - pixels) < 1).all()
+            else (f"Values of {short_name(file)} below black or above white are clipped",)
+        )
         values = np.moveaxis(values, -1, channels).astype(numpy_type(declared.element))
         how = ", ".join(
             filter(None, (short_name(file) + among, f"at {width}x{height}", layout, scaling, picture.depth))
         )
-        yield Value(np.broadcast_to(values, (*batch, *values.shape)).copy(), how, cuts + picture.cuts)
+        yield Value(np.broadcast_to(values, (*batch, *values.shape)).copy(), how, cuts + picture.cuts + beyond)
 
 
 def _size(own: Sequence[int], fixed: Sequence[int], stride: int) -> list[int]:

@@ -1,6 +1,7 @@
 """Sound files as inputs, for a model that takes samples."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -17,8 +18,29 @@ _MOST_CHANNELS = 2
 _QUIET = 0.05  # of the loudest piece's level
 
 
+class Stretches:
+    """Keeps sounds of equal length in step when they go to different inputs, as a microphone's and its echo do."""
+
+    def __init__(self) -> None:
+        self._files = Counter[str]()
+        self._chosen: dict[tuple[int, int], tuple[int, str]] = {}
+
+    def choose(self, name: str, pieces: Array, most: int) -> tuple[int, str]:
+        """The first piece to feed of this input's next file, and the input whose sound decided that."""
+        self._files[name] += 1
+        if (key := (self._files[name], len(pieces))) not in self._chosen:
+            self._chosen[key] = _loudest_stretch(pieces, most), name
+        return self._chosen[key]
+
+
 def read_sounds(
-    path: Path, name: str, declared: ValueType, shape: Shape, free: Collection[int], rate: int | None
+    path: Path,
+    name: str,
+    declared: ValueType,
+    shape: Shape,
+    free: Collection[int],
+    rate: int | None,
+    stretches: Stretches,
 ) -> Iterator[Value]:
     """Each file whole if the length is one of the `free` axes, or else in consecutive pieces of the planned `shape`.
 
@@ -37,11 +59,12 @@ def read_sounds(
         samples, fed_rate = _samples(file, 1 if channels is None else shape[channels], rate)
         length = len(samples) if time in free else max(shape[time], 1)
         every = np.pad(samples, ((0, -len(samples) % length), (0, 0))).reshape(-1, length, samples.shape[1])
-        start, cuts = _loudest_stretch(every, most := MOST_SETS // len(files)), folder_cuts
+        (start, leader), cuts = stretches.choose(name, every, most := MOST_SETS // len(files)), folder_cuts
         if len(pieces := every[start : start + most]) < len(every):
             total = len(samples) / fed_rate
             begin, end = (min(at * length / fed_rate, total) for at in (start, start + most))
-            stretch = f"the loudest stretch, from {begin:.2f} to {end:.2f} s"
+            which_stretch = "the loudest stretch" if leader == name else f"the same stretch as for '{leader}'"
+            stretch = f"{which_stretch}, from {begin:.2f} to {end:.2f} s"
             cuts += (f"Of the {total:.2f} s of {short_name(file)}, only {stretch}, is fed",)
         if is_integer := "int" in declared.name:
             pieces = np.clip(pieces * 32768, -32768, 32767).round()
@@ -99,7 +122,8 @@ def _loudest_stretch(pieces: Array, most: int) -> int:
     """Where the `most` consecutive pieces with the most sound start. A constant offset is no sound."""
     if len(pieces) <= most:
         return 0
-    levels = np.nan_to_num(np.abs(pieces - np.nanmedian(pieces)).mean(axis=(1, 2)), posinf=0)
+    finite = np.nan_to_num(pieces, posinf=0, neginf=0)
+    levels = np.abs(finite - np.median(finite)).mean(axis=(1, 2))
     best = int(np.lib.stride_tricks.sliding_window_view(levels, most).sum(axis=1).argmax())
     stretch = levels[best : best + most]
     # The first piece is timed, and is all that some functions feed, so the stretch starts where the sound does.

@@ -25,6 +25,9 @@ _MOST_WORDS_IN_A_NAME = 3
 _PATH_START = re.compile(r"[A-Za-z]:[/\\]|[/\\~]|\S*[/\\]")
 _PRINTED = re.compile(r"(?:[\w.]*(?:tensor|array))\((.*?)(?:,\s*\w+=[^=]*)*\)", re.DOTALL)
 _NUMBER = re.compile(r"[-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?")
+# pandas and R write the rows' numbers as a first column that has no title.
+_INDEX, _NO_TITLE = re.compile(r'\A"?\d*"?[,;\t]'), re.compile(r'(?:"")?[,;\t]')
+_COMMENT = re.compile(r"(?m)^\s*#( .*)?$")
 _ELLIPSES = ("...", "…")
 _BETWEEN_NUMBERS = re.compile(r"[\s,;\[\]()\"']+")
 
@@ -53,7 +56,8 @@ def read_text(file: Path) -> str:
     if (text := decoded(data)) is None:
         raise OxinbError(f"'{file}' is not a text file. Save the text as UTF-8, or the ids with numpy.save.")
     lines = re.split(r"\r*\n|\r", text.lstrip("\ufeff").replace("\xa0", " "))
-    return unicodedata.normalize("NFC", "\n".join(line.rstrip(" \t") for line in lines)).strip()
+    text = unicodedata.normalize("NFC", "\n".join(line.rstrip(" \t") for line in lines))
+    return text.strip(" \n" if file.suffix.lower() in _TABLES else None)  # a table's first cell may be empty
 
 
 def tokens_in(graph: ModelGraph, name: str, path: Path) -> Iterator[Value]:
@@ -80,7 +84,7 @@ def tokens_of(graph: ModelGraph, name: str, text: str, source: str = "") -> list
 
 def _without_comments(text: str) -> str:
     """Also without the call that numpy and PyTorch print around an array."""
-    text = re.sub(r"(?m)^\s*#( .*)?$", "", text).strip()
+    text = _COMMENT.sub("", text).strip()
     return printed[1] if (printed := _PRINTED.fullmatch(text)) else text
 
 
@@ -91,8 +95,16 @@ def _words(text: str) -> list[str]:
 def _table(file: Path, text: str, name: str) -> str:
     """The numbers of a JSON or CSV file, which may have them under the input's name."""
     if file.suffix.lower() != ".json":
-        lines = _without_comments(re.sub(r"\Asep=.\n", "", text)).split("\n")
-        has_heading = re.findall("[a-z0-9]+", lines[0].lower()) == re.findall("[a-z0-9]+", name.lower())
+        lines = _COMMENT.sub("", re.sub(r"\Asep=.\n", "", text)).strip("\n").split("\n")
+        heading = re.findall("[a-z0-9]+", lines[0].lower())
+        has_heading = heading == re.findall("[a-z0-9]+", name.lower())
+        is_counted = bool(heading) and heading == [str(at) for at in range(len(heading))]
+        if (
+            (has_heading or is_counted)
+            and all(_INDEX.match(line) for line in lines if line)
+            and _NO_TITLE.match(lines[0])
+        ):
+            lines, has_heading = [_INDEX.sub("", line) for line in lines], True
         return "\n".join(line.rstrip(",; ") for line in lines[has_heading:])  # a spreadsheet pads its shorter rows
     try:
         found = json.loads(text)
@@ -118,8 +130,9 @@ def _given_ids(graph: ModelGraph, name: str, text: str, source: str) -> list[Val
     is_wrapped = "[" not in text and all(line.rstrip().endswith(",") for line in lines[:-1] if line.strip())
     if is_wrapped or all(len(row) == 1 for row in rows):
         rows = [[each for row in rows for each in row]]
-    if (limit := Usage(graph).index_limit(name)) and (most := max(map(max, rows))) >= limit:
-        raise OxinbError(f"{about} go up to {most}, and the model's table has only the ids 0 to {limit - 1}.")
+    limit = Usage(graph).index_limit(name)
+    if limit and (beyond := [each for row in rows for each in row if not -limit <= each < limit]):
+        raise OxinbError(f"{about} have {max(beyond)}, and the model's table has only the ids 0 to {limit - 1}.")
     cuts = (f"Only the first {MOST_SETS} of {len(rows):,} rows of ids are fed",) if len(rows) > MOST_SETS else ()
     used = rows[:MOST_SETS]
     which = f", of {len(used)} rows" if used[1:] else ""
