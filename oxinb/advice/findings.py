@@ -54,10 +54,10 @@ def headline(advice: "Advice") -> str:
         found = "a cure for DirectML" if _is_faulty(original) else "a fix that helps"
         meanwhile = "runs on the CPU" if best.stays_on_cpu else "is the original"
         return f"{_stop(advice)} before {found} was found.{needed} Advise again to go on; the best so far {meanwhile}."
+    if _is_faulty(best):
+        return f"No fix that is allowed cures the model on {best.device}."
     if best is original:
         noise = ", with its noise as an input" if advice._noise else ""
-        if _is_faulty(original):
-            return f"No fix that is allowed cures the model on {original.device}."
         return f"Nothing that was tried and is allowed helps: keep the original{noise}."
     if best.stays_on_cpu:
         return _staying(advice, best, original)
@@ -72,8 +72,9 @@ def headline(advice: "Advice") -> str:
 
 def _is_undecided(advice: "Advice") -> bool:
     """Whether the best is only what was left when the search was stopped."""
-    is_unchanged = advice._best is advice._rows[0] or advice._best.stays_on_cpu
-    return is_unchanged and advice._seconds_needed > 0
+    best = advice._best
+    is_unchanged = best is advice._rows[0] or best.stays_on_cpu or _is_faulty(best)
+    return is_unchanged and (advice._seconds_needed > 0 or (advice._interrupted and bool(advice.untried)))
 
 
 def _stop(advice: "Advice") -> str:
@@ -119,9 +120,7 @@ def _placement_gain(advice: "Advice") -> str:
         said.append(f"{share}{count(moved, 'node leaves', 'nodes leave')} the CPU")
     if cleared > 0:
         said.append(f"{count(cleared, 'warning goes', 'warnings go')} away")
-    unchanged = (
-        f"the model has {count(after.counts['cpu'], 'node')} on the CPU, and {count(len(after.warnings), 'warning')}"
-    )
+    unchanged = "the outputs stay right, and the placement is no better"
     return f"{listing(said) if said else unchanged} ({' and '.join(dict.fromkeys((after.source, before.source)))})"
 
 
@@ -174,16 +173,15 @@ def _alternatives(advice: "Advice") -> Iterator[str]:
         change = row.changes if UNASKED.name in row.fixes else _payoff(row)
         yield " ".join(filter(None, (f"{row.candidate} would do better: {_gain(advice, row)}.", change, row.why)))
     if not advice._timed and (waiting := [row.candidate for row in advice._rows if row.status is Status.NOT_ALLOWED]):
-        yield f"Also verified, but not allowed: {listing(waiting)}. .table says what each needs."
+        yield f"Also tried, but not allowed: {listing(waiting)}. .table says what each needs."
     if untested := [row.candidate for row in advice._rows if row.status is Status.NOT_TESTED]:
         yield f"Not tested: {listing(untested)}; .table says why."
     if rejected := sum(row.status is Status.REJECTED for row in advice._rows[1:]):
         yield f"{count(rejected, 'candidate was', 'candidates were')} rejected; .table says why."
 
 
-def _is_faulty(original: CandidateRow) -> bool:
-    """On DirectML. It has a `cpu_error` only where the CPU alone was seen to get it wrong."""
-    return bool(original.why) and original.directml is not OnDevice.AGREES and math.isnan(original.cpu_error)
+def _is_faulty(row: CandidateRow) -> bool:
+    return row.outcome in (OnDevice.FAILS, OnDevice.DIFFERS)
 
 
 def _payoff(row: CandidateRow) -> str:

@@ -9,7 +9,6 @@ from oxinb.activity import silent
 from oxinb.advice.blame import Blame, find_blame
 from oxinb.advice.move import Lab, Move
 from oxinb.advice.trial import Trial
-from oxinb.advice.verification import takes
 from oxinb.analyses.isolate.faults import Case, Examiner
 from oxinb.analyses.profile.kernels import Recording, record
 from oxinb.analyses.profile.parts import Breakdown, break_down
@@ -17,7 +16,7 @@ from oxinb.errors import OxinbError
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.model import graph_of
 from oxinb.rewrites.rule import Change
-from oxinb.runtime.providers import AT_RUN_TIME, CPU, Provider
+from oxinb.runtime.providers import CPU, Provider
 from oxinb.runtime.session import Outputs
 
 if TYPE_CHECKING:
@@ -61,8 +60,6 @@ class TrialLab(Lab):
         trial, parent = self._trial, self._trial.parent
         if not trial.is_faulty or (trial.opinion and trial.opinion.at_fault == CPU):
             return False
-        if trial.candidate.provider.fusion == AT_RUN_TIME:  # it takes the model as a whole, or not at all
-            return False
         before = self._evaluator.lab_of(parent) if parent else None
         if not (before and "_blame" in vars(before)):
             return True
@@ -72,8 +69,7 @@ class TrialLab(Lab):
         return self._blame
 
     def longer(self) -> Feeds | None:
-        examples = [] if self._graph.is_static else self._evaluator.verifier.reference.longer
-        return next((each.feeds for each in examples if takes(self._graph, each.feeds)), None)
+        return next((each.feeds for each in self._evaluator.verifier.reference.longer(self._graph)), None)
 
     def passes(self, move: Move, change: Change) -> bool:
         return self._evaluator.passes(self._trial, move, change)

@@ -20,7 +20,7 @@ class Memo:
     _last: ClassVar["Memo | None"] = None
 
     def __init__(self, before: "Memo | None") -> None:
-        self._searches: dict[Hashable, tuple[Evaluator, Search]] = {}
+        self._searches: dict[Hashable, tuple[Evaluator, Search, bytes]] = {}
         self._light: dict[Hashable, tuple[Model, DetachedWeights]] = {}
         self._before = before
 
@@ -48,26 +48,35 @@ class Memo:
         return next((each for _, each in self._light.values() if each.folder == graph_of(model).weights_folder), None)
 
     def search(self, key: Hashable) -> tuple[Evaluator, Search] | None:
-        return self._before._searches.pop(key, None) if self._before else None
+        """The last call's, unless the caller has since written into the arrays that it was fed."""
+        if not (self._before and (found := self._before._searches.pop(key, None))):
+            return None
+        evaluator, search, fed = found
+        return (evaluator, search) if _digest(evaluator.verifier.workload) == fed else None
 
     def keep(self, key: Hashable, evaluator: Evaluator, search: Search) -> None:
         """Not if a worker was lost or a ceiling was hit: another try may go better."""
         if all(each.cpu.tested and each.directml.tested for each in evaluator.trials):
-            self._searches[key] = evaluator, search
+            self._searches[key] = evaluator, search, _digest(evaluator.verifier.workload)
 
 
 def fingerprint(model: Model, workload: Workload) -> Hashable:
     """Equal for the same model, with the same weights, on the same inputs."""
-    graph, digest = graph_of(model), hashlib.sha256()
-    for fed in workload.sets:
-        digest.update(repr(fed.rows).encode(errors="replace"))
-        for value in fed.feeds.values():
-            _add(digest.update, value)
+    graph = graph_of(model)
     try:
         weights = str(graph.weights_folder), *graph.weights_stamp()
     except OSError:
         return object()
-    return graph.digest, _identity(model), weights, digest.digest(), repr(workload.state), workload.steps
+    return graph.digest, _identity(model), weights, _digest(workload), repr(workload.state), workload.steps
+
+
+def _digest(workload: Workload) -> bytes:
+    digest = hashlib.sha256()
+    for fed in workload.sets:
+        digest.update(repr(fed.rows).encode(errors="replace"))
+        for value in fed.feeds.values():
+            _add(digest.update, value)
+    return digest.digest()
 
 
 def _identity(model: Model) -> Hashable:

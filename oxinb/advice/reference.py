@@ -1,11 +1,11 @@
 """What the original model answers, for candidates to be checked against."""
 
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import islice
+from itertools import islice, product
 
 import onnx
 
@@ -49,6 +49,7 @@ class Reference:
         """`timer` is given the session after its first call, so that no other need be opened."""
         self.engine, self.graph, self._fed = engine, graph, workload.first
         self.has_size_hazard = False  # then sizes of every stride are tried
+        self._longer: dict[Hashable, list[Example]] = {}
         first = workload.first
         with running(replace(engine, purpose="get the original's outputs"), graph, or_evaluator=True) as (run, session):
             self.evaluated = session is None
@@ -83,11 +84,12 @@ class Reference:
         """With every dynamic size at 1. No provider need run that, but a rewrite must not change it."""
         return self._examples(other_inputs.smallest(self.graph, self._fed), 1)
 
-    @cached_property
-    def longer(self) -> list[Example]:
-        """On one input that is several times as long, if any is quick enough to run."""
-        sizes = other_inputs.longer(self.graph, self._fed, _LONGEST_MS / max(self._ms, 1e-3))
-        return self._examples(sizes, 1, most=1)
+    def longer(self, graph: ModelGraph) -> list[Example]:
+        """On one input that is several times as long where `graph` is dynamic, if any is quick enough to run."""
+        if (free := frozenset(other_inputs.free_dimensions(graph, self._fed))) not in self._longer:
+            sizes = other_inputs.longer(graph, self._fed, _LONGEST_MS / max(self._ms, 1e-3))
+            self._longer[free] = self._examples(sizes, 1, most=1) if free else []
+        return self._longer[free]
 
     @cached_property
     def switched(self) -> tuple[list[Example], list[Branch]]:
@@ -96,6 +98,7 @@ class Reference:
         examples, missed = list[Example](), list[Branch]()
         if not ifs:
             return examples, missed
+        resized = self.resized
         with suppress(RuntimeFailure), running(self.engine, graph, or_evaluator=True) as (run, _):
 
             def attempt(branch: Branch, feeds: Feeds) -> bool:
@@ -108,6 +111,11 @@ class Reference:
                 return False
 
             missed = missed_branches(graph, ifs, [each.spilled_feeds for each in self.examples], attempt)
+            sizes = resized[: None if self.has_size_hazard else _FEWEST_RESIZED]
+            for forced, other in islice(product(list(examples), sizes), _MOST_SWITCHED):
+                feeds = forced.feeds | other.feeds
+                with suppress(RuntimeFailure):
+                    examples.append(Example(graph, feeds, run(feeds), forced.where + other.where, forced.switches))
         return examples, missed
 
     @cached_property
@@ -122,7 +130,7 @@ class Reference:
 
     def drop_if_ill_defined(self, example: Example | None) -> bool:
         """Forget an example of another size if the original does not repeat its answer. Returns whether it did so."""
-        for examples in (vars(self).get(name, []) for name in ("resized", "smallest", "longer")):
+        for examples in (*(vars(self).get(name, []) for name in ("resized", "smallest")), *self._longer.values()):
             if example and example in examples and not self._is_well_defined(example):
                 examples.remove(example)
                 return True

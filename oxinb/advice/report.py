@@ -43,7 +43,8 @@ def advice_from(evaluator: Evaluator, search: Search, name: str, noise: str, lim
     cpu = "the CPU, which runs a rewritten copy" if rewritten else "the CPU"
     hint = "" if any(each.runtime == WINDOWSML for each in moved) else runtimes.hint(original.placement)
     left = search.unfinished
-    names = ["the search for a cure" if task.fault else task.move.name for _, task in left]
+    names = [] if search.has_begun else ["the cure of known faults"]
+    names += ("the search for a cure" if task.fault else task.move.name for _, task in left)
     names += (f"verifying {label}" for label, each in trials.items() if not (each.is_verified or each.objection))
     unverified = [
         each for each in trials.values() if search.is_allowed(each) and not (each.is_verified or each.objection)

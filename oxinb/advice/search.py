@@ -89,7 +89,7 @@ class Search:
         """Search until the budget is spent. The first cure, and the verification of an exact best, ignore it."""
         self.allow = frozenset(allow)
         try:
-            if self._base is None:
+            if not self.has_begun:
                 self._cure_first()
             while True:
                 with suppress(OutOfTime), budget.enforced():
@@ -115,6 +115,11 @@ class Search:
         ranked = [(rank, task) for task in self._tasks if (rank := self._rank(task, leader))]
         return [(Urgency(int(rank[0])), task) for rank, task in sorted(ranked, key=lambda each: each[0])]
 
+    @property
+    def has_begun(self) -> bool:
+        """False if even the first cure was interrupted."""
+        return self._base is not None
+
     def is_allowed(self, trial: Trial) -> bool:
         return self.allow >= trial.permissions
 
@@ -138,8 +143,9 @@ class Search:
         self._base, speed = cured, self._of(Role.SPEED)
         alone = (*(made if made[1:] else ()), *self._of(Role.ALONE))
         self._tasks += (Task(start, each, Role.ALONE, 0) for each in alone if evaluator.gain(start, each))
-        self._follow(cured, origin := Task(start, Move("", lambda _: None), Role.CURE, 1, speed))
+        self._origins[cured] = origin = Task(start, Move("", lambda _: None), Role.CURE, 1, speed)
         self._extend(cured, origin)  # even if it is faulty: a change for speed can cure too
+        self._follow(cured, origin)
         if cured.ms > start.ms * _SLOWER:
             self._extend(start, origin)
         for trial in (start, cured):
@@ -189,7 +195,7 @@ class Search:
         if task.role is not Role.ALONE and any(self.is_allowed(each) or not is_allowed for each in cures):
             return True
         if task.fault:
-            return not self.is_allowed(task.fault)
+            return not (self.is_allowed(task.fault) and task.start.needs_remedy)
         return not is_allowed and (task.is_fallback or task.start not in (self.start, self._base, leader))
 
     def _speed(self, trial: Trial | None) -> float:
@@ -210,9 +216,11 @@ class Search:
 
     def _verify(self, trial: Trial) -> None:
         if not (trial.is_verified or trial.objection):
-            self._evaluator.verify(trial)
-            if trial.objection and (origin := self._origins.get(trial)):
-                self._follow(trial, origin)
+            try:
+                self._evaluator.verify(trial)
+            finally:  # a fault may have shown before the work was stopped
+                if trial.objection and (origin := self._origins.get(trial)):
+                    self._follow(trial, origin)
 
     def _follow(self, trial: Trial, origin: Task) -> None:
         """Add the tasks that a trial calls for: remedies if it needs one, and else further speed."""
@@ -221,12 +229,12 @@ class Search:
             return
         if trial.objection and trial.cpu.tested and origin.move.otherwise and not origin.start.objection:
             self._tasks.append(replace(origin, move=origin.move.otherwise, is_fallback=True))
+        # A change for speed of a faulty model has only the fault that it had.
+        if trial.needs_remedy and not (origin.role is Role.SPEED and origin.start.objection):
+            self._add_remedies(trial, origin)
         if trial.is_faulty:
             self._evaluator.examine(trial)
-        if trial.needs_remedy:
-            if not (origin.role is Role.SPEED and origin.start.objection):  # or it only has the fault that it had
-                self._add_remedies(trial, origin)
-        elif origin.fault and not trial.objection and trial.on_directml is not OnDevice.UNUSED:
+        if origin.fault and not trial.needs_remedy and not trial.objection and trial.on_directml is not OnDevice.UNUSED:
             self._cured.setdefault(origin.fault, []).append(trial)
             self._base = trial if origin.fault is self._base and not trial.permissions else self._base
         if not trial.objection and not (origin.role is Role.SPEED and trial.ms > origin.start.ms * _SLOWER):
@@ -238,7 +246,9 @@ class Search:
         self._remedied.add(trial)
         task = replace(origin, start=trial, role=Role.REMEDY, fault=origin.fault or trial, depth=origin.depth + 1)
         speed = self._speed(trial)
-        self._tasks += (replace(task, move=each, speed=speed) for each in self._of(Role.REMEDY))
+        self._tasks += (
+            replace(task, move=each, speed=speed) for each in self._of(Role.REMEDY) if self._evaluator.gain(trial, each)
+        )
 
     def _extend(self, trial: Trial, origin: Task) -> None:
         """Each combination is reached once, since a move is followed only by those after it."""

@@ -69,7 +69,7 @@ class Verifier:
         graph, reference = graph_of(candidate), self.reference
         if graph.is_static:
             return
-        examples = [*(reference.longer if candidate._is_rounded else ()), *reference.resized]
+        examples = [*(reference.longer(graph) if candidate._is_rounded else ()), *reference.resized]
         deadline = time.monotonic() + (math.inf if reference.has_size_hazard else _RESIZING_SECONDS)
         for number, each in enumerate(each for each in examples if takes(graph, each.feeds)):
             if number < _FEWEST_RESIZED or time.monotonic() < deadline:
@@ -95,7 +95,7 @@ class Verifier:
         if so_far.objection or not self._ifs or not (switched := self.reference.switched[0]):
             return so_far
         graph, ifs = steerable(graph_of(candidate), self._ifs)
-        if not (examples := [each for each in switched if each.switches <= ifs.keys()]):  # pinning folds some away
+        if not (examples := [each for each in switched if each.switches <= ifs.keys() and takes(graph, each.feeds)]):
             return so_far
         staged, model = as_run(candidate, engine, graph)
         with running(staged, graph_of(model), or_evaluator=self.reference.evaluated and engine.runs_on == CPU) as own:

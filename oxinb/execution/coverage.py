@@ -1,8 +1,9 @@
 """Which branches of a model's If nodes its inputs reach, and how to force the others."""
 
 from collections import ChainMap
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import combinations
 from typing import Any, cast
 
 import numpy as np
@@ -20,6 +21,8 @@ from oxinb.runtime.failures import RuntimeFailure
 from oxinb.runtime.host import local_host
 from oxinb.runtime.session import WorkerSession
 from oxinb.wording import shorten
+
+_DEEPEST = 3
 
 
 def branches_taken(graph: ModelGraph, sets: Iterable[Feeds]) -> list[list[Branch]]:
@@ -61,19 +64,31 @@ def missed_branches(
     ifs, missed, seen = open_ifs(graph), list[Branch](), set[Branch]()
     off = switches_off(holders)
     frontier = [cast(Feeds, ChainMap(off, cast(Feeds, feeds))) for feeds in sets if ifs]  # each is read when it is run
-    # Which way an If inside a loop went is not seen, so it is simply turned round too.
-    looped = (name for name in holders if name in ifs and ":body" in graph.file_nodes[ifs[name].name].graph)
-    wanted = {Branch(name, "other branch"): frontier[0] for name in looped}
+    wanted = [(Branch(name, "other branch"), frontier[0], own) for name, own in _in_loops(graph, holders)]
     while frontier:
         taken = branches_taken(graph, frontier)
         seen.update(*taken)
-        for feeds, own in zip(frontier, taken, strict=True):
-            wanted |= {each.other: feeds for each in own if each.holder in ifs and each.other not in seen}
-        seen.update(wanted)
-        forced = {branch: {**feeds, switch_name(branch.holder): np.array(True)} for branch, feeds in wanted.items()}
-        failed = [branch for branch, feeds in forced.items() if not attempt(branch, feeds)]
-        frontier, wanted, missed = [forced[each] for each in forced if each not in failed], {}, missed + failed
+        others = {each.other: feeds for feeds, own in zip(frontier, taken, strict=True) for each in own}
+        wanted += ((each, feeds, ()) for each, feeds in others.items() if each.holder in ifs and each not in seen)
+        seen.update(others)
+        frontier = []
+        for branch, before, around in wanted:
+            feeds = {**before, **{switch_name(name): np.array(True) for name in (branch.holder, *around)}}
+            if attempt(branch, feeds):
+                frontier.append(feeds)
+            elif branch not in missed:
+                missed.append(branch)
+        wanted = []
     return missed
+
+
+def _in_loops(graph: ModelGraph, holders: Collection[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Which way an If inside a loop goes is not seen. So yield it with each choice of the Ifs around it to turn too."""
+    ifs = open_ifs(graph)
+    paths = {name: graph.file_nodes[ifs[name].name].graph for name in holders if name in ifs}
+    for name, path in ((name, path) for name, path in paths.items() if ":body" in path):
+        around = [other for other in paths if f"/{ifs[other].name}:" in path][-_DEEPEST:]
+        yield from ((name, each) for size in range(len(around) + 1) for each in combinations(around, size))
 
 
 def nodes_in(holder: NodeProto, branch: Branch) -> list[NodeProto]:

@@ -52,14 +52,15 @@ def larger(graph: ModelGraph, fed: Inputs, *, every_stride: bool = True) -> Iter
 
 
 def longer(graph: ModelGraph, fed: Inputs, most: float) -> Iterator[Feeds]:
-    """Yield inputs with longer sides and from 4 to `most` times the elements, the longest first."""
-    sides, before = _batch_and_sides(graph, fed)[1], _free_shapes(graph, fed)
+    """Yield inputs with 4 to `most` times the elements, the longest first. Even a batch may be summed over."""
+    (batch, sides), before = _batch_and_sides(graph, fed), _free_shapes(graph, fed)
+    steps = [(batch | sides, 16, 0), (batch | sides, 4, 0), (sides, 16, 0), (sides, 4, 0), (sides, 2, 0), (batch, 4, 0)]
 
     def fits(shapes: dict[str, Shape]) -> bool:
         growth = max(math.prod(shapes[name]) / max(math.prod(each), 1) for name, each in before.items())
         return 4 <= growth <= most and sum(map(math.prod, shapes.values())) <= _MOST_ELEMENTS
 
-    return at_sizes(graph, fed, filter(fits, resized_shapes(graph, fed, ((sides, each, 0) for each in (16, 4, 2)))))
+    return at_sizes(graph, fed, filter(fits, resized_shapes(graph, fed, steps)))
 
 
 def smallest(graph: ModelGraph, fed: Inputs) -> Iterator[Feeds]:

@@ -36,21 +36,34 @@ def computed_from(graph: ModelGraph, inputs: Collection[str]) -> set[str]:
 def _through(graph: ModelGraph, scope: GraphProto, levels: Levels, transfer: Transfer) -> None:
     for node in scope.node:
         read = max((levels.get(name, 0) for name in _elements_read(node)), default=0)
-        reaching, bodies = [read] * len(node.output), [body for _, body in walk.bodies(node)]
-        for body in bodies:
-            if node.op_type == "If":
-                _through(graph, body, levels, transfer)
-                given = (levels.get(each.name, 0) for each in body.output)
-                reaching = [max(pair) for pair in zip(reaching, given, strict=False)]
-                continue
-            for _ in range(2):  # a loop's outputs come back as its inputs
-                levels |= {each.name: read for each in body.input}
-                _through(graph, body, levels, transfer)
-                read = max([read, *(levels.get(each.name, 0) for each in body.output)])
-            reaching = [read] * len(node.output)
-        for name, level in zip(node.output, reaching, strict=False):
-            if name:
-                levels[name] = level if bodies else transfer(graph.site(node), name, level)
+        if bodies := [body for _, body in walk.bodies(node)]:
+            found = [_through_body(graph, node, body, levels, transfer) or [read] * len(node.output) for body in bodies]
+            levels |= {name: max(each) for name, *each in zip(node.output, *found, strict=False) if name}
+        else:
+            levels |= {name: transfer(graph.site(node), name, read) for name in node.output if name}
+
+
+def _through_body(
+    graph: ModelGraph, node: NodeProto, body: GraphProto, levels: Levels, transfer: Transfer
+) -> list[int]:
+    """The level of each of the node's outputs. A loop's variables come back as its inputs, each by itself."""
+    given = [levels.get(name, 0) for name in node.input]
+    control = {"If": 1, "Loop": 2}.get(node.op_type, 0)
+    carried = {"Loop": len(given) - 1, "Scan": len(given) - graph.site(node).get("num_scan_inputs")}.get(
+        node.op_type, 0
+    )
+    if len(given) != len(body.input) and node.op_type != "If":
+        given = [max(given, default=0)] * max(len(body.input), control)
+    first = 1 if node.op_type == "Loop" else 0  # the counter does not come back
+    while True:
+        levels |= {each.name: level for each, level in zip(body.input, given, strict=False)}
+        _through(graph, body, levels, transfer)
+        made = [levels.get(each.name, 0) for each in body.output]
+        before = list(given)
+        given[first : first + carried] = map(max, given[first : first + carried], made)
+        if given == before:
+            outputs = [*given[first : first + carried], *made[carried:]][first:]
+            return [max([each, *given[:control]]) for each in outputs]
 
 
 def _elements_read(node: NodeProto) -> list[str]:

@@ -32,7 +32,7 @@ def large():
     ("text", "shape"),
     [
         (
-            "(float[1, 1, L] x) => (y) { y = MaxPool<kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1>(x) }",
+            "(float[1, 1, L] x) => (y) { y = MaxPool<kernel_shape=[2], strides=[2], pads=[1, 1], ceil_mode=1>(x) }",
             (1, 1, 33),
         ),
         (
@@ -100,3 +100,42 @@ def test_the_command_takes_a_metric_and_steps_and_shows_its_progress(tmp_path, c
     assert main(["advise", str(tmp_path / "m.onnx"), "--metric", "top1", "--steps", "2", "--allow", "float16"]) == 0
     printed = capsys.readouterr()
     assert "top1" in printed.out and "Checking original" in printed.err
+
+
+@pytest.mark.parametrize(("dims", "keep"), [("N, 64", ()), ("T, B, 64", ("T",))])
+def test_a_sum_over_any_dynamic_axis_stays_in_float32(dims, keep, no_directml):
+    model = parse(f"""g (float[{dims}] x) => (y) <int64[1] first = {{0}}> {{
+        h = MatMul(x, w) q = Abs(h) y = ReduceSum<keepdims = 0>(q, first) }}""")
+    model = with_weights(model, w=RANDOM.standard_normal((64, 64), np.float32))
+    best = oxinb.advise(model, allow=("float16", "pin") if keep else "float16", keep_dynamic=keep).best
+    assert "float16" in best.fixes and "would overflow on a long enough input" in best.changes[-1]
+
+
+@pytest.mark.directml
+def test_a_branch_that_no_input_takes_is_verified_at_other_sizes():
+    model = parse("""g (float[1, 1, L] x, bool c) => (float[1, 1, K] y) { y = If(c) <
+        then_branch = t () => (float[1, 1, L] p) { p = Neg(x) },
+        else_branch = e () => (float[1, 1, K] q) {
+            q = MaxPool<kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1>(x) }> }""")
+    best = oxinb.advise(model, inputs={"c": True}).best
+    feeds = {"x": RANDOM.standard_normal((1, 1, 33), np.float32), "c": np.array(False)}
+    assert_same_outputs(outputs_of(model, feeds), outputs_of(best, feeds, best.provider))
+
+
+def test_an_interrupt_in_the_first_cure_is_said_first_and_the_next_call_finishes(no_directml):
+    def report(doing, _):
+        if "known faults" in doing:
+            raise KeyboardInterrupt
+
+    with watched_by(Watcher(report)):
+        advice = oxinb.advise("sample:cnn_opset22")
+    assert advice.summary.startswith("It was interrupted") and advice.untried and "does not work" not in advice.summary
+    assert oxinb.advise("sample:cnn_opset22").best.fixes == ["lower-opset"]
+
+
+def test_an_array_that_is_changed_between_two_calls_leaves_no_stale_reference(no_directml):
+    x = RANDOM.standard_normal((2, 8), np.float32)
+    before = x.copy()
+    oxinb.advise(parse(CHAIN), inputs=x, budget=0)
+    x *= 5
+    assert oxinb.advise(parse(CHAIN), inputs=before, allow="pin").best.fixes == ["pin"]

@@ -138,3 +138,51 @@ def test_the_users_metric_sees_only_the_users_inputs():
 
     run = oxinb.compare(model, TWICE, np.zeros(9, np.float32), seconds=0, metric=metric, threshold=1)
     assert run.passed and seen == [0]
+
+
+@pytest.mark.directml
+@pytest.mark.parametrize("is_healthy", [False, True])
+def test_silence_before_a_bias_hides_no_fault(is_healthy):
+    model = parse(f"""g (float[2, 3] a) => (float[2] y) <float[3] b = {{1, 2, 3}}, float[2] k = {{1, 2}},
+        int64[1] last = {{1}}> {{ {PRODUCTS[is_healthy]} y = Add(m, k) }}""")
+    assert oxinb.compare(model, inputs=np.zeros((2, 3), np.float32), seconds=0).passed is is_healthy
+
+
+@pytest.mark.directml
+def test_a_forced_branch_that_gives_only_zeros_leaves_no_verdict():
+    assert oxinb.compare(in_a_branch("m = MatMul(a, b) s = Sub(m, limit) p = Relu(s)"), seconds=0).passed is None
+
+
+def test_an_if_inside_an_if_inside_a_loop_is_forced():
+    def looping(op):
+        return parse(f"""g (float[4] x) => (float[4] y) <int64 n = {{2}}, bool go = {{1}}, float far = {{99}}> {{
+            y = Loop(n, go, x) <body = body (int64 i, bool c, float[4] v) => (bool d, float[4] w) {{
+                d = Identity(c) top = ReduceMax<keepdims = 0>(v) rare = Greater(top, far)
+                w = If(rare) <else_branch = e () => (float[4] p) {{ p = Tanh(v) }},
+                then_branch = t () => (float[4] q) {{
+                    q = If(rare) <
+                        then_branch = tt () => (float[4] r) {{ r = {op}(v) }},
+                        else_branch = te () => (float[4] s) {{ s = Neg(v) }}>
+                }}>
+            }}>
+        }}""")
+
+    assert oxinb.compare_models(looping("Sin"), looping("Sin"), ["cpu"], seconds=0).passed
+    assert oxinb.compare_models(looping("Sin"), looping("Cos"), ["cpu"], seconds=0).passed is False
+
+
+def test_a_label_that_never_changes_and_a_loops_counter_cost_no_verdict():
+    labelled = parse("""g (float[1, 3] x) => (float[1, 3] scores, int64[1, 1] label) <float[3] bias = {9, 0, 0}> {
+        t = Tanh(x) scores = Add(t, bias) label = ArgMax<axis = 1>(scores) }""")
+    counting = parse("""g (float[4] x) => (float[4] y, float total) <int64 n = {2}, bool go = {1}, float one = {1}> {
+        y, total = Loop(n, go, x, one) <body = b (int64 i, bool c, float[4] v, float k)
+            => (bool d, float[4] w, float m) {
+            d = Identity(c) w = Tanh(v) m = Add(k, one) }> }""")
+    assert all(oxinb.compare(each, TWICE, seconds=0).passed for each in (labelled, counting))
+
+
+def test_a_stage_without_a_verdict_leaves_the_pipeline_without_one():
+    first = parse("g (float[4] x) => (float[4] a, float[4] b) { a = Sub(x, x) b = Neg(x) }")
+    second = parse("g (float[4] a, float[4] b) => (float[4] y) { y = Add(a, b) }")
+    plain = oxinb.Provider("cpu", optimization="none")
+    assert oxinb.compare(oxinb.Pipeline({"first": first, "second": second}), ["cpu", plain], seconds=0).passed is None

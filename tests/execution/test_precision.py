@@ -119,3 +119,24 @@ def test_small_probabilities_and_quiet_channels_may_round_to_zero():
     features = np.maximum(RANDOM.standard_normal((1, 512, 4, 4)) - 1.3, 0) * 3
     for value, step in ((np.exp(logits) / np.exp(logits).sum(1, keepdims=True), 1 / 255), (features, 0.05)):
         assert Metric(SIMILARITY, 0.99).score({"y": value}, {"y": np.round(value / step) * step}) > 0.99
+
+
+def test_a_part_that_is_lost_or_an_offset_that_dominates_hides_nothing():
+    def score(reference, value):
+        return Metric(SIMILARITY, 0.99).score({"y": reference}, {"y": value})
+
+    boxes, scores = RANDOM.random((500, 4)), RANDOM.random((500, 1)) ** 40
+    for size, layout in ((1, np.asarray), (14, np.asarray), (640, np.ravel)):
+        found, lost = (layout(np.concatenate([boxes * size, each], 1)) for each in (scores + 1e-3, scores * 0))
+        assert score(found, lost) < 0.5 and score(found, found * 1.001) > 0.99
+    assert score([boxes * 640, scores], [boxes * 640, scores * 0]) < 0.5
+    first, second = RANDOM.standard_normal((2, 8, 1000)) / 2 - 7
+    assert score(first, second) < 0.5 and score(first, first + second / 1000) > 0.99
+
+
+def test_a_loops_variables_keep_their_own_precision():
+    model = parse("""g (float[4] x) => (float[4] rough, float[4] fine) <int64 n = {2}, bool go = {1}> {
+        rough, fine = Loop(n, go, x, x) <body = b (int64 i, bool c, float[4] u, float[4] v)
+            => (bool d, float[4] p, float[4] q) {
+            d = Identity(c) h = Cast<to = 10>(u) e = Tanh(h) p = Cast<to = 1>(e) q = Tanh(v) }> }""")
+    assert tolerances(oxinb.compare(model, TWICE, seconds=0)) == {"rough": 2e-2, "fine": 1e-3}

@@ -26,6 +26,7 @@ from oxinb.rewrites.opsets.inlining import expand
 from oxinb.rewrites.patch import node_label
 from oxinb.rewrites.retyping import retyped
 from oxinb.rewrites.rule import Change, Rule
+from oxinb.runtime.providers import AT_RUN_TIME
 from oxinb.wording import listing
 
 Ids = Collection[str]
@@ -113,7 +114,8 @@ def _widened(swaps: dict[int, int], graph: ModelGraph, ids: Ids) -> Change | Non
 
 
 def _remedy(name: str, propose: Callable[[State], Change | None], permission: str = "") -> Move:
-    return Move(name, propose, Role.REMEDY, permission, cost=6)
+    # Fusion at run time takes a model as a whole, or not at all.
+    return Move(name, propose, Role.REMEDY, permission, gain=lambda state: state.provider.fusion != AT_RUN_TIME, cost=6)
 
 
 MOVES = (

@@ -14,6 +14,7 @@ from oxinb.errors import OxinbError
 from oxinb.execution.experiment import Experiment, ProviderRun
 from oxinb.execution.judging.difference import Measures, as_tensor, difference, unreferenced
 from oxinb.execution.judging.judge import Judge, Judgement, Untested, random_outputs, why_untested
+from oxinb.execution.judging.metric import SIMILARITY
 from oxinb.execution.judging.noise import Noise
 from oxinb.execution.judging.opinion import Arbiter, Side
 from oxinb.execution.judging.scores import top_answers
@@ -22,12 +23,15 @@ from oxinb.execution.workload import is_same
 from oxinb.graph.staged import StagedGraph
 from oxinb.graph.values import Array, is_float
 from oxinb.model.inputs.given import Feeds
+from oxinb.model.inputs.roles import is_mask
 from oxinb.model.model import graph_of
 from oxinb.rows import table_of
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure
 from oxinb.runtime.providers import CPU
 from oxinb.runtime.session import Outputs
+
+_TIES = 0.01
 
 
 @dataclass
@@ -83,10 +87,16 @@ class _Tally:
             self.probe, self.has_failed = probe, has_failed
 
 
-def _is_flat(value: Any) -> bool:
+def is_flat(value: Any) -> bool:
     """Whether all its elements are equal. A single one counts only if it is a float of 0."""
     flat = as_tensor(value)[0].ravel()
     return bool((flat == flat[0]).all() if flat.size > 1 else is_float(flat.dtype) and not flat.any())
+
+
+def _may_be_tie(judgement: Judgement) -> bool:
+    """Whether very few labels differ. Between two files, nobody can tell that from rounding."""
+    found = judgement.found
+    return "float" not in found.type and 0 < found.mismatches <= found.elements * _TIES
 
 
 def _badness(judgement: Judgement) -> tuple[bool, bool, float]:
@@ -97,7 +107,8 @@ class Agreement:
     """Collects each output's worst error. The first of the runs is the reference.
 
     runs: the reference and those that are held against it; empty if there are none.
-    unchanging: outputs that get no verdict, because no input changed them.
+    varying: outputs that the workload's inputs changed.
+    unchanging: those that get no verdict, because no input changed them.
     """
 
     def __init__(self, experiment: Experiment, judge: Judge, runs: list[ProviderRun]) -> None:
@@ -109,7 +120,7 @@ class Agreement:
         self.unchanging: Collection[str] = ()
         self._tallies: dict[tuple[str, str], _Tally] = defaultdict(_Tally)
         self._floors: dict[str, float] = {}
-        self._varying: set[str] = set()
+        self.varying: set[str] = set()
         self._repeat_errors: dict[tuple[str, str], float] = {}
         self._inputs = 0
         self._scores: dict[str, list[float]] = defaultdict(list)
@@ -131,7 +142,7 @@ class Agreement:
                         continue
                     raise OxinbError(f"Input {number + 1} of {len(sets)} cannot be used. {expected}")
                 self._inputs += 1
-                self._varying |= {name for name in first if number and difference(first[name], expected[name]).error}
+                self.varying |= {name for name in first if number and difference(first[name], expected[name]).error}
                 noise = Noise(self._graph, fed.feeds) if number else first_noise
                 for each in tested:
                     actual = each.attempt(fed.feeds) if number else each.outputs or {}
@@ -171,10 +182,10 @@ class Agreement:
     def constant(self) -> set[str]:
         """The outputs that the workload's inputs did not change, though they might have."""
 
-        had_a_chance = self._inputs > 1 and not self._shares_data
+        had_a_chance = (self._inputs > 1 and not self._shares_data) or self._is_silent
         first = self._reference.outputs or {}
         tested = {name for (_, name), each in self._tallies.items() if each.worst and each.worst.passed is not None}
-        return {name for name in tested - self._varying if had_a_chance or _is_flat(first[name])}
+        return {name for name in tested - self.varying if had_a_chance or is_flat(first[name])}
 
     @property
     def is_beyond_any_tolerance(self) -> bool:
@@ -194,6 +205,16 @@ class Agreement:
         table["at_fault"] = pd.Series([row.at_fault for row, _ in found], dtype=object)
         columns = list(dict.fromkeys(["provider", "output", *table]))
         return self._judge.table(table[columns]), np.array([histogram for _, histogram in found], np.int64)
+
+    @cached_property
+    def _is_silent(self) -> bool:
+        """Whether the user's data is one value throughout, as in silence or a blank picture."""
+        first, state = self._experiment.workload.first, self._experiment.workload.state
+        given = (row for row in first.rows if row.is_given and row.name not in state.filled and not is_mask(row.name))
+        return any(
+            row.type.startswith(("float", "uint8")) and np.size(v := first.feeds[row.name]) > 1 and is_flat(v)
+            for row in given
+        )
 
     @cached_property
     def _shares_data(self) -> bool:
@@ -224,6 +245,8 @@ class Agreement:
         for name in names:
             value = expected[name]
             judgement = self._judge.output(name, value, actual[name], None if name in self.random else noise)
+            if probe and probe.only and not arbiter and _may_be_tie(judgement):
+                continue
             tally, untested = self._tallies[run.label, name], Untested.RANDOM if name in self.random else None
             if untested := untested or (why_untested(judgement.found, noise.feeds) if judgement.passed else None):
                 judgement = replace(judgement, found=replace(judgement.found, error=math.nan, finding=untested))
@@ -234,7 +257,8 @@ class Agreement:
         is_right = all(each.passed is not False for each in judgements)
         if (metric := self._judge.metric) and not (probe and is_right):
             # The user's own function is for the user's inputs, so on others the tolerance decides.
-            state, is_asked = self._experiment.workload.state.carry.values(), not (probe and metric.function)
+            workload, is_asked = self._experiment.workload, not (probe and metric.function)
+            state = () if metric.name == SIMILARITY and workload.steps == 1 else workload.state.carry.values()
             own = {name: expected[name] for name in names}
             self._scores[run.label].append(metric.score(own, actual, state) if is_asked else -math.inf)
         return is_right

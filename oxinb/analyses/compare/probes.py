@@ -7,14 +7,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 
-from oxinb.analyses.compare.agreement import Agreement, Probe
+from oxinb.analyses.compare.agreement import Agreement, Probe, is_flat
 from oxinb.errors import OxinbError
 from oxinb.execution import other_inputs
 from oxinb.execution.coverage import branch_label, missed_branches, nodes_in, steerable, switches_off
 from oxinb.execution.experiment import Experiment, ProviderRun
-from oxinb.execution.judging.difference import difference
+from oxinb.execution.judging.difference import difference, unreferenced
+from oxinb.execution.judging.judge import why_untested
 from oxinb.execution.workload import TRIALS, Workload, all_finite
-from oxinb.graph import flow
+from oxinb.graph import flow, walk
+from oxinb.graph.operators import MOVES
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.model import Model, graph_of
 from oxinb.placement.hazards import ON_LARGE_VALUES, Hazard, at_other_sizes, hazards_of
@@ -25,10 +27,19 @@ from oxinb.rewrites.patch import origin
 from oxinb.runtime.failures import RuntimeFailure
 from oxinb.runtime.memory import growing_at_most
 from oxinb.runtime.providers import CPU
+from oxinb.runtime.session import Outputs
 
 _SECONDS = 15  # of looking for values that change an output
 _MOST_GROWTH = 4e9  # a made-up input can be a shape, and ask for any amount
 _SAME = 1e-6
+_SEEN = ("then_branch", "else_branch")  # inside a loop, it is not known whether forcing reached the branch
+# With these, a label, a mask or a count is read off values. They work out nothing that a constant result could hide.
+_READING_OFF = (
+    *MOVES,
+    *("ArgMax", "ArgMin", "TopK", "NonMaxSuppression", "ArrayFeatureExtractor", "GatherND", "GatherElements"),
+    *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not", "And", "Or", "Cast"),
+    *("ReduceSum", "ReduceMax", "ReduceMin", "CumSum", "Shape", "Constant"),
+)
 
 
 class Probes:
@@ -72,7 +83,9 @@ class Probes:
                     return False
                 try:
                     runs, where = started(), f" on the {branch_label(graph, branch)}, which no input took"
-                    self._agreement.add(runs, feeds, runs[0].run(feeds), Probe(where))
+                    is_right = self._agreement.add(runs, feeds, outputs := runs[0].run(feeds), Probe(where))
+                    if is_right and branch.attribute in _SEEN and not _tells(runs[0].outputs or {}, outputs):
+                        failures[branch] = " When that branch is forced, its values are all alike or not finite."
                 except OxinbError as error:
                     failures[branch] = f" Forcing that branch failed: {error}"
                 return branch not in failures
@@ -122,7 +135,16 @@ class Probes:
                     where = " on other made-up values" + ("" if factor == 1 else f", {factor:g} times the usual size")
                     self._agreement.add(runs, feeds, outputs, Probe(where, changed))
                     changes.update(changed)
-        self._agreement.unchanging = doubtful - changes.keys()
+        self._agreement.unchanging = {name for name in doubtful - changes.keys() if not self._is_read_off(name)}
+
+    def _is_read_off(self, output: str) -> bool:
+        """Whether all the work behind it is also behind outputs that did change, as a label's is behind its scores."""
+        if not (varying := self._agreement.varying):
+            return False
+        nodes, warned = self._original.main_nodes, {node for each in self._hazards for node in each.nodes}
+        tested = {node.name for node in walk.needed(nodes, varying)[0]}
+        rest = (node for node in walk.needed(nodes, [output])[0] if node.name not in tested)
+        return all(node.op_type in _READING_OFF and node.name not in warned for node in rest)
 
     @contextmanager
     def _sessions(self, holders: Collection[str] = ()) -> Iterator[list[ProviderRun]]:
@@ -139,3 +161,9 @@ class Probes:
                 raise refusal
             with growing_at_most(_MOST_GROWTH):
                 yield runs
+
+
+def _tells(before: Outputs, outputs: Outputs) -> bool:
+    """Whether forcing a branch has given some output values that a fault would spoil."""
+    changed = (value for name, value in outputs.items() if difference(before[name], value).error)
+    return any(not (is_flat(value) or why_untested(unreferenced(value), {})) for value in changed)

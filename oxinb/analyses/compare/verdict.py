@@ -146,6 +146,9 @@ def _gaps(run: "Comparison") -> Iterator[Finding]:
             text, remedy = _UNTESTED.get(why, (" on {}: it could not be measured.", None))
             yield Finding(Kind.NOT_TESTED, f"There is no verdict{text.format(outputs_of(rows))}", remedy=remedy)
     gaps = [*run._gaps, *(f"Stage '{name}': {gap}" for name, stage in run.stages.items() for gap in stage._gaps)]
+    for name, stage in run.stages.items():
+        if constant := [row for row in stage._errors if row.finding == Untested.CONSTANT]:
+            gaps.append(f"Stage '{name}': {outputs_of(constant)} is constant on every input tried.")
     yield from all_of(Kind.NOT_TESTED, (f"There is no verdict. {each}" for each in gaps))
 
 

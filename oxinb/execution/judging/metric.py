@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from oxinb.errors import OxinbError
-from oxinb.execution.judging.difference import as_tensor
-from oxinb.execution.judging.scale import Scale, unlike_parts
+from oxinb.execution.judging.difference import as_tensor, tensors_of
+from oxinb.execution.judging.scale import Scale
 from oxinb.execution.judging.scores import as_scores, top_agreement
+from oxinb.execution.judging.similarity import similarity
 from oxinb.graph.values import Array, is_float
 from oxinb.runtime.session import Outputs
 from oxinb.wording import quoted
@@ -52,7 +53,8 @@ class Metric:
         """That of the worst output that is no `state`. NaN where there is nothing to measure."""
         if self.function:
             return self._called(expected, actual)
-        names = expected.keys() & actual.keys() - {*state, *self.exempt}
+        names = expected.keys() & actual.keys() - {*self.exempt}
+        names = names - {*state} or (names if self.name == SIMILARITY else set())
         pairs = {name: (expected[name], actual[name]) for name in names}
         if any(_is_broken(*each) for each in pairs.values()):
             return -math.inf
@@ -97,6 +99,10 @@ def _score(name: str, reference: Any, value: Any) -> float:
     (wanted, layout), (got, other_layout) = as_tensor(reference), as_tensor(value)
     if layout != other_layout:
         return -math.inf
+    if name == SIMILARITY and len(items := tensors_of(reference)) > 1:
+        return min(
+            (_score(name, *each) for each in zip(items, tensors_of(value), strict=True) if each[0].size), default=1.0
+        )
     if name == "top1":
         return _top1(
             *(
@@ -114,19 +120,14 @@ def _score(name: str, reference: Any, value: Any) -> float:
     shown = np.abs(wanted) < (masked := math.inf if top else Scale.of(wanted, local=False).masked)
     if (np.abs(got[~shown]) < masked).any() or not np.isfinite(got[shown]).all():
         return -math.inf
-    parts = [each[shown] for each in unlike_parts(np.where(shown, wanted, 0))] if name == SIMILARITY else []
+    if name == SIMILARITY or (name == "cosine" and shown.sum() == 1):
+        return similarity(np.where(shown, wanted, 0), np.where(shown, got, 0), shown)
     wanted, got = wanted[shown], got[shown]
     if np.array_equal(wanted, got):
         return math.inf if name == "psnr" else 1.0
-    if name == SIMILARITY or (name == "cosine" and wanted.size == 1):
-        return min([_similarity(wanted, got), *(_similarity(wanted[each], got[each]) for each in parts)])
     if name == "cosine":
         return float(np.nan_to_num(wanted @ got / np.linalg.norm(wanted) / np.linalg.norm(got)))
     return float(10 * np.log10((top or np.ptp(wanted) or np.abs(wanted).max()) ** 2 / np.mean((wanted - got) ** 2)))
-
-
-def _similarity(wanted: Array, got: Array) -> float:
-    return float(2 * wanted @ got / (wanted @ wanted + got @ got))
 
 
 def _top1(wanted: Array, got: Array) -> float:

@@ -16,12 +16,11 @@ from oxinb.graph.values import Array, Shape
 _SMALLEST_MASK, _GAP_BELOW_A_MASK = 7, 5  # in powers of two
 _SURELY_A_MASK, _WIDE_GAP = 13, 7
 _ZERO = -1100  # below every exponent
-_FEWEST_IN_A_SLICE, _FEWEST_IN_A_PART = 4, 8
+_FEWEST_IN_A_SLICE = 4
 _FEW_RECORDS, _PIXELS = 512, 8  # a few detections are too few for slices, and still have scores beside boxes
 _SLICE_SLACK = 4  # so that slices of much the same size all keep the tensor's scale
 _SMALLEST_PROBABILITY = 1e-25
 _FINEST = 3e-4  # a Sigmoid near 0 is exact only to float32's step at 1, which is then within the usual tolerance
-_UNLIKE = 16  # how many times smaller than the rest a slice is, if it holds another kind of value
 _FINEST_SHARE = 1e-5  # of the tensor's scale
 
 
@@ -74,24 +73,6 @@ def slicings(shape: Shape) -> Iterator[tuple[int, ...]]:
     for axis, length in enumerate(shape):
         if length > 1 and math.prod(shape) >= length * _FEWEST_IN_A_SLICE:
             yield tuple(other for other in range(len(shape)) if other != axis)
-
-
-def unlike_parts(values: Array) -> Iterator[Array]:
-    """Yield a mask for each group of slices that lies far below the others, as scores do beside boxes."""
-    sizes = np.abs(values)
-    if not sizes.max(initial=0) > 1:  # probabilities are all of one kind
-        return
-    # In a few records, each field is too short a slice to be told from one that is small by chance.
-    is_records = sizes.size <= _FEW_RECORDS and values.min() >= 0 and sizes.mean() > _PIXELS
-    if is_records and _FINEST < sizes.max(where=sizes <= 1, initial=0) < sizes[sizes > 1].min() / _UNLIKE:
-        yield sizes <= 1
-    for others in slicings(sizes.shape):
-        peaks = sizes.max(others, keepdims=True)
-        ordered = np.unique(peaks[peaks > _FINEST])
-        for top in ordered[:-1][ordered[1:] > _UNLIKE * ordered[:-1]]:
-            part = np.broadcast_to(peaks <= top, sizes.shape)
-            if np.count_nonzero(sizes[part]) >= _FEWEST_IN_A_PART:  # a channel that hardly fires is no part
-                yield part
 
 
 def _is_distribution(values: Array, counted: Array | None) -> bool:
