@@ -16,7 +16,7 @@ from oxinb.execution.judging.noise import Noise
 from oxinb.execution.workload import Workload
 from oxinb.graph.values import Array
 from oxinb.model.model import graph_of
-from oxinb.runtime.failures import WorkerLost
+from oxinb.runtime.failures import RuntimeFailure, WorkerLost
 from oxinb.runtime.session import Outputs
 from oxinb.wording import shorten
 from scripts.public_models import MORE_MODELS, PUBLIC_MODELS
@@ -79,10 +79,13 @@ def _outcomes(judge: Judge, noise: Noise, expected: Outputs, actual: Outputs, se
 
 
 def _verdict(model: oxinb.Model, seed: int, total: Counter[str]) -> str:
-    judge = Judge.of(model)
-    with open_experiment(model, Workload.of(model, seed=seed, steps=1), ["cpu", "directml"]) as experiment:
+    judge, workload = Judge.of(model), Workload.of(model, seed=seed, steps=1)
+    with open_experiment(model, workload, ["cpu", "directml"], fallback=False) as experiment:
+        try:
+            cpu, directml = experiment.start_all()
+        except RuntimeFailure as failure:
+            return f"no verdict: {shorten(str(failure), 80)}"
         run = compare_in(experiment, judge, seconds=0)
-        cpu, directml = experiment.start_all()
     if not run.passed:
         return shorten(run._verdict.text, 200)
     noise = Noise(graph_of(model), experiment.workload.first.feeds)

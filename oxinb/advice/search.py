@@ -95,6 +95,8 @@ class Search:
                 with suppress(OutOfTime), budget.enforced():
                     while budget.left and self._step(budget):
                         pass
+                    if budget.seconds and (leader := self._leader()):  # its trial began in time, so it has the grace
+                        self._verify(leader)
                 if not (leader := self._leader(lambda each: each.is_verified or not each.permissions)):
                     break
                 if leader.is_verified:
