@@ -172,7 +172,9 @@ def test_a_narrowed_run_shares_its_casts(steps, placed):
     after = fixed(narrow.MOVE, before if placed else replace(before, placement=None))
     assert list(after.nodes["op"]).count("Cast") == 2
     assert not real_work_on_cpu(oxinb.place(after, observe=False))
-    assert_same_outputs(outputs_of(before.model, before.fed.feeds), outputs_of(after, before.fed.feeds), 1e-4)
+    # Optimising, the CPU fuses a float64 Transpose and MatMul into a node for which it has no kernel.
+    with oxinb.Session(before.model, oxinb.Provider("cpu", optimization="none")) as original:
+        assert_same_outputs(original.run(before.fed.feeds), outputs_of(after, before.fed.feeds), 1e-4)
 
 
 def test_narrowing_for_an_adapter_without_int64_leaves_sizes_alone():
