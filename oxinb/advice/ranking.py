@@ -9,9 +9,11 @@ from oxinb.advice.trial import OnDevice, Trial
 from oxinb.backends.directml.faults import FAULTS
 from oxinb.backends.protocol import Effect
 from oxinb.execution.statistics import NOISE_BAND
+from oxinb.model.model import graph_of
 from oxinb.placement.findings import fallback_costs
 from oxinb.placement.hazards import ON_LARGE_VALUES
 from oxinb.rewrites.in_float32 import NORMS
+from oxinb.runtime.session import plain_form_note
 
 
 def choose(eligible: Sequence[Trial]) -> Trial | None:
@@ -47,8 +49,10 @@ def _trouble(trial: Trial) -> tuple[float, ...]:
     if FLOAT16 in trial.permissions:
         foreseen &= warnings["hazard"] != "float16-square"
     costs = fallback_costs(placement.nodes, placement.transfers)
+    leans_on_failing_cpu = bool(placement.counts["cpu"] and plain_form_note(graph_of(trial.candidate)))
+    doubts = int(foreseen.sum()) + leans_on_failing_cpu - (NORMS.name in trial.candidate.fixes)
     return (
-        int(foreseen.sum()) - (NORMS.name in trial.candidate.fixes) if trial.on_directml == OnDevice.UNTESTED else 0,
+        doubts if trial.on_directml == OnDevice.UNTESTED else 0,
         float(f"{costs['cost'].sum():.1e}"),
         len(costs),
         not trial.candidate.provider.fusion or Effect.UNFUSED in set(warnings["kind"]),
