@@ -181,11 +181,10 @@ class Agreement:
     @property
     def constant(self) -> set[str]:
         """The outputs that the workload's inputs did not change, though they might have."""
-
         had_a_chance = (self._inputs > 1 and not self._shares_data) or self._is_silent
         first = self._reference.outputs or {}
         tested = {name for (_, name), each in self._tallies.items() if each.worst and each.worst.passed is not None}
-        return {name for name in tested - self.varying if had_a_chance or is_flat(first[name])}
+        return {name for name in (tested & first.keys()) - self.varying if had_a_chance or is_flat(first[name])}
 
     @property
     def is_beyond_any_tolerance(self) -> bool:
