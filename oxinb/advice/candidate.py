@@ -82,11 +82,15 @@ class Candidate(Model):
             other._is_rounded, other._on_cpu = other._is_rounded or move.rounds, other._on_cpu | change.on_cpu
         if proto := next((change.proto for _, change in reversed(made) if change.proto), None):
             graph = graph_of(self._derive(_with_metadata(proto, graph_of(self).proto), self.name))
-            other._graph = self._store.detach(graph) if self._store else graph
-            if other._graph.weight_files != self._graph.weight_files:
-                other._weights = _stamp(other)
+            other._take(self._store.detach(graph) if self._store else graph)
         other.name, other._address = f"{self._first_name} after {' + '.join(other.fixes)}", None
         return other
+
+    def _take(self, graph: ModelGraph) -> None:
+        """Weight files that stay the same keep their first stamp, so that a change since then still shows."""
+        before, self._graph = self._graph, graph
+        if graph.weight_files != before.weight_files:
+            self._weights = _stamp(self)
 
     def _on_the_cpu(self) -> "Candidate":
         other = self._copy()
@@ -108,8 +112,8 @@ class Candidate(Model):
         """As the user gets it."""
         if self._store:
             whole = self._copy()
-            whole._graph, whole._store = self._store.attach(self._graph), None
-            whole._weights = _stamp(whole)
+            whole._store = None
+            whole._take(self._store.attach(self._graph))
             return whole._delivered
         return self._pipeline() if self._on_cpu else self
 
