@@ -116,25 +116,13 @@ def test_a_record_reaches_nothing_outside_its_folder(tmp_path):
 # The child dies, or finds the disk full, at its Nth write or rename.
 INTERRUPTED = """
 import os, shutil, sys
+from tests.results.interruption import is_interrupted
 from tests.results.test_folders import pipeline
 new, how = pipeline(10), sys.argv[1]
 os.chdir(sys.argv[2])
 for stop_at in range(1, 60):
     shutil.copytree("old", f"try{stop_at}")
-    if not os.fork():
-        seen = []
-        def hook(event, arguments):
-            if event == "os.rename" or (event == "open" and "w" in str(arguments[1])):
-                seen.append(event)
-                if len(seen) == stop_at:
-                    os.kill(os.getpid(), 9) if how == "kill" else None
-                    raise OSError(28, "No space left on device")
-        sys.addaudithook(hook)
-        try:
-            new.save(f"try{stop_at}")
-        finally:
-            os._exit(int(len(seen) >= stop_at))
-    if not os.wait()[1]:
+    if not is_interrupted(new.save, f"try{stop_at}", stop_at, how):
         break
 """
 

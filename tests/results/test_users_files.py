@@ -103,23 +103,12 @@ def test_other_work_may_replace_it(folder):
 # The child dies, or finds the disk full, at its Nth change to the folder.
 INTERRUPTED = """
 import os, sys, oxinb
+from tests.results.interruption import is_interrupted
+os.chdir(sys.argv[2])
 new, how = oxinb.load("new.onnx"), sys.argv[1]
 for stop_at in range(1, 40):
     oxinb.load("model.onnx").save(f"{stop_at}/out.onnx")
-    if not os.fork():
-        seen = []
-        def hook(event, arguments):
-            if event in ("os.rename", "os.remove") or (event == "open" and "w" in str(arguments[1])):
-                seen.append(event)
-                if len(seen) == stop_at:
-                    os.kill(os.getpid(), 9) if how == "kill" else None
-                    raise OSError(28, "No space left on device")
-        sys.addaudithook(hook)
-        try:
-            new.save(f"{stop_at}/out.onnx")
-        finally:
-            os._exit(int(len(seen) >= stop_at))
-    if not os.wait()[1]:
+    if not is_interrupted(new.save, f"{stop_at}/out.onnx", stop_at, how, ("os.rename", "os.remove")):
         break
 """
 
@@ -128,7 +117,8 @@ for stop_at in range(1, 40):
 @pytest.mark.parametrize("how", ["kill", "error"])
 def test_a_graph_and_its_weights_are_replaced_together(how, folder):
     old, new = answer("model.onnx"), answer(weighted("new.onnx", 2))
-    subprocess.run([sys.executable, "-W", "ignore", "-c", INTERRUPTED, how], check=True)
+    command = [sys.executable, "-W", "ignore", "-c", INTERRUPTED, how, folder]
+    subprocess.run(command, check=True, cwd=Path(__file__).parents[2])
     saves = sorted(folder.glob("*/out.onnx"), key=lambda each: int(each.parent.name))
     assert len(saves) > 6 and set(map(answer, saves)) == {old, new}
     assert sorted(contents(saves[-1].parent)) == ["out.onnx", "out.onnx.data"]
