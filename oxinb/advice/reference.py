@@ -32,7 +32,6 @@ from oxinb.wording import listing
 Run = Callable[[Feeds], Outputs]
 _FEWEST_RESIZED, _MOST_RESIZED, _RESIZING_SECONDS = 3, 16, 4
 _MOST_SWITCHED = 24
-_MOST_GROWTH = 4e9  # a made-up input can be a shape, and ask for any amount
 _LONGEST_MS = 1500  # that a call on longer inputs is expected to take
 
 
@@ -148,7 +147,7 @@ class Reference:
         with suppress(RuntimeFailure, WorkerLost), running(self.engine, self.graph, or_evaluator=True) as (run, _):
             deadline = time.monotonic() + _RESIZING_SECONDS
             while feeds is not None and len(found) < (most if time.monotonic() < deadline else fewest):
-                with suppress(RuntimeFailure), growing_at_most(_MOST_GROWTH):
+                with suppress(RuntimeFailure), growing_at_most(other_inputs.MOST_GROWTH):
                     found.append(Example(self.graph, feeds, run(feeds), _where(feeds)))
                 feeds = next(sizes, None)
         return found
@@ -158,7 +157,7 @@ class Reference:
         filled: list[tuple[Feeds, Outputs]] | None = None
         with (
             suppress(WorkerLost),
-            growing_at_most(_MOST_GROWTH),
+            growing_at_most(other_inputs.MOST_GROWTH),
             running(self.engine, self.graph, or_evaluator=True) as (run, _),
         ):
             filled = filling_inputs(run, self.graph, self._fed, outputs)

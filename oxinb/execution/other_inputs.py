@@ -26,6 +26,7 @@ from oxinb.runtime.session import Outputs
 from oxinb.runtime.staged_session import open_session
 from oxinb.wording import listing, shorten
 
+MOST_GROWTH = 4e9  # bytes; a made-up input can be a shape, and ask for any amount
 Resizing = tuple[Collection[str], int, int]  # the dimensions that change, a factor, and what is then added
 _STRIDES = (1, 2, 4, 8, 16, 32)  # a size deep in a model changes only when the input's grows by a whole stride
 _MOST_ALONE = 6

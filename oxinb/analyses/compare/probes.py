@@ -30,7 +30,6 @@ from oxinb.runtime.providers import CPU
 from oxinb.runtime.session import Outputs
 
 _SECONDS = 15  # of looking for values that change an output
-_MOST_GROWTH = 4e9  # a made-up input can be a shape, and ask for any amount
 _SAME = 1e-6
 _SEEN = ("then_branch", "else_branch")  # inside a loop, it is not known whether forcing reached the branch
 # With these, a label, a mask or a count is read off values. They work out nothing that a constant result could hide.
@@ -159,7 +158,7 @@ class Probes:
             runs = [experiment.start(run.engine, models[run.graph]) for run in self._agreement.runs]
             for refusal in (run.refusal for run in runs if run.refusal):
                 raise refusal
-            with growing_at_most(_MOST_GROWTH):
+            with growing_at_most(other_inputs.MOST_GROWTH):
                 yield runs
 
 
