@@ -1,0 +1,1 @@
+"""Advice beside the usual recipes, on models of the size that people ship."""
