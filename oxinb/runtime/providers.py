@@ -22,6 +22,7 @@ LEVELS = {
 }
 AT_RUN_TIME: Final = "runtime"
 GRAPH_CAPTURE = "ep.dml.enable_graph_capture"
+MOST_POSITIONS = 2**20
 _CHOOSE_THE_ADAPTER = ("device_id", "performance_preference", "device_filter")
 
 
@@ -49,6 +50,8 @@ class Provider:
     threads: CPU threads per operator; by default the runtime decides.
     optimization: "none", "basic", "extended" or "all".
     pin: declare the inputs with the shapes that are fed, so that the runtime can fold and fuse.
+    max_length: a language model generates with fixed shapes, and a cache of this many positions: prompt and answer.
+        With `pin` alone, the cache is as long as the generation needs.
     target: run another backend's routing: that target's partitions on DirectML, the rest on the CPU.
     config: further session configuration entries of ONNX Runtime.
     options: the provider's own options, such as {"disable_metacommands": True}.
@@ -63,6 +66,7 @@ class Provider:
     threads: int | None = None
     optimization: str = "all"
     pin: bool = False
+    max_length: int | None = None
     target: PathLike | None = None
     config: Mapping[str, str] = field(default_factory=dict, hash=False)
     options: Mapping[str, str | int | float | bool] = field(default_factory=dict, hash=False)
@@ -106,6 +110,8 @@ class Provider:
             raise OxinbError(f"Choose the adapter by name, such as '{self._kind}:1', not by {quoted(chosen)}.")
         if self.threads is not None:
             object.__setattr__(self, "threads", whole_number("threads", self.threads, 1024))
+        if self.max_length is not None:
+            object.__setattr__(self, "max_length", whole_number("max_length", self.max_length, MOST_POSITIONS))
 
     @property
     def _kind(self) -> str:
@@ -133,6 +139,7 @@ class Provider:
             not self.fusion and "no fusion",
             self.fusion == AT_RUN_TIME and "fusion at run time",
             self.pin and "pinned",
+            self.max_length and f"max_length={self.max_length}",
             self.threads and f"threads={self.threads}",
             self.optimization != "all" and f"optimization={self.optimization}",
             *(f"{key}={value}" for key, value in (*self.config.items(), *self.options.items())),
