@@ -36,7 +36,8 @@ from oxinb.builder.graph import Graph
 from oxinb.errors import OxinbError, OxinbWarning
 from oxinb.execution.session import Session
 from oxinb.model.inputs.pictures import Pictures
-from oxinb.model.model import Model, load
+from oxinb.model.loading import load
+from oxinb.model.model import Model
 from oxinb.model.pipeline import Pipeline
 from oxinb.placement.place import place
 from oxinb.placement.result import Placement

@@ -34,7 +34,8 @@ from oxinb.graph.staged import graphs_in
 from oxinb.model.inputs.given import Given
 from oxinb.model.inputs.sizes import Shapes, dimension_labels
 from oxinb.model.inputs.state import Carry
-from oxinb.model.model import Model, ModelLike, graph_of, load
+from oxinb.model.loading import load
+from oxinb.model.model import Model, ModelLike, graph_of
 from oxinb.model.pipeline import Pipeline
 from oxinb.paths import sparing
 from oxinb.runtime.providers import DIRECTML, Provider, ProviderLike, StageProviders, labelled, stage_providers
@@ -81,6 +82,7 @@ def advise(
         Metric.of(metric, threshold),
     )
     spending = Budget(amount("budget", budget))
+    model = load(model)
     whole = load(model._whole if isinstance(model, Pipeline) else model)
     labels = (label for each in graphs_in(graph_of(whole)) for label in dimension_labels(each.inputs).values())
     keep = _among("keep_dynamic", keep_dynamic, dict.fromkeys(labels))

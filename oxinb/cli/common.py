@@ -31,7 +31,7 @@ def model_command(
     commands: Commands, name: str, run: Callable[[argparse.Namespace], int], does: str
 ) -> argparse.ArgumentParser:
     added = command(commands, name, run, does)
-    added.add_argument("model", help="a path, sample:NAME or hf://ORG/REPO/PATH")
+    added.add_argument("model", help="a file, a folder, sample:NAME, hf://ORG/REPO or a path in one")
     added.add_argument(
         "--shape",
         type=_shape,

@@ -11,9 +11,11 @@ from oxinb.advice.trial import OnDevice
 from oxinb.analyses.side_by_side.regressions import regressions
 from oxinb.backends.directml.probes import ADAPTER_TYPES
 from oxinb.cli.common import CHECK_FAILED, FINE, Commands, check_outputs, deliver, model_command
+from oxinb.execution.stages import workloads_of
 from oxinb.execution.workload import TRIALS
 from oxinb.model.inputs.given import first_set
 from oxinb.model.inputs.request import InputRequest, shapes_of
+from oxinb.model.inputs.sizes import Shapes
 from oxinb.model.model import Model, graph_of
 from oxinb.results.findings import Kind
 from oxinb.results.result import result_or_file
@@ -83,11 +85,9 @@ def _pair(text: str) -> tuple[str, str]:
 
 def _place(options: argparse.Namespace) -> int:
     model = oxinb.load(options.model)
-    own = first_set(graph_of(model), options.inputs, dict(options.shape))
-    InputRequest(graph_of(model), own, dict(options.shape))  # says so if they contradict each other
     placement = oxinb.place(
         model,
-        shapes={**dict(options.shape), **shapes_of(own)},
+        shapes={**dict(options.shape), **_shapes_of_inputs(model, options)},
         pin=options.pin,
         observe=options.observe,
         provider=options.provider,
@@ -98,6 +98,18 @@ def _place(options: argparse.Namespace) -> int:
     return CHECK_FAILED if options.fail_on_fallback and len(placement.causes) else FINE
 
 
+def _shapes_of_inputs(model: Model | oxinb.Pipeline, options: argparse.Namespace) -> Shapes:
+    if isinstance(model, oxinb.Pipeline):
+        return (
+            shapes_of(workloads_of(model, options.inputs, dict(options.shape)).whole.first.feeds)
+            if options.inputs
+            else {}
+        )
+    own = first_set(graph_of(model), options.inputs, dict(options.shape))
+    InputRequest(graph_of(model), own, dict(options.shape))  # says so if they contradict each other
+    return shapes_of(own)
+
+
 def _compare(options: argparse.Namespace) -> int:
     baseline = None
     if options.baseline is not None:
@@ -105,7 +117,7 @@ def _compare(options: argparse.Namespace) -> int:
     check_outputs(options)
     named = map(oxinb.Provider, options.provider or (CPU, DIRECTML))
     run = oxinb.compare(
-        options.model,
+        oxinb.load(options.model),
         [
             replace(each, pin=options.pin, fusion=AT_RUN_TIME if options.runtime_fusion else not options.no_fusion)
             if each._kind == DIRECTML
@@ -131,7 +143,7 @@ def _compare(options: argparse.Namespace) -> int:
 
 def _advise(options: argparse.Namespace) -> int:
     model = oxinb.load(options.model)
-    if options.output:
+    if options.output and isinstance(model, Model):
         model._check_not_own(options.output)
     advice = oxinb.advise(
         model,

@@ -23,7 +23,7 @@ from oxinb.model.io.parsing import parse, read, require_complete
 from oxinb.model.io.weights import embed_sizes, relative_name, resolve_weights
 from oxinb.paths import PathLike, check_replaceable, files_read, note_read, sparing, unquoted, user_path
 from oxinb.rows import table_of
-from oxinb.wording import count
+from oxinb.wording import count, quoted
 
 
 class Model:
@@ -145,11 +145,7 @@ def _describe(values: Mapping[str, ValueType]) -> pd.DataFrame:
 
 
 def load(model: ModelLike, *, custom_ops: PathLike | Sequence[PathLike] = ()) -> Model:
-    """Load a model from a path, bytes, a ModelProto, "sample:NAME" or "hf://ORG/REPO/PATH".
-
-    The argument is not changed, and external weights are not read. A Model is returned as it is.
-    custom_ops: libraries of custom operators, on the machine that runs the model. They are code, and will be run.
-    """
+    """Like `oxinb.load`, for what takes one model and no Pipeline."""
     if custom_ops:
         plain = load(model)
         graph = replace(plain._graph, custom_ops=sources.libraries(custom_ops))
@@ -160,11 +156,18 @@ def load(model: ModelLike, *, custom_ops: PathLike | Sequence[PathLike] = ()) ->
         return model
     if not isinstance(model, ModelProto | bytes | bytearray | memoryview | str | os.PathLike):
         raise OxinbError(
-            "A model is a path, bytes, a ModelProto, 'sample:NAME' or 'hf://ORG/REPO/PATH', "
+            "A model is a path, bytes, a ModelProto, 'sample:NAME' or 'hf://ORG/REPO', "
             f"not {type(model).__name__}." + " Pass one of its .stages." * hasattr(model, "stages")
         )
     file = address = None
     if isinstance(model, str | os.PathLike):
+        if folder := sources.folder_at(model):
+            if len(folder.layout.stages) > 1:
+                raise OxinbError(
+                    f"'{folder.address}' has a model in several files, and this takes one. Name one of "
+                    f"{quoted(folder.layout.files)}, or pass one of oxinb.load(folder).stages."
+                )
+            return next(iter(load_stages(folder).values()))
         file, address = sources.locate(model), unquoted(model)
     try:
         if isinstance(model, ModelProto):
@@ -173,6 +176,14 @@ def load(model: ModelLike, *, custom_ops: PathLike | Sequence[PathLike] = ()) ->
     except OxinbError as error:
         subject = f"'{address}'" if address else "the model"
         raise OxinbError(f"Cannot load {subject}. {error}") from error
+
+
+def load_stages(folder: sources.Folder) -> dict[str, Model]:
+    """The folder's models. The last one has the note on which files were chosen."""
+    stages = {name: load(f"{folder.address}/{file}") for name, file in folder.layout.stages.items()}
+    last = list(stages.values())[-1]
+    last._adapted = [*folder.layout.notes, *last._adapted]
+    return stages
 
 
 def _prepared(proto: ModelProto, file: Path | None, address: str | None) -> Model:

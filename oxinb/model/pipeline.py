@@ -66,6 +66,11 @@ class Pipeline:
         return pipeline
 
     @property
+    def notes(self) -> tuple[str, ...]:
+        """The notes of all stages."""
+        return tuple(note for each in self.stages.values() for note in each.notes)
+
+    @property
     def inputs(self) -> pd.DataFrame:
         """What no link feeds. A name that several stages have is STAGE.NAME; by itself it feeds them all."""
         return self._whole.inputs
@@ -110,7 +115,8 @@ class Pipeline:
     def __repr__(self) -> str:
         stages = listing(f"{name} ({count(len(each.nodes), 'node')})" for name, each in self.stages.items())
         links = "".join(f"\n  link:    {giver} -> {taker}" for taker, giver in self.links.items())
-        return f"Pipeline of {stages}{links}\n{repr(self._whole).partition(chr(10))[2]}"
+        notes = "".join(f"\n  note:    {note}" for note in self.notes)
+        return f"Pipeline of {stages}{links}\n{repr(self._whole).partition(chr(10))[2]}{notes}"
 
 
 def _looks_saved(file: Path) -> bool:

@@ -19,7 +19,8 @@ from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.request import InputRequest, Inputs
 from oxinb.model.inputs.sizes import Shapes, Sizes
 from oxinb.model.links import by_stage
-from oxinb.model.model import Model, ModelLike, graph_of, load
+from oxinb.model.loading import load
+from oxinb.model.model import Model, ModelLike, graph_of
 from oxinb.model.notes import newer_opsets
 from oxinb.model.pipeline import Pipeline
 from oxinb.paths import note_read, sparing
@@ -70,10 +71,10 @@ def place(
     target: predict for another backend's table of operators: "oxionnx", "basic", "basic-1.0" to "basic-1.3", or
         the path of a CSV or JSON file.
     """
+    model = load(model)
     if isinstance(model, Pipeline):
         options = {"pin": pin, "observe": observe, "adapter_types": adapter_types, "target": target}
         return _place_stages(model, shapes, stage_providers(model.stages, provider), options)
-    model = load(model)
     (chosen,) = labelled([provider])
     if (execution := execution_for(chosen)).is_plugin:
         if observe is False or adapter_types is not None or target_or_none(target):

@@ -1,5 +1,6 @@
 """hf:// addresses, against a server that these tests start on the loopback address."""
 
+import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -26,6 +27,12 @@ def asked(tmp_path, monkeypatch):
             self.end_headers()
 
         def do_GET(self):
+            if self.path.startswith("/api/") and "offline" not in paths:
+                self.send_response(200)
+                self.end_headers()
+                files = [{"rfilename": each} for each in ("onnx/model.onnx", "onnx/model_q4.onnx", "int4/m.onnx")]
+                self.wfile.write(json.dumps({"id": "org/repo", "siblings": files}).encode())
+                return
             self.do_HEAD()
             self.wfile.write(data)
 
@@ -56,15 +63,23 @@ def test_the_hubs_own_grammar(address, path, asked):
     assert oxinb.load(f"hf://{address}").name == "m.onnx" and path in asked
 
 
+@pytest.mark.parametrize(("address", "file"), [("org/repo", "onnx/model.onnx"), ("org/repo/int4/", "int4/m.onnx")])
+def test_of_a_repository_only_the_chosen_model_is_fetched_and_then_needs_no_network(address, file, asked):
+    name = oxinb.load(f"hf://{address}").name
+    assert set(asked) == {f"/org/repo/resolve/main/{file}"}
+    asked[:] = ["offline"]
+    assert oxinb.load(f"hf://{address}").name == name == file.partition("/")[2]
+
+
 def test_a_refusal_is_not_called_a_bad_connection(asked):
     with pytest.raises(oxinb.OxinbError, match="403") as raised:
         oxinb.load("hf://org/refused/m.onnx")
     assert "connection" not in str(raised.value)
 
 
-@pytest.mark.parametrize("address", ["org/repo", "org/repo@refs/pr/3", "spaces/org/m.onnx", "buckets/org/b/m.onnx"])
-def test_an_address_without_a_file_asks_nobody(address, asked):
-    with pytest.raises(oxinb.OxinbError, match="names no file"):
+@pytest.mark.parametrize("address", ["org", "spaces/org", "buckets/org/b/m.onnx"])
+def test_an_address_without_a_repository_asks_nobody(address, asked):
+    with pytest.raises(oxinb.OxinbError, match="names no repository"):
         oxinb.load(f"hf://{address}")
     assert not asked
 

@@ -38,7 +38,7 @@ def test_the_callers_proto_is_not_changed():
     [
         ("sample:nope", "'cnn'"),
         ("no/such/file.onnx", "No such file|not found|cannot find"),
-        ("hf://only/two", "ORG/REPO/PATH"),
+        ("hf://only", "ORG/REPO/PATH"),
         ("https://example.invalid/m.onnx", "web address"),
         (42, "not int"),
     ],

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 from urllib.parse import unquote
 
 from oxinb.errors import OxinbError
@@ -14,7 +14,7 @@ from oxinb.errors import OxinbError
 # The library's own parser is newer than the versions that transformers 4 allows.
 _ADDRESS = re.compile(
     r"hf://(?:(?P<type>model|dataset|space|kernel|bucket)s/)?+(?P<repo>[^/@]+/[^/@]+)"
-    r"(?:@(?P<revision>(?>refs/pr/\d+|refs/convert/[\w.-]+|[^/]+)))?/(?P<path>[^/].*?)/*"
+    r"(?:@(?P<revision>(?>refs/pr/\d+|refs/convert/[\w.-]+|[^/]+)))?(?:/(?P<path>[^/].*?))?/*"
 )
 _SECONDS_OFFLINE = 60  # how long a hub that gave no answer is not asked for files that may not exist
 _offline_until = 0.0
@@ -31,11 +31,9 @@ class HubFile:
     def at(cls, address: str) -> Self:
         found = _ADDRESS.fullmatch(address)
         if not found or found["type"] == "bucket":
-            raise OxinbError(
-                f"'{address}' names no file of a repository. Write hf://ORG/REPO/PATH, as in hf://org/repo/model.onnx."
-            )
+            raise OxinbError(f"'{address}' names no repository. Write hf://ORG/REPO, or hf://ORG/REPO/PATH for a file.")
         revision = found["revision"] and unquote(found["revision"])
-        return cls(found["repo"], found["path"], found["type"] or "model", revision)
+        return cls(found["repo"], found["path"] or "", found["type"] or "model", revision)
 
     def beside(self, name: str) -> Self:
         return replace(self, path=posixpath.normpath(posixpath.join(self.path, "..", name)))
@@ -48,6 +46,30 @@ class HubFile:
         except Exception as error:  # the hub's errors and those of its HTTP client share no base
             raise OxinbError(f"Could not fetch '{self.path}' from '{self.repo}'. {_why_not_fetched(error)}") from error
         return Path(file)
+
+    def files_below(self) -> list[str] | None:
+        """The paths in this folder; None if it is no folder. Without the hub, those that the cache has."""
+        import huggingface_hub
+
+        if self.path.lower().endswith(".onnx"):
+            return None
+        try:  # list_repo_files would try again for half a minute
+            info = huggingface_hub.HfApi().repo_info(self.repo, repo_type=self.type, revision=self.revision, timeout=10)
+            files = [each.rfilename for each in getattr(info, "siblings", None) or ()]
+        except Exception as error:
+            if not (files := self._cached_files()) and not self.path:
+                raise OxinbError(f"Could not list the files of '{self.repo}'. {_why_not_fetched(error)}") from error
+        start = posixpath.join(self.path, "")
+        return [each.removeprefix(start) for each in files if each.startswith(start)] or (None if self.path else [])
+
+    def _cached_files(self) -> list[str]:
+        import huggingface_hub
+
+        with suppress(OSError, ValueError):
+            options: dict[str, Any] = {"repo_type": self.type, "revision": self.revision, "allow_patterns": []}
+            folder = Path(huggingface_hub.snapshot_download(self.repo, local_files_only=True, **options))
+            return [each.relative_to(folder).as_posix() for each in folder.rglob("*")]
+        return []
 
     def find(self) -> Path | None:
         """Fetch a file that may not exist. The cache answers first, as loading the model brought it up to date."""

@@ -1,14 +1,25 @@
-"""Finds the file that a model's address names."""
+"""Finds the file or the folder that a model's address names."""
 
 import os
+import posixpath
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from oxinb.errors import OxinbError
+from oxinb.model.io import companions, layouts
 from oxinb.model.io.hub import HubFile
 from oxinb.paths import PathLike, bundled, unquoted, user_path
 from oxinb.wording import quoted
+
+_MOST_LEVELS = 3  # as in directml/int4/model.onnx
+
+
+@dataclass(frozen=True)
+class Folder:
+    address: str
+    layout: layouts.Layout
 
 
 def sample_names() -> list[str]:
@@ -27,11 +38,34 @@ def locate(address: PathLike) -> Path:
         return HubFile.at(text).download()
     if "://" in text:
         raise OxinbError(f"'{text}' is a web address. Download the file, or write hf://ORG/REPO/PATH.")
-    path = user_path(text).absolute()
-    if os.path.isdir(path):  # noqa: PTH112 - unlike Path.is_dir, this does not raise on an impossible name
-        models = sorted(each.name for each in path.iterdir() if each.suffix.lower() == ".onnx")
-        raise OxinbError(f"'{path}' is a folder. Name one of its models: {quoted(models)}.")
-    return path
+    return user_path(text).absolute()
+
+
+def folder_at(address: PathLike) -> Folder | None:
+    """None if the address names no folder, here or on the hub."""
+    text = unquoted(address)
+    if text.startswith("hf://"):
+        text, files = text.rstrip("/"), HubFile.at(text).files_below()
+    # Unlike Path.is_dir, isdir does not raise on an impossible name.
+    elif text and not text.startswith("sample:") and os.path.isdir(path := user_path(text).absolute()):  # noqa: PTH112
+        text, files = str(path), _files_below(path)
+    else:
+        return None
+    if files is None:
+        return None
+    config = posixpath.join(layouts.home_of(files), "genai_config.json")
+    genai_config = companions.read_settings(locate(f"{text}/{config}")) if config in files else {}
+    return Folder(text, layouts.choose(text, files, genai_config))
+
+
+def _files_below(folder: Path) -> list[str]:
+    """Down to the first level that has a model."""
+    files: list[str] = []
+    for depth in range(_MOST_LEVELS):
+        files += (each.relative_to(folder).as_posix() for each in folder.glob("*/" * depth + "*"))
+        if layouts.models_among(files):
+            break
+    return files
 
 
 def libraries(paths: PathLike | Sequence[PathLike]) -> tuple[str, ...]:
