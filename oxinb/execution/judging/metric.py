@@ -13,13 +13,14 @@ from oxinb.execution.judging.difference import as_tensor, tensors_of
 from oxinb.execution.judging.scale import Scale
 from oxinb.execution.judging.scores import as_scores, top_agreement
 from oxinb.execution.judging.similarity import similarity
+from oxinb.execution.judging.spectrum import as_waves, signal_db, spectrum_db
 from oxinb.graph.values import Array, is_float
 from oxinb.runtime.session import Outputs
 from oxinb.wording import quoted
 
 MetricLike = str | Callable[[Outputs, Outputs], float] | None
 SIMILARITY = "similarity"  # the cosine where both sides are as large, and less where they are not
-_THRESHOLDS = {"top1": 0.99, "cosine": 0.99, "psnr": 40.0}
+_THRESHOLDS = {"top1": 0.99, "cosine": 0.99, "psnr": 40.0, "spectrum": 10.0}
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,8 @@ class Metric:
         pairs = {name: (expected[name], actual[name]) for name in names}
         if any(_is_broken(*each) for each in pairs.values()):
             return -math.inf
+        if self.name == "spectrum":
+            return min((_spectrum(name, *each) for name, each in pairs.items()), default=math.nan)
         if self.name == "top1":
             pairs = {name: each for name, each in pairs.items() if as_scores(name, each[0]) is not None} or pairs
         return min(
@@ -128,6 +131,24 @@ def _score(name: str, reference: Any, value: Any) -> float:
     if name == "cosine":
         return float(np.nan_to_num(wanted @ got / np.linalg.norm(wanted) / np.linalg.norm(got)))
     return float(10 * np.log10((top or np.ptp(wanted) or np.abs(wanted).max()) ** 2 / np.mean((wanted - got) ** 2)))
+
+
+def _spectrum(name: str, reference: Any, value: Any) -> float:
+    """Score a sound by its spectrogram, other floats by their values, and the rest by being equal."""
+    (wanted, layout), (got, other_layout) = as_tensor(reference), as_tensor(value)
+    if layout != other_layout:
+        return -math.inf
+    waves, other_waves = as_waves(name, reference), as_waves(name, value)
+    if waves is not None and other_waves is not None:
+        wanted, got = waves, other_waves
+    elif not is_float(wanted.dtype):
+        return math.inf if np.array_equal(wanted, got) else -math.inf
+    if not np.array_equal(finite := np.isfinite(wanted), np.isfinite(got)):
+        return -math.inf
+    wanted, got = (np.where(finite, side, 0).astype(np.float64) for side in (wanted, got))
+    if np.array_equal(wanted, got):
+        return math.inf
+    return signal_db(wanted, got) if waves is None else spectrum_db(wanted, got)
 
 
 def _top1(wanted: Array, got: Array) -> float:
