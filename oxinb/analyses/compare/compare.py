@@ -13,6 +13,7 @@ from oxinb.analyses.compare.agreement import Agreement
 from oxinb.analyses.compare.pictures import picture_pairs
 from oxinb.analyses.compare.probes import Probes
 from oxinb.analyses.compare.result import Comparison
+from oxinb.analyses.compare.sounds import sounds_of
 from oxinb.analyses.compare.steps import Stepping, StepRow
 from oxinb.arguments import amount
 from oxinb.errors import OxinbWarning
@@ -64,8 +65,8 @@ def compare(
         A value may also be a picture, a folder of them, `Pictures`, a WAV file, or text for the model's tokenizer.
     steps: calls in a row, with outputs fed back as `carry` says: {input: output}. By default a model whose state oxinb
         recognises gets four.
-    metric: "top1", "cosine", "psnr", or a function of the reference's and the other's outputs by name. It decides the
-        verdict in place of the tolerance, and passes from `threshold` up.
+    metric: "top1", "cosine", "psnr", "spectrum" for sound, or a function of the reference's and the other's outputs by
+        name. It decides the verdict in place of the tolerance, and passes from `threshold` up.
     providers: for a Pipeline, each may be a dict of one for each stage.
     fallback: let the CPU stand in for a provider that is absent or refuses the model.
     pace_ms: start a call only this often, as for video frames, rather than back to back.
@@ -169,6 +170,7 @@ def compare_in(
         _threshold=judge.metric.threshold if judge.metric else 0.0,
         _exempt=judge.metric.exempt if judge.metric else (),
         _pictures=picture_pairs(runs[0], judged[1:]),
+        _sounds=sounds_of(judged, experiment.workload.first.feeds),
         pace_ms=pace_ms,
         _precision=judge.precision.coarsest,
         _finer=dict(judge.precision.among(graph.outputs).finer),

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
@@ -11,6 +12,7 @@ import pandas as pd
 from oxinb.analyses.compare import findings, step_findings
 from oxinb.analyses.compare.agreement import ErrorRow
 from oxinb.analyses.compare.pictures import PicturePair
+from oxinb.analyses.compare.sounds import Sounds
 from oxinb.analyses.compare.steps import StepRow
 from oxinb.analyses.compare.verdict import Verdict, verdict_on
 from oxinb.execution.benchmark import Benchmark, LatencyRow
@@ -19,12 +21,15 @@ from oxinb.execution.judging.metric import Metric
 from oxinb.execution.judging.precision import HALVED, TOLERANCES, Precision
 from oxinb.execution.statistics import FEWEST_ROUNDS_FOR_A_WINNER
 from oxinb.graph.values import Array
+from oxinb.lazy_views import view
+from oxinb.paths import PathLike, sparing, user_path
 from oxinb.placement.result import Placement
 from oxinb.results.findings import Finding
 from oxinb.results.result import Result
 from oxinb.rows import rows_of, table_of
 
 if TYPE_CHECKING:
+    from IPython.display import HTML
     from matplotlib.axes import Axes
 
 
@@ -41,7 +46,7 @@ class Comparison(Result, kind="comparison"):
     """
 
     _HEADLINES = ("winner", "passed", "first_bad_step")
-    _DATA_CHARTS = ("pictures",)
+    _DATA_CHARTS = ("pictures", "sounds")
     _TABLES = ("latency", "errors", "inputs")
     _CHARTS = ("latency", "distribution", "run_order", "startup", "error", "error_histogram")
 
@@ -61,6 +66,7 @@ class Comparison(Result, kind="comparison"):
     _least: float = 0.0  # of version 2: the tolerance of a conversion to float16
     _originals: dict[str, str] = field(default_factory=dict)  # of two files: the first's label by the second's
     _pictures: tuple[PicturePair, ...] = field(default=(), metadata={"saved": False})
+    _sounds: Sounds | None = field(default=None, metadata={"saved": False})
     _model_notes: tuple[str, ...] = ()
     _measure: int = 1
     _model_hash: str = ""
@@ -129,6 +135,22 @@ class Comparison(Result, kind="comparison"):
         """An output that is a picture: both sides, and their difference. A saved run or a report holds none."""
         return self._plot("pictures.plot_pictures", ax)
 
+    def plot_sounds(self, ax: "Axes | None" = None, *, rate: int | None = None) -> "Axes":
+        """An output that is sound: each provider's waveform and spectrogram. A saved run or a report holds none.
+
+        rate: samples a second, where neither the model nor the files beside it say.
+        """
+        return view("charts.sounds.plot_sounds")(self, ax, rate)  # type: ignore[no-any-return]
+
+    def play_sounds(self, *, rate: int | None = None) -> "HTML":
+        """A player in the notebook for each provider's sound. `rate` is as in `plot_sounds`."""
+        return view("sounds.players")(self, rate)  # type: ignore[no-any-return]
+
+    def save_sounds(self, folder: PathLike, *, rate: int | None = None) -> list[Path]:
+        """Write each provider's sound into `folder` as WAV, and return the files. `rate` is as in `plot_sounds`."""
+        with sparing(self._read):
+            return list(view("sounds.save_sounds")(self, user_path(folder), rate))
+
     @property
     def _metric(self) -> Metric | None:
         is_used = self._metric_name and not self._overruled
@@ -173,6 +195,7 @@ class Comparison(Result, kind="comparison"):
         return (
             super()._charts()
             | {name: each for name, each in further.items() if callable(each)}
+            | ({"sounds": self.plot_sounds} if self._sounds and self._sounds.is_certain else {})
             | (self.placement._charts() if self.placement else {})
         )
 
