@@ -1,0 +1,119 @@
+"""Makes the static graphs of a language model, or of an encoder and its decoder.
+
+| Graph | Takes | Gives |
+|---|---|---|
+| encoder | the source, padded | what the original does |
+| cross | that | `cross.N`: all that the decoder computes from the source alone |
+| step | `ids` [1, 1], `position` [1], `past.N`, `cross.N` | `token` [1], `logits` [1, vocabulary], `present.N` |
+| prompt | the same, with a piece of a prompt as `ids` | the same, for its last token |
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.staged import Part, StagedGraph
+from oxinb.graph.values import Shape, ValueType
+from oxinb.graph.walk import fresh_name
+from oxinb.model.inputs.roles import is_mask
+from oxinb.model.inputs.state import State
+from oxinb.rewrites.fixed_cache.call import Call
+from oxinb.rewrites.fixed_cache.decoder import Decoder, is_per_call
+from oxinb.rewrites.fixed_cache.positions import Lengths
+from oxinb.rewrites.fixed_cache.static import Static, assemble
+from oxinb.rewrites.fixed_cache.trace import Tracer
+from oxinb.rewrites.opsets.inlining import inlined
+from oxinb.rewrites.rule import CannotFix
+
+SHORTEST = 4
+_PIECE, _OLDEST_OPSET = 64, 11
+
+
+@dataclass(frozen=True)
+class FixedCache:
+    """`graphs` are in running order. `plan` is what the worker's `Decoder` needs beside their sessions."""
+
+    graphs: Mapping[str, ModelGraph]
+    plan: dict[str, Any]
+
+
+def fix_cache(
+    graph: ModelGraph, state: State, max_length: int, feeds: Mapping[str, Any], *, in_place: bool = False
+) -> FixedCache:
+    """Rewrite a model for one text of at most `max_length` tokens. Nothing is run, and the graph is not changed.
+
+    Of `feeds`, which are those of any call, only the shapes are read. Raises CannotFix where it cannot be done.
+    """
+    if not (state.tokens and state.carry):
+        raise CannotFix("A cache of fixed length needs a model that takes token ids and a cache, and gives logits.")
+    if max_length < SHORTEST:
+        raise CannotFix(f"A cache of fixed length has at least {SHORTEST} places, not {max_length}.")
+    whole = Part("", graph, {name: name for name in graph.inputs}, {name: name for name in graph.outputs})
+    *encoders, last = graph.parts if isinstance(graph, StagedGraph) else [whole]
+    if not {state.tokens, *state.carry} <= {*last.inputs.values()}:
+        raise CannotFix("A cache of fixed length needs one decoder, as the last stage. Use the merged one.")
+    shapes = {name: np.shape(feeds[name]) for name in graph.inputs}
+    types, padded = _source(graph, state, shapes, max_length, [part.inputs for part in encoders])
+    source, graphs, taken = list(types), {}, {"cross", "step", "prompt"}
+    for part in encoders:
+        graphs[fresh_name("encoder", taken)] = _pinned(part, types)
+    fed = {own: shapes[name] for own, name in last.inputs.items() if name in shapes}
+    names = {own: name for own, name in last.inputs.items() if name in types}
+    decoder = Decoder(_readable(last.graph), _own_state(state, last), fed, {own: types[names[own]] for own in names})
+    lengths = Lengths(decoder, max_length)
+    step, cross = Call(lengths, 1, in_place=in_place).graphs(names)
+    graphs |= {"cross": cross, "step": step} if cross else {"step": step}
+    is_open = not isinstance((decoder.graph.inputs[decoder.state.tokens].dims or (None,))[-1], int)
+    if is_open and not cross:  # a decoder with a source starts from a few tokens
+        with suppress(CannotFix):  # then the step takes the prompt
+            graphs["prompt"] = Call(lengths, min(_PIECE, max_length // 2)).graphs(names)[0]
+    before = [name for name in graphs if name not in ("step", "prompt")]
+    plan = {"max_length": max_length, "before": before, "source": source, "padded": padded, "in_place": in_place}
+    return FixedCache(graphs, plan)
+
+
+def _readable(graph: ModelGraph) -> ModelGraph:
+    if graph.opset < _OLDEST_OPSET:
+        raise CannotFix(f"A cache of fixed length needs opset {_OLDEST_OPSET} or later, and this has {graph.opset}.")
+    return inlined(graph)
+
+
+def _source(
+    graph: ModelGraph, state: State, shapes: Mapping[str, Shape], max_length: int, encoded: list[Mapping[str, str]]
+) -> tuple[dict[str, ValueType], dict[str, int]]:
+    """The inputs that stay the same throughout a text; and the axis of those that a mask allows to be padded."""
+    inputs = graph.inputs
+    names = [name for name in inputs if not is_per_call(name, state) or any(name in each.values() for each in encoded)]
+    lengths = {shapes[name][1] for name in names if is_mask(name) and len(shapes[name]) == 2}
+    types, padded = {}, {}
+    for name in names:
+        shape, dims = list(shapes[name]), inputs[name].dims or (None,) * len(shapes[name])
+        if len(shape) > 1 and not isinstance(dims[0], int):
+            shape[0] = 1
+        if len(shape) > 1 and shape[1] in lengths and not isinstance(dims[1], int):
+            shape[1], padded[name] = max(max_length, shape[1]), 1
+        types[name] = replace(inputs[name], dims=tuple(shape))
+    return types, padded
+
+
+def _pinned(part: Part, types: dict[str, ValueType]) -> ModelGraph:
+    """A stage before the decoder, with the whole's names. Its outputs are added to `types`."""
+    graph, inputs = _readable(part.graph), {own: types[name] for own, name in part.inputs.items()}
+    static = Static(Tracer(graph).trace(inputs, {}))
+    static.copy_for(part.outputs)
+    outputs = {own: replace(graph.outputs[own], dims=static.trace.shape(own)) for own in part.outputs}
+    types.update((part.outputs[own], found) for own, found in outputs.items())
+    return assemble(graph, static.nodes, inputs, outputs, {**part.inputs, **part.outputs})
+
+
+def _own_state(state: State, part: Part) -> State:
+    """The state, by the decoder's names in place of the pipeline's."""
+    inputs, outputs = ({name: own for own, name in ports.items()} for ports in (part.inputs, part.outputs))
+    kinds = ("masks", "positions", "lengths", "switches")
+    others: dict[str, Any] = {kind: tuple(inputs[name] for name in getattr(state, kind)) for kind in kinds}
+    carry = {inputs[past]: outputs[present] for past, present in state.carry.items()}
+    return replace(state, carry=carry, tokens=inputs[state.tokens], logits=outputs[state.logits], **others)

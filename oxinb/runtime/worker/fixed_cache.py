@@ -1,0 +1,193 @@
+"""Generates tokens with a cache of fixed length, which stays on the device. It needs only numpy and onnxruntime.
+
+In a folder that oxinb has saved, this file is run.py:
+
+    from run import generate
+    new_ids = generate([464, 2068, 7586], max_tokens=24)
+
+A model with an encoder takes its features or ids instead, or a dict of its inputs by name.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+_DIRECTML = "DmlExecutionProvider"
+_TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
+
+
+class Decoder:
+    """One text at a time. `sessions` are "step", perhaps "prompt", and those that the plan runs "before" them.
+
+    There are two sets of buffers for the cache. Each call reads one and writes the other.
+    """
+
+    def __init__(self, sessions: Mapping[str, Any], plan: Mapping[str, Any]) -> None:
+        self.max_length: int = plan["max_length"]
+        self.position = 0
+        self._sessions, self._plan = sessions, plan
+        step = sessions["step"]
+        self._device = "dml" if _DIRECTML in step.get_providers() else "cpu"
+        self._piece = sessions["prompt"].get_inputs()[0].shape[1] if "prompt" in sessions else 0
+        self._pasts = [port for port in step.get_inputs() if port.name.startswith("past.")]
+        self._vocabulary = step.get_outputs()[-1].shape[1]
+        self._cross: dict[str, Any] | None = None if plan["before"] else {}
+        self._buffers: list[list[Any]] = []
+        self._bindings: dict[tuple[str, int, str], tuple[Any, Any]] = {}
+        self._side = 0
+
+    def reset(self, source: Mapping[str, Any] | None = None) -> None:
+        """Begin a new text. A model with an encoder needs that one's inputs, by name."""
+        self.position = 0
+        if not self._plan["before"]:
+            return
+        self._cross = None
+        self._bindings.clear()
+        values: dict[str, Any] = {}
+        for name in self._plan["before"]:
+            ports = self._sessions[name].get_inputs()
+            values |= {port.name: self._fitted(port, source or {}) for port in ports if port.name not in values}
+            values |= self._run(name, values, [port.name for port in self._sessions[name].get_outputs()])
+        self._cross = {name: value for name, value in values.items() if name.startswith("cross.")}
+
+    def feed(self, ids: Sequence[int]) -> int:
+        """Add tokens to the text. Returns the most likely next one."""
+        return int(self._feed(ids, "token")[0])
+
+    def logits(self, ids: Sequence[int]) -> Any:
+        """Add tokens to the text. Returns the scores of the next one."""
+        return self._feed(ids, "logits")[0].copy()
+
+    def generate(self, given: Any, max_tokens: int) -> list[int]:
+        """The new ids, up to and with an end token. `given` are a prompt's ids, or what an encoder takes."""
+        plan = self._plan
+        if plan["before"]:
+            first, *masks = plan["source"]
+            source = dict(given) if isinstance(given, Mapping) else {first: given}
+            length = np.shape(np.array(source.get(first), ndmin=2))[1]
+            self.reset({name: np.ones((1, length)) for name in masks if "mask" in name} | source)
+        else:
+            self.reset()
+        # The start of a decoder is its first token, and any that are forced to follow it.
+        tokens, ids = list(plan["start"][1 : max_tokens + 1]), plan["start"] if plan["before"] else given
+        while len(tokens) < max_tokens and not (tokens and tokens[-1] in plan["end"]):
+            tokens.append(self.feed(ids))
+            ids = tokens[-1:]
+        return tokens
+
+    def _feed(self, given: Sequence[int], wanted: str) -> Any:
+        ids = np.asarray(given)
+        if ids.size == 0 or ids.dtype.kind not in "iu" or ids.shape[:-1] not in ((), (1,)):
+            raise ValueError(f"A cache of fixed length takes the ids of one text, not {ids.dtype} {list(ids.shape)}.")
+        ids = ids.astype(np.int64).ravel()
+        if self._cross is None:
+            raise ValueError(f"The model needs {self._plan['source']} before its first token.")
+        if ids.min() < 0 or ids.max() >= self._vocabulary:
+            raise ValueError(f"The model's token ids are from 0 to {self._vocabulary - 1}.")
+        if self.position + len(ids) > self.max_length:
+            raise ValueError(
+                f"The text would have {self.position + len(ids)} tokens, and the cache holds max_length="
+                f"{self.max_length}. Ask for fewer tokens, start a new text, or use a larger max_length."
+            )
+        if self._piece and not self.position and len(ids) > 1:  # a prompt is padded on the left, to whole pieces
+            padding = -len(ids) % self._piece
+            ids, self.position = np.pad(ids, (padding, 0), "edge"), -padding
+        while len(ids):
+            name, count = ("prompt", self._piece) if 0 < self._piece <= len(ids) else ("step", 1)
+            result = self._call(name, ids[None, :count], wanted)
+            ids, self.position = ids[count:], self.position + count
+        return result
+
+    def _call(self, name: str, ids: Any, wanted: str) -> Any:
+        side = self._side
+        self._side = side if name == "step" and self._plan["in_place"] else 1 - side
+        if (name, side, wanted) not in self._bindings:
+            self._bindings[name, side, wanted] = self._bind(name, side, wanted)
+        binding, result = self._bindings[name, side, wanted]
+        binding.bind_cpu_input("ids", ids)
+        binding.bind_cpu_input("position", np.array([self.position], np.int64))
+        self._sessions[name].run_with_iobinding(binding)
+        return result
+
+    def _bind(self, name: str, side: int, wanted: str) -> tuple[Any, Any]:
+        self._buffers = self._buffers or [self._new_buffers(), self._new_buffers()]
+        binding = self._sessions[name].io_binding()
+        for port, past, present in zip(self._pasts, self._buffers[side], self._buffers[self._side], strict=True):
+            binding.bind_ortvalue_input(port.name, past)
+            binding.bind_ortvalue_output(port.name.replace("past", "present"), present)
+        for cross, value in (self._cross or {}).items():
+            binding.bind_ortvalue_input(cross, value)
+        result = np.zeros(1, np.int64) if wanted == "token" else np.zeros((1, self._vocabulary), np.float32)
+        binding.bind_ortvalue_output(wanted, ort.OrtValue.ortvalue_from_numpy(result))
+        return binding, result
+
+    def _new_buffers(self) -> list[Any]:
+        """Have a step make them: they are then on its own adapter, and hold no NaN, which no mask would hide."""
+        ports = self._sessions["step"].get_inputs()
+        zeros = {port.name: np.zeros(port.shape, _dtype(port)) for port in ports if not port.name.startswith("cross.")}
+        presents = [port.name.replace("past", "present") for port in self._pasts]
+        return list(self._run("step", zeros | (self._cross or {}), presents).values())
+
+    def _run(self, name: str, values: Mapping[str, Any], outputs: list[str]) -> dict[str, Any]:
+        """Run a session once, and leave those outputs on its device."""
+        session = self._sessions[name]
+        binding = session.io_binding()
+        for port in session.get_inputs():
+            value = values[port.name]
+            (binding.bind_cpu_input if isinstance(value, np.ndarray) else binding.bind_ortvalue_input)(port.name, value)
+        for output in outputs:
+            binding.bind_output(output, self._device if _DIRECTML in session.get_providers() else "cpu")
+        session.run_with_iobinding(binding)
+        binding.synchronize_outputs()
+        return dict(zip(outputs, binding.get_outputs(), strict=True))
+
+    def _fitted(self, port: Any, source: Mapping[str, Any]) -> Any:
+        """One of the encoder's inputs, padded with zeros where it has a mask."""
+        if port.name not in source:
+            raise ValueError(f"The input '{port.name}' is missing. The model needs {self._plan['source']}.")
+        value, shape = np.array(source[port.name], _dtype(port), ndmin=len(port.shape)), tuple(port.shape)
+        axis = self._plan["padded"].get(port.name)
+        if axis and value.ndim == len(shape):
+            if (missing := shape[axis] - value.shape[axis]) < 0:
+                raise ValueError(
+                    f"'{port.name}' has the length {value.shape[axis]}, and the encoder takes at most {shape[axis]}. "
+                    "Shorten it, or use a larger max_length."
+                )
+            value = np.pad(value, [(0, missing if at == axis else 0) for at in range(value.ndim)])
+        if value.shape != shape:
+            raise ValueError(f"'{port.name}' has the shape {list(value.shape)}, and the model takes {list(shape)}.")
+        return np.ascontiguousarray(value)
+
+
+def _dtype(port: Any) -> str:
+    return _TYPES.get(port.type) or str(port.type.removeprefix("tensor(").removesuffix(")"))
+
+
+@cache
+def load(folder: Path = Path(__file__).parent) -> Decoder:
+    """Open a saved folder's models, as they were verified."""
+    plan = json.loads((folder / "generator.json").read_text("utf-8"))
+    sessions = {}
+    for stage in plan["stages"]:
+        options = ort.SessionOptions()
+        options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, stage["level"])
+        options.intra_op_num_threads = stage["threads"]
+        for key, value in stage["config"].items():
+            options.add_session_config_entry(key, value)
+        provider, settings = stage["provider"]
+        if provider not in ort.get_available_providers():
+            raise RuntimeError(f"This onnxruntime has no {provider}. For DirectML, install onnxruntime-directml.")
+        sessions[stage["name"]] = ort.InferenceSession(
+            str(folder / stage["file"]), options, providers=[(provider, settings)], enable_fallback=False
+        )
+    return Decoder(sessions, plan)
+
+
+def generate(given: Any, max_tokens: int) -> list[int]:
+    """Generate greedily with the models in this file's folder. They are opened by the first call."""
+    return load().generate(given, max_tokens)
