@@ -1,7 +1,7 @@
 """Eleven public architectures, exported with dynamic axes as their users export them.
 
 The files are skeletons: each large weight is only a mean and a spread, and is filled with seeded random numbers. Times
-are those of the trained model. Random networks magnify float16's error, so some fail a tolerance that trained ones pass.
+are those of the trained model. Random networks magnify float16's error, so some fail where trained ones pass.
 """
 
 import lzma

@@ -1,6 +1,6 @@
 """`advise`: finds changes that help a model on DirectML, and proves them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
@@ -14,6 +14,7 @@ from oxinb.advice.evaluator import Evaluator
 from oxinb.advice.memo import Memo, fingerprint
 from oxinb.advice.move import NOISE, PERMISSIONS, PIN, SPLIT, STEADY_SHAPES
 from oxinb.advice.moves import outputs as output_moves
+from oxinb.advice.moves import reduce_outputs
 from oxinb.advice.moves.registry import moves_for
 from oxinb.advice.noise_inputs import with_noise_as_inputs
 from oxinb.advice.report import advice_from
@@ -61,7 +62,7 @@ def advise(
     carry: Carry = None,
     metric: MetricLike = None,
     threshold: float | None = None,
-    outputs: Collection[str] | None = None,
+    outputs: Collection[str] | Mapping[str, str | None] | None = None,
     budget: float = 120,
 ) -> Advice:
     """Try the fixes that fit the model, check each by placement, outputs and latency, and pick the best.
@@ -69,7 +70,8 @@ def advise(
     allow: what `best` may cost. "pin": fixed input sizes. "float16", "narrow": precision. "steady-shapes": a slow call
         at each change of shape. "split": it is a Pipeline, partly on the CPU. "noise": random nodes become inputs.
         "runtime": Windows ML's runtime or a plug-in provider, of those that are installed.
-    outputs: keep only these.
+    outputs: keep only these. A dict also reduces each on the device, so that less is copied. "classes": the best
+        class, as integers. "picture": uint8. None: as it is. "classes:1" gives the axis, and "picture:-1,1" the range.
     budget: seconds, after which nothing new is tried. The original and the cure of its known faults are always
         finished. An interrupt gives the best so far too, and the next call on the same model and inputs goes on.
     keep_dynamic: dimensions that pinning leaves alone, by name, or as "x[0]" for one that has none.
@@ -101,6 +103,9 @@ def advise(
     kept = _among("outputs", graph_of(whole).outputs if outputs is None else outputs, graph_of(whole).outputs)
     if not kept:
         raise OxinbError(f"outputs is empty; it can have {quoted(graph_of(whole).outputs)}.")
+    wishes = {name: each for name, each in outputs.items() if each is not None} if isinstance(outputs, Mapping) else {}
+    for name, wish in wishes.items():
+        reduce_outputs.check_wish(name, wish)
     (chosen,) = labelled([provider])
     with progress() as report, Memo.renewed() as memo, ThreadPoolExecutor(1) as beside:
         beside.submit(copy_context().run, engines_for, [chosen])  # its worker takes seconds to start
@@ -108,11 +113,15 @@ def advise(
         whole, noise = memo.light(whole), ""
         workload = Workload.of(whole, inputs, shapes, seed, trials, steps, carry)
         judge = Judge.of(whole, tolerance, measure, workload.state.carry)
-        if lost := sorted({*workload.state.carry.values(), workload.state.logits} - kept - {"", None}):
-            raise OxinbError(f"The next step needs {quoted(lost, most=3)}. Add that to outputs, or pass carry=False.")
+        if lost := sorted(
+            {*workload.state.carry.values(), workload.state.logits} - (kept - wishes.keys()) - {"", None}
+        ):
+            raise OxinbError(
+                f"The next step needs {quoted(lost, most=3)}. Keep that whole in outputs, or pass carry=False."
+            )
         if NOISE in allow:
             whole, workload, noise = with_noise_as_inputs(whole, kept, workload, seed)
-        request = _Request(memo, allow, keep, seconds, kept, noise)
+        request = _Request(memo, allow, keep, seconds, kept, noise, tuple(wishes.items()))
         return _advise(request, whole, workload, chosen, judge, spending, report)
 
 
@@ -126,6 +135,7 @@ class _Request:
     seconds: float
     outputs: frozenset[str] | None = None
     noise: str = ""
+    reductions: tuple[tuple[str, str], ...] = ()
     is_stage: bool = False  # which must stay in the runtime of the others
 
 
@@ -144,14 +154,16 @@ def _advise(
     if request.outputs and (dropped := output_moves.keeping(graph_of(model), request.outputs)):
         wanted = original._changed((output_moves.ASKED, dropped))
     moves = moves_for(engine, may_change_runtime=not request.is_stage)
-    settings = request.keep, request.seconds, request.outputs, judge.tolerance, judge.metric, moves
+    settings = request.keep, request.seconds, request.outputs, request.reductions, judge.tolerance, judge.metric, moves
     key = fingerprint(model, workload), engine.host, engine.adapter, engine.fell_back, original.provider, settings
     # What a function of the user's gives may have changed since the last call.
     known = None if judge.metric and judge.metric.function else request.memo.search(key)
     workload = known[0].verifier.workload if known else with_later_steps(graph_of(wanted), workload)
     with Experiment(wanted, workload, [engine], fallback=False, report=report, explains=False) as experiment:
         if not known:
-            evaluator = Evaluator(experiment, original, wanted, judge, request.keep, request.seconds)
+            evaluator = Evaluator(
+                experiment, original, wanted, judge, request.keep, request.seconds, dict(request.reductions)
+            )
             known = evaluator, Search(evaluator, moves, evaluator.start)
         evaluator, search = known
         evaluator.attach(experiment, budget)

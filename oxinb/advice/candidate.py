@@ -37,6 +37,7 @@ class Candidate(Model):
         self._device_id = device_id
         self._first_name = model.name
         self._on_cpu = frozenset[str]()  # values whose nodes are split off
+        self._reduced = Change("").reduced
         self._weights: object = _stamp(model)
         self._store: DetachedWeights | None = None  # which holds weights that belong in the file
 
@@ -80,6 +81,7 @@ class Candidate(Model):
             other._fixes, other._changes = (*other._fixes, move.name), (*other._changes, change.description)
             other._permissions = tuple(filter(None, dict.fromkeys((*other._permissions, move.permission))))
             other._is_rounded, other._on_cpu = other._is_rounded or move.rounds, other._on_cpu | change.on_cpu
+            other._reduced = {**other._reduced, **change.reduced}
         if proto := next((change.proto for _, change in reversed(made) if change.proto), None):
             graph = graph_of(self._derive(_with_metadata(proto, graph_of(self).proto), self.name))
             other._take(self._store.detach(graph) if self._store else graph)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,6 +12,7 @@ from oxinb.advice.candidate import Candidate
 from oxinb.advice.cpu_faults import mended
 from oxinb.advice.lab import TrialLab
 from oxinb.advice.move import Move, State
+from oxinb.advice.moves import reduce_outputs
 from oxinb.advice.reference import Reference
 from oxinb.advice.runs import Runs
 from oxinb.advice.trial import OnDevice, Outcome, Trial
@@ -31,6 +32,7 @@ from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import WorkerLost, retried
 from oxinb.runtime.providers import CPU
 from oxinb.runtime.session import WorkerSession, plain_form_note, run_once
+from oxinb.runtime.staged_session import open_session
 
 _MOST_PASSES = 3  # one cure can uncover the need for another
 _QUICK_SECONDS = 2
@@ -50,6 +52,7 @@ class Evaluator:
         judge: Judge,
         keep: frozenset[str],
         seconds: float,
+        reductions: Mapping[str, str],
     ) -> None:
         self._judge, self._keep, self._seconds = judge, keep, seconds
         self._trials: dict[Hashable, Trial] = {}
@@ -63,6 +66,8 @@ class Evaluator:
         # A run that agrees may have been right by chance on both sides.
         if self.original.on_directml is not OnDevice.AGREES or self.original.needs_remedy:
             wanted = self._mend(wanted)
+        if reductions:
+            wanted = self._reduce(wanted, reductions)
         self.start = self._tried(wanted)
         if self.start is not self.original and self.start.cpu.objection:
             raise OxinbError(f"With only those outputs, the model was not verified. {self.start.cpu.objection}")
@@ -125,7 +130,7 @@ class Evaluator:
         example, output, graph = trial.directml.example, trial.directml.output, graph_of(trial.candidate)
         if trial.opinion or trial.candidate._permissions or not (trial.is_faulty and example and output):
             return
-        if self.cpu_fault or self.verifier.reference.evaluated or example.switches:
+        if self.cpu_fault or self.verifier.reference.evaluated or example.switches or trial.candidate._reduced:
             return
         self.report("Getting a third opinion")
         engine, reference = self.runs.engine_for(trial.candidate.provider), self.verifier.reference
@@ -214,14 +219,27 @@ class Evaluator:
         return None
 
     def _verifier_by(self, engine: Engine, right: Candidate) -> Verifier:
-        def time_it(session: WorkerSession) -> None:
-            seconds = self._seconds / 2  # a session is open all the same, and the CPU may well not be the best
-            if engine.runs_on == CPU and not session.plain and self.runs.is_timed(right.provider):
-                self._cpu_timing += time_runs([ProviderRun(engine, graph_of(right), session)], seconds).rows
-
-        workload = self.runs.experiment.workload
+        workload, time_it = self.runs.experiment.workload, partial(self._time_on_cpu, right)
         reference = retried(lambda: Reference(engine, graph_of(right), workload, time_it))
         return Verifier(self._interface, workload, reference, self._judge)
+
+    def _time_on_cpu(self, candidate: Candidate, session: WorkerSession) -> None:
+        """Briefly: a session is open all the same, and the CPU may well not be the best."""
+        if session.engine.runs_on == CPU and not session.plain and self.runs.is_timed(candidate.provider):
+            run = ProviderRun(session.engine, graph_of(candidate), session)
+            self._cpu_timing += time_runs([run], self._seconds / 2).rows
+
+    def _reduce(self, wanted: Candidate, wishes: Mapping[str, str]) -> Candidate:
+        """Reduce the outputs as the user asks. The reference keeps them whole, to tell ties from faults."""
+        reference = self.verifier.reference
+        change = reduce_outputs.reducing(graph_of(wanted), wishes, reference.examples[0].outputs)
+        smaller = wanted._changed((reduce_outputs.ASKED, change))
+        if self._cpu_timing:
+            self.runs.close()
+            with open_session(Engine.cpu(reference.engine.host), graph_of(smaller)) as session:
+                session.run(reference.examples[0].feeds)
+                self._time_on_cpu(smaller, session)
+        return smaller
 
     def _mend(self, wanted: Candidate) -> Candidate:
         """Avoid the known faults of the CPU that the inputs meet, and make that model the reference."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from oxinb.advice.moves.outputs import UNASKED
+from oxinb.advice.moves import outputs, reduce_outputs
 from oxinb.advice.rows import CandidateRow, Status
 from oxinb.advice.trial import OnDevice
 from oxinb.execution.statistics import NOISE_BAND
@@ -170,7 +170,7 @@ def _alternatives(advice: "Advice") -> Iterator[str]:
     for row in (row for row in timed if row.stays_on_cpu and row.speedup > best.speedup * NOISE_BAND):
         yield f"The CPU seems faster, at {duration(row.median_ms)}, but its rounds were too uneven to be sure."
     for row in (row for row in timed if row.status is Status.NOT_ALLOWED and row.speedup_low > best.speedup_high):
-        change = row.changes if UNASKED.name in row.fixes else _payoff(row)
+        change = row.changes if {outputs.UNASKED.name, reduce_outputs.UNASKED.name} & {*row.fixes} else _payoff(row)
         yield " ".join(filter(None, (f"{row.candidate} would do better: {_gain(advice, row)}.", change, row.why)))
     if not advice._timed and (waiting := [row.candidate for row in advice._rows if row.status is Status.NOT_ALLOWED]):
         yield f"Also tried, but not allowed: {listing(waiting)}. .table says what each needs."

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from oxinb.advice.candidate import Candidate
 from oxinb.advice.cpu_faults import doubt
 from oxinb.advice.evaluator import Evaluator
 from oxinb.advice.move import OUTPUTS, RUNTIME, SPLIT
@@ -115,12 +116,17 @@ def _why(trial: Trial, allow: frozenset[str]) -> str:
     if trial.objection:
         return f"{trial.objection} {trial.opinion.text if trial.opinion else ''}".strip()
     needed = tuple(each for each in trial.candidate._permissions if each in trial.permissions - {OUTPUTS})
-    arguments = [f"outputs={list(graph_of(trial.candidate).outputs)!r}"] if OUTPUTS in trial.permissions else []
+    arguments = [f"outputs={_outputs_argument(trial.candidate)!r}"] if OUTPUTS in trial.permissions else []
     arguments += [] if allow.issuperset(needed) else [f"allow={needed!r}"]
     needs = f"It needs {listing(arguments)}." if arguments else ""
     return " ".join(
         filter(None, (needs, "" if trial.is_verified else _UNVERIFIED, trial.caveat, trial.directml.caveat))
     )
+
+
+def _outputs_argument(candidate: Candidate) -> object:
+    names, reduced = list(graph_of(candidate).outputs), candidate._reduced
+    return {name: reduced[name].word if name in reduced else None for name in names} if reduced else names
 
 
 def _row(label: str, trial: Trial, best: bool, allow: frozenset[str], baseline: LatencyRow | None) -> CandidateRow:

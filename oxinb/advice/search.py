@@ -15,9 +15,11 @@ from oxinb.advice import ranking
 from oxinb.advice.budget import Budget
 from oxinb.advice.move import Move, Role
 from oxinb.advice.trial import OnDevice, Trial
+from oxinb.execution.statistics import NOISE_BAND
 
 _SLOWER = 1.1  # a move that makes a call this many times as long is not built on
 _MOST_REMEDIES = 48
+_SURPRISE = 1.5  # how many times as fast as expected a move may well turn out, until it has been timed once
 # A verification is not put off if it takes no longer than this, or than this share of the budget.
 _QUICK_SECONDS, _CHEAP_SHARE = 3, 0.1
 
@@ -82,6 +84,7 @@ class Search:
         self._cured: dict[Trial, list[Trial]] = {}  # by fault
         self._extended: set[Trial] = set()
         self._remedied: set[Trial] = set()
+        self._luck: dict[str, float] = {}  # by move: its best measured speed, over the expected one
         self._base: Trial | None = None
         self.allow: frozenset[str] = frozenset()
 
@@ -185,11 +188,14 @@ class Search:
         works = leader and not (leader.stays_on_cpu or leader.needs_remedy)
         if is_allowed and task.fault and not task.fault.permissions and not works:
             return Urgency.CURE, 0, *order
-        gain = task.speed / self._speed(leader) - 1
+        gain = task.speed * self._luck.get(task.move.name, 1) / self._speed(leader) - 1
+        margin = NOISE_BAND if task.move.name in self._luck else _SURPRISE
+        # While the CPU leads, a move that does not reach it may still be a step towards one that does.
+        is_hopeless = works and leader and leader.ms > 0 and (1 + gain) * margin < 1
         worth = gain / max(task.seconds, 1e-3) if gain > 0 else gain
-        if is_allowed and task.role is not Role.ALONE:
+        if is_allowed and task.role is not Role.ALONE and not is_hopeless:
             return Urgency.GAIN if gain > 0 else Urgency.CHANCE, -worth, *order
-        return Urgency.SHOW, not is_allowed, -worth, *order
+        return Urgency.SHOW, gain <= 0, not is_allowed, -worth, *order
 
     def _is_moot(self, task: Task, is_allowed: bool, leader: Trial | None) -> bool:
         """What is not allowed is tried only where that shows what one more permission would bring."""
@@ -198,7 +204,8 @@ class Search:
             return True
         if task.fault:
             return not (self.is_allowed(task.fault) and task.start.needs_remedy)
-        return not is_allowed and (task.is_fallback or task.start not in (self.start, self._base, leader))
+        shown = (self.start, self._base, leader, leader and leader.parent)
+        return not is_allowed and (task.is_fallback or task.start not in shown)
 
     def _speed(self, trial: Trial | None) -> float:
         """As measured, or else as expected."""
@@ -212,6 +219,8 @@ class Search:
         self._tasks.remove(task)
         if trial is None or (trial in self._origins and not (trial.cpu.objection or task.role is Role.SPEED)):
             return
+        if task.role is Role.SPEED and task.start.ms > 0 and trial.ms > 0:
+            self._luck[task.move.name] = max(self._luck.get(task.move.name, 0), self._speed(trial) / (task.speed or 1))
         self._follow(trial, task)
         if self._evaluator.seconds_to_verify(trial) < _QUICK_SECONDS:  # while its session is open
             self._verify(trial)
@@ -239,7 +248,9 @@ class Search:
         if origin.fault and not trial.needs_remedy and not trial.objection and trial.on_directml is not OnDevice.UNUSED:
             self._cured.setdefault(origin.fault, []).append(trial)
             self._base = trial if origin.fault is self._base and not trial.permissions else self._base
-        if not trial.objection and not (origin.role is Role.SPEED and trial.ms > origin.start.ms * _SLOWER):
+        # A move that needs a permission may pay only with the next. Another form of the arithmetic must win by itself.
+        slowest = origin.start.ms * (_SLOWER if origin.move.permission else 1 / NOISE_BAND)
+        if not trial.objection and not (origin.role is Role.SPEED and trial.ms > slowest):
             self._extend(trial, origin)
 
     def _add_remedies(self, trial: Trial, origin: Task) -> None:

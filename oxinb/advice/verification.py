@@ -17,7 +17,7 @@ from oxinb.execution.coverage import branch_label, nodes_in, steerable
 from oxinb.execution.example import Example
 from oxinb.execution.judging.judge import Judge, Judgement
 from oxinb.execution.judging.opinion import Arbiter, Side
-from oxinb.execution.judging.precision import Precision
+from oxinb.execution.judging.precision import HALVED, Precision
 from oxinb.execution.judging.scores import top_answers
 from oxinb.execution.workload import Workload
 from oxinb.graph.graph import ModelGraph
@@ -46,7 +46,8 @@ class Verifier:
         """Say why a changed candidate is wrong or cannot be checked, where that needs no run."""
         reference, graph = self.reference, graph_of(candidate)
         kept = graph.outputs if OUTPUTS in candidate._permissions else self.original.outputs
-        if _signature(graph, graph.outputs) != _signature(self.original, kept):
+        alike = [[name for name in each if name not in candidate._reduced] for each in (graph.outputs, kept)]
+        if _signature(graph, alike[0]) != _signature(self.original, alike[1]):
             return Outcome(objection="It changes the names or types of the inputs or outputs.")
         if reference.random:
             return Outcome(
@@ -119,6 +120,9 @@ class Verifier:
                 opening = f"It fails{_at(example)}. " if _at(example) else ""
                 return replace(found, objection=f"{opening}{failure}", example=example, has_failed=True)
             expected = example.outputs
+            actual = actual | {
+                name: way.restored(expected[name], actual[name]) for name, way in candidate._reduced.items()
+            }
             if metric and not example.where:  # the user's function may read an output that is dropped
                 scores.append(metric.score(expected, expected | actual, self.workload.state.carry.values()))
             errors, wrong = [found.error], dict[str, Judgement]()
@@ -153,6 +157,8 @@ class Verifier:
         if not candidate._is_rounded:
             return replace(self.judge, metric=None)
         precision = Precision.between(self.original, graph_of(candidate), self.workload.state.carry)
+        if candidate._reduced and FLOAT16 in candidate._permissions:  # integers do not show what is behind them
+            precision = replace(precision, finer={**precision.finer, **dict.fromkeys(candidate._reduced, HALVED)})
         return replace(self.judge, precision=precision, metric=None)
 
     def caveat(self, candidate: Candidate) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -23,7 +24,11 @@ logging.getLogger("onnxscript").addHandler(logging.NullHandler())
 
 
 def folded(graph: ModelGraph) -> ModelProto:
-    """Nodes that survive keep their ids, and external weights stay references."""
+    return through_onnx_ir(graph, _fold, "The shape arithmetic could not be folded")
+
+
+def through_onnx_ir(graph: ModelGraph, transform: Callable[["onnx_ir.Model"], None], failure: str) -> ModelProto:
+    """Apply a library's pass. Nodes that survive keep their ids, and external weights stay references."""
     import onnx_ir
 
     proto = graph.as_loaded().proto
@@ -33,16 +38,19 @@ def folded(graph: ModelGraph) -> ModelProto:
         model = onnx_ir.from_proto(proto)
         if graph.weights_folder:
             onnx_ir.external_data.set_base_dir(model.graph, graph.weights_folder)
-        _fold(model)
+        ids = {node: node.name for node in model.graph.all_nodes()}
+        transform(model)
+        for number, node in enumerate(model.graph.all_nodes()):
+            node.name = ids.get(node) or f"{node.op_type}_folded_{number}"
         result: ModelProto = onnx_ir.to_proto(model)
     except Exception as error:  # the libraries raise in many ways on what they do not support
-        raise CannotFix(f"The shape arithmetic could not be folded: {error}") from error
+        raise CannotFix(f"{failure}: {error}") from error
     del result.graph.input[:]  # inference makes up names for dimensions
     result.graph.input.extend(proto.graph.input)
     _declare_outputs(result.graph, graph.proto.graph)
     del result.graph.value_info[:]
-    for node in result.graph.node:
-        for _, body in walk.bodies(node):
+    for holder in result.graph.node:
+        for _, body in walk.bodies(holder):
             _undeclare(body)
     return result
 
@@ -52,7 +60,6 @@ def _fold(model: "onnx_ir.Model") -> None:
     from onnx_shape_inference import infer_symbolic_shapes
     from onnxscript.optimizer import fold_constants
 
-    ids = {node: node.name for node in model.graph.all_nodes()}
     for _ in range(_MOST_ROUNDS):
         with suppress(Exception):  # only needed past operators that ONNX's own inference does not know
             infer_symbolic_shapes(model, warn_on_missing=False, adopt_declared_symbols=False)
@@ -62,8 +69,6 @@ def _fold(model: "onnx_ir.Model") -> None:
         RemoveUnusedNodesPass()(model)
         if not changed:
             break
-    for number, node in enumerate(model.graph.all_nodes()):
-        node.name = ids.get(node) or f"{node.op_type}_folded_{number}"
 
 
 def _should_fold(node: "onnx_ir.Node") -> bool | None:

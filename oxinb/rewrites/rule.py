@@ -10,6 +10,7 @@ from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.site import Site
 from oxinb.rewrites.patch import Patch, origin, patched
+from oxinb.rewrites.reductions import Reduction
 from oxinb.wording import count
 
 
@@ -22,12 +23,14 @@ class Change:
     """`proto` is an edited copy of a graph: a node that keeps its id keeps its name, and "n7/Erf" becomes "NAME/Erf".
 
     `options` are fields of Provider. The nodes that make the values `on_cpu` are to run in stages of their own.
+    `reduced` are the outputs that change their form.
     """
 
     description: str
     proto: ModelProto | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     on_cpu: frozenset[str] = frozenset()
+    reduced: Mapping[str, Reduction] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Adds nodes that deal with axes, in the form that the model's opset has."""
 
+from oxinb.graph.operators import schema_at
 from oxinb.rewrites.patch import Patch
 
 END = 2**63 - 1
@@ -22,6 +23,14 @@ def add_with_axes(patch: Patch, op: str, data: str, axes: list[int], to: str = "
     if patch.site.graph.opset < FIRST_OPSET_WITH_AXES_INPUT:
         return patch.add(op, data, to=to, axes=axes)
     return patch.add(op, data, patch.constant(axes), to=to)
+
+
+def add_reduction(patch: Patch, op: str, data: str, axis: int) -> str:
+    """A ReduceSum or the like, which drops the axis."""
+    schema = schema_at(op, patch.site.graph.opset, "")
+    if schema and "axes" in schema.attributes:
+        return patch.add(op, data, axes=[axis], keepdims=0)
+    return patch.add(op, data, patch.constant([axis]), keepdims=0)
 
 
 def add_reshape(patch: Patch, data: str, shape: str, to: str = "", *, may_be_empty: bool = True) -> str:

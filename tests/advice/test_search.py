@@ -157,3 +157,15 @@ def test_once_finished_allowing_more_is_never_worse(seed):
 
     found = {each: best(each) for each in sets}
     assert all(found[more] <= found[fewer] for fewer in sets for more in sets if fewer < more)
+
+
+def test_a_move_that_brought_nothing_is_tried_again_only_after_those_that_are_untried():
+    moves = [speed("first", 1.3), speed("hoped", 2), speed("last", 1.2)]
+    searched(fake := Fake(product_of({"first": 1.3, "last": 1.2})), moves, [each.name for each in moves])
+    assert fake.order[1] == "hoped" and fake.order.index("first + last") < fake.order.index("first + hoped")
+
+
+def test_a_form_of_the_arithmetic_is_built_on_only_where_it_wins():
+    forms = [Move(name, None, Role.SPEED, gain=lambda _: 1.5) for name in ("idle", "better")]
+    search = searched(fake := Fake(product_of({"better": 1.5, "last": 2})), [*forms, speed("last", 2)], ["last"])
+    assert search.best.candidate.fixes == ["better", "last"] and not any("idle +" in each for each in fake.order)

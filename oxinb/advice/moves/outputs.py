@@ -3,13 +3,15 @@
 from collections.abc import Collection
 
 from oxinb.advice.move import OUTPUTS, Move, Role, State
+from oxinb.execution.statistics import NOISE_BAND
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.rewrites.rule import Change
 from oxinb.runtime.session import Outputs
 from oxinb.wording import count, quoted
 
-_COSTLY_BYTES = 1e6
+COSTLY_BYTES = 1e6
+_BYTES_A_MS, _MOST_IN_COPIES = 2e6, 0.75  # a guess at the speed of copies, and their largest share of a call
 
 
 def keeping(graph: ModelGraph, names: Collection[str]) -> Change | None:
@@ -34,7 +36,13 @@ def cheap_ones(outputs: Outputs, needed: Collection[str]) -> list[str]:
     """All but those that are large, and far larger than another. `needed` are those that a next step is made from."""
     sizes = {name: getattr(value, "nbytes", 0) for name, value in outputs.items()}
     smallest = min((each for name, each in sizes.items() if name not in needed), default=0)
-    return [name for name, each in sizes.items() if name in needed or each < max(_COSTLY_BYTES, 2 * smallest)]
+    return [name for name, each in sizes.items() if name in needed or each < max(COSTLY_BYTES, 2 * smallest)]
+
+
+def gain_from_copying_less(state: State, saved: float) -> float:
+    """Estimate how many times as fast a call gets with so many fewer bytes to fetch; 0 for next to nothing."""
+    share = min(saved / _BYTES_A_MS / state.lab.ms, _MOST_IN_COPIES)
+    return 1 / (1 - share) if share > 1 - 1 / NOISE_BAND else 0
 
 
 def _unasked(state: State) -> Change | None:

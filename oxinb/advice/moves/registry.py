@@ -2,9 +2,12 @@
 
 from oxinb.advice.move import Move
 from oxinb.advice.moves import (
+    ending_on_cpu,
     float16,
     function_bodies,
+    fusion,
     gelu,
+    grid_sample,
     known_faults,
     lower_opset,
     narrow,
@@ -12,6 +15,8 @@ from oxinb.advice.moves import (
     options,
     outputs,
     pin,
+    products,
+    reduce_outputs,
     remedies,
     runtimes,
     speed_split,
@@ -36,10 +41,14 @@ MOVES = (
     narrow.MOVE,
     pin.MOVE,
     options.RUNTIME_FUSION,
+    grid_sample.MOVE,
+    *products.MOVES,
     float16.MOVE,
+    fusion.MOVE,  # after float16, which vendors' kernels need
+    ending_on_cpu.MOVE,
     speed_split.MOVE,
 )
 
 
 def moves_for(engine: Engine, *, may_change_runtime: bool) -> tuple[Move, ...]:
-    return *MOVES, *(runtimes.moves(engine) if may_change_runtime else ()), outputs.UNASKED
+    return *MOVES, *(runtimes.moves(engine) if may_change_runtime else ()), outputs.UNASKED, reduce_outputs.UNASKED

@@ -1,0 +1,118 @@
+"""Reduces an output inside the model, so that less is copied from the GPU: to the best class, or to 8-bit pixels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
+
+import numpy as np
+from onnx import ModelProto, TensorProto, helper
+
+from oxinb.graph import walk
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.values import UNKNOWN, Array, Dimension, numpy_type
+from oxinb.rewrites.patch import Patch
+
+_FIRST_OPSET_WITH_BOUNDS, _WHITE = 11, 255
+
+
+class Reduction(Protocol):
+    word: ClassVar[str]  # by which a user asks for it
+
+    @property
+    def description(self) -> str: ...
+
+    def add(self, patch: Patch, value: str, element: int) -> int:
+        """Add the nodes that reduce a value of this element type, and return the result's."""
+
+    def dims(self, dims: tuple[Dimension, ...]) -> tuple[Dimension, ...]: ...
+
+    def restored(self, original: Array, reduced: Array) -> Array:
+        """Change the original's output as little as makes it reduce to `reduced`.
+
+        The usual tolerance then tells a near tie from a fault.
+        """
+
+
+@dataclass(frozen=True)
+class Classes:
+    """`count` is None where the number of classes may depend on the inputs."""
+
+    word: ClassVar[str] = "classes"
+    axis: int
+    count: int | None
+
+    @property
+    def description(self) -> str:
+        return f"the best class along axis {self.axis}, as {numpy_type(self._element)}"
+
+    @property
+    def _element(self) -> int:
+        return TensorProto.UINT8 if self.count and self.count <= _WHITE + 1 else TensorProto.INT32
+
+    def add(self, patch: Patch, value: str, element: int) -> int:
+        patch.add("Cast", patch.add("ArgMax", value, axis=self.axis, keepdims=0), to_=self._element)
+        return self._element
+
+    def dims(self, dims: tuple[Dimension, ...]) -> tuple[Dimension, ...]:
+        return *dims[: self.axis], *dims[self.axis + 1 :]
+
+    def restored(self, original: Array, reduced: Array) -> Array:
+        """The chosen class and the best one change places."""
+        if reduced.shape != self.dims(original.shape) or ((reduced < 0) | (reduced >= original.shape[self.axis])).any():
+            return reduced
+        chosen, best = np.expand_dims(reduced, self.axis), original.argmax(self.axis, keepdims=True)
+        swapped = original.copy()
+        for place, source in ((chosen, best), (best, chosen)):
+            np.put_along_axis(swapped, place, np.take_along_axis(original, source, self.axis), self.axis)
+        return swapped
+
+
+@dataclass(frozen=True)
+class Picture:
+    """The values that stand for black and for white."""
+
+    word: ClassVar[str] = "picture"
+    low: float
+    high: float
+
+    @property
+    def description(self) -> str:
+        return f"uint8, with {self.low:g} as 0 and {self.high:g} as {_WHITE}"
+
+    def add(self, patch: Patch, value: str, element: int) -> int:
+        kind, scale = numpy_type(element), _WHITE / (self.high - self.low)
+        scaled = patch.add("Mul", value, patch.constant(scale, kind))
+        scaled = patch.add("Add", scaled, patch.constant(0.5 - self.low * scale, kind))  # since Cast rounds down
+        if patch.site.graph.opset < _FIRST_OPSET_WITH_BOUNDS:
+            clipped = patch.add("Clip", scaled, min=0.0, max=float(_WHITE))
+        else:
+            clipped = patch.add("Clip", scaled, patch.constant(0, kind), patch.constant(_WHITE, kind))
+        patch.add("Cast", clipped, to_=TensorProto.UINT8)
+        return TensorProto.UINT8
+
+    def dims(self, dims: tuple[Dimension, ...]) -> tuple[Dimension, ...]:
+        return dims
+
+    def restored(self, original: Array, reduced: Array) -> Array:
+        if reduced.shape != original.shape:
+            return reduced
+        edges = self.low + (np.arange(_WHITE + 2) - 0.5) * (self.high - self.low) / _WHITE
+        edges[[0, -1]] = -np.inf, np.inf
+        edges = edges.astype(original.dtype)
+        return np.asarray(np.clip(original, edges[:-1][reduced], edges[1:][reduced]))
+
+
+def reduced(graph: ModelGraph, reductions: Mapping[str, Reduction]) -> ModelProto:
+    """Each output keeps its name and its place. A node must make it."""
+    proto, taken = graph.edit(), walk.defined_anywhere(graph.proto.graph)
+    for output in (each for each in proto.graph.output if each.name in reductions):
+        name, reduction = output.name, reductions[output.name]
+        patch, before = Patch(graph.site(graph.producers[name]), taken), graph.declared.get(name, UNKNOWN)
+        walk.rename_values(proto.graph, {name: (whole := patch.fresh("whole"))})
+        element, dims = reduction.add(patch, whole, before.element), graph.outputs[name].dims
+        patch.nodes[-1].output[0] = name
+        for node in patch.nodes:
+            node.name = f"{node.name}/{name}"  # one node may make several outputs
+        proto.graph.node.extend(patch.nodes)
+        output.CopyFrom(helper.make_tensor_value_info(name, element, dims and reduction.dims(dims)))
+    return proto
