@@ -59,7 +59,7 @@ def add_commands(commands: Commands) -> None:
 def _add_checking(command: argparse.ArgumentParser) -> None:
     """Add the options that say how outputs are checked."""
     command.add_argument("--tolerance", type=float)
-    command.add_argument("--metric", help="top1, cosine or psnr: it decides in place of the tolerance")
+    command.add_argument("--metric", help="top1, cosine, psnr or spectrum: it decides in place of the tolerance")
     command.add_argument("--threshold", type=float, help="the least value of the metric that passes")
     command.add_argument("--steps", type=int, metavar="N", help="calls in a row, with state carried (4 if it has any)")
     command.add_argument("--carry", type=_pair, action="append", default=[], metavar="INPUT=OUTPUT")

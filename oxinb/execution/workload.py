@@ -120,7 +120,7 @@ def _from_start_tokens(request: InputRequest, state: State, shapes: Shapes | Non
     how, cuts = (getattr(request.own, each, {}) for each in ("how", "cuts"))
     started = InputRequest(graph, Own({**request.own, state.tokens: ids}, how, cuts), shapes)
     fed = started.make(seed, working_guess(started))
-    words = f"{tokens} (the start tokens of its generation_config.json)"
+    words = f"{tokens} (the start tokens of its configs)"
     rows = (
         replace(row, values=words, shape_from=ShapeSource.OXINB) if row.name == state.tokens else row
         for row in fed.rows

@@ -180,7 +180,10 @@ def load(model: ModelLike, *, custom_ops: PathLike | Sequence[PathLike] = ()) ->
 
 def load_stages(folder: sources.Folder) -> dict[str, Model]:
     """The folder's models. The last one has the note on which files were chosen."""
-    stages = {name: load(f"{folder.address}/{file}") for name, file in folder.layout.stages.items()}
+    try:
+        stages = {name: load(f"{folder.address}/{file}") for name, file in folder.layout.stages.items()}
+    except OxinbError as error:
+        raise OxinbError(f"In the folder, oxinb chose {quoted(folder.layout.files)}. {error}") from error
     last = list(stages.values())[-1]
     last._adapted = [*folder.layout.notes, *last._adapted]
     return stages

@@ -264,12 +264,13 @@ def test_ids_and_text_that_cannot_be_right_are_refused(reader, typed, cause):
         reader(typed)
 
 
-def test_a_tokenizers_own_cut_is_said(reader, tmp_path):
+def test_a_text_is_cut_only_at_the_models_limit_and_that_is_said(reader, tmp_path):
     settings = json.loads((file := tmp_path / "tokenizer.json").read_text())
-    cut = {"max_length": 3, "strategy": "LongestFirst", "stride": 0, "direction": "Right"}
+    cut = {"max_length": 2, "strategy": "LongestFirst", "stride": 0, "direction": "Right"}
     file.write_text(json.dumps(settings | {"truncation": cut}))
-    cuts = [Workload.of(oxinb.load("model.onnx"), {"x": text}).first.cuts["x"] for text in ("abcabc", "ab")]
-    assert reader("abcabc") == [[1, 2, 3]] and list(map(len, cuts)) == [1, 0]
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"model_max_length": 4}))
+    cuts = [Workload.of(oxinb.load("model.onnx"), {"x": text}).first.cuts["x"] for text in ("abcabc", "abca")]
+    assert reader("abcabc") == reader("abca") == [[1, 2, 3, 1]] and list(map(len, cuts)) == [1, 0]
 
 
 def test_a_string_input_takes_a_files_text(tmp_path):

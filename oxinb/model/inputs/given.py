@@ -16,13 +16,15 @@ from oxinb.model.inputs.formats import Value, input_path
 from oxinb.model.inputs.lengths import check_lengths
 from oxinb.model.inputs.media import is_media, read_media
 from oxinb.model.inputs.pictures import Pictures
+from oxinb.model.inputs.prompts import Chat, is_chat
 from oxinb.model.inputs.sizes import Shapes, check_shape
 from oxinb.model.inputs.sound import Stretches
-from oxinb.model.inputs.state import state_of
+from oxinb.model.inputs.tokens import is_sequence
+from oxinb.model.inputs.unnamed import data_input, for_the_encoder, is_prompt, prompt_input
 from oxinb.wording import quoted
 
 Feeds = dict[str, Any]
-_Source = Mapping[str, Any] | Array | str | os.PathLike[str] | Pictures
+_Source = Mapping[str, Any] | Array | str | os.PathLike[str] | Pictures | Chat | Sequence[int]
 Given = _Source | Sequence[_Source] | None
 
 
@@ -59,29 +61,26 @@ def sources_in(graph: ModelGraph, given: Given) -> list[Mapping[str, Any]]:
 
 def each_source(graph: ModelGraph, given: Given) -> Iterator[Mapping[str, Any]]:
     """The same sources, each read when it is reached."""
-    sources: list[Any] = list(given) if isinstance(given, list | tuple) else [{} if given is None else given]
+    prompt = prompt_input(graph) if given is not None else ""
+    is_several = isinstance(given, list | tuple) and not is_chat(given) and not (prompt and is_sequence(given))
+    sources: list[Any] = list(given) if is_several else [{} if given is None else given]  # type: ignore[arg-type]
     if not sources:
         raise OxinbError("inputs is an empty list. Give at least one dict of arrays, or None.")
     for source in sources:
+        if prompt and is_prompt(source):
+            yield {prompt: source}
+            continue
+        if is_chat(source):
+            raise OxinbError(f"Chat messages are for a model that takes tokens. Its inputs are {quoted(graph.inputs)}.")
         path = input_path(source) if isinstance(source, str | os.PathLike) else None
         if isinstance(source, Pictures) or (path and is_media(path)):
-            yield {_data_input(graph): source}
+            yield {data_input(graph): source}
         elif path:
             for found in read_inputs(path, graph.inputs):
                 values = _by_name(graph, found.array)
                 yield Own(values, {}, dict.fromkeys(islice(values, 1), found.cuts))
         else:
-            yield _by_name(graph, source)
-
-
-def _data_input(graph: ModelGraph) -> str:
-    state = state_of(graph).carry
-    names = [
-        name for name, each in graph.inputs.items() if name not in state and each.name.startswith(("float", "uint8"))
-    ]
-    if len(graph.inputs) > 1 and len(names) != 1:
-        raise OxinbError(f"Say which input takes the file, as in inputs={{NAME: PATH}}: {quoted(graph.inputs)}.")
-    return next(iter(names or graph.inputs), "")
+            yield for_the_encoder(graph, _by_name(graph, source))
 
 
 def _sets(graph: ModelGraph, given: Mapping[str, Any], shapes: Shapes | None) -> Iterator[Own]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import ValueType
+from oxinb.model.inputs.configured import configured_sizes
 from oxinb.model.inputs.generation import STYLES
 from oxinb.model.inputs.geometry import Geometry, geometry_of
 from oxinb.model.inputs.roles import BATCH, CHANNELS, LENGTH, PAST, SAMPLES, SIDE, axis_role, is_mask, says
@@ -48,10 +49,14 @@ def guesses(graph: ModelGraph) -> Iterator[Guess]:
     # An encoder's cache is as long as its mask, and never empty.
     masked = {dim for (name, _), dim in dynamic.items() if dim and is_mask(name) and says(name, "encoder")}
     roles |= {at: LENGTH for at, dim in dynamic.items() if dim in masked and roles[at] == PAST}
+    configured = configured_sizes(graph, roles)
 
     def sized(changes: Mapping[str, int], *, fitted: bool = False) -> Guess:
         by_role = {**USUAL_SIZES, **changes}
         sizes = {at: _size(at[1], role, by_role[role], geometries[at[0]], fitted=fitted) for at, role in roles.items()}
+        sizes |= {
+            at: size for at, size in configured.items() if roles[at] != SIDE or (fitted and not geometries[at[0]].table)
+        }
         # Axes of one name share a size, so what weights demand of one holds for all.
         demanded = {dim: sizes[at] for at, dim in dynamic.items() if dim and at[1] in geometries[at[0]].exact}
         return Guess(roles, {at: demanded.get(dynamic[at] or "", size) for at, size in sizes.items()})

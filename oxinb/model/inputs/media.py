@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import partial
 from itertools import chain
 from numbers import Real
 from pathlib import Path
@@ -28,15 +30,20 @@ from oxinb.model.inputs.formats import (
 from oxinb.model.inputs.geometry import geometry_of
 from oxinb.model.inputs.guesses import first_guess
 from oxinb.model.inputs.pictures import Pictures, read_pictures, takes_pictures
+from oxinb.model.inputs.processed import normalised, or_plain, processed_pictures, sound_features
+from oxinb.model.inputs.prompts import is_chat
 from oxinb.model.inputs.roles import CHANNELS, SIDE, says
 from oxinb.model.inputs.sizes import Shapes, choose_sizes, dynamic_axes, parse_shapes
-from oxinb.model.inputs.sound import Stretches, read_sounds
+from oxinb.model.inputs.sound import Stretches, read_sounds, takes_samples
 from oxinb.model.inputs.special_values import RATE
+from oxinb.model.inputs.state import token_input
 from oxinb.model.io import companions
+from oxinb.model.io.processors import UnusableConfig
 from oxinb.paths import unquoted, user_path
 from oxinb.wording import shorten
 
 _USUAL_STRIDE, _LARGEST_STRIDE, _USUAL_RATE, _HIGHEST_RATE = 32, 128, 16000, 10**6
+_FEATURES = r"features$|mel|fbank"
 
 
 def is_media(path: Path) -> bool:
@@ -55,13 +62,20 @@ def read_media(
         return None
     if "string" in declared.name:
         return _strings(graph, name, value)
-    if isinstance(value, list | tuple) and value and all(isinstance(v, str | os.PathLike | Pictures) for v in value):
+    takes_ids = tokens.takes_ids(declared)
+    takes_rows = len(declared.dims or ()) == 2 and (len(graph.inputs) == 1 or token_input({name: declared}))
+    if takes_ids and (is_chat(value) or (takes_rows and tokens.is_sequence(value))):
+        return tokens.tokens_of(graph, name, value)
+    if (
+        isinstance(value, list | tuple)
+        and value
+        and all(isinstance(v, str | os.PathLike | Pictures) or is_chat(v) for v in value)
+    ):
         return chain.from_iterable(
             read_media(graph, name, {**given, name: each}, shapes, stretches) or () for each in value
         )
     if not isinstance(value, str | os.PathLike | Pictures):
         return None
-    takes_ids = declared.name in ("int64", "int32") and len(declared.dims or ()) < 4
     if takes_ids and isinstance(value, str) and not tokens.names_a_path(value):
         return tokens.tokens_of(graph, name, value)
     path = input_path(value.path if isinstance(value, Pictures) else value)
@@ -94,7 +108,11 @@ def _pictures_or_sounds(
         if Format.SOUND in formats and not (Format.PICTURE in formats and takes_pictures(declared, shape)):
             single = [at for at in free if sizes.roles[name, at] == CHANNELS or (at == 0 and len(shape) > 1)]
             planned = tuple(1 if at in single else size for at, size in enumerate(shape))
-            return read_sounds(source, name, declared, planned, free, _rate(graph, given), stretches)
+            plain = partial(read_sounds, source, name, declared, planned, free, _rate(graph, given), stretches)
+            if takes_samples(declared, planned, free) and not (len(shape) > 2 and says(name, _FEATURES)):
+                return or_plain(normalised(graph, name, plain()), plain)
+            features = sound_features(graph, name, source, shape)
+            return chain([first], features) if (first := next(features, None)) else plain()
         if Format.PICTURE not in formats and not takes_pictures(declared, shape) and not os.path.isdir(source):  # noqa: PTH112
             check_format(source)
             raise OxinbError(
@@ -103,8 +121,14 @@ def _pictures_or_sounds(
             )
     sides = [at for at in free if sizes.roles[name, at] == SIDE and not geometry.table]
     stride = min(max(geometry.stride, _USUAL_STRIDE), _LARGEST_STRIDE) if geometry.stride > 1 else 1
-    chosen = source if isinstance(source, Pictures) else Pictures(source)
-    return read_pictures(chosen, name, declared, shape, sides, stride)
+    if isinstance(source, Pictures):
+        return read_pictures(source, name, declared, shape, sides, stride)
+    plain = partial(read_pictures, Pictures(source), name, declared, shape, sides, stride)
+    return (
+        or_plain(processed_pictures(graph, name, source, shape, sides), plain)
+        if takes_pictures(declared, shape)
+        else plain()
+    )
 
 
 def _strings(graph: ModelGraph, name: str, value: Any) -> Iterable[Value] | None:
@@ -134,5 +158,7 @@ def _rate(graph: ModelGraph, given: Mapping[str, Any]) -> int | None:
         if not (rates and isinstance(rates[0], Real) and 1 <= float(rates[0]) <= _HIGHEST_RATE):
             raise OxinbError(f"Input '{name}' is a sample rate, such as 16000, which {shorten(repr(told), 40)} is not.")
         return int(float(rates[0]))
-    rate = companions.settings(graph, "preprocessor_config.json").get("sampling_rate")
-    return rate if isinstance(rate, int) and rate > 0 else None
+    with suppress(UnusableConfig):  # reading the sound says so
+        rate = companions.preprocessing(graph, companions.SOUND)[1].get("sampling_rate")
+        return int(rate) if isinstance(rate, int | float) and 1 <= rate <= _HIGHEST_RATE else None
+    return None

@@ -14,7 +14,7 @@ from oxinb.model.io.limits import check_input_bytes
 from oxinb.paths import PathLike, note_read, user_path
 from oxinb.wording import count
 
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LONGEST_SIDE = 1024
 
 
@@ -22,6 +22,7 @@ _LONGEST_SIDE = 1024
 class Pictures:
     """A picture or a folder of them, as an input's value. Each picture is one set of inputs.
 
+    It takes the place of the model's preprocessor_config.json.
     Floats are fed as (pixel / 255 - mean) / std, by channel in the `order` that is fed, "rgb" or "bgr".
     A mean or std above 1 is in pixel values instead: (pixel - mean) / std. Integers are fed the pixels as they are.
     A deeper file is first scaled so that its type's white is 255, without rounding: 65,535 for 16 bits, 1 for floats.
@@ -46,7 +47,11 @@ class Pictures:
 
 def takes_pictures(declared: ValueType, shape: Shape) -> bool:
     is_numbers = declared.name.startswith(("float", "uint8", "int32", "int64"))
-    return is_numbers and len(shape) in (3, 4) and (shape[-3] in _MODES or shape[-1] in _MODES)
+    return is_numbers and len(shape) in (3, 4) and (shape[-3] in MODES or shape[-1] in MODES)
+
+
+def channel_axis(shape: Shape) -> int:
+    return -3 if shape[-3] in MODES else -1
 
 
 def read_pictures(
@@ -57,8 +62,8 @@ def read_pictures(
     if not takes_pictures(declared, shape):
         raise OxinbError(f"Input '{name}' is {declared.name} {declared.shape_text}, which is not a picture's form.")
     note_read(*files)
-    channels, batch = -3 if shape[-3] in _MODES else -1, shape[:-3]
-    sides, mode = [at % len(shape) for at in ((-2, -1) if channels == -3 else (-3, -2))], _MODES[shape[channels]]
+    channels, batch = channel_axis(shape), shape[:-3]
+    sides, mode = [at % len(shape) for at in ((-2, -1) if channels == -3 else (-3, -2))], MODES[shape[channels]]
     is_swapped = pictures.order.lower() == "bgr" and mode != "L"
     colours = "grey" if mode == "L" else mode.replace("RGB", "BGR" if is_swapped else "RGB")
     layout = f"{colours}, channels {'first' if channels == -3 else 'last'}"

@@ -12,7 +12,7 @@ CACHE = r"past|cache"
 
 _ROLE_BY_NAME = (
     (BATCH, r"batch|^n$|^b$|^bs$"),
-    (CHANNELS, r"channel|^c$"),
+    (CHANNELS, r"channel|^c$|(cache|head)_dim$|head_size$"),
     (SIDE, r"height|width|^h$|^w$"),
     (PAST, CACHE),
     (LENGTH, r"seq|len|time|token|frame"),

@@ -47,16 +47,16 @@ def read_sounds(
     Without a `rate`, a file keeps its own.
     """
     time, channels = _axes(shape, free)
-    others = [size for at, size in enumerate(shape) if at not in (0, time, channels)]
-    if not shape or math.prod(others) != 1 or not declared.name.startswith(("float", "int16")):
+    if not takes_samples(declared, shape, free):
         raise OxinbError(
             f"Input '{name}' is {declared.name} {list(shape)}, so it takes features and not the mono or stereo "
-            f"samples of {short_name(path)}. Compute them, such as a log-mel spectrogram, and pass the array."
+            f"samples of {short_name(path)}. Put the model's preprocessor_config.json beside it, or compute "
+            "the features, such as a log-mel spectrogram, and pass the array."
         )
     files, folder_cuts = files_of(path, Format.SOUND)
     note_read(*files)
     for file in files:
-        samples, fed_rate = _samples(file, 1 if channels is None else shape[channels], rate)
+        samples, fed_rate = read_samples(file, 1 if channels is None else shape[channels], rate)
         length = len(samples) if time in free else max(shape[time], 1)
         every = np.pad(samples, ((0, -len(samples) % length), (0, 0))).reshape(-1, length, samples.shape[1])
         (start, leader), cuts = stretches.choose(name, every, most := MOST_SETS // len(files)), folder_cuts
@@ -80,6 +80,11 @@ def read_sounds(
             yield Value(array, ", ".join(words + which), cuts)
 
 
+def takes_samples(declared: ValueType, shape: Shape, free: Collection[int]) -> bool:
+    others = [size for at, size in enumerate(shape) if at not in (0, *_axes(shape, free))]
+    return bool(shape) and math.prod(others) == 1 and declared.name.startswith(("float", "int16"))
+
+
 def _axes(shape: Shape, free: Collection[int]) -> tuple[int, int | None]:
     """The axis of the samples, and that of the channels if there is one."""
     last = len(shape) - 1
@@ -97,7 +102,7 @@ def _laid_out(piece: Array, shape: Shape, time: int, channels: int | None) -> Ar
     return np.broadcast_to(values, (*shape[: -values.ndim], *values.shape))
 
 
-def _samples(file: Path, channels: int, rate: int | None) -> tuple[Array, int]:
+def read_samples(file: Path, channels: int, rate: int | None) -> tuple[Array, int]:
     """The file as [samples, channels], and their rate. Another number of channels is mixed, and then repeated."""
     import soundfile
     import soxr

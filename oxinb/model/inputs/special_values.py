@@ -59,6 +59,8 @@ def _whole_numbers(graph: ModelGraph, name: str, sizes: Sizes) -> SpecialValue:
     is_length = math.prod(shape[1:]) == 1 and (says(name, LENGTHS) or usage.is_recurrent(name, 4))
     if is_length and (length := _length(graph, name, sizes)) is not None:
         return length, f"{length} (the sequence's length)"
+    if says(name, "logits_to_keep") and math.prod(shape) == 1:
+        return 1, "1 (the last position's logits)"
     if graph.inputs[name].elements == 1:
         if (constant := usage.compared_with(name)) is not None:
             return constant, f"{constant} (the constant that it is compared with)"

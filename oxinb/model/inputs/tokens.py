@@ -1,18 +1,21 @@
-"""Text and token ids as inputs, typed or in a file."""
+"""Text, chat messages and token ids as inputs, typed or in a file."""
 
 import json
 import os
 import re
 import unicodedata
 from collections.abc import Iterator
+from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
-from oxinb.graph.values import Array
+from oxinb.graph.values import Array, ValueType
 from oxinb.model.inputs.formats import Format, Value, files_of, formats_in, has_known_suffix, short_name
+from oxinb.model.inputs.prompts import Chat, encoded, is_chat
 from oxinb.model.inputs.usage import Usage
 from oxinb.model.io import companions
 from oxinb.model.io.limits import MOST_SETS, MOST_TEXT_BYTES
@@ -30,6 +33,18 @@ _INDEX, _NO_TITLE = re.compile(r'\A"?\d*"?[,;\t]'), re.compile(r'(?:"")?[,;\t]')
 _COMMENT = re.compile(r"(?m)^\s*#( .*)?$")
 _ELLIPSES = ("...", "…")
 _BETWEEN_NUMBERS = re.compile(r"[\s,;\[\]()\"']+")
+
+
+def takes_ids(declared: ValueType) -> bool:
+    return declared.name in ("int64", "int32") and len(declared.dims or ()) < 4
+
+
+def is_sequence(value: Any) -> bool:
+    """Whether it is one row of whole numbers, with no batch around it."""
+    if isinstance(value, np.ndarray):
+        return value.ndim == 1 and value.dtype.kind in "iu" and value.size > 0
+    is_list = isinstance(value, list | tuple) and bool(value)
+    return is_list and all(isinstance(each, Integral) and not isinstance(each, bool) for each in value)
 
 
 def names_a_path(text: str) -> bool:
@@ -65,19 +80,36 @@ def tokens_in(graph: ModelGraph, name: str, path: Path) -> Iterator[Value]:
     files, cuts = files_of(path, Format.TEXT)
     for file in files:
         text, source = read_text(file), f"in {short_name(file)}"
-        if file.suffix.lower() in _TABLES:
+        if chats := _chats_in(file, text):
+            values = [_encoded(graph, name, each, source) for each in chats[:MOST_SETS]]
+        elif file.suffix.lower() in _TABLES:
             values = _given_ids(graph, name, _table(file, text, name), source)
         else:
             values = tokens_of(graph, name, text, source)
         yield from (each._replace(cuts=cuts + each.cuts) for each in values)
 
 
-def tokens_of(graph: ModelGraph, name: str, text: str, source: str = "") -> list[Value]:
-    """A list of numbers is token ids, and anything else is a prompt. So is one bare number, if it can be."""
+def _chats_in(file: Path, text: str) -> list[Chat]:
+    """Those of a JSON file: a list of messages, alone or under "messages", or a list of such chats."""
+    try:
+        found = json.loads(text) if file.suffix.lower() == ".json" else None
+    except (ValueError, RecursionError):
+        return []
+    chats: list[Any] = found if isinstance(found, list) and not is_chat(found) else [found]
+    chats = [each.get("messages") if isinstance(each, dict) else each for each in chats]
+    return chats if all(map(is_chat, chats)) else []
+
+
+def tokens_of(graph: ModelGraph, name: str, text: Any, source: str = "") -> list[Value]:
+    """From text, a chat or ids. Text that is a list of numbers is ids too; so is one number without a tokenizer."""
+    if is_chat(text):
+        return [_encoded(graph, name, text, source)]
+    if is_sequence(text):
+        return _given_ids(graph, name, str(list(map(int, text))), "as given")
     numbers = _without_comments(text)
     words = _words(numbers)
     is_list = any(map(_NUMBER.fullmatch, words)) and all(_NUMBER.fullmatch(w) or w in _ELLIPSES for w in words)
-    if is_list and (len(words) > 1 or "[" in numbers or not companions.companion(graph, "tokenizer.json")):
+    if is_list and (len(words) > 1 or "[" in numbers or not companions.vocabulary(graph)):
         return _given_ids(graph, name, numbers, source or "as typed")
     return [_encoded(graph, name, text, source)]
 
@@ -148,21 +180,9 @@ def _id(word: str, about: str) -> int:
     return int(float(word))
 
 
-def _encoded(graph: ModelGraph, name: str, text: str, source: str) -> Value:
-    if lone := re.search("[\ud800-\udfff]", text):
-        raise OxinbError(
-            f"The text for input '{name}' has {lone[0]!a} at position {lone.start():,}, which is no character. "
-            "It was probably read in the wrong encoding."
-        )
-    if (tokenizer := companions.tokenizer(graph)) is None:
-        raise OxinbError(
-            f"Text for input '{name}' needs a tokenizer.json beside the model. Or pass token ids, as in [5, 17, 42]."
-        )
-    ids = tokenizer.encode(text).ids if text else []
-    limit = (companions.settings(graph, "tokenizer.json").get("truncation") or {}).get("max_length")
-    subject = f"text {source}".strip()
-    cuts = (f"Its tokenizer.json cuts the {subject} at {limit:,} tokens",) if len(ids) == limit else ()
-    how = f"{subject}, as {count(len(ids), 'token')} by its tokenizer.json"
+def _encoded(graph: ModelGraph, name: str, prompt: str | Chat, source: str) -> Value:
+    subject = f"{'text' if isinstance(prompt, str) else 'chat'} {source}".strip()
+    ids, how, cuts = encoded(graph, name, prompt, subject)
     return Value(_shaped(graph, name, ids, f"The {subject} has"), how, cuts)
 
 
