@@ -184,6 +184,7 @@ def test_a_changed_bridge_redoes_only_the_bridge(folder, tmp_path, monkeypatch):
     build(folder)
     (source / "dxgi.c").write_text("/* newer */")
     assert not setup.is_ready()
+    assert launch.python_command() is not None  # until then, the older one serves
     assert build(folder) == ["bridge"]
 
 

@@ -42,6 +42,6 @@ def compile_bridge(folder: Path, report: Report) -> None:
         command += ["--symlink", "/usr/bin/gcc", "/tmp/g++"]  # winegcc links with g++, even plain C
         command += ["winegcc", "-B/tmp", "-m64", "-shared", "-O2", "-Wall", "-I/usr/include/vkd3d"]
         command += ["-o", f"{WINE_DIR}/x86_64-unix/{library}.dll"]
-        command += [f"bridge/{library}.c", f"bridge/{library}.spec", "bridge/adapters.c"]
+        command += [f"bridge/{library}.c", f"bridge/{library}.spec", "bridge/adapters.c", "bridge/usage.c"]
         command += ["-Wl,--as-needed", "-l:libvkd3d.so.1", "-l:libvulkan.so.1"]
         run(command)

@@ -10,9 +10,9 @@ PACKAGES_VARIABLE = "OXINB_PACKAGES"  # a folder that sandbox.py puts before the
 
 
 def python_command() -> list[str] | None:
-    """Return the command prefix of the Windows Python, or None without a current, verified set-up."""
+    """Return the command prefix of the Windows Python, or None without a usable, verified set-up."""
     folder = setup_dir()
-    if sys.platform != "linux" or not State.read(folder).ready:
+    if sys.platform != "linux" or not State.read(folder).usable:
         return None
     return unverified_command(folder)
 
@@ -22,9 +22,9 @@ def is_wine(command: Sequence[str]) -> bool:
 
 
 def installed_versions() -> dict[str, str]:
-    """Return the versions of wine, vkd3d and mesa; empty unless the set-up is ready."""
+    """Return the versions of wine, vkd3d and mesa; empty unless the set-up is usable."""
     state = State.read(setup_dir())
-    return state.versions if state.ready else {}
+    return state.versions if state.usable else {}
 
 
 def unverified_command(folder: Path) -> list[str]:

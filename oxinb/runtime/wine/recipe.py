@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-# Raise this when a step builds something different from the same ingredients.
+# Raise this when a step builds something different from the same ingredients, or when an older bridge will not do.
 REVISION = 1
 
 DEBIAN_SUITE = "sid"

@@ -34,7 +34,7 @@ class Step:
 
 
 def is_ready() -> bool:
-    return launch.python_command() is not None
+    return State.read(setup_dir()).ready
 
 
 def describe() -> str:

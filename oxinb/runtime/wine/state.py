@@ -20,7 +20,14 @@ class State:
 
     @property
     def ready(self) -> bool:
+        """Whether it is verified, and all of it is as the recipe says."""
         return self.verified_on is not None and self.finished == recipe.fingerprints()
+
+    @property
+    def usable(self) -> bool:
+        """Likewise, but its bridge may be that of another release, which runs models all the same."""
+        current = recipe.fingerprints() | {"bridge": self.finished.get("bridge")}
+        return self.verified_on is not None and self.finished == current
 
     @classmethod
     def read(cls, folder: Path) -> "State":

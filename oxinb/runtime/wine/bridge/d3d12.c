@@ -1,7 +1,7 @@
 /* d3d12.dll that hands Direct3D 12 to the Linux build of libvkd3d, which can compile DXIL shaders. */
 #define COBJMACROS
 #define INITGUID
-#include "adapters.h"
+#include "usage.h"
 
 #include <d3d12.h>
 #include <stdlib.h>
@@ -66,6 +66,7 @@ static HRESULT create_instance(void)
         .pfn_create_thread = create_thread,
         .pfn_join_thread = join_thread,
         .wchar_size = sizeof(WCHAR),
+        .pfn_vkGetInstanceProcAddr = counting_instance_function,
     };
     HRESULT result = vkd3d_create_instance(&request, &instance);
 
@@ -130,4 +131,15 @@ HRESULT WINAPI D3D12SerializeVersionedRootSignature(const D3D12_VERSIONED_ROOT_S
                                                     ID3DBlob **blob, ID3DBlob **errors)
 {
     return vkd3d_serialize_versioned_root_signature(desc, blob, errors);
+}
+
+void WINAPI BridgeQueryMemory(const LUID *luid, DXGI_MEMORY_SEGMENT_GROUP group, DXGI_QUERY_VIDEO_MEMORY_INFO *info)
+{
+    AcquireSRWLockShared(&lock);
+    for (unsigned i = 0; i < adapter_count; i++)
+    {
+        if (same_luid(adapters[i].desc.AdapterLuid, *luid))
+            query_memory(&adapters[i], group, info);
+    }
+    ReleaseSRWLockShared(&lock);
 }

@@ -1,8 +1,10 @@
 /* dxgi.dll with no display: it lists Vulkan's devices as adapters. Its objects live as long as the process. */
 #define INITGUID
-#include "adapters.h"
+#include "usage.h"
 
+#include <malloc.h>
 #include <string.h>
+#include <sys/mman.h>
 
 /* A method's place in its COM table. */
 #define SLOT(table, method) (offsetof(table, method) / sizeof(void *))
@@ -72,10 +74,14 @@ static HRESULT WINAPI adapter_memory(struct adapter *self, UINT node, DXGI_MEMOR
                                      DXGI_QUERY_VIDEO_MEMORY_INFO *memory)
 {
     const DXGI_ADAPTER_DESC1 *desc = &self->info.desc;
+    HMODULE d3d12 = GetModuleHandleA("d3d12.dll"); /* until that is loaded, nothing is allocated */
+    typeof(BridgeQueryMemory) *ask = d3d12 ? (void *)GetProcAddress(d3d12, "BridgeQueryMemory") : NULL;
 
     *memory = (DXGI_QUERY_VIDEO_MEMORY_INFO){
         .Budget = group == DXGI_MEMORY_SEGMENT_GROUP_LOCAL ? desc->DedicatedVideoMemory : desc->SharedSystemMemory,
     };
+    if (ask)
+        ask(&desc->AdapterLuid, group, memory);
     return S_OK;
 }
 
@@ -164,4 +170,28 @@ HRESULT WINAPI CreateDXGIFactory1(REFIID iid, void **out)
 HRESULT WINAPI CreateDXGIFactory(REFIID iid, void **out)
 {
     return CreateDXGIFactory2(0, iid, out);
+}
+
+/* Windows' heap gives freed pages back. Wine's and glibc's keep them, and what reuses them seems to take no memory. */
+void WINAPI BridgeReturnFreeMemory(void)
+{
+    const ULONG_PTR page = 4096, margin = 64; /* the heap keeps its links at both ends of a free block */
+    PROCESS_HEAP_ENTRY block = {0};
+    HANDLE heap = GetProcessHeap();
+    ULONG_PTR committed_end = 0;
+
+    HeapLock(heap);
+    while (HeapWalk(heap, &block))
+    {
+        ULONG_PTR start = ((ULONG_PTR)block.lpData + margin + page - 1) & -page;
+        ULONG_PTR end = ((ULONG_PTR)block.lpData + block.cbData - margin) & -page;
+
+        if (block.wFlags & PROCESS_HEAP_REGION)
+            committed_end = (ULONG_PTR)block.lpData + block.Region.dwCommittedSize;
+        /* Wine's size for a region's last block can wrap around. */
+        else if (!block.wFlags && start < end && end <= committed_end)
+            madvise((void *)start, end - start, MADV_DONTNEED);
+    }
+    HeapUnlock(heap);
+    malloc_trim(0);
 }
