@@ -6,8 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from oxinb.placement.rows import REMOVED
+from oxinb.results.columns import Error, FusedInto
 from oxinb.runtime.providers import CPU
 from oxinb.views.graph.network import Network
+from oxinb.views.graph.scales import entry_for
 from oxinb.views.html import cell
 from oxinb.views.palette import CATEGORY_COLOURS, DEVICE_COLOURS, MUTED, RISING_COLOURS, device_colour
 from oxinb.wording import shorten
@@ -43,9 +45,10 @@ def value_text(value: float | str) -> str:
 def _column(values: Sequence[float | str | None], *, missing: str) -> dict[str, Any]:
     counts = Counter(value for value in values if value is not None)
     texts = {value: value_text(value) for value in counts}
-    numbers = [value for value in counts if not isinstance(value, str | bool)]
+    numbers = [value for value in counts if not isinstance(value, str | bool | Error)]
     entries: dict[Any, _Entry] = {None: (-math.inf, missing, DEVICE_COLOURS[REMOVED]), **_bands(numbers)}
     entries[_HARMLESS] = (-2, _HARMLESS, _CALM)
+    entries |= {value: entry_for(value) for value in counts if isinstance(value, Error | FusedInto)}
     words = (value for value, _ in counts.most_common() if value not in entries)
     for index, word in enumerate(words):  # the rarer, the weightier
         known = index < len(CATEGORY_COLOURS)
