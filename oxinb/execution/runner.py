@@ -1,7 +1,7 @@
 """A model on a provider, with oxinb's own fallback to the CPU in place of the runtime's silent one."""
 
-from collections.abc import Collection, Mapping
-from typing import Self
+from collections.abc import Callable, Collection, Mapping
+from typing import Self, TypeVar
 
 from oxinb.backends.tables.target import load_target
 from oxinb.errors import OxinbError
@@ -16,12 +16,15 @@ from oxinb.runtime.providers import CPU
 from oxinb.runtime.session import Kept, Outputs, WorkerSession
 from oxinb.runtime.staged_session import open_session
 
+_Reply = TypeVar("_Reply")
+
 
 class Runner:
     """Creates its session at once. `engine` changes when the work falls back, and `refusal` is then why.
 
     `as_is`: the CPU fails on a model that it cannot run, rather than run its plain form.
     `explains`: a failure gets what `place` knows, and the next step.
+    `opens`: makes the session for an engine, in place of the usual one.
     """
 
     def __init__(
@@ -33,15 +36,13 @@ class Runner:
         fallback: bool,
         as_is: bool = False,
         explains: bool = True,
+        opens: Callable[[Engine], WorkerSession] | None = None,
     ) -> None:
-        if engine.provider.target:
-            load_target(engine.provider.target)  # a wrong one is an error also where DirectML is absent
-        if engine.fell_back and not fallback:
-            raise OxinbError(f"'{engine.provider.label}' cannot be used here. {engine.fell_back}")
+        check_usable(engine, fallback)
         self.engine = engine
         self.refusal: RuntimeFailure | None = None
         self._graph = engine.declare(graph, shapes)
-        self._fallback, self._as_is = fallback, as_is
+        self._fallback, self._as_is, self._opens = fallback, as_is, opens
         try:
             self.session = self._open_as_asked(Explainer(engine, graph) if explains else None, shapes)
         except RuntimeFailure as failure:
@@ -50,14 +51,15 @@ class Runner:
 
     def run(self, feeds: Feeds, kept: Collection[str] | None = None) -> tuple[Outputs, float]:
         """With `kept` it is a step, as in `WorkerSession.step`."""
+        holds_state = any(isinstance(each, Kept) for each in feeds.values())
+        return self.call(lambda own: own.run(feeds) if kept is None else own.step(feeds, kept), holds_state)
 
-        def call(session: WorkerSession) -> tuple[Outputs, float]:
-            return session.run(feeds) if kept is None else session.step(feeds, kept)
-
+    def call(self, call: Callable[[WorkerSession], _Reply], holds_state: bool = False) -> _Reply:
+        """Make a call on the session, and again on the CPU if it fails. The CPU cannot take over a device's state."""
         try:
             return call(self.session)
         except RuntimeFailure as failure:
-            if any(isinstance(each, Kept) for each in feeds.values()):  # the CPU cannot take that state over
+            if holds_state:
                 raise
             refusal, replacement = failure, self._open_on_cpu(failure)
         try:
@@ -91,6 +93,8 @@ class Runner:
         return session
 
     def _open(self, engine: Engine) -> WorkerSession:
+        if self._opens:
+            return self._opens(engine)
         opened = RoutedSession if engine.provider.target and not engine.fell_back else open_session
         return opened(engine, self._graph, as_is=self._as_is)
 
@@ -102,6 +106,13 @@ class Runner:
         except RuntimeFailure as error:
             _put_first(failure, error)
             raise
+
+
+def check_usable(engine: Engine, fallback: bool) -> None:
+    if engine.provider.target:
+        load_target(engine.provider.target)  # a wrong one is an error also where DirectML is absent
+    if engine.fell_back and not fallback:
+        raise OxinbError(f"'{engine.provider.label}' cannot be used here. {engine.fell_back}")
 
 
 def _put_first(refusal: RuntimeFailure, error: BaseException) -> None:

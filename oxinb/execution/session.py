@@ -3,27 +3,38 @@
 import copy
 import warnings
 from dataclasses import replace
-from typing import Any, Self
+from functools import cached_property, partial
+from typing import Any, Self, cast
 
 import numpy as np
 
+from oxinb.arguments import whole_number
 from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError, OxinbWarning
-from oxinb.execution.runner import Runner
+from oxinb.execution.fixed_session import FixedSession, fixed_cache_for, max_length_of, pins
+from oxinb.execution.generation import Generation, room, write
+from oxinb.execution.prompts import first_feeds
+from oxinb.execution.runner import Runner, check_usable
 from oxinb.execution.stages import staged_engines, workloads_of
 from oxinb.execution.workload import Workload, is_same, working_guess
+from oxinb.graph.staged import LATER, graphs_in
 from oxinb.graph.values import Shape
 from oxinb.model.inputs.given import Feeds, Given, first_set, sources_in
 from oxinb.model.inputs.lengths import check_lengths
+from oxinb.model.inputs.one_buffer import shared_cache
 from oxinb.model.inputs.request import InputRequest
 from oxinb.model.inputs.sizes import Shapes
-from oxinb.model.inputs.state import Carry
+from oxinb.model.inputs.state import Carry, State, state_of
+from oxinb.model.io import companions
 from oxinb.model.links import by_stage
-from oxinb.model.model import Model, ModelLike, graph_of, load
+from oxinb.model.loading import load
+from oxinb.model.model import Model, ModelLike, graph_of
 from oxinb.model.pipeline import Pipeline
 from oxinb.paths import PathLike
-from oxinb.runtime.providers import DIRECTML, ProviderLike, StageProviders, labelled
-from oxinb.runtime.session import Outputs
+from oxinb.rewrites.rule import CannotFix
+from oxinb.runtime.engine import Engine
+from oxinb.runtime.providers import DIRECTML, MOST_POSITIONS, ProviderLike, StageProviders, labelled
+from oxinb.runtime.session import Outputs, carrier_of
 from oxinb.wording import quoted
 
 
@@ -38,6 +49,9 @@ class Session:
     `carry` is {input: the output that feeds it}, or True for the state that oxinb recognises. It starts as zeros or
     empty, and stays on the device between runs, so `run` neither needs nor returns it. Masks and positions follow by
     themselves. With `on_device=False` the state is copied through plain calls, and returned too.
+
+    A provider with `max_length` or `pin` gives a language model a cache of fixed length, in `generate` and where it
+    is carried on the device. `run` then returns only the logits, and only those of the last position.
     """
 
     def __init__(
@@ -52,65 +66,105 @@ class Session:
         on_device: bool = True,
     ) -> None:
         self._shapes, pinned = shapes, dict[str, Shape]()
-        if isinstance(model, Pipeline):
+        if isinstance(model := load(model), Pipeline):
             if target is not None:
                 raise OxinbError("A target's routing is for one model, not for a pipeline.")
             (engine,) = staged_engines(model, [provider])
             by_stage(model._joined, shapes, dimensions=True)
-            pins = any(each.provider.pin for each in engine.stages.values())
             self._subject: Model | Pipeline = model
-            self._model = workloads_of(model, None, shapes).model if pins else model._whole
+            self._model = workloads_of(model, None, shapes).model if pins(engine) else model._whole
         else:
-            self._subject = self._model = load(model)
+            self._subject = self._model = model
             (chosen,) = labelled([provider])
             request = InputRequest(graph_of(self._model), {}, shapes)
             pinned = request.sizes(working_guess(request) if chosen.pin else None).shapes
             (engine,) = engines_for([chosen if target is None else replace(chosen, target=target)])
         unsplit = model._unsplit if isinstance(model, Pipeline) else None
-        self._state = Workload.planned(graph_of(unsplit or self._model), None, carry or False).state
+        self._graph = graph_of(unsplit or self._model)
+        self._state = Workload.planned(self._graph, None, carry or False).state
         self._kept = list(self._state.carry.values()) * bool(on_device)
+        self._shares_buffer = bool(self._state.carry) and any(map(shared_cache, graphs_in(self._graph)))
         self._last: tuple[Feeds, Outputs] | None = None
-        self._runner = Runner(engine, graph_of(self._model), pinned, fallback=fallback, as_is=True)
+        self._later: list[int] = []  # the tokens since the prompt, with a fixed cache
+        self._engine, self._pinned, self._fallback = engine, pinned, fallback
+        self._plain: Runner | None = None
+        self._fixed: Runner | None = None
+        self._latest: Runner | None = None
         self._closed = self._warned = False
+        check_usable(engine, fallback)
+        if not max_length_of(engine):
+            self._runner()
+        elif not any(
+            "float" in self._graph.inputs[name].name for name in self._graph.inputs.keys() - self._language.filled
+        ):
+            # The sizes of a sound or a picture are known only with the first one.
+            self._generator(first_feeds(self._graph, self._language, {}, made_up=True), 1)
         self._warn_once()
 
     @property
     def ran_on(self) -> str:
         """The provider that really does the work: "cpu", "directml" or another."""
-        return self._runner.engine.runs_on
+        return self._working.runs_on
 
     @property
     def fallback_cause(self) -> str | None:
         """Why the CPU stands in for the provider that was asked for, if it does."""
-        return self._runner.engine.fell_back
+        return self._working.fell_back
 
     @property
     def routing(self) -> str | None:
         """What runs where, if a target's routing is being run."""
-        return self._runner.session.routing or None
+        return (self._plain and self._plain.session.routing) or None
 
     def run(self, inputs: Given = None) -> dict[str, Any]:
         """The outputs by name. Without `inputs`, seeded ones are made up."""
-        if self._closed:
-            raise OxinbError("This session is closed. Make a new one.")
+        self._check_open()
         feeds, graph = self._made_up() if inputs is None else self._given(inputs), graph_of(self._model)
         state, filled = self._state, self._state.filled
-        if missing := [n for n, each in graph.inputs.items() if n not in {*feeds, *filled} and each.kind != "optional"]:
+        # A language model's other inputs, such as an encoder's, are those of its first call.
+        needed = [state.tokens] if state.tokens else [n for n, each in graph.inputs.items() if each.kind != "optional"]
+        if missing := [name for name in needed if name not in feeds and name not in filled]:
             raise OxinbError(f"The model also needs the input {quoted(missing)}.")
         if inputs is None:
             feeds = {name: value for name, value in feeds.items() if name not in filled}
-        outputs = self._step(feeds) if state.carry else self._runner.run(feeds)[0]
+        outputs = self._step(feeds) if state.carry else self._runner().run(feeds)[0]
         self._warn_once()
         return outputs
 
+    def generate(self, prompt: Given = None, max_tokens: int = 64) -> Generation:
+        """Let a language model write, always taking its best token, up to an end token or `max_tokens`.
+
+        prompt: text, token ids, chat messages, a text or sound file, or a dict of inputs. An encoder gets it, if there
+        is one, and the decoder then begins with its start tokens. It forgets the state that `run` has carried.
+        """
+        self._check_open()
+        graph, state, max_tokens = self._graph, self._language, whole_number("max_tokens", max_tokens, MOST_POSITIONS)
+        given, start = self._given(prompt), list[int]()
+        if state.tokens not in given and (start := companions.start_tokens(graph)):
+            given[state.tokens] = np.array([start], graph.inputs[state.tokens].name)
+        feeds = first_feeds(graph, state, given)
+        if (shape := feeds[state.tokens].shape)[-1] != np.prod(shape) or not shape[-1]:
+            raise OxinbError(f"generate() takes one prompt of at least one token, and '{state.tokens}' is {shape}.")
+        self.reset()
+        most, limit = room(graph, state, feeds) or (max_tokens, 0)
+        most = min(most + len(start[1:]), max_tokens)
+        found = most and self._generator(feeds, max(most - len(start[1:]), 1)).call(
+            lambda session: write(session, graph, state, feeds, most, start[1:])
+        )
+        self._warn_once()
+        if not found or (most < max_tokens and not found.ended):
+            raise OxinbError(f"The model has {limit:,} positions, so this prompt leaves room for {most:,} tokens.")
+        return found
+
     def reset(self) -> None:
         """Forget the state that is carried, as for a new prompt or recording."""
-        self._last = None
+        self._last, self._later = None, []
 
     def close(self) -> None:
         """Free the session's memory now. Otherwise that happens some time after the object is dropped."""
         self._closed = True
-        self._runner.session.close()
+        for runner in filter(None, (self._plain, self._fixed)):
+            runner.session.close()
 
     def __enter__(self) -> Self:
         return self
@@ -119,11 +173,55 @@ class Session:
         self.close()
 
     def __repr__(self) -> str:
-        engine = self._runner.engine
+        engine = self._working
         where = f"{self.ran_on} ({engine.adapter.name})" if engine.adapter else self.ran_on
         return f"Session of '{self._model.name}' on {where}" + (
             f", fell back: {engine.fell_back}" if engine.fell_back else f". {self.routing}" if self.routing else ""
         )
+
+    @property
+    def _working(self) -> Engine:
+        return self._latest.engine if self._latest else self._engine
+
+    def _runner(self) -> Runner:
+        """The one for the model as it is."""
+        graph = graph_of(self._model)
+        self._plain = self._plain or Runner(self._engine, graph, self._pinned, fallback=self._fallback, as_is=True)
+        self._latest = self._plain
+        return self._plain
+
+    def _generator(self, feeds: Feeds, steps: int) -> Runner:
+        """The one for these steps from a first call on. A fixed cache is set up again only where it must be."""
+        state, graph, held = self._language, self._graph, self._fixed and self._fixed.session
+        if not (isinstance(held, FixedSession) and held.suits(state, feeds, steps)):
+            try:
+                fixed = fixed_cache_for(self._engine, graph, state, feeds, steps)
+            except CannotFix:
+                if max_length_of(self._engine) or steps > 1:
+                    raise
+                fixed = None  # the pinned model can take a first call, and a state that does not grow
+            if fixed is None:
+                return self._runner()
+            if held:
+                held.unload()
+            opens = partial(FixedSession, graph=graph, fixed=fixed, feeds=feeds)
+            self._fixed = Runner(self._engine, graph, {}, fallback=self._fallback, explains=False, opens=opens)
+        assert self._fixed
+        self._latest = self._fixed
+        return self._fixed
+
+    @cached_property
+    def _language(self) -> State:
+        if not (state := self._state if self._state.tokens else state_of(self._graph)).tokens:
+            raise OxinbError(
+                "To generate, a model must take tokens and a cache, and give logits and the cache. "
+                f"This one takes {quoted(self._graph.inputs)}, and gives {quoted(self._graph.outputs)}."
+            )
+        return state
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise OxinbError("This session is closed. Make a new one.")
 
     def _made_up(self) -> Feeds:
         if isinstance(self._subject, Pipeline):
@@ -132,12 +230,17 @@ class Session:
         return request.make(0, working_guess(request)).feeds
 
     def _given(self, inputs: Given) -> Feeds:
-        if not isinstance(self._subject, Pipeline):
-            return first_set(graph_of(self._model), inputs, self._shapes)
-        whole = self._subject._joined
-        given, shapes = by_stage(whole, sources_in(whole, inputs)[0]), by_stage(whole, self._shapes, dimensions=True)
-        found = ((part, first_set(part.graph, given[part.name], shapes[part.name])) for part in whole.parts)
-        return {part.inputs[name]: value for part, own in found for name, value in own.items()}
+        if isinstance(self._subject, Pipeline):
+            whole = self._subject._joined
+            given = by_stage(whole, sources_in(whole, inputs)[0])
+            shapes = by_stage(whole, self._shapes, dimensions=True)
+            parts = (part for part in whole.parts if part.when != LATER)
+            found = [(part.inputs, first_set(part.graph, given[part.name], shapes[part.name])) for part in parts]
+        else:
+            found = [({}, first_set(graph_of(self._model), inputs, self._shapes))]
+        for cut in (cut for _, own in found for cuts in own.cuts.values() for cut in cuts):
+            warnings.warn(f"{cut}.", OxinbWarning, stacklevel=3)
+        return {names.get(name, name): value for names, own in found for name, value in own.items()}
 
     def _step(self, given: Feeds) -> Outputs:
         state, (before, earlier) = self._state, self._last or ({}, {})
@@ -145,15 +248,39 @@ class Session:
         own = {
             name: before[name] if is_same(before.get(name), each) else copy.copy(each) for name, each in given.items()
         }
+        if self._last and self._latest is self._fixed:
+            return self._fixed_step(before, own[state.tokens])
         if self._last:
-            feeds = state.carried(before, earlier) | state.following(before, state.length(own)) | own
+            feeds = carrier_of(state).next_feeds(before, earlier, own)
+            feeds = {n: each for n, each in feeds.items() if state.tokens or n in own or n in state.filled}
             check_lengths(graph_of(self._model), feeds)
+            self._check_one_token(feeds)
+        elif state.tokens:
+            feeds = first_feeds(self._graph, state, own)
+            if self._kept and self._generator(feeds, 1) is self._fixed:
+                return self._fixed_step(feeds, np.empty((1, 0), int))
         else:
             feeds = InputRequest(graph_of(self._model), own, None).make(0).feeds
             feeds |= {name: np.zeros_like(feeds[name]) for name in state.carry.keys() - own.keys()}
-        outputs = earlier | self._runner.run(feeds, self._kept)[0]  # a stage with the same inputs is not run again
+        outputs = earlier | self._runner().run(feeds, self._kept)[0]  # a stage with the same inputs is not run again
         self._last = feeds, outputs
         return {name: copy.copy(value) for name, value in outputs.items() if name not in self._kept}
+
+    def _fixed_step(self, first: Feeds, ids: Any) -> Outputs:
+        if ids.size != ids.shape[-1]:
+            raise OxinbError(f"A cache of fixed length holds one text, and '{self._state.tokens}' is {ids.shape}.")
+        state, later = self._state, [*self._later, *ids.ravel().tolist()]
+        runner, declared = self._generator(first, len(later) + 1), self._graph.outputs[state.logits]
+        scores = runner.call(lambda session: cast(FixedSession, session).scores_after(state, first, later))
+        self._last, self._later = (first, {}), later
+        return {state.logits: np.array(scores, declared.name, ndmin=len(declared.dims) if declared.dims else 3)}
+
+    def _check_one_token(self, feeds: Feeds) -> None:
+        if self.ran_on == DIRECTML and self._shares_buffer and carrier_of(self._state).length(feeds) > 1:
+            raise OxinbError(
+                "After the prompt, DirectML's GroupQueryAttention takes one token a call. "
+                "Feed them one by one, or reset() and feed the whole text."
+            )
 
     def _warn_once(self) -> None:
         if self.fallback_cause and not self._warned:

@@ -5,14 +5,18 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError
+from oxinb.execution.prompts import MASK, unread_feeds
 from oxinb.execution.workload import Workload
-from oxinb.graph.staged import Part
-from oxinb.model.inputs.given import Given, Own, each_source
-from oxinb.model.inputs.request import Inputs, with_all_cuts
+from oxinb.graph.staged import FIRST, LATER, Part, StagedGraph
+from oxinb.model.inputs.given import Feeds, Given, Own, each_source
+from oxinb.model.inputs.request import InputRow, Inputs, ShapeSource, with_all_cuts
 from oxinb.model.inputs.sizes import Shapes, Sizes
-from oxinb.model.inputs.state import Carry, state_of
+from oxinb.model.inputs.state import Carry, state_of, token_input
+from oxinb.model.io.companions import start_tokens
 from oxinb.model.links import by_stage
 from oxinb.model.model import Model
 from oxinb.model.pipeline import Pipeline
@@ -21,10 +25,8 @@ from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure
 from oxinb.runtime.host import local_host
 from oxinb.runtime.providers import CPU, DEFAULT, Provider, ProviderLike, StageProviders, labelled, stage_providers
-from oxinb.runtime.session import WorkerSession
+from oxinb.runtime.session import WorkerSession, carrier_of
 from oxinb.wording import quoted
-
-_MASK = "attention_mask"  # a decoder is given its encoder's again
 
 
 @dataclass(frozen=True)
@@ -65,18 +67,22 @@ def workloads_of(
     sets = [_Set({stage: Spilled(values) for stage, values in each.items()}, {}, {}) for each in sources]
     for part in whole.parts:
         model, before, sets = pipeline.stages[part.name], sets, []
-        wanted = {own: name for own, name in part.outputs.items() if name in taken}
+        wanted = {own: name for own, name in part.outputs.items() if name in taken or part.when == FIRST}
         try:
             with ExitStack() as stack:
                 session = stack.enter_context(WorkerSession(Engine.cpu(local_host()), part.graph)) if wanted else None
                 for number, each in enumerate(before):
                     linked = {own: each.linked[name] for own, name in part.inputs.items() if name in each.linked}
-                    masks = [fed.feeds[_MASK] for fed in each.fed.values() if _MASK in fed.feeds]
-                    shared = {name: masks[0] for name in [f"encoder_{_MASK}"] if masks and name in part.inputs}
+                    masks = [fed.feeds[MASK] for fed in each.fed.values() if MASK in fed.feeds]
+                    shared = {name: masks[0] for name in [f"encoder_{MASK}"] if masks and name in part.inputs}
                     own = Own(
                         {**shared, **each.given[part.name], **linked},
                         {name: f"'{part.inputs[name]}' on the CPU" for name in linked},
                     )
+                    if part.when == FIRST and not sizes[part.name]:
+                        own = _with_start_tokens(part, own)
+                    elif part.when == LATER:
+                        own, sizes[part.name] = _second_call(whole, part, each), {}
                     for fed in Workload.of(
                         model, own, sizes[part.name], seed + number, 1 if before[1:] else trials
                     ).sets:
@@ -95,6 +101,31 @@ def workloads_of(
     return Workloads(sized_whole(pipeline, stages), plan, stages)
 
 
+def _with_start_tokens(part: Part, own: Own) -> Own:
+    """The first of a pair of decoders has no cache, so by itself it is not known for a language model."""
+    name = token_input(part.graph.inputs)
+    if name in own or not (tokens := start_tokens(part.graph)):
+        return own
+    batch = next((len(each) for each in own.values() if np.ndim(each) > 1), 1)
+    how = {**own.how, name: f"{tokens} (the start tokens of its configs)"}
+    return Own({**own, name: [tokens] * batch}, how, own.cuts)
+
+
+def _second_call(whole: StagedGraph, part: Part, done: _Set) -> Own:
+    """What the later of a pair of decoders is fed, once the first has read the prompt."""
+    carrier, feeds = carrier_of(state := state_of(whole)), _feeds_so_far(whole, done)
+    feeds = unread_feeds(whole, state, feeds) | feeds
+    token = carrier.with_token(feeds, carrier.last_scores(done.linked).argmax(-1)) if state.tokens else {}
+    feeds = carrier.next_feeds(feeds, done.linked, token)
+    own = {name: feeds[link] if link in feeds else done.linked[link] for name, link in part.inputs.items()}
+    return Own(own, dict.fromkeys(own, "as in the step after the prompt, on the CPU"))
+
+
+def _feeds_so_far(whole: StagedGraph, done: _Set) -> Feeds:
+    parts = (part for part in whole.parts if part.name in done.fed and part.when != LATER)
+    return {part.inputs[name]: value for part in parts for name, value in done.fed[part.name].feeds.items()}
+
+
 def sized_whole(pipeline: Pipeline, stages: Mapping[str, Workload]) -> Model:
     """The whole, in which a provider that pins finds each stage's sizes."""
     graph = pipeline._joined.with_parts(lambda p: replace(p, graph=p.graph.with_shapes(stages[p.name].first.shapes)))
@@ -108,13 +139,15 @@ def _of_stage(part: Part, sets: list[Inputs], whole: Workload) -> Workload:
 
 
 def _of_whole(pipeline: Pipeline, each: _Set) -> Inputs:
-    free = pipeline._joined.inputs
-    rows = [
-        (p.inputs[row.name], row, each.fed[p.name]) for p in pipeline._joined.parts for row in each.fed[p.name].rows
-    ]
-    feeds = {name: fed.feeds[row.name] for name, row, fed in rows if name in free}
+    whole, free = pipeline._joined, pipeline._joined.inputs
+    parts = [part for part in whole.parts if part.when != LATER]
+    rows = [(p.inputs[row.name], row, each.fed[p.name]) for p in parts for row in each.fed[p.name].rows]
+    feeds = {name: value for name, value in _feeds_so_far(whole, each).items() if name in free}
     cuts = {name: fed.cuts.get(row.name, ()) for name, row, fed in rows}
     own_rows = tuple(replace(row, name=name) for name, row, _ in rows if name in free)
+    for name, value in unread_feeds(whole, state_of(whole), feeds).items():
+        feeds[name] = value
+        own_rows += (InputRow(name, free[name].name, str([*value.shape]), ShapeSource.OXINB, "unread until step 1"),)
     return Inputs(feeds, own_rows, Sizes({}, frozenset()), cuts=cuts)
 
 

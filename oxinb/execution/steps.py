@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oxinb.errors import OxinbError
+from oxinb.execution.generation import room
 from oxinb.execution.judging.noise import Noise, jittered_session
 from oxinb.execution.workload import Workload
 from oxinb.graph.graph import ModelGraph
@@ -15,11 +16,10 @@ from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.request import Inputs, shapes_of
 from oxinb.model.inputs.roles import says
 from oxinb.model.inputs.state import State, state_of
-from oxinb.model.inputs.usage import Usage
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure
 from oxinb.runtime.host import local_host
-from oxinb.runtime.session import Outputs, WorkerSession
+from oxinb.runtime.session import Outputs, WorkerSession, carrier_of
 from oxinb.wording import quoted
 
 _STRENGTHS = (0, 1, 1, 1, 1)
@@ -41,7 +41,7 @@ class StepFailure(OxinbError):
 def lead(graph: ModelGraph, session: WorkerSession, workload: Workload) -> Iterator[Step]:
     """Raises StepFailure."""
     state, feeds = workload.state, workload.first.feeds
-    cached = state.cached(feeds)
+    cached = (carrier := carrier_of(state)).cached(feeds)
     if workload.asked:
         _check_room(graph, workload)
     for number in range(workload.steps):
@@ -59,47 +59,35 @@ def lead(graph: ModelGraph, session: WorkerSession, workload: Workload) -> Itera
                 why = f"Check carry=, and that the model has room for more than {cached:,} positions."
             raise StepFailure(f"The reference cannot run step {number}. {why} {failure}") from None
         yield Step(number, feeds, outputs, cached)
-        cached += state.length(feeds)
-        feeds = _next_feeds(workload, number + 1, feeds, outputs)
+        cached += carrier.length(feeds)
+        feeds = carrier.next_feeds(feeds, outputs, _next_data(workload, number + 1, feeds, outputs))
 
 
 def has_room(graph: ModelGraph, workload: Workload) -> bool:
     """False if the first call already takes the model's last position."""
-    return all(last + 1 < limit for limit, last in _positions(graph, workload))
-
-
-def _positions(graph: ModelGraph, workload: Workload) -> Iterator[tuple[int, int]]:
-    """For each table of positions, its length and the last position that the first call takes."""
-    for name in workload.state.positions:
-        if limit := Usage(graph).index_limit(name):
-            yield limit, int(workload.first.feeds[name].max(initial=0))
+    return not (found := room(graph, workload.state, workload.first.feeds)) or found[0] > 1
 
 
 def _check_room(graph: ModelGraph, workload: Workload) -> None:
-    for limit, last in _positions(graph, workload):
-        if last + workload.steps > limit:
-            raise StepFailure(
-                f"{workload.steps:,} steps would take the cache past the model's limit of {limit:,} positions. "
-                f"After this prompt there is room for {max(limit - last, 0):,}."
-            )
+    if (found := room(graph, workload.state, workload.first.feeds)) and workload.steps > found[0]:
+        raise StepFailure(
+            f"{workload.steps:,} steps would take the cache past the model's limit of {found[1]:,} positions. "
+            f"After this prompt there is room for {found[0]:,}."
+        )
 
 
-def _next_feeds(workload: Workload, number: int, feeds: Feeds, outputs: Outputs) -> Feeds:
+def _next_data(workload: Workload, number: int, feeds: Feeds, outputs: Outputs) -> Feeds:
     """A language model is fed its best token. Any other takes its data from each set in turn, as from a stream."""
-    state = workload.state
-    if state.tokens:
-        before = feeds[state.tokens]
-        data = {state.tokens: state.best_tokens(outputs).reshape(*before.shape[:-1], 1).astype(before.dtype)}
-    else:
-        other, shapes = workload.sets[number % len(workload.sets)].feeds, shapes_of(feeds)
-        data = {
-            n: other[n]
-            for n, shape in shapes_of(other).items()
-            if (len(shape) < 2 or shape[0] == shapes[n][0] or shape[1:] == shapes[n][1:])
-            and n not in state.filled
-            and not says(n, "encoder")
-        }
-    return feeds | data | state.following(feeds, state.length(feeds | data)) | state.carried(feeds, outputs)
+    if (state := workload.state).tokens:
+        return (carrier := carrier_of(state)).with_token(feeds, carrier.last_scores(outputs).argmax(-1))
+    other, shapes = workload.sets[number % len(workload.sets)].feeds, shapes_of(feeds)
+    return {
+        n: other[n]
+        for n, shape in shapes_of(other).items()
+        if (len(shape) < 2 or shape[0] == shapes[n][0] or shape[1:] == shapes[n][1:])
+        and n not in state.filled
+        and not says(n, "encoder")
+    }
 
 
 def with_later_steps(graph: ModelGraph, workload: Workload) -> Workload:
@@ -149,7 +137,7 @@ class Drift:
                     feeds = [shared | own for own in self._carried]
                     runs = list(map(run, feeds, _STRENGTHS))
                     outputs = (dict(zip(self._graph.outputs, each, strict=True)) for each in runs)
-                    self._carried = list(map(self._state.carried, feeds, outputs))
+                    self._carried = list(map(carrier_of(self._state).carried, feeds, outputs))
                 self._runs = [*runs, runs[0]]
         if not self._runs:
             raise OxinbError("The noise cannot be measured.")

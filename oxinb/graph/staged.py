@@ -7,15 +7,21 @@ from typing import Self
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import Dimension
 
+FIRST, LATER = "first", "later"
+
 
 @dataclass(frozen=True)
 class Part:
-    """`inputs` and `outputs` give the whole's name for each of the graph's own."""
+    """`inputs` and `outputs` give the whole's name for each of the graph's own.
+
+    Of a pair of decoders only one runs in a call: `when` is "first" for the one without a cache, and else "later".
+    """
 
     name: str
     graph: ModelGraph
     inputs: Mapping[str, str]
     outputs: Mapping[str, str]
+    when: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +29,7 @@ class StagedGraph(ModelGraph):
     """Its own proto declares the whole's inputs and outputs, and has no nodes. `parts` are in running order."""
 
     parts: Sequence[Part] = ()
+    cache: Sequence[str] = ()  # the inputs that choose between a pair of decoders, by being empty or not
 
     def pinned(self, shapes: Mapping[str, Sequence[Dimension]]) -> Self:
         """Each part is pinned by its own provider, to its graph's `shapes`."""

@@ -3,15 +3,17 @@
 import graphlib
 from collections import Counter
 from collections.abc import Mapping
+from itertools import permutations
 from typing import Any
 
 from onnx import helper
 
 from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
-from oxinb.graph.staged import Part, StagedGraph
+from oxinb.graph.staged import FIRST, LATER, Part, StagedGraph
 from oxinb.graph.values import declaration
-from oxinb.model.inputs.state import misfit
+from oxinb.model.inputs.roles import says
+from oxinb.model.inputs.state import handed_over, misfit
 from oxinb.wording import listing, quoted
 
 Port = tuple[str, str]  # a stage, and one of its inputs or outputs
@@ -42,9 +44,22 @@ def find_links(graphs: Graphs, given: Any) -> dict[Port, Port]:
     return links
 
 
+def decoder_pair(graphs: Graphs) -> tuple[str, ...]:
+    """The stages that are one decoder, without and with its cache. Empty if there are none."""
+    return next((pair for pair in permutations(graphs, 2) if handed_over(*(graphs[name] for name in pair))), ())
+
+
 def joined(graphs: Graphs, links: Mapping[Port, Port]) -> StagedGraph:
-    """The whole takes and gives what no link does. A name that several stages have is written STAGE.NAME."""
+    """The whole takes and gives what no link does. A name that several stages have is written STAGE.NAME.
+
+    A pair of decoders counts as one stage, so the whole has the inputs and outputs that a merged decoder would.
+    """
     sorter = graphlib.TopologicalSorter({name: [to[0] for at, to in links.items() if at[0] == name] for name in graphs})
+    first, later = decoder_pair(graphs) or ("", "")
+    twins: dict[Port, Port] = {}
+    if later:
+        sorter.add(later, first)
+        twins = {(later, name): (first, name) for name in (*graphs[first].inputs, *graphs[first].outputs)}
     try:
         order = list(sorter.static_order())
     except graphlib.CycleError as error:
@@ -52,26 +67,32 @@ def joined(graphs: Graphs, links: Mapping[Port, Port]) -> StagedGraph:
         raise OxinbError(
             f"The stages form a cycle: {cycle}. A value for the next call is a carry, not a link."
         ) from None
-    inputs = [(stage, name) for stage in order for name in graphs[stage].inputs if (stage, name) not in links]
-    made = [(stage, name) for stage in order for name in graphs[stage].outputs]
+    taken = [(stage, name) for stage in order for name in graphs[stage].inputs]
+    inputs = [each for each in taken if each not in links and each not in twins]
+    made = [(stage, name) for stage in order for name in graphs[stage].outputs if (stage, name) not in twins]
     outputs = [each for each in made if each not in links.values()]
     counts = Counter(name for _, name in (*inputs, *outputs))
     names = {each: ".".join(each) for each in made}
     names |= {each: each[1] if counts[each[1]] == 1 else ".".join(each) for each in (*inputs, *outputs)}
+    names |= {each: names[links.get(twin, twin)] for each, twin in twins.items()}
     parts = [
         Part(
             stage,
             graphs[stage],
             {name: names[links.get((stage, name), (stage, name))] for name in graphs[stage].inputs},
             {name: names[stage, name] for name in graphs[stage].outputs},
+            {first: FIRST, later: LATER}.get(stage, ""),
         )
         for stage in order
     ]
     fed = [declaration(names[stage, name], graphs[stage].inputs[name]) for stage, name in inputs]
     given = [declaration(names[stage, name], graphs[stage].outputs[name]) for stage, name in outputs]
     whole = helper.make_graph([], "pipeline", fed, given)
+    caches = handed_over(graphs[first], graphs[later]) if later else {}
     return StagedGraph(
-        helper.make_model(whole, ir_version=10, opset_imports=[helper.make_opsetid("", 17)]), parts=parts
+        helper.make_model(whole, ir_version=10, opset_imports=[helper.make_opsetid("", 17)]),
+        parts=parts,
+        cache=[names[later, name] for name in caches if not says(name, "encoder")],
     )
 
 

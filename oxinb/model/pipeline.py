@@ -16,7 +16,7 @@ from oxinb.graph.staged import StagedGraph
 from oxinb.graph.walk import fresh_name
 from oxinb.model.code.render import code_for
 from oxinb.model.io.saving import models_using
-from oxinb.model.links import find_links, joined
+from oxinb.model.links import decoder_pair, find_links, joined
 from oxinb.model.model import Model, ModelLike, graph_of, load
 from oxinb.paths import PathLike, files_read, sparing, user_path
 from oxinb.wording import count, listing, quoted
@@ -41,7 +41,8 @@ class Pipeline:
         graphs = {name: graph_of(each) for name, each in models.items()}
         found = find_links(graphs, {} if links is None else links)
         self._assemble(models, joined(graphs, found), files)
-        if len(models) > 1 and (apart := models.keys() - {port[0] for pair in found.items() for port in pair}):
+        linked = {port[0] for pair in found.items() for port in pair} | set(decoder_pair(graphs))
+        if len(models) > 1 and (apart := models.keys() - linked):
             warnings.warn(f"Nothing joins {quoted(sorted(apart))} to another stage. See links=.", OxinbWarning, 2)
 
     def _assemble(self, models: Mapping[str, Model], whole: StagedGraph, files: Sequence[Path]) -> None:
@@ -107,6 +108,7 @@ class Pipeline:
                 "file": fresh_name(re.sub(r"[^a-z0-9_-]", "_", part.name.lower())[:60], taken) + ".onnx",
                 "inputs": {name: name for name in sorted(part.graph.defaults)} | dict(part.inputs),
                 "outputs": dict(part.outputs),
+                **({"when": part.when} if part.when else {}),
                 **self.stages[part.name]._settings(),
             }
             for part in self._joined.parts

@@ -38,7 +38,7 @@ class Finder:
     def create_module(self, spec):
         return None
     def exec_module(self, module):
-        file = (module.__name__.partition(".")[2] or "__init__") + ".py"
+        file = module.__file__ = (module.__name__.partition(".")[2] or "__init__") + ".py"
         exec(compile(SOURCES[file], file, "exec"), vars(module))
 sys.meta_path.insert(0, Finder())
 sys.path[:] = filter(None, sys.path)

@@ -1,29 +1,34 @@
 """The notebook's handle on a session that lives in a worker."""
 
 import itertools
+import math
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import onnx
 
+from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import UNKNOWN, Array, Shape, is_float, numpy_type, type_name
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.request import shapes_of
+from oxinb.model.inputs.state import State
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, Stage, WorkerLost
 from oxinb.runtime.host import Host
 from oxinb.runtime.providers import CPU, short_name
+from oxinb.runtime.worker.carrying import Carrier
 from oxinb.runtime.worker.wire import Bits
 
 Outputs = dict[str, Any]
 
 Change = tuple[Feeds, dict[str, str]]  # from one step to the next: new values, and inputs that take an output
 
+_Reply = TypeVar("_Reply")
 _handles = itertools.count()
 
 
@@ -56,6 +61,33 @@ class Kept:
     """Stands for an output that was left on the device."""
 
     shape: Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Generated:
+    """Each step's best token and milliseconds, and a row of its `scores` if they were asked for."""
+
+    tokens: list[int]
+    ms: Array
+    scores: Array
+
+    @property
+    def prompt_ms(self) -> float:
+        """With an encoder's time."""
+        return float(self.ms[0])
+
+    @property
+    def step_ms(self) -> float:
+        """The median of the steps after the prompt; NaN if there are none."""
+        return float(np.median(self.ms[1:])) if len(self.ms) > 1 else math.nan
+
+
+class DoesNotFit(OxinbError):
+    """A fixed cache has no room for this text, whichever provider runs it."""
+
+
+def carrier_of(state: State) -> Carrier:
+    return Carrier(vars(state))
 
 
 def change_between(before: Feeds, outputs: Outputs, feeds: Feeds) -> Change:
@@ -99,7 +131,40 @@ class WorkerSession:
         """Like `run`, but what was fed or came back in the last step is not sent again: the worker has it."""
         return self._or_plain(lambda: self._step(feeds, kept), feeds)
 
-    def _or_plain(self, call: Callable[[], tuple[Outputs, float]], feeds: Feeds) -> tuple[Outputs, float]:
+    def generate(
+        self,
+        state: State,
+        feeds: Feeds,
+        max_tokens: int,
+        *,
+        forced: Sequence[int] = (),
+        end: Sequence[int] = (),
+        scores: bool = False,
+        on_device: bool = True,
+    ) -> Generated:
+        """Greedy, in one request, from a first call's `feeds` up to an `end` token. Of a batch, it is the first row's.
+
+        forced: tokens to feed in place of its own.  on_device: leave the cache there, rather than copy it.
+        """
+        loop = {"max_tokens": max_tokens, "forced": list(forced), "end": list(end), "scores": scores}
+        return self._or_plain(lambda: self._generate(state, feeds, on_device, **loop), feeds)
+
+    def _generate(self, state: State, feeds: Feeds, on_device: bool, **loop: Any) -> Generated:
+        growing = {"state": asdict(state), "on_device": on_device}
+        return self._request(growing=growing, source=self._wired(feeds), prompt=[], **loop)
+
+    def _request(self, **loop: Any) -> Generated:
+        with self.engine.host.reserved():
+            self._last_step = None
+            if self.is_stale:
+                self._open()
+            with self._explained(Stage.RUN, "could not run the model"):
+                reply = self.engine.call("generate", "generating", loop["max_tokens"], handle=self._handle, **loop)
+        if "refused" in reply:
+            raise DoesNotFit(reply["refused"])
+        return Generated(reply["tokens"], np.array(reply["ms"]), reply["scores"])
+
+    def _or_plain(self, call: Callable[[], _Reply], feeds: Feeds) -> _Reply:
         try:
             try:
                 return call()

@@ -30,10 +30,11 @@ class StagedSession(WorkerSession):
             ]
             with self._explained(Stage.CREATION, "could not join the stages"):
                 stages = [
-                    (session._handle, dict(part.inputs), dict(part.outputs))
+                    (session._handle, dict(part.inputs), dict(part.outputs), part.when)
                     for session, (part, _) in zip(sessions, parts, strict=True)
                 ]
-                host.call("link", handle=self._handle, stages=stages, outputs=list(self._graph.outputs))
+                cache = list(self._graph.cache if isinstance(self._graph, StagedGraph) else ())
+                host.call("link", handle=self._handle, stages=stages, output_names=[*self._graph.outputs], cache=cache)
             self._generation = host.generation
         for plain in filter(None, (each.plain for each in sessions)):
             self._add(plain)

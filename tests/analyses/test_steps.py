@@ -156,11 +156,13 @@ class TestOnDirectml:
         assert found.nodes == ["attention"] and "step 1" in found.summary
         assert "step 1" in advice.table.set_index("candidate")["why"]["original"]
 
-    def test_a_pinned_provider_says_that_it_cannot_grow(self):
-        run = oxinb.compare(decoder(), ["cpu", oxinb.Provider("directml", pin=True)], seconds=0)
+    def test_a_pinned_provider_fixes_its_cache_or_says_that_it_cannot_grow(self):
+        providers, batch = ["cpu", oxinb.Provider("directml", pin=True)], {"input_ids": [PROMPT, PROMPT]}
+        assert oxinb.compare(decoder(), providers, seconds=0).steps["passed"].eq(True).sum() == 4
+        run = oxinb.compare(decoder(), providers, batch, seconds=0)
         assert run.passed is None and "pinned shapes cannot grow" in run.summary.partition("\n")[0]
         with pytest.raises(OxinbError, match="cannot take step 1"):
-            oxinb.compare(decoder(), ["cpu", oxinb.Provider("directml", pin=True)], seconds=0, steps=4)
+            oxinb.compare(decoder(), providers, batch, seconds=0, steps=4)
 
     @pytest.mark.slow
     def test_silero_passes_16_steps(self, public):

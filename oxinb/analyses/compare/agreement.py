@@ -12,6 +12,7 @@ import pandas as pd
 
 from oxinb.errors import OxinbError
 from oxinb.execution.experiment import Experiment, ProviderRun
+from oxinb.execution.fixed_session import pins
 from oxinb.execution.judging.difference import Measures, as_tensor, difference, unreferenced
 from oxinb.execution.judging.judge import Judge, Judgement, Untested, random_outputs, why_untested
 from oxinb.execution.judging.metric import SIMILARITY
@@ -144,7 +145,8 @@ class Agreement:
                 self._inputs += 1
                 self.varying |= {name for name in first if number and difference(first[name], expected[name]).error}
                 noise = Noise(self._graph, fed.feeds) if number else first_noise
-                for each in tested:
+                is_resized = any(fed.shapes.get(row.name) != sets[0].shapes.get(row.name) for row in fed.generated)
+                for each in (run for run in tested if not (is_resized and pins(run.engine))):  # by oxinb's own choice
                     actual = each.attempt(fed.feeds) if number else each.outputs or {}
                     self._add(reference, each, expected, actual, noise)
                 if plain and not isinstance(own := plain.attempt(fed.feeds), RuntimeFailure):

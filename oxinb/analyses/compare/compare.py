@@ -29,7 +29,8 @@ from oxinb.model.inputs.given import Given
 from oxinb.model.inputs.sizes import Shapes
 from oxinb.model.inputs.state import Carry
 from oxinb.model.io.weights import content_hash
-from oxinb.model.model import ModelLike, graph_of, load
+from oxinb.model.loading import load
+from oxinb.model.model import ModelLike, graph_of
 from oxinb.model.pipeline import Pipeline
 from oxinb.paths import sparing
 from oxinb.placement.hazards import Hazard, at_other_sizes, hazards_of
@@ -64,7 +65,7 @@ def compare(
         is timed. What is not given is generated from `seed`, `trials` times over, in the sizes that `shapes` asks for.
         A value may also be a picture, a folder of them, `Pictures`, a WAV file, or text for the model's tokenizer.
     steps: calls in a row, with outputs fed back as `carry` says: {input: output}. By default a model whose state oxinb
-        recognises gets four.
+        recognises gets four. A language model also writes that many tokens by itself on each provider: see `texts`.
     metric: "top1", "cosine", "psnr", "spectrum" for sound, or a function of the reference's and the other's outputs by
         name. It decides the verdict in place of the tolerance, and passes from `threshold` up.
     providers: for a Pipeline, each may be a dict of one for each stage.
@@ -72,13 +73,12 @@ def compare(
     pace_ms: start a call only this often, as for video frames, rather than back to back.
     """
     seconds, pace_ms, measure = amount("seconds", seconds), amount("pace_ms", pace_ms), Metric.of(metric, threshold)
-    if isinstance(model, Pipeline):
+    if isinstance(model := load(model), Pipeline):
         workloads = workloads_of(model, inputs, shapes, seed, trials, steps, carry)
-        judge = Judge.of(load(model._whole), tolerance, measure, workloads.whole.state.carry)
+        judge = Judge.of(model._whole, tolerance, measure, workloads.whole.state.carry)
         return _compare_stages(
             model, workloads, staged_engines(model, providers), judge, seconds, fallback, seed, pace_ms
         )
-    model = load(model)
     workload = Workload.of(model, inputs, shapes, seed, trials, steps, carry)
     judge = Judge.of(model, tolerance, measure, workload.state.carry)
     with open_experiment(model, workload, providers, fallback=fallback) as experiment:
@@ -102,7 +102,7 @@ def _compare_stages(
             distinct = list({each.stages[name].provider.label: each.stages[name] for each in engines}.values())
             with Experiment(model, workloads.stages[name], distinct, fallback, report) as experiment:
                 own = Judge.of(model, judge.tolerance, carry=experiment.workload.state.carry)
-                stages[name] = compare_in(experiment, own, seconds, seed=seed, by_size=[])
+                stages[name] = compare_in(experiment, own, seconds, seed=seed, by_size=[], is_stage=True)
         meant = {name for each in engines for name, own in each.stages.items() if own.provider._kind != CPU}
         placed = {name: each.placement for name, each in stages.items() if each.placement and name in (meant or stages)}
         with Experiment(workloads.model, workloads.whole, engines, fallback, report) as experiment:
@@ -135,10 +135,12 @@ def compare_in(
     pace_ms: float = 0.0,
     placement: Placement | None = None,
     by_size: list[Hazard] | None = None,
+    is_stage: bool = False,
 ) -> Comparison:
     """Compare the experiment's providers.
 
     placement: the model's on its DirectML provider, where the caller has it already.  by_size: as in `Probes.run`.
+    is_stage: texts and a fixed cache are left to the whole.
     """
     graph = graph_of(experiment.model)
     # One more for the CPU without its optimisations.
@@ -153,7 +155,7 @@ def compare_in(
         (agreement := Agreement(running, judge, judged)).measure()
         running.revive(runs)
         benchmark = time_runs(runs, seconds, seed, running.report, pace=pace_ms / 1e3, on_device=True)
-        stepping = Stepping(running, judge, runs, agreement.random)
+        stepping = Stepping(running, judge, runs, agreement.random, is_stage)
         steps = stepping.measure(seconds / 2, [each.label for each in judged])
     about = experiment.about((each.credited for each in runs), placement=placement)
     (probes := Probes(experiment, agreement, about["placement"])).run(stepping.reached, by_size)
@@ -165,6 +167,7 @@ def compare_in(
         errors=errors,
         samples=benchmark.samples,
         steps=judge.table(table_of(StepRow, steps).assign(at_fault=at_fault)),
+        _texts=tuple(stepping.texts),
         _step_notes=tuple(stepping.notes),
         _metric_name=judge.metric.name if judge.metric else "",
         _threshold=judge.metric.threshold if judge.metric else 0.0,

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from oxinb.analyses.compare import step_findings
+from oxinb.analyses.compare import step_findings, texts
 from oxinb.analyses.compare.verdict import absences, outputs_of, providers_of, tested
 from oxinb.execution import statistics
 from oxinb.execution.benchmark import LatencyRow
@@ -24,8 +24,9 @@ def findings(run: "Comparison") -> Iterator[Finding]:
     yield from (each for each in verdict if each.kind is not Kind.AGREEMENT)
     said = {each.text for each in verdict}
     yield from all_of(Kind.CAVEAT, (each for each in absences(run) if each not in said))
-    yield Finding(Kind.SPEED, speed(run))
-    yield Finding(Kind.SPEED, _the_rest(run))
+    yield Finding(Kind.SPEED, rates := step_findings.rates(run))
+    one_call = [f"For one plain call: {speed(run)}" if rates else speed(run), _the_rest(run)]
+    yield from all_of(Kind.DETAIL if rates else Kind.SPEED, one_call)
     yield Finding(Kind.CAVEAT, _unlike(run))
     yield from (Finding(Kind.CAVEAT, f"{row.provider}: {row.routing}") for row in run._latencies if row.routing)
     yield software_caveat(run.provenance)
@@ -33,6 +34,7 @@ def findings(run: "Comparison") -> Iterator[Finding]:
         text = "The sessions did not fit in memory together, so each was timed alone: drift between them is not seen."
         yield Finding(Kind.CAVEAT, text)
     yield from (each for each in verdict if each.kind is Kind.AGREEMENT)
+    yield from texts.findings(run._texts)
     yield from step_findings.findings(run)
     yield from _stages(run)
     yield from _weak_tests(run)
@@ -98,7 +100,7 @@ def _faster(run: "Comparison", best: LatencyRow, second: LatencyRow) -> str:
 
 def _stages(run: "Comparison") -> Iterator[Finding]:
     for name, stage in run.stages.items():
-        yield Finding(Kind.SPEED, f"Stage '{name}': {speed(stage)}")
+        yield Finding(Kind.DETAIL if run._texts else Kind.SPEED, f"Stage '{name}': {speed(stage)}")
         if stage.passed is False and run._metric:
             yield Finding(Kind.DETAIL, f"Stage '{name}', by the usual tolerance: {stage._verdict.text}")
 

@@ -14,6 +14,7 @@ from oxinb.analyses.compare.agreement import ErrorRow
 from oxinb.analyses.compare.pictures import PicturePair
 from oxinb.analyses.compare.sounds import Sounds
 from oxinb.analyses.compare.steps import StepRow
+from oxinb.analyses.compare.texts import Text, TextRow, text_rows
 from oxinb.analyses.compare.verdict import Verdict, verdict_on
 from oxinb.execution.benchmark import Benchmark, LatencyRow
 from oxinb.execution.judging.judge import MEASURE, Judge
@@ -58,6 +59,7 @@ class Comparison(Result, kind="comparison"):
     pace_ms: float = 0.0
     steps: pd.DataFrame = field(default_factory=lambda: table_of(StepRow, []))
     stages: "dict[str, Comparison]" = field(default_factory=dict)
+    _texts: tuple[Text, ...] = ()
     _step_notes: tuple[str, ...] = ()
     _metric_name: str = ""
     _threshold: float = 0.0
@@ -79,7 +81,12 @@ class Comparison(Result, kind="comparison"):
 
     @property
     def winner(self) -> str | None:
-        """The label of the clearly fastest provider; None when too close to call, or when one did not run."""
+        """The label of the clearly fastest provider; None when too close to call, or when one did not run.
+
+        For a language model it goes by tokens per second, and else by one call.
+        """
+        if self._texts:
+            return step_findings.winner(self)
         if self._measure < MEASURE and self.samples["round"].nunique() < FEWEST_ROUNDS_FOR_A_WINNER:
             return None  # as it was when it was saved
         if findings.is_within_drift(self):
@@ -90,6 +97,11 @@ class Comparison(Result, kind="comparison"):
     def passed(self) -> bool | None:
         """False if an output, step or stage is beyond its tolerance, None if a fault could be hidden, else True."""
         return self._verdict.passed
+
+    @property
+    def texts(self) -> dict[str, str]:
+        """For a language model, what each provider writes by itself, up to its end token; without a tokenizer, ids."""
+        return {each.provider: each.text for each in self._texts}
 
     @property
     def first_bad_step(self) -> int | None:
@@ -181,6 +193,8 @@ class Comparison(Result, kind="comparison"):
 
     def _tables(self) -> dict[str, pd.DataFrame]:
         tables = super()._tables() | ({"steps": self.steps} if len(self.steps) else {})
+        if self._texts:
+            tables["texts"] = table_of(TextRow, text_rows(self._texts))
         for name in ("latency", "errors") if self.stages else ():
             parts = [getattr(each, name).assign(stage=stage) for stage, each in self.stages.items()]
             stacked = pd.concat([each for each in parts if len(each)] or parts[:1], ignore_index=True)

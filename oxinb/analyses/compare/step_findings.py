@@ -6,29 +6,64 @@ from statistics import median
 from typing import TYPE_CHECKING
 
 from oxinb.analyses.compare.steps import StepRow
+from oxinb.backends.directml.faults import FAULTS
+from oxinb.placement.hazards import hazards_of
 from oxinb.results.findings import Finding, Kind, all_of
 from oxinb.rows import grouped
-from oxinb.wording import count, duration, ratio, shorten
+from oxinb.wording import count, duration, listing, ratio, shorten
 
 if TYPE_CHECKING:
     from oxinb.analyses.compare.result import Comparison
+
+_CLEARLY = 1.2
+_HIDDEN = {each.name for each in FAULTS if each.on_some_inputs}  # a first call need not show these
 
 
 def findings(run: "Comparison") -> Iterator[Finding]:
     yield from all_of(Kind.CAVEAT, run._step_notes)
     by_provider = grouped(run._steps, lambda row: row.provider)
-    yield from all_of(Kind.SPEED, map(_speed, by_provider.values()))
+    yield from all_of(Kind.DETAIL if run._texts else Kind.SPEED, map(_speed, by_provider.values()))
+    if first_bad(run) and run.placement:
+        known = {each.warning.hazard: each.words for each in hazards_of(run.placement)}
+        yield from all_of(Kind.HAZARD, (words for name, words in known.items() if name in _HIDDEN))
     reference, *others = by_provider.values() or [[]]
-    if text := "".join(row.text for row in reference):
+    if not run._texts and (text := "".join(row.text for row in reference)):
         yield Finding(Kind.DETAIL, f"{reference[0].provider} goes on with '{shorten(text, 200)}'.")
     for rows in others:
         if pair := first_other_token(reference, rows):
             picks = (f"'{shorten(row.text, 30)}'" if row.text.strip() else f"{row.token:.0f}" for row in pair)
             text = f"The first token that differs is that of step {pair[0].step}: {pair[0].provider} picks"
             yield Finding(Kind.HAZARD, f"{text} {next(picks)}, and {pair[1].provider} {next(picks)}.")
-        elif rows[0].token >= 0:
+        elif rows[0].token >= 0 and not run._texts:
             same = count(sum(row.token >= 0 for row in rows), "token")
             yield Finding(Kind.DETAIL, f"{rows[0].provider} picks the same {same} as {reference[0].provider}.")
+
+
+def token_times(run: "Comparison") -> dict[str, list[float]]:
+    """Each provider's milliseconds for the tokens after the prompt, as `Session` runs them. The fastest is first."""
+    timed = grouped((row for row in run._steps if run._texts and row.step and row.ms > 0), lambda row: row.provider)
+    times = {label: [r.on_device_ms if r.on_device_ms > 0 else r.ms for r in rows] for label, rows in timed.items()}
+    return dict(sorted(times.items(), key=lambda each: median(each[1])))
+
+
+def winner(run: "Comparison") -> str | None:
+    """The provider that is clearly faster than the next at every step, if all of them took the steps."""
+    if len(times := token_times(run)) < max(len(run._latencies), 2):
+        return None
+    (label, best), (_, second), *_ = times.items()
+    return label if all(other > _CLEARLY * own for own, other in zip(best, second, strict=False)) else None
+
+
+def rates(run: "Comparison") -> str:
+    """A language model's headline. Empty for any other."""
+    if not (speeds := [(label, 1e3 / median(ms)) for label, ms in token_times(run).items()]):
+        return ""
+    (best, fastest), *others = speeds
+    text = f"{best} writes {ratio(fastest)} tokens per second"
+    if not others:
+        return f"{text}."
+    text += f", against {listing(f'{ratio(rate)} for {label}' for label, rate in others)}"
+    return f"{text}: {ratio(fastest / others[0][1])} times as many." if winner(run) else f"{text}: no clear winner."
 
 
 def first_bad(run: "Comparison") -> StepRow | None:

@@ -11,21 +11,25 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from oxinb.analyses.compare.agreement import arbiter_for
+from oxinb.analyses.compare.generators import Generators
+from oxinb.analyses.compare.texts import Text, first_difference
 from oxinb.errors import OxinbError
 from oxinb.execution.experiment import Experiment, ProviderRun
+from oxinb.execution.fixed_session import FixedSession, max_length_of, pins
 from oxinb.execution.judging.difference import difference
 from oxinb.execution.judging.judge import Judge, Judgement, why_untested
 from oxinb.execution.judging.noise import Noise
 from oxinb.execution.steps import Drift, Step, StepFailure, has_room, lead
-from oxinb.graph.staged import graphs_in
 from oxinb.graph.values import Array
+from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.request import shapes_of
-from oxinb.model.io.companions import tokenizer
+from oxinb.model.io.companions import decode
 from oxinb.runtime.failures import Ending, RuntimeFailure, WorkerLost
-from oxinb.runtime.session import Change, Outputs, change_between
+from oxinb.runtime.session import Change, DoesNotFit, Outputs, carrier_of, change_between
 from oxinb.wording import count, quoted
 
 _MOST_PASSES, _SAME = 200, 1e-2
+_ON_DEVICE = "on_device_ms"
 _ADDS_UP = "On the reference's own state this step is right, so the error has added up over the steps before it."
 
 
@@ -55,10 +59,20 @@ class StepRow:
 class Stepping:
     """The first of the runs is the reference. Those that are not `judged` are only timed."""
 
-    def __init__(self, experiment: Experiment, judge: Judge, runs: list[ProviderRun], random: Collection[str]) -> None:
-        self._experiment, self._judge, self._random = experiment, judge, random
+    def __init__(
+        self,
+        experiment: Experiment,
+        judge: Judge,
+        runs: list[ProviderRun],
+        random: Collection[str],
+        is_stage: bool = False,
+    ) -> None:
+        self._experiment, self._judge, self._random, self._is_stage = experiment, judge, random, is_stage
         self._workload, self._state = experiment.workload, experiment.workload.state
         self._reference, self._runs = runs[0], [each for each in runs if each.session and not each.cause]
+        self._carrier = carrier_of(self._state)
+        self._generators = Generators(experiment)
+        self.texts: list[Text] = []
         self._script: list[Change] = []
         self._last: Step | None = None
         self._wrong: set[str] = set()
@@ -71,6 +85,36 @@ class Stepping:
             unmatched = [*self._state.carry, *self._state.unmatched]
             self.notes += [f"It looks stateful ({quoted(unmatched, most=2)}), but was run once."] * bool(unmatched)
             return []
+        with self._generators:
+            self._runs = [run for run in self._runs if self._takes_steps(run, run.label in judged)]
+            if self._state.tokens and not self._is_stage:
+                self._write()
+            return self._judge_and_time(seconds, judged)
+
+    def _takes_steps(self, run: ProviderRun, is_judged: bool) -> bool:
+        if self._is_stage:
+            is_fixed = self._state.tokens and (pins(run.engine) or max_length_of(run.engine))
+            return run is self._reference or not is_fixed
+        try:
+            self.notes += filter(None, [self._generators.prepare(run)])
+        except RuntimeFailure as failure:
+            if run is self._reference:
+                raise
+            (self.gaps if is_judged else self.notes).append(f"'{run.label}' could not fix its cache. {failure}")
+            return False
+        return True
+
+    def _write(self) -> None:
+        """Let each provider write by itself. By default the steps then go as far as any difference or failure."""
+        found = self._generators.texts(self._runs)
+        self.texts = list(filter(None, found.values()))
+        if self.texts and not self._workload.asked:
+            reference = self.texts[0]
+            last = (first_difference(reference, each) if each else len(reference.tokens) - 1 for each in found.values())
+            steps = max(self._workload.steps, *((each or 0) + 1 for each in last))
+            self._workload = replace(self._workload, steps=steps)
+
+    def _judge_and_time(self, seconds: float, judged: Collection[str]) -> list[StepRow]:
         first, *others = _shared(self._led(), len(self._runs))
         passes: list[Iterator[StepRow]] = [(self._row(self._reference, step, step.outputs) for step in first)]
         passes += (
@@ -93,9 +137,8 @@ class Stepping:
         return rows
 
     def _alone(self, run: ProviderRun, rows: Iterator[StepRow]) -> list[StepRow]:
-        assert run.session
         found = list(rows)
-        run.session.unload()
+        self._generators.rest(run)
         return found
 
     def _led(self) -> Iterator[Step]:
@@ -118,19 +161,28 @@ class Stepping:
 
     def _followed(self, run: ProviderRun, steps: Iterator[Step], is_judged: bool) -> Iterator[StepRow]:
         assert run.session
-        own, drift = dict[str, object](), Drift(run.graph, self._state)
-        pinned = any(each.provider.pin for each in (run.engine, *run.engine.stages.values()))
+        own, drift = Feeds(), Drift(run.graph, self._state)
+        fixed, later = self._generators.fixed.get(run.label), list[int]()
         for step in steps:
-            if pinned and shapes_of(step.feeds) != self._workload.first.shapes:
+            if pins(run.engine) and not fixed and shapes_of(step.feeds) != self._workload.first.shapes:
+                why = f" {self._generators.unfixed.get(run.label, '')}".rstrip()
                 if self._workload.asked:
-                    raise OxinbError(f"'{run.label}' cannot take step {step.number}: pinned shapes cannot grow.")
+                    raise OxinbError(f"'{run.label}' cannot take step {step.number}: pinned shapes cannot grow.{why}")
                 (self.gaps if is_judged else self.notes).append(
                     f"'{run.label}' did not run step {step.number} or any later one: pinned shapes cannot grow with "
-                    "the model's state. Unpin it to test the steps, or set them to 1."
+                    f"the model's state.{why} Unpin it to test the steps, or set them to 1."
                 )
                 break
             try:
-                outputs = run.session.step(feeds := step.feeds | own)[0]
+                feeds = step.feeds | own
+                later += feeds[self._state.tokens].ravel().tolist() if fixed and step.number else []
+                outputs = self._fixed_step(fixed, step, later) if fixed else run.session.step(feeds)[0]
+            except DoesNotFit as error:
+                text = f"'{run.label}' cannot take step {step.number}. {error}"
+                if self._workload.asked:
+                    raise OxinbError(text) from None
+                (self.gaps if is_judged and step.number < 2 else self.notes).append(text)
+                break
             except (RuntimeFailure, WorkerLost) as failure:
                 if isinstance(failure, WorkerLost) and failure.ending is not Ending.CRASHED:
                     raise
@@ -138,7 +190,7 @@ class Stepping:
                 row = StepRow(run.label, step.number, error=math.inf, score=-math.inf, cache=step.cached)
                 yield replace(row, finding=str(failure), at_fault=blame)
                 break
-            own, row = self._state.carried(feeds, outputs), self._row(run, step, outputs)
+            own, row = {} if fixed else self._carrier.carried(feeds, outputs), self._row(run, step, outputs)
             noise = None if run.label in self._wrong else drift.noise(step)
             if is_judged and not self._judge_step(row, run, step, outputs, noise):
                 self._wrong.add(run.label)
@@ -146,15 +198,24 @@ class Stepping:
         for _ in steps:  # or the steps that it missed would be held for it
             pass
 
+    def _fixed_step(self, fixed: FixedSession, step: Step, later: list[int]) -> Outputs:
+        """It scores only the last position, so the reference's logits stand in for those before."""
+        logits = np.array(step.outputs[self._state.logits])
+        last = self._carrier.last_scores({self._state.logits: logits})  # a view
+        last[:] = fixed.scores_after(self._state, self._workload.first.feeds, later)
+        return {self._state.logits: logits}
+
     def _row(self, run: ProviderRun, step: Step, outputs: Outputs) -> StepRow:
         row = StepRow(run.label, step.number, cache=step.cached if self._state.tokens or self._state.masks else 0)
         if self._state.tokens and np.size(outputs[self._state.logits]):
-            row.token = float(self._state.best_tokens(outputs)[0])
+            row.token = float(self._carrier.last_scores(outputs)[0].argmax())
         return row
 
     def _judge_step(self, row: StepRow, run: ProviderRun, step: Step, outputs: Outputs, noise: Noise | None) -> bool:
         """Whether it is right. Without a `noise` it has gone wrong before."""
         expected = {name: each for name, each in step.outputs.items() if name not in self._random}
+        if run.label in self._generators.fixed:
+            expected = {name: each for name, each in expected.items() if name in outputs}
         judged = self._judge.outputs(expected, outputs, noise)
         tested = {
             name: each for name, each in judged.items() if not (each.passed and why_untested(each.found, step.feeds))
@@ -168,7 +229,12 @@ class Stepping:
         worst = tested[row.output]
         if metric := self._judge.metric_for(row.output):
             row.score = metric.score(expected, outputs, self._state.carry.values())
-        if noise and step.number and not (metric and metric.passed(row.score)):
+        if (
+            noise
+            and step.number
+            and run.label not in self._generators.fixed
+            and not (metric and metric.passed(row.score))
+        ):
             worst = self._with_opinion(row, run, step, outputs, worst)
         row.error, row.noise_tolerance = worst.error, worst.noise_tolerance
         row.type, row.finding = worst.found.type, worst.found.finding
@@ -198,11 +264,11 @@ class Stepping:
     def _time(self, columns: list[list[StepRow]], seconds: float) -> None:
         """The same steps again, inside the worker. Each step's time is its median over the passes."""
         ways = [
-            (run, [row for row in rows if row.finding == "" or row.output], on_device)
+            (run, [row for row in rows if row.finding == "" or row.output], names)
             for run, rows in zip(self._runs, columns, strict=True)
-            for on_device in (False, True)[: 1 + run.engine.execution.keeps_values_on_device]
+            for names in self._timed_columns(run)
         ]
-        ways = [way for way in ways if way[1]]
+        ways, forced = [way for way in ways if way[1]], [int(row.token) for row in columns[0] if row.token >= 0]
         times, ends = defaultdict[int, list[Array]](list), dict[str, Outputs]()
         for group in [[at] for at in range(len(ways))] if self._experiment.one_at_a_time else [[*range(len(ways))]]:
             start = time.monotonic()
@@ -211,24 +277,36 @@ class Stepping:
                     break
                 for at in list(group):
                     self._experiment.report("Timing the steps", 0)
-                    if (found := self._pass(*ways[at], ends)) is None:
+                    run, rows, names = ways[at]
+                    if (found := self._pass(run, len(rows), _ON_DEVICE in names, forced, ends)) is None:
                         group.remove(at)
                     else:
                         times[at].append(found)
-            for session in (ways[at][0].session for at in group if self._experiment.one_at_a_time):
-                assert session
-                session.unload()
+            for at in group:
+                self._generators.rest(ways[at][0])
         for at, passes in times.items():
             for row, ms in zip(ways[at][1], np.median(passes[1:] or passes, axis=0), strict=True):
-                setattr(row, "on_device_ms" if ways[at][2] else "ms", float(ms))
+                vars(row).update(dict.fromkeys(ways[at][2], float(ms)))
 
-    def _pass(self, run: ProviderRun, rows: list[StepRow], on_device: bool, ends: dict[str, Outputs]) -> Array | None:
+    def _timed_columns(self, run: ProviderRun) -> list[tuple[str, ...]]:
+        """For each way to keep the state, the columns that get its time. Some caches are never copied."""
+        if not run.engine.execution.keeps_values_on_device:
+            return [("ms",)]
+        return [("ms", _ON_DEVICE)] if self._generators.never_copies(run) else [("ms",), (_ON_DEVICE,)]
+
+    def _pass(
+        self, run: ProviderRun, steps: int, on_device: bool, forced: list[int], ends: dict[str, Outputs]
+    ) -> Array | None:
         """None where it fails, or where leaving the state on the device changes the outputs."""
-        assert run.session
+        session, state = self._generators.session(run), self._state
         try:
             run.engine.host.call("rest")
-            ms, last = run.session.time_steps(self._script[: len(rows)], list(self._state.carry.values()) * on_device)
-        except (RuntimeFailure, WorkerLost):
+            if state.tokens:
+                found = session.generate(state, self._workload.first.feeds, steps, forced=forced, on_device=on_device)
+                ms, last = found.ms, {state.logits: np.array(found.tokens)}
+            else:
+                ms, last = session.time_steps(self._script[:steps], list(state.carry.values()) * on_device)
+        except (RuntimeFailure, WorkerLost, DoesNotFit):
             return None
         plain = ends.setdefault(run.label, last)
         gaps = (difference(plain[name], last[name], local=False).error for name in last if name not in self._random)
@@ -239,9 +317,10 @@ class Stepping:
 
     def _add_text(self, rows: list[StepRow]) -> None:
         with suppress(OxinbError):
-            if self._state.tokens and (words := tokenizer(graphs_in(self._reference.graph)[-1])):
-                for row in (each for each in rows if each.token >= 0):
-                    row.text = words.decode([int(row.token)], skip_special_tokens=False)
+            tokens = {row.token for row in rows if row.token >= 0}
+            words = {token: decode(self._reference.graph, [int(token)], special=True) for token in tokens}
+            for row in rows:
+                row.text = words.get(row.token) or ""
 
 
 def _shared(steps: Iterator[Step], readers: int) -> list[Iterator[Step]]:

@@ -5,11 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from oxinb.backends.directml import failures
 from oxinb.backends.directml.probes import adapter_types
 from oxinb.backends.proof import why_unusable
 from oxinb.errors import OxinbError
+from oxinb.graph.graph import ModelGraph
+from oxinb.model.inputs.one_buffer import shared_cache
 from oxinb.runtime.engine import Adapter, DeviceRow, Engine, ExecutionProvider
 from oxinb.runtime.failures import ProviderAbsent, RuntimeFailure, explain
 from oxinb.runtime.host import (
@@ -73,6 +76,12 @@ class DirectMLExecution(ExecutionProvider):
 
     def describe(self, host: Host) -> str:
         return f"DirectML.dll {host.facts['directml'] or 'of Windows'}"
+
+    def provider_setup(self, engine: Engine, graph: ModelGraph) -> dict[str, Any]:
+        setup = super().provider_setup(engine, graph)
+        if shared := shared_cache(graph):
+            setup["one_buffer"] = {"pairs": shared.pairs, "total": shared.total, "copier": shared.copier(graph)}
+        return setup
 
     def devices(self) -> list[DeviceRow]:
         host, is_usual = self.find_host(), self.runtime == DEFAULT

@@ -1,18 +1,15 @@
 """What a model carries from one call to the next, and what else must change with it."""
 
-import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.operators import MOVES
-from oxinb.graph.staged import StagedGraph
-from oxinb.graph.values import Array, ValueType
+from oxinb.graph.staged import FIRST, LATER, StagedGraph
+from oxinb.graph.values import ValueType
 from oxinb.model.inputs.roles import CACHE, LENGTHS, is_mask, says
 from oxinb.model.inputs.usage import RECURRENT, Usage
 from oxinb.wording import quoted
@@ -45,47 +42,6 @@ class State:
     def filled(self) -> set[str]:
         """The inputs that follow from the earlier calls, and must fit each other."""
         return {*self.carry, *self.masks, *self.positions, *self.lengths, *self.switches}
-
-    def carried(self, feeds: Mapping[str, Any], outputs: Mapping[str, Any]) -> dict[str, Any]:
-        """A merged decoder gives an empty output for the part of its cache that stays."""
-        gives = {name: outputs[output] for name, output in self.carry.items() if output in outputs}
-        return {name: each if name in gives and _is_filled(each := gives[name]) else feeds[name] for name in self.carry}
-
-    def best_tokens(self, outputs: Mapping[str, Any]) -> Array:
-        """One for each row of the batch."""
-        logits = np.asarray(outputs[self.logits])
-        tokens: Array = (logits[:, -1] if logits.ndim == 3 else logits.reshape(-1, logits.shape[-1])).argmax(-1)
-        return tokens
-
-    def length(self, feeds: Mapping[str, Any]) -> int:
-        """How many positions a call is fed."""
-        if self.tokens:
-            return int(feeds[self.tokens].shape[-1])
-        data = (each for name, each in feeds.items() if name not in self.carry and not says(name, "encoder|mask"))
-        return next((each.shape[1] for each in data if np.ndim(each) in (2, 3)), 1)
-
-    def cached(self, feeds: Mapping[str, Any]) -> int:
-        """How many positions the cache holds that a call is fed."""
-        caches = (feeds[name] for name in self.carry if says(name, CACHE) and not says(name, "encoder"))
-        lengths = (feeds[name].shape[-1] - self.length(feeds) for name in self.masks)
-        return max(next(lengths, None) or next((each.shape[-2] for each in caches if np.ndim(each) > 2), 0), 0)
-
-    def following(self, feeds: Mapping[str, Any], new: int) -> dict[str, Any]:
-        """The masks, positions, lengths and switches for the call after `feeds`, which brings `new` positions."""
-        after: dict[str, Any] = {name: np.ones_like(feeds[name]) for name in self.switches if not feeds[name].all()}
-        for name in self.masks:
-            mask = feeds[name][..., -1:, :].repeat(new, -2) if feeds[name].ndim > 2 else feeds[name]
-            visible = np.ones_like(mask[..., :1]) if mask.ndim == 2 else mask[..., -1:]
-            after[name] = np.concatenate([mask, visible.repeat(new, -1)], -1)
-        for name in self.positions:
-            after[name] = feeds[name][..., -1:] + np.arange(1, new + 1, dtype=feeds[name].dtype)
-        for name in self.lengths:
-            after[name] = np.asarray(feeds[name] + (self.length(feeds) if says(name, "past") else new))
-        return after
-
-
-def _is_filled(value: Any) -> bool:
-    return math.prod(getattr(value, "shape", ())) > 0
 
 
 def state_of(graph: ModelGraph, carry: Carry = None) -> State:
@@ -145,6 +101,15 @@ def misfit(taker: ValueType, giver: ValueType) -> str:
     return ""
 
 
+def handed_over(first: ModelGraph, later: ModelGraph) -> dict[str, str]:
+    """The output of a decoder without a cache that fills each cache of its twin. Empty if they are no such pair."""
+    by_stem = {_stem(name): name for name in first.outputs}
+    caches = [name for name, each in later.inputs.items() if says(name, CACHE) and "float" in each.name]
+    found = {name: by_stem[_stem(name)] for name in caches if _stem(name) in by_stem and name not in first.inputs}
+    is_twin = token_input(later.inputs) in first.inputs and later.outputs.keys() <= first.outputs.keys()
+    return found if is_twin and len(found) == len(caches) else {}
+
+
 def _open_dims(declared: ValueType) -> list[Any]:
     return [0] if declared.dims is None else [dim for dim in declared.dims if not isinstance(dim, int)]
 
@@ -168,6 +133,10 @@ def _recognised(graph: ModelGraph) -> tuple[dict[str, str], list[str]]:
             own, rest = _recognised(part.graph)
             pairs |= {part.inputs[name]: part.outputs[output] for name, output in own.items()}
             unmatched += (part.inputs[name] for name in rest)
+        decoders = {part.when: part for part in graph.parts}
+        if LATER in decoders:  # it takes the cache of the encoder's output too, and does not give that back
+            first, later = decoders[FIRST], decoders[LATER]
+            pairs |= {later.inputs[n]: first.outputs[o] for n, o in handed_over(first.graph, later.graph).items()}
         free = {name: output for name, output in pairs.items() if name in graph.inputs and output in graph.outputs}
         return free, [name for name in unmatched if name in graph.inputs]
     is_recurrent = any(node.op_type in RECURRENT for node in graph.nodes)

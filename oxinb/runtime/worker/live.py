@@ -8,6 +8,7 @@ import numpy as np
 import onnxruntime as ort
 
 from . import newest, plugins
+from .one_buffer import OneBuffer, bind_input
 from .store import Store
 from .wire import Bits
 
@@ -98,6 +99,7 @@ class Live:
 
     def __init__(self, store: Store, setup: Setup, options: Any) -> None:
         model, providers = store.model(setup["model"]), listed_providers(setup) or None
+        self._shared = OneBuffer(setup, providers) if "one_buffer" in setup else None  # first, so it is not the newest
         start = time.perf_counter()
         self.session = ort.InferenceSession(model, options, providers=providers, enable_fallback=False)
         self.create_ms = (time.perf_counter() - start) * 1e3
@@ -107,6 +109,7 @@ class Live:
         self.setup, self.run_options = setup, _run_options(setup)
         self.output_names = [each.name for each in self.session.get_outputs()]
         self.needs_ort_values = any(_element(each.type) in _BEYOND_NUMPY for each in self.session.get_outputs())
+        self._dims = {each.name: each.shape for each in self.session.get_inputs()}
         self.feeds: dict[str, Any] = {}
         self.binding: Any = None
 
@@ -117,6 +120,8 @@ class Live:
             self.feeds.update((name, ort.OrtValue.ortvalue_from_numpy(value)) for name, value in plain.items())
 
     def call(self) -> Any:
+        if self._shared and self._shared.has_past(self.feeds):
+            return list(self._run_bound(self.feeds, set()).values())
         run = self.session.run_with_ort_values if self.needs_ort_values else self.session.run
         return run(None, self.feeds, self.run_options)
 
@@ -125,15 +130,33 @@ class Live:
         if not (kept and self.setup["provider"] == newest.DIRECTML) or self.needs_ort_values:
             self.feed({name: each.numpy() if isinstance(each, ort.OrtValue) else each for name, each in feeds.items()})
             return self.outputs(self.call())
-        binding = self.session.io_binding()
+        return self._run_bound(feeds, kept)
+
+    def _run_bound(self, feeds: dict[str, Any], kept: set[str]) -> dict[str, Any]:
+        binding, pairs, buffers = self.session.io_binding(), dict[str, str](), dict[str, Any]()
+        if self._shared:
+            pairs = self._shared.pairs
+            is_pinned = any(isinstance(size, int) for name in pairs for size in self._dims[name][2:3])
+            buffers = self._shared.buffers(feeds, is_growing=bool(kept) and not is_pinned)
+            # A pinned past may be shorter than its present. The kernel does not read it.
+            feeds = feeds | {
+                name: getattr(feeds[name], "value", feeds[name]) if is_pinned else each.value
+                for name, each in buffers.items()
+            }
         for name, value in feeds.items():
-            (binding.bind_ortvalue_input if isinstance(value, ort.OrtValue) else binding.bind_cpu_input)(name, value)
+            bind_input(binding, name, value)
+        held = {pairs[name]: each for name, each in buffers.items()}
         for name in self.output_names:
-            binding.bind_output(name, "dml" if name in kept else "cpu")
+            if name in held:
+                binding.bind_ortvalue_output(name, held[name].value)
+            else:
+                binding.bind_output(name, "dml" if name in kept else "cpu")
         self.session.run_with_iobinding(binding, self.run_options)
         binding.synchronize_outputs()
+        if self._shared and not kept.issuperset(held):
+            held |= {pairs[name]: each for name, each in self._shared.read(buffers).items() if pairs[name] not in kept}
         values = zip(self.output_names, binding.get_outputs(), strict=True)
-        return {name: value if name in kept else value.numpy().copy() for name, value in values}
+        return {n: held[n] if n in held else value if n in kept else value.numpy().copy() for n, value in values}
 
     def call_on_device(self) -> None:
         self.session.run_with_iobinding(self.binding, self.run_options)

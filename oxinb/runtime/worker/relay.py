@@ -2,44 +2,47 @@
 
 from typing import Any
 
+from .carrying import is_filled
 from .live import Live
 
 Names = dict[str, str]  # the whole's name for each of a stage's own
 
 
 class Relay:
-    def __init__(self, stages: list[tuple[Live, Names, Names]], output_names: list[str]) -> None:
-        self._stages, self._output_names = stages, output_names
+    """Of a pair of decoders, the stage that is "first" runs while the `cache` is empty, and the "later" one after."""
+
+    def __init__(self, stages: list[tuple[Live, Names, Names, str]], output_names: list[str], cache: list[str]) -> None:
+        self._stages, self._output_names, self._cache = stages, output_names, cache
         self._feeds: dict[str, Any] = {}
         self._values: dict[str, Any] = {}
 
     def feed(self, feeds: dict[str, Any]) -> None:
         self._feeds = feeds
 
-    def call(self) -> list[Any]:
+    def call(self) -> dict[str, Any]:
         self._values = {}
-        outputs = self.step(self._feeds, set(self._feeds), set())
-        return [outputs[name] for name in self._output_names]
+        return self.step(self._feeds, set(self._feeds), set())
 
     def step(self, feeds: dict[str, Any], changed: set[str], kept: set[str]) -> dict[str, Any]:
         """A stage whose inputs are as before is not run again, and its outputs are left out: an encoder runs once."""
         first, values = not self._values, self._values
         values.update(feeds)
-        for stage, inputs, outputs in self._stages:
-            if first or not changed.isdisjoint(inputs.values()):
+        turn = "later" if any(is_filled(values[name]) for name in self._cache) else "first"
+        for stage, inputs, outputs, when in self._stages:
+            if when in ("", turn) and (first or not changed.isdisjoint(inputs.values())):
                 fed = {own: values[name] for own, name in inputs.items() if name in values}
                 results = stage.step(fed, changed, {own for own, name in outputs.items() if name in kept})
                 values.update((name, results[own]) for own, name in outputs.items())
                 changed.update(outputs.values())
         return {name: values[name] for name in self._output_names if name in changed}
 
-    def outputs(self, values: list[Any]) -> dict[str, Any]:
-        return dict(zip(self._output_names, values, strict=True))
+    def outputs(self, values: dict[str, Any]) -> dict[str, Any]:
+        return values
 
     def prepare(self) -> None:
-        for stage, _, _ in self._stages:
+        for stage, *_ in self._stages:
             stage.prepare()
 
     def release(self) -> None:
-        for stage, _, _ in self._stages:
+        for stage, *_ in self._stages:
             stage.release()

@@ -7,6 +7,7 @@ import onnxruntime as ort
 
 from . import newest
 from .clock import time_block
+from .generation import Fixed, Growing, generate
 from .graphs import partition
 from .live import QUIET, Live, Setup, assignment, session_options
 from .relay import Names, Relay
@@ -18,7 +19,7 @@ from .waits import time_waits
 class Sessions:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._live: dict[int, Any] = {}  # each a Live or a Relay
+        self._live: dict[int, Any] = {}  # each a Live, a Relay or a Fixed
         self._steppers: dict[int, Stepper] = {}
         ort.set_default_logger_severity(QUIET)
 
@@ -30,9 +31,14 @@ class Sessions:
             record = partition(self._store, setup, with_weights=False)["assignment"]  # which is complete
         return {"ms": live.create_ms, "providers": None if record is None else sorted({row[0] for row in record})}
 
-    def link(self, handle: int, stages: list[tuple[int, Names, Names]], outputs: list[str]) -> None:
+    def link(self, handle: int, stages: list[tuple[int, Names, Names, str]], **whole: list[str]) -> None:
         """Make one relay of open sessions, which gives up their own handles."""
-        self._live[handle] = Relay([(self._live.pop(each), fed, made) for each, fed, made in stages], outputs)
+        own = [(self._live.pop(each), fed, made, when) for each, fed, made, when in stages]
+        self._live[handle] = Relay(own, **whole)
+
+    def link_fixed(self, handle: int, graphs: dict[str, int], plan: dict[str, Any]) -> None:
+        """Likewise, one decoder with a fixed cache."""
+        self._live[handle] = Fixed({name: self._live.pop(each) for name, each in graphs.items()}, plan)
 
     def run(self, handle: int, feeds: dict[str, Any]) -> dict[str, Any]:
         """Run once, and keep the feeds for `time`."""
@@ -48,6 +54,18 @@ class Sessions:
         if first:
             self._steppers[handle] = Stepper(live)
         return self._steppers[handle].step(**step)
+
+    def generate(self, handle: int, growing: dict[str, Any] | None = None, **loop: Any) -> dict[str, Any]:
+        """A whole generation, so that a token costs no round trip to the notebook."""
+        self._steppers.pop(handle, None)
+        if growing:
+            return generate(Growing(self._ready(handle), **growing), **loop)
+        try:
+            return generate(self._ready(handle), **loop)
+        except ValueError as error:
+            if isinstance(error, UnicodeError):  # a message of the runtime's
+                raise
+            return {"refused": str(error)}
 
     def time_steps(self, handle: int, values: Any, script: list[tuple[Any, Any]], kept: list[str]) -> dict[str, Any]:
         """Each step's milliseconds, with nothing between them, and the last step's outputs."""

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-import numpy as np
+from .carrying import shape_of
 
 
 class Stepper:
@@ -24,10 +24,5 @@ class Stepper:
         return {
             "ms": elapsed * 1e3,
             "outputs": {name: value for name, value in self._outputs.items() if name not in kept},
-            "shapes": {name: _shape(self._outputs[name]) for name in kept},
+            "shapes": {name: shape_of(value) for name, value in self._outputs.items() if name in kept},
         }
-
-
-def _shape(value: Any) -> list[int]:
-    value = getattr(value, "raw", value)
-    return list(value.shape if isinstance(value, np.ndarray) else value.shape())

@@ -2,6 +2,7 @@
 
 from oxinb.backends.directml.faults.entry import DIFFERS, REFUSED, KnownFault, declared_dims, differ, dims
 from oxinb.graph.site import Site
+from oxinb.model.inputs.one_buffer import shared_cache
 from oxinb.rewrites import attention_inputs, causal_bias, grouped_attention
 from oxinb.rewrites.attention_inputs import has_mask_of_keys, mask_position
 
@@ -13,6 +14,14 @@ _ONE_HEAD = "ms.GroupQueryAttention <num_heads = 1, kv_num_heads = 1"
 def _has_cache(site: Site) -> bool:
     """By what is declared, because an empty cache is only the first step."""
     return site.has_input(3) and declared_dims(site, 3)[2:3] != [0]
+
+
+def _loses_its_cache(site: Site) -> bool:
+    """Even in one buffer, a call of several tokens starts from the first position."""
+    if not ((shared := shared_cache(site.graph)) and site.has_input(3) and site.node.input[3] in shared.pairs):
+        return _has_cache(site)
+    cached, new = dims(site, 3)[2:3], dims(site)[1:2]
+    return cached not in ([0], [None]) and differ(new[0], 1)
 
 
 def _has_one_token(site: Site) -> bool:
@@ -50,9 +59,10 @@ FAULTS = (
         "gqa-cache",
         DIFFERS,
         _GROUPED,
-        _has_cache,
-        "DirectML's GroupQueryAttention is right on the prompt, and wrong once a cache is fed back. Use plain "
-        "operators.",
+        _loses_its_cache,
+        "DirectML's GroupQueryAttention is wrong with a growing cache. It works with past and present bound to one "
+        "buffer, and one token a call after the prompt: past_present_share_buffer in a genai_config.json has oxinb run "
+        "it so. Otherwise use plain operators.",
         f"({_QKV}, float[1,1,2,16] p) => (y, a, b) <int32[1] last = {{4}}, int32 n = {{5}}> "
         f"{{y, a, b = {_ONE_HEAD}> (q, k, v, p, p, last, n)}}",
         grouped_attention.RULE,

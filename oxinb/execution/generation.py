@@ -1,0 +1,55 @@
+"""Greedy generation on a provider: which session does it, and how far it may go."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from oxinb.execution.fixed_session import FixedSession, fixed_cache_for
+from oxinb.execution.prompts import position_limits
+from oxinb.graph.graph import ModelGraph
+from oxinb.model.inputs.given import Feeds
+from oxinb.model.inputs.state import State, state_of
+from oxinb.model.io import companions
+from oxinb.runtime.engine import Engine
+from oxinb.runtime.session import WorkerSession
+from oxinb.runtime.staged_session import open_session
+
+
+@dataclass(frozen=True)
+class Generation:
+    """What a model has written.
+
+    tokens: all ids after the prompt or the decoder's start token, the end token included.
+    text: their text; the ids, where the model has no tokenizer.  ended: whether it reached an end token.
+    prompt_ms: reading the prompt, with an encoder's time.  step_ms: the median for a token after that.
+    """
+
+    tokens: list[int]
+    text: str
+    ended: bool
+    prompt_ms: float
+    step_ms: float
+
+
+def open_generator(engine: Engine, graph: ModelGraph, feeds: Feeds, max_tokens: int) -> WorkerSession:
+    """A session for `generate`, with a fixed cache if the provider asks for one. Raises CannotFix or RuntimeFailure."""
+    if fixed := fixed_cache_for(engine, graph, state_of(graph), feeds, max_tokens):
+        return FixedSession(engine, graph, fixed, feeds)
+    return open_session(engine, graph, as_is=True)
+
+
+def write(
+    session: WorkerSession, graph: ModelGraph, state: State, feeds: Feeds, max_tokens: int, opening: Sequence[int] = ()
+) -> Generation:
+    """Up to an end token. `opening` are the last tokens of the prompt, where those count as the model's own."""
+    end = companions.end_tokens(graph)
+    found = session.generate(state, feeds, max(max_tokens - len(opening), 1), end=end)
+    tokens = [*opening, *found.tokens][:max_tokens]
+    text = companions.decode(graph, tokens)
+    text = " ".join(map(str, tokens)) if text is None else text
+    return Generation(tokens, text, tokens[-1] in end, found.prompt_ms, found.step_ms)
+
+
+def room(graph: ModelGraph, state: State, feeds: Feeds) -> tuple[int, int] | None:
+    """How many steps the model's positions allow from this first call on, and how many positions it has."""
+    limits = position_limits(graph, state).items()
+    return min(((max(limit - int(feeds[name].max(initial=0)), 0), limit) for name, limit in limits), default=None)

@@ -1,0 +1,73 @@
+"""The feeds of a language model's first call, from what the user gave. Nothing is run to make them."""
+
+from typing import Any
+
+import numpy as np
+
+from oxinb.errors import OxinbError
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.staged import FIRST, LATER, Part, StagedGraph
+from oxinb.graph.values import numpy_type
+from oxinb.model.inputs.given import Feeds
+from oxinb.model.inputs.request import InputRequest
+from oxinb.model.inputs.special_values import special_value
+from oxinb.model.inputs.state import State
+from oxinb.model.inputs.usage import Usage
+from oxinb.wording import quoted
+
+MASK = "attention_mask"  # a decoder is given its encoder's again
+
+
+def first_feeds(graph: ModelGraph, state: State, given: Feeds, *, made_up: bool = False) -> Feeds:
+    """`given`, with empty caches, masks and positions. Missing data is an error, unless it may be `made_up`."""
+    feeds, missing, masks = dict(given), list[str](), list[Any]()
+    for part in (each for each in _parts(graph) if each.when != LATER):
+        own = {name: feeds[whole] for name, whole in part.inputs.items() if whole in feeds}
+        if masks and f"encoder_{MASK}" in part.inputs:
+            own.setdefault(f"encoder_{MASK}", masks[0])
+        fed = InputRequest(part.graph, own, None).make(0)
+        masks += [fed.feeds[MASK]] if MASK in fed.feeds else []
+        for name, whole in part.inputs.items():
+            if whole not in graph.inputs or whole in feeds:
+                continue
+            feeds[whole] = np.zeros_like(fed.feeds[name]) if whole in state.carry else fed.feeds[name]
+            if whole not in state.filled and special_value(part.graph, name, fed.sizes) is None:
+                missing.append(whole)
+    if missing and not made_up:
+        raise OxinbError(f"The model also needs the input {quoted(missing)}.")
+    return unread_feeds(graph, state, feeds) | feeds
+
+
+def unread_feeds(graph: ModelGraph, state: State, feeds: Feeds) -> Feeds:
+    """What only the later of a pair of decoders takes, as it stands before the first has read the prompt."""
+    decoders = {part.when: part for part in _parts(graph)}
+    if LATER not in decoders:
+        return {}
+    batch, length = feeds[state.tokens].shape if state.tokens else (1, 1)
+    unread = {}
+    for name in (set(decoders[LATER].inputs.values()) - set(decoders[FIRST].inputs.values())) & graph.inputs.keys():
+        dims, dtype = graph.inputs[name].dims or (), numpy_type(graph.inputs[name].element)
+        if name in state.positions:
+            unread[name] = np.tile(np.arange(length, dtype=dtype), (batch, 1)[-len(dims) :])
+        elif name in state.masks:
+            unread[name] = np.ones((batch, length), dtype)
+        else:
+            unread[name] = np.zeros([dim if isinstance(dim, int) else 0 for dim in dims], dtype)
+    return {name: unread[name] for name in graph.inputs if name in unread}
+
+
+def position_limits(graph: ModelGraph, state: State) -> dict[str, int]:
+    """For each input of positions that indexes a table, the table's length."""
+    found = (
+        (whole, Usage(part.graph).index_limit(name))
+        for part in _parts(graph)
+        for name, whole in part.inputs.items()
+        if whole in state.positions
+    )
+    return {name: limit for name, limit in found if limit}
+
+
+def _parts(graph: ModelGraph) -> list[Part]:
+    if isinstance(graph, StagedGraph):
+        return list(graph.parts)
+    return [Part("", graph, {name: name for name in graph.inputs}, {name: name for name in graph.outputs})]

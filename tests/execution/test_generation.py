@@ -1,0 +1,146 @@
+"""The tiny generators, against the tokens that transformers gave."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import oxinb
+from oxinb import OxinbError, Provider
+from tests.stateful import POSITIONS, accumulator, decoder, greedy
+
+GENERATORS = Path(__file__).parents[1] / "generators"
+PROMPT = [3, 14, 15]
+
+
+def expected(name):
+    return json.loads((GENERATORS / name.removesuffix("_pair") / "expected.json").read_text("utf-8"))
+
+
+def generator(name):
+    if name != "t5_pair":
+        return oxinb.load(GENERATORS / name)
+    files = {"decoder_with_past": "decoder_with_past", "encoder": "encoder", "decoder": "decoder"}
+    return oxinb.Pipeline({stage: GENERATORS / "t5" / f"{file}_model.onnx" for stage, file in files.items()})
+
+
+@pytest.mark.parametrize("options", [{}, {"max_length": 64}], ids=["growing", "fixed"])
+@pytest.mark.parametrize("name", ["gpt2", "llama", "llama_genai", "t5", "t5_pair"])
+def test_a_session_writes_the_tokens_of_transformers(name, options):
+    wanted = expected(name)
+    with oxinb.Session(generator(name), Provider("cpu", **options)) as session:
+        session.generate("another text first", max_tokens=3)
+        found = session.generate(wanted["prompt"], max_tokens=24)
+        assert session.generate(wanted["prompt_ids"], max_tokens=2).tokens == wanted["tokens"][:2]
+    assert found.tokens == wanted["tokens"] and found.ended is (name == "llama")
+    assert found.text and found.prompt_ms > 0 and found.step_ms > 0
+
+
+@pytest.mark.directml
+@pytest.mark.parametrize(("name", "options"), [("llama_genai", {}), ("t5_pair", {}), ("llama", {"pin": True})])
+def test_directml_writes_them_too(name, options):
+    wanted = expected(name)
+    with oxinb.Session(generator(name), Provider("directml", **options), fallback=False) as session:
+        session.generate("another text first", max_tokens=2)
+        assert session.generate(wanted["prompt"], max_tokens=8).tokens == wanted["tokens"][:8]
+
+
+def test_a_whole_generation_is_one_request(monkeypatch):
+    with oxinb.Session(decoder(), "cpu") as session:
+        host, operations = session._engine.host, []
+        call = host.call
+        monkeypatch.setattr(
+            host, "call", lambda name, *rest, **more: operations.append(name) or call(name, *rest, **more)
+        )
+        found = session.generate({"input_ids": [PROMPT]}, max_tokens=12)
+        assert operations == ["generate"]
+    assert found.tokens == greedy(decoder(), PROMPT, 12) and found.text.split() == list(map(str, found.tokens))
+
+
+def test_a_full_cache_is_an_error_and_the_session_goes_on():
+    wanted = expected("gpt2")
+    room = 24 - len(wanted["prompt_ids"]) + 1
+    with oxinb.Session(generator("gpt2"), Provider("cpu", max_length=24)) as session:
+        for prompt, tokens in ((wanted["prompt_ids"], room + 1), ([5] * 25, 1)):
+            with pytest.raises(OxinbError, match="max_length=24"):
+                session.generate(prompt, max_tokens=tokens)
+        assert session.generate(wanted["prompt_ids"], max_tokens=room).tokens == wanted["tokens"][:room]
+
+
+def test_so_is_the_end_of_the_models_positions():
+    with oxinb.Session(decoder(), "cpu") as session:
+        assert len(session.generate({"input_ids": [PROMPT]}, POSITIONS - 2).tokens) == POSITIONS - 2
+        with pytest.raises(OxinbError, match=f"{POSITIONS} positions"):
+            session.generate({"input_ids": [PROMPT]}, POSITIONS - 1)
+
+
+@pytest.mark.parametrize(
+    ("model", "prompt", "tokens", "words"),
+    [
+        (decoder, {"input_ids": [PROMPT, PROMPT]}, 4, "one prompt"),
+        (decoder, {"input_ids": [PROMPT]}, 0, "max_tokens"),
+        (decoder, None, 4, "needs the input 'input_ids'"),
+        (lambda: generator("t5"), None, 4, "needs the input 'encoder.input_ids'"),
+        (accumulator, None, 4, "take tokens and a cache"),
+    ],
+)
+def test_what_cannot_be_generated_is_named(model, prompt, tokens, words):
+    with oxinb.Session(model(), "cpu") as session, pytest.raises(OxinbError, match=words):
+        session.generate(prompt, tokens)
+
+
+def test_start_tokens_after_the_first_are_part_of_the_result(tmp_path):
+    folder = shutil.copytree(GENERATORS / "t5", tmp_path / "t5")
+    wanted = expected("t5")
+    config = {"decoder_start_token_id": 0, "forced_decoder_ids": [[1, wanted["tokens"][0]]], "eos_token_id": 2}
+    (folder / "generation_config.json").write_text(json.dumps(config))
+    with oxinb.Session(folder, "cpu") as session:
+        assert session.generate(wanted["prompt"], 6).tokens == wanted["tokens"][:6]
+
+
+@pytest.mark.parametrize(("name", "options"), [("llama", {"pin": True}), ("t5_pair", {}), ("t5", {"max_length": 32})])
+def test_a_users_own_loop_carries_any_cache(name, options):
+    wanted, is_t5 = expected(name), name.startswith("t5")
+    source = {"encoder.input_ids": [wanted["prompt_ids"]]} if is_t5 else {}
+    with oxinb.Session(generator(name), Provider("cpu", **options), carry=True) as session:
+        for _ in range(2):
+            session.reset()
+            tokens, fed = [], [0] if is_t5 else wanted["prompt_ids"]
+            for _ in range(5):
+                outputs = session.run({"decoder.input_ids" if is_t5 else "input_ids": [fed], **source})
+                tokens += (fed := [int(outputs["logits"][0, -1].argmax())])
+            assert tokens == wanted["tokens"][:5]
+
+
+@pytest.mark.directml
+class TestOneBuffer:
+    @pytest.fixture
+    def without_config(self, tmp_path):
+        folder = shutil.copytree(GENERATORS / "llama_genai", tmp_path / "model")
+        (folder / "genai_config.json").unlink()
+        return folder / "model.onnx"
+
+    def test_it_is_no_fault_where_the_config_asks_for_it(self):
+        run = oxinb.compare(generator("llama_genai"), inputs="the quick brown fox", seconds=0, steps=6)
+        assert run.passed and run.texts["directml"] == run.texts["cpu"]
+        assert "gqa-cache" not in run.placement.warnings["hazard"].tolist()
+
+    def test_without_the_config_the_cache_grows_and_fails(self, without_config):
+        run = oxinb.compare(without_config, inputs="the quick brown fox", seconds=0, steps=6)
+        assert run.first_bad_step == 1 and run.texts["directml"] != run.texts["cpu"]
+        assert "gqa-cache" in run.placement.warnings["hazard"].tolist() and "one buffer" in run.summary
+
+    @pytest.mark.parametrize("on_device", [True, False])
+    def test_a_buffer_keeps_its_values_when_it_is_made_longer(self, on_device):
+        folder = GENERATORS / "llama_genai"
+        prompt, logits = np.random.default_rng(0).integers(3, 250, (1, 255)), {}
+        for provider in ("cpu", "directml"):
+            with oxinb.Session(folder, provider, carry=True, on_device=on_device, fallback=False) as session:
+                session.run({"input_ids": prompt, "position_ids": np.arange(255)[None] // 2})
+                logits[provider] = [session.run({"input_ids": [[token]]})["logits"] for token in (7, 8, 9)]
+                if provider == "directml":
+                    with pytest.raises(OxinbError, match="one token a call"):
+                        session.run({"input_ids": [[7, 8]]})
+        assert np.allclose(logits["directml"], logits["cpu"], atol=0.05)
