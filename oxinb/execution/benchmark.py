@@ -15,6 +15,7 @@ from oxinb.execution.timing import TimedSession, time_in_rounds
 from oxinb.graph.values import Array
 from oxinb.results.provenance import Runtime
 from oxinb.runtime.failures import RuntimeFailure
+from oxinb.runtime.usage import usage_of
 
 
 @dataclass
@@ -22,6 +23,7 @@ class LatencyRow:
     """A row of `Comparison.latency`. `ran_on` is None where the provider could not run at all.
 
     `rewritten`: the CPU cannot run the file, and a copy in plain operators stood in for it. That has no times.
+    The columns in megabytes are those of `Usage`.
     """
 
     provider: str
@@ -49,6 +51,13 @@ class LatencyRow:
     cause: str = ""
     runtime: str = ""
     rewritten: bool = False
+    gpu_mb: float = math.nan
+    host_mb: float = math.nan
+    gpu_budget_mb: float = math.nan
+    gpu_leak_mb: float = math.nan
+    host_leak_mb: float = math.nan
+    gpu_growth_mb: float = math.nan
+    host_growth_mb: float = math.nan
 
     @property
     def label(self) -> str:
@@ -95,20 +104,21 @@ def time_runs(
                     bound.append(TimedSession(each.label, each.session, on_device=True))
         return time_in_rounds([*sessions, *bound], seconds, seed, report, pace)
 
-    apart = []
-    for run in runs:
+    apart, rows = [], [LatencyRow(run.label) for run in runs]
+    for run, row in zip(runs, rows, strict=True):
         if run.session and run.kept and not run.plain:
             run.session.run(run.kept[0][0])
             apart.append(timed(plain[run.label]))
+            note_memory([row], [run])
             run.session.unload()
     calls = _in_common_rounds(apart) if apart else timed(*plain.values())
     samples = calls[~calls["on_device"]].drop(columns="on_device").reset_index(drop=True)
     rounds, bound_rounds = statistics.round_medians(samples), statistics.round_medians(calls[calls["on_device"]])
 
-    rows = []
-    for run in runs:
+    note_memory(rows, runs)
+    for run, row in zip(runs, rows, strict=True):
         engine, label = run.credited, run.label
-        rows.append(row := LatencyRow(label, asked_for=engine.provider._kind, fell_back=bool(engine.fell_back)))
+        row.asked_for, row.fell_back = engine.provider._kind, bool(engine.fell_back)
         row.adapter, row.cause = engine.adapter.name if engine.adapter else "", run.cause
         if run.plain:
             row.runtime, row.ran_on, row.routing = Runtime.of([engine]).name, engine.runs_on, _REWRITTEN
@@ -123,6 +133,14 @@ def time_runs(
             cost, at_least, _ = statistics.median_interval((rounds[label] - bound_rounds[label]).to_numpy())
             row.transfer_ms = cost if at_least > 0 else math.nan  # or else it is too small to measure
     return Benchmark(rows, samples)
+
+
+def note_memory(rows: Sequence[LatencyRow], runs: Sequence[ProviderRun]) -> None:
+    """Raise each row's memory to what its session has taken by now."""
+    for row, run in zip(rows, runs, strict=True):
+        if run.session and not run.plain and (usage := usage_of(run.session)):
+            for name, amount in vars(usage).items():
+                setattr(row, name, float(np.fmax(getattr(row, name), amount)))
 
 
 def _in_common_rounds(apart: Sequence[pd.DataFrame]) -> pd.DataFrame:

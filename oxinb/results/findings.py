@@ -30,12 +30,15 @@ class Kind(Enum):
     PLACEMENT = "placement", Severity.ANSWER
     SPEED = "speed", Severity.ANSWER
     AGREEMENT = "agreement", Severity.ANSWER
+    MEMORY = "memory", Severity.ANSWER
     FAILURE = "failure", Severity.ANSWER
     ADVICE = "advice", Severity.ANSWER
     CHANGE = "change", Severity.ANSWER
     CAVEAT = "caveat", Severity.ANSWER  # on the answer before it
     HAZARD = "hazard", Severity.WARNING
     FALLBACK = "fallback", Severity.WARNING
+    MEMORY_GROWTH = "memory growth", Severity.WARNING
+    MEMORY_BUDGET = "memory budget", Severity.WARNING
     WEAK_TEST = "weak test", Severity.WARNING
     NOISY_TIMING = "noisy timing", Severity.WARNING
     DETAIL = "detail", Severity.DETAIL

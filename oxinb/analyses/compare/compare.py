@@ -17,7 +17,7 @@ from oxinb.analyses.compare.sounds import sounds_of
 from oxinb.analyses.compare.steps import Stepping, StepRow
 from oxinb.arguments import amount
 from oxinb.errors import OxinbWarning
-from oxinb.execution.benchmark import LatencyRow, time_runs
+from oxinb.execution.benchmark import LatencyRow, note_memory, time_runs
 from oxinb.execution.experiment import Experiment, open_experiment
 from oxinb.execution.footprint import why_not_together
 from oxinb.execution.judging.judge import MEASURE, Judge
@@ -157,6 +157,7 @@ def compare_in(
         benchmark = time_runs(runs, seconds, seed, running.report, pace=pace_ms / 1e3, on_device=True)
         stepping = Stepping(running, judge, runs, agreement.random, is_stage)
         steps = stepping.measure(seconds / 2, [each.label for each in judged])
+        note_memory(benchmark.rows, runs)
     about = experiment.about((each.credited for each in runs), placement=placement)
     (probes := Probes(experiment, agreement, about["placement"])).run(stepping.reached, by_size)
     errors, histograms = agreement.table()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from oxinb.analyses.compare import step_findings, texts
 from oxinb.analyses.compare.verdict import absences, outputs_of, providers_of, tested
-from oxinb.execution import statistics
+from oxinb.execution import memory_findings, statistics
 from oxinb.execution.benchmark import LatencyRow
 from oxinb.execution.judging.judge import MEASURE, OLD_MEASURE
 from oxinb.results.findings import Finding, Kind, Remedy, all_of, context, software_caveat
@@ -37,6 +37,7 @@ def findings(run: "Comparison") -> Iterator[Finding]:
     yield from texts.findings(run._texts)
     yield from step_findings.findings(run)
     yield from _stages(run)
+    yield from memory_findings.of_providers(measured(run), run.provenance)
     yield from _weak_tests(run)
     yield from _output_remarks(run)
     yield from _timing_remarks(run)

@@ -7,12 +7,15 @@ import pandas as pd
 
 from oxinb.analyses.compare.verdict import not_tested
 from oxinb.analyses.sweep.rows import ReshapeRow, SweepRow
+from oxinb.execution import memory_findings
 from oxinb.execution.benchmark import STAND_IN
+from oxinb.execution.memory_findings import amounts, usage_in
 from oxinb.execution.statistics import NOISE_BAND
 from oxinb.results.findings import Finding, Kind, all_of, context, software_caveat
-from oxinb.rows import rows_of
+from oxinb.rows import grouped, rows_of
 from oxinb.runtime.providers import CPU, DIRECTML, title_of
-from oxinb.wording import count, duration, listing, quoted, ratio
+from oxinb.runtime.usage import MB, is_much_more
+from oxinb.wording import count, duration, listing, quoted, ratio, size
 
 if TYPE_CHECKING:
     from oxinb.analyses.sweep.result import Sweep
@@ -26,6 +29,8 @@ def findings(run: "Sweep") -> Iterator[Finding]:
     yield from all_of(Kind.SPEED, _other_challengers(run))
     yield from all_of(Kind.CAVEAT, _absences(run))
     yield software_caveat(run.provenance)
+    yield Finding(Kind.MEMORY, memory(run))
+    yield from _memory_warnings(run)
     yield from all_of(Kind.DETAIL, _reshaping(run))
     yield from context(run.inputs, run._model_notes)
 
@@ -72,6 +77,39 @@ def headline(run: "Sweep") -> str:
         f"{untested}Throughput is highest on {best['provider']} "
         f"at {best['point']}, where a call takes {duration(best['median_ms'])}."
     )
+
+
+def with_memory(run: "Sweep") -> dict[str, list[SweepRow]]:
+    """The rows whose memory was measured, by provider."""
+    return grouped((row for row in rows_of(SweepRow, measured(run)) if amounts(usage_in(row))), lambda r: r.provider)
+
+
+def memory(run: "Sweep") -> str:
+    """Each provider's memory at the largest point that it ran."""
+    last = grouped((rows[-1] for rows in with_memory(run).values()), lambda row: row.point)
+    return " ".join(
+        f"At {point}, {'; '.join(f'{row.provider} takes {amounts(usage_in(row))}' for row in rows)}."
+        for point, rows in last.items()
+    )
+
+
+def _memory_warnings(run: "Sweep") -> Iterator[Finding]:
+    """Of each kind, a provider's first."""
+    changed = {(row.provider, row.point): row for row in rows_of(ReshapeRow, run.reshaping)}
+    for provider, rows in with_memory(run).items():
+        found = memory_findings.warnings({f"At {row.point}, {provider}": usage_in(row) for row in rows})
+        yield from (same[0] for same in grouped(found, lambda finding: finding.kind).values())
+        if reused := changed.get((provider, (fresh := rows[-1]).point)):
+            pairs = {"GPU": (reused.gpu_mb, fresh.gpu_mb), "host": (reused.host_mb, fresh.host_mb)}
+            for where, (after, alone) in pairs.items():
+                if is_much_more(after * MB, alone * MB):
+                    text = (
+                        f"A session on {provider} that has run all {len(rows)} sizes takes {size(after * MB)} of "
+                        f"{where} memory, and a fresh one {size(alone * MB)} at {fresh.point}."
+                    )
+                    yield Finding(Kind.MEMORY_GROWTH, f"{text} {memory_findings.KEEPS_BUFFERS}")
+    on_directml = [usage_in(row) for rows in with_memory(run).values() for row in rows if row.ran_on == DIRECTML]
+    yield memory_findings.uncounted(on_directml, run.provenance)
 
 
 def _other_challengers(run: "Sweep") -> Iterator[str]:

@@ -1,6 +1,6 @@
 """The result of `sweep`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Sweep(Result, kind="sweep"):
-    """Speed at several sizes, smallest first.
+    """Speed and memory at several sizes, smallest first.
 
     table: a row for each point and provider. `size` is the product of the varied dimensions, or the elements of the
-        varied inputs, and `throughput` is that many a second.
+        varied inputs, and `throughput` is that many a second. `gpu_mb` and `host_mb` are a fresh session's peaks.
     reshaping: a session that began at another shape, against a fresh one.  inputs: what the first point was fed.
     """
 
@@ -56,6 +56,13 @@ class Sweep(Result, kind="sweep"):
     def plot_throughput(self, ax: "Axes | None" = None) -> "Axes":
         """How much each provider gets through in a second at each size, with intervals."""
         return self._plot("sweep.plot_throughput", ax)
+
+    def plot_memory(self, ax: "Axes | None" = None) -> "Axes":
+        """Each provider's peak GPU and host memory at each size."""
+        return self._plot("sweep.plot_memory", ax)
+
+    def _charts(self) -> dict[str, Callable[[Any], Any]]:
+        return super()._charts() | ({"memory": self.plot_memory} if findings.with_memory(self) else {})
 
     @property
     def _by_shape(self) -> bool:

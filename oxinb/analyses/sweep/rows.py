@@ -1,8 +1,9 @@
 """The rows of a sweep's tables, and how each is measured."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from oxinb.rows import shared_fields
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import describe_error
 from oxinb.runtime.providers import CPU
+from oxinb.runtime.usage import Usage, usage_of
 
 _RESHAPING_SHARE = 0.25  # of `seconds`
 
@@ -45,10 +47,17 @@ class SweepRow:
     asked_for: str = ""
     fell_back: bool = False
     cause: str = ""
+    gpu_mb: float = math.nan
+    host_mb: float = math.nan
+    gpu_budget_mb: float = math.nan
+    gpu_leak_mb: float = math.nan
+    host_leak_mb: float = math.nan
 
 
 @dataclass(frozen=True)
 class ReshapeRow:
+    """`gpu_mb` and `host_mb` are the peaks of one session that has run this point and every smaller one."""
+
     point: str
     provider: str
     began_at: str
@@ -60,6 +69,8 @@ class ReshapeRow:
     slowdown_low: float = math.nan
     slowdown_high: float = math.nan
     cause: str = ""
+    gpu_mb: float = math.nan
+    host_mb: float = math.nan
 
 
 @dataclass(frozen=True)
@@ -93,7 +104,25 @@ class Sweeper:
                 row.beats_cpu = statistics.clear_winner(rounds[[cpu.provider, each.provider]]) == each.provider
         return rows
 
-    def reshape(self, engine: Engine, first: Point, point: Point) -> ReshapeRow:
+    def reshaping(self, engine: Engine, points: Sequence[Point]) -> Iterator[ReshapeRow]:
+        """What it costs to change to each point after the first."""
+        usages = self._in_one_session(engine, points) if len(points) > 1 else {}
+        for point in points[1:]:
+            usage = usages.get(point.label) or Usage()
+            yield replace(self._reshape(engine, points[0], point), gpu_mb=usage.gpu_mb, host_mb=usage.host_mb)
+
+    def _in_one_session(self, engine: Engine, points: Sequence[Point]) -> dict[str, Usage | None]:
+        """One session runs each point in turn, as far as it can. Returns its memory after each, by label."""
+        usages = {}
+        with suppress(OxinbError, MemoryError), self._experiment([engine], points[0]) as experiment:
+            (run,) = experiment.start_all()
+            assert run.session
+            for point in points[1:]:
+                run.session.run(self.feed(point).feeds)
+                usages[point.label] = usage_of(run.session)
+        return usages
+
+    def _reshape(self, engine: Engine, first: Point, point: Point) -> ReshapeRow:
         """A session that has run the first point changes to this one, and is timed against a fresh session."""
         about = point.label, engine.provider.label, first.label
         try:

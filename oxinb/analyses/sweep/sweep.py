@@ -1,4 +1,4 @@
-"""`sweep`: latency and throughput as the inputs grow."""
+"""`sweep`: latency, throughput and memory as the inputs grow."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -58,7 +58,7 @@ def sweep(
     points = plan(request, over, sweeper.guess)
     first_inputs = sweeper.feed(points[0]).table
 
-    rows, reshaping, interrupted = list[SweepRow](), [], False
+    rows, reshaping, interrupted = list[SweepRow](), list[ReshapeRow](), False
 
     def ran_as_asked(engine: Engine) -> list[Point]:
         labels = {row.point for row in rows if row.provider == engine.provider.label and not row.cause}
@@ -75,9 +75,8 @@ def sweep(
                 rows += sweeper.measure(engines, point)
             for index, engine in enumerate(engines):
                 report(f"Changing shape on {engine.provider.label}", 0.7 + 0.3 * index / len(engines))
-                ran = ran_as_asked(engine)
-                for point in () if engine.provider.pin else ran[1:]:
-                    reshaping.append(sweeper.reshape(engine, ran[0], point))
+                if not engine.provider.pin:
+                    reshaping.extend(sweeper.reshaping(engine, ran_as_asked(engine)))
         except KeyboardInterrupt:
             if not rows:
                 raise

@@ -1,6 +1,8 @@
 """Facts about the machine that the worker runs on, which need not be the notebook's."""
 
 import ctypes
+import functools
+import math
 import mmap
 import os
 import platform
@@ -15,6 +17,7 @@ import onnxruntime as ort
 
 _FIXED_FILE_INFO = struct.pack("<2I", 0xFEEF04BD, 0x10000)
 _THIS_PROCESS, _POWER_THROTTLING, _EXECUTION_SPEED = ctypes.c_void_p(-1), 4, 1
+_WORKING_SET, _PAGEFILE_USAGE = 2, 8
 
 
 def describe() -> dict[str, Any]:
@@ -68,7 +71,9 @@ def _linux_processor(cpuinfo: Path) -> str:
 if sys.platform == "win32":
     import winreg
 
-    from .dxgi import adapters
+    from .dxgi import adapters, video_memory
+
+    _kernel32 = ctypes.WinDLL("kernel32")
 
     def _system() -> str:
         version = sys.getwindowsversion()
@@ -81,6 +86,7 @@ if sys.platform == "win32":
         except OSError:
             return _linux_processor(Path("Z:/proc/cpuinfo"))  # a Wine without its services
 
+    @functools.cache
     def _wine_version() -> str | None:
         ask = getattr(ctypes.CDLL("ntdll"), "wine_get_version", None)
         if ask is None:
@@ -90,10 +96,35 @@ if sys.platform == "win32":
 
     def power() -> str:
         status = (ctypes.c_ubyte * 12)()  # SYSTEM_POWER_STATUS, which begins with ACLineStatus
-        known = ctypes.WinDLL("kernel32").GetSystemPowerStatus(status)
+        known = _kernel32.GetSystemPowerStatus(status)
         return {0: "battery", 1: "mains"}.get(status[0], "unknown") if known else "unknown"
 
+    def host_memory(*, beside_gpu: bool) -> float:
+        """This process's resident bytes. Beside a GPU under Wine, only the private ones: Vulkan maps its own memory."""
+        counters = (ctypes.c_size_t * 10)()  # PROCESS_MEMORY_COUNTERS_EX
+        if not _kernel32.K32GetProcessMemoryInfo(_THIS_PROCESS, counters, ctypes.sizeof(counters)):
+            return math.nan
+        return float(counters[_PAGEFILE_USAGE if beside_gpu and _wine_version() else _WORKING_SET])
+
+    def return_free_memory() -> None:
+        """Windows' heap does that by itself. oxinb's bridge does it for Wine's."""
+        if hasattr(dxgi := ctypes.WinDLL("dxgi"), "BridgeReturnFreeMemory"):
+            dxgi.BridgeReturnFreeMemory()
+
 else:
+    _libc = ctypes.CDLL(None)
+
+    def video_memory(device_id: int) -> tuple[int, int, int]:
+        return 0, 0, 0
+
+    def host_memory(*, beside_gpu: bool) -> float:
+        statm = Path("/proc/self/statm")
+        return int(statm.read_text().split()[1]) * mmap.PAGESIZE if statm.exists() else math.nan
+
+    def return_free_memory() -> None:
+        """glibc keeps what was freed, and the next session would seem to need nothing."""
+        if hasattr(_libc, "malloc_trim"):
+            _libc.malloc_trim(0)
 
     def adapters() -> list[dict[str, Any]]:
         return []
@@ -112,4 +143,13 @@ else:
         return "unknown"
 
 
-__all__ = ["adapters", "describe", "power", "processor", "stop_throttling"]
+__all__ = [
+    "adapters",
+    "describe",
+    "host_memory",
+    "power",
+    "processor",
+    "return_free_memory",
+    "stop_throttling",
+    "video_memory",
+]

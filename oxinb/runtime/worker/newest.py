@@ -6,12 +6,14 @@ that one is gone, running an older one crashes the process.
 
 from typing import Any
 
+import numpy as np
 import onnxruntime as ort
 from onnxruntime.datasets import get_example
 
 DIRECTML = "DmlExecutionProvider"
 
 _sessions: dict[str, Any] = {}  # by adapter; empty while the newest is not known to be alive
+_started: set[str] = set()
 
 
 def _adapter(setup: dict[str, Any]) -> str:
@@ -37,3 +39,12 @@ def ensure_alive(setup: dict[str, Any]) -> None:
     if _adapter(setup) and _adapter(setup) not in _sessions:
         providers = [(DIRECTML, setup["provider_options"])]
         created(setup, ort.InferenceSession(get_example("sigmoid.onnx"), providers=providers, enable_fallback=False))
+
+
+def start_device(setup: dict[str, Any]) -> str:
+    """Run a tiny session on the adapter, once: its device then lasts. Returns its id, or "" for other providers."""
+    if (adapter := _adapter(setup)) and adapter not in _started:
+        ensure_alive(setup)
+        _sessions[adapter].run(None, {"x": np.zeros((3, 4, 5), np.float32)})
+        _started.add(adapter)
+    return adapter

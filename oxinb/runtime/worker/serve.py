@@ -63,7 +63,7 @@ def _answer(operations: dict[str, Callable[..., Any]], request: dict[str, Any]) 
 
 def main() -> None:
     requests, replies = _private_streams()
-    from . import clock, graphs, machine, memory_guard, plugins, profiles, sessions, vulkan
+    from . import clock, graphs, machine, memory_guard, meter, plugins, profiles, sessions, vulkan
 
     if sys.platform == "win32":
         machine.stop_throttling(ctypes.WinDLL("kernel32"))
@@ -96,6 +96,7 @@ def main() -> None:
         "rest": clock.rest,
         "release": live.release,
     }
+    operations = meter.Meter(store, operations).operations()
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, inbox, store), daemon=True).start()
     replies.write(b"\n" + wire.READY)

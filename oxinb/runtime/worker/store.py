@@ -50,8 +50,11 @@ class Store:
                 del self._complete[old]
                 shutil.rmtree(self.folder / old, ignore_errors=True)
 
+    def model_file(self, key: str) -> Path:
+        return self.folder / key / "model.onnx"
+
     def model(self, key: str) -> bytes:
-        return (self.folder / key / "model.onnx").read_bytes()
+        return self.model_file(key).read_bytes()
 
     @contextmanager
     def in_scratch_folder(self) -> Iterator[None]:

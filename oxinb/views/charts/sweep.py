@@ -1,4 +1,4 @@
-"""Charts of speed against the size of the inputs."""
+"""Charts of speed and memory against the size of the inputs."""
 
 import itertools
 import math
@@ -7,15 +7,27 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, NullLocator
 
-from oxinb.analyses.sweep.findings import challenger, headline, interruption, measured, overtakes_at
+from oxinb.analyses.sweep.findings import (
+    challenger,
+    headline,
+    interruption,
+    measured,
+    memory,
+    overtakes_at,
+    with_memory,
+)
 from oxinb.analyses.sweep.result import Sweep
+from oxinb.analyses.sweep.rows import SweepRow
 from oxinb.results.findings import software_caveat
+from oxinb.rows import table_of
 from oxinb.views.charts import frame
 from oxinb.views.charts.time_scale import TimeScale
 from oxinb.views.palette import MUTED, device_colour
 from oxinb.wording import listing, shorten
 
 _STYLES = ("o-", "s--", "^-.", "D:")
+_MARKERS = "os^D"
+_BUDGET_IN_VIEW = 2  # times the highest figure
 _MOST_TICKS = 8
 _WIDEST_LINEAR = 30
 
@@ -36,6 +48,29 @@ def plot_throughput(run: Sweep, ax: Axes | None = None) -> Axes:
     unit = "input elements" if run._by_shape else f"items ({shorten(' x '.join(run._points.columns), 24)})"
     ax.set_ylabel(f"{unit} per second{' (log scale)' if far_apart else ''}", **frame.as_text())
     return _finish(ax, run)
+
+
+def plot_memory(run: Sweep, ax: Axes | None = None) -> Axes:
+    ax, drawn = frame.axes_for(ax, 9), with_memory(run)
+    if not drawn:
+        frame.nothing_to_draw(ax, "Memory was not measured.")
+        return frame.finish(ax, "No figures for memory.", run)
+    places = _size_axis(ax, run)
+    for marker, (provider, rows) in zip(itertools.cycle(_MARKERS), drawn.items()):
+        own = table_of(SweepRow, rows).set_index("point").reindex(list(places))
+        colour = device_colour(rows[0].ran_on or "")
+        for where, line in (("GPU", "-"), ("host", ":")):
+            if (amounts := own[f"{where.lower()}_mb"]).notna().any():
+                label = f"{shorten(provider, 30)}: {where}"
+                ax.plot(list(places.values()), amounts, marker + line, color=colour, ms=4, label=label)
+    for budget in {min(row.gpu_budget_mb for row in rows) for rows in drawn.values()}:
+        if budget < _BUDGET_IN_VIEW * ax.get_ylim()[1]:
+            ax.axhline(budget, color=MUTED, linestyle="--", label="the adapter's budget")
+    ax.set(ylim=(0, None), ylabel="peak memory (MB)")
+    ax.grid(axis="y", color=MUTED, alpha=0.25)
+    frame.legend(ax)
+    note = f"Each point is a fresh session. {_not_drawn(run)}".strip()
+    return frame.finish(ax, f"{interruption(run)} {memory(run)}".strip(), run, note)
 
 
 def _lines(run: Sweep, ax: Axes | None, middle: str, low: str, high: str) -> Axes:
@@ -76,12 +111,12 @@ def _size_axis(ax: Axes, run: Sweep) -> dict[str, float]:
     return places
 
 
-def _finish(ax: Axes, run: Sweep) -> Axes:
+def _not_drawn(run: Sweep) -> str:
     absent = run.table.drop(measured(run).index).groupby("provider", sort=False)["point"]
     missing = "; ".join(f"'{provider}' at {listing(points, most=3)}" for provider, points in absent)
-    notes = (
-        "Bars are 95% intervals." if ax.axison else "",
-        f"Not drawn, having failed or fallen back to the CPU: {missing}." if missing else "",
-        software_caveat(run.provenance).text,
-    )
+    return f"Not drawn, having failed or fallen back to the CPU: {missing}." if missing else ""
+
+
+def _finish(ax: Axes, run: Sweep) -> Axes:
+    notes = ("Bars are 95% intervals." if ax.axison else "", _not_drawn(run), software_caveat(run.provenance).text)
     return frame.finish(ax, f"{interruption(run)} {headline(run)}".strip(), run, " ".join(filter(None, notes)))
