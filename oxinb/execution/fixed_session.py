@@ -103,8 +103,8 @@ class FixedSession(WorkerSession):
                 for name, graph in self._fixed.graphs.items()
             }
             with self._explained(Stage.CREATION, "could not set up the cache"):
-                handles = {name: each._handle for name, each in sessions.items()}
-                host.call("link_fixed", handle=self._handle, graphs=handles, plan=self._fixed.plan)
+                stages = [(each._handle, name) for name, each in sessions.items()]
+                host.call("link", handle=self._handle, stages=stages, plan=self._fixed.plan)
             self._generation = host.generation
         self.create_ms = sum(each.create_ms for each in sessions.values())
         self.devices_used = {on for each in sessions.values() for on in each.devices_used or [each.engine.runs_on]}

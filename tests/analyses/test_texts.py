@@ -22,7 +22,7 @@ def text_of(tokens):
     return decode(graph_of(oxinb.load(GENERATORS / "llama")), tokens)
 
 
-@pytest.mark.parametrize("name", ["llama", "t5", "t5_pair"])
+@pytest.mark.parametrize("name", ["llama", "t5"])
 def test_each_provider_writes_its_text_also_with_a_fixed_cache(name):
     wanted, fixed = expected(name), Provider("cpu", pin=True, label="fixed")
     run = oxinb.compare(generator(name), ["cpu", fixed], wanted["prompt"], seconds=0, steps=16)

@@ -158,6 +158,8 @@ def compare_in(
         stepping = Stepping(running, judge, runs, agreement.random, is_stage)
         steps = stepping.measure(seconds / 2, [each.label for each in judged])
         note_memory(benchmark.rows, runs)
+        for row in (each for each in benchmark.rows if each.provider in stepping.usages):
+            vars(row).update(vars(stepping.usages[row.provider]))
     about = experiment.about((each.credited for each in runs), placement=placement)
     (probes := Probes(experiment, agreement, about["placement"])).run(stepping.reached, by_size)
     errors, histograms = agreement.table()

@@ -26,6 +26,7 @@ from oxinb.model.inputs.request import shapes_of
 from oxinb.model.io.companions import decode
 from oxinb.runtime.failures import Ending, RuntimeFailure, WorkerLost
 from oxinb.runtime.session import Change, DoesNotFit, Outputs, carrier_of, change_between
+from oxinb.runtime.usage import Usage, usage_of
 from oxinb.wording import count, quoted
 
 _MOST_PASSES, _SAME = 200, 1e-2
@@ -73,6 +74,7 @@ class Stepping:
         self._carrier = carrier_of(self._state)
         self._generators = Generators(experiment)
         self.texts: list[Text] = []
+        self.usages: dict[str, Usage] = {}  # of the fixed caches, which are all that their providers need
         self._script: list[Change] = []
         self._last: Step | None = None
         self._wrong: set[str] = set()
@@ -89,7 +91,9 @@ class Stepping:
             self._runs = [run for run in self._runs if self._takes_steps(run, run.label in judged)]
             if self._state.tokens and not self._is_stage:
                 self._write()
-            return self._judge_and_time(seconds, judged)
+            rows = self._judge_and_time(seconds, judged)
+            self.usages = {label: found for label, each in self._generators.fixed.items() if (found := usage_of(each))}
+        return rows
 
     def _takes_steps(self, run: ProviderRun, is_judged: bool) -> bool:
         if self._is_stage:

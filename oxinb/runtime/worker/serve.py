@@ -85,7 +85,6 @@ def main() -> None:
         "profile": lambda **arguments: profiles.profile(store, **arguments),
         "open": live.open,
         "link": live.link,
-        "link_fixed": live.link_fixed,
         "run": live.run,
         "step": live.step,
         "generate": live.generate,

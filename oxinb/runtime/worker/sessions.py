@@ -10,7 +10,7 @@ from .clock import time_block
 from .generation import Fixed, Growing, generate
 from .graphs import partition
 from .live import QUIET, Live, Setup, assignment, session_options
-from .relay import Names, Relay
+from .relay import Relay
 from .steps import Stepper
 from .store import Store
 from .waits import time_waits
@@ -31,14 +31,10 @@ class Sessions:
             record = partition(self._store, setup, with_weights=False)["assignment"]  # which is complete
         return {"ms": live.create_ms, "providers": None if record is None else sorted({row[0] for row in record})}
 
-    def link(self, handle: int, stages: list[tuple[int, Names, Names, str]], **whole: list[str]) -> None:
-        """Make one relay of open sessions, which gives up their own handles."""
-        own = [(self._live.pop(each), fed, made, when) for each, fed, made, when in stages]
-        self._live[handle] = Relay(own, **whole)
-
-    def link_fixed(self, handle: int, graphs: dict[str, int], plan: dict[str, Any]) -> None:
-        """Likewise, one decoder with a fixed cache."""
-        self._live[handle] = Fixed({name: self._live.pop(each) for name, each in graphs.items()}, plan)
+    def link(self, handle: int, stages: list[Any], plan: dict[str, Any] | None = None, **whole: list[str]) -> None:
+        """Make one relay of open sessions, which give up their own handles. With a `plan`, a decoder of named ones."""
+        own: list[Any] = [(self._live.pop(each), *rest) for each, *rest in stages]
+        self._live[handle] = Fixed({name: live for live, name in own}, plan) if plan else Relay(own, **whole)
 
     def run(self, handle: int, feeds: dict[str, Any]) -> dict[str, Any]:
         """Run once, and keep the feeds for `time`."""
