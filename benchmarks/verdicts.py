@@ -12,7 +12,7 @@ import oxinb
 from oxinb.analyses.compare.compare import compare_in
 from oxinb.execution.experiment import open_experiment
 from oxinb.execution.judging.judge import Judge
-from oxinb.execution.judging.noise import Noise
+from oxinb.execution.judging.noise import Enough, Noise
 from oxinb.execution.workload import Workload
 from oxinb.graph.values import Array
 from oxinb.model.model import graph_of
@@ -34,7 +34,7 @@ class _Masked(Noise):
         super().__init__(noise.graph, noise.feeds)
         self._noise, self._mask = noise, mask
 
-    def of(self, name: str) -> list[tuple[Any, Any]]:
+    def of(self, name: str, enough: Enough = lambda _: False) -> list[tuple[Any, Any]]:
         pairs = (pair for pair in self._noise.of(name) if pair[0].shape == pair[1].shape == self._mask.shape)
         return [(_masked(first, self._mask), _masked(second, self._mask)) for first, second in pairs]
 

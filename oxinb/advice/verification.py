@@ -31,6 +31,10 @@ from oxinb.runtime.providers import CPU
 from oxinb.wording import listing, quoted, shorten
 
 _RESIZING_SECONDS, _FEWEST_RESIZED = 8, 2  # each new size makes DirectML compile its kernels again
+_DROWNED = (
+    "Rounding alone moves '{}' as far as the fix does, on the CPU too, so its values could be checked only loosely. "
+    "Pass a metric that suits it, such as metric='spectrum' for sound."
+)
 
 
 @dataclass(frozen=True)
@@ -128,12 +132,15 @@ class Verifier:
             errors, wrong = [found.error], dict[str, Judgement]()
             for name in (each for each in expected if each in actual and each not in self.reference.random):
                 # Float32's noise explains nothing of float16's, and takes long to measure.
-                noise = None if is_halved and "float" in self.original.outputs[name].name else example.noise
+                is_moot = (metric and not example.where) or (is_halved and "float" in self.original.outputs[name].name)
+                noise = None if is_moot else example.noise
                 judged = judge.output(name, expected[name], actual[name], noise)
                 if noise and judged.passed and not candidate._permissions and example is self.reference.examples[0]:
                     sides = Side(self.reference.engine, expected), Side(engine, actual)
                     judged = judged if candidate.fixes else Arbiter(judge, noise, *sides).confirm(name, judged)
                 errors.append(judged.error)
+                if judged.is_drowned and candidate.fixes:
+                    found = replace(found, caveat=_DROWNED.format(shorten(name, 40)))
                 # A metric is for the workload. On other sizes and branches, a rewrite must still be what it claims.
                 counts = not metric or (example.where and (not is_halved or judged.error == math.inf))
                 wrong |= {name: judged} if counts and judged.passed is False else {}

@@ -13,7 +13,7 @@ from oxinb.runtime.session import Outputs
 class Example:
     """`where` ends a sentence about it. `switches` are the If nodes that it turns round.
 
-    `feeds`, `outputs` and `noise` read their arrays back at each use, so keep them no longer than they are needed.
+    `feeds` and `outputs` read their arrays back at each use, so keep them no longer than they are needed.
     """
 
     def __init__(
@@ -27,7 +27,7 @@ class Example:
     ) -> None:
         self.graph, self.where, self.switches, self.step = graph, where, switches, step
         self.spilled_feeds, self._outputs = Spilled.of(feeds), Spilled.of(outputs)
-        self._noise: Mapping[str, Any] | None = None
+        self.noise = Noise(graph, self.spilled_feeds)
 
     @property
     def feeds(self) -> Feeds:
@@ -37,22 +37,3 @@ class Example:
     def outputs(self) -> Outputs:
         return self._outputs.load()
 
-    @property
-    def noise(self) -> Noise:
-        return _KeptNoise(self)
-
-    def noise_of(self, name: str) -> list[tuple[Any, Any]]:
-        """As `Noise.of`. It takes many runs, so it is measured once."""
-        if self._noise is None:
-            measured = Noise(self.graph, self.feeds)
-            self._noise = Spilled({output: measured.of(output) for output in self.graph.outputs})
-        return list(self._noise.get(name, ()))
-
-
-class _KeptNoise(Noise):
-    def __init__(self, example: Example) -> None:
-        super().__init__(example.graph, example.feeds)
-        self._example = example
-
-    def of(self, name: str) -> list[tuple[Any, Any]]:
-        return self._example.noise_of(name)

@@ -1,6 +1,6 @@
 """A workload's steps: the reference chooses each step's inputs, and every provider carries its own state."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -149,5 +149,6 @@ class _StepNoise(Noise):
         super().__init__(graph, step.feeds)
         self._drift = drift
 
-    def _jittered_runs(self) -> list[list[Any]]:
-        return self._drift.catch_up()
+    def _jittered_runs(self) -> Generator[list[Any], None, None]:
+        steady, *others, again = self._drift.catch_up()
+        yield from (steady, again, *others)

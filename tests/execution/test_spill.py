@@ -88,3 +88,11 @@ def test_advice_verifies_every_picture_in_the_memory_that_a_few_take(model, tmp_
 
     few, many = peak(files[:4]), peak(files)
     assert many < few + 4 * PICTURE_BYTES and len(seen) >= len(files)
+
+
+def test_a_slow_models_noise_is_measured_only_until_it_is_enough(monkeypatch):
+    monkeypatch.setattr("oxinb.execution.judging.noise._SLOW_SECONDS", 0)
+    graph = graph_of(oxinb.load(parse("g (float[64] x) => (y) {y = Exp(x)}")))
+    noise = Noise(graph, {"x": np.linspace(0.1, 1.1, 64, dtype=np.float32)})
+    assert len(noise.of("y", lambda pairs: len(pairs) > 1)) == 2 and len(noise.of("y", bool)) == 2
+    assert len(noise.of("y")) == 8

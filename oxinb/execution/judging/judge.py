@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from enum import StrEnum
 from typing import Any
 
@@ -33,6 +34,7 @@ OLD_MEASURE = (
 )
 _SMALLEST_FLOAT16 = float(np.finfo(np.float16).smallest_normal)  # adapters may flush what is smaller to zero
 _NARROW_INTEGERS = ("int8", "uint8", "int16", "uint16")
+_DROWNED = 0.1
 _A_CHANNEL = 256  # elements, at least
 _REPEATABLE = 1e-4  # a reference whose threads add up in another order stays below this
 
@@ -67,6 +69,11 @@ class Judgement:
     @property
     def passed(self) -> bool | None:
         return _passed(self.error, self.tolerance)
+
+    @property
+    def is_drowned(self) -> bool:
+        """Whether it passes only because the model's noise is about as large as its values."""
+        return self.tolerance == self.noise_tolerance and _DROWNED < self.error <= self.tolerance
 
     @property
     def description(self) -> str:
@@ -132,8 +139,10 @@ class Judge:
         if noise and not self.metric_for(name) and default < found.error < math.inf:
             if rounded and found.max_abs == 1 and kind in _NARROW_INTEGERS and _is_scattered(reference != value):
                 explained = found.error
-            elif pairs := noise.of(name):
-                explained = found.error / excess(reference, value, pairs, default or np.finfo(float).tiny, finest)
+            else:
+                beyond = partial(excess, reference, value, tolerance=default or np.finfo(float).tiny, finest=finest)
+                if pairs := noise.of(name, lambda some: beyond(some) <= 1):
+                    explained = found.error / beyond(pairs)
         return Judgement(found, self.limit(kind, explained, name), explained)
 
     def outputs(self, expected: Outputs, actual: Outputs, noise: Noise | None = None) -> dict[str, Judgement]:

@@ -1,8 +1,8 @@
 """A model's own noise: how far its outputs move when only the rounding changes."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -16,8 +16,10 @@ from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.operators import quantises
 from oxinb.graph.staged import Part, StagedGraph, graphs_in
+from oxinb.graph.tracing import may_be_random
 from oxinb.graph.values import Array, is_float
 from oxinb.model.inputs.given import Feeds
+from oxinb.model.spill import Spilled
 from oxinb.rewrites.jitter import STRENGTH, jittered
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure
@@ -25,7 +27,7 @@ from oxinb.runtime.host import local_host
 from oxinb.runtime.session import Outputs
 from oxinb.runtime.staged_session import open_session
 
-_RUNS, _FEWEST_RUNS, _SECONDS = 8, 3, 20
+_RUNS, _FEWEST_RUNS, _SECONDS, _SLOW_SECONDS = 8, 3, 20, 2
 _TIMES_THE_NOISE = 3
 # Where noise is in every slice, and each mean is over enough elements, a slice is held to its own.
 _EVERYWHERE, _STEADY_MEAN, _TIMES_ITS_OWN = 0.05, 16, 1.5
@@ -34,40 +36,64 @@ _LARGER_TOO = 3  # the noise of values up to this many powers of two larger coun
 _MOST_IN_ALL, _TIMES_THE_JITTER, _A_FEW_STEPS = 0.1, 5, 0.01
 
 
+Pairs = list[tuple[Any, Any]]
+Enough = Callable[[Pairs], bool]
+
+
 class Noise:
     """Of one model on one set of inputs. It is measured on the CPU, when it is first asked for."""
 
-    def __init__(self, graph: ModelGraph, feeds: Feeds) -> None:
-        self.graph, self.feeds = graph, feeds
+    def __init__(self, graph: ModelGraph, feeds: Feeds | Spilled) -> None:
+        """With feeds that are kept on disk, the measurements are too."""
+        self.graph, self._feeds = graph, feeds
+        self._pairs: Mapping[str, Pairs] = {}
+        self._is_complete = False
 
-    def of(self, name: str) -> list[tuple[Any, Any]]:
-        """Pairs of the output's values that differ only through rounding. Empty where that cannot be measured."""
-        return self._pairs.get(name, [])
+    @property
+    def feeds(self) -> Feeds:
+        return self._feeds.load() if isinstance(self._feeds, Spilled) else self._feeds
 
-    @cached_property
-    def _pairs(self) -> dict[str, list[tuple[Any, Any]]]:
-        try:
-            steady, *others, again = self._jittered_runs()
-            optimised = self._optimised() if is_quantised(self.graph) else {}
-        except OxinbError:
-            return {}
-        pairs = {}
-        for at, name in enumerate(self.graph.outputs):
-            if not difference(steady[at], again[at]).error:  # or else it is not rounding that moves it
-                pairs[name] = [(steady[at], each[at]) for each in others]
-                if name in optimised and _is_close(steady[at], optimised[name], pairs[name]):
-                    pairs[name].append((steady[at], optimised[name]))
+    def of(self, name: str, enough: Enough = lambda _: False) -> Pairs:
+        """Pairs of the output's values that differ only through rounding. Empty where that cannot be measured.
+
+        A slow model is run only until there are `enough`.
+        """
+        if not (self._is_complete or (name in self._pairs and enough(list(self._pairs[name])))):
+            try:
+                pairs = self._measure(name, enough)
+            except OxinbError:
+                pairs, self._is_complete = {}, True
+            self._pairs = Spilled(pairs) if isinstance(self._feeds, Spilled) else pairs
+        return list(self._pairs.get(name, ()))
+
+    def _measure(self, name: str, enough: Enough) -> dict[str, Pairs]:
+        start, names = time.monotonic(), list(self.graph.outputs)
+        with closing(self._jittered_runs()) as runs:
+            steady, again = (dict(zip(names, next(runs), strict=True)) for _ in range(2))
+            # It is not rounding that moves an output which differs from itself.
+            pairs = {each: Pairs() for each in names if not difference(steady[each], again[each]).error}
+            for run in runs:
+                for each, value in zip(names, run, strict=True):
+                    pairs.get(each, []).append((steady[each], value))
+                if time.monotonic() - start > _SLOW_SECONDS and name in pairs and enough(pairs[name]):
+                    return pairs
+        for each, value in (self._optimised() if is_quantised(self.graph) else {}).items():
+            if each in pairs and _is_close(steady[each], value, pairs[each]):
+                pairs[each].append((steady[each], value))
+        self._is_complete = True
         return pairs
 
-    def _jittered_runs(self) -> list[list[Any]]:
-        """The first and the last are without jitter."""
+    def _jittered_runs(self) -> Generator[list[Any], None, None]:
+        """The first two are without jitter."""
+        feeds = self.feeds
         with jittered_session(self.graph) as run:
-            runs, deadline = [run(self.feeds, 0)], time.monotonic() + _SECONDS
+            yield (steady := run(feeds, 0))
+            yield run(feeds, 0) if may_be_random(self.graph) else steady
+            deadline = time.monotonic() + _SECONDS
             for number in range(_RUNS):
                 if number < _FEWEST_RUNS or time.monotonic() < deadline:
                     with suppress(RuntimeFailure):
-                        runs.append(run(self.feeds, 1))
-            return [*runs, run(self.feeds, 0)]
+                        yield run(feeds, 1)
 
     def _optimised(self) -> Outputs:
         with open_session(Engine.cpu(local_host()), self.graph) as session:

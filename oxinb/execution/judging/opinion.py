@@ -39,7 +39,6 @@ _PIECE_BYTES = 40e6
 _MOST_SUSPECTS = 8
 _CLEARLY_NEARER = 10
 _MOSTLY, _AS_FAR = 0.9, 3
-_DROWNED = 0.1
 _INT8_ROUNDING = 0.05
 _WITHOUT_OPTIMISING = " The session option ORT_DISABLE_ALL avoids that."
 _ELSEWHERE = " To avoid that, keep this node off the CPU, or export it with other settings."
@@ -80,8 +79,7 @@ class Arbiter:
 
     def confirm(self, output: str, judgement: Judgement) -> Judgement:
         """Noise as large as the values would excuse any fault. It does not where a node by itself is wrong."""
-        drowned = judgement.tolerance == judgement.noise_tolerance and _DROWNED < judgement.error <= judgement.tolerance
-        if drowned and self.on_tensor(output).at_fault:
+        if judgement.is_drowned and self.on_tensor(output).at_fault:
             return Judgement(judgement.found, self._judge.limit(judgement.found.type))
         return judgement
 
