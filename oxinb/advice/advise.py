@@ -11,6 +11,7 @@ from oxinb.activity import OutOfTime, Report, progress
 from oxinb.advice.budget import Budget
 from oxinb.advice.candidate import Candidate
 from oxinb.advice.evaluator import Evaluator
+from oxinb.advice.goal import Goal
 from oxinb.advice.memo import Memo, fingerprint
 from oxinb.advice.move import NOISE, PERMISSIONS, PIN, SPLIT, STEADY_SHAPES
 from oxinb.advice.moves import outputs as output_moves
@@ -50,6 +51,7 @@ def advise(
     model: ModelLike | Pipeline,
     *,
     allow: Collection[str] = (),
+    goal: str = "speed",
     provider: ProviderLike | StageProviders = DIRECTML,
     inputs: Given = None,
     shapes: Shapes | None = None,
@@ -70,6 +72,8 @@ def advise(
     allow: what `best` may cost. "pin": fixed input sizes. "float16", "narrow": precision. "steady-shapes": a slow call
         at each change of shape. "split": it is a Pipeline, partly on the CPU. "noise": random nodes become inputs.
         "runtime": Windows ML's runtime or a plug-in provider, of those that are installed.
+        "int8", "int4": weights in so few bits, judged by `metric` or else as `compare_models` judges.
+    goal: "speed", or "memory" for the least GPU memory, which without a GPU is the smallest file.
     outputs: keep only these. A dict also reduces each on the device, so that less is copied. "classes": the best
         class, as integers. "picture": uint8. None: as it is. "classes:1" gives the axis, and "picture:-1,1" the range.
     budget: seconds, after which nothing new is tried. The original and the cure of its known faults are always
@@ -83,6 +87,8 @@ def advise(
         _among("allow", allow, PERMISSIONS),
         Metric.of(metric, threshold),
     )
+    if goal not in list(Goal):
+        raise OxinbError(f"goal is 'speed' or 'memory', not {goal!r}.")
     spending = Budget(amount("budget", budget))
     model = load(model)
     whole = load(model._whole if isinstance(model, Pipeline) else model)
@@ -98,7 +104,9 @@ def advise(
         workloads = workloads_of(model, inputs, shapes, seed, trials, steps, carry)
         providers, judge = stage_providers(model.stages, provider), Judge.of(whole, tolerance, measure)
         with Memo.renewed() as memo:
-            request = _Request(memo, allow - {SPLIT}, keep, seconds, is_stage=True)  # a stage stays one file
+            request = _Request(
+                memo, allow - {SPLIT}, keep, seconds, Goal(goal), is_stage=True
+            )  # a stage stays one file
             return advise_stages(model, workloads, providers, judge, seconds, spending, partial(_advise, request))
     kept = _among("outputs", graph_of(whole).outputs if outputs is None else outputs, graph_of(whole).outputs)
     if not kept:
@@ -121,7 +129,7 @@ def advise(
             )
         if NOISE in allow:
             whole, workload, noise = with_noise_as_inputs(whole, kept, workload, seed)
-        request = _Request(memo, allow, keep, seconds, kept, noise, tuple(wishes.items()))
+        request = _Request(memo, allow, keep, seconds, Goal(goal), kept, noise, tuple(wishes.items()))
         return _advise(request, whole, workload, chosen, judge, spending, report)
 
 
@@ -133,6 +141,7 @@ class _Request:
     allow: frozenset[str]
     keep: frozenset[str]
     seconds: float
+    goal: Goal
     outputs: frozenset[str] | None = None
     noise: str = ""
     reductions: tuple[tuple[str, str], ...] = ()
@@ -155,16 +164,31 @@ def _advise(
         wanted = original._changed((output_moves.ASKED, dropped))
     moves = moves_for(engine, may_change_runtime=not request.is_stage)
     settings = request.keep, request.seconds, request.outputs, request.reductions, judge.tolerance, judge.metric, moves
-    key = fingerprint(model, workload), engine.host, engine.adapter, engine.fell_back, original.provider, settings
+    key = (
+        fingerprint(model, workload),
+        engine.host,
+        engine.adapter,
+        engine.fell_back,
+        original.provider,
+        settings,
+        request.goal,
+    )
     # What a function of the user's gives may have changed since the last call.
     known = None if judge.metric and judge.metric.function else request.memo.search(key)
     workload = known[0].verifier.workload if known else with_later_steps(graph_of(wanted), workload)
     with Experiment(wanted, workload, [engine], fallback=False, report=report, explains=False) as experiment:
         if not known:
             evaluator = Evaluator(
-                experiment, original, wanted, judge, request.keep, request.seconds, dict(request.reductions)
+                experiment,
+                original,
+                wanted,
+                judge,
+                request.keep,
+                request.seconds,
+                dict(request.reductions),
+                request.goal,
             )
-            known = evaluator, Search(evaluator, moves, evaluator.start)
+            known = evaluator, Search(evaluator, moves, evaluator.start, request.goal)
         evaluator, search = known
         evaluator.attach(experiment, budget)
         try:

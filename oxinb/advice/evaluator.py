@@ -10,6 +10,7 @@ from functools import partial
 from oxinb.advice.budget import Budget
 from oxinb.advice.candidate import Candidate
 from oxinb.advice.cpu_faults import mended
+from oxinb.advice.goal import Goal
 from oxinb.advice.lab import TrialLab
 from oxinb.advice.move import Move, State
 from oxinb.advice.moves import reduce_outputs
@@ -36,6 +37,7 @@ from oxinb.runtime.staged_session import open_session
 
 _MOST_PASSES = 3  # one cure can uncover the need for another
 _QUICK_SECONDS = 2
+_SIMILAR_IN_A_SEARCH = 0.994  # a search goes right up to its limit, and what it finds must pass at other sizes too
 
 
 class Evaluator:
@@ -53,8 +55,9 @@ class Evaluator:
         keep: frozenset[str],
         seconds: float,
         reductions: Mapping[str, str],
+        goal: Goal,
     ) -> None:
-        self._judge, self._keep, self._seconds = judge, keep, seconds
+        self._judge, self._keep, self._seconds, self._goal = judge, keep, seconds, goal
         self._trials: dict[Hashable, Trial] = {}
         self._labs, self._states = dict[Trial, TrialLab](), dict[Trial, State]()
         self._interface, self._cpu_timing = graph_of(wanted), list[LatencyRow]()
@@ -97,7 +100,8 @@ class Evaluator:
         return self._states[trial]
 
     def gain(self, trial: Trial, move: Move) -> float:
-        return float(move.gain(self.state_of(trial)))
+        gain = float(move.gain(state := self.state_of(trial)))
+        return move.shrink(state) if gain and self._goal is Goal.MEMORY else gain
 
     def seconds_to_verify(self, trial: Trial) -> float:
         """Other sizes and branches each take about as long as the trial."""
@@ -153,7 +157,7 @@ class Evaluator:
         """Whether a change is right on the workload. Nothing is placed, timed or kept."""
         self.report(f"Searching for {move.name}")
         trial = Trial(start.candidate._changed((move, change)))
-        self.runs.try_out(trial, self.verifier, timed=False)
+        self.runs.try_out(trial, replace(self.verifier, similar=_SIMILAR_IN_A_SEARCH), timed=False)
         return not trial.objection
 
     def report(self, doing: str) -> None:

@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from oxinb.advice.moves import outputs, reduce_outputs
+from oxinb.advice.goal import Goal
+from oxinb.advice.memory_findings import saving, smaller_ones
+from oxinb.advice.moves import outputs, quantise, reduce_outputs
 from oxinb.advice.rows import CandidateRow, Status
 from oxinb.advice.trial import OnDevice
+from oxinb.execution.judging.metric import SIMILARITY
 from oxinb.execution.statistics import NOISE_BAND
 from oxinb.results.findings import Finding, Kind, Severity, all_of, context
 from oxinb.wording import count, duration, listing, ratio
@@ -41,7 +44,8 @@ def findings(advice: "Advice") -> Iterator[Finding]:
         yield Finding(Kind.CAVEAT, f"DirectML was not tested, and speed was not measured. {advice._absence}")
     elif not advice._timed:
         why = "the adapter is software" if advice.provenance.software_adapter else "nothing runs on DirectML"
-        yield Finding(Kind.CAVEAT, f"Speed was not measured, because {why}. The candidates are ranked by placement.")
+        order = "the size of their files" if advice._goal == Goal.MEMORY else "placement"
+        yield Finding(Kind.CAVEAT, f"Speed was not measured, because {why}. The candidates are ranked by {order}.")
     yield from all_of(Kind.DETAIL, _alternatives(advice))
     yield from context(advice.inputs)
 
@@ -62,6 +66,11 @@ def headline(advice: "Advice") -> str:
     if best.stays_on_cpu:
         return _staying(advice, best, original)
     opening = f"With {listing(best.fixes)},"
+    is_quantised = not quantise.NAMES.isdisjoint(best.fixes)
+    if advice._goal == Goal.MEMORY or (is_quantised and not best.median_ms > 0):
+        works = f"the model works on {best.device}, and " if _is_faulty(original) else ""
+        speed = f" A call takes {duration(best.median_ms)}." if best.median_ms > 0 else ""
+        return f"{opening} {works}{saving(best, original, on_gpu=advice._timed)}.{speed}"
     if _is_faulty(original):
         speed = f", where {_gain(advice, best)}" if best.median_ms > 0 else ""
         return f"{opening} the model works on {best.device}{speed}."
@@ -140,7 +149,8 @@ def _against_the_reference(advice: "Advice", best: CandidateRow) -> Iterator[Fin
     if best.changes and devices:
         errors = (best.cpu_error, best.directml_error, best.plugin_error)
         error = max((each for each in errors if each >= 0), default=0)
-        size = f"{advice._metric} {best.score:.5g}" if advice._metric else f"the largest error is {error:.2g}"
+        metric = advice._metric or ("" if math.isnan(best.score) else SIMILARITY)
+        size = f"{metric} {best.score:.5g}" if metric else f"the largest error is {error:.2g}"
         yield Finding(
             Kind.AGREEMENT,
             f"Its outputs on {' and on '.join(devices)} match the {'reference' if advice._mended else 'original'}'s "
@@ -165,6 +175,9 @@ def _of_stages(advice: "Advice") -> Iterator[Finding]:
 
 def _alternatives(advice: "Advice") -> Iterator[str]:
     best, timed = advice._best, sorted((row for row in advice._rows if row.speedup > 0), key=lambda row: -row.speedup)
+    if advice._goal == Goal.MEMORY:
+        yield from smaller_ones(advice._rows, best, on_gpu=advice._timed)
+        timed = []
     for row in [row for row in timed if row.status is Status.VERIFIED and best.stays_on_cpu][:1]:
         yield f"The best on {row.device} is {row.candidate}, at {duration(row.median_ms)}."
     for row in (row for row in timed if row.stays_on_cpu and row.speedup > best.speedup * NOISE_BAND):

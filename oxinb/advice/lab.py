@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from oxinb.activity import silent
 from oxinb.advice.blame import Blame, find_blame
-from oxinb.advice.move import Lab, Move
+from oxinb.advice.move import Lab, Move, State
 from oxinb.advice.trial import Trial
 from oxinb.analyses.isolate.faults import Case, Examiner
 from oxinb.analyses.profile.kernels import Recording, record
@@ -53,6 +53,10 @@ class TrialLab(Lab):
     def carried(self) -> set[str]:
         state = self._evaluator.verifier.workload.state
         return {*state.carry.values(), state.logits}
+
+    @property
+    def before(self) -> State | None:
+        return self._evaluator.state_of(self._trial.parent) if self._trial.parent else None
 
     @property
     def is_curable(self) -> bool:

@@ -21,8 +21,9 @@ from oxinb.rewrites.rule import CannotFix, Change
 from oxinb.runtime.providers import Provider
 from oxinb.runtime.session import Outputs
 
-PERMISSIONS = ("pin", "float16", "narrow", "steady-shapes", "split", "noise", "runtime")
-PIN, FLOAT16, NARROW, STEADY_SHAPES, SPLIT, NOISE, RUNTIME = PERMISSIONS
+PERMISSIONS = ("pin", "float16", "narrow", "steady-shapes", "split", "noise", "runtime", "int8", "int4")
+PIN, FLOAT16, NARROW, STEADY_SHAPES, SPLIT, NOISE, RUNTIME, INT8, INT4 = PERMISSIONS
+QUANTISED = frozenset({INT8, INT4})
 OUTPUTS = "outputs"  # a permission that only naming the outputs to keep gives
 
 
@@ -61,6 +62,11 @@ class Lab:
     def carried(self) -> Collection[str]:
         """The outputs that a next step is made from."""
         return ()
+
+    @property
+    def before(self) -> "State | None":
+        """What it was made from."""
+        return None
 
     @property
     def is_curable(self) -> bool:
@@ -137,6 +143,7 @@ class Move:
 
     permission: one of PERMISSIONS, if it needs any.  rounds: it does not keep the values exactly.
     gain: for speed, how many times as fast it is expected to make a call; 0 where it does not fit. It runs nothing.
+    shrink: how many times smaller it is expected to make the model, where it fits.
     cost: about how many trials' time it takes.  otherwise: what to try in its place, if it is rejected.
     """
 
@@ -148,3 +155,4 @@ class Move:
     gain: Callable[[State], float] = lambda _: 1.0
     cost: float = 1
     otherwise: "Move | None" = None
+    shrink: Callable[[State], float] = lambda _: 1.0

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from oxinb.advice.move import FLOAT16, RUNTIME, STEADY_SHAPES
+from oxinb.advice.goal import Goal, gpu_mb
+from oxinb.advice.move import FLOAT16, QUANTISED, RUNTIME, STEADY_SHAPES
 from oxinb.advice.trial import OnDevice, Trial
 from oxinb.backends.directml.faults import FAULTS
 from oxinb.backends.protocol import Effect
@@ -15,8 +16,10 @@ from oxinb.placement.hazards import ON_LARGE_VALUES
 from oxinb.rewrites.in_float32 import NORMS
 from oxinb.runtime.session import plain_form_note
 
+_AS_SMALL = 1.01  # within this of the least memory, speed and placement decide
 
-def choose(eligible: Sequence[Trial]) -> Trial | None:
+
+def choose(eligible: Sequence[Trial], goal: Goal = Goal.SPEED) -> Trial | None:
     """`eligible` are the candidates that work and are allowed, with the original and the CPU if they do."""
     on_cpu = next((each for each in eligible if each.stays_on_cpu), None)
     on_directml = [each for each in eligible if each is not on_cpu]
@@ -24,6 +27,8 @@ def choose(eligible: Sequence[Trial]) -> Trial | None:
         return on_cpu
     fewest = min(map(unproven, on_directml))
     on_directml = [each for each in on_directml if unproven(each) == fewest]
+    if goal is Goal.MEMORY:
+        on_cpu, on_directml = None, _smallest(on_directml)
     if not (measured := [each for each in on_directml if each.timing]):
         return min(on_directml, key=_by_placement)
     unchanged = (each.ms for each in measured if not each.candidate.fixes)
@@ -31,6 +36,15 @@ def choose(eligible: Sequence[Trial]) -> Trial | None:
     best = min((each for each in measured if each.ms <= slowest), key=lambda e: (len(e.permissions), *_by_placement(e)))
     assert best.timing
     return on_cpu if on_cpu and on_cpu.timing and on_cpu.timing.high_ms * NOISE_BAND < best.timing.low_ms else best
+
+
+def _smallest(trials: Sequence[Trial]) -> list[Trial]:
+    """Those with the least memory. Where DirectML did not run them, a foreseen fault outweighs any size."""
+    doubts = {each: _trouble(each)[0] if each.on_directml is OnDevice.UNTESTED else 0 for each in trials}
+    sound = [each for each in trials if doubts[each] == min(doubts.values())]
+    sized = [each for each in sound if gpu_mb(each) > 0] or sound
+    least = min(map(Goal.MEMORY.cost, sized))
+    return [each for each in sized if Goal.MEMORY.cost(each) <= least * _AS_SMALL]
 
 
 def unproven(trial: Trial) -> int:
@@ -61,7 +75,8 @@ def _trouble(trial: Trial) -> tuple[float, ...]:
 
 
 def _by_placement(trial: Trial) -> tuple[Any, ...]:
-    """Rank without times. Whoever allows float16 wants it, and only fewer fallbacks justify another runtime."""
+    """Rank without times. Whoever allows fewer bits wants them, and only fewer fallbacks justify another runtime."""
     needs, wrong = trial.permissions, _trouble(trial)
     changes = FLOAT16 not in needs, len(needs), STEADY_SHAPES in needs, len(trial.candidate.fixes)
-    return wrong[:3], RUNTIME in needs, wrong[3:], *changes
+    quantised_mb = float(f"{trial.file_mb:.1e}") if needs & QUANTISED else math.inf
+    return wrong[:3], RUNTIME in needs, wrong[3:], quantised_mb, *changes

@@ -66,6 +66,7 @@ def advice_from(evaluator: Evaluator, search: Search, name: str, noise: str, lim
         _mended=search.start.candidate._label if evaluator.is_mended else "",
         _examples=len(reference.examples),
         _metric=metric.name if metric else "",
+        _goal=search.goal.value,
         _absence=engine.fell_back or "",
         _noise=noise,
         _hint=f"{rewritten} {hint}".strip(),
@@ -149,6 +150,7 @@ def _row(label: str, trial: Trial, best: bool, allow: frozenset[str], baseline: 
         score=trial.cpu.score if math.isnan(trial.directml.score) else trial.directml.score,
         top1=trial.cpu.top1 if math.isnan(trial.directml.top1) else trial.directml.top1,
         reshape_ms=trial.reshape_ms,
+        file_mb=trial.file_mb if all(candidate.changes) else math.nan,  # a move that was refused made no file
         changes=" ".join(candidate.changes),
         fixes=candidate.fixes,
         **_times(_timing(trial), baseline),

@@ -1,6 +1,6 @@
 """The result of `advise`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -9,6 +9,7 @@ import pandas as pd
 
 from oxinb.advice import findings
 from oxinb.advice.candidate import Candidate
+from oxinb.advice.goal import Goal
 from oxinb.advice.rows import CandidateRow, Status
 from oxinb.analyses.compare.result import Comparison
 from oxinb.errors import OxinbError
@@ -46,6 +47,7 @@ class Advice(Result, kind="advice"):
     _cpu_fault: str = ""
     _mended: str = ""
     _metric: str = ""
+    _goal: str = Goal.SPEED.value
     _noise: str = ""
     _limit: str = ""
     _hint: str = ""
@@ -74,6 +76,10 @@ class Advice(Result, kind="advice"):
         """Each candidate's latency, or its CPU nodes where speed was not measured."""
         return self._plot("advice.plot_candidates", ax)
 
+    def plot_tradeoff(self, ax: "Axes | None" = None) -> "Axes":
+        """Each candidate's time against its GPU memory, with its error. Without a GPU, the size of its file."""
+        return self._plot("tradeoff.plot_tradeoff", ax)
+
     @property
     def _models(self) -> Mapping[str, Candidate]:
         if not self._candidates:
@@ -98,6 +104,10 @@ class Advice(Result, kind="advice"):
 
     def _findings(self) -> Iterator[Finding]:
         return findings.findings(self)
+
+    def _charts(self) -> dict[str, Callable[[Any], Any]]:
+        has_sizes = any(row.file_mb > 0 for row in self._rows)
+        return super()._charts() | ({"tradeoff": self.plot_tradeoff} if has_sizes else {})
 
     def _upgraded(self) -> Self:
         return replace(self, table=with_fixes(self.table))

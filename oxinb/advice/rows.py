@@ -41,6 +41,8 @@ class CandidateRow:
     reshape_ms: float = math.nan
     on_device_ms: float = math.nan
     transfer_ms: float = math.nan
+    gpu_mb: float = math.nan
+    file_mb: float = math.nan
     runs_on: str = DIRECTML
     plugin: OnDevice = OnDevice.UNTESTED
     plugin_error: float = math.nan

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from oxinb.advice.candidate import Candidate
-from oxinb.advice.move import RUNTIME, SPLIT, STEADY_SHAPES
+from oxinb.advice.move import QUANTISED, RUNTIME, SPLIT, STEADY_SHAPES
 from oxinb.advice.trial import OnDevice, Outcome, Trial
 from oxinb.advice.verification import Verifier, as_run
 from oxinb.backends.protocol import Effect
@@ -51,9 +51,10 @@ class Runs:
         self._stack.close()
 
     def try_out(self, trial: Trial, verifier: Verifier, *, timed: bool = True) -> None:
-        """Run the first inputs and time a few calls. A candidate that needs no permission runs the whole workload."""
+        """Run the first inputs and time a few calls. An exact or a quantised candidate runs the whole workload."""
         candidate, engine = trial.candidate, self.engine_for(trial.candidate.provider)
-        examples = verifier.reference.examples[: 1 if candidate._permissions else None]
+        is_brief = candidate._permissions and QUANTISED.isdisjoint(candidate._permissions)
+        examples = verifier.reference.examples[: 1 if is_brief else None]
         trial.cpu, trial.directml, trial.on_directml = Outcome(), Outcome(), OnDevice.UNTESTED
         if candidate.fixes and (obstacle := verifier.obstacle(candidate)):
             trial.cpu = obstacle
@@ -92,7 +93,7 @@ class Runs:
     def _in_full(self, trial: Trial, verifier: Verifier, engine: Engine) -> Outcome:
         candidate, run = trial.candidate, self._run(trial.candidate).run
         found = trial.directml
-        if candidate._permissions:
+        if candidate._permissions and QUANTISED.isdisjoint(candidate._permissions):
             found = verifier.judged(candidate, engine, run, verifier.reference.examples)
         found = verifier.judged(candidate, engine, run, verifier.at_other_sizes(candidate), found)
         try:

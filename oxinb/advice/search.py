@@ -13,7 +13,8 @@ from typing import Protocol
 from oxinb.activity import OutOfTime
 from oxinb.advice import ranking
 from oxinb.advice.budget import Budget
-from oxinb.advice.move import Move, Role
+from oxinb.advice.goal import Goal
+from oxinb.advice.move import QUANTISED, Move, Role
 from oxinb.advice.trial import OnDevice, Trial
 from oxinb.execution.statistics import NOISE_BAND
 
@@ -55,8 +56,8 @@ class Urgency(IntEnum):
 class Task:
     """A move to try on `start`.
 
-    speed: that which is expected of the result, in calls a millisecond.  later: the speed moves that may follow it.
-    fault: for a remedy, the trial whose cure it is part of.
+    speed: that which is expected of the result, as one over its cost for the goal.
+    later: the speed moves that may follow it.  fault: for a remedy, the trial whose cure it is part of.
     """
 
     start: Trial
@@ -76,8 +77,8 @@ class Task:
 class Search:
     """`start` is the original, with the changes that every candidate must have. `run` may be called again."""
 
-    def __init__(self, evaluator: Evaluator, moves: Sequence[Move], start: Trial) -> None:
-        self._evaluator, self._moves, self.start = evaluator, moves, start
+    def __init__(self, evaluator: Evaluator, moves: Sequence[Move], start: Trial, goal: Goal = Goal.SPEED) -> None:
+        self._evaluator, self._moves, self.start, self.goal = evaluator, moves, start, goal
         self._cures = self._of(Role.CURE)
         self._tasks: list[Task] = []
         self._origins: dict[Trial, Task] = {}
@@ -134,7 +135,7 @@ class Search:
     def _leader(self, counts: Callable[[Trial], object] = lambda _: True) -> Trial | None:
         asked = set(self.start.candidate.fixes)
         working = (each for each in self._evaluator.trials if not each.objection and asked <= {*each.candidate.fixes})
-        return ranking.choose([each for each in working if self.is_allowed(each) and counts(each)])
+        return ranking.choose([each for each in working if self.is_allowed(each) and counts(each)], self.goal)
 
     def _cure_first(self) -> None:
         start, evaluator = self.start, self._evaluator
@@ -151,7 +152,7 @@ class Search:
         self._origins[cured] = origin = Task(start, Move("", lambda _: None), Role.CURE, 1, speed)
         self._extend(cured, origin)  # even if it is faulty: a change for speed can cure too
         self._follow(cured, origin)
-        if cured.ms > start.ms * _SLOWER:
+        if self.goal.cost(cured) > self.goal.cost(start) * _SLOWER:
             self._extend(start, origin)
         for trial in (start, cured):
             if self._evaluator.seconds_to_verify(trial) < _QUICK_SECONDS:
@@ -191,7 +192,7 @@ class Search:
         gain = task.speed * self._luck.get(task.move.name, 1) / self._speed(leader) - 1
         margin = NOISE_BAND if task.move.name in self._luck else _SURPRISE
         # While the CPU leads, a move that does not reach it may still be a step towards one that does.
-        is_hopeless = works and leader and leader.ms > 0 and (1 + gain) * margin < 1
+        is_hopeless = works and leader and self.goal.cost(leader) > 0 and (1 + gain) * margin < 1
         worth = gain / max(task.seconds, 1e-3) if gain > 0 else gain
         if is_allowed and task.role is not Role.ALONE and not is_hopeless:
             return Urgency.GAIN if gain > 0 else Urgency.CHANCE, -worth, *order
@@ -204,13 +205,15 @@ class Search:
             return True
         if task.fault:
             return not (self.is_allowed(task.fault) and task.start.needs_remedy)
+        if task.move.permission in QUANTISED and self.goal is Goal.SPEED and not is_allowed:
+            return True
         shown = (self.start, self._base, leader, leader and leader.parent)
         return not is_allowed and (task.is_fallback or task.start not in shown)
 
     def _speed(self, trial: Trial | None) -> float:
         """As measured, or else as expected."""
-        if trial and trial.ms > 0:
-            return 1 / trial.ms
+        if trial and self.goal.cost(trial) > 0:
+            return 1 / self.goal.cost(trial)
         return self._origins[trial].speed or 1 if trial in self._origins else 1
 
     def _try(self, task: Task) -> None:
@@ -219,7 +222,7 @@ class Search:
         self._tasks.remove(task)
         if trial is None or (trial in self._origins and not (trial.cpu.objection or task.role is Role.SPEED)):
             return
-        if task.role is Role.SPEED and task.start.ms > 0 and trial.ms > 0:
+        if task.role is Role.SPEED and not trial.objection and self.goal.cost(task.start) * self.goal.cost(trial) > 0:
             self._luck[task.move.name] = max(self._luck.get(task.move.name, 0), self._speed(trial) / (task.speed or 1))
         self._follow(trial, task)
         if self._evaluator.seconds_to_verify(trial) < _QUICK_SECONDS:  # while its session is open
@@ -249,8 +252,8 @@ class Search:
             self._cured.setdefault(origin.fault, []).append(trial)
             self._base = trial if origin.fault is self._base and not trial.permissions else self._base
         # A move that needs a permission may pay only with the next. Another form of the arithmetic must win by itself.
-        slowest = origin.start.ms * (_SLOWER if origin.move.permission else 1 / NOISE_BAND)
-        if not trial.objection and not (origin.role is Role.SPEED and trial.ms > slowest):
+        slowest = self.goal.cost(origin.start) * (_SLOWER if origin.move.permission else 1 / NOISE_BAND)
+        if not trial.objection and not (origin.role is Role.SPEED and self.goal.cost(trial) > slowest):
             self._extend(trial, origin)
 
     def _add_remedies(self, trial: Trial, origin: Task) -> None:

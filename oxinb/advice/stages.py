@@ -7,12 +7,14 @@ import pandas as pd
 
 from oxinb.activity import Report, progress, silent
 from oxinb.advice.budget import Budget
+from oxinb.advice.move import QUANTISED
 from oxinb.advice.result import Advice
 from oxinb.analyses.compare.compare import compare_in
 from oxinb.errors import OxinbError
 from oxinb.execution.experiment import Experiment
 from oxinb.execution.judging.judge import Judge
 from oxinb.execution.judging.precision import Precision
+from oxinb.execution.judging.quantised import by_similarity
 from oxinb.execution.stages import Workloads, sized_whole, staged_engines
 from oxinb.execution.workload import Workload
 from oxinb.model.model import Model
@@ -48,6 +50,9 @@ def advise_stages(
         best.provider = {**providers, **{name: each.provider for name, each in bests.items()}}
         carry = workloads.whole.state.carry
         judge = replace(judge, precision=Precision.between(pipeline._joined, best._joined, carry))
+        is_quantised = any(QUANTISED.intersection(each._permissions) for each in bests.values())
+        if is_quantised and not judge.metric and judge.tolerance is None:
+            judge = replace(judge, metric=by_similarity(best._joined))
         engines = staged_engines(pipeline, [CPU, best.provider])
         engines = [
             each.with_options(label=label) for each, label in zip(engines, ("original on cpu", "best"), strict=True)

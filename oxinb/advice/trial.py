@@ -3,12 +3,17 @@
 import math
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
+
+from onnx.external_data_helper import ExternalDataInfo
 
 from oxinb.advice.candidate import Candidate
 from oxinb.backends.directml.faults import FAULTS
 from oxinb.execution.benchmark import LatencyRow
 from oxinb.execution.example import Example
 from oxinb.execution.judging.opinion import Opinion
+from oxinb.graph import walk
+from oxinb.model.model import graph_of
 from oxinb.placement.result import Placement
 from oxinb.runtime.providers import CPU
 
@@ -72,6 +77,13 @@ class Trial:
     @property
     def ms(self) -> float:
         return self.timing.median_ms if self.timing else math.nan
+
+    @cached_property
+    def file_mb(self) -> float:
+        """The size of its file, with external weights."""
+        proto = graph_of(self.candidate).proto
+        outside = sum(ExternalDataInfo(tensor).length or 0 for tensor, _ in walk.external_tensors(proto))
+        return float(proto.ByteSize() + outside) / 1e6
 
     @property
     def permissions(self) -> frozenset[str]:

@@ -10,14 +10,16 @@ import numpy as np
 from onnx import NodeProto
 
 from oxinb.advice.candidate import Candidate
-from oxinb.advice.move import FLOAT16, OUTPUTS
+from oxinb.advice.move import FLOAT16, OUTPUTS, QUANTISED
 from oxinb.advice.reference import Reference, Run, running
 from oxinb.advice.trial import Outcome
 from oxinb.execution.coverage import branch_label, nodes_in, steerable
 from oxinb.execution.example import Example
 from oxinb.execution.judging.judge import Judge, Judgement
+from oxinb.execution.judging.metric import SIMILARITY, Metric
 from oxinb.execution.judging.opinion import Arbiter, Side
 from oxinb.execution.judging.precision import HALVED, Precision
+from oxinb.execution.judging.quantised import SIMILAR, by_similarity
 from oxinb.execution.judging.scores import top_answers
 from oxinb.execution.workload import Workload
 from oxinb.graph.graph import ModelGraph
@@ -39,12 +41,13 @@ _DROWNED = (
 
 @dataclass(frozen=True)
 class Verifier:
-    """`original` has the interface that every candidate must keep."""
+    """`original` has the interface that every candidate must keep. `similar` is what quantised outputs must reach."""
 
     original: ModelGraph
     workload: Workload
     reference: Reference
     judge: Judge
+    similar: float = SIMILAR
 
     def obstacle(self, candidate: Candidate) -> Outcome | None:
         """Say why a changed candidate is wrong or cannot be checked, where that needs no run."""
@@ -110,8 +113,10 @@ class Verifier:
         self, candidate: Candidate, engine: Engine, run: Run, examples: Iterable[Example], so_far: Outcome | None = None
     ) -> Outcome:
         """Run the examples, up to the first that goes wrong. The result includes what was found `so_far`."""
-        found, metric, judge = so_far or Outcome(), self.judge.metric, self.judge_of(candidate)
+        found, metric, judge = so_far or Outcome(), self.metric_of(candidate), self.judge_of(candidate)
         is_halved, scores, tops = FLOAT16 in candidate._permissions, list[float](), list[float]()
+        is_quantised, state = not QUANTISED.isdisjoint(candidate._permissions), self.workload.state.carry.values()
+        is_by_similarity = bool(metric and metric.name == SIMILARITY)
         where = "the CPU" if engine.runs_on == CPU else engine.title
         for example in () if found.objection else examples:
             try:
@@ -128,12 +133,18 @@ class Verifier:
                 name: way.restored(expected[name], actual[name]) for name, way in candidate._reduced.items()
             }
             if metric and not example.where:  # the user's function may read an output that is dropped
-                scores.append(metric.score(expected, expected | actual, self.workload.state.carry.values()))
+                left_out = () if is_by_similarity and self.workload.steps == 1 else state
+                scores.append(metric.score(expected, expected | actual, left_out))
+            elif metric and is_by_similarity and metric.passed(score := metric.score(expected, actual, state)) is False:
+                if self.reference.drop_if_ill_defined(example):
+                    continue
+                text = f"On {where}, it has {metric.words(score)}{example.where}."
+                return replace(found, objection=text, example=example, score=score)
             errors, wrong = [found.error], dict[str, Judgement]()
             for name in (each for each in expected if each in actual and each not in self.reference.random):
                 # Float32's noise explains nothing of float16's, and takes long to measure.
-                is_moot = (metric and not example.where) or (is_halved and "float" in self.original.outputs[name].name)
-                noise = None if is_moot else example.noise
+                is_coarse = is_quantised or (is_halved and "float" in self.original.outputs[name].name)
+                noise = None if is_coarse or (metric and not example.where) else example.noise
                 judged = judge.output(name, expected[name], actual[name], noise)
                 if noise and judged.passed and not candidate._permissions and example is self.reference.examples[0]:
                     sides = Side(self.reference.engine, expected), Side(engine, actual)
@@ -143,8 +154,14 @@ class Verifier:
                     found = replace(found, caveat=_DROWNED.format(shorten(name, 40)))
                 # A metric is for the workload. On other sizes and branches, a rewrite must still be what it claims.
                 counts = not metric or (example.where and (not is_halved or judged.error == math.inf))
+                if metric and is_quantised:
+                    counts = name in metric.exempt or (judged.error == math.inf and judged.found.nan > 0)
                 wrong |= {name: judged} if counts and judged.passed is False else {}
-                if is_halved and not example.where and (top := top_answers(name, expected[name], actual[name])):
+                if (
+                    (is_halved or is_quantised)
+                    and not example.where
+                    and (top := top_answers(name, expected[name], actual[name]))
+                ):
                     tops.append(top[0])
             if wrong and self.reference.drop_if_ill_defined(example):
                 continue
@@ -158,6 +175,12 @@ class Verifier:
             first = self.reference.examples[0]
             return replace(found, objection=f"On {where}, it has {metric.words(found.score)}.", example=first)
         return found
+
+    def metric_of(self, candidate: Candidate) -> Metric | None:
+        """The user's; or, as for two files, the similarity of quantised outputs unless a tolerance is given."""
+        if self.judge.metric or self.judge.tolerance is not None or QUANTISED.isdisjoint(candidate._permissions):
+            return self.judge.metric
+        return by_similarity(graph_of(candidate), least=self.similar)
 
     def judge_of(self, candidate: Candidate) -> Judge:
         """The tolerances for a candidate, without the metric."""

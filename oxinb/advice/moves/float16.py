@@ -39,4 +39,14 @@ def _propose(state: State) -> Change | None:
     return Change(text, with_types(state, converted))
 
 
-MOVE = Move("float16", _propose, Role.SPEED, FLOAT16, rounds=True, gain=_gain, cost=3, otherwise=partly_float16.MOVE)
+MOVE = Move(
+    "float16",
+    _propose,
+    Role.SPEED,
+    FLOAT16,
+    rounds=True,
+    gain=_gain,
+    shrink=lambda _: 2,
+    cost=3,
+    otherwise=partly_float16.MOVE,
+)

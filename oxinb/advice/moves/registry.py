@@ -16,6 +16,7 @@ from oxinb.advice.moves import (
     outputs,
     pin,
     products,
+    quantise,
     reduce_outputs,
     remedies,
     runtimes,
@@ -45,6 +46,7 @@ MOVES = (
     *products.MOVES,
     float16.MOVE,
     fusion.MOVE,  # after float16, which vendors' kernels need
+    *quantise.MOVES,  # after all that reads or folds the weights
     ending_on_cpu.MOVE,
     speed_split.MOVE,
 )

@@ -1,0 +1,97 @@
+"""Stores the weights in 8 or 4 bits: all of them, or else those that a search finds can bear it."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from oxinb.advice.move import INT4, INT8, Move, Role, State
+from oxinb.advice.precision.halving import halves, most_that_pass
+from oxinb.graph.graph import ModelGraph
+from oxinb.model.model import graph_of
+from oxinb.rewrites.opsets.inlining import as_inlined
+from oxinb.rewrites.packed_weights import Weight, packable, with_packed
+from oxinb.rewrites.rule import CannotFix, Change
+from oxinb.wording import count, quoted, size
+
+_BITS = {INT8: 8, INT4: 4}
+_GAIN = 1.05  # the arithmetic stays as it is, and less is read from memory
+_FROM_INT8 = 1.3  # how many times smaller a model gets if half of its weights go on to 4 bits
+
+
+def _weights(state: State) -> dict[str, Weight]:
+    return packable(as_inlined(graph_of(state.model)))
+
+
+def _gain(bits: int, state: State) -> float:
+    """Int4 follows int8 only by way of the search, which starts again from the floats."""
+    has_weights = _weights(state) or graph_of(state.model).defaults
+    return _GAIN if has_weights and not (bits == 4 and INT8 in state.permissions) else 0
+
+
+def _shrink(bits: int, state: State) -> float:
+    weights = _weights(state).values()
+    return sum(weight.size() for weight in weights) / sum(weight.size(bits) for weight in weights) if weights else 1
+
+
+def _change(graph: ModelGraph, names: list[str], bits: int, others: Mapping[str, int]) -> Change:
+    """Pack the weights of these `names` in so many `bits`, and the `others` in theirs."""
+    weights, widths = packable(graph), {**others, **dict.fromkeys(names, bits)}
+    before = sum(weights[name].size(others.get(name)) for name in names)
+    sizes = f"{size(before)} to {size(sum(weights[name].size(bits) for name in names))}"
+    text = f"Store {count(len(names), 'weight tensor')} in {bits} bits, which takes them from {sizes}."
+    if wide := [name for name in weights if name not in names]:
+        text += f" By trial, {quoted(wide, most=3)} {'stay' if wide[1:] else 'stays'} wider."
+    return Change(text, with_packed(graph, widths))
+
+
+def _all(bits: int, state: State) -> Change:
+    if not (names := list(packable(state.inlined))):
+        raise CannotFix("Its weights are inputs too, which a caller may override. Export it without those inputs.")
+    return _change(state.inlined, names, bits, {})
+
+
+def _partly(permission: str, state: State) -> Change | None:
+    """After int8, the layers that cannot bear 4 bits keep their 8."""
+    floats = (INT8 in state.permissions and state.lab.before) or state
+    names, still_floats = list(packable(floats.inlined)), packable(state.inlined)
+    in_int8 = {name: 8 for name in names if name not in still_floats}
+
+    def convert(chosen: list[str]) -> Change:
+        if len(chosen) == len(names):
+            raise CannotFix("That is a candidate of its own.")
+        return _change(floats.inlined, chosen, _BITS[permission], in_int8)
+
+    return most_that_pass(state, _PARTLY[permission], halves(names), convert)
+
+
+_PARTLY = {
+    INT8: Move("partly-int8", partial(_partly, INT8), Role.SPEED, INT8, rounds=True, cost=12),
+    INT4: Move(
+        "partly-int4",
+        partial(_partly, INT4),
+        Role.SPEED,
+        INT4,
+        rounds=True,
+        gain=lambda state: float(INT8 in state.permissions),
+        shrink=lambda _: _FROM_INT8,
+        cost=12,
+    ),
+}
+
+
+def _move(permission: str, cost: float) -> Move:
+    bits = _BITS[permission]
+    return Move(
+        permission,
+        partial(_all, bits),
+        Role.SPEED,
+        permission,
+        rounds=True,
+        gain=partial(_gain, bits),
+        shrink=partial(_shrink, bits),
+        cost=cost,
+        otherwise=_PARTLY[permission],
+    )
+
+
+MOVES = (_move(INT8, cost=2), _PARTLY[INT4], _move(INT4, cost=4))  # int4 is often rejected, so int8 goes first
+NAMES = frozenset(move.name for move in (*MOVES, *_PARTLY.values()))
