@@ -1,8 +1,5 @@
 """One set of inputs with a model's outputs on it, kept on disk for as long as other runs are checked against it."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from oxinb.execution.judging.noise import Noise
 from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.given import Feeds
@@ -36,4 +33,3 @@ class Example:
     @property
     def outputs(self) -> Outputs:
         return self._outputs.load()
-

@@ -4,8 +4,8 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from enum import StrEnum
+from functools import partial
 from typing import Any
 
 import numpy as np
