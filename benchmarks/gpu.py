@@ -1,4 +1,4 @@
-"""Records comparisons, sweeps and advice on a real GPU: `python -m benchmarks.gpu FOLDER [MODEL...]`.
+"""Records comparisons, sweeps, profiles and advice on a real GPU: `python -m benchmarks.gpu FOLDER [MODEL...]`.
 
 The files in data/recorded come from this, and `measure` quotes them.
 """
@@ -14,12 +14,32 @@ import oxinb
 from oxinb.model.io.sources import sample_names
 from oxinb.results.result import RECORDED, Result, recording_names
 from oxinb.wording import duration
-from scripts.public_models import PUBLIC_MODELS
+from scripts.public_models import MORE_MODELS, PUBLIC_MODELS
 
 _BATCHES = {
     "ocr_detector": (1, 2, 4),
     **dict.fromkeys(["cnn", "transformer", "ocr_classifier", "magika"], (1, 4, 16, 64)),
 }
+FED: dict[str, dict[str, Any]] = {
+    **{name: {"shapes": each.shapes, "inputs": each.inputs} for name, each in PUBLIC_MODELS.items()},
+    "yolov8_detector": {"shapes": {"images": (1, 3, 320, 320)}},
+    "ocr_recogniser": {"shapes": {"x": (1, 3, 48, 320)}},
+    "whisper_encoder": {"shapes": {"input_features": (1, 80, 3000)}},
+    "piper": {
+        "shapes": {"input": (1, 64)},
+        "inputs": PUBLIC_MODELS["piper"].inputs | {"input_lengths": np.array([64])},
+    },
+    "yolox_detector": {},
+    "resnet50": {},
+    "distilgpt2": {},
+}
+PROFILED = ("ocr_classifier", "magika", "silero", "ocr_recogniser", "whisper_encoder")
+
+
+def public_model(name: str) -> oxinb.Model:
+    model = oxinb.load({**PUBLIC_MODELS, **MORE_MODELS}[name].fetch())
+    model.name = name
+    return model
 
 
 def conv_stack() -> onnx.ModelProto:
@@ -61,6 +81,8 @@ def main(folder: str, *names: str) -> None:
             record(name, Path(folder))
         except oxinb.OxinbError as error:
             print(f"{name} was not recorded whole. {error}", flush=True)
+    for name in () if names else PROFILED:
+        oxinb.profile(public_model(name), "directml", runs=5, **FED[name]).save(Path(folder, f"{name}-profile.oxinb"))
 
 
 def measure() -> dict[str, str]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 import oxinb
-from benchmarks.expert import FED, public_model
+from benchmarks.gpu import FED, public_model
 from oxinb.model.model import ModelLike
 
 _MODELS = ("ocr_classifier", "ocr_recogniser", "yolov8_detector", "magika", "silero", "minilm", "piper")

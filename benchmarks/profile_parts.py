@@ -1,7 +1,7 @@
 """How much of an unfused call on DirectML the parts of a profile account for, in the recordings from a GPU."""
 
 import oxinb
-from benchmarks.expert import PROFILED
+from benchmarks.gpu import PROFILED
 from oxinb.results.result import RECORDED
 
 

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import oxinb
-from benchmarks.expert import FED, public_model
-from benchmarks.gpu import require_gpu
+from benchmarks.gpu import FED, public_model, require_gpu
 from oxinb.results.result import RECORDED
 from oxinb.wording import duration
 
