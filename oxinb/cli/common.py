@@ -41,7 +41,10 @@ def model_command(
         help="x=1x3x48x192, or batch=4",
     )
     added.add_argument(
-        "--inputs", action="append", metavar="PATH", help=".npy, .npz, a test_data_set folder, pictures or a WAV file"
+        "--inputs",
+        action="append",
+        metavar="PATH|PROMPT",
+        help=".npy, .npz, a test_data_set folder, pictures, sound, a prompt, or a file with a prompt or a chat",
     )
     return with_output_options(added)
 

@@ -69,7 +69,7 @@ def test_chat_messages_go_through_the_template(llama, tmp_path):
         fed(llama, CHAT)
     (tmp_path / "llama" / "chat_template.jinja").write_text(TEMPLATE)
     (tmp_path / "chat.json").write_text(json.dumps({"messages": CHAT}))
-    for given in (CHAT, [CHAT], {"input_ids": CHAT}, "chat.json"):
+    for given in (CHAT, [CHAT], {"input_ids": CHAT}, "chat.json", json.dumps(CHAT)):
         assert companions.decode(graph_of(llama), fed(llama, given).feeds["input_ids"][0]) == "user:hi;go"
 
 

@@ -54,7 +54,7 @@ def encoded(graph: ModelGraph, name: str, prompt: str | Chat, subject: str) -> t
 
 def _in_template(tokenizer: Any, messages: Chat) -> str:
     """The model is asked for its answer, or to go on with one that is begun."""
-    if not all("content" in each or "tool_calls" in each for each in messages):
+    if not all(each.get("content") is not None or "tool_calls" in each for each in messages):
         raise OxinbError("A chat message has a role and a content, as in {'role': 'user', 'content': 'Hello'}.")
     if not tokenizer.chat_template:
         raise OxinbError("The model has no chat template, so it takes no chat messages. Pass the prompt as text.")

@@ -80,19 +80,17 @@ def tokens_in(graph: ModelGraph, name: str, path: Path) -> Iterator[Value]:
     files, cuts = files_of(path, Format.TEXT)
     for file in files:
         text, source = read_text(file), f"in {short_name(file)}"
-        if chats := _chats_in(file, text):
-            values = [_encoded(graph, name, each, source) for each in chats[:MOST_SETS]]
-        elif file.suffix.lower() in _TABLES:
+        if file.suffix.lower() in _TABLES and not _chats_in(text):
             values = _given_ids(graph, name, _table(file, text, name), source)
         else:
             values = tokens_of(graph, name, text, source)
         yield from (each._replace(cuts=cuts + each.cuts) for each in values)
 
 
-def _chats_in(file: Path, text: str) -> list[Chat]:
-    """Those of a JSON file: a list of messages, alone or under "messages", or a list of such chats."""
+def _chats_in(text: str) -> list[Chat]:
+    """Those that it holds as JSON: a list of messages, alone or under "messages", or a list of such chats."""
     try:
-        found = json.loads(text) if file.suffix.lower() == ".json" else None
+        found = json.loads(text)
     except (ValueError, RecursionError):
         return []
     chats: list[Any] = found if isinstance(found, list) and not is_chat(found) else [found]
@@ -106,6 +104,10 @@ def tokens_of(graph: ModelGraph, name: str, text: Any, source: str = "") -> list
         return [_encoded(graph, name, text, source)]
     if is_sequence(text):
         return _given_ids(graph, name, str(list(map(int, text))), "as given")
+    if chats := _chats_in(text):
+        cuts = (f"Only the first {MOST_SETS} of {len(chats):,} chats are fed",) if len(chats) > MOST_SETS else ()
+        values = (_encoded(graph, name, each, source) for each in chats[:MOST_SETS])
+        return [each._replace(cuts=cuts + each.cuts) for each in values]
     numbers = _without_comments(text)
     words = _words(numbers)
     is_list = any(map(_NUMBER.fullmatch, words)) and all(_NUMBER.fullmatch(w) or w in _ELLIPSES for w in words)
@@ -141,9 +143,11 @@ def _table(file: Path, text: str, name: str) -> str:
     try:
         found = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise OxinbError(f"Cannot read token ids from '{file}', which is not JSON: {error}.") from error
+        raise OxinbError(
+            f"Cannot read token ids or chat messages from '{file}', which is not JSON: {error}."
+        ) from error
     if isinstance(found, dict) and name not in found:
-        raise OxinbError(f"'{file}' has no '{name}'. It should hold a list of token ids, alone or under that name.")
+        raise OxinbError(f"'{file}' has no '{name}'. It should hold token ids, alone or under that name, or a chat.")
     return json.dumps(found[name] if isinstance(found, dict) else found)
 
 

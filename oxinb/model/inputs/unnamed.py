@@ -48,7 +48,7 @@ def is_prompt(value: Any) -> bool:
 def _is_like_a_path(text: str) -> bool:
     """Without an input's name a path is likelier, so a mistyped one must not pass for a prompt."""
     name = unquoted(text)
-    return (bool(_LIKE_A_PATH.match(name)) and "<" not in name) or os.path.isdir(name)  # noqa: PTH112 - never raises
+    return (bool(_LIKE_A_PATH.match(name)) and not re.search('[<"]', name)) or os.path.isdir(name)  # noqa: PTH112 - never raises
 
 
 def data_input(graph: ModelGraph) -> str:
