@@ -1,6 +1,7 @@
 """The feeds of a language model's first call, from what the user gave. Nothing is run to make them."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -9,13 +10,17 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.graph.staged import FIRST, LATER, Part, StagedGraph
 from oxinb.graph.values import numpy_type
 from oxinb.model.inputs.given import Feeds
+from oxinb.model.inputs.guesses import first_guess
 from oxinb.model.inputs.request import InputRequest
+from oxinb.model.inputs.sizes import Guess
 from oxinb.model.inputs.special_values import special_value
-from oxinb.model.inputs.state import State
+from oxinb.model.inputs.state import State, state_of
 from oxinb.model.inputs.usage import Usage
 from oxinb.wording import quoted
 
 MASK = "attention_mask"  # a decoder is given its encoder's again
+
+_guesses: WeakKeyDictionary[ModelGraph, Guess] = WeakKeyDictionary()  # each takes as long as dozens of tokens
 
 
 def first_feeds(graph: ModelGraph, state: State, given: Feeds, *, made_up: bool = False) -> Feeds:
@@ -25,7 +30,9 @@ def first_feeds(graph: ModelGraph, state: State, given: Feeds, *, made_up: bool 
         own = {name: feeds[whole] for name, whole in part.inputs.items() if whole in feeds}
         if masks and f"encoder_{MASK}" in part.inputs:
             own.setdefault(f"encoder_{MASK}", masks[0])
-        fed = InputRequest(part.graph, own, None).make(0)
+        if part.graph not in _guesses:
+            _guesses[part.graph] = first_guess(part.graph)
+        fed = InputRequest(part.graph, own, None).make(0, _guesses[part.graph])
         masks += [fed.feeds[MASK]] if MASK in fed.feeds else []
         for name, whole in part.inputs.items():
             if whole not in graph.inputs or whole in feeds:
@@ -35,17 +42,22 @@ def first_feeds(graph: ModelGraph, state: State, given: Feeds, *, made_up: bool 
                 missing.append(whole)
     if missing and not made_up:
         raise OxinbError(f"The model also needs the input {quoted(missing)}.")
-    return unread_feeds(graph, state, feeds) | feeds
+    return unread_feeds(graph, feeds) | feeds
 
 
-def unread_feeds(graph: ModelGraph, state: State, feeds: Feeds) -> Feeds:
+def only_later(whole: StagedGraph, later: Part) -> dict[str, str]:
+    """The inputs of the later of a pair of decoders that the first does not have, with the whole's names."""
+    shared = {name for part in whole.parts if part.when == FIRST for name in part.inputs.values()}
+    return {own: name for own, name in later.inputs.items() if name in whole.inputs and name not in shared}
+
+
+def unread_feeds(graph: ModelGraph, feeds: Feeds) -> Feeds:
     """What only the later of a pair of decoders takes, as it stands before the first has read the prompt."""
-    decoders = {part.when: part for part in _parts(graph)}
-    if LATER not in decoders:
+    if not (isinstance(graph, StagedGraph) and (later := [part for part in graph.parts if part.when == LATER])):
         return {}
-    batch, length = feeds[state.tokens].shape if state.tokens else (1, 1)
-    unread = {}
-    for name in (set(decoders[LATER].inputs.values()) - set(decoders[FIRST].inputs.values())) & graph.inputs.keys():
+    state, unread = state_of(graph), {}
+    batch, length = feeds[state.tokens].shape if state.tokens in feeds else (1, 1)
+    for name in only_later(graph, later[0]).values():
         dims, dtype = graph.inputs[name].dims or (), numpy_type(graph.inputs[name].element)
         if name in state.positions:
             unread[name] = np.tile(np.arange(length, dtype=dtype), (batch, 1)[-len(dims) :])
@@ -53,7 +65,7 @@ def unread_feeds(graph: ModelGraph, state: State, feeds: Feeds) -> Feeds:
             unread[name] = np.ones((batch, length), dtype)
         else:
             unread[name] = np.zeros([dim if isinstance(dim, int) else 0 for dim in dims], dtype)
-    return {name: unread[name] for name in graph.inputs if name in unread}
+    return unread
 
 
 def position_limits(graph: ModelGraph, state: State) -> dict[str, int]:

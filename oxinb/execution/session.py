@@ -13,7 +13,7 @@ from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError, OxinbWarning
 from oxinb.execution.fixed_session import FixedSession, fixed_cache_for, max_length_of, pins
 from oxinb.execution.generation import Generation, room, write
-from oxinb.execution.prompts import first_feeds
+from oxinb.execution.prompts import first_feeds, only_later, unread_feeds
 from oxinb.execution.runner import Runner, check_usable
 from oxinb.execution.stages import staged_engines, workloads_of
 from oxinb.execution.workload import Workload, is_same, working_guess
@@ -121,6 +121,8 @@ class Session:
         self._check_open()
         feeds, graph = self._made_up() if inputs is None else self._given(inputs), graph_of(self._model)
         state, filled = self._state, self._state.filled
+        if not state.carry:
+            feeds = unread_feeds(graph, feeds) | feeds
         # A language model's other inputs, such as an encoder's, are those of its first call.
         needed = [state.tokens] if state.tokens else [n for n, each in graph.inputs.items() if each.kind != "optional"]
         if missing := [name for name in needed if name not in feeds and name not in filled]:
@@ -234,8 +236,9 @@ class Session:
             whole = self._subject._joined
             given = by_stage(whole, sources_in(whole, inputs)[0])
             shapes = by_stage(whole, self._shapes, dimensions=True)
-            parts = (part for part in whole.parts if part.when != LATER)
-            found = [(part.inputs, first_set(part.graph, given[part.name], shapes[part.name])) for part in parts]
+            for part in (each for each in whole.parts if each.when == LATER):  # its twin checks what they share
+                given[part.name] = {n: each for n, each in given[part.name].items() if n in only_later(whole, part)}
+            found = [(part.inputs, first_set(part.graph, given[part.name], shapes[part.name])) for part in whole.parts]
         else:
             found = [({}, first_set(graph_of(self._model), inputs, self._shapes))]
         for cut in (cut for _, own in found for cuts in own.cuts.values() for cut in cuts):

@@ -9,7 +9,7 @@ import numpy as np
 
 from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError
-from oxinb.execution.prompts import MASK, unread_feeds
+from oxinb.execution.prompts import MASK, only_later, unread_feeds
 from oxinb.execution.workload import Workload
 from oxinb.graph.staged import FIRST, LATER, Part, StagedGraph
 from oxinb.model.inputs.given import Feeds, Given, Own, each_source
@@ -113,8 +113,12 @@ def _with_start_tokens(part: Part, own: Own) -> Own:
 
 def _second_call(whole: StagedGraph, part: Part, done: _Set) -> Own:
     """What the later of a pair of decoders is fed, once the first has read the prompt."""
+    if given := only_later(whole, part).keys() & done.given[part.name].keys():
+        raise OxinbError(
+            f"A pair of decoders fills {quoted(sorted(given), most=2)} itself. To give it, use this stage alone."
+        )
     carrier, feeds = carrier_of(state := state_of(whole)), _feeds_so_far(whole, done)
-    feeds = unread_feeds(whole, state, feeds) | feeds
+    feeds = unread_feeds(whole, feeds) | feeds
     token = carrier.with_token(feeds, carrier.last_scores(done.linked).argmax(-1)) if state.tokens else {}
     feeds = carrier.next_feeds(feeds, done.linked, token)
     own = {name: feeds[link] if link in feeds else done.linked[link] for name, link in part.inputs.items()}
@@ -145,7 +149,7 @@ def _of_whole(pipeline: Pipeline, each: _Set) -> Inputs:
     feeds = {name: value for name, value in _feeds_so_far(whole, each).items() if name in free}
     cuts = {name: fed.cuts.get(row.name, ()) for name, row, fed in rows}
     own_rows = tuple(replace(row, name=name) for name, row, _ in rows if name in free)
-    for name, value in unread_feeds(whole, state_of(whole), feeds).items():
+    for name, value in unread_feeds(whole, feeds).items():
         feeds[name] = value
         own_rows += (InputRow(name, free[name].name, str([*value.shape]), ShapeSource.OXINB, "unread until step 1"),)
     return Inputs(feeds, own_rows, Sizes({}, frozenset()), cuts=cuts)

@@ -84,8 +84,9 @@ class Pipeline:
     def save(self, folder: PathLike) -> list[Path]:
         """Write the models, and a run.py whose `run(feeds)` needs only onnxruntime and numpy. Returns the files."""
         folder, stages = user_path(folder), self._plan()
+        plan = {"stages": stages, "outputs": list(self._joined.outputs)}
         texts = {
-            "pipeline.json": json.dumps({"stages": stages, "outputs": list(self._joined.outputs)}, indent=1),
+            "pipeline.json": json.dumps(plan | ({"cache": cache} if (cache := self._joined.cache) else {}), indent=1),
             "run.py": resources.files(__package__).joinpath("run_pipeline.py").read_text("utf-8"),
         }
         read = [file for model in (self._whole, *self.stages.values()) for file in model._files]
@@ -98,6 +99,8 @@ class Pipeline:
 
     def code_for(self, language: str) -> str:
         """Code that runs the files which `save` writes, from their folder: "python", "csharp" or "cpp"."""
+        if self._joined.cache:
+            raise OxinbError("There is no such code for a pair of decoders. Use the run.py that save() writes.")
         return code_for(language, self._plan(), list(self._joined.outputs))
 
     def _plan(self) -> list[dict[str, Any]]:

@@ -52,9 +52,16 @@ def session(index: int) -> Any:
     return create(providers=[(name, {**provider_options, "device_id": 0})])
 
 
+def has_cache(feeds: dict[str, Any]) -> bool:
+    """Of a pair of decoders, the later one runs if it is given a cache, and else the first."""
+    return any(name in feeds and feeds[name].size for name in plan().get("cache", ()))
+
+
 def run(feeds: dict[str, Any]) -> dict[str, Any]:
-    values = dict(feeds)
+    values, turn = dict(feeds), "later" if has_cache(feeds) else "first"
     for index, stage in enumerate(plan()["stages"]):
+        if stage.get("when", turn) != turn:
+            continue
         given = {own: feeds.get(f"{stage['name']}.{own}", feeds.get(own)) for own in stage["inputs"]}
         fed = {own: values.get(name, given[own]) for own, name in stage["inputs"].items()}
         fed, options = {own: each for own, each in fed.items() if each is not None}, onnxruntime.RunOptions()
@@ -62,4 +69,4 @@ def run(feeds: dict[str, Any]) -> dict[str, Any]:
             options.add_run_config_entry("gpu_graph_id", "-1")  # fuse for the shapes that are fed, and replay nothing
         results = session(index).run(list(stage["outputs"]), fed, options)
         values.update(zip(stage["outputs"].values(), results, strict=True))
-    return {name: values[name] for name in plan()["outputs"]}
+    return {name: values[name] for name in plan()["outputs"] if name in values}

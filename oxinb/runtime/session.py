@@ -28,6 +28,7 @@ Outputs = dict[str, Any]
 
 Change = tuple[Feeds, dict[str, str]]  # from one step to the next: new values, and inputs that take an output
 
+_PAUSE_AFTER = 20.0  # seconds of a generation in one request
 _Reply = TypeVar("_Reply")
 _handles = itertools.count()
 
@@ -146,23 +147,32 @@ class WorkerSession:
 
         forced: tokens to feed in place of its own.  on_device: leave the cache there, rather than copy it.
         """
-        loop = {"max_tokens": max_tokens, "forced": list(forced), "end": list(end), "scores": scores}
+        loop: dict[str, Any] = {"max_tokens": max_tokens, "forced": list(forced), "end": list(end), "scores": scores}
         return self._or_plain(lambda: self._generate(state, feeds, on_device, **loop), feeds)
 
     def _generate(self, state: State, feeds: Feeds, on_device: bool, **loop: Any) -> Generated:
         growing = {"state": asdict(state), "on_device": on_device}
         return self._request(growing=growing, source=self._wired(feeds), prompt=[], **loop)
 
-    def _request(self, **loop: Any) -> Generated:
+    def _request(self, max_tokens: int, forced: list[int], **loop: Any) -> Generated:
+        tokens, times, scores = list[int](), list[float](), list[Array]()
         with self.engine.host.reserved():
             self._last_step = None
             if self.is_stale:
                 self._open()
-            with self._explained(Stage.RUN, "could not run the model"):
-                reply = self.engine.call("generate", "generating", loop["max_tokens"], handle=self._handle, **loop)
-        if "refused" in reply:
-            raise DoesNotFit(reply["refused"])
-        return Generated(reply["tokens"], np.array(reply["ms"]), reply["scores"])
+            while not tokens or loop["prompt"]:
+                rest = {
+                    "max_tokens": max_tokens - len(tokens),
+                    "forced": forced[len(tokens) :],
+                    "seconds": _PAUSE_AFTER,
+                }
+                with self._explained(Stage.RUN, "could not run the model"):
+                    reply = self.engine.call("generate", "generating", _PAUSE_AFTER, handle=self._handle, **loop | rest)
+                if "refused" in reply:
+                    raise DoesNotFit(reply["refused"])
+                tokens, times, scores = tokens + reply["tokens"], times + reply["ms"], scores + reply["scores"]
+                loop |= {"growing": None, "source": None, "prompt": reply["next"]}
+        return Generated(tokens, np.array(times), np.array(scores))
 
     def _or_plain(self, call: Callable[[], _Reply], feeds: Feeds) -> _Reply:
         try:

@@ -31,6 +31,13 @@ def test_each_provider_writes_its_text_also_with_a_fixed_cache(name):
     assert "tokens per second" in run.summary.splitlines()[0] and MARK not in run.summary
 
 
+def test_a_pair_of_decoders_is_compared_as_one_and_by_stage():
+    wanted = expected("t5")
+    run = oxinb.compare(generator("t5_pair"), CPUS, wanted["prompt"], seconds=0, steps=6)
+    assert run.passed and tokens_of(run) == wanted["tokens"][:6] and run.texts["cpu"] == text_of(tokens_of(run))
+    assert tokens_of(run.stages["decoder_with_past"]) == wanted["tokens"][1:7]
+
+
 def test_by_default_the_text_goes_on_to_its_end_and_is_kept(tmp_path):
     wanted = expected("llama")
     run = oxinb.compare(GENERATORS / "llama", CPUS, wanted["prompt"], seconds=0)

@@ -1,6 +1,7 @@
 """The tiny generators, against the tokens that transformers gave."""
 
 import json
+import runpy
 import shutil
 from pathlib import Path
 
@@ -57,6 +58,26 @@ def test_a_whole_generation_is_one_request(monkeypatch):
         found = session.generate({"input_ids": [PROMPT]}, max_tokens=12)
         assert operations == ["generate"]
     assert found.tokens == greedy(decoder(), PROMPT, 12) and found.text.split() == list(map(str, found.tokens))
+
+
+@pytest.mark.parametrize("options", [{}, {"max_length": 64}], ids=["growing", "fixed"])
+def test_a_slow_one_goes_on_in_further_requests(options, monkeypatch):
+    monkeypatch.setattr("oxinb.runtime.session._PAUSE_AFTER", 0)
+    with oxinb.Session(generator("llama"), Provider("cpu", **options)) as session:
+        assert session.generate(expected("llama")["prompt_ids"], 24).tokens == expected("llama")["tokens"]
+
+
+def test_a_pair_of_decoders_takes_turns_in_plain_calls_and_when_saved(tmp_path):
+    pair, wanted = generator("t5_pair"), expected("t5")
+    ids = np.array([wanted["prompt_ids"]])
+    source = {"encoder.input_ids": ids, "attention_mask": ids * 0 + 1, "encoder_attention_mask": ids * 0 + 1}
+    pair.save(tmp_path)
+    with oxinb.Session(pair, "cpu") as session:
+        for run in (session.run, runpy.run_path(str(tmp_path / "run.py"))["run"]):
+            first = run(source | {"decoder.input_ids": np.array([[0]])})
+            cache = {name.replace("present", "past_key_values"): first[name] for name in first if name != "logits"}
+            second = run(source | cache | {"decoder.input_ids": first["logits"].argmax(-1)})
+            assert [int(each["logits"].argmax()) for each in (first, second)] == wanted["tokens"][:2]
 
 
 def test_a_full_cache_is_an_error_and_the_session_goes_on():

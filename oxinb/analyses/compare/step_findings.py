@@ -34,9 +34,17 @@ def findings(run: "Comparison") -> Iterator[Finding]:
             picks = (f"'{shorten(row.text, 30)}'" if row.text.strip() else f"{row.token:.0f}" for row in pair)
             text = f"The first token that differs is that of step {pair[0].step}: {pair[0].provider} picks"
             yield Finding(Kind.HAZARD, f"{text} {next(picks)}, and {pair[1].provider} {next(picks)}.")
+            if _is_right_on_device(run, *pair):
+                text = f"{pair[1].provider} wrote its text with the cache left on the device, and picks the right token"
+                yield Finding(Kind.CAVEAT, f"{text} at step {pair[0].step} that way. The steps copy the cache.")
         elif rows[0].token >= 0 and not run._texts:
             same = count(sum(row.token >= 0 for row in rows), "token")
             yield Finding(Kind.DETAIL, f"{rows[0].provider} picks the same {same} as {reference[0].provider}.")
+
+
+def _is_right_on_device(run: "Comparison", wanted: StepRow, row: StepRow) -> bool:
+    """Whether the provider's own text has the token that it missed in this step."""
+    return any(each.provider == row.provider and each.tokens[row.step :][:1] == (wanted.token,) for each in run._texts)
 
 
 def token_times(run: "Comparison") -> dict[str, list[float]]:
@@ -104,7 +112,7 @@ def _speed(rows: list[StepRow]) -> str:
     first, *later = rows
     if not (later := [row for row in later if row.ms > 0]):
         return ""
-    kept = [row.on_device_ms for row in later if row.on_device_ms > 0]
+    kept = [row.on_device_ms for row in later if 0 < row.on_device_ms != row.ms]
     if first.token >= 0:
         rates = " and ".join(f"{ratio(1e3 / row.ms)} at {row.cache:,}" for row in later[:1] + later[1:][-1:])
         prompt = f"{first.provider} reads the prompt of {count(later[0].cache, 'token')} in {duration(first.ms)}"

@@ -57,7 +57,7 @@ def findings(texts: Sequence[Text]) -> Iterator[Finding]:
     for tokens in dict.fromkeys(each.tokens for each in texts):
         own, *same = [each for each in texts if each.tokens == tokens]
         writers = listing(each.provider for each in (own, *same)) + (" write" if same else " writes")
-        how = f", and differs from token {steps[own] + 1:,} on, at {MARK}" if own in steps else ""
+        how = f", and differs from step {steps[own]:,} on, at {MARK}" if own in steps else ""
         mark = min(agreed.values(), default=None) if own is reference else agreed.get(own)
         length = f"{'the same ' if same else ''}{count(len(tokens), 'token')}"
         yield Finding(Kind.CAVEAT, f"{writers} {length}{how}: {_shown(own, mark)}")

@@ -64,14 +64,22 @@ class Fixed(fixed_cache.Decoder):
 
 
 def generate(
-    decoder: Decoder, source: Any, prompt: list[int], max_tokens: int, forced: list[int], end: list[int], scores: bool
+    decoder: Decoder,
+    source: Any,
+    prompt: list[int],
+    max_tokens: int,
+    forced: list[int],
+    end: list[int],
+    scores: bool,
+    seconds: float,
 ) -> dict[str, Any]:
     """The best token, the milliseconds and perhaps the scores of each step. The first includes an encoder's time.
 
     Without a `source` it goes on with the last sequence. `forced` tokens are fed in place of the decoder's own.
+    After `seconds` it pauses, so that a slow model is not taken for one that hangs: "next" is then what to feed.
     """
     tokens, times, rows, ids = list[int](), list[float](), list[Any](), prompt
-    start = time.perf_counter()
+    began = start = time.perf_counter()
     if source is not None:
         decoder.reset(source)
     for step in range(max_tokens):
@@ -80,6 +88,6 @@ def generate(
         tokens.append(int(rows[-1].argmax()) if scores else decoder.feed(ids))
         times.append(((now := time.perf_counter()) - start) * 1e3)
         ids, start = forced[step : step + 1] or tokens[-1:], now
-        if ids[0] in end:
+        if (is_done := ids[0] in end or step + 1 == max_tokens) or now - began > seconds:
             break
-    return {"tokens": tokens, "ms": times, "scores": np.array(rows, np.float32)}
+    return {"tokens": tokens, "ms": times, "scores": rows, "next": [] if is_done else ids}

@@ -20,7 +20,7 @@ class Sessions:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._live: dict[int, Any] = {}  # each a Live, a Relay or a Fixed
-        self._steppers: dict[int, Stepper] = {}
+        self._steppers: dict[int, Any] = {}  # each a Stepper or a Growing
         ort.set_default_logger_severity(QUIET)
 
     def open(self, handle: int, setup: Setup) -> dict[str, Any]:
@@ -49,15 +49,17 @@ class Sessions:
         live = self._ready(handle)
         if first:
             self._steppers[handle] = Stepper(live)
-        return self._steppers[handle].step(**step)
+        return dict(self._steppers[handle].step(**step))
 
     def generate(self, handle: int, growing: dict[str, Any] | None = None, **loop: Any) -> dict[str, Any]:
         """A whole generation, so that a token costs no round trip to the notebook."""
-        self._steppers.pop(handle, None)
+        live = self._ready(handle)
         if growing:
-            return generate(Growing(self._ready(handle), **growing), **loop)
+            self._steppers[handle] = Growing(live, **growing)
+        if not isinstance(live, Fixed):
+            return generate(self._steppers[handle], **loop)
         try:
-            return generate(self._ready(handle), **loop)
+            return generate(live, **loop)
         except ValueError as error:
             if isinstance(error, UnicodeError):  # a message of the runtime's
                 raise
