@@ -34,6 +34,7 @@ from oxinb.backends.catalogue.table import operators
 from oxinb.backends.registry import devices
 from oxinb.builder.graph import Graph
 from oxinb.errors import OxinbError, OxinbWarning
+from oxinb.execution.generation import Generation
 from oxinb.execution.session import Session
 from oxinb.model.inputs.pictures import Pictures
 from oxinb.model.loading import load
@@ -61,6 +62,7 @@ __all__ = [  # noqa: RUF022 - grouped as a table of contents
     "devices",
     "Provider",
     "Session",
+    "Generation",
     # Questions
     "place",
     "compare_targets",
