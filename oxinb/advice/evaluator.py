@@ -37,7 +37,6 @@ from oxinb.runtime.staged_session import open_session
 
 _MOST_PASSES = 3  # one cure can uncover the need for another
 _QUICK_SECONDS = 2
-_SIMILAR_IN_A_SEARCH = 0.994  # a search goes right up to its limit, and what it finds must pass at other sizes too
 
 
 class Evaluator:
@@ -157,7 +156,7 @@ class Evaluator:
         """Whether a change is right on the workload. Nothing is placed, timed or kept."""
         self.report(f"Searching for {move.name}")
         trial = Trial(start.candidate._changed((move, change)))
-        self.runs.try_out(trial, replace(self.verifier, similar=_SIMILAR_IN_A_SEARCH), timed=False)
+        self.runs.try_out(trial, self.verifier.for_a_search(trial.candidate), timed=False)
         return not trial.objection
 
     def report(self, doing: str) -> None:

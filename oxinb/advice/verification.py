@@ -1,10 +1,12 @@
 """Holds a candidate's outputs against the original's."""
 
+import copy
 import math
 import time
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 from onnx import NodeProto
@@ -32,6 +34,7 @@ from oxinb.runtime.failures import RuntimeFailure, WorkerLost
 from oxinb.runtime.providers import CPU
 from oxinb.wording import listing, quoted, shorten
 
+_SIMILAR_IN_A_SEARCH = 0.992
 _RESIZING_SECONDS, _FEWEST_RESIZED = 8, 2  # each new size makes DirectML compile its kernels again
 _DROWNED = (
     "Rounding alone moves '{}' as far as the fix does, on the CPU too, so its values could be checked only loosely. "
@@ -71,6 +74,14 @@ class Verifier:
                 return Outcome(objection="It is tied to sizes at which the outputs have no values.", tested=False)
             return Outcome(objection="It cannot take all of your inputs, which differ in size.")
         return None
+
+    def for_a_search(self, candidate: Candidate) -> "Verifier":
+        """With a margin and one other size, since a search goes up to the limit and its result must pass them all."""
+        if self.judge.metric or QUANTISED.isdisjoint(candidate._permissions) or self.obstacle(candidate):
+            return self
+        reference = copy.copy(self.reference)
+        reference.examples = [*reference.examples, *islice(self.at_other_sizes(candidate), 1)]
+        return replace(self, reference=reference, similar=_SIMILAR_IN_A_SEARCH)
 
     def at_other_sizes(self, candidate: Candidate) -> Iterator[Example]:
         """Yield the examples of other sizes that it takes, while there is time."""
@@ -138,7 +149,7 @@ class Verifier:
             elif metric and is_by_similarity and metric.passed(score := metric.score(expected, actual, state)) is False:
                 if self.reference.drop_if_ill_defined(example):
                     continue
-                text = f"On {where}, it has {metric.words(score)}{example.where}."
+                text = f"On {where}, {example.where.strip()}, it has {metric.words(score)}."
                 return replace(found, objection=text, example=example, score=score)
             errors, wrong = [found.error], dict[str, Judgement]()
             for name in (each for each in expected if each in actual and each not in self.reference.random):
@@ -155,7 +166,9 @@ class Verifier:
                 # A metric is for the workload. On other sizes and branches, a rewrite must still be what it claims.
                 counts = not metric or (example.where and (not is_halved or judged.error == math.inf))
                 if metric and is_quantised:
-                    counts = name in metric.exempt or (judged.error == math.inf and judged.found.nan > 0)
+                    counts = name in metric.exempt or (
+                        judged.error == math.inf and judged.found.nan + judged.found.inf > 0
+                    )
                 wrong |= {name: judged} if counts and judged.passed is False else {}
                 if (
                     (is_halved or is_quantised)
@@ -180,14 +193,17 @@ class Verifier:
         """The user's; or, as for two files, the similarity of quantised outputs unless a tolerance is given."""
         if self.judge.metric or self.judge.tolerance is not None or QUANTISED.isdisjoint(candidate._permissions):
             return self.judge.metric
-        return by_similarity(graph_of(candidate), least=self.similar)
+        metric, outputs = by_similarity(graph_of(candidate), least=self.similar), graph_of(candidate).outputs
+        # A wrong class hardly lowers the similarity of all the scores, so a reduced output may differ only at a tie.
+        exempt = {*(metric.exempt if metric else outputs), *candidate._reduced}
+        return replace(metric, exempt=tuple(exempt)) if metric and outputs.keys() - exempt else None
 
     def judge_of(self, candidate: Candidate) -> Judge:
         """The tolerances for a candidate, without the metric."""
         if not candidate._is_rounded:
             return replace(self.judge, metric=None)
         precision = Precision.between(self.original, graph_of(candidate), self.workload.state.carry)
-        if candidate._reduced and FLOAT16 in candidate._permissions:  # integers do not show what is behind them
+        if candidate._reduced and {FLOAT16, *QUANTISED} & {*candidate._permissions}:  # integers hide what is behind
             precision = replace(precision, finer={**precision.finer, **dict.fromkeys(candidate._reduced, HALVED)})
         return replace(self.judge, precision=precision, metric=None)
 

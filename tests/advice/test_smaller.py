@@ -97,6 +97,32 @@ def test_every_input_of_the_users_counts():
     assert advise(branches(), allow=BOTH, inputs=inputs[:1], metric=is_close, threshold=1).best.fixes == ["int4"]
 
 
+def test_what_the_search_finds_passes_on_longer_inputs_too():
+    """Only the rows after the second reach w1, whose products are large."""
+    model = parse(
+        """g (float[N, 128] x) => (float[N, 128] y) <int64[1] two = {2}, int64[1] end = {9999}, int64[1] rows = {0}> {
+        p = MatMul(x, w0) q = Add(x, p) rest = Slice(x, two, end, rows) r = MatMul(rest, w1)
+        first = Slice(q, rows, two, rows) c = Concat <axis = 0> (first, r) d = MatMul(c, w2) y = Add(c, d)}"""
+    )
+    random = np.random.default_rng(0)
+    heavy = random.choice([-0.85, 0.85], (128, 128))
+    heavy[::32] *= 16.5  # so that 4 bits round the rest of every block to 0
+    light = random.normal(size=(2, 128, 128)) / 100
+    model = with_weights(model, w0=light[0], w1=heavy, w2=light[1])
+    assert bits_of(advise(model, allow=BOTH, shapes={"N": 2}).best) == [4, 8, 4]
+
+
+@pytest.mark.parametrize(("beside", "bits"), [(0, 4), (20, 8)])
+def test_a_reduced_output_must_keep_its_classes(beside, bits):
+    """A large weight beside the best class's rounds that to 0 in 4 bits, and leaves the scores similar."""
+    weights = np.zeros((32, 64))
+    weights[0] = [1, 0.5, *np.linspace(-2, 0, 62)]
+    weights[1, 0] = beside
+    model = with_weights(parse("g (float[1, 32] x) => (float[1, 64] y) {y = MatMul(x, w)}"), w=weights)
+    x = np.float32(np.eye(32)[:1])
+    assert bits_of(advise(model, allow=BOTH, inputs={"x": x}, outputs={"y": "classes"}).best) == [bits]
+
+
 def test_a_tolerance_decides_in_place_of_the_similarity():
     assert advise(branches(), allow=BOTH, tolerance=1e-5).best.fixes == []
 
