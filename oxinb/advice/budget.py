@@ -25,6 +25,9 @@ class Budget:
     def share_spent(self) -> float:
         return 1 - self.left / self.seconds if self.seconds else 1
 
+    def has_room_for(self, seconds: float, *, with_grace: bool) -> bool:
+        return seconds <= self.left + (_GRACE_SECONDS if with_grace else 0)
+
     def enforced(self, *, with_grace: bool = True) -> AbstractContextManager[None]:
         """Work inside it raises OutOfTime once it has overrun."""
         return until(self._start + self.seconds + (_GRACE_SECONDS if with_grace else 0))

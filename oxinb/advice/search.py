@@ -160,7 +160,7 @@ class Search:
 
     def _step(self, budget: Budget) -> bool:
         """Do the next piece of work. False if there is none."""
-        tasks = (each for each in self.unfinished if each[0] <= Urgency.GAIN or each[1].seconds <= budget.left)
+        tasks = (each for each in self.unfinished if _is_in_time(*each, budget))
         urgency, task = next(tasks, (Urgency.SHOW, None))
         if (leader := self._leader()) and not leader.is_verified:
             needed = self._evaluator.seconds_to_verify(leader)
@@ -280,6 +280,14 @@ class Search:
 def seconds_for(tasks: Iterable[Task]) -> float:
     """Estimate the time of some tasks. Of a trial's remedies, the first takes most of it."""
     return math.fsum({(task.start, task.fault or task.move): task.seconds for task in tasks}.values())
+
+
+def _is_in_time(urgency: Urgency, task: Task, budget: Budget) -> bool:
+    """A single trial that is expected to gain is always begun, since it is often quicker than its start was."""
+    is_single = task.move.cost < 2
+    if urgency is Urgency.CURE or (urgency is Urgency.GAIN and is_single):
+        return True
+    return budget.has_room_for(task.seconds, with_grace=urgency is Urgency.GAIN)
 
 
 def _breaks(before: Trial, after: Trial) -> bool:

@@ -7,7 +7,7 @@ from onnx.reference import ReferenceEvaluator
 
 import oxinb
 from oxinb.advice.move import State
-from oxinb.advice.moves import function_bodies, gelu
+from oxinb.advice.moves import function_bodies, gelu, spectral_phase
 from oxinb.model.inputs.request import make_inputs
 from oxinb.model.model import graph_of
 from oxinb.rewrites import batch_first, layer_norm
@@ -150,3 +150,15 @@ def test_on_directml(fix, model):
     assert not {"no-kernel", "attribute"} & set(oxinb.place(after).nodes["reason"])
     actual = outputs_of(after, before.fed.feeds, "directml")
     assert_same_outputs({name: np.asarray(value) for name, value in expected.items()}, actual, 1e-4)
+
+
+@pytest.mark.parametrize(("ending", "is_kept"), [("q = Div(im, re) y = Atan(q)", True), ("y = Mul(im, re)", False)])
+def test_a_fourier_transform_stays_on_the_cpu_only_where_its_phase_is_taken(ending, is_kept):
+    model = parse(f"""g (float[1,60,1] x) => (y)
+        <int64 step = {{5}}, int64 size = {{20}}, int64 a = {{0}}, int64 b = {{1}}> {{
+        s = STFT(x, step, , size) re = Gather<axis=3>(s, a) im = Gather<axis=3>(s, b) {ending}}}""")
+    if is_kept:
+        nodes = oxinb.place(assert_exact(spectral_phase.MOVE, model), observe=False).nodes.set_index("op")
+        assert (nodes["device"]["STFT"], nodes["device"]["Atan"]) == ("cpu", "directml")
+    else:
+        assert spectral_phase.MOVE.propose(case_of(model)) is None

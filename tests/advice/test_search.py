@@ -169,3 +169,8 @@ def test_a_form_of_the_arithmetic_is_built_on_only_where_it_wins():
     forms = [Move(name, None, Role.SPEED, gain=lambda _: 1.5) for name in ("idle", "better")]
     search = searched(fake := Fake(product_of({"better": 1.5, "last": 2})), [*forms, speed("last", 2)], ["last"])
     assert search.best.candidate.fixes == ["better", "last"] and not any("idle +" in each for each in fake.order)
+
+
+def test_a_long_move_that_could_not_be_finished_is_not_begun():
+    search = searched(fake := Fake(product_of({"long": 2})), [speed("long", 2, cost=3)], ["long"], seconds=14)
+    assert fake.order == [""] and search.unfinished[0][1].move.name == "long"

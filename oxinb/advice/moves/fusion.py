@@ -1,12 +1,15 @@
 """Fuses attention and norms. A vendor's kernels for those can win much, and DirectML's own can lose as much."""
 
 from oxinb.advice.move import Move, Role, State
+from oxinb.advice.moves import products
 from oxinb.model.model import graph_of
 from oxinb.rewrites.fusion import fused
 from oxinb.rewrites.patch import standard_nodes
 
 
 def _gain(state: State) -> float:
+    if any(each.name in state.fixes for each in products.MOVES):  # whose reshapes the patterns do not expect
+        return 0
     graph = graph_of(state.model)
     has_attention = any(
         reader.op_type in ("MatMul", "Cast")
