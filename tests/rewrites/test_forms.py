@@ -6,7 +6,7 @@ import pytest
 
 import oxinb
 from oxinb.model.model import graph_of
-from oxinb.rewrites import fusion, gathered_grid_sample, partial_sums, sibling_products
+from oxinb.rewrites import fusion, gathered_grid_sample, partial_sums, repeated_rows, sibling_products
 from tests.fixing import assert_same_outputs, case_of, outputs_of
 from tests.helpers import parse
 
@@ -88,3 +88,11 @@ def test_attention_and_its_norm_are_fused_and_stay_on_directml(provider):
 
 def test_a_model_without_attention_or_norms_is_not_fused():
     assert fusion.fused(case_of("sample:cnn").graph) is None
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+@pytest.mark.parametrize("rule", [repeated_rows.NORMS, repeated_rows.SOFTMAXES])
+def test_short_rows_are_repeated_and_other_axes_stay(rule, provider):
+    graph = """g (float[2,160,200] x) => (y, z, u, v) {
+        y = LayerNormalization(x, s, b) z = Softmax(x) u = Softmax<axis=1>(x) v = LayerNormalization<axis=1>(x, s)}"""
+    assert checked(rule.apply, weighted(graph, s=(200,), b=(200,)), provider).count("Slice") == 1

@@ -7,7 +7,6 @@ from oxinb.advice.moves import (
     function_bodies,
     fusion,
     gelu,
-    grid_sample,
     known_faults,
     lower_opset,
     narrow,
@@ -20,6 +19,7 @@ from oxinb.advice.moves import (
     reduce_outputs,
     remedies,
     runtimes,
+    single_nodes,
     spectral_phase,
     speed_split,
     stale_shapes,
@@ -44,8 +44,8 @@ MOVES = (
     narrow.MOVE,
     pin.MOVE,
     options.RUNTIME_FUSION,
-    grid_sample.MOVE,
     *products.MOVES,
+    *single_nodes.MOVES,
     float16.MOVE,
     fusion.MOVE,  # after float16, which vendors' kernels need
     *quantise.MOVES,  # after all that reads or folds the weights
