@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import oxinb
+from oxinb.advice.goal import Goal
 from oxinb.advice.move import PERMISSIONS
 from oxinb.advice.trial import OnDevice
 from oxinb.analyses.side_by_side.regressions import regressions
@@ -43,13 +44,20 @@ def add_commands(commands: Commands) -> None:
     fusion.add_argument("--no-fusion", action="store_true", help="turn DirectML's graph fusion off")
     fusion.add_argument("--runtime-fusion", action="store_true", help="fuse a dynamic model too, for each shape fed")
     each.add_argument("--baseline", metavar="FILE", help="exit 1 on a new fallback, wrong outputs or a clear slowdown")
+    each.add_argument("--sounds", metavar="FOLDER", help="save each provider's sound there, as WAV")
     each.add_argument("--check", action="store_true", help="exit 1 unless every output was tested and agrees")
 
     each = model_command(commands, "advise", _advise, "Try the fixes that fit the model, and verify each.")
     each.add_argument("--output", "-o", metavar="FILE", help="save the best model; a split one as a folder")
     each.add_argument("--allow", type=_words, action="extend", default=[], metavar=",".join(PERMISSIONS))
     each.add_argument("--keep-dynamic", action="append", default=[], metavar="DIMENSION", help="do not pin it")
-    each.add_argument("--keep-output", action="append", metavar="NAME", help="drop the outputs that are not named")
+    each.add_argument(
+        "--keep-output",
+        action="append",
+        metavar="NAME[=classes|picture]",
+        help="drop the outputs that are not named; reduce this one on the device",
+    )
+    each.add_argument("--goal", choices=list(map(str, Goal)), default=str(Goal.SPEED), help="of the best (speed)")
     each.add_argument("--provider", default=DIRECTML, help="the adapter, such as directml:1")
     each.add_argument("--seconds", type=float, default=1, help="of timing per candidate (1)")
     each.add_argument("--budget", type=float, default=120, help="seconds after which nothing new is tried (120)")
@@ -81,6 +89,12 @@ def _pair(text: str) -> tuple[str, str]:
     if not (name and output):
         raise argparse.ArgumentTypeError(f"'{text}' is not like state=stateN")
     return name, output
+
+
+def _kept(model: Model | oxinb.Pipeline, text: str) -> tuple[str, str | None]:
+    """An output's name, which may itself have an equals sign, and how it is reduced."""
+    name, sign, wish = text.rpartition("=")
+    return (name.strip(), wish.strip()) if sign and text not in list(model.outputs["name"]) else (text, None)
 
 
 def _place(options: argparse.Namespace) -> int:
@@ -117,7 +131,7 @@ def _compare(options: argparse.Namespace) -> int:
     check_outputs(options)
     named = map(oxinb.Provider, options.provider or (CPU, DIRECTML))
     run = oxinb.compare(
-        oxinb.load(options.model),
+        options.model,
         [
             replace(each, pin=options.pin, fusion=AT_RUN_TIME if options.runtime_fusion else not options.no_fusion)
             if each._kind == DIRECTML
@@ -133,6 +147,8 @@ def _compare(options: argparse.Namespace) -> int:
     latency = run.latency[["provider", "ran_on", "create_ms", "first_ms", "median_ms", "low_ms", "high_ms"]]
     errors = run.errors[["provider", "output", "max_abs", "cosine", "nan", "inf", "error", "tolerance", "passed"]]
     deliver(run, options, latency, errors, run.steps[["provider", "step", "ms", "on_device_ms", "error", "passed"]])
+    if options.sounds:
+        run.save_sounds(options.sounds)
     found = regressions(baseline, run) if baseline else []
     is_worse = any(each.kind is not Kind.CAVEAT for each in found)
     if baseline:
@@ -153,12 +169,14 @@ def _advise(options: argparse.Namespace) -> int:
         inputs=options.inputs,
         keep_dynamic=options.keep_dynamic,
         seconds=options.seconds,
-        outputs=options.keep_output,
+        outputs=options.keep_output and dict(_kept(model, each) for each in options.keep_output),
+        goal=options.goal,
         budget=options.budget,
         **_checking(options),
     )
     columns = ["candidate", "status", "cpu_nodes", "directml", "median_ms", "speedup", "why"]
     columns[4:4] = ["plugin"] * any(advice.table["plugin"] != OnDevice.UNTESTED)
+    columns[-1:-1] = [each for each in ("gpu_mb", "file_mb") if options.goal == Goal.MEMORY]
     deliver(advice, options, advice.table[columns])
     if options.output:
         if isinstance(best := advice.best, oxinb.Pipeline):

@@ -86,6 +86,11 @@ def test_an_encoder_gets_the_prompt_and_its_decoder_the_start_token(given):
     assert feeds["encoder.input_ids"].tolist() == [IDS] and feeds["decoder.input_ids"].tolist() == [[0]]
 
 
+def test_what_a_prompt_implies_is_told_from_what_is_made_up(llama):
+    assert all(row.is_given or row.is_implied for row in fed(llama, PROMPT).rows)
+    assert not any(row.is_implied for row in (*fed(llama).rows, *fed(llama, PROMPT, {"past_sequence_length": 3}).rows))
+
+
 def test_a_vocabulary_will_do_without_a_tokenizer_json(tmp_path):
     (tmp_path / "vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "red", "##der"]))
     model = shipped("int64[N, T] input_ids", config={"model_type": "bert"})

@@ -17,14 +17,16 @@ from oxinb.model.inputs.generation import SEQUENCE_ITEMS, Generator
 from oxinb.model.inputs.given import Feeds, Given, Own, first_set
 from oxinb.model.inputs.guesses import first_guess
 from oxinb.model.inputs.lengths import check_lengths, consistent_sizes
+from oxinb.model.inputs.roles import is_mask
 from oxinb.model.inputs.sizes import Axis, Guess, Shapes, Sizes, parse_shapes
 from oxinb.model.inputs.special_values import positions_by_mask
+from oxinb.model.inputs.state import state_of, token_input
 from oxinb.model.io.limits import check_input_bytes
 from oxinb.model.spill import Spilled
 from oxinb.rows import table_of
 from oxinb.wording import count
 
-GIVEN = "yours"
+GIVEN, IMPLIED = "yours", "implied"
 _MOST_CUTS = 4  # that a description spells out for the later sets
 
 
@@ -36,7 +38,7 @@ class ShapeSource(StrEnum):
 
 @dataclass(frozen=True)
 class InputRow:
-    """`values` starts with GIVEN, or says how they were generated."""
+    """`values` starts with GIVEN, or says how they were generated: after IMPLIED, where a prompt leaves no choice."""
 
     name: str
     type: str
@@ -47,6 +49,10 @@ class InputRow:
     @property
     def is_given(self) -> bool:
         return self.values.startswith(GIVEN)
+
+    @property
+    def is_implied(self) -> bool:
+        return self.values.startswith(IMPLIED)
 
 
 @dataclass(frozen=True)
@@ -146,7 +152,7 @@ class InputRequest:
         declared, own, sizes = self.graph.inputs, self.own, self.sizes(guess)
         check_input_bytes(self.made_up_bytes(sizes))
         generator = Generator(self.graph, sizes, seed, guess.style if guess else 0)
-        feeds, rows = {}, []
+        feeds, rows, implied = {}, [], set() if sizes.cached else _implied_by_prompt(self.graph, own)
         for name, each in declared.items():
             shape = sizes.shapes.get(name)
             if name in own:
@@ -155,12 +161,20 @@ class InputRequest:
                 raise OxinbError(f"The file declares no shape for input '{name}'. Pass shapes={{'{name}': (...)}}.")
             else:
                 feeds[name], how = positions_by_mask(name, each, shape, own) or generator.value(name, each, shape)
+                how = f"{IMPLIED}: {how}" if name in implied else how
             chooser = ShapeSource.OXINB if name in sizes.chosen else ShapeSource.USER
             source = chooser if each.shape is None else ShapeSource.MODEL
             rows.append(InputRow(name, each.name, str(list(shape or ())), source, how))
         if own:
             check_lengths(self.graph, feeds)
         return Inputs(feeds, tuple(rows), sizes, cuts=getattr(own, "cuts", {}))
+
+
+def _implied_by_prompt(graph: ModelGraph, own: Feeds) -> set[str]:
+    """The masks, positions and empty cache that go with the user's tokens."""
+    if not token_input({name: graph.inputs[name] for name in own}):
+        return set()
+    return state_of(graph).filled | set(filter(is_mask, graph.inputs))
 
 
 def make_inputs(graph: ModelGraph, given: Given, shapes: Shapes | None, seed: int) -> Inputs:
