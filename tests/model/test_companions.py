@@ -182,6 +182,12 @@ def test_a_picture_is_cropped_and_scaled_by_its_config(picture, dims, channels):
     assert values.shape == (1, 8, 8, 3) and np.allclose(values, (2, -2, -2))
 
 
+def test_a_config_needs_no_class(picture):
+    own = {"size": {"height": 4, "width": 12}, "image_mean": [0.5] * 3, "image_std": [0.25] * 3}
+    values = fed(shipped("float[N, 3, H, W] x", preprocessor_config=own), picture).feeds["x"]
+    assert values.shape == (1, 3, 4, 12) and np.allclose(values[0, :, 0, 0], (-2, -2, 2))
+
+
 def test_the_users_own_pictures_and_shapes_win(picture):
     model = shipped("float[N, 3, H, W] x", preprocessor_config=CROP)
     own, sized = fed(model, oxinb.Pictures(picture)).feeds["x"], fed(model, picture, {"H": 4, "W": 12}).feeds["x"]
@@ -199,6 +205,14 @@ def test_a_damaged_config_does_not_stop_the_model(llama, tmp_path):
     (tmp_path / "llama" / "config.json").write_text("{")
     with pytest.warns(OxinbWarning, match=r"config\.json"):
         assert companions.end_tokens(graph_of(llama)) == [2]
+
+
+def test_a_damaged_tokenizer_stops_a_text_but_not_ids(llama, tmp_path):
+    (tmp_path / "llama" / "tokenizer.json").write_text("version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(OxinbError, match=r"tokenizer\.json"):
+        fed(llama, PROMPT)
+    with pytest.warns(OxinbWarning, match=r"tokenizer\.json"), oxinb.Session(llama, "cpu") as session:
+        assert list(session.generate(IDS, max_tokens=3).tokens) == EXPECTED["tokens"][:3]
 
 
 @pytest.mark.parametrize(

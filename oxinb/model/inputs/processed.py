@@ -20,6 +20,7 @@ from oxinb.paths import note_read
 from oxinb.wording import count
 
 _TYPE, _FOR_SAMPLES = "feature_extractor_type", "Wav2Vec2FeatureExtractor"  # which normalises by default
+_STEPS = {"do_resize": "size", "do_center_crop": "crop_size", "do_normalize": "image_mean"}
 
 
 def or_plain(prepared: Iterator[Value], plain: Callable[[], Iterator[Value]]) -> Iterator[Value]:
@@ -40,7 +41,7 @@ def processed_pictures(graph: ModelGraph, name: str, path: Path, shape: Shape, f
     if not settings:
         return
     with using(config):
-        processor = companions.preprocessor(graph, "AutoImageProcessor", settings)
+        processor = companions.preprocessor(graph, "AutoImageProcessor", _with_class(graph, settings))
     declared, channels = graph.inputs[name], channel_axis(shape)
     wanted = [None if at in free else size for at, size in enumerate(shape)][-3:]
     wanted.insert(0, wanted.pop(channels))
@@ -69,6 +70,16 @@ def processed_pictures(graph: ModelGraph, name: str, path: Path, shape: Shape, f
         how = f"{short_name(file)}{among}, at {values.shape[2]}x{values.shape[1]}, {how}"
         values = np.moveaxis(values, 0, channels).astype(numpy_type(declared.element))
         yield Value(np.broadcast_to(values, (*shape[:-3], *values.shape)).copy(), how, cuts + pixels.cuts + depth)
+
+
+def _with_class(graph: ModelGraph, settings: dict[str, Any]) -> dict[str, Any]:
+    """Settings that name no class, or the general one of Transformers.js, get one that takes just their steps."""
+    named = settings.get("image_processor_type") or settings.get(_TYPE) or companions.model_setting(graph, "model_type")
+    steps = {step: key in settings for step, key in _STEPS.items()}
+    if named not in (None, "ImageFeatureExtractor") or not any(steps.values()):
+        return settings
+    general = "CLIPImageProcessor" if steps["do_center_crop"] else "ViTImageProcessor"
+    return steps | settings | {"image_processor_type": general}
 
 
 def _as_it_is(processor: Any) -> dict[str, bool]:

@@ -132,11 +132,14 @@ def tokenizer(graph: ModelGraph) -> Any:
 
 
 def decode(graph: ModelGraph, ids: Sequence[int], *, special: bool = False) -> str | None:
-    """The text of the tokens, with those such as the end token if `special`. None if there is no tokenizer."""
-    if (words := tokenizer(graph)) is None:
+    """The text of the tokens, with those such as the end token if `special`. None without a usable tokenizer."""
+    try:
+        with processors.using("tokenizer"):
+            words = tokenizer(graph)
+            return None if words is None else str(words.decode(list(map(int, ids)), skip_special_tokens=not special))
+    except processors.UnusableConfig as error:  # the ids are still right
+        warnings.warn(f"{error}. So tokens are not shown as text.", OxinbWarning, 1)
         return None
-    with processors.using("tokenizer"):
-        return str(words.decode(list(map(int, ids)), skip_special_tokens=not special))
 
 
 def preprocessing(graph: ModelGraph, sections: Sequence[str]) -> tuple[str, dict[str, Any]]:

@@ -20,6 +20,7 @@ _DECODERS = (
     {DECODER: "decoder_model", "decoder_with_past": "decoder_with_past_model"},
     {DECODER: "decoder_with_past_model"},
     {DECODER: "decoder_model"},
+    {DECODER: "decoder", "decoder_with_past": "decoder_with_past"},
     {DECODER: "decoder"},
 )
 _ENCODERS = ("encoder_model", "encoder")
@@ -68,6 +69,8 @@ def choose(folder: str, files: Sequence[str], genai_config: Mapping[str, Any]) -
 
 
 def unrelated(folder: str, models: Sequence[str]) -> OxinbError:
+    if not models:
+        return OxinbError(f"'{folder}' is a folder with no .onnx file. Export the model to ONNX, or name its file.")
     return OxinbError(f"'{folder}' is a folder. Name one of its models: {quoted(models)}.")
 
 

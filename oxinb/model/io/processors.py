@@ -31,7 +31,7 @@ def using(files: str) -> Iterator[None]:
         except OxinbError:
             raise
         except Exception as error:  # transformers, tokenizers and Jinja share no base
-            cause = shorten(" ".join(str(error).split()) or type(error).__name__, 200)
+            cause = shorten(" ".join(str(error).split()).partition(". ")[0] or type(error).__name__, 200)
             raise UnusableConfig(f"The model's {files} cannot be used: {cause}") from error
         finally:
             logging.disable(before)
@@ -54,4 +54,8 @@ def _loaded(class_name: str, contents: tuple[tuple[str, bytes], ...]) -> Any:
         for name, data in contents:
             is_text = name.endswith((".json", ".jinja", ".txt"))
             Path(folder, name).write_bytes(data.decode(json.detect_encoding(data)).encode() if is_text else data)
-        return getattr(transformers, class_name).from_pretrained(folder, trust_remote_code=False, local_files_only=True)
+        try:
+            maker = getattr(transformers, class_name)
+            return maker.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
+        except (OSError, ValueError) as error:  # the copies mean nothing to the user
+            raise ValueError(str(error).replace(folder, "the model's folder")) from error
