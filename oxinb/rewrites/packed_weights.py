@@ -23,7 +23,7 @@ from oxinb.rewrites.slicing import add_slice, add_with_axes
 _FEWEST_ELEMENTS, _SMALLEST_BLOCK = 1024, 16
 _LARGEST_BLOCK = {8: 128, 4: 32}  # weights that share a scale
 _HIGHEST_INDEX_RANK = 2  # DirectML dequantises no more than four axes
-_FIRST_OPSET_WITH_DEQUANTIZE, _FIRST_OPSET_WITH_PADS_INPUT = 10, 11
+_FIRST_OPSET_WITH_WHERE, _FIRST_OPSET_WITH_DEQUANTIZE, _FIRST_OPSET_WITH_PADS_INPUT = 9, 10, 11
 # The inputs that take a layer's weights.
 _READERS = {
     **dict.fromkeys(("MatMul", "Gemm", "Einsum", "ms.FusedMatMul"), (0, 1)),
@@ -142,23 +142,7 @@ def with_packed(graph: ModelGraph, bits: Mapping[str, int]) -> ModelProto:
         scope.initializer.extend(
             part for name in packs if name in own for part in (packs[name].steps, packs[name].scales)
         )
-    _widen_late(proto, {part.name for pack in packs.values() for part in (pack.steps, pack.scales)})
     return proto
-
-
-def _widen_late(proto: ModelProto, parts: set[str]) -> None:
-    """Move the nodes that widen whole weights to the front, so that each weight is widened just before its use.
-
-    Of a node's inputs, the runtime computes first the one that comes last in the file. It would hold them all at once.
-    """
-    known = set(parts)
-    for _, scope in reversed(list(walk.graphs(proto.graph))):
-        first, rest = list[NodeProto](), list[NodeProto]()
-        for node in scope.node:
-            is_constant = node.op_type == "Constant" or bool(node.input and known.issuperset(walk.reads(node)))
-            (first if is_constant else rest).append(node)
-            known.update(node.output if is_constant else ())
-        walk.replace_nodes(scope, first + rest)
 
 
 @dataclass(frozen=True)
@@ -202,7 +186,8 @@ def _replacement(patch: Patch, reads: list[tuple[Use, _Pack]]) -> None:
     elif fits and (can_pad or pack.padded_length == pack.weight.length):
         _multiply(patch, pack)
     else:
-        inputs = {use.position: _whole(patch, pack, use) for use, pack in reads}
+        one = _late_one(patch, {use.position for use, _ in reads})
+        inputs = {use.position: _whole(patch, pack, use, one) for use, pack in reads}
         node = patch.keep()
         for position, name in inputs.items():
             node.input[position] = name
@@ -229,26 +214,38 @@ def _look_up(patch: Patch, pack: _Pack) -> None:
     dims = None if dims and len(dims) > _HIGHEST_INDEX_RANK else dims
     indices = node.input[1] if dims is not None else patch.add("Reshape", node.input[1], patch.constant([-1]))
     steps, scales = (patch.add("Gather", part.name, indices) for part in (pack.steps, pack.scales))
-    rows = _widened(patch, pack, steps, scales, 1 if dims is None else len(dims))
+    rows = _widened(patch, pack, steps, scales, patch.constant(1, np.float32), 1 if dims is None else len(dims))
     if dims is None:
         shape = patch.add("Concat", patch.add("Shape", node.input[1]), patch.constant([pack.weight.length]), axis=0)
         patch.add("Reshape", rows, shape)
     _finish(patch, node)
 
 
-def _whole(patch: Patch, pack: _Pack, use: Use) -> str:
-    rows = _widened(patch, pack, pack.steps.name, pack.scales.name, 1)
+def _late_one(patch: Patch, weights: set[int]) -> str:
+    """Add a 1 that waits for the layer's data. DirectML would otherwise widen every weight first, and hold them all."""
+    site, one = patch.site, patch.constant(1, np.float32)
+    at = 1 if 0 in weights else 0
+    if at in weights or not site.has_input(at) or not site.rank(at) or site.graph.opset < _FIRST_OPSET_WITH_WHERE:
+        return one
+    axes = list(range(site.rank(at)))
+    corner = add_slice(patch, site.node.input[at], [0] * len(axes), [1] * len(axes), axes)
+    value = patch.add("ReduceMax", corner, keepdims=0)
+    return patch.add("Where", patch.add("Greater", value, value), one, one)
+
+
+def _whole(patch: Patch, pack: _Pack, use: Use, one: str) -> str:
+    rows = _widened(patch, pack, pack.steps.name, pack.scales.name, one, 1)
     if len(dims := pack.weight.tensor.dims) > 2:
         return patch.add("Reshape", rows, patch.constant(dims))
     return patch.add("Transpose", rows) if pack.weight.is_by_column != use.is_transposed else rows
 
 
-def _widened(patch: Patch, pack: _Pack, steps: str, scales: str, outer: int) -> str:
+def _widened(patch: Patch, pack: _Pack, steps: str, scales: str, one: str, outer: int) -> str:
     """Add the nodes that turn rows into floats. They come after `outer` axes."""
     domain = "" if patch.site.graph.opset >= _FIRST_OPSET_WITH_DEQUANTIZE else "com.microsoft."
     middle = 2 ** (pack.bits - 1)
     zero = patch.constant(middle if pack.bits == 8 else 0, np.uint8)
-    values = patch.add(f"{domain}DequantizeLinear", steps, patch.constant(1, np.float32), zero)
+    values = patch.add(f"{domain}DequantizeLinear", steps, one, zero)
     if pack.scales.data_type != TensorProto.FLOAT:
         values = patch.add("Cast", values, to_=pack.scales.data_type)
     if pack.bits == 4:  # a byte holds two, the first in its lower half

@@ -125,6 +125,18 @@ def test_the_runtime_does_not_widen_them_when_it_loads_the_model(form, opset, tm
     assert sum(numpy_helper.to_array(tensor).nbytes for tensor in loaded) < np.prod(FORMS[form][1]) * 4 / 3
 
 
+@pytest.mark.directml
+def test_directml_widens_one_weight_at_a_time():
+    layers = " ".join(f"x{at + 1} = Conv <pads = [1, 1, 1, 1]> (x{at}, w{at})" for at in range(12))
+    before = parse(f"g (float[N, 256, 1, 1] x0) => (float[N, 256, 1, 1] x12) {{{layers}}}")
+    weight = on_grid((256, 256, 3, 3), "float32") / 16
+    before.graph.initializer.extend(numpy_helper.from_array(weight, f"w{at}") for at in range(12))
+    graph = graph_of(oxinb.load(before))
+    after = with_packed(graph, dict.fromkeys(packable(graph), 8))
+    wide, narrow = (oxinb.compare(each, ["directml"], seconds=0, trials=1).latency for each in (before, after))
+    assert narrow["gpu_mb"].item() < 0.8 * wide["gpu_mb"].item()
+
+
 def test_a_constant_node_is_a_weight_too():
     before = model("product")
     before.graph.node.insert(0, onnx.helper.make_node("Constant", [], ["w"], value=before.graph.initializer.pop()))
