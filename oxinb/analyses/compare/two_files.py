@@ -9,25 +9,22 @@ from oxinb.arguments import amount
 from oxinb.errors import OxinbError
 from oxinb.execution.experiment import open_experiment
 from oxinb.execution.judging.judge import Judge
-from oxinb.execution.judging.metric import SIMILARITY, Metric, MetricLike
+from oxinb.execution.judging.metric import Metric, MetricLike
 from oxinb.execution.judging.precision import Precision
+from oxinb.execution.judging.quantised import by_similarity
 from oxinb.execution.workload import TRIALS, Workload
-from oxinb.graph import flow, walk
+from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
-from oxinb.graph.site import Site
 from oxinb.model.inputs.given import Given
-from oxinb.model.inputs.roles import says
 from oxinb.model.inputs.sizes import Shapes
 from oxinb.model.inputs.state import Carry
 from oxinb.model.io.weights import content_hash
 from oxinb.model.model import Model, ModelLike, graph_of, load
 from oxinb.paths import sparing
 from oxinb.placement.place import placement_for
-from oxinb.rewrites.opsets.inlining import as_inlined
 from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, labelled
 from oxinb.wording import quoted
 
-_SIMILAR = 0.99
 _BY_SIMILARITY = (
     "The changed file is quantised, so single values are bound to differ. It is judged by its similarity: the cosine, "
     "less for a change of size. That can miss a fault in a few small values: pass your task's own metric=."
@@ -61,7 +58,7 @@ def compare_models(
     second = _in_the_names_of(graph_of(first), load(changed))
     graphs, by_default = (graph_of(first), graph_of(second)), metric is None and tolerance is None and threshold is None
     workload = Workload.of(first, inputs, shapes, seed, trials, steps, carry)
-    similarity = _similarity(*graphs) if by_default else None
+    similarity = by_similarity(graphs[1], graphs[0]) if by_default else None
     precision = Precision.between(*graphs, workload.state.carry)
     judge = Judge(precision, tolerance, metric=similarity or Metric.of(metric, threshold))
     chosen, originals = [Provider(CPU, label=f"original on {CPU}")], {}
@@ -76,20 +73,6 @@ def compare_models(
     notes = (*run._step_notes, *([_BY_SIMILARITY] if similarity else []))
     name, hashes = f"{second.name} against {first.name}", run._model_hash[:32] + content_hash(graphs[1])[:32]
     return replace(run, model=name, placement=placement, _originals=originals, _step_notes=notes, _model_hash=hashes)
-
-
-def _similarity(original: ModelGraph, changed: ModelGraph) -> Metric | None:
-    """The metric for the outputs that are quantised only in the changed file. None if there are none."""
-    new = _quantised_outputs(changed) - _quantised_outputs(original)
-    return Metric(SIMILARITY, _SIMILAR, exempt=tuple(sorted(original.outputs.keys() - new))) if new else None
-
-
-def _quantised_outputs(graph: ModelGraph) -> set[str]:
-    def quantised(site: Site, _: str, read: int) -> int:
-        return read or bool(says(site.node.op_type, "quantize|qlinear|integer|nbits|bnb4|^qgemm|^qattention"))
-
-    levels = flow.spread(as_inlined(graph), {}, quantised)
-    return {name for name in graph.outputs if levels.get(name)}
 
 
 def _in_the_names_of(original: ModelGraph, changed: Model) -> Model:
