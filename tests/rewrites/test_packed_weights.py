@@ -8,6 +8,7 @@ from onnx import numpy_helper
 import oxinb
 from oxinb.model.model import graph_of
 from oxinb.rewrites.packed_weights import packable, with_packed
+from oxinb.runtime.usage import usage_of
 from tests.helpers import parse
 
 
@@ -108,7 +109,7 @@ def test_other_opsets(form, opset):
 def test_directml_runs_each_form_itself(form, bits, dtype, opset):
     before = model(form, dtype, 17 if form == "branches" else opset)
     check(before, after := packed(before, bits), "directml", dtype)
-    assert oxinb.place(after).counts["cpu"] == 0
+    assert oxinb.place(after).causes.empty
 
 
 @pytest.mark.parametrize("opset", [7, 17])
@@ -133,8 +134,9 @@ def test_directml_widens_one_weight_at_a_time():
     before.graph.initializer.extend(numpy_helper.from_array(weight, f"w{at}") for at in range(12))
     graph = graph_of(oxinb.load(before))
     after = with_packed(graph, dict.fromkeys(packable(graph), 8))
-    wide, narrow = (oxinb.compare(each, ["directml"], seconds=0, trials=1).latency for each in (before, after))
-    assert narrow["gpu_mb"].item() < 0.8 * wide["gpu_mb"].item()
+    with oxinb.Session(after, "directml", fallback=False) as session:
+        session.run()
+        assert usage_of(session._runner().session).gpu_mb < 0.8 * before.ByteSize() / 1e6
 
 
 def test_a_constant_node_is_a_weight_too():
