@@ -75,7 +75,7 @@ class Meter:
 
     def _open(self, handle: int, setup: dict[str, Any], **arguments: Any) -> Any:
         # Neither the device, which the first session would create, nor what others have left belongs to this one.
-        adapter = newest.start_device(setup)
+        adapter = newest.settle(setup)
         newest.expect_another(setup)
         machine.return_free_memory()
         account = _Account({int(adapter)} if adapter.isdigit() else set())

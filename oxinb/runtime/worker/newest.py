@@ -13,7 +13,8 @@ from onnxruntime.datasets import get_example
 DIRECTML = "DmlExecutionProvider"
 
 _sessions: dict[str, Any] = {}  # by adapter; empty while the newest is not known to be alive
-_started: set[str] = set()
+_tiny: dict[str, Any] = {}  # by adapter: a tiny session. It takes nothing from the recorder, so it can always run
+_COMMAND_LISTS = 3
 
 
 def _adapter(setup: dict[str, Any]) -> str:
@@ -41,10 +42,16 @@ def ensure_alive(setup: dict[str, Any]) -> None:
         created(setup, ort.InferenceSession(get_example("sigmoid.onnx"), providers=providers, enable_fallback=False))
 
 
-def start_device(setup: dict[str, Any]) -> str:
-    """Run a tiny session on the adapter, once: its device then lasts. Returns its id, or "" for other providers."""
-    if (adapter := _adapter(setup)) and adapter not in _started:
-        ensure_alive(setup)
-        _sessions[adapter].run(None, {"x": np.zeros((3, 4, 5), np.float32)})
-        _started.add(adapter)
+def settle(setup: dict[str, Any]) -> str:
+    """Have the adapter's device exist, and hold nothing of earlier calls. Returns its id; "" for other providers.
+
+    A command list keeps its memory until it is used again, so a tiny session goes through them all.
+    """
+    if adapter := _adapter(setup):
+        if adapter not in _tiny:
+            expect_another(setup)
+            ensure_alive(setup)
+            _tiny[adapter] = _sessions[adapter]
+        for _ in range(_COMMAND_LISTS):
+            _tiny[adapter].run(None, {"x": np.zeros((3, 4, 5), np.float32)})
     return adapter
