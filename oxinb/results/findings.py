@@ -31,6 +31,7 @@ class Kind(Enum):
     SPEED = "speed", Severity.ANSWER
     AGREEMENT = "agreement", Severity.ANSWER
     MEMORY = "memory", Severity.ANSWER
+    TEXT = "text", Severity.ANSWER
     FAILURE = "failure", Severity.ANSWER
     ADVICE = "advice", Severity.ANSWER
     CHANGE = "change", Severity.ANSWER

@@ -60,7 +60,7 @@ def findings(texts: Sequence[Text]) -> Iterator[Finding]:
         how = f", and differs from step {steps[own]:,} on, at {MARK}" if own in steps else ""
         mark = min(agreed.values(), default=None) if own is reference else agreed.get(own)
         length = f"{'the same ' if same else ''}{count(len(tokens), 'token')}"
-        yield Finding(Kind.CAVEAT, f"{writers} {length}{how}: {_shown(own, mark)}")
+        yield Finding(Kind.TEXT, f"{writers} {length}{how}: {_shown(own, mark)}")
 
 
 def _shown(written: Text, mark: int | None) -> str:
