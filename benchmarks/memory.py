@@ -5,16 +5,35 @@
 FOLDER keeps the zoo's filled models. The driver's figure needs an idle NVIDIA GPU and nvidia-smi.
 """
 
+import multiprocessing
 import os
 import shlex
-from collections.abc import Iterator
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import numpy as np
 import onnx
 
+import oxinb
+from benchmarks.zoo.models import DECODER, SHAPES, filled
+from oxinb.model.inputs.request import make_inputs
+from oxinb.model.model import graph_of
+from oxinb.paths import cache_dir
+from oxinb.rewrites import reshape_allowzero
 from oxinb.runtime.host import COMMAND_VARIABLE, directml_host
+
+_SHAPES = SHAPES | {DECODER: {"input_ids": (1, 32)}}
+_FIVE = ("convnext", "segformer", "llama_small", "bert", "unet")  # they take 100 MB to 1 GB
+_LEAK = 2**20
 
 _PLANTED = """
 import time, numpy, onnxruntime as ort
@@ -48,3 +67,92 @@ def leaking(where: str, size: int, *, seconds_a_call: float) -> Iterator[None]:
             yield
         finally:
             directml_host().stop()
+
+
+def _model(name: str, folder: Path) -> oxinb.Model:
+    """With the cure that DirectML needs to run two of them."""
+    model = oxinb.load(filled(name, folder))
+    change = reshape_allowzero.RULE.apply(graph_of(model))
+    return oxinb.load(change.proto) if change and change.proto else model
+
+
+def _compared(name: str, model: oxinb.Model, *, pin: bool = False) -> oxinb.Comparison:
+    provider = oxinb.Provider("directml", pin=pin)
+    return oxinb.compare(model, [provider], shapes=_SHAPES[name], seconds=0, trials=1, carry=False, fallback=False)
+
+
+def _driver_mb() -> float:
+    """Of the whole GPU, once it has stopped changing."""
+    query = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    readings = [-1.0]
+    while len(readings) < 3 or (readings[-1] != readings[-2] and len(readings) < 20):
+        time.sleep(0.1)
+        readings.append(float(subprocess.check_output(query)) * 2**20 / 1e6)
+    return readings[-1]
+
+
+def _by_driver(name: str, model: oxinb.Model) -> dict[str, float]:
+    """What the GPU gains from a session in a new worker, and from that worker's device."""
+    directml_host().stop()
+    idle = _driver_mb()
+    oxinb.Session(stack_of_products(1, 8), "directml", fallback=False).close()
+    with_device = _driver_mb()
+    with oxinb.Session(model, "directml", fallback=False) as session:
+        session.run(make_inputs(graph_of(model), None, _SHAPES[name], seed=0).feeds)
+        return {"driver": _driver_mb() - with_device, "device": with_device - idle}
+
+
+def against_driver(names: Sequence[str], folder: Path) -> dict[str, Any]:
+    """Both orders share one worker."""
+    models = {name: _model(name, folder) for name in names}
+    figures = {name: _by_driver(name, model) if shutil.which("nvidia-smi") else {} for name, model in models.items()}
+    directml_host().stop()
+    for order, each in (("in order", names), ("reversed", names[::-1])):
+        for name in each:
+            figures[name][order] = float(_compared(name, models[name]).latency["gpu_mb"][0])
+    directml_host().stop()
+    return figures
+
+
+def planted_leaks() -> dict[str, Any]:
+    model, figures = stack_of_products(1, 8), {}
+    for where in ("gpu", "host", "nowhere"):
+        with leaking(where, 0 if where == "nowhere" else _LEAK, seconds_a_call=0.005):
+            row = oxinb.compare(model, ["directml"], seconds=1, trials=1, fallback=False).latency.iloc[0]
+        figures[where] = {"found on the GPU": row["gpu_leak_mb"], "found on the host": row["host_leak_mb"]}
+    return figures
+
+
+def _against_estimate(folder: Path, job: tuple[str, bool]) -> dict[str, float]:
+    name, pin = job
+    run = _compared(name, _model(name, folder), pin=pin)
+    directml_host().stop()
+    assert run.placement
+    estimated, measured = run.placement.memory["mb"].sum(), run.latency["gpu_mb"][0]
+    return {"estimated": estimated, "measured": measured, "ratio": estimated / measured}
+
+
+def estimates(names: Sequence[str], folder: Path) -> dict[str, Any]:
+    """Several at once: each process has a count of its own."""
+    jobs = [(name, pin) for name in names for pin in (False, True)]
+    with ProcessPoolExecutor(max((os.cpu_count() or 1) // 2, 1), multiprocessing.get_context("spawn")) as pool:
+        found = pool.map(partial(_against_estimate, folder), jobs)
+        return {f"{name}, pinned" if pin else name: each for (name, pin), each in zip(jobs, found, strict=True)}
+
+
+def _parts(folder: Path, names: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    yield f"MB a call, with {_LEAK / 1e6:.2f} planted", planted_leaks()
+    yield "MB estimated", estimates(names or list(_SHAPES), folder)
+    yield "MB measured", against_driver(names or _FIVE, folder)
+
+
+def measure() -> dict[str, Any]:
+    """Without such a GPU, the earlier figures stay."""
+    return dict(_parts(cache_dir() / "zoo", ())) if shutil.which("nvidia-smi") else {}
+
+
+if __name__ == "__main__":
+    for title, rows in _parts(Path(sys.argv[1]) if sys.argv[1:] else cache_dir() / "zoo", sys.argv[2:]):
+        print(title)
+        for row, cells in rows.items():
+            print(f"  {row}: {', '.join(f'{name} {value:.4g}' for name, value in cells.items())}", flush=True)
