@@ -7,10 +7,12 @@ import pandas as pd
 
 from oxinb.backends.protocol import Effect, Reason, WarningRow
 from oxinb.backends.tables.target import NOT_STATED
+from oxinb.placement.memory import MemoryRow
 from oxinb.placement.rows import CauseRow
 from oxinb.results.findings import Finding, Kind, Remedy, all_of
 from oxinb.rows import rows_of, table_of
 from oxinb.runtime.providers import CPU
+from oxinb.runtime.usage import MB
 from oxinb.wording import count, listing, shorten, size
 
 if TYPE_CHECKING:
@@ -102,12 +104,32 @@ def findings(placement: "Placement") -> Iterator[Finding]:
     if harmless := tuple(nodes["id"][(nodes["device"] == CPU) & ~nodes["real_work"]]):
         who = count(len(harmless), "CPU node computes", "CPU nodes compute")
         yield Finding(Kind.DETAIL, f"{who} only on shapes, which is harmless.", harmless)
+    yield _memory(placement)
     if unstated := placement._level_unstated:
         operators = nodes["op"][nodes["id"].isin(unstated)].unique()
         yield Finding(Kind.DETAIL, f"Taken with {NOT_STATED}: {listing(operators, most=13)}.", unstated)
     yield from (Finding(Kind.DETAIL, each.detail, (each.id,)) for each in rows_of(WarningRow, warnings[unfused][:1]))
     yield from all_of(Kind.NOTE, placement.notes[:-1] if placement._chosen_sizes else placement.notes)
     yield Finding(Kind.CHOSEN_INPUTS, placement._chosen_sizes, remedy=Remedy.SET_SHAPES)
+
+
+def _memory(placement: "Placement") -> Finding:
+    """The estimate, and the node at which the most bytes are alive. A result that was saved without it has none."""
+    if placement.target or "is_state" not in placement._values or not placement.counts[placement._device]:
+        return Finding(Kind.DETAIL, "")
+    found, parts = placement._estimate, [row for row in rows_of(MemoryRow, placement.memory) if row.mb > 0]
+    total = f"{'at least' if found.unsized else 'about'} {size(sum(row.mb for row in parts) * MB)}"
+    shares = listing(f"{size(row.mb * MB)} of {row.part}" for row in parts)
+    text = f"It needs {total} of GPU memory (estimated): {shares}."
+    peak = max(found.alive, key=found.alive.__getitem__)
+    if found.alive[peak]:
+        name = placement.nodes["name"][placement.nodes["id"] == peak].iloc[0]
+        text += f" The peak is at {_name(name)}, with {size(found.alive[peak])} of tensors alive."
+    if found.unsized:
+        text += f" That leaves out {count(found.unsized, 'tensor')} of unknown size."
+    if found.weights_on_cpu >= MB:
+        text += f" Another {size(found.weights_on_cpu)} of weights stay with the CPU."
+    return Finding(Kind.DETAIL, text if parts else "", (peak,))
 
 
 def _name(name: str) -> str:

@@ -10,6 +10,7 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.graph.identity import text
 from oxinb.graph.site import Site
 from oxinb.graph.values import UNKNOWN, ValueType
+from oxinb.model.inputs.state import state_of
 from oxinb.placement.rows import ValueRow, WiringRow
 from oxinb.wording import shorten
 
@@ -26,18 +27,16 @@ def _attributes(site: Site) -> dict[str, str]:
 
 
 def values(graph: ModelGraph) -> list[ValueRow]:
-    rows = []
+    rows, carry = [], state_of(graph).carry
+    state = {*carry, *carry.values()}
     for path, scope in graph.scopes.items():
         roles = {name: "" for node in scope.node for name in node.output if name}
         roles |= {each.name: "output" for each in scope.output}
         roles |= {each.name: "input" for each in scope.input} | dict.fromkeys(walk.weight_names(scope), "constant")
         for name, role in roles.items():
             value = graph.sized.get(name, UNKNOWN)
-            rows.append(
-                ValueRow(
-                    name, value.name, value.shape_text, math.nan if value.bytes is None else value.bytes, path, role
-                )
-            )
+            size = math.nan if value.bytes is None else value.bytes
+            rows.append(ValueRow(name, value.name, value.shape_text, size, path, role, name in state))
     return rows
 
 

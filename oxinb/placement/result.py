@@ -17,10 +17,14 @@ from oxinb.model.model import Model
 from oxinb.paths import PathLike, sparing
 from oxinb.placement import findings
 from oxinb.placement.descriptors import find_descriptor
+from oxinb.placement.memory import Estimate, MemoryRow, estimate
 from oxinb.placement.placer import Placer
+from oxinb.placement.rows import NodeRow, ValueRow, WiringRow
 from oxinb.results.findings import Finding
 from oxinb.results.result import Result
+from oxinb.rows import rows_of, table_of
 from oxinb.runtime.providers import CPU, DEFAULT, DIRECTML, in_runtime, title_of
+from oxinb.runtime.usage import MB
 from oxinb.wording import shorten
 
 if TYPE_CHECKING:
@@ -39,7 +43,7 @@ class Placement(Result, kind="placement"):
     """
 
     _HEADLINES = ("source", "target", "counts", "share", "shapes")
-    _TABLES = ("causes", "warnings", "nodes", "transfers", "partitions")
+    _TABLES = ("causes", "warnings", "nodes", "transfers", "partitions", "memory")
     _CHARTS = ("operators", "transfers")
 
     source: str
@@ -92,6 +96,15 @@ class Placement(Result, kind="placement"):
         flops = groups["flops"].sum().where(groups["flops"].count() == table["nodes"])
         return table.assign(flops=flops, real_work=groups["real_work"].any()).reset_index()
 
+    @cached_property
+    def memory(self) -> pd.DataFrame:
+        """The estimated GPU memory for `shapes`: the `mb` of each `part`, "weights", "activations" and "cache".
+
+        Activations are counted at their peak, in the rounded buffers that DirectML's provider keeps for them.
+        """
+        parts = [each._estimate.parts for each in self.stages.values() or [self]]  # a stage has a pool of its own
+        return table_of(MemoryRow, (MemoryRow(part, sum(each[part] for each in parts) / MB) for part in parts[0]))
+
     def extract(self, partition: int) -> Model:
         """One partition as a model of its own, with inputs of the sizes that it gets for `shapes`."""
         ids = list(self.nodes.loc[self.nodes["partition"] == partition, "id"])
@@ -120,6 +133,10 @@ class Placement(Result, kind="placement"):
         """Write the graph as a static SVG file."""
         with sparing(self._read):
             return Path(view("export.save_graph")(self, path))
+
+    @cached_property
+    def _estimate(self) -> Estimate:
+        return estimate(rows_of(NodeRow, self.nodes), rows_of(WiringRow, self._wiring), rows_of(ValueRow, self._values))
 
     @property
     def _taker(self) -> str:

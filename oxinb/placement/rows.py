@@ -77,7 +77,7 @@ class WiringRow:
 
 @dataclass(frozen=True)
 class ValueRow:
-    """`role` is "input", "output", "constant" or empty."""
+    """`role` is "input", "output", "constant" or empty. State is carried from one call to the next."""
 
     name: str
     type: str
@@ -85,3 +85,4 @@ class ValueRow:
     bytes: float
     graph: str
     role: str
+    is_state: bool = False

@@ -8,14 +8,16 @@ from typing import Any
 from oxinb.placement.rows import REMOVED
 from oxinb.results.columns import Error, FusedInto
 from oxinb.runtime.providers import CPU
+from oxinb.runtime.usage import MB
 from oxinb.views.graph.network import Network
 from oxinb.views.graph.scales import entry_for
 from oxinb.views.html import cell
 from oxinb.views.palette import CATEGORY_COLOURS, DEVICE_COLOURS, MUTED, RISING_COLOURS, device_colour
-from oxinb.wording import shorten
+from oxinb.wording import shorten, size
 
 Columns = Mapping[str, Mapping[str, float | str]]
 DEVICE, REASON, ARITHMETIC = "device", "reason", "estimated arithmetic"
+MEMORY = "estimated memory"
 _NOT_FINITE = "#8E44E0"
 _HARMLESS, _CALM = "only shapes: harmless", "#B8CCD9"
 _Entry = tuple[float, str, str]  # weight, label, colour: a group takes the colour of its weightiest node
@@ -32,6 +34,7 @@ def colourings(network: Network, columns: Columns) -> list[dict[str, Any]]:
         DEVICE: _packed([devices[row.device] for row in rows]),
         REASON: _column(reasons, missing="no fallback"),
         ARITHMETIC: _column([None if math.isnan(row.flops) else row.flops for row in rows], missing="unknown"),
+        MEMORY: _memory([network.placement._estimate.alive[row.id] for row in rows]),
     }
     for title, values in columns.items():
         found[title] = _column([values.get(row.id) for row in rows], missing="no value")
@@ -55,6 +58,14 @@ def _column(values: Sequence[float | str | None], *, missing: str) -> dict[str, 
         entries[word] = (index, shorten(texts[word], 30), CATEGORY_COLOURS[index]) if known else (-1, "other", MUTED)
     shown = ["" if value is None else texts[value] for value in values]
     return {**_packed([entries[value] for value in values]), "values": shown}
+
+
+def _memory(alive: Sequence[float]) -> dict[str, Any]:
+    """The bytes of the tensors that are alive at each node, in equal bands up to their peak."""
+    step = max(alive, default=0) / len(RISING_COLOURS) or 1
+    bands = [(at, f"up to {size((at + 1) * step)}", colour) for at, colour in enumerate(RISING_COLOURS)]
+    entries = [bands[min(int(amount / step), len(bands) - 1)] for amount in alive]
+    return {**_packed(entries), "values": [f"{amount / MB:.3f} MB" for amount in alive]}  # so that they sort
 
 
 def _bands(numbers: Sequence[float]) -> dict[float, _Entry]:
