@@ -25,6 +25,10 @@ import onnx
 
 import oxinb
 from benchmarks.zoo.models import DECODER, SHAPES, filled
+from oxinb.backends.registry import engines_for
+from oxinb.execution.benchmark import LatencyRow, note_memory
+from oxinb.execution.experiment import Experiment
+from oxinb.execution.workload import Workload
 from oxinb.model.inputs.request import make_inputs
 from oxinb.model.model import graph_of
 from oxinb.paths import cache_dir
@@ -76,9 +80,12 @@ def _model(name: str, folder: Path) -> oxinb.Model:
     return oxinb.load(change.proto) if change and change.proto else model
 
 
-def _compared(name: str, model: oxinb.Model, *, pin: bool = False) -> oxinb.Comparison:
-    provider = oxinb.Provider("directml", pin=pin)
-    return oxinb.compare(model, [provider], shapes=_SHAPES[name], seconds=0, trials=1, carry=False, fallback=False)
+def _gpu_mb(name: str, model: oxinb.Model, *, pin: bool = False) -> float:
+    """As `compare` measures it, without the time that placing takes."""
+    workload = Workload([make_inputs(graph_of(model), None, _SHAPES[name], seed=0)])
+    with Experiment(model, workload, engines_for([oxinb.Provider("directml", pin=pin)]), fallback=False) as experiment:
+        note_memory(rows := [LatencyRow(name)], experiment.start_all())
+    return rows[0].gpu_mb
 
 
 def _driver_mb() -> float:
@@ -109,7 +116,7 @@ def against_driver(names: Sequence[str], folder: Path) -> dict[str, Any]:
     directml_host().stop()
     for order, each in (("in order", names), ("reversed", names[::-1])):
         for name in each:
-            figures[name][order] = float(_compared(name, models[name]).latency["gpu_mb"][0])
+            figures[name][order] = _gpu_mb(name, models[name])
     directml_host().stop()
     return figures
 
@@ -125,16 +132,17 @@ def planted_leaks() -> dict[str, Any]:
 
 def _against_estimate(folder: Path, job: tuple[str, bool]) -> dict[str, float]:
     name, pin = job
-    run = _compared(name, _model(name, folder), pin=pin)
+    model = _model(name, folder)
+    measured = _gpu_mb(name, model, pin=pin)
     directml_host().stop()
-    assert run.placement
-    estimated, measured = run.placement.memory["mb"].sum(), run.latency["gpu_mb"][0]
+    estimated = oxinb.place(model, shapes=_SHAPES[name], pin=pin, observe=False).memory["mb"].sum()
     return {"estimated": estimated, "measured": measured, "ratio": estimated / measured}
 
 
 def estimates(names: Sequence[str], folder: Path) -> dict[str, Any]:
     """Several at once: each process has a count of its own."""
-    jobs = [(name, pin) for name in names for pin in (False, True)]
+    largest_first = sorted(names, key=lambda name: -filled(name, folder).stat().st_size)
+    jobs = [(name, pin) for name in largest_first for pin in (False, True)]
     with ProcessPoolExecutor(max((os.cpu_count() or 1) // 2, 1), multiprocessing.get_context("spawn")) as pool:
         found = pool.map(partial(_against_estimate, folder), jobs)
         return {f"{name}, pinned" if pin else name: each for (name, pin), each in zip(jobs, found, strict=True)}
@@ -142,8 +150,8 @@ def estimates(names: Sequence[str], folder: Path) -> dict[str, Any]:
 
 def _parts(folder: Path, names: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
     yield f"MB a call, with {_LEAK / 1e6:.2f} planted", planted_leaks()
-    yield "MB estimated", estimates(names or list(_SHAPES), folder)
     yield "MB measured", against_driver(names or _FIVE, folder)
+    yield "MB estimated", estimates(names or list(_SHAPES), folder)
 
 
 def measure() -> dict[str, Any]:
