@@ -116,7 +116,7 @@ def software_caveat(*origins: Provenance) -> Finding:
 
 def context(inputs: pd.DataFrame, model_notes: Iterable[str] = ()) -> Iterator[Finding]:
     """What oxinb made up of a result's `inputs`, and what it noticed about the model."""
-    rows = rows_of(InputRow, inputs)
+    rows = [each for each in rows_of(InputRow, inputs) if not each.is_implied]
     if sizes := [f"'{row.name}' {row.shape}" for row in rows if row.shape_from is ShapeSource.OXINB]:
         yield Finding(Kind.CHOSEN_INPUTS, f"oxinb chose the sizes {listing(sizes, most=4)}.", remedy=Remedy.SET_SHAPES)
     if values := [f"'{row.name}' is {row.values}" for row in rows if not row.is_given]:
