@@ -2,21 +2,27 @@
 
 import numbers
 from collections.abc import Sequence
+from dataclasses import replace
 
 from oxinb.analyses.layers.lockstep import Lockstep, Pass
 from oxinb.analyses.layers.result import LayerErrors
+from oxinb.analyses.layers.two_files import ORIGINAL, changed_tensors
 from oxinb.errors import OxinbError
 from oxinb.execution.benchmark import STAND_IN
 from oxinb.execution.experiment import Experiment, open_experiment
 from oxinb.execution.judging.judge import MEASURE, Judge
+from oxinb.execution.judging.precision import Precision
 from oxinb.execution.steps import with_later_steps
 from oxinb.execution.workload import Workload
+from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.given import Given
 from oxinb.model.inputs.sizes import Shapes
 from oxinb.model.inputs.state import Carry
 from oxinb.model.model import ModelLike, graph_of, load
 from oxinb.paths import sparing
+from oxinb.runtime.engine import Engine
 from oxinb.runtime.providers import CPU, DIRECTML, ProviderLike
+from oxinb.wording import count
 
 
 @sparing()
@@ -33,11 +39,14 @@ def layer_errors(
     seed: int = 0,
     steps: int | None = None,
     carry: Carry = None,
+    original: ModelLike | None = None,
 ) -> LayerErrors:
     """Compare each tensor on each provider with that of the first, and find the first node that goes wrong.
 
     isolated: also feed each node the reference's inputs, which gives the error that it adds by itself.
     memory: about how many bytes of tensors to hold at a time. The other arguments are those of `compare`.
+    original: a file of which the model is a changed copy. If the providers agree on the model, the tensors that have
+        the same name in both files are compared on the CPU, which finds the node where the two part.
     Of several sets of inputs, all are tried, and the result is that of the worst. A model with state is then
     tried on each step's inputs, as the CPU gets there, up to the first that goes wrong.
     """
@@ -56,7 +65,7 @@ def layer_errors(
         which = [f"Of {len(workload.sets):,} sets of inputs, this is the worst: number {number:,}."]
         which = [f"These are the inputs of step {step}."] if (step := workload.sets[number - 1].step) else which
         on_node = worst.opinion.at_fault if worst.opinion else None
-        return LayerErrors(
+        layers = LayerErrors(
             **experiment.about(worst.engines, workload.sets[number - 1]),
             table=worst.table,
             outputs=worst.outputs,
@@ -70,6 +79,29 @@ def layer_errors(
             _absences=worst.absences,
             _notes=(*which[: len(workload.sets) - 1], *worst.notes),
         )
+        if original is None or worst.badness[0]:
+            return layers
+        return _against(graph_of(load(original)), layers, experiment, number - 1, tolerance, float(memory))
+
+
+def _against(
+    original: ModelGraph,
+    layers: LayerErrors,
+    experiment: Experiment,
+    index: int,
+    tolerance: float | None,
+    memory: float,
+) -> LayerErrors:
+    """Where the changed file parts from the original; or `layers` with a note, if it does not."""
+    changed, cpu = graph_of(experiment.model), Engine.cpu(experiment.engines[0].host)
+    precision = Precision(Precision.between(original, changed).coarsest)
+    fed, judge = experiment.workload.sets[index], Judge(precision, tolerance)
+    table = changed_tensors(original, changed, fed, cpu, judge, memory, experiment.report)
+    shared = f"the {count(len(table), 'tensor')} that both files have under one name, on the CPU"
+    if not table["passed"].eq(False).any():
+        return replace(layers, _notes=(f"It agrees with the original too, on {shared}.", *layers._notes))
+    notes = (f"This compares {shared}. The providers show no fault in the changed file by itself.", *layers._notes)
+    return replace(layers, table=table, _reference=ORIGINAL, _precision=precision.coarsest, _finer={}, _notes=notes)
 
 
 def _pass(experiment: Experiment, index: int, judge: Judge, memory: float, isolated: bool) -> Pass:

@@ -1,5 +1,7 @@
 """The result of `layer_errors`."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -11,6 +13,7 @@ from oxinb.analyses.layers.rows import judge_tensors
 from oxinb.execution.judging.judge import Judge
 from oxinb.execution.judging.precision import Precision
 from oxinb.placement.result import Placement
+from oxinb.results.columns import Error
 from oxinb.results.findings import Finding
 from oxinb.results.result import Result
 
@@ -71,9 +74,13 @@ class LayerErrors(Result, kind="layer_errors"):
         sources = dict(zip(self.placement.nodes["id"], self.placement.nodes["sources"], strict=True))
 
         def worst(rows: pd.DataFrame, column: str) -> dict[str, float | str]:
-            by_node = rows.groupby("id")[column].max().dropna().to_dict()
-            found = {placed: [by_node[each] for each in ids if each in by_node] for placed, ids in sources.items()}
-            return {placed: float(max(values)) for placed, values in found.items() if values}
+            by_node: dict[str, list[float]] = defaultdict(list)
+            for id, value, tolerance, passed in rows[["id", column, "tolerance", "passed"]].to_numpy():
+                if not math.isnan(value):
+                    is_error = column != "magnitude" and tolerance >= 0
+                    by_node[id].append(Error(value, tolerance, passed is True) if is_error else float(value))
+            found = {placed: [value for each in ids for value in by_node[each]] for placed, ids in sources.items()}
+            return {placed: max(values) for placed, values in found.items() if values}
 
         columns = {}
         table = self.table.assign(error=findings.shown_errors(self.table))

@@ -1,0 +1,110 @@
+"""Holds each tensor of a changed file against the original's tensor of the same name, both on the CPU."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from oxinb.activity import Report, stop_if_cancelled
+from oxinb.analyses.layers.rows import TensorRow, judge_tensors
+from oxinb.errors import OxinbError
+from oxinb.execution.exposing.pieces import Piece, Pieces
+from oxinb.execution.exposing.tracks import Track
+from oxinb.execution.judging.difference import difference, magnitude
+from oxinb.execution.judging.judge import Judge
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.values import Array, is_float, numpy_type
+from oxinb.model.inputs.request import Inputs, shapes_of
+from oxinb.rows import table_of
+from oxinb.runtime.engine import Engine
+
+ORIGINAL, CHANGED = "the original", "the changed file"
+
+
+def changed_tensors(
+    original: ModelGraph, changed: ModelGraph, fed: Inputs, cpu: Engine, judge: Judge, memory: float, report: Report
+) -> pd.DataFrame:
+    """Rows of `LayerErrors.table`, for the changed file's nodes. They end where either file turns random."""
+    own = Track(cpu, Pieces(changed, fed.shapes), dict(fed.feeds))
+    feeds = _for_the_original(original, changed, fed.feeds)
+    reference = Track(cpu, Pieces(original, shapes_of(feeds)), feeds)
+    shared = _made(own.pieces) & _made(reference.pieces)
+    ahead, expected = _shared_values(reference, shared, memory / 2), dict[str, Any]()
+    rows: list[TensorRow] = []
+    for piece in _advancing(own, memory / 2):
+        report("Comparing with the original", len(rows) / max(len(shared), 1))
+        for node, tensor in ((maker, name) for maker in piece.nodes for name in maker.output if name in shared):
+            stop_if_cancelled()
+            while tensor not in expected and (further := next(ahead, None)) is not None:
+                expected |= further
+            if _are_alike(wanted := expected.pop(tensor, None), value := own.values[tensor]):
+                rows.append(_row(changed, node.name, tensor, wanted, value, cpu))
+    return judge_tensors(judge, table_of(TensorRow, rows))
+
+
+def _made(pieces: Pieces) -> set[str]:
+    return {name for node in pieces.nodes for name in node.output if name}
+
+
+def _for_the_original(original: ModelGraph, changed: ModelGraph, feeds: Mapping[str, Any]) -> dict[str, Any]:
+    """In its names and types. One input that is left over on each side is the same, as in `compare_models`."""
+    missing, extra = original.inputs.keys() - feeds.keys(), changed.inputs.keys() - original.inputs.keys()
+    if len(missing) > 1 or len(missing) != len(extra):
+        raise OxinbError("The two files have different inputs, so their tensors cannot be held against each other.")
+    found = dict(feeds) | {name: feeds[other] for name, other in zip(missing, extra, strict=True)}
+    for name, declared in original.inputs.items():
+        if isinstance(value := found[name], np.ndarray) and declared.kind == "tensor":
+            found[name] = value.astype(numpy_type(declared.element), copy=False)
+    return found
+
+
+def _advancing(track: Track, memory: float) -> Iterator[Piece]:
+    """Yield each piece while the track holds its tensors."""
+    for piece in track.pieces.within(memory):
+        if piece.random:
+            return
+        track.advance(piece)
+        if track.failure:
+            raise OxinbError(f"One of the two files cannot be run with its tensors exposed. {track.failure}")
+        track.pieces.saw({name: track.values[name] for name in piece.tensors})
+        yield piece
+        track.forget(piece)
+
+
+def _shared_values(track: Track, shared: set[str], memory: float) -> Iterator[dict[str, Any]]:
+    for piece in _advancing(track, memory):
+        yield {name: track.values[name] for name in piece.tensors if name in shared}
+
+
+def _are_alike(wanted: Any, value: Any) -> bool:
+    """A name that holds another shape or kind of number has been given to something else."""
+    are_arrays = isinstance(wanted, np.ndarray) and isinstance(value, np.ndarray)
+    return bool(are_arrays and wanted.shape == value.shape and is_float(wanted.dtype) == is_float(value.dtype))
+
+
+def _row(graph: ModelGraph, id: str, tensor: str, wanted: Array, value: Array, cpu: Engine) -> TensorRow:
+    found = replace(difference(wanted, value.astype(wanted.dtype), local=False), type=value.dtype.name)
+    node = graph.file_nodes[id]
+    return TensorRow(
+        provider=CHANGED,
+        ran_on=cpu.runs_on,
+        id=id,
+        name=node.name,
+        op=node.op,
+        tensor=tensor,
+        type=found.type,
+        shape=str(list(value.shape)),
+        error=found.error,
+        isolated_error=math.nan,
+        significant_error=found.error,
+        max_abs=found.max_abs,
+        nan=found.nan,
+        inf=found.inf,
+        turns_non_finite=False,
+        magnitude=magnitude(value),
+        exceeds_float16=False,
+        finding=found.finding,
+    )
