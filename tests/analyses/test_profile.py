@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import oxinb
-from oxinb.analyses.profile.result import COPIES
+from oxinb.analyses.profile.result import COPIES, Part, PartTime, largest_part
 from scripts.public_models import PUBLIC_MODELS
 from tests.helpers import AWKWARD_NAMES, awkwardly_named, parse
 
@@ -40,7 +40,9 @@ def test_kernels_that_the_cpu_renames_and_fuses_find_their_nodes():
     assert (run.table["calls"] == 1).all()
     assert 0 < run.kernel_share <= 1
     assert run.operators["ms"].sum() == pytest.approx(run.table["ms"].sum())
-    assert set(run._node_columns()["CPU time (ms)"]) == {"n0", "n2", "n5"}
+    times, names = run._node_columns()["CPU time (ms)"], run.table.set_index("id")["name"]
+    assert {id for id, each in times.items() if isinstance(each, float)} == {"n0", "n2", "n5"}
+    assert [times[id] for id in ("n1", "n3", "n4")] == [f"in '{names[id]}'" for id in ("n0", "n2", "n2")]
 
 
 def test_value_names_that_would_break_the_profilers_json():
@@ -172,3 +174,8 @@ def test_nodes_beyond_the_budget_have_no_gpu_time():
 def test_only_directml_has_parts():
     run = oxinb.profile(residual(), runs=1)
     assert run.parts.empty and not run.plot_parts().axison
+
+
+@pytest.mark.parametrize(("work", "said"), [(72, "about 90% of 37 ms"), (30, "30 ms of 37 ms")])
+def test_a_part_is_never_said_to_be_longer_than_its_call(work, said):
+    assert said in largest_part([PartTime(Part.GPU, work, work / 37), PartTime(Part.CPU, 8, 8 / 37)], 37)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from oxinb.placement.result import Placement
 from oxinb.placement.rows import REMOVED
+from oxinb.results.columns import FusedInto
 from oxinb.results.findings import SOFTWARE_CAVEAT, Finding, Kind, all_of, context
 from oxinb.results.result import Result
 from oxinb.rows import rows_of, table_of
@@ -58,8 +59,12 @@ def largest(parts: list[PartTime]) -> PartTime:
 
 
 def largest_part(parts: list[PartTime], unfused_ms: float) -> str:
-    row = largest(parts)
-    return f"The largest part of an unfused call is {row.part}: {duration(row.ms)} of {duration(unfused_ms)}."
+    """The parts are timed apart from the call. Where they do not add up to it, only their proportions hold."""
+    row, total = largest(parts), sum(each.ms for each in parts)
+    size = f"{duration(row.ms)} of {duration(unfused_ms)}"
+    if total and (row.ms > unfused_ms or abs(total / unfused_ms - 1) > _ADDS_UP):
+        size = f"about {row.ms / total:.0%} of {duration(unfused_ms)}"
+    return f"The largest part of an unfused call is {row.part}: {size}."
 
 
 class _Timed:
@@ -156,7 +161,31 @@ class Profile(Result, kind="profile"):
     def _largest_part(self) -> str:
         if not (parts := rows_of(PartTime, self.parts)):
             return ""
-        return f"{largest_part(parts, self.unfused_ms)} {_REMEDIES[largest(parts).part]}"
+        part = largest(parts).part
+        remedy = "" if len(self._fallbacks) and part in (Part.GPU, Part.DISPATCH) else _REMEDIES[part]
+        return f"{largest_part(parts, self.unfused_ms)} {remedy}".strip()
+
+    @property
+    def _fallbacks(self) -> pd.DataFrame:
+        """The rows of the nodes that work on data on the CPU, while others are on the device."""
+        if self.placement is None or not self._submits:
+            return self.table[:0]
+        nodes = self.placement.nodes
+        working = {id for ids in nodes["sources"][(nodes["device"] == CPU) & nodes["real_work"]] for id in ids}
+        return self.table[(self.table["device"] == CPU) & self.table["id"].isin(working)]
+
+    def _about_fallbacks(self) -> Iterator[Finding]:
+        if len(rows := self._fallbacks):
+            names = listing((f"{op} '{shorten(name, 40)}'" for op, name in rows[["op", "name"]].to_numpy()), most=3)
+            copies = self.table["ms"][self.table["name"].eq(COPIES) & self.table["id"].eq("")].sum()
+            cost = duration(rows["ms"].sum()) + (
+                f", and the copies between devices {duration(copies)}" if copies else ""
+            )
+            text = (
+                f"{count(len(rows), 'node falls', 'nodes fall')} back to the CPU: {names}. That takes {cost}. "
+                f"{self._title} waits at each, and cannot fuse across it. oxinb.advise(model) tries fixes."
+            )
+            yield Finding(Kind.SPEED, text, tuple(rows["id"]))
 
     def _accounting(self) -> Iterator[Finding]:
         if parts := rows_of(PartTime, self.parts):
@@ -197,6 +226,7 @@ class Profile(Result, kind="profile"):
 
     def _findings(self) -> Iterator[Finding]:
         yield Finding(Kind.NOT_TESTED, f"{self._absence()} {self.fell_back}".strip())
+        yield from self._about_fallbacks()
         yield Finding(Kind.SPEED, self._largest_part())
         yield Finding(Kind.SPEED, self._slowest_node(), tuple(self.table["id"][self.table["id"] != ""][:1]))
         yield Finding(Kind.SPEED, self._slowest_operator())
@@ -213,7 +243,7 @@ class Profile(Result, kind="profile"):
         yield from context(self.inputs, self._model_notes)
 
     def _node_columns(self) -> dict[str, dict[str, float | str]]:
-        """The parts of a node that placement expands each show the time of the whole."""
+        """The parts of a node that placement expands each show the time of the whole. A fused node says whose it is."""
         if self.placement is None:
             return {}
         placed = self.placement.nodes[self.placement.nodes["device"] != REMOVED]
@@ -227,6 +257,10 @@ class Profile(Result, kind="profile"):
             for node_id in next((made_from[each] for each in (row.id, *row.sources) if each in made_from), ()):
                 for title, ms in times.items():
                     columns[title][node_id] = columns[title].get(node_id, 0.0) + ms
+        for row in rows_of(NodeTime, self.table):
+            for node_id in (node_id for each in row.sources for node_id in made_from.get(each, [each])):
+                for title in (f"{row.measures} (ms)", *(["GPU work (ms)"] if row.gpu_ms >= 0 else [])):
+                    columns[title].setdefault(node_id, FusedInto(f"in '{row.name}'"))
         return {title: column for title, column in columns.items() if column}
 
 
