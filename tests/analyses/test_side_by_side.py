@@ -105,3 +105,11 @@ def test_mistakes_are_named(live):
     ):
         with pytest.raises(oxinb.OxinbError, match=message):
             oxinb.side_by_side(*runs, labels=labels)
+
+
+def test_a_run_that_judged_nothing_does_not_differ_in_tolerance():
+    alone, twice = (oxinb.compare("sample:cnn", ["cpu"] * each, seconds=0) for each in (1, 2))
+    both = oxinb.side_by_side(alone, twice, labels=["alone", "twice"])
+    assert not {"model", "tolerance"} & set(both.differences["aspect"])
+    assert both.overview[["run", "verdict"]].to_numpy().tolist() == [["alone", "no verdict"], ["twice", "agrees"]]
+    assert "tolerance" in set(oxinb.side_by_side(twice, twice.with_tolerance(0.5)).differences["aspect"])

@@ -1,9 +1,11 @@
 """What differs between separate runs, and the labels that follow from it."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import pandas as pd
 
+from oxinb.analyses.compare.findings import measured
 from oxinb.analyses.compare.result import Comparison
 from oxinb.model.inputs.request import InputRow
 from oxinb.placement.result import Placement
@@ -12,6 +14,7 @@ from oxinb.runtime.providers import CPU
 from oxinb.wording import count, listing, shorten
 
 ASPECT = "aspect"
+_UNKNOWN = "not known"  # which differs from nothing
 
 
 def _inputs(run: Comparison) -> str:
@@ -34,7 +37,9 @@ def _placement(run: Comparison) -> str:
 
 
 def _tolerances(run: Comparison) -> str:
-    return listing(f"{limit:g}" for limit in sorted(set(run.errors["tolerance"])))
+    """The widest that was set. Not one that the model's own rounding has widened, which is an outcome."""
+    limits = [row.tolerance for row in run._errors if row.passed is not None and row.tolerance != row.noise_tolerance]
+    return f"{max(limits):g}" if limits else _UNKNOWN
 
 
 # How a run was set up, the most telling first, and then what came of it.
@@ -62,7 +67,7 @@ _SELF_EXPLAINING = ("model", "inputs", "providers", "processor")
 
 def aspects(runs: Sequence[Comparison]) -> dict[str, tuple[str, ...]]:
     """Those in which the runs differ, with each run's value."""
-    return {aspect: values for aspect, values in _described(runs, _CONDITIONS | _OUTCOMES) if len(set(values)) > 1}
+    return dict(_described(runs, _CONDITIONS | _OUTCOMES))
 
 
 def model_names(runs: Sequence[Comparison]) -> tuple[str, ...]:
@@ -79,12 +84,26 @@ def model_names(runs: Sequence[Comparison]) -> tuple[str, ...]:
 def _described(
     runs: Sequence[Comparison], by: dict[str, Callable[[Comparison], str]]
 ) -> list[tuple[str, tuple[str, ...]]]:
-    return [("model", model_names(runs)), *((aspect, tuple(map(describe, runs))) for aspect, describe in by.items())]
+    """The aspects in which they are known to differ."""
+    found = [("model", model_names(runs)), *((aspect, tuple(map(describe, runs))) for aspect, describe in by.items())]
+    return [(aspect, values) for aspect, values in found if len(set(values) - {_UNKNOWN}) > 1]
 
 
 def differences_table(runs: Sequence[Comparison], labels: Sequence[str]) -> pd.DataFrame:
     rows = [*aspects(runs).items(), *((f"node '{name}'", devices) for name, devices in moved_nodes(runs))]
     return pd.DataFrame([[aspect, *values] for aspect, values in rows], columns=[ASPECT, *labels])
+
+
+def overview_table(runs: Sequence[Comparison], labels: Sequence[str]) -> pd.DataFrame:
+    rows = []
+    for label, run in zip(labels, runs, strict=True):
+        reference, last = run._latencies[0], measured(run)[-1]
+        judged = (table["error"][table["passed"].notna()] for table in (run.errors, run.steps))
+        error = max((each for errors in judged for each in errors), default=math.nan)
+        on_cpu = run.placement.counts[CPU] if run.placement else math.nan
+        cpu_ms = reference.median_ms if reference.ran_on == CPU else math.nan
+        rows.append((label, _OUTCOMES["verdict"](run), error, last.label, last.median_ms, cpu_ms, on_cpu))
+    return pd.DataFrame(rows, columns=["run", "verdict", "error", "provider", "median_ms", "cpu_ms", "cpu_nodes"])
 
 
 def default_labels(runs: Sequence[Comparison]) -> tuple[str, ...]:

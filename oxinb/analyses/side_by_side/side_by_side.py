@@ -9,7 +9,13 @@ import pandas as pd
 
 from oxinb.analyses.compare.result import Comparison
 from oxinb.analyses.side_by_side import findings
-from oxinb.analyses.side_by_side.differences import ASPECT, default_labels, differences_table, model_names
+from oxinb.analyses.side_by_side.differences import (
+    ASPECT,
+    default_labels,
+    differences_table,
+    model_names,
+    overview_table,
+)
 from oxinb.errors import OxinbError
 from oxinb.paths import PathLike, sparing
 from oxinb.results.findings import Finding
@@ -24,11 +30,16 @@ if TYPE_CHECKING:
 class SideBySide(Result, kind="side_by_side"):
     """Comparisons that were measured apart, each with its label. `provenance` is the first's; each run has its own."""
 
-    _TABLES = ("differences", "latency", "errors")
+    _TABLES = ("overview", "differences", "latency", "errors")
     _CHARTS = ("latency", "error")
 
     runs: tuple[Comparison, ...]
     labels: tuple[str, ...]
+
+    @cached_property
+    def overview(self) -> pd.DataFrame:
+        """A row for each run: its verdict and largest error, its last provider's time, and the CPU's."""
+        return overview_table(self.runs, self.labels)
 
     @cached_property
     def latency(self) -> pd.DataFrame:
