@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
 import pandas as pd
+from matplotlib import collections
 from matplotlib.figure import Figure
 
 from oxinb.errors import OxinbError
@@ -36,6 +38,7 @@ _MARKS = {
     ".png": rb"\A.{12}IHDR\0\0\x04\xb0.*Matplotlib",
     ".pdf": rb"/MediaBox \[ 0 0 576 .*/FontFile2.*Matplotlib|/FontFile2.*/MediaBox \[ 0 0 576 .*Matplotlib",
 }
+_MOST_MARKS = 1000
 _DRAWING = threading.Lock()  # matplotlib's settings belong to the whole process
 
 
@@ -52,6 +55,8 @@ def chart_bytes(result: Result, name: str, format: str, dpi: int = 150, *, trans
         figure = Figure(layout="constrained")
         figure.set_label(OWN_FIGURE)
         charts[name](figure.add_subplot())
+        for marks in figure.findobj(collections.Collection):  # as shapes, so many would make megabytes
+            marks.set_rasterized(np.size(marks.get_offsets()) > 2 * _MOST_MARKS)
         figure.savefig(buffer, format=format, dpi=dpi, transparent=transparent)
     return buffer.getvalue()
 

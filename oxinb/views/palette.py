@@ -4,6 +4,7 @@ DEVICE_COLOURS = {"directml": "#0072B2", "cpu": "#E69F00", "removed": "#999999"}
 OTHER_DEVICE = "#CC79A7"
 FAILED = "#D55E00"
 MUTED = "#808080"
+HARMLESS = "#B8CCD9"
 
 
 def device_colour(device: str | None) -> str:

@@ -7,10 +7,12 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.colors import to_hex
 
 import oxinb
 from oxinb.execution.judging.difference import difference
 from oxinb.views.export import chart_bytes
+from oxinb.views.palette import HARMLESS
 from tests.helpers import AWKWARD_NAMES, awkwardly_named, parse
 
 TWICE = ("cpu", "cpu")
@@ -91,7 +93,8 @@ def test_fifty_outputs_with_zeros_nan_and_inf(run):
     ax = with_outputs(run, pairs * 10).plot_error_histogram()
     ax.figure.savefig(io.BytesIO(), dpi=30)
     bars = {each.get_label(): len(each.get_paths()) for each in ax.collections}
-    assert bars == {"tolerance": 50, "within it": 10, "beyond it": 20}
+    assert bars["tolerance"] == 12 and "within it" not in bars and "The worst 12 of 50" in ax.figure.get_supxlabel()
+    assert ax.figure.get_figheight() < 0.85 * ax.figure.get_figwidth()
     assert ax.get_position().width > 0.3
 
 
@@ -110,6 +113,25 @@ def test_a_provider_that_fell_back_is_not_drawn_as_directml(no_directml):
     for name in CHARTS[:6]:
         assert "DirectML was not tested" in words(run, name)
     assert [label.get_text() for label in run.plot_startup().get_yticklabels()] == ["cpu"]
+
+
+def test_shape_nodes_look_harmless_and_no_legend_covers_the_plot():
+    ax = oxinb.place("sample:transformer", observe=False).plot_operators()
+    ax.figure.draw_without_rendering()
+    colours = {each.get_label(): to_hex(each[0].get_facecolor()) for each in ax.containers}
+    assert colours["CPU, only on shapes (harmless)"] == HARMLESS.lower()
+    assert ax.get_legend().get_window_extent().y0 >= ax.get_window_extent().y1
+
+
+def test_the_advice_chart_shows_candidates_that_have_no_cpu_node(no_directml):
+    advice = oxinb.advise("sample:cnn")
+    shown = words(advice, "candidates")
+    assert all(f"{row.candidate} {row.status}" in shown for row in advice._rows) and "not tested" in shown
+
+
+def test_each_text_in_an_svg_has_a_fallback_font(run):
+    texts = ElementTree.fromstring(chart_bytes(run, "latency", "svg")).findall(".//{*}text")
+    assert texts and all("sans-serif" in each.get("style") for each in texts)
 
 
 def test_no_transfers():

@@ -16,7 +16,7 @@ from oxinb.views.palette import FAILED, MUTED, device_colour
 
 ERROR_LABEL = "largest error, relative to the value and its tensor's scale"
 NOTHING_TESTED = "No output was tested."
-_MOST_ROWS = 60
+_MOST_ROWS = 12
 
 
 class ErrorScale:
@@ -74,7 +74,7 @@ def worst(rows: pd.DataFrame) -> tuple[pd.DataFrame, str]:
 
 
 def error_dots(ax: Axes | None, rows: pd.DataFrame, why_empty: str) -> Axes:
-    ax = frame.axes_for(ax, sum(1.5 if "\n" in label else 1 for label in rows["label"]) + 1)
+    ax = frame.axes_for(ax, 1.1 * len(rows) + 1)
     if rows.empty:
         frame.nothing_to_draw(ax, why_empty)
         return ax

@@ -23,7 +23,7 @@ _END_BAR = 10**0.15  # half the width of the bars for exact and for unequal elem
 
 def plot_error_histogram(run: Comparison, ax: Axes | None = None) -> Axes:
     table, caveat = worst(tested(run))
-    ax = frame.axes_for(ax, 1.5 * len(table) + 2)
+    ax = frame.axes_for(ax, len(table) + 2)
     if table.empty:
         frame.nothing_to_draw(ax, NOTHING_TESTED)
         return frame.finish(ax, run._verdict.text, run)

@@ -1,6 +1,7 @@
 """What all charts share: the figure, the finding as title, the provenance as footer, and users' text as text."""
 
 import logging
+import math
 import textwrap
 from collections.abc import Sequence
 from functools import cache
@@ -17,6 +18,7 @@ from oxinb.wording import printable, shorten
 
 OWN_FIGURE = "oxinb chart"  # the label of a figure that a chart may resize
 _WIDTH_INCHES = 8.0
+_LABEL_LETTERS, _LEGEND_LETTERS = 32, 84  # of a row's name, and of a line of the legend
 _WIDE_FONTS = ("Microsoft YaHei", "PingFang SC", "Noto Sans CJK SC", "Noto Sans CJK JP", "WenQuanYi Zen Hei")
 
 
@@ -28,7 +30,7 @@ def as_text() -> dict[str, Any]:
     return {
         "parse_math": False,
         "usetex": False,
-        "fontfamily": ["DejaVu Sans", *(f for f in _WIDE_FONTS if f in installed)],
+        "fontfamily": ["DejaVu Sans", *(f for f in _WIDE_FONTS if f in installed), "sans-serif"],
     }
 
 
@@ -54,7 +56,7 @@ def axes_for(ax: Axes | None, rows: float) -> Axes:
 
 def label_rows(ax: Axes, labels: Sequence[str]) -> None:
     """Name rows 0, 1, 2... from the top down."""
-    short = ["\n".join(shorten(line, 44) for line in label.split("\n")[:2]) for label in labels]
+    short = ["\n".join(shorten(line, _LABEL_LETTERS) for line in label.split("\n")[:2]) for label in labels]
     ax.set_yticks(range(len(short)), short, fontsize=9, **as_text())
     ax.set_ylim(max(len(short), 1) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
@@ -67,9 +69,16 @@ def note(ax: Axes, text: str, x: float, y: float, **options: Any) -> None:
 
 
 def legend(ax: Axes) -> None:
-    if ax.get_legend_handles_labels()[0]:
-        for text in ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9).get_texts():
+    """Above the plot, where it covers nothing and takes none of its width."""
+    if labels := ax.get_legend_handles_labels()[1]:
+        lengths = [max(map(len, label.split("\n"))) + 6 for label in labels]
+        columns = len(labels) if sum(lengths) <= _LEGEND_LETTERS else max(_LEGEND_LETTERS // max(lengths), 1)
+        place: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0.1}
+        drawn = ax.legend(ncols=columns, frameon=False, fontsize=9, columnspacing=1.2, handletextpad=0.4, **place)
+        for text in drawn.get_texts():
             text.set(**as_text())
+        if isinstance(ax.figure, Figure) and ax.figure.get_label() == OWN_FIGURE:
+            ax.figure.set_figheight(ax.figure.get_figheight() + 0.22 * math.ceil(len(labels) / columns))
 
 
 def finish(ax: Axes, finding: str, result: Result | str, caveat: str = "") -> Axes:
@@ -86,7 +95,8 @@ def finish(ax: Axes, finding: str, result: Result | str, caveat: str = "") -> Ax
         figure.suptitle(title, x=0.01, ha="left", fontsize=11, **as_text())
         figure.supxlabel("\n".join(lines), x=0.01, ha="left", fontsize=7, color=MUTED, **as_text())
     else:
-        ax.set_title(title, loc="left", fontsize=10, **as_text())
+        above = drawn.get_window_extent().height * 72 / figure.dpi if (drawn := ax.get_legend()) else 0
+        ax.set_title(title, loc="left", fontsize=10, pad=6 + above, **as_text())
         below: dict[str, Any] = {
             "xycoords": (ax.transAxes, ax.xaxis.label if ax.axison else ax),
             "textcoords": "offset points",

@@ -25,7 +25,7 @@ def plot_latency(run: Comparison, ax: Axes | None = None) -> Axes:
 
 
 def median_bars(ax: Axes | None, rows: Sequence[LatencyRow], labels: Sequence[str]) -> Axes:
-    ax = frame.axes_for(ax, 2 * len(rows))
+    ax = frame.axes_for(ax, min(2 * len(rows), len(rows) + 3))
     for y, row in enumerate(rows):
         ax.barh(y, row.median_ms, 0.6, color=device_colour(row.ran_on))
         ax.plot([row.low_ms, row.high_ms], [y, y], "|-", color=MUTED)

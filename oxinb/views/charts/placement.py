@@ -1,5 +1,7 @@
 """Charts of where nodes run."""
 
+from typing import Any
+
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator
@@ -9,16 +11,18 @@ from oxinb.placement.rows import TransferRow, directions
 from oxinb.rows import rows_of
 from oxinb.runtime.providers import CPU
 from oxinb.views.charts import frame
-from oxinb.views.palette import device_colour
+from oxinb.views.palette import HARMLESS, device_colour
 from oxinb.wording import count, shorten, size
 
-_MOST_ROWS, _MOST_TRANSFERS = 40, 20
+_MOST_ROWS, _MOST_TRANSFERS = 14, 10
+_SHAPES = "shapes"
 
 
 def plot_operators(placement: Placement, ax: Axes | None = None) -> Axes:
     nodes = placement.nodes[placement.nodes["device"].isin([placement._device, CPU])]
-    table = pd.crosstab(nodes["op"], nodes["device"]).reindex(columns=[placement._device, CPU], fill_value=0)
-    table = table.sort_values([CPU, placement._device], ascending=False)
+    kinds = nodes["device"].mask((nodes["device"] == CPU) & ~nodes["real_work"], _SHAPES)
+    order = [CPU, placement._device, _SHAPES]
+    table = pd.crosstab(nodes["op"], kinds).reindex(columns=order, fill_value=0).sort_values(order, ascending=False)
     if len(table) > _MOST_ROWS:
         rest = table[_MOST_ROWS - 1 :]
         table = pd.concat([table[: _MOST_ROWS - 1], rest.sum().to_frame(f"{len(rest)} other operators").T])
@@ -26,19 +30,23 @@ def plot_operators(placement: Placement, ax: Axes | None = None) -> Axes:
     if table.empty:
         frame.nothing_to_draw(ax, "Every node is folded away before placement.")
     else:
-        rows = range(len(table))
-        ax.barh(rows, table[CPU], 0.7, color=device_colour(CPU), hatch="///", edgecolor="white", lw=0, label="CPU")
-        ax.barh(
-            rows,
-            table[placement._device],
-            0.7,
-            table[CPU],
-            color=device_colour(placement._device),
-            label=placement._taker,
-        )
-        for y, (on_directml, on_cpu) in enumerate(table.to_numpy()):
-            text = f"{on_cpu} of {on_cpu + on_directml} on the CPU" if on_cpu else str(on_directml)
-            frame.note(ax, text, on_directml + on_cpu, y)
+        styles: dict[str, dict[str, Any]] = {
+            CPU: {
+                "color": device_colour(CPU),
+                "hatch": "///",
+                "edgecolor": "white",
+                "lw": 0,
+                "label": "falls to the CPU",
+            },
+            placement._device: {"color": device_colour(placement._device), "label": placement._taker},
+            _SHAPES: {"color": HARMLESS, "label": "CPU, only on shapes (harmless)"},
+        }
+        lefts = table.cumsum(axis=1) - table
+        for kind in (each for each in order if table[each].any()):
+            ax.barh(range(len(table)), table[kind], 0.7, lefts[kind], **styles[kind])
+        for y, (fallbacks, on_device, on_shapes) in enumerate(table.to_numpy()):
+            total = fallbacks + on_device + on_shapes
+            frame.note(ax, f"{fallbacks} of {total} on the CPU" if fallbacks else str(total), total, y)
         frame.label_rows(ax, list(table.index))
         ax.set_xlim(0, 1.35 * table.sum(axis=1).max())
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -58,7 +66,7 @@ def plot_transfers(placement: Placement, ax: Axes | None = None) -> Axes:
         .sort_values("bytes", ascending=False, kind="stable", na_position="first")[:_MOST_TRANSFERS]
         .reset_index(drop=True)
     )
-    ax = frame.axes_for(ax, 1.5 * len(table) + 1)
+    ax = frame.axes_for(ax, 1.2 * len(table) + 1)
     if table.empty:
         frame.nothing_to_draw(ax, placement._sentences()[0])
         finding = f"Nothing is copied between CPU and GPU memory ({_source(placement)})."
@@ -75,8 +83,8 @@ def plot_transfers(placement: Placement, ax: Axes | None = None) -> Axes:
     for y, row in enumerate(rows_of(TransferRow, table)):
         text = size(row.bytes) + " each iteration" * row.per_iteration
         frame.note(ax, text, 0 if pd.isna(row.bytes) else row.bytes, y)
-        cause = f"due to {shorten(row.cause, 36)}" if row.cause_id else row.cause
-        labels.append(f"{shorten(row.tensor, 44)}\n{cause}")
+        cause = f"due to {shorten(row.cause, 25)}" if row.cause_id else row.cause
+        labels.append(f"{shorten(row.tensor, 32)}\n{cause}")
     frame.label_rows(ax, labels)
     ax.set_xlim(0, max(1.45 * table["bytes"].fillna(0).max(), 4))
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))

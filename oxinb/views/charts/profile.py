@@ -10,7 +10,7 @@ from oxinb.views.charts import frame
 from oxinb.views.palette import device_colour
 from oxinb.wording import count, duration
 
-_MOST_ROWS = 15
+_MOST_ROWS = 12
 _PALE = 0.45
 
 
@@ -33,11 +33,13 @@ def plot_parts(run: Profile, ax: Axes | None = None) -> Axes:
     for y, row in enumerate(rows):
         colour = device_colour(CPU if row.part is Part.CPU else DIRECTML)
         ax.barh(y, row.ms, 0.7, color=colour, alpha=1 if row.part in (Part.GPU, Part.CPU) else _PALE)
-        frame.note(ax, f"{duration(row.ms)}, {row.share:.0%}", row.ms, y)
+        frame.note(ax, f"{duration(row.ms)}, {row.ms / (run.parts['ms'].sum() or 1):.0%}", row.ms, y)
     frame.label_rows(ax, [row.part for row in rows])
     ax.set_xlim(0, 1.4 * run.parts["ms"].max() or 1)
     ax.set_xlabel("time per call (ms)")
-    whole = f"Measured apart from the call, the parts add up to {run.parts['share'].sum():.0%} of it."
+    whole = (
+        f"Shares are of the parts. Measured apart from the call, they add up to {run.parts['share'].sum():.0%} of it."
+    )
     return frame.finish(ax, run._largest_part(), run, " ".join([whole, *run._caveats()]))
 
 

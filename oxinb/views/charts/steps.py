@@ -19,12 +19,12 @@ from oxinb.wording import shorten
 
 
 def plot_steps(run: Comparison, ax: Axes | None = None) -> Axes:
-    ax = frame.axes_for(ax, 13 if run._steps else 2)
+    ax = frame.axes_for(ax, 11 if run._steps else 2)
     if not run._steps:
         frame.nothing_to_draw(ax, "The model was run once. Pass steps= and carry= for one that has state.")
         return finish(ax, "There are no steps.", run)
     ax.set_axis_off()
-    errors, speeds = (ax.inset_axes((0, bottom, 1, 0.45)) for bottom in (0.55, 0))
+    errors, speeds = (ax.inset_axes((0, bottom, 1, 0.37)) for bottom in (0.63, 0))
     by_provider, devices = grouped(run._steps, lambda row: row.provider), {r.provider: r.ran_on for r in run._latencies}
     tested = [row for row in run._steps if not math.isnan(row.error)]
     scale, reference = ErrorScale(each for row in tested for each in (row.error, row.tolerance)), run._steps[0].provider
@@ -37,7 +37,7 @@ def plot_steps(run: Comparison, ax: Axes | None = None) -> Axes:
         if pair := step_findings.first_other_token(by_provider[reference], rows):
             errors.axvline(pair[0].step, color=FAILED, ls=":", label="first other token")
         timed = rows[is_language:]  # the prompt is another kind of work
-        for column, line, words in (("ms", "-", ""), ("on_device_ms", "--", ",\n state on the device")):
+        for column, line, words in (("ms", "-", ""), ("on_device_ms", "--", ", state on the device")):
             ms = np.array([getattr(row, column) for row in timed])
             if (ms > 0).any():
                 speeds.plot(

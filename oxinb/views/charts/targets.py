@@ -17,7 +17,7 @@ def plot_targets(comparison: TargetComparison, ax: Axes | None = None) -> Axes:
     table = comparison.table
     ax = frame.axes_for(ax, 2.2 * len(table))
     above, below, colour = table.index - 0.19, table.index + 0.19, device_colour(DIRECTML)
-    ax.barh(above, table["arithmetic_share"].fillna(0), 0.36, color=colour, label="estimated\narithmetic")
+    ax.barh(above, table["arithmetic_share"].fillna(0), 0.36, color=colour, label="estimated arithmetic")
     ax.barh(below, table["node_share"].fillna(0), 0.36, color=colour, alpha=0.4, label="nodes")
     labels = []
     for y, row in enumerate(rows_of(TargetRow, table)):
