@@ -74,11 +74,13 @@ class Lab:
     def reopen(self, browser: Browser, name: str) -> Watched:
         address = f"{self.url}doc/workspaces/{name}/tree/{name}.ipynb?token={self.token}"
         watched = Watched.open(browser, address)
-        watched.page.wait_for_function(
-            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
-        )
+        wait_for_kernel(watched.page)
         watched.page.evaluate("jupyterapp.shell.collapseLeft()")
         return watched
+
+
+def wait_for_kernel(page: Page) -> None:
+    page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'")
 
 
 def run_cell(page: Page, index: int) -> None:

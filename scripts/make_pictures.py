@@ -10,7 +10,7 @@ from scripts.browser import Lab, chromium, close_notebook, jupyter_lab, run_cell
 from scripts.public_models import MORE_MODELS, PUBLIC_MODELS
 
 PICTURES = Path(__file__).parents[1] / "docs" / "pictures"
-_SIZES = ((1280, 800), (1920, 1080))
+_README_SIZE, _SIZES = (1280, 800), ((1024, 768), (1440, 900))
 
 
 def _theme(page: Page, name: str) -> None:
@@ -40,7 +40,7 @@ def _shoot(page: Page, width: int, height: int, file: Path) -> None:
 def main(folder: str = "") -> None:
     with tempfile.TemporaryDirectory() as scratch, jupyter_lab(Path(scratch)) as lab, chromium() as browser:
         if not folder:
-            _shoot(page := _opened(lab, browser, "piper", "Run"), *_SIZES[0], PICTURES / "explorer.png")
+            _shoot(page := _opened(lab, browser, "piper", "Run"), *_README_SIZE, PICTURES / "explorer.png")
             close_notebook(page)
         for name in ("piper", "ocr_detector", "distilgpt2") if folder else ():
             page = _opened(lab, browser, name, "Run")

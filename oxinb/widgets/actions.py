@@ -1,7 +1,7 @@
 """What each of the explorer's controls does to its state."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,12 +14,15 @@ from oxinb.runtime.providers import CPU
 from oxinb.widgets.analyses import ADVICE, ANALYSES, PLACEMENT, RUN
 from oxinb.widgets.answers import QUESTIONS
 from oxinb.widgets.choice import Choice
+from oxinb.widgets.fixes import candidate_of
 from oxinb.widgets.html_page import Press
 from oxinb.widgets.jobs import Jobs
 from oxinb.widgets.pages import Pages
 from oxinb.widgets.settings import Settings
 from oxinb.widgets.state import SAVED, Kept, Paging, State
 from oxinb.widgets.subject import Subject, open_address
+from oxinb.widgets.versions import Origin, Version
+from oxinb.wording import quoted
 
 
 class Actions:
@@ -31,25 +34,32 @@ class Actions:
 
     def update(self, **changes: Any) -> None:
         with self.lock:
+            if choice := changes.get("choice"):
+                changes["choices"] = {**changes.get("choices", self.state.choices), choice.version.key: choice}
             self.state = replace(self.state, **changes)
 
     def show(self, opened: Subject | Result, **settings: Any) -> None:
         """Nothing changes until a model has been placed, so a failure leaves the old one on show."""
-        fresh: dict[str, Any] = {"beside": {}, "paging": {}, "tab": "where"}
+        fresh: dict[str, Any] = {"paging": {}, "tab": "where"}
         if isinstance(opened, Result):
             tabs = (tab for tab, each in QUESTIONS.items() if opened._kind in each.analyses)
             fresh["tab"] = next(tabs, "where" if isinstance(opened, Comparison) else SAVED)
             return self.update(choice=None, saved=opened, **fresh)
         before = self.state.choice
+        if before and opened.address == (root := before.version.root.subject).address != "":
+            self._renew(before.version.rewritten() | {root: opened})
+            return self._work_out(PLACEMENT, self._choice)
         own = before.settings.for_another_model() if before else Settings()
-        if (
-            before
-            and opened.address == before.subject.address != ""
-            and opened.graph.inputs == before.subject.graph.inputs
-        ):
-            own = replace(before.settings, dropped=frozenset())  # the same file, exported again
-        self._work_out(PLACEMENT, choice := Choice(opened, replace(own, **settings)))
+        self._work_out(PLACEMENT, choice := Choice(Version(opened), replace(own, **settings)))
         self.update(choice=choice, saved=None, **fresh)
+
+    def is_rewritten(self) -> bool:
+        """Read the chosen version's files again, and say whether that has changed it. If so, the user is told."""
+        before = self._choice.version
+        self._renew(before.rewritten())
+        if self._choice.version.key != before.key:
+            self._choose(self._choice)
+        return self._choice.version.key != before.key
 
     def open(self, press: Press) -> None:
         def work() -> None:
@@ -59,20 +69,36 @@ class Actions:
             else:
                 self.show(opened)
 
-        is_in_no_file = self.state.choice and not self._choice.subject.address and press.value == self.state.address
+        choice = self.state.choice
+        is_in_no_file = choice and not choice.version.root.subject.address and press.value == self.state.address
         if press.value.strip() and not is_in_no_file:
             self._take(work)
 
     def beside(self, press: Press) -> None:
-        self._take(lambda: self._put_beside(open_address(press.value)))
+        if press.value.strip():
+            self._take(lambda: self._put_beside(open_address(press.value)))
+
+    def remove_run(self, press: Press) -> None:
+        kept = self.state.kept_runs.get(press.name)
+        beside = {label: run for label, run in self.state.beside.items() if label != press.name}
+        self.update(beside=beside, kept=tuple(each for each in self.state.kept if each is not kept))
 
     def changed(self, press: Press) -> None:
-        self._take(lambda: self._set(changed=self._model_at(press.value) if press.value.strip() else None))
+        def work() -> None:
+            copy, choice = self._model_at(press.value), self._choice
+            before = choice.version.before if choice.version.origin is Origin.COPY else choice.version
+            self._go_on(Version(copy, Origin.COPY, copy.model.name, before), choice.settings)
+
+        if press.value.strip():
+            self._take(work)
+        elif self._choice.version.origin is Origin.COPY:
+            self._remove(self._choice.version)
 
     def next_stage(self, press: Press) -> None:
         def work() -> None:
-            subject = self._choice.subject.followed_by(self._model_at(press.value))
-            self._go_on(subject, "with a further stage", replace(self._choice.settings, changed=None, target=""))
+            stage, choice = self._model_at(press.value), self._choice
+            version = Version(choice.subject.followed_by(stage), Origin.JOINED, stage.model.name, choice.version)
+            self._go_on(version, replace(choice.settings, target=""))
 
         if press.value.strip():
             self._take(work)
@@ -81,11 +107,16 @@ class Actions:
         choice = self._choice
         whole = choice.subject
         subject = Subject(whole.stages[press.name], (*whole.loading, f"model = model.stages[{press.name!r}]"))
-        via = f"stage {press.name}"
-        self._jobs.submit("open", "Opening", lambda: self._go_on(subject, via, choice.of_stage(press.name), choice))
+        version = Version(subject, Origin.STAGE, press.name, choice.version)
+        self._jobs.submit("open", "Opening", lambda: self._go_on(version, choice.of_stage(press.name)))
 
-    def back(self, _: Press) -> None:
-        self._choose(self._choice.before or self._choice)
+    def version(self, press: Press) -> None:
+        for choice in self._named(press.name):
+            self._switch_to(choice)
+
+    def remove_version(self, press: Press) -> None:
+        for choice in self._named(press.name):
+            self._remove(choice.version)
 
     def set(self, press: Press) -> None:
         self._choose(replace(self._choice, settings=self._choice.settings.typed(press.name, press.value, press.item)))
@@ -99,14 +130,10 @@ class Actions:
 
     def start(self, press: Press) -> None:
         def work() -> None:
-            choice = self._choice
-            if (reread := choice.reread()).subject is not choice.subject:
-                self.update(notice=f"'{choice.subject.model.name}' had changed on disk, and was read again.")
-            with self.lock:
-                self.update(choice=reread if self.state.choice is choice else self.state.choice)
-            self._work_out(PLACEMENT, reread)
+            self._renew(self._choice.version.rewritten())
+            self._work_out(PLACEMENT, choice := self._choice)
             self._jobs.changed("")
-            self._work_out(press.name, reread, again=press.name != PLACEMENT)
+            self._work_out(press.name, choice, again=press.name != PLACEMENT)
 
         if press.name not in self._jobs.busy and not Pages(self.state, self._devices, []).obstacle(press.name):
             self._jobs.submit(press.name, "Starting", work)
@@ -116,28 +143,27 @@ class Actions:
 
     def apply(self, press: Press) -> None:
         """Go on with a candidate as the model, and run it beside what it came from."""
-        kept = self.state.shown[ADVICE].kept
-        assert kept
+        if not (ADVICE in self.state.shown and (kept := self.state.shown[ADVICE].kept)) or self.is_rewritten():
+            return
         advice: Any = kept.result
-        model, code = (
-            (advice.best, "best") if advice.stages else (advice.candidates[press.name], f"candidates[{press.name!r}]")
-        )
+        model, code = candidate_of(advice, press.name), "best" if advice.stages else f"candidates[{press.name!r}]"
         stages = model.provider if isinstance(model, Pipeline) else {"": model.provider}
         on_cpu = frozenset(name for name, each in stages.items() if each._kind == CPU)
         provider = next((each for name, each in stages.items() if name not in on_cpu), None)
         subject = Subject(model, (*kept.choice.subject.loading, f"model = {kept.call.code()}.{code}"))
         own = {name: getattr(provider, name) for name in ("fusion", "optimization", "options", "config") if provider}
+        own["max_length"] = max((each.max_length for each in stages.values() if each.max_length), default=None)
         name = provider._address if provider else CPU
+        name = name if self._can_run(name) else kept.choice.settings.provider
         own |= {"provider": name, "on_cpu": on_cpu - {""}, "pin": False, "target": ""}
-        settings = replace(kept.choice.settings, changed=None, **own)
+        settings = replace(kept.choice.settings, **own).with_habits_of(self._choice.settings)
 
         def work() -> None:
-            can_run = name not in self._devices or not self._devices[name].why_not
-            if can_run:
+            if self._can_run(kept.choice.settings.provider):
                 self._work_out(RUN, kept.choice)
-            choice = self._go_on(subject, f"after {press.name}", settings, kept.choice)
+            choice = self._go_on(Version(subject, Origin.ADVICE, press.name, kept.choice.version), settings)
             self._jobs.changed("")
-            if can_run:
+            if self._can_run(name):
                 self._work_out(RUN, choice)
 
         if "apply" not in self._jobs.busy:
@@ -167,9 +193,45 @@ class Actions:
             raise OxinbError("A saved result is on show. Open a model first.")
         return self.state.choice
 
-    def _set(self, **settings: Any) -> None:
+    def _can_run(self, provider: str) -> bool:
+        return provider not in self._devices or not self._devices[provider].why_not
+
+    def _named(self, id: str) -> list[Choice]:
+        """Empty for a version that has gone since its button was drawn."""
+        return [each for each in self.state.chain if each.version.id == id]
+
+    def _switch_to(self, choice: Choice) -> None:
+        self._choose(replace(choice, settings=choice.settings.with_habits_of(self._choice.settings)))
+
+    def _remove(self, version: Version) -> None:
+        """With those that were made from it."""
+        assert version.before
+        choices = self.state.choices
+        left = {
+            key: own for key, own in choices.items() if all(each.key != version.key for each in own.version.lineage)
+        }
+        if self._choice.version.key not in left:
+            self._switch_to(left[version.before.key])
+        self.update(choices=left, choice=self._choice)
+
+    def _renew(self, rewritten: Mapping[Subject, Subject]) -> None:
+        """Take each version to the files' present content. The fixes of content that is gone go with it."""
         with self.lock:
-            self.update(choice=self._choice.set(**settings))
+            choices, chain, gone = dict(self.state.choices), self.state.chain, []
+            renewed: dict[Hashable, Choice] = {}
+            for choice in chain:
+                del choices[choice.version.key]
+                if version := choice.version.renewed(rewritten):
+                    fresh = replace(choice, version=version)
+                    renewed[choice.version.key] = fresh if version.key == choice.version.key else fresh.fitted()
+                else:
+                    gone.append(choice.version.label)
+            *_, chosen = (renewed[each.key] for each in self._choice.version.lineage if each.key in renewed)
+            self.update(choices=choices | {each.version.key: each for each in renewed.values()}, choice=chosen)
+            if names := [old.model.name for old, new in rewritten.items() if old.content != new.content]:
+                notice = f"{quoted(names)} had changed on disk, and was read again."
+                notice += f" {quoted(gone)} came from what it held before, and is gone." if gone else ""
+                self.update(notice=notice)
 
     def _choose(self, choice: Choice) -> None:
         self.update(choice=choice)
@@ -202,10 +264,12 @@ class Actions:
         waiting = "" if self.state.runs else " Press Run to have a run of this model beside it."
         self.update(beside=beside, tab="fast", notice=f"The saved run of '{run.model}' is open.{waiting}")
 
-    def _go_on(self, subject: Subject, via: str, settings: Settings, before: Choice | None = None) -> Choice:
-        choice = Choice(subject, settings, before or self._choice, via).fitted()
-        self._work_out(PLACEMENT, choice)
-        self.update(choice=choice)
+    def _go_on(self, version: Version, settings: Settings) -> Choice:
+        self._work_out(PLACEMENT, choice := Choice(version, settings).fitted())
+        with self.lock:  # what it was made from may have been removed meanwhile
+            lineage = {each.key: Choice(each, settings.for_another_model()) for each in version.lineage}
+            missing = {key: each for key, each in lineage.items() if key not in self.state.choices}
+            self.update(choice=choice, choices={**self.state.choices, **missing}, saved=None, paging={})
         return choice
 
     def _work_out(self, name: str, choice: Choice, *, again: bool = False) -> None:
@@ -216,10 +280,10 @@ class Actions:
         call, facts = analysis.call(choice, sizing), analysis.facts(choice, sizing)
 
         def is_same(kept: Kept) -> bool:
-            return kept.name == name and kept.facts == facts and kept.choice.root.content == choice.root.content
+            return (kept.name, kept.facts, kept.choice.version.key) == (name, facts, choice.version.key)
 
         if again or not any(map(is_same, self.state.kept)):
             result = call.make(choice.subject.model, **({"tolerance": None} if analysis.rejudged else {}))
             with self.lock:
                 others = (each for each in self.state.kept if not is_same(each))
-                self.update(kept=(*others, Kept(name, choice, call, facts, result)))
+                self.update(kept=(*others, Kept(name, choice, call, sizing, facts, result)))

@@ -33,15 +33,12 @@ class Analysis:
     whole: bool = False
 
     def facts(self, choice: Choice, sizing: Sizing) -> dict[str, Any]:
-        """All that its result depends on. They are read off the call, so that no argument can be forgotten."""
-        call, model = (
-            self.call(choice, sizing),
-            Named(None, "", f"'{choice.subject.model.name}'", choice.subject.content),
-        )
-        beside_the_point = ("shapes", "seconds", *["tolerance"] * self.rejudged)
-        arguments = {name: each for name, each in call.keywords.items() if name not in beside_the_point}
+        """The settings that its result depends on. They are read off the call, so that none can be forgotten."""
+        call = self.call(choice, sizing)
+        ignored = ("shapes", "seconds", *["tolerance"] * self.rejudged)
+        arguments = {name: each for name, each in call.keywords.items() if name not in ignored}
         sizes = {f"size of '{name}'": list(each) for name, each in sizing.sizes.items()}
-        return {"model": model, **arguments, "sweep": call.over, **sizes}
+        return {**arguments, "sweep": call.over, **sizes}
 
 
 def _judging(choice: Choice) -> dict[str, Any]:
@@ -59,16 +56,26 @@ def _place(choice: Choice, sizing: Sizing) -> Call:
     return Call(place, {"shapes": sizing.told, "provider": choice.staged(choice.on_device), "observe": observe})
 
 
-def _run(choice: Choice, _: Sizing) -> Call:
+def _run(choice: Choice, sizing: Sizing) -> Call:
     keywords = {"providers": choice.providers, **_with_metric(choice), "seconds": choice.settings.seconds}
-    if other := choice.settings.changed:
-        changed = Named(other.model, other.expression, f"'{other.model.name}'", other.content)
-        return Call(compare_models, {"changed": changed, **keywords})
-    return Call(compare, keywords)
+    if not (original := choice.version.original):
+        return Call(compare, keywords)
+    if original.graph.inputs != (own := choice.subject.graph.inputs):  # it is fed in the original's names
+        renamed = dict(zip(own.keys() - original.graph.inputs, original.graph.inputs.keys() - own, strict=False))
+        keywords["shapes"] = {renamed.get(n, n): each for n, each in sizing.sizes.items() if n not in sizing.own}
+        if choice.settings.into in renamed:
+            keywords["inputs"] = choice.set(into=renamed[choice.settings.into]).inputs
+    return Call(compare_models, keywords, original=_original(choice))
+
+
+def _original(choice: Choice) -> Named | None:
+    original = choice.version.original
+    return Named(original.model, "original", f"'{original.model.name}'", original.content) if original else None
 
 
 def _layers(choice: Choice, _: Sizing) -> Call:
-    return Call(layer_errors, {"providers": choice.providers, **_judging(choice), "isolated": choice.settings.isolated})
+    own = {"isolated": choice.settings.isolated, "original": _original(choice)}
+    return Call(layer_errors, {"providers": choice.providers, **_judging(choice), **own})
 
 
 def sweepable(choice: Choice, sizing: Sizing | None) -> list[str]:
@@ -102,7 +109,8 @@ def _advice(choice: Choice, _: Sizing) -> Call:
     provider = replace(on_directml.on_device, pin=False, target=None)
     kept = tuple(name for name in choice.subject.graph.outputs if name not in own.dropped) if own.dropped else None
     allow = tuple(each for each in PERMISSIONS if each in own.allow)
-    return Call(advise, {"provider": choice.staged(provider), **_with_metric(choice), "allow": allow, "outputs": kept})
+    wishes = {"allow": allow, "outputs": kept} | ({"goal": own.goal} if own.goal else {})
+    return Call(advise, {"provider": choice.staged(provider), **_with_metric(choice), **wishes})
 
 
 ANALYSES = {

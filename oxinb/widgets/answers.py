@@ -2,16 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import median
 from typing import Any
 
 from oxinb.advice.result import Advice
-from oxinb.analyses.compare import findings
+from oxinb.advice.trial import OnDevice
+from oxinb.analyses.compare import findings, step_findings
 from oxinb.analyses.compare.result import Comparison
 from oxinb.backends.protocol import Effect
 from oxinb.placement.result import Placement
 from oxinb.results.findings import Audience
 from oxinb.widgets.analyses import ADVICE, PLACEMENT, RUN
-from oxinb.wording import count, duration, ratio
+from oxinb.wording import count, duration, ratio, size
 
 GOOD, DOUBT, BAD = "good", "doubt", "bad"
 _VERDICTS = {True: ("Yes, it agrees", GOOD), False: ("No, it differs", BAD), None: ("No verdict", DOUBT)}
@@ -52,14 +54,21 @@ def _right(run: Comparison) -> Answer:
     short, tone = _VERDICTS[run.passed]
     if run.passed is None and any(row.cause for row in run._latencies):
         short, tone = "It did not run", BAD
+    if run.first_bad_step:
+        short = f"No, from step {run.first_bad_step}"
     return Answer(short, run._verdict.reason.words(Audience.WIDGET), tone)
 
 
 def _fast(run: Comparison) -> Answer:
     rows = findings.measured(run)
     times = ", ".join(f"{row.label} {duration(row.median_ms)}" for row in rows[-2:])
+    if rows[-1].gpu_mb > 0:
+        times += f"; {size(rows[-1].gpu_mb * 1e6)} of GPU memory"
     if run.provenance.software_adapter and len(rows) > 1:
-        return Answer("No GPU here", f"On a software adapter: {times}.", DOUBT)
+        return Answer("No GPU here", f"On a software adapter: {step_findings.rates(run) or times}", DOUBT)
+    if tokens := step_findings.token_times(run).get(rows[-1].provider):
+        tone = "" if len(rows) < 2 or not run.winner else GOOD if run.winner == rows[-1].provider else DOUBT
+        return Answer(f"{ratio(1e3 / median(tokens))} tokens a second", step_findings.rates(run), tone)
     if len(rows) != 2 or not run.winner:
         return Answer(duration(rows[-1].median_ms), findings.speed(run))
     is_faster = run.winner == rows[1].provider
@@ -77,6 +86,16 @@ def _change(advice: Advice) -> Answer:
         Answer("Stay on the CPU", detail.removeprefix("Stay on the CPU: "))
         if best.stays_on_cpu
         else Answer("Nothing", detail)
+    )
+
+
+def leaves_as_it_is(advice: Advice) -> bool:
+    """True if all was tried, and the model works and is best unchanged."""
+    return all(
+        each._best is each._rows[0]
+        and not each.untried
+        and each._best.outcome not in (OnDevice.FAILS, OnDevice.DIFFERS)
+        for each in advice.stages.values() or [advice]
     )
 
 

@@ -22,21 +22,28 @@ class Named:
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """`over` is the one argument that may not be a keyword."""
+    """`original` is an argument before the model, and `over` one after it that may not be a keyword."""
 
     function: Callable[..., Any]
     keywords: Mapping[str, Any]
     over: Mapping[str, Any] | None = None
+    original: Named | None = None
 
     def make(self, model: Any, **instead: Any) -> Any:
-        given = {name: each.value if isinstance(each, Named) else each for name, each in self.keywords.items()}
-        return self.function(model, *[self.over] * bool(self.over), **(given | instead))
+        given = {name: _value(each) for name, each in self.keywords.items()}
+        return self.function(*map(_value, self._positional(model)), **(given | instead))
 
     def code(self) -> str:
         keywords = [f"{name}={_code(value)}" for name, value in self.keywords.items() if value not in _UNSET]
-        return (
-            f"oxinb.{self.function.__name__}({', '.join(['model', *[repr(self.over)] * bool(self.over), *keywords])})"
-        )
+        arguments = [*map(_code, self._positional(Named(None, "model", "", None))), *keywords]
+        return f"oxinb.{self.function.__name__}({', '.join(arguments)})"
+
+    def _positional(self, model: Any) -> list[Any]:
+        return [each for each in (self.original, model, self.over) if each]
+
+
+def _value(argument: Any) -> Any:
+    return argument.value if isinstance(argument, Named) else argument
 
 
 def words(value: Any) -> str:

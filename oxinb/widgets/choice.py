@@ -1,4 +1,4 @@
-"""A model with its settings, as the arguments that they stand for."""
+"""A version of a model with its settings, as the arguments that they stand for."""
 
 import re
 from collections.abc import Hashable, Mapping
@@ -20,6 +20,7 @@ from oxinb.model.inputs.pictures import Pictures
 from oxinb.model.inputs.request import InputRequest, shapes_of
 from oxinb.model.inputs.roles import PAST, axis_role
 from oxinb.model.inputs.sizes import Axis, Shapes, dimension_labels, parse_shapes
+from oxinb.model.inputs.unnamed import is_prompt, prompt_input
 from oxinb.model.pipeline import Pipeline
 from oxinb.paths import user_path
 from oxinb.rows import grouped
@@ -27,6 +28,7 @@ from oxinb.runtime.providers import CPU, DIRECTML, Provider
 from oxinb.widgets.calls import Named
 from oxinb.widgets.settings import Settings, read_size
 from oxinb.widgets.subject import Subject, stamp
+from oxinb.widgets.versions import Version
 from oxinb.wording import shorten
 
 
@@ -45,26 +47,24 @@ class Sizing:
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """`before` is the one that it was made from, by advice or as a stage, and `via` says how."""
-
-    subject: Subject
+    version: Version
     settings: Settings
-    before: "Choice | None" = None
-    via: str = ""
 
     def __post_init__(self) -> None:
         self.inputs  # noqa: B018 - with the files as they are now
 
     @property
-    def root(self) -> Subject:
-        return self.before.root if self.before else self.subject
+    def subject(self) -> Subject:
+        return self.version.subject
 
     @property
     def provider(self) -> Provider:
         own = self.settings
         if own.provider == CPU:
-            return Provider(CPU, pin=own.pin, optimization=own.optimization, threads=own.threads)
-        return replace(self.on_device, threads=own.threads)
+            return Provider(
+                CPU, pin=own.pin, optimization=own.optimization, threads=own.threads, max_length=own.max_length
+            )
+        return replace(self.on_device, threads=own.threads, max_length=own.max_length)
 
     @property
     def on_device(self) -> Provider:
@@ -90,6 +90,12 @@ class Choice:
     @cached_property
     def inputs(self) -> Named | None:
         own = self.settings
+        if own.prompt and (into := prompt_input(self.subject.graph)):
+            said: Any = [{"role": "user", "content": own.prompt}] if own.chat else own.prompt
+            said = said if is_prompt(said) else {into: said}  # it looks like a path
+            return Named(
+                said, repr(said), f"{'the message' if own.chat else 'the prompt'} '{shorten(own.prompt, 40)}'", ()
+            )
         if not own.inputs:
             return own.given
         value: Any = own.inputs
@@ -108,6 +114,10 @@ class Choice:
         elif own.into:
             value, code = {own.into: value}, f"{{{own.into!r}: {code}}}"
         return Named(value, code, words, stamp([user_path(own.inputs)]))
+
+    @property
+    def takes_prompt(self) -> bool:
+        return bool(prompt_input(self.subject.graph))
 
     @property
     def has_pictures(self) -> bool:
@@ -188,16 +198,12 @@ class Choice:
         given = Named(
             workloads.stages[name].first.feeds, "inputs", "those that it gets in the pipeline", self.feeding_key
         )
-        return replace(self.settings, given=given, inputs="", into="", shapes={}, on_cpu=frozenset(), steps=None)
+        return replace(
+            self.settings, given=given, inputs="", into="", prompt="", shapes={}, on_cpu=frozenset(), steps=None
+        )
 
     def set(self, **settings: Any) -> "Choice":
         return replace(self, settings=replace(self.settings, **settings))
-
-    def reread(self) -> "Choice":
-        """With its files as they are now."""
-        changed, subject = self.settings.changed, self.subject.reread()
-        fresh = replace(self, subject=subject).set(changed=changed and changed.reread())
-        return fresh if subject is self.subject else fresh.fitted()
 
     def _free_inputs(self, sizing: Sizing | None) -> dict[str, ValueType]:
         return {name: each for name, each in self.subject.graph.inputs.items() if not (sizing and name in sizing.fixed)}

@@ -7,52 +7,55 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from oxinb.model.model import Model, graph_of
-from oxinb.model.pipeline import Pipeline
 from oxinb.paths import user_path
 from oxinb.views.export import chart_bytes, table_bytes, write
-from oxinb.views.graph.svg import graph_svg
 from oxinb.views.report import report_html
-from oxinb.widgets.analyses import PLACEMENT, RUN
+from oxinb.widgets.analyses import ADVICE, PLACEMENT, RUN
+from oxinb.widgets.fixes import Fix
+from oxinb.widgets.graph import GraphWidget
 from oxinb.widgets.state import State
 from oxinb.widgets.subject import file_name
 
 
-def file_for(state: State, source: str, what: str, colour: str) -> tuple[str, bytes]:
+def fix_file(state: State, source: str, candidate: str) -> tuple[str, bytes]:
+    """A candidate of the advice on show, or else the chosen version."""
+    assert state.choice
+    version = state.choice.version
+    fix = Fix.offered(state.shown[ADVICE].result, candidate, version.stem) if source == ADVICE else Fix.of(version)
+    with tempfile.TemporaryDirectory() as folder:
+        return fix.file, fix.write(Path(folder, "fix"), state.choice.settings.language).read_bytes()
+
+
+def file_for(state: State, source: str, what: str, graph: GraphWidget) -> tuple[str, bytes]:
     """`source` names a result on show. `what` is a kind of file, then ":" and what that kind needs to know."""
-    shown, (kind, _, name) = state.shown[source], what.partition(":")
-    result, choice = shown.result, shown.kept.choice if shown.kept else state.choice
-    stem = choice.subject.stem if choice else result.model.replace(".onnx", "")
+    result, (kind, _, name) = state.shown[source].result, what.partition(":")
+    stem = state.choice.version.stem if state.choice else result.model.replace(".onnx", "")
     match kind:
         case "chart" | "table":
             ending = f"{result._kind}-{name}".replace("_", "-")
             data = (chart_bytes if kind == "chart" else table_bytes)(result, *name.split("."))
         case "graph":
-            ending, data = "graph.svg", graph_svg(result, state.columns, colour).encode("utf-8", "replace")
+            ending, data = "graph.svg", graph.svg(whole=name == "whole").encode("utf-8", "replace")
         case "report":
-            results = [each for key, each in state.current.items() if key != PLACEMENT or RUN not in state.current]
-            ending, data = "report.html", report_html(*dict.fromkeys(results or [result])).encode("utf-8", "replace")
+            ending, data = "report.html", _report(state).encode("utf-8", "replace")
         case _:
             with tempfile.TemporaryDirectory() as folder:
-                file = _written(result, kind, name, Path(folder))
-                ending, data = f"{name or file.stem}{file.suffix}", file.read_bytes()
+                file = _written(result, kind, Path(folder))
+                ending, data = file.name, file.read_bytes()
     return f"{file_name(stem)}-{file_name(ending)}", data
 
 
-def _written(result: Any, kind: str, name: str, folder: Path) -> Path:
-    inside = folder / kind
+def _report(state: State) -> str:
+    """Of all that is on show. A run has its placement with it."""
+    shown = [each for name, each in state.shown.items() if name != PLACEMENT or RUN not in state.current]
+    return report_html(*dict.fromkeys(each.result for each in shown), old={each.result: each.old for each in shown})
+
+
+def _written(result: Any, kind: str, folder: Path) -> Path:
     if kind == "result":
         result.save(file := folder / f"{result._kind.replace('_', '-')}.oxinb")
         return file
-    if kind == "reproducer":
-        result.export(inside)
-    elif isinstance(candidate := result.best if result.stages else result.candidates[name], Pipeline):
-        candidate.save(inside)
-    else:
-        Model.save(candidate, file := inside / "model.onnx")
-        if not (candidate._saving_note(file.name) or graph_of(candidate).weight_files):
-            return file
-        (inside / "open.py").write_text(candidate.code, "utf-8")
+    result.export(inside := folder / kind)
     return Path(shutil.make_archive(str(inside), "zip", inside))
 
 

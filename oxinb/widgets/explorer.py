@@ -23,14 +23,15 @@ from oxinb.runtime.providers import DIRECTML
 from oxinb.widgets.actions import Actions
 from oxinb.widgets.analyses import PLACEMENT, RUN
 from oxinb.widgets.calls import Named
-from oxinb.widgets.downloads import file_for, save_into
+from oxinb.widgets.downloads import file_for, fix_file, save_into
 from oxinb.widgets.graph import GraphWidget
 from oxinb.widgets.html_page import HtmlPage, Press
 from oxinb.widgets.jobs import Jobs, failure_of
 from oxinb.widgets.lasting import Lasting
-from oxinb.widgets.pages import Pages, by_switch_name
+from oxinb.widgets.pages import TITLES, Pages, by_switch_name
 from oxinb.widgets.state import State
 from oxinb.widgets.subject import keep_upload, open_address
+from oxinb.wording import listing
 
 _FOLDER = "oxinb-files"  # where a page cannot download, as in VS Code
 _ONLY_LOOKING = ("tab", "options", "chart", "sort", "page", "node", "cancel")
@@ -56,7 +57,7 @@ class Explorer:
 
     @property
     def model(self) -> Model | Pipeline | None:
-        """None while a saved result is on show."""
+        """The chosen version. None while a saved result is on show."""
         return self._state.choice.subject.model if self._state.choice else None
 
     @property
@@ -112,6 +113,8 @@ class Explorer:
         def act() -> None:
             if press.action == "download":
                 self._download(page, press)
+            elif press.action == "take":
+                self._take(page, press)
             elif press.action == "node":
                 self._graph.selected = press.name
                 self._actions.update(tab="where")
@@ -128,12 +131,30 @@ class Explorer:
             self._redraw(failure)
 
     def _download(self, page: HtmlPage, press: Press) -> None:
-        name, data = file_for(self._state, press.name, press.item, self._graph.colour)
+        old = [TITLES[name] for name, each in self._state.shown.items() if each.old]
+        self._deliver(page, press, *file_for(self._state, press.name, press.item, self._graph))
+        if old and press.item == "report":
+            notice = f"Marked as old in the report, having been made with other settings: {listing(old)}."
+            self._actions.update(notice=f"{self._state.notice} {notice}".strip())
+
+    def _take(self, page: HtmlPage, press: Press) -> None:
+        """Download a fixed model, unless the file that it was made from has changed since."""
+        if self._actions.is_rewritten():
+            return self._actions.update(notice=f"{self._state.notice} Nothing was downloaded: press Advise again.")
+        assert self._state.choice
+        path = self._deliver(page, press, *fix_file(self._state, press.name, press.item))
+        key = self._state.choice.version.key, press.name
+        self._actions.update(taken={**self._state.taken, key: (press.item, path)})
+
+    def _deliver(self, page: HtmlPage, press: Press, name: str, data: bytes) -> str:
+        """Return the file's path, or nothing where the browser has it."""
         folder = self._state.choice.settings.folder if self._state.choice else ""
         if press.in_jupyter and not folder:
             page.download(name, data, press.view)
-        else:
-            self._actions.update(notice=f"Saved as {save_into(folder or _FOLDER, name, data)}")
+            return ""
+        path = save_into(folder or _FOLDER, name, data)
+        self._actions.update(notice=f"Saved as {path}")
+        return str(path)
 
     def _redraw(self, failure: str = "") -> None:
         with self._actions.lock:

@@ -1,5 +1,6 @@
 """The graph in a notebook. Python folds and lays out; the browser pans, searches and colours."""
 
+import math
 import uuid
 from typing import Any
 from weakref import WeakKeyDictionary, proxy
@@ -11,14 +12,16 @@ from oxinb.errors import OxinbError
 from oxinb.placement.result import Placement
 from oxinb.views.graph.colouring import ARITHMETIC, DEVICE, REASON, Columns, colourings
 from oxinb.views.graph.details import node_details
+from oxinb.views.graph.excerpt import in_view
 from oxinb.views.graph.folding import Folding
 from oxinb.views.graph.network import Network
 from oxinb.views.graph.payload import nodes_data, scene_data, script, static, to_json
 from oxinb.views.graph.scene import make_scene
+from oxinb.views.graph.svg import picture
 from oxinb.widgets.prose import for_the_explorer
 from oxinb.wording import quoted
 
-_NEIGHBOURHOOD_STEPS, _NEIGHBOURHOOD_NODES = 2, 60
+_NEIGHBOURHOOD_STEPS = 2
 
 
 class _View:
@@ -31,19 +34,23 @@ class _View:
         self.nodes = to_json({**nodes_data(network, for_the_explorer), "key": uuid.uuid4().hex})
         self.selected: str = next((network.rows[node].id for node in network.fallbacks), "")
         self.only: list[int] = []
+        self.note = ""
+        self.window = [-math.inf, -math.inf, math.inf, math.inf]  # the part of the scene that is on the screen
         self.constants = False
         self.columns: Columns = {}
         self.colourings = ""
         self.lay_out()
 
     def lay_out(self) -> None:
-        scene = make_scene(self.network, self.folding, only=self.only, constants=self.constants)
-        self.scene = to_json({**scene_data(self.network, scene), "alone": bool(self.only), "constants": self.constants})
+        self.drawn = make_scene(self.network, self.folding, only=self.only, constants=self.constants)
+        about = {"alone": bool(self.only), "constants": self.constants, "note": self.note if self.only else ""}
+        self.scene = to_json(scene_data(self.network, self.drawn) | about)
 
     def set_columns(self, columns: Columns) -> None:
-        copied = {title: dict(values) for title, values in columns.items()}
-        if copied != self.columns or not self.colourings:
-            self.colourings, self.columns = to_json(colourings(self.network, copied)), copied
+        """Equal errors may have other tolerances, so only the very same columns count as unchanged."""
+        is_same = [(t, id(each)) for t, each in columns.items()] == [(t, id(each)) for t, each in self.columns.items()]
+        if not (is_same and self.colourings):
+            self.colourings, self.columns = to_json(colourings(self.network, columns)), dict(columns)
 
     def reveal(self, node: int) -> None:
         if node >= self.network.placed or node in self.only:
@@ -54,14 +61,19 @@ class _View:
             self.lay_out()
 
     def act(self, action: str, node: int) -> None:
+        """For "close", `node` is the number of a frame."""
         network = self.network
         if action == "constants":
             self.constants = not self.constants
         elif action == "neighbourhood" and 0 <= node < network.placed:
-            self.only = network.around(node, steps=_NEIGHBOURHOOD_STEPS, most=_NEIGHBOURHOOD_NODES)
-        elif action in (changes := {"open": self.folding.open, "close": self.folding.close}):
+            self.only, self.note = network.neighbourhood(node, steps=_NEIGHBOURHOOD_STEPS)
+        elif action == "open":
+            self.folding.open(node)
+        elif action == "close" and node < len(self.drawn.frames):
+            self.folding.close(self.drawn.frames[node].rows)
+        elif action == "collapse":
             self.only = []
-            changes[action](node)
+            self.folding.close_all()
         elif action == "whole":
             self.only = []
             self.folding.reveal(node)
@@ -105,6 +117,13 @@ class GraphWidget(anywidget.AnyWidget):
             self.selected = view.selected
             self._publish(view)
 
+    def svg(self, *, whole: bool) -> str:
+        """In the colours on show: what is on the screen, or else as much of the graph as fits a page."""
+        view = self._view
+        assert view
+        shown = None if whole else in_view(view.network, view.drawn, view.window)
+        return picture(view.network, view.columns, self.colour, shown)
+
     def _publish(self, view: _View) -> None:
         node = view.network.position.get(view.selected)
         sections = [] if node is None else node_details(view.network, node, view.columns)
@@ -134,7 +153,9 @@ class GraphWidget(anywidget.AnyWidget):
             self._publish(view)
 
     def _on_message(self, _: object, content: dict[str, Any], buffers: object) -> None:
-        if (view := self._view) and "action" in content:
+        if (view := self._view) and "view" in content:
+            view.window = content["view"]
+        elif view and "action" in content:
             view.act(content["action"], content["node"])
             self._publish(view)
 

@@ -50,7 +50,7 @@ class OperatorBrowser:
         searched = bool(self._search.value.strip())
         page: dict[str, Any] = {"found": repr(self), "rows": [], "chart": "", "differences": None}
         if tab == LIST:
-            page |= {"rows": list(self._found[:most].itertuples()), "total": len(self._found)}
+            page |= {"rows": [row for _, row in self._found[:most].iterrows()], "total": len(self._found)}
             page |= {"opened": searched, "notes": {name: load_target(name).notes[0] for name in ("oxionnx", "basic")}}
         elif tab == OPSETS:
             try:

@@ -2,33 +2,41 @@
 
 import base64
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
+import pandas as pd
+
+from oxinb.advice.candidate import ORIGINAL
 from oxinb.advice.result import Advice
+from oxinb.analyses.compare import texts
+from oxinb.analyses.compare.result import Comparison
 from oxinb.backends.tables.target import target_names
-from oxinb.errors import OxinbError
 from oxinb.model.io.sources import sample_names
 from oxinb.placement.result import Placement
 from oxinb.results.findings import Audience, Kind, Severity, ordered
 from oxinb.results.result import RECORDED, Result, recording_names
 from oxinb.runtime.engine import DeviceRow
 from oxinb.runtime.providers import CPU, DIRECTML, WINDOWSML, Provider, title_of
-from oxinb.views.export import chart_bytes
 from oxinb.views.graph.svg import graph_svg
 from oxinb.views.html import templates
+from oxinb.views.links import Links
+from oxinb.views.theme import chart_image
 from oxinb.widgets.analyses import ADVICE, ANALYSES, PLACEMENT, RUN, sweep_points, sweepable
-from oxinb.widgets.answers import QUESTIONS, Answer
-from oxinb.widgets.prose import ALLOWING, Links, for_the_explorer
+from oxinb.widgets.answers import BAD, GOOD, QUESTIONS, Answer, leaves_as_it_is
+from oxinb.widgets.calls import words
+from oxinb.widgets.fixes import Fix
+from oxinb.widgets.outputs import needs_rate, sounds_of, texts_of
+from oxinb.widgets.prose import ALLOWING, for_the_explorer
 from oxinb.widgets.settings import LISTS, Settings
-from oxinb.widgets.state import SAVED, VARIANTS, Paging, Shown, State
+from oxinb.widgets.state import SAVED, VARIANTS, Paging, State
 from oxinb.widgets.subject import Subject
 from oxinb.widgets.tables import TablePage, table_page
+from oxinb.widgets.versions import Origin, Version
 from oxinb.wording import listing, shorten
 
-_SCREEN_DPI = 120
-_TITLES = {
+TITLES = {
     PLACEMENT: "Placement",
     RUN: "Run",
     "layer_errors": "Layers",
@@ -41,18 +49,18 @@ _TITLES = {
 }
 # A run answers two questions. Each tab has its own charts and tables of it, and leaves out the other's findings.
 _ON_A_TAB = {
-    ("right", RUN): "pictures error error_histogram steps errors stage_errors inputs",
+    ("right", RUN): "pictures sounds error error_histogram steps errors stage_errors inputs",
     ("fast", RUN): "latency distribution run_order startup steps stage_latency",
-    ("right", VARIANTS): "error errors",
-    ("fast", VARIANTS): "latency differences",
-    ("where", PLACEMENT): "operators transfers causes warnings",
+    ("right", VARIANTS): "error overview",
+    ("fast", VARIANTS): "latency overview differences",
+    ("where", PLACEMENT): "operators transfers causes warnings memory",
     ("fast", "profile"): "parts nodes operators table",
     ("right", "layer_errors"): "errors table",
-    ("fast", "sweep"): "latency throughput table reshaping",
-    ("change", ADVICE): "candidates table",
+    ("fast", "sweep"): "latency throughput memory table reshaping",
+    ("change", ADVICE): "candidates tradeoff table",
 }
 _NOT_ON_A_TAB = {
-    "right": (Kind.SPEED, Kind.NOISY_TIMING),
+    "right": (Kind.SPEED, Kind.NOISY_TIMING, Kind.MEMORY),
     "fast": (Kind.AGREEMENT, Kind.WEAK_TEST, Kind.HAZARD, Kind.WRONG_VALUES),
 }
 _NO_OPTIONS = (
@@ -64,6 +72,10 @@ _NO_OPTIONS = (
     "over",
     "points",
     "allow",
+    "goal",
+    "prompt",
+    "chat",
+    "rate",
     "dropped",
     "language",
     "folder",
@@ -82,9 +94,17 @@ class Section:
     tables: dict[str, TablePage]
 
 
+@dataclass(frozen=True)
+class Code:
+    """`opens` says which file that is."""
+
+    text: str
+    opens: str
+
+
 @lru_cache(64)
 def _picture(result: Result, chart: str) -> str:
-    return base64.b64encode(chart_bytes(result, chart, "png", _SCREEN_DPI)).decode()
+    return base64.b64encode(chart_image(result, chart)).decode()
 
 
 @lru_cache(64)
@@ -94,7 +114,9 @@ def _answer(tab: str, result: Result) -> Answer:
 
 @lru_cache(64)
 def _findings(result: Result) -> list[Any]:
-    return ordered(result._findings())
+    """Without a run's texts, which have a place of their own."""
+    written = list(texts.findings(result._texts)) if isinstance(result, Comparison) else []
+    return ordered(each for each in result._findings() if each not in written)
 
 
 @lru_cache(4)
@@ -117,13 +139,43 @@ class Pages:
     busy: list[str]
 
     def draw(self, template: str) -> str:
-        names = {"questions": QUESTIONS, "analyses": ANALYSES, "lists": LISTS, "titles": _TITLES, "allowing": ALLOWING}
-        own = {"page": self, "state": self.state, "settings": self.settings, "reworded": for_the_explorer}
-        return templates.get_template(f"explorer/{template}.html").render(names | own)
+        names = {"questions": QUESTIONS, "analyses": ANALYSES, "lists": LISTS, "titles": TITLES, "allowing": ALLOWING}
+        own = {
+            "page": self,
+            "state": self.state,
+            "settings": self.settings,
+            "reworded": for_the_explorer,
+            "words": words,
+        }
+        outputs = {"texts_of": texts_of, "sounds_of": sounds_of, "needs_rate": needs_rate}
+        return templates.get_template(f"explorer/{template}.html").render(names | own | outputs)
 
     @property
     def settings(self) -> Settings:
         return self.state.choice.settings if self.state.choice else Settings()
+
+    @property
+    def applied(self) -> Version | None:
+        """The chosen version, if advice made it."""
+        version = self.state.choice and self.state.choice.version
+        return version if version and version.origin is Origin.ADVICE else None
+
+    @property
+    def before(self) -> "Pages | None":
+        return replace(self, state=self.state.predecessor) if self.state.predecessor else None
+
+    @property
+    def is_finished(self) -> bool:
+        """True if advice has been applied, and has no more to offer."""
+        return bool(self.applied and ADVICE in self.state.shown and leaves_as_it_is(self.state.shown[ADVICE].result))
+
+    @property
+    def changes(self) -> list[str]:
+        """What advice did to make the chosen version."""
+        subject = self.applied.subject if self.applied else None
+        models = (subject.stages.values() or [subject.model]) if subject else ()
+        whole = getattr(subject and subject.model, "_unsplit", None)
+        return [change for each in (whole, *models) for change in getattr(each, "changes", ())]
 
     @property
     def samples(self) -> dict[str, list[str]]:
@@ -172,10 +224,11 @@ class Pages:
         if device and device.why_not:
             return f"{self.switch_label(self.settings.provider).partition(' (')[0]} cannot run here. {device.why_not}"
         fed = [f"{shorten(name, 24)} {list(each)}" for name, each in sizing.sizes.items()] if sizing else []
+        original = state.choice and state.choice.version.original
         values = "your values" if sizing and sizing.own else "made-up values"
         parts = (
             fed and f"Fed {listing(fed, most=2)}, {values}",
-            self.settings.changed and f"against {self.settings.changed.model.name}",
+            original and f"against {original.model.name}",
             "the graph shows what DirectML would take" if self.settings.provider == CPU else device and device.adapter,
             device and device.through_wine and "through Wine",
         )
@@ -183,7 +236,18 @@ class Pages:
 
     def answer(self, tab: str) -> Answer | None:
         shown = self.state.shown.get(QUESTIONS[tab].analyses[0])
+        if tab == "change" and self.applied and (self.is_finished or not shown):
+            run = self.state.current.get(RUN)
+            if run and run.passed is False:
+                return Answer(f"Applied {self.applied.name}", "But with these settings its outputs differ.", BAD)
+            if self.is_finished:
+                return Answer("Nothing more to change", f"Keep this version, with {self.applied.name}.", GOOD)
+            return Answer(f"Applied {self.applied.name}", " ".join(self.changes), GOOD)
         return _answer(tab, shown.result) if shown else None
+
+    def old(self, tab: str) -> str:
+        shown = self.state.shown.get(QUESTIONS[tab].analyses[0])
+        return shown.old if shown else ""
 
     def obstacle(self, name: str) -> str:
         """Why an analysis cannot be started, and what to do instead."""
@@ -194,6 +258,10 @@ class Pages:
             return "This provider cannot run here. Choose another, or open a recorded result from Samples."
         if name == PLACEMENT and device and device.why_not and choice.on_device._kind != DIRECTML:
             return "This provider cannot run here, and cannot be predicted. Choose another."
+        if name == ADVICE and getattr(choice.subject.model, "_unsplit", None):
+            return "Advice has split this version between devices. To try other fixes, choose the version before it."
+        if name == ADVICE and self.applied and self.settings.max_length:
+            return "This version has a cache of fixed length. To try other fixes, choose the version before it."
         if choice.subject.stages and not ANALYSES[name].whole:
             return "This is for one model. Open a stage:"
         if name == "sweep" and not sweepable(choice, self.state.sizing):
@@ -214,16 +282,27 @@ class Pages:
     def section(self, name: str) -> Section:
         state, shown = self.state, self.state.shown[name]
         result, wanted = shown.result, _ON_A_TAB.get((state.tab, name), "").split()
-        links = self._links if self._is_of_the_graph(shown) else Links(None)
+        links = Links(None) if name == VARIANTS else self._links  # ids and names mean other nodes in other models
         left_out = _NOT_ON_A_TAB.get(state.tab, ()) if name in (RUN, VARIANTS) else ()
         found = [each for each in _findings(result) if each.kind not in left_out]
         first = max(sum(each.severity <= Severity.WARNING for each in found), 1)
-        sentences = [links.split(each.words(Audience.WIDGET)) for each in found]
+        sentences = [links.split(for_the_explorer(each.words(Audience.WIDGET))) for each in found]
 
         def chosen(names: Any) -> list[str]:
             return [each for each in wanted or names if each in names]
 
         charts, tables = chosen(result._charts()), result._tables()
+        if name == VARIANTS:  # its table says the rest
+            first = 1
+        elif name == ADVICE and self.applied:  # what it calls the original is this version
+            tables["table"] = result.table.replace({"candidate": {ORIGINAL: "this version"}})
+            if self.is_finished:
+                charts, sentences[:1] = [], [[("Nothing more to change: keep this version.", "")]]
+        elif isinstance(result, Comparison) and state.tab == "right" and len(result.steps):
+            tables["steps"] = _judged_steps(result)
+            if result.first_bad_step is not None:
+                wanted = ["steps", *(each for each in wanted if each != "steps")]
+                charts = chosen(charts)
         chart = picked if (picked := state.charts.get(f"{state.tab} {name}", "")) in charts else ""
         chart = chart or (charts[0] if charts and name != PLACEMENT else "")
         pages = {
@@ -236,11 +315,26 @@ class Pages:
     def can_take(self, advice: Advice, candidate: str) -> bool:
         return candidate in advice._candidates and bool(advice._candidates[candidate].fixes)
 
-    def code_of(self, advice: Advice) -> str:
-        try:
-            return str(advice.best.code_for(self.settings.language)) if advice._candidates or advice._pipeline else ""
-        except OxinbError as error:  # not in this language
-            return str(error)
+    def code_of(self, source: str) -> Code | None:
+        """For the chosen version; or for the advice's best, until another of its candidates is downloaded."""
+        if not (choice := self.state.choice):
+            return None
+        name, path = self.state.taken.get((choice.version.key, source), ("", ""))
+        if source != ADVICE:
+            fix = Fix.of(choice.version)
+        elif self.is_finished:
+            return None
+        else:
+            advice = self.state.shown[ADVICE].result
+            if not self.can_take(advice, name):
+                name, path = ADVICE if advice.stages else advice._best.candidate, ""
+            fix = Fix.offered(advice, name, choice.version.stem)
+            if not (advice.stages or self.can_take(advice, name)):  # the file as it is
+                own = Fix.of(choice.version).model_file if self.applied else choice.subject.file
+                return Code(fix.code(self.settings.language, own), own)
+        if fix.is_one_file:
+            return Code(fix.code(self.settings.language, path), path or fix.file)
+        return Code(fix.code(self.settings.language), f"{path or fix.file}, from the folder that you unzip it into")
 
     def table_names(self, result: Result) -> list[str]:
         return list(result._tables() | result._raw_tables())
@@ -255,13 +349,11 @@ class Pages:
         shown = self.state.shown.get(PLACEMENT)
         return _links(shown and shown.result, shown.kept.choice.subject if shown and shown.kept else None)
 
-    def _is_of_the_graph(self, shown: Shown) -> bool:
-        """Ids and names mean other nodes in another model."""
-        graph = self.state.shown.get(PLACEMENT)
-        if not (graph and graph.kept and shown.kept):
-            return self.state.saved is not None
-        is_of_a_copy = shown.kept.name == RUN and shown.kept.choice.settings.changed
-        return shown.kept.facts["model"] == graph.kept.facts["model"] and not is_of_a_copy
+
+def _judged_steps(run: Comparison) -> pd.DataFrame:
+    """Without the reference's rows, which have no error, and with those that fail first."""
+    judged = run.steps[run.steps["passed"].notna()]
+    return judged.sort_values(["passed", "step"], kind="stable") if len(judged) else run.steps
 
 
 def by_switch_name(rows: list[DeviceRow]) -> dict[str, DeviceRow]:

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from oxinb.analyses.compare.sounds import HIGHEST_RATE
 from oxinb.errors import OxinbError
 from oxinb.model.inputs.sizes import Shapes
 from oxinb.paths import unquoted
-from oxinb.runtime.providers import AT_RUN_TIME, DIRECTML, LEVELS
+from oxinb.runtime.providers import AT_RUN_TIME, DIRECTML, LEVELS, MOST_POSITIONS
 from oxinb.widgets.calls import Named
-from oxinb.widgets.subject import Subject
 from oxinb.wording import shorten
 
 LISTS: dict[str, dict[str, Any]] = {
@@ -20,10 +20,18 @@ LISTS: dict[str, dict[str, Any]] = {
     "optimization": {each: each for each in LEVELS},
     "threads": {"auto": None} | {str(each): each for each in (1, 2, 4, 8, 16, 32)},
     "tolerance": {"default": None} | {f"1e{power}": float(f"1e{power}") for power in range(-9, 1)},
-    "metric": {"the tolerance": None, "top-1 answers": "top1", "cosine": "cosine", "PSNR": "psnr"},
+    "metric": {
+        "the tolerance": None,
+        "top-1 answers": "top1",
+        "cosine": "cosine",
+        "PSNR": "psnr",
+        "spectrum": "spectrum",
+    },
+    "goal": {"speed": None, "memory": "memory"},
     "order": {"RGB": "rgb", "BGR": "bgr"},
     "language": {"Python": "python", "C#": "csharp", "C++": "cpp"},
 }
+_RIVALS = {"prompt": "inputs", "inputs": "prompt"}  # one replaces the other
 _LARGEST, _MOST_STEPS, _MOST_SECONDS = 2**31 - 1, 10_000, 3600
 
 
@@ -32,6 +40,7 @@ class Settings:
     """`shapes` holds only what the user has asked for, so that oxinb stays free to choose the rest.
 
     inputs, into: a path or text, and the input that takes it. given: the inputs that came from Python.
+    prompt: text for a language model, in place of `inputs`; with `chat`, the user's message. rate: of a sound.
     over, points: what a sweep varies. dropped: outputs that advice may leave out.
     """
 
@@ -41,24 +50,28 @@ class Settings:
     pin: bool = False
     optimization: str = "all"
     threads: int | None = None
+    max_length: int | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     config: Mapping[str, str] = field(default_factory=dict)
     on_cpu: frozenset[str] = frozenset()
     shapes: Shapes = field(default_factory=dict)
     inputs: str = ""
     into: str = ""
+    prompt: str = ""
+    chat: bool = False
+    rate: int | None = None
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
     order: str = "rgb"
     given: Named | None = None
     steps: int | None = None
-    changed: Subject | None = None
     seconds: float = 2
     tolerance: float | None = None
     metric: str | None = None
     isolated: bool = False
     over: str = ""
     points: tuple[int, ...] = ()
+    goal: str | None = None
     allow: frozenset[str] = frozenset()
     dropped: frozenset[str] = frozenset()
     language: str = "python"
@@ -72,7 +85,8 @@ class Settings:
             value = now | {item} if value else now - {item}
         elif not isinstance(now, bool) or name in LISTS:
             value = LISTS[name][text] if name in LISTS else _READERS.get(name, unquoted)(text.strip())
-        return replace(self, **{name: value})
+        given_way: dict[str, Any] = {_RIVALS[name]: ""} if value and name in _RIVALS else {}
+        return replace(self, **{name: value}, **given_way)
 
     def text(self, name: str) -> str:
         """As its control shows it."""
@@ -83,7 +97,11 @@ class Settings:
         return ", ".join(f"{each:.10g}" for each in numbers) or (value if isinstance(value, str) else "")
 
     def for_another_model(self) -> "Settings":
-        return Settings(self.provider, seconds=self.seconds, language=self.language, folder=self.folder)
+        return Settings(self.provider).with_habits_of(self)
+
+    def with_habits_of(self, other: "Settings") -> "Settings":
+        """With the other's settings that belong to the user rather than to a model."""
+        return replace(self, seconds=other.seconds, language=other.language, folder=other.folder)
 
 
 def _whole(what: str, least: int, most: int, text: str) -> int:
@@ -122,6 +140,9 @@ def _seconds(text: str) -> float:
 _READERS: dict[str, Callable[[str], Any]] = {
     "seconds": _seconds,
     "steps": lambda text: _whole("Steps", 1, _MOST_STEPS, text) if text else None,
+    "max_length": lambda text: _whole("The cache's length", 1, MOST_POSITIONS, text) if text else None,
+    "rate": lambda text: _whole("The sample rate", 1, HIGHEST_RATE, text) if text else None,
+    "prompt": str,
     "mean": partial(_numbers, "Mean"),
     "std": partial(_numbers, "Std"),
     "points": lambda text: tuple(_whole("Each size, as in 1, 4, 16,", 1, _LARGEST, e) for e in _parts(text)),

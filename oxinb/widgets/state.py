@@ -1,7 +1,7 @@
-"""The explorer's one state. Each result belongs to the model's content and the settings that made it."""
+"""The explorer's one state. Each result belongs to a version of the model and the settings that made it."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -15,7 +15,7 @@ from oxinb.widgets.choice import Choice, Sizing
 from oxinb.wording import listing
 
 VARIANTS, SAVED = "side_by_side", "saved"
-_CONTROLS = {"providers": "provider", "changed": "changed copy", "isolated": "each on its own", "allow": "allowed"}
+_CONTROLS = {"providers": "provider", "isolated": "each on its own", "allow": "allowed"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +23,7 @@ class Kept:
     name: str
     choice: Choice
     call: Call
+    sizing: Sizing
     facts: Mapping[str, Any]
     result: Result
     _judged: dict[float | None, Result] = field(default_factory=dict)
@@ -38,7 +39,7 @@ class Kept:
 
 @dataclass(frozen=True)
 class Shown:
-    """`old` is empty for a result of the present model and settings. Otherwise it says what that was made with."""
+    """`old` is empty for a result of the present settings. Otherwise it says what that was made with."""
 
     result: Any
     old: str = ""
@@ -56,14 +57,18 @@ class Paging:
 class State:
     """It has either a `choice`, or a `saved` result. `beside` are saved runs that stand beside those of the model.
 
+    `choices`: every version that has been on show, as it was left, by its key.
+    `taken`: by a version's key and a result's name, the candidate last downloaded, and where oxinb has written it.
     `refused`: the message is about something typed that was not taken, so starting work must not clear it.
     """
 
     choice: Choice | None = None
+    choices: Mapping[Hashable, Choice] = field(default_factory=dict)
     saved: Result | None = None
     kept: tuple[Kept, ...] = ()
     sizings: Mapping[Hashable, Sizing] = field(default_factory=dict)
     beside: Mapping[str, Comparison] = field(default_factory=dict)
+    taken: Mapping[Hashable, tuple[str, str]] = field(default_factory=dict)
     message: str = ""
     notice: str = ""
     refused: bool = False
@@ -76,8 +81,24 @@ class State:
     def address(self) -> str:
         """What the Model box shows."""
         if self.choice:
-            return self.choice.subject.address or self.choice.subject.model.name
+            root = self.choice.version.root.subject
+            return root.address or root.model.name
         return self.saved.model if self.saved else ""
+
+    @cached_property
+    def chain(self) -> list[Choice]:
+        """The versions that come from the model in that box, each followed by those that were made from it."""
+        if not self.choice:
+            return []
+        root, order = self.choice.version.root.key, {key: at for at, key in enumerate(self.choices)}
+        own = (each for each in self.choices.values() if each.version.root.key == root)
+        return sorted(own, key=lambda choice: [order[each.key] for each in choice.version.lineage])
+
+    @cached_property
+    def predecessor(self) -> "State | None":
+        """What a click on the version before the chosen one would show."""
+        before = self.choice and self.choice.version.before
+        return replace(self, choice=self.choices[before.key]) if before else None
 
     @property
     def sizing(self) -> Sizing | None:
@@ -86,7 +107,7 @@ class State:
 
     @cached_property
     def shown(self) -> dict[str, Shown]:
-        """By analysis: its result for these settings, or else the model's latest, marked as old."""
+        """By analysis: its result for these settings, or else the version's nearest, marked as old."""
         if self.saved:
             kind = RUN if isinstance(self.saved, Comparison) else self.saved._kind
             found = {PLACEMENT: self.saved._placed(), kind if kind in ANALYSES else SAVED: self.saved}
@@ -107,19 +128,20 @@ class State:
 
     @property
     def runs(self) -> dict[str, Any]:
-        """Those of the model and of its fixed forms, labelled by variant, and by whatever else differs."""
-        kept = self._of_this_model(RUN)
-        told = (name for each in kept for name in each.facts if name not in ("model", "providers"))
-        varying = [
-            name for name in dict.fromkeys(told) if any(e.facts.get(name) != kept[0].facts.get(name) for e in kept)
-        ]
-        found: dict[str, Any] = {}
+        return {label: each.judged(self._tolerance) for label, each in self.kept_runs.items()}
+
+    @cached_property
+    def kept_runs(self) -> dict[str, Kept]:
+        """Those of every version in the chain, labelled by provider and version, and by whatever else differs."""
+        keys = {each.version.key for each in self.chain}
+        kept = [each for each in self.kept if each.name == RUN and each.choice.version.key in keys]
+        told = dict.fromkeys(name for each in kept for name in each.facts if name != "providers")
+        varying = [name for name in told if any(each.facts.get(name) != kept[0].facts.get(name) for each in kept)]
+        found: dict[str, Kept] = {}
         for each in kept:
-            others = (
-                f"{name.removeprefix('size of ').strip(chr(39))} {words(each.facts.get(name))}" for name in varying
-            )
-            label = ", ".join([f"{words(each.facts['providers'])} {each.choice.via}".strip(), *others])
-            found[f"{label} #{len(found) + 1}" if label in found else label] = each.judged(self._tolerance)
+            others = (f"{_short(name)} {words(each.facts[name])}" for name in varying if name in each.facts)
+            label = ", ".join([f"{words(each.facts['providers'])} {each.choice.version.via}".strip(), *others])
+            found[f"{label} #{len(found) + 1}" if label in found else label] = each
         return found
 
     @property
@@ -128,50 +150,51 @@ class State:
             return ""
         names = [name for name in ANALYSES if name in (PLACEMENT, RUN) or name in self.current]
         calls = (f"{name} = {ANALYSES[name].call(self.choice, self.sizing).code()}" for name in names)
-        given = self.choice.settings.given
+        given, original = self.choice.settings.given, self.choice.version.original
         unwritten = [f"inputs = ...  # {given.words}"] if given and given is self.choice.inputs else []
-        return "\n".join(["import oxinb\n", *unwritten, *self.choice.subject.loading, *calls])
+        first = [*original.loading, "original = model"] if original else []
+        return "\n".join(["import oxinb\n", *unwritten, *first, *self.choice.subject.loading, *calls])
 
     @property
     def _tolerance(self) -> float | None:
         return self.choice.settings.tolerance if self.choice else None
 
-    def _of_this_model(self, name: str) -> list[Kept]:
-        root = self.choice and self.choice.root.content
-        return [each for each in self.kept if each.name == name and each.choice.root.content == root]
-
     def _shown(self, name: str) -> Shown | None:
-        if not (self.choice and (kept := self._of_this_model(name))):
+        """The nearest is of the same provider if it can be, then differs in the fewest settings, then is the latest."""
+        if not (choice := self.choice):
             return None
-        facts = ANALYSES[name].facts(self.choice, self.sizing) if self.sizing else None
-        same = [each for each in kept if each.facts == facts]
-        latest = (same or kept)[-1]
+        own = [
+            each for each in reversed(self.kept) if (each.name, each.choice.version.key) == (name, choice.version.key)
+        ]
+        wanted = {each: ANALYSES[name].facts(choice, self.sizing or each.sizing) for each in own}
+
+        def distance(kept: Kept) -> tuple[bool, int]:
+            differing = _differing(kept.facts, wanted[kept])
+            return not {"provider", "providers"}.isdisjoint(differing), len(differing)
+
+        if not (nearest := min(own, key=distance, default=None)):
+            return None
+        is_current = self.sizing and nearest.facts == wanted[nearest]
         return Shown(
-            latest.judged(self._tolerance),
-            "" if same else _difference(latest.facts, facts or self._known(latest)),
-            latest,
+            nearest.judged(self._tolerance), "" if is_current else _made_with(nearest, wanted[nearest]), nearest
         )
 
-    def _known(self, latest: Kept) -> dict[str, Any]:
-        """While the sizes are not worked out, those or the inputs are what differs."""
-        assert self.choice
-        if self.choice.subject.content != latest.choice.subject.content:
-            return {"model": None}
-        if "inputs" in latest.facts and self.choice.inputs != latest.choice.inputs:
-            return {**latest.facts, "inputs": self.choice.inputs}
-        return {name: each for name, each in latest.facts.items() if not name.startswith("size")}
+
+def _short(fact: str) -> str:
+    return fact.removeprefix("size of ").strip("'")
 
 
-def _difference(then: Mapping[str, Any], now: Mapping[str, Any]) -> str:
-    if then["model"] != now["model"]:
-        differing = ["model"]
-    else:
-        differing = [name for name in {**then, **now} if then.get(name) != now.get(name)]
+def _differing(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    return [name for name in {**then, **now} if then.get(name) != now.get(name)]
+
+
+def _made_with(kept: Kept, now: Mapping[str, Any]) -> str:
+    """Where nothing is known to differ, the new sizes have not been worked out yet."""
     parts = []
-    for name in differing:
-        before = words(then.get(name))
-        rewritten = " as it was then" if before == words(now.get(name)) else ""
-        parts.append(f"{_CONTROLS.get(name, name)}: {before}{rewritten}")
+    for name in _differing(kept.facts, now) or [name for name in now if _short(name) in kept.sizing.sizes]:
+        before = words(kept.facts.get(name))
+        is_rewritten = kept.facts.get(name) != now.get(name) and before == words(now.get(name))
+        parts.append(f"{_CONTROLS.get(name, name)}: {before}{' as it was then' if is_rewritten else ''}")
     return f"Made with {listing(parts, most=3) if parts else 'other settings'}."
 
 

@@ -15,9 +15,10 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.graph.staged import graphs_in
 from oxinb.graph.walk import fresh_name
 from oxinb.model.links import find_links
-from oxinb.model.model import Model, graph_of, load
+from oxinb.model.loading import load
+from oxinb.model.model import Model, graph_of
 from oxinb.model.pipeline import Pipeline
-from oxinb.paths import atomic_write, cache_dir, unquoted
+from oxinb.paths import atomic_write, cache_dir, unquoted, user_path
 from oxinb.results.result import RECORDED, Result, load_run
 from oxinb.wording import quoted
 
@@ -34,15 +35,15 @@ class Subject:
     joins: "tuple[Subject, Subject] | None" = None  # what it was put together from
 
     def __post_init__(self) -> None:
-        self.content, self._stamp  # noqa: B018 - as they are now
+        self.content, self._stamp, self._path  # noqa: B018 - as they are now
 
     @classmethod
     def of(cls, model: Model | Pipeline) -> "Subject":
-        if isinstance(model, Pipeline) or not model._address:
+        whole = model._whole if isinstance(model, Pipeline) else model
+        if not whole._address:
             return cls(model, (_GIVEN,))
-        address = model._address if model._address.startswith(("sample:", "hf://")) else str(model._files[0])
-        libraries = f", custom_ops={list(own)!r}" if (own := graph_of(model).custom_ops) else ""
-        return cls(model, (f"model = oxinb.load({address!r}{libraries})",), model._address)
+        libraries = f", custom_ops={list(own)!r}" if (own := graph_of(whole).custom_ops) else ""
+        return cls(model, (f"model = oxinb.load({_absolute(whole)!r}{libraries})",), whole._address)
 
     @property
     def whole(self) -> Model:
@@ -69,8 +70,16 @@ class Subject:
     def stem(self) -> str:
         """For the names of its files. Many are called model.onnx, and then their folder tells them apart."""
         name = self.model.name.replace(".onnx", "")
-        folders = [each for each in PureWindowsPath(self.address).parts[:-1] if each != "onnx"]
+        parts = PureWindowsPath(self.address).parts
+        folders = [each for each in parts if each != "onnx" and not each.lower().endswith(".onnx")]
+        if folders and self.stages:
+            return folders[-1]
         return f"{folders[-1]}-{name}" if folders and name.startswith("model") else name
+
+    @property
+    def file(self) -> str:
+        """Its path, for code that has no oxinb."""
+        return str(self.whole._files[0]) if self.address and self.whole._files else "model.onnx"
 
     def reread(self) -> "Subject":
         """Itself, unless its files have been written again."""
@@ -79,8 +88,7 @@ class Subject:
             return self if (first, second) == self.joins else first.followed_by(second)
         if not self.address or stamp(self.whole._files) in (self._stamp, ()):
             return self
-        path = self.address if self.address.startswith(("sample:", "hf://")) else self.whole._files[0]
-        return Subject(load(path, custom_ops=self.graph.custom_ops), self.loading, self.address)
+        return Subject(load(self._path, custom_ops=self.graph.custom_ops), self.loading, self.address)
 
     def followed_by(self, other: "Subject") -> "Subject":
         stages = self.stages or {self.stem: self.whole}
@@ -93,18 +101,26 @@ class Subject:
                 "To join others, open an oxinb.Pipeline that has those links."
             )
         own = "**model.stages" if self.stages else f"{self.stem!r}: model"
+        second = other.loading[0].removeprefix("model = ")
         kept = self.model.links if isinstance(self.model, Pipeline) else {}
-        line = f"model = oxinb.Pipeline({{{own}, {name!r}: {other.expression}}}{f', {kept!r}' if kept else ''})"
+        line = f"model = oxinb.Pipeline({{{own}, {name!r}: {second}}}{f', {kept!r}' if kept else ''})"
         return Subject(Pipeline(stages | {name: other.whole}, kept), (*self.loading, line), joins=(self, other))
 
-    @property
-    def expression(self) -> str:
-        """Of one that was opened by its address."""
-        return self.loading[0].removeprefix("model = ")
+    @cached_property
+    def _path(self) -> str:
+        return _absolute(self.whole) if self.address else ""
 
     @cached_property
     def _stamp(self) -> Hashable:
         return stamp(self.whole._files)
+
+
+def _absolute(model: Model) -> str:
+    """Its address, in a form that holds in any working folder."""
+    address = model._address or ""
+    if address.startswith(("sample:", "hf://")):
+        return address
+    return str(folder.absolute() if (folder := user_path(address)).is_dir() else model._files[0])
 
 
 def stamp(paths: Iterable[Path]) -> Hashable:
@@ -125,7 +141,7 @@ def open_address(address: Any) -> Subject | Result:
     if text.lower().endswith(".oxinb") or text.startswith(RECORDED):
         result: Result = load_run(text)
         return result
-    return Subject.of(address if isinstance(address, Pipeline) else load(address))
+    return Subject.of(load(address))
 
 
 def keep_upload(name: str, data: bytes) -> str:

@@ -9,12 +9,13 @@ from typing import Any
 import pandas as pd
 
 from oxinb.views.html import cell
-from oxinb.widgets.prose import Links, for_the_explorer
+from oxinb.views.links import Links
+from oxinb.widgets.prose import for_the_explorer
 from oxinb.widgets.state import Paging
 
 ROWS = 10
 _MOST_COLUMNS = 7
-_LATENCY = "run stage provider median_ms p90_ms speedup on_device_ms first_ms"
+_LATENCY = "run stage provider median_ms p90_ms speedup on_device_ms first_ms gpu_mb host_mb"
 _ERRORS = "run stage provider output error tolerance score passed at_fault"
 _COLUMNS = {
     "placement causes": "example op nodes reason bytes detail",
@@ -24,17 +25,29 @@ _COLUMNS = {
     "comparison stage_latency": _LATENCY,
     "comparison errors": _ERRORS,
     "comparison stage_errors": _ERRORS,
-    "comparison steps": "provider step ms error passed text",
+    "comparison steps": "step provider error passed text ms",
+    "side_by_side overview": "run verdict error provider median_ms cpu_ms cpu_nodes",
     "side_by_side latency": _LATENCY,
     "side_by_side errors": _ERRORS,
     "layer_errors table": "name op tensor error isolated_error magnitude passed",
     "profile table": "name op device ms gpu_ms share",
     "profile operators": "op device calls ms gpu_ms share",
-    "sweep table": "point provider median_ms throughput speedup cause",
+    "sweep table": "point provider median_ms throughput speedup gpu_mb host_mb cause",
     "sweep reshaping": "point provider first_ms median_ms slowdown",
-    "advice table": "stage candidate status directml cpu_nodes median_ms speedup why",
+    "advice table": "stage candidate status directml cpu_nodes median_ms step_ms speedup gpu_mb file_mb why",
 }
-_HEADINGS = {"ms": "ms", "gpu_ms": "GPU ms", "cpu_nodes": "CPU nodes", "directml": "on DirectML", "example": "first"}
+_HEADINGS = {
+    "ms": "ms",
+    "gpu_ms": "GPU ms",
+    "gpu_mb": "GPU MB",
+    "host_mb": "host MB",
+    "file_mb": "file MB",
+    "mb": "estimated MB",
+    "cpu_ms": "CPU ms",
+    "cpu_nodes": "CPU nodes",
+    "directml": "on DirectML",
+    "example": "first",
+}
 _NODE_NAMES = ("name", "example", "cause")
 _SENTENCES = ("why", "detail", "cause", "finding")
 

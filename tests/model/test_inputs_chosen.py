@@ -10,6 +10,7 @@ from oxinb.model.model import graph_of
 from oxinb.widgets.choice import Choice
 from oxinb.widgets.settings import Settings
 from oxinb.widgets.subject import Subject
+from oxinb.widgets.versions import Version
 from tests.helpers import parse
 
 # Runs only at a length of 16.
@@ -119,5 +120,5 @@ def test_the_search_is_remembered_and_skipped_for_own_values(monkeypatch):
 
 
 def test_the_explorer_places_the_sizes_that_are_fed():
-    sizing = Choice(Subject.of(load(PICKY)), Settings()).sizing()
+    sizing = Choice(Version(Subject.of(load(PICKY))), Settings()).sizing()
     assert sizing.sizes == sizing.told == {"x": (1, 16)}

@@ -4,21 +4,25 @@ import json
 import math
 import random
 import re
-from itertools import combinations
+from itertools import combinations, product
 from xml.etree import ElementTree
 
 import pytest
 
 import oxinb
 from benchmarks.prediction_speed import long_model
+from oxinb.results.columns import Error, FusedInto
 from oxinb.views.graph.colouring import colourings
 from oxinb.views.graph.details import node_details
 from oxinb.views.graph.embed import graph_html
 from oxinb.views.graph.folding import Folding
 from oxinb.views.graph.layout import lay_out
+from oxinb.views.graph.neighbourhoods import neighbourhoods
 from oxinb.views.graph.network import Network
+from oxinb.views.graph.payload import scene_data
 from oxinb.views.graph.scene import make_scene
 from oxinb.views.graph.svg import graph_svg
+from oxinb.views.palette import RISING_COLOURS
 from tests.helpers import AWKWARD_NAMES, awkwardly_named, case, parse
 
 
@@ -80,8 +84,14 @@ def test_a_large_model_opens_folded_with_its_costliest_fallback_marked(long):
 def test_every_node_stays_in_one_box_whatever_is_opened_and_closed(long):
     folding, chance = Folding(long), random.Random(0)
     for _ in range(25):
-        chance.choice((folding.open, folding.open, folding.reveal, folding.close))(chance.randrange(long.placed))
-        sound_scene(long, folding)
+        if folding.opened and chance.random() < 0.25:
+            folding.close(chance.choice(folding.opened))
+        else:
+            chance.choice((folding.open, folding.open, folding.reveal))(chance.randrange(long.placed))
+        scene = sound_scene(long, folding)
+        assert [frame.rows for frame in scene.frames] == folding.opened
+        for frame, box in product(scene.frames, (box for box in scene.boxes if box.rows)):
+            assert (frame.y < box.y < frame.y + frame.height) == (box.rows.start in frame.rows)
 
 
 def test_closing_undoes_opening(long):
@@ -90,8 +100,31 @@ def test_closing_undoes_opening(long):
     group = max(before, key=len)
     folding.open(group.start)
     assert len(folding.runs) > len(before)
-    folding.close(group[-1])
+    folding.close(group)
     assert folding.runs == before
+
+
+def test_a_shared_drawing_of_neighbours_is_the_one_that_each_node_would_get(long):
+    shared, folding = neighbourhoods(long, Folding(long)), Folding(long)
+    assert len(shared["drawings"]) < long.placed / 10
+    for node in range(0, long.placed, 7):
+        number, members, _ = shared["nodes"][node]
+        own = scene_data(long, make_scene(long, folding, only=members))
+        assert set(members) == {node, *long.neighbours[node]}
+        without_names = [re.sub(r"/b\d+/\w+|n\d+", "", each["markup"]) for each in (own, shared["drawings"][number])]
+        assert without_names[0] == without_names[1]
+
+
+def test_errors_are_coloured_by_their_tolerance(long):
+    errors = [Error(9e-8, 1e-3, True), Error(9e-4, 1e-3, True), Error(9e-8, 1e-9, False), FusedInto("in 'a'")]
+    legends = [colourings(long, {"error": {long.rows[0].id: each}})[-1]["legend"][-1] for each in errors]
+    assert [label for label, _ in legends] == [
+        "under 1% of the tolerance",
+        "within the tolerance",
+        "beyond the tolerance",
+        "fused into another node",
+    ]
+    assert [colour in RISING_COLOURS for _, colour in legends] == [False, False, True, False]
 
 
 def test_crossings_carry_the_bytes_of_the_transfers(det):
@@ -144,7 +177,7 @@ def test_awkward_names_stay_text():
     assert page.count("<script") == page.count("</script") == 2 and "<!--" not in page
     data = json.loads(re.search('json">(.*?)</script>', page)[1])
     assert AWKWARD_NAMES[0] in data["nodes"]["names"]
-    assert "<script" not in data["scenes"][0]["markup"]
+    assert "<script" not in data["scene"]["markup"]
 
 
 def test_a_saved_placement_draws_the_same_and_says_that_it_is_recorded(det, tmp_path):

@@ -1,5 +1,6 @@
 """Ordinary tasks in the explorer, as a user meets them."""
 
+import io
 import re
 
 import numpy as np
@@ -9,17 +10,12 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import oxinb
-from scripts.browser import close_notebook, jupyter_lab, run_cell
+from benchmarks.prediction_speed import long_model
 from tests.helpers import AWKWARD_NAMES, awkwardly_named, case, parse
-from tests.widgets.visit import DYNAMIC, WITH_DIRECTML, Visit
+from tests.widgets.visit import DYNAMIC
 
 pytestmark = pytest.mark.slow
 LONGER = DYNAMIC.replace("y = Softmax(s)", "c = Cos(s) y = Softmax(c)")
-
-
-def saved(visit, name, text=DYNAMIC):
-    onnx.save(parse(text), visit.lab.folder / name)
-    return name
 
 
 @pytest.mark.directml
@@ -56,36 +52,14 @@ def test_the_first_screen_has_the_answers_and_the_graph(visit):
     assert canvas["y"] + canvas["height"] - top["y"] < 610  # what 1280x800 leaves under a cell of two lines
 
 
-def test_the_last_results_survive_a_restart(browser, tmp_path):
-    with jupyter_lab(tmp_path) as lab:
-        visit = Visit(lab.notebook(browser, WITH_DIRECTML, "", "").page, lab)
-        run_cell(visit.page, 0)
-        visit.explore("sample:cnn")
-        visit.do("Run")
-        expect(visit.page.locator(".oxinb-lasting")).to_be_hidden()
-        output = visit.run(2, "oxinb.compare('sample:cnn', ['cpu'], seconds=2); print('done')")
-        expect(output.locator("progress")).to_be_visible()
-        expect(output.last).to_have_text("done")
-        visit.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
-        close_notebook(visit.page)
-    with jupyter_lab(tmp_path) as lab:
-        page = lab.reopen(browser, next(tmp_path.glob("????????.ipynb")).stem).page
-        notebook = page.locator(".jp-Notebook")
-        expect(notebook.get_by_text("Yes, it agrees")).to_be_visible()
-        expect(notebook.get_by_text("model not found")).to_be_attached()
-        assert not re.search("model not found|Timing|Loading", notebook.inner_text())
-        assert not notebook.locator("progress").count()
-        close_notebook(page)
-
-
 def test_a_model_that_is_exported_again_is_read_again(visit):
-    visit.explore(saved(visit, "again.onnx"))
+    visit.explore(visit.export("again.onnx"))
     visit.do("Run")
-    saved(visit, "again.onnx", LONGER)
+    visit.export("again.onnx", LONGER)
     visit.type("Model", "again.onnx")
     expect(visit.answer("where")).to_contain_text("3 of 3 nodes")
     expect(visit.answer("right")).not_to_contain_text("agrees")
-    saved(visit, "again.onnx")
+    visit.export("again.onnx")
     visit.do("Run")
     expect(visit.answer("where")).to_contain_text("2 of 2 nodes")
     expect(visit.find(".oxinb-notice")).to_contain_text("was read again")
@@ -101,7 +75,7 @@ def test_after_a_bad_path_it_is_clear_which_model_is_run(visit):
 
 
 def test_old_figures_are_marked_after_a_cancel_or_a_failed_placement(visit):
-    visit.explore(saved(visit, "sized.onnx"))
+    visit.explore(visit.export("sized.onnx"))
     visit.do("Run")
     visit.type("Seconds", "600")
     visit.press("Run")
@@ -119,7 +93,7 @@ def test_old_figures_are_marked_after_a_cancel_or_a_failed_placement(visit):
 
 @pytest.mark.parametrize("text", ["-1", "0", "1.5", "many"])
 def test_a_bad_size_gets_a_sentence(visit, text):
-    visit.explore(saved(visit, "sized.onnx"))
+    visit.explore(visit.export("sized.onnx"))
     visit.type("N", text)
     expect(visit.message).to_have_text(f"The size 'N' is a whole number from 1 up, not '{text}'.")
     expect(visit.control("N")).to_have_value("1")
@@ -157,7 +131,7 @@ def test_a_slow_click_straight_after_typing_counts(visit):
 
 
 def test_the_code_of_an_upload_loads_that_model(visit, tmp_path):
-    visit.explore(saved(visit, "twin.onnx"))
+    visit.explore(visit.export("twin.onnx"))
     onnx.save(parse(LONGER), tmp_path / "twin.onnx")
     visit.upload("Model", tmp_path / "twin.onnx")
     visit.tab("save")
@@ -165,35 +139,9 @@ def test_the_code_of_an_upload_loads_that_model(visit, tmp_path):
     expect(visit.run(2, f"{code}\nlen(model.nodes)").last).to_have_text("3")
 
 
-def test_applied_advice_can_be_downloaded_and_undone(visit):
-    visit.explore("sample:cnn_opset22")
-    visit.tab("change")
-    visit.do("Advise")
-    visit.do("Apply", "tr:has(td:text-is('lower-opset'))")
-    expect(visit.answer("where")).to_contain_text("On DirectML")
-    name, data = visit.download("Download", "tr:has(td:text-is('lower-opset'))")
-    assert name == "cnn_opset22-lower-opset.onnx" and oxinb.load(data).opsets["ai.onnx"] < 22
-    visit.do("← Back to cnn_opset22.onnx")
-    expect(visit.answer("where")).to_contain_text("6 of 11 nodes")
-    expect(visit.find("mark")).to_have_count(0)
-
-
-@pytest.mark.directml
-def test_another_model_opens_with_the_default_options(visit):
-    visit.explore(str(case("split_gate")), directml=True)
-    visit.tab("change")
-    visit.do("Advise")
-    visit.do("Apply", "tr:has(td:text-is('no-fusion'))")
-    expect(visit.control("Fusion")).to_have_value("off")
-    expect(visit.answer("right")).to_contain_text("Yes")
-    visit.type("Model", "sample:cnn")
-    expect(visit.control("Model")).to_have_value("sample:cnn")
-    expect(visit.control("Fusion")).to_have_value("on")
-
-
 @pytest.mark.directml
 def test_isolate_and_advice_use_the_tolerance(visit):
-    visit.explore(saved(visit, "sine.onnx"), directml=True)
+    visit.explore(visit.export("sine.onnx"), directml=True)
     visit.choose("Tolerance", "1e-9")
     visit.tab("right")
     visit.do("Isolate the fault")
@@ -223,10 +171,10 @@ def test_a_saved_sweep_offers_no_graph(visit):
 
 
 def test_a_sweep_is_no_dead_end(visit):
-    visit.explore(saved(visit, "fixed.onnx", DYNAMIC.replace("N", "2")))
+    visit.explore(visit.export("fixed.onnx", DYNAMIC.replace("N", "2")))
     visit.tab("fast")
     expect(visit.find("section[data-name=sweep]")).to_contain_text("Export it with a dynamic axis")
-    visit.explore(saved(visit, "sized.onnx"))
+    visit.explore(visit.export("sized.onnx"))
     visit.tab("fast")
     visit.type("Sizes", "1, two")
     expect(visit.message).to_contain_text("as in 1, 4, 16")
@@ -268,7 +216,7 @@ def test_the_saved_graph_has_the_colours_on_show(visit):
     expect(visit.find(".by-value")).to_be_visible()
     on_show = fills(visit, ".box")
     visit.tab("save")
-    svg = visit.download("Graph (SVG)")[1].decode()
+    svg = visit.download("Whole graph (SVG)")[1].decode()
     assert re.findall(r'class="tint"[^>]*? fill="(#\w+)"', svg) == on_show != before and "accumulated error" in svg
 
 
@@ -284,7 +232,7 @@ def test_files_are_named_after_their_model(visit):
     names = set()
     for folder in ("one", "two"):
         (visit.lab.folder / folder).mkdir()
-        visit.explore(saved(visit, f"{folder}/model.onnx"))
+        visit.explore(visit.export(f"{folder}/model.onnx"))
         visit.tab("save")
         names |= {visit.download(each)[0] for each in ("Graph (SVG)", "Report (HTML)")}
     assert names == {f"{folder}-model-{each}" for folder in ("one", "two") for each in ("graph.svg", "report.html")}
@@ -305,11 +253,12 @@ def test_pictures_a_changed_copy_and_a_next_stage(visit, tmp_path):
     visit.upload("Inputs", tmp_path / "red.png")
     visit.type("Mean", "0.5")
     visit.type("Changed copy", "sample:cnn_opset22")
+    visit.settle()
     visit.do("Run")
     visit.tab("right")
     expect(visit.find("section[data-name=run]")).to_contain_text(re.compile("changed on cpu.*red.png", re.DOTALL))
-    visit.explore(saved(visit, "first.onnx"))
-    visit.type("Next stage", saved(visit, "second.onnx", "g (float[N, 4] y) => (float[N, 4] z) { z = Neg(y) }"))
+    visit.explore(visit.export("first.onnx"))
+    visit.type("Next stage", visit.export("second.onnx", "g (float[N, 4] y) => (float[N, 4] z) { z = Neg(y) }"))
     visit.settle()
     visit.do("Run")
     visit.tab("fast")
@@ -327,3 +276,66 @@ def test_awkward_names_stay_text(visit):
     visit.do("Profile")
     expect(visit.find("section[data-name=profile]")).to_contain_text("&amp;=名.onnx")
     assert visit.page.locator(".jp-OutputArea :is(script, mjx-container)").count() == 0
+
+
+def test_the_operator_browser_names_the_basic_levels(visit):
+    visit.run(1, "oxinb.explore_operators('Conv')")
+    headings = visit.find("details[open] th")
+    expect(headings.filter(has_text="basic-1.0")).to_have_count(1)
+    expect(headings.filter(has_text=re.compile(r"^[\s\d]+$"))).to_have_count(0)
+
+
+@pytest.mark.directml
+def test_a_profile_names_the_fallbacks_first(visit):
+    visit.explore(str(case("det_between_relus")), directml=True)
+    visit.tab("fast")
+    visit.do("Profile")
+    findings = visit.find("section[data-name=profile] .oxinb-findings")
+    expect(findings.locator("p").first).to_contain_text("1 node falls back to the CPU: Det")
+    expect(findings).not_to_contain_text("Fusion")
+
+
+def test_one_group_closes_by_its_frame_and_the_svg_is_of_the_view(visit):
+    onnx.save(long_model(1200), visit.lab.folder / "long.onnx")
+    visit.explore("long.onnx")
+    search = visit.find("input[type=search]")
+    for name in ("/b20/matmul", "/b100/matmul"):
+        search.fill(name)
+        search.press("Enter")
+        expect(visit.find(".box.selected.node")).to_contain_text(name)
+    expect(visit.find(".frame")).to_have_count(2)
+    visit.page.wait_for_timeout(300)  # the view is sent once it has come to rest
+    svg = visit.download("SVG", ".oxinb-findings")[1].decode()
+    assert "/b100/matmul" in svg and "/b20/matmul" not in svg
+    visit.find("button:text-is('Fit')").click()
+    visit.find(".closer").last.dispatch_event("click")
+    expect(visit.find(".frame")).to_have_count(1)
+    expect(visit.find(".box.node").filter(has_text=re.compile("/b(20|100)/matmul"))).to_have_text([re.compile("/b20/")])
+
+
+def test_search_finds_tensors_and_inputs_and_an_exact_name_first(visit):
+    graph = "g (float[4] x, float[4] bias) => (float[4] y) { sum_1 = Sin(x) sum = Cos(sum_1) y = Add(sum, bias) }"
+    visit.explore(visit.export("names.onnx", graph))
+    for text, op in (("sum", "Cos"), ("bias", "Add"), ("SUM_", "Sin")):
+        (search := visit.find("input[type=search]")).fill(text)
+        search.press("Enter")
+        expect(visit.find(".oxinb-title")).to_have_text(op)
+    visit.find("button:text-is('Full screen')").click()
+    expect(visit.find(".oxinb-graph:fullscreen")).to_be_visible()
+    assert visit.find(".oxinb-canvas").bounding_box()["height"] > 0.8 * visit.page.viewport_size["height"]
+    visit.find("button:text-is('Full screen')").click()
+    expect(visit.find(".oxinb-graph:fullscreen")).to_have_count(0)
+
+
+def test_no_card_cuts_off_its_answer_and_charts_follow_the_theme(visit):
+    visit.explore("sample:cnn_opset22")
+    visit.do("Run")
+    visit.tab("fast")
+    size, chart = visit.page.viewport_size, visit.find("figure img").first
+    visit.page.set_viewport_size({"width": 1024, "height": 900})
+    is_cut = "all => all.some(each => each.scrollWidth > each.clientWidth || each.scrollHeight > each.clientHeight + 2)"
+    assert not visit.find(".oxinb-short, .oxinb-short b, .oxinb-detail").evaluate_all(is_cut)
+    visit.page.set_viewport_size(size)
+    for is_light in ("false", "true"):
+        visit.page.evaluate(f"document.body.dataset.jpThemeLight = '{is_light}'")
+        assert (np.mean(Image.open(io.BytesIO(chart.screenshot()))) > 128) == (is_light == "true")

@@ -1,6 +1,8 @@
 """The explorer's Python side. A Press is what a control sends."""
 
+import inspect
 import re
+import shutil
 from pathlib import Path
 
 import markupsafe
@@ -9,6 +11,7 @@ import onnx
 import pytest
 
 import oxinb
+from oxinb.advice.move import PERMISSIONS
 from oxinb.results.result import RECORDED, recording_names
 from oxinb.widgets import prose
 from oxinb.widgets.analyses import ANALYSES
@@ -113,7 +116,8 @@ def test_each_analysis_fills_its_tab_the_code_and_the_report(name):
     assert press(explorer, "start", name) == ""
     result = explorer.results[name]
     assert result._kind == name and f"{name} = oxinb." in explorer.code
-    assert markupsafe.escape(result._sentences()[0]) in file_for(explorer._state, name, "report", "")[1].decode()
+    report = file_for(explorer._state, name, "report", explorer._graph)[1].decode()
+    assert markupsafe.escape(result._sentences()[0]) in re.sub("</?a[^>]*>", "", report)
     for tab in ("where", "right", "fast", "change", "save"):
         assert press(explorer, "tab", tab) == ""
         assert not re.search(r"\b[a-z_]+=[ .(]|oxinb\.[a-z]", explorer._body.html.partition("<pre>")[0])
@@ -176,11 +180,23 @@ def test_numbers_as_people_type_them(name, text, value, no_directml):
     assert getattr(explorer._state.choice.settings, name) == (value or ())
 
 
-@pytest.mark.parametrize("pattern", prose._INSTEAD)
-def test_each_phrase_that_is_reworded_is_still_in_use(pattern):
-    files = (each for each in Path(oxinb.__file__).parent.rglob("*.py") if each.parent.name != "widgets")
-    texts = (each.read_text("utf-8").replace("{{", "{").replace("}}", "}") for each in files)
-    assert any(re.search(pattern, each) for each in texts) or "outputs=" in pattern
+def test_the_names_that_stand_for_controls_are_those_of_the_library():
+    arguments = {name for each in (oxinb.advise, oxinb.Provider) for name in inspect.signature(each).parameters}
+    assert prose.ARGUMENTS.keys() <= arguments and prose.FUNCTIONS.keys() <= set(oxinb.__all__)
+    assert set(prose.ALLOWING) == set(PERMISSIONS)
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("Pass smaller shapes={...}.", "Pass smaller sizes (under Options)."),
+        ("It needs allow=('pin', 'float16').", "It needs Allow: fixed sizes and float16."),
+        ("oxinb.advise(model) lowers it; .table says why.", "Advise lowers it; the table says why."),
+        ("Node 'a.table' reads 'inputs=1' and /x/shapes={}.", None),
+    ],
+)
+def test_code_in_a_sentence_becomes_the_name_of_its_control(text, shown):
+    assert prose.for_the_explorer(text) == (shown or text)
 
 
 def test_a_scalar_input_and_one_without_a_rank(no_directml):
@@ -221,3 +237,15 @@ def test_applying_a_fix_leaves_the_sizes_free(tmp_path, no_directml):
     np.savez(file := tmp_path / "two.npz", image=np.ones((2, 3, 64, 64), np.float32))
     press(explorer, "set", "mean", "0.5")
     assert press(explorer, "set", "inputs", str(file)) == "" and explorer.placement.shapes["image"][0] == 2
+
+
+def test_a_prompt_may_be_a_chat_and_gives_way_to_a_file_of_inputs(tmp_path, no_directml):
+    folder = shutil.copytree(Path(__file__).parents[1] / "generators" / "llama", tmp_path / "llama")
+    (folder / "chat_template.jinja").write_text("user: {{ messages[0].content }} answer:")
+    explorer = quick(folder)
+    press(explorer, "set", "prompt", "and/or")
+    plain = explorer.placement.shapes["input_ids"][1]
+    assert press(explorer, "set", "chat", "true") == "" and explorer.placement.shapes["input_ids"][1] > plain
+    assert "inputs=[{'role': 'user', 'content': 'and/or'}]" in explorer.code
+    (file := tmp_path / "prompt.txt").write_text("Once")
+    assert press(explorer, "set", "inputs", str(file)) == "" and "and/or" not in explorer.code + explorer._head.html

@@ -54,7 +54,7 @@ def test_selecting_reveals_a_node_and_collapsing_hides_it_again(widget, long):
     assert not drawn(widget, id)
     widget.selected = id
     assert drawn(widget, id)
-    ask(widget, "close")
+    widget._handle_custom_msg({"action": "close", "node": 0}, [])
     assert not drawn(widget, id)
 
 

@@ -57,10 +57,42 @@ def test_a_node_that_is_searched_for_is_shown(browser, tmp_path, layers):
     assert watched.problems == []
 
 
+def test_a_report_draws_all_of_a_nodes_neighbours_as_the_graph_does(browser, tmp_path):
+    readers = " ".join(f"r{at} = Elu<alpha = {at}.5>(hub)" for at in range(47))
+    total = ", ".join(f"r{at}" for at in range(47))
+    model = parse(f"""g (float[N, 4] x) => (float[N, 4] y, z) <int64[1] first = {{0}}> {{
+        hub = Cos(x) {readers} y = Sum({total}) s = Shape(hub) n = Gather(s, first) z = Expand(x, n)
+    }}""")
+    placement = oxinb.place(model, observe=False)
+    page = Watched.open(browser, placement.report(tmp_path / "r.html").as_uri()).page
+    for tensor, boxes in (("hub", 49), ("n", 3)):
+        (search := page.locator(".oxinb-graph input[type=search]")).fill(tensor)
+        search.press("Enter")
+        if tensor == "hub":
+            page.get_by_role("button", name="Neighbourhood").click()
+        expect(page.locator(".box.node")).to_have_count(boxes)
+    expect(page.locator(".box.selected")).to_contain_text("cpu, shapes")
+
+
+def test_a_report_has_one_graph_and_its_findings_lead_there(browser, tmp_path):
+    model = wide_model(200)
+    placement = oxinb.place(model)
+    report = placement.report(tmp_path / "r.html", profile := oxinb.profile(model, runs=1), placement)
+    watched = Watched.open(browser, report.as_uri())
+    page = watched.page
+    expect(page.locator(".oxinb-graph")).to_have_count(1)
+    expect(page.locator(".findings p", has_text=placement.summary.splitlines()[0])).to_have_count(1)
+    page.locator(".oxinb-graph select").select_option("CPU time (ms)")
+    page.locator("#result-2 .findings a").first.click()
+    expect(page.locator(".oxinb-name")).to_have_text(profile.table["name"][0])
+    expect(page.locator(".box.selected.node")).to_be_in_viewport()
+    assert watched.problems == []
+
+
 @pytest.mark.parametrize("layers", [100, 700])
 def test_the_saved_graph_of_a_large_model_is_readable_round_its_fallback(browser, tmp_path, layers):
     file = oxinb.place(wide_model(layers), observe=False).save_graph(tmp_path / "graph.svg")
     page = Watched.open(browser, file.as_uri()).page
-    assert page.locator("svg").bounding_box()["height"] < 2600 and page.locator("svg").bounding_box()["width"] <= 1400
+    assert (box := page.locator("svg").first.bounding_box())["height"] < 2600 and box["width"] <= 1400
     for neighbour in (-1, 0, 1):
         expect(page.locator(f'[data-node="n{layers + neighbour}"]')).to_be_visible()

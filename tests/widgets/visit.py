@@ -3,9 +3,11 @@
 import json
 from dataclasses import dataclass
 
+import onnx
 from playwright.sync_api import Page, expect
 
-from scripts.browser import Lab, run_cell
+from scripts.browser import Lab, run_cell, wait_for_kernel
+from tests.helpers import parse
 
 expect.set_options(timeout=60_000)
 WITH_DIRECTML = "import os, sys, oxinb; usual = dict(os.environ)"
@@ -38,6 +40,20 @@ class Visit:
             self.press("CPU")
             self.choose("CPU threads", "1")
         return self.settle()
+
+    def export(self, name, text=DYNAMIC, opset=17):
+        onnx.save(parse(text, opset), self.lab.folder / name)
+        return name
+
+    def save(self):
+        """Saves the notebook, and gives its file."""
+        self.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+        return self.lab.folder / self.page.evaluate("jupyterapp.shell.currentWidget.context.path")
+
+    def reload(self):
+        self.save()
+        self.page.reload()
+        wait_for_kernel(self.page)
 
     def find(self, selector):
         return self.page.locator(".oxinb-explorer").locator(selector)
@@ -75,6 +91,18 @@ class Visit:
         with self.page.expect_download() as started:
             self.press(text, within)
         return started.value.suggested_filename, started.value.path().read_bytes()
+
+    def code(self, source):
+        """That of the chosen "version", or of the "advice"."""
+        return self.find(f"details[data-name='code {source}'] pre")
+
+    @property
+    def version(self):
+        return self.find(".oxinb-versions [aria-pressed=true]")
+
+    @property
+    def notice(self):
+        return self.find(".oxinb-notice")
 
     def answer(self, tab):
         return self.find(f"[role=tab][data-name={tab}]")

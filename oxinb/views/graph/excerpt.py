@@ -1,6 +1,7 @@
 """As much of a graph as can be read on one page."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from oxinb.backends.protocol import Effect
 from oxinb.views.graph.folding import Folding
@@ -9,6 +10,7 @@ from oxinb.views.graph.scene import Scene, make_scene
 from oxinb.wording import count
 
 _WIDTH, _HEIGHT, _MOST_ARROWS = 1400, 2400, 120
+_MARGIN = 36
 _MOST_CENTRES, _AROUND_EACH = 4, 9
 
 
@@ -19,7 +21,7 @@ def page_scene(network: Network, weights: Sequence[int] | None) -> tuple[Scene, 
         return scene, ""
     centres, what = _centres(network, weights)
     if not centres:
-        folding.reset(whole_up_to=0)
+        folding.close_all()
         if _fits(scene := make_scene(network, folding)):
             return scene, ""
         centres, what = [0], "first node"
@@ -29,6 +31,21 @@ def page_scene(network: Network, weights: Sequence[int] | None) -> tuple[Scene, 
             break
     middle = count(shown, what) if shown > 1 else what
     return scene, f"This shows {len(nodes)} of {network.placed:,} nodes, round the {middle}. A report has them all."
+
+
+def in_view(network: Network, scene: Scene, view: Sequence[float]) -> tuple[Scene, str]:
+    """Cut to the boxes that reach into `view`, which is (left, top, right, bottom). All of it if none does."""
+    left, top, right, bottom = view
+    boxes = [b for b in scene.boxes if b.x < right and b.x + b.width > left and b.y < bottom and b.y + b.height > top]
+    if boxes and len(boxes) < len(scene.boxes):
+        left, top = min(box.x for box in boxes) - _MARGIN, min(box.y for box in boxes) - _MARGIN
+        width = max(box.x + box.width for box in boxes) + _MARGIN - left
+        height = max(box.y + box.height for box in boxes) + _MARGIN - top
+        shown = set(map(id, boxes))
+        arrows = [a for a in scene.arrows if shown & {id(scene.boxes[a.source]), id(scene.boxes[a.target])}]
+        scene = replace(scene, boxes=boxes, arrows=arrows, left=left, top=top, width=width, height=height)
+    nodes = sum(len(box.rows) for box in scene.boxes)
+    return scene, f"This shows {nodes:,} of {network.placed:,} nodes." if nodes < network.placed else ""
 
 
 def _fits(scene: Scene) -> bool:

@@ -13,6 +13,8 @@ _FALLBACKS_SHOWN, _NEIGHBOURS_SHOWN = 8, 7
 
 
 class Folding:
+    """`opened` are the groups that have been opened, each after any that holds it."""
+
     def __init__(self, network: Network) -> None:
         self._network = network
         self._scopes = _scopes(network)
@@ -26,7 +28,7 @@ class Folding:
         """Fold a large model, leaving its costliest fallbacks in view."""
         network, everything = self._network, range(self._network.placed)
         self._cuts = {0, network.placed}
-        self._opened: list[range] = []
+        self.opened: list[range] = []
         in_main = [index for index in everything if network.rows[index].graph == MAIN]
         if network.placed <= _WHOLE_GROUP:
             self._isolate(everything)
@@ -42,31 +44,29 @@ class Folding:
             self._isolate(network.around(costliest[0], steps=2, most=_NEIGHBOURS_SHOWN))
         self._dissolve_small_groups()
 
-    def open_all(self) -> None:
-        self._isolate(range(self._network.placed))
-
-    def open(self, node: int) -> None:
-        """Split the group that holds `node` into its parts."""
+    def open(self, node: int, *, wholly: bool = False) -> None:
+        """Split the group that holds `node` into its parts, or `wholly` into nodes."""
         if len(run := self._run_of(node)) > 1:
-            self._opened.append(run)
-            self._split(run)
+            self.opened.append(run)
+            (self._isolate if wholly else self._split)(run)
             self._dissolve_small_groups()
 
     def reveal(self, node: int) -> bool:
         """Take `node` and its neighbours out of their groups. Returns whether it was in one."""
         if len(run := self._run_of(node)) <= 1:
             return False
-        self._opened.append(run)
+        self.opened.append(run)
         self._isolate(self._network.around(node, steps=1, most=_NEIGHBOURS_SHOWN))
         self._dissolve_small_groups()
         return True
 
-    def close(self, node: int) -> None:
-        """Fold the group that `node` last came out of, or everything if there is none."""
-        if (run := next((each for each in reversed(self._opened) if node in each), None)) is None:
-            return self.reset(whole_up_to=0)
+    def close(self, run: range) -> None:
+        """Fold one of the opened groups again, with those inside it."""
         self._cuts.difference_update(run[1:])
-        self._opened = [each for each in self._opened if each.start not in run]
+        self.opened = [each for each in self.opened if not (run.start <= each.start and each.stop <= run.stop)]
+
+    def close_all(self) -> None:
+        self.reset(whole_up_to=0)
 
     def title(self, run: range) -> str:
         rows, scope = self._network.rows[run.start : run.stop], self._shared_scope(run)

@@ -18,10 +18,12 @@ class Layout:
     height: float
 
 
-def lay_out(sizes: Sequence[Point], edges: Sequence[tuple[int, int]]) -> Layout:
-    """The edges must form no cycle."""
-    boxes = len(sizes)
-    rank = _ranks(boxes, edges)
+def lay_out(sizes: Sequence[Point], edges: Sequence[tuple[int, int]], tiers: Sequence[Sequence[int]] = ()) -> Layout:
+    """The edges must form no cycle. The boxes of each tier lie below those of the one before, and a row apart."""
+    boxes, barriers = len(sizes), []
+    for barrier, (earlier, later) in enumerate(pairwise(tiers), boxes):
+        barriers += [*((box, barrier) for box in earlier), *((barrier, box) for box in later)]
+    rank = _ranks(boxes + len(tiers[1:]), [*edges, *barriers])[:boxes]
     above: list[list[int]] = [[] for _ in sizes]
     lanes = [[box] for box in range(boxes)]  # a box, then its lane's place in each row below
     for source, target in edges:

@@ -2,7 +2,8 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from oxinb.backends.protocol import WarningRow
@@ -13,6 +14,7 @@ from oxinb.placement.rows import REMOVED, NodeRow, TransferRow, ValueRow, Wiring
 from oxinb.rows import grouped, rows_of
 from oxinb.runtime.providers import CPU
 
+_MOST_NEIGHBOURS = 60
 ValueKey = tuple[str, str]  # graph and name
 
 
@@ -79,6 +81,23 @@ class Network:
         for _ in range(steps):
             found |= dict.fromkeys(other for each in list(found)[:most] for other in self.neighbours[each])
         return list(found)[:most]
+
+    def neighbourhood(self, node: int, *, steps: int) -> tuple[list[int], str]:
+        """As many nodes round it as can be drawn, in order, and a note if not even all its own neighbours can."""
+        nodes, own = self.around(node, steps=steps, most=_MOST_NEIGHBOURS + 1), len(set(self.neighbours[node]))
+        return sorted(
+            nodes
+        ), f"{_MOST_NEIGHBOURS} of its {own:,} neighbours are drawn." if own > _MOST_NEIGHBOURS else ""
+
+    def flows_among(self, nodes: Collection[int]) -> list[Flow]:
+        """Those between these nodes, and between them and the model's inputs, constants and outputs."""
+        ends = {None, *nodes}
+        return [flow for node in nodes for flow in self._own_flows.get(node, ()) if flow.source in ends]
+
+    @cached_property
+    def _own_flows(self) -> dict[int | None, list[Flow]]:
+        """By the node that reads the value, or for an output by the one that makes it."""
+        return grouped(self.flows, lambda flow: flow.source if flow.target is None else flow.target)
 
     def _reads(self, placed: dict[str, NodeRow]) -> Iterator[tuple[ValueKey, str]]:
         for id, row in placed.items():

@@ -37,6 +37,7 @@ def nodes_data(network: Network, reword: Callable[[str], str] = str) -> dict[str
     return {
         "ids": [row.id for row in rows],
         "names": [row.name for row in rows],
+        "tensors": _tensors(network),
         "kind": kind,
         "kinds": [(op, network.device_label(device), reason) for op, device, reason in kinds],
         "fallbacks": list(network.fallbacks),
@@ -48,7 +49,18 @@ def nodes_data(network: Network, reword: Callable[[str], str] = str) -> dict[str
 
 def scene_data(network: Network, scene: Scene) -> dict[str, Any]:
     boxes = [(box.rows.start, box.rows.stop, box.x, box.y, box.width, box.height) for box in scene.boxes]
-    return {"markup": scene_markup(network, scene), "boxes": boxes, "width": scene.width, "height": scene.height}
+    frames = [frame.rows.start for frame in scene.frames]
+    extent = {name: getattr(scene, name) for name in ("left", "top", "width", "height")}
+    return {"markup": scene_markup(network, scene), "boxes": boxes, "frames": frames, **extent}
+
+
+def _tensors(network: Network) -> list[list[str]]:
+    """The names by which each placed node is found: of what it makes, and of the inputs and constants that it reads."""
+    found = [list(filter(None, network.wiring[row.id].outputs)) for row in network.rows[: network.placed]]
+    for flow in network.flows:
+        if flow.source is None and flow.target is not None:
+            found[flow.target].append(flow.value[1])
+    return found
 
 
 def _verdict(network: Network) -> str:

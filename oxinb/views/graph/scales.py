@@ -3,11 +3,11 @@
 import math
 
 from oxinb.results.columns import Error, FusedInto
-from oxinb.views.palette import RISING_COLOURS
+from oxinb.views.palette import HARMLESS, RISING_COLOURS
 
 _WITHIN = (
-    (0, "exact", "#DDE8EE"),
-    (1e-2, "under 1% of the tolerance", "#A6D3EE"),
+    (0, "exact", HARMLESS),
+    (1e-2, "under 1% of the tolerance", "#56B4E9"),
     (1e-1, "under 10% of it", "#6FC7A8"),
     (1, "within the tolerance", "#F0E442"),
 )
@@ -16,7 +16,7 @@ _WITHIN = (
 def entry_for(value: Error | FusedInto) -> tuple[float, str, str]:
     """Its weight, label and colour."""
     if isinstance(value, FusedInto):
-        return -3, "fused into another node", "#B8CCD9"
+        return -3, "fused into another node", HARMLESS
     for weight, (share, label, colour) in enumerate(_WITHIN):
         if value <= share * value.tolerance:
             return weight, label, colour

@@ -1,11 +1,13 @@
 """The boxes and arrows for one state of the graph, with their words and places."""
 
 import unicodedata
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from oxinb.graph.walk import MAIN
+from oxinb.rows import grouped
 from oxinb.runtime.providers import CPU
 from oxinb.views.graph.folding import Folding
 from oxinb.views.graph.layout import Point, lay_out
@@ -13,6 +15,7 @@ from oxinb.views.graph.network import Flow, Network, holder_of
 from oxinb.wording import count, shorten, size
 
 _LONGEST_LABEL = 28
+_FRAME_PADDING, _FRAME_TITLE = 10, 32
 
 
 @dataclass
@@ -51,11 +54,28 @@ class Arrow:
 
 
 @dataclass(frozen=True)
+class Frame:
+    """Round an open group."""
+
+    rows: range
+    title: str
+    x: float
+    y: float
+    width: float
+    height: float
+
+
+@dataclass(frozen=True)
 class Scene:
+    """`left` and `top` are where its picture begins."""
+
     boxes: list[Box]
     arrows: list[Arrow]
     width: float
     height: float
+    frames: Sequence[Frame] = ()
+    left: float = 0
+    top: float = 0
 
 
 def text_width(text: str, font_size: float) -> float:
@@ -66,7 +86,7 @@ def text_width(text: str, font_size: float) -> float:
 
 def make_scene(network: Network, folding: Folding, *, only: Sequence[int] = (), constants: bool = False) -> Scene:
     runs = [range(node, node + 1) for node in sorted(only)] or folding.runs
-    boxes = [_node(network, run) if len(run) == 1 else _group(network, run, folding.title(run)) for run in runs]
+    boxes = [node_box(network, run) if len(run) == 1 else _group(network, run, folding.title(run)) for run in runs]
     box_of = {node: index for index, run in enumerate(runs) for node in run}
     terminals: dict[object, int] = {}
 
@@ -78,10 +98,7 @@ def make_scene(network: Network, folding: Folding, *, only: Sequence[int] = (), 
         return terminals[key]
 
     bundles: dict[tuple[int, int], list[Flow]] = defaultdict(list)
-    for flow in network.flows:
-        ends = [end for end in flow[:2] if end is not None]
-        if any(end not in box_of for end in ends) or (only and not ends):
-            continue
+    for flow in network.flows_among(box_of) if only else network.flows:
         target = terminal(flow, "output") if flow.target is None else box_of[flow.target]
         in_group = boxes[target].kind == "group"
         if flow.source is not None:
@@ -101,7 +118,11 @@ def make_scene(network: Network, folding: Folding, *, only: Sequence[int] = (), 
             if value.graph == MAIN and value.role == "input":
                 terminal(Flow(None, None, key, None), "input")
 
-    layout = lay_out([(box.width, box.height) for box in boxes], list(bundles))
+    # An open group has rows to itself, so that its frame holds no other node.
+    opened = [] if only else folding.opened
+    ends = sorted({end for run in opened for end in (run.start, run.stop)})
+    tiers = grouped(range(len(runs)), lambda box: bisect_right(ends, runs[box].start))
+    layout = lay_out([(box.width, box.height) for box in boxes], list(bundles), list(tiers.values()))
     for box, corner in zip(boxes, layout.corners, strict=True):
         box.x, box.y = corner
     labelled = {source for (source, _), flows in bundles.items() if any(flow.copy for flow in flows)}
@@ -115,10 +136,26 @@ def make_scene(network: Network, folding: Folding, *, only: Sequence[int] = (), 
             labelled.add(source)
             label = shorten(network.values[flows[0].value].shape, 24)
         arrows.append(Arrow(source, target, route, bool(copies), label))
-    return Scene(boxes, arrows, layout.width, layout.height)
+    frames = _frames(folding, opened, boxes)
+    left, top = min([0, *(each.x - 4 for each in frames)]), min([0, *(each.y - 4 for each in frames)])
+    right = max([layout.width, *(each.x + each.width + 4 for each in frames)])
+    bottom = max([layout.height, *(each.y + each.height + 4 for each in frames)])
+    return Scene(boxes, arrows, right - left, bottom - top, frames, left, top)
 
 
-def _node(network: Network, run: range) -> Box:
+def _frames(folding: Folding, opened: Sequence[range], boxes: list[Box]) -> list[Frame]:
+    frames: dict[range, Frame] = {}
+    for run in reversed(opened):
+        inside: list[Box | Frame] = [box for box in boxes if box.rows and box.rows.start in run]
+        inside += (frame for inner, frame in frames.items() if inner.start in run)
+        title = f"− {shorten(folding.title(run), 36)} · {count(len(run), 'node')}"  # noqa: RUF001 - a minus sign
+        x, y = min(each.x for each in inside) - _FRAME_PADDING, min(each.y for each in inside) - _FRAME_TITLE
+        width = max(max(each.x + each.width for each in inside) + _FRAME_PADDING - x, text_width(title, 11) + 16)
+        frames[run] = Frame(run, title, x, y, width, max(each.y + each.height for each in inside) + _FRAME_PADDING - y)
+    return [frames[run] for run in opened]
+
+
+def node_box(network: Network, run: range) -> Box:
     row, fallback = network.rows[run.start], network.fallbacks.get(run.start)
     body = holder_of(row.graph)[1]
     name = f"{body}: {shorten(row.name, 18)}" if body else shorten(row.name, _LONGEST_LABEL)

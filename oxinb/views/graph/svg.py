@@ -12,23 +12,27 @@ from oxinb.runtime.providers import CPU
 from oxinb.views.graph.colouring import DEVICE, Columns, colourings
 from oxinb.views.graph.excerpt import page_scene
 from oxinb.views.graph.network import Network
-from oxinb.views.graph.scene import Arrow, Box, Scene, text_width
+from oxinb.views.graph.scene import Arrow, Box, Frame, Scene, text_width
 from oxinb.views.palette import FAILED, MUTED, device_colour
 from oxinb.wording import shorten
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _INK, _FAINT, _PAPER = "#1a1a1a", "#555555", "#ffffff"
+_BY_DEVICE, _BY_VALUE = 0.2, 0.45  # how strongly a box is tinted
 
 
-def graph_svg(placement: Placement, columns: Columns | None = None, colour: str = DEVICE) -> str:
-    """With a legend and the provenance, on its own white ground. Of a large graph it has the parts that matter."""
-    network = Network(placement)
-    paint = (
-        next(each for each in colourings(network, columns or {}) if each["title"] == colour)
-        if colour != DEVICE
-        else None
-    )
-    scene, excerpt = page_scene(network, paint["entries"] if paint else None)
+def graph_svg(placement: Placement) -> str:
+    return picture(Network(placement), {}, DEVICE)
+
+
+def picture(network: Network, columns: Columns, colour: str, shown: tuple[Scene, str] | None = None) -> str:
+    """With a legend and the provenance, on its own white ground.
+
+    `shown` is a scene, with a sentence on what it leaves out. Without it a large graph has the parts that matter.
+    """
+    placement = network.placement
+    paint = next(each for each in colourings(network, columns) if each["title"] == colour) if colour != DEVICE else None
+    scene, excerpt = shown or page_scene(network, paint["entries"] if paint else None)
     width = max(scene.width, 640)
     parts, y = [], 8
     title = (headline(placement), 'font-size="12" font-weight="600"')
@@ -46,7 +50,8 @@ def graph_svg(placement: Placement, columns: Columns | None = None, colour: str 
     for fill, height, label in [*keys, (FAILED, 3, "copy between devices, with its size")]:
         if x + text_width(label, 10) + 40 > width:
             x, y = 16, y + 18
-        parts.append(f'<rect x="{x}" y="{y + 18 - height / 2}" width="18" height="{height}" fill="{fill}"/>')
+        tint = f'fill-opacity="{_BY_VALUE if paint else _BY_DEVICE}" stroke="{fill}"' if height > 3 else ""
+        parts.append(f'<rect x="{x}" y="{y + 18 - height / 2}" width="18" height="{height}" fill="{fill}" {tint}/>')
         parts.append(f'<text x="{x + 23}" y="{y + 22}">{_escaped(label)}</text>')
         x += text_width(label, 10) + 40
     drawing = scene_markup(network, scene, paint)
@@ -55,7 +60,8 @@ def graph_svg(placement: Placement, columns: Columns | None = None, colour: str 
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} viewBox="0 0 {width:.0f} {scene.height + y + 30:.0f}" '
         f'font-family="system-ui, Segoe UI, Helvetica, Arial, sans-serif" font-size="10" fill="{_INK}">'
         f'<rect {size} fill="{_PAPER}"/>{"".join(parts)}'
-        f'<g transform="translate({(width - scene.width) / 2:.0f} {y + 30})">{drawing}</g></svg>'
+        f'<svg x="{(width - scene.width) / 2:.0f}" y="{y + 30}" width="{scene.width:.0f}" height="{scene.height:.0f}" '
+        f'viewBox="{scene.left:.0f} {scene.top:.0f} {scene.width:.0f} {scene.height:.0f}">{drawing}</svg></svg>'
     )
 
 
@@ -63,7 +69,18 @@ def scene_markup(network: Network, scene: Scene, paint: Mapping[str, Any] | None
     """`paint` is one of `colourings`. Without it the boxes have their devices' colours."""
     arrows = sorted(scene.arrows, key=lambda arrow: arrow.crossing)
     boxes = (_box(network, box, paint) for box in scene.boxes)
-    return "".join([*map(_arrow, arrows), *boxes, *(_label(arrow) for arrow in arrows if arrow.label)])
+    labels = (_label(arrow) for arrow in arrows if arrow.label)
+    return "".join([*map(_arrow, arrows), *map(_frame, scene.frames), *boxes, *labels])
+
+
+def _frame(frame: Frame) -> str:
+    return (
+        f'<g class="frame" transform="translate({frame.x:.0f} {frame.y:.0f})">'
+        f'<rect width="{frame.width:.0f}" height="{frame.height:.0f}" rx="6" fill="none" stroke="{MUTED}"/>'
+        f'<g class="closer"><title>Close this group</title><rect class="paper" x="1" y="1" height="17" rx="5" '
+        f'width="{text_width(frame.title, 11) + 12:.0f}" fill="{_PAPER}"/>'
+        f'<text class="ink" x="7" y="14" font-size="11" font-weight="600">{_escaped(frame.title)}</text></g></g>'
+    )
 
 
 def _escaped(text: str) -> str:
@@ -100,9 +117,9 @@ def _box(network: Network, box: Box, paint: Mapping[str, Any] | None) -> str:
     top = 18 if box.flag else 0
     shape = f'width="{box.width}" height="{box.height}" rx="{5 if box.rows else 15}"'
     colour = device_colour(next(iter(box.devices))) if box.rows else MUTED
-    opacity, subtitle = 0.4 if box.fallback and box.kind == "node" else 0.2 if box.rows else 0.1, box.subtitle
+    opacity, subtitle = 0.4 if box.fallback and box.kind == "node" else _BY_DEVICE if box.rows else 0.1, box.subtitle
     if paint and box.rows:
-        colour, opacity = paint["legend"][max(paint["entries"][box.rows.start : box.rows.stop])][1], 0.45
+        colour, opacity = paint["legend"][max(paint["entries"][box.rows.start : box.rows.stop])][1], _BY_VALUE
         subtitle = (box.kind == "node" and shorten(paint["values"][box.rows.start], 18)) or subtitle
     outline = f'stroke="{colour}" stroke-width="{2.5 if box.fallback and box.kind == "node" else 1}"'
     if box.kind == "constant" or (set(box.devices) == {CPU} and not box.fallback):

@@ -3,20 +3,25 @@ const READABLE_ZOOM = 0.75;
 
 /** The drawing, with pan and zoom. `view` is the scene's point at the middle of the canvas, and the zoom. */
 class Canvas {
-  constructor({ onPick, onOpen }) {
+  constructor({ onPick, onOpen, onClose, onMove }) {
+    this.onMove = onMove;
     this.svg = document.createElementNS(SVG, "svg");
     this.layer = this.svg.appendChild(document.createElementNS(SVG, "g"));
     const hint = element("div", { className: "oxinb-hint" }, "Drag to pan. Click, or hold Ctrl, to zoom with the wheel.");
+    this.note = element("div", { className: "oxinb-hint oxinb-note" });
     const zoom = element("div", { className: "oxinb-zoom" },
       button("+", "Zoom in", () => this.zoom(1.4)), button("−", "Zoom out", () => this.zoom(1 / 1.4)));
-    this.root = element("div", { className: "oxinb-canvas", tabIndex: 0 }, this.svg, hint, zoom);
+    this.root = element("div", { className: "oxinb-canvas", tabIndex: 0 }, this.svg, hint, this.note, zoom);
     this.boxes = [];
     this.view = { x: 0, y: 0, zoom: 1 };
     this.resizing = new ResizeObserver(() => this.move({}));
     this.resizing.observe(this.root);
 
     const boxAt = (event) => this.boxes.find((box) => box.stop && box.shape.contains(event.target));
-    this.svg.onclick = (event) => !this.dragged && boxAt(event) && onPick(boxAt(event));
+    this.svg.onclick = (event) => {
+      const frame = [...this.layer.querySelectorAll(".closer")].findIndex((each) => each.contains(event.target));
+      if (!this.dragged) frame >= 0 ? onClose(frame) : boxAt(event) && onPick(boxAt(event));
+    };
     this.svg.ondblclick = (event) => boxAt(event)?.isGroup && onOpen(boxAt(event));
     this.svg.onpointerdown = (event) => this.grab(event);
     this.svg.onpointermove = (event) => this.drag(event);
@@ -28,6 +33,7 @@ class Canvas {
   draw(scene) {
     this.scene = scene;
     this.layer.innerHTML = scene.markup; // escaped by svg.py
+    this.note.textContent = scene.note ?? "";
     const shapes = this.layer.querySelectorAll(".box");
     this.boxes = scene.boxes.map(([start, stop, x, y, width, height], index) => {
       const shape = shapes[index], tint = shape.querySelector(".tint"), subtitle = shape.querySelector(".subtitle");
@@ -60,6 +66,8 @@ class Canvas {
     const { x, y, zoom } = Object.assign(this.view, change);
     const left = this.root.clientWidth / 2 - x * zoom, top = this.root.clientHeight / 2 - y * zoom;
     this.layer.setAttribute("transform", `translate(${left} ${top}) scale(${zoom})`);
+    const [across, down] = [this.size.width / 2 / zoom, this.size.height / 2 / zoom];
+    if (this.scene && this.root.clientWidth) this.onMove([x - across, y - down, x + across, y + down]);
   }
 
   get size() {
@@ -71,7 +79,8 @@ class Canvas {
   }
 
   fit() {
-    this.move({ x: this.scene.width / 2, y: this.scene.height / 2, zoom: this.fittingZoom });
+    const { left, top, width, height } = this.scene;
+    this.move({ x: left + width / 2, y: top + height / 2, zoom: this.fittingZoom });
   }
 
   /** All of a small scene; of a large one, `box` or else the top. */

@@ -1,26 +1,34 @@
 /**
- * The toolbar, canvas, details and table. `host` has select(id), colour(title), act(action, node) and can(action),
- * and answers by calling update() with { nodes, scene, colourings, colour, selected, details }.
+ * The toolbar, canvas, details and table. `host` has select(id), colour(title), act(action, node), can(action) and perhaps
+ * moved(view), and answers by calling update() with { nodes, scene, colourings, colour, selected, details }.
  */
 class Graph {
   constructor(parent, host) {
     this.host = host;
     this.views = new Map();
     this.state = {};
-    this.canvas = new Canvas({ onPick: (box) => this.pick(box), onOpen: (box) => this.act("open", box.start) });
+    this.canvas = new Canvas({
+      onPick: (box) => this.pick(box),
+      onOpen: (box) => this.act("open", box.start),
+      onClose: (frame) => this.act("close", this.state.scene.frames[frame], frame),
+      onMove: (view) => host.moved?.(view),
+    });
     this.table = new NodeTable({ onPick: (node) => this.goTo(node) });
     this.colour = element("select", { onchange: () => host.colour(this.colour.value) });
-    this.search = element("input", { type: "search", placeholder: "Search name or operator", title: "Enter goes to the next match" });
+    this.search = element("input", { type: "search", placeholder: "Search nodes, operators and tensors", title: "Enter goes to the next match" });
     this.search.oninput = () => this.find();
-    onEnter(this.search, () => this.step(this.listed));
+    onEnter(this.search, () => {
+      this.isNewSearch && this.listed.length ? this.goTo(this.listed[0]) : this.step(this.listed);
+      this.isNewSearch = false;
+    });
     this.buttons = {
       next: button("Next fallback", "From the costliest down", () => this.step(this.state.nodes.fallbacks)),
       fit: button("Fit", "Show the whole graph", () => this.canvas.fit()),
       neighbourhood: button("Neighbourhood", "Show the selected node and its neighbours alone", () =>
         this.act(this.state.scene.alone ? "whole" : "neighbourhood", this.node)),
       constants: button("Constants", "Show weights and other constants", () => this.act("constants", this.nearest())),
-      close: button("Collapse", "Close the group that the selection came from, or else all groups", () =>
-        this.act("close", this.group?.start ?? this.node)),
+      collapse: button("Collapse all", "Close every group. To close one, click the title of its frame", () => this.act("collapse", this.nearest())),
+      fill: button("Full screen", "Escape comes back", () => (document.fullscreenElement ? document.exitFullscreen() : this.root.requestFullscreen())),
     };
     this.verdict = element("div", { className: "oxinb-verdict" });
     this.legend = element("div", { className: "oxinb-bar oxinb-legend" });
@@ -82,7 +90,7 @@ class Graph {
     this.canvas.paint(this.colouring);
     const key = (label, className, style = "") => element("span", {}, element("i", { className, style }), label);
     this.legend.replaceChildren(
-      ...this.colouring.legend.map(([label, fill]) => key(label, "", `background: ${fill}`)),
+      ...this.colouring.legend.map(([label, fill]) => key(label, this.colouring.values ? "tinted strongly" : "tinted", `--fill: ${fill}`)),
       ...(this.colouring.title === "reason" ? [] : [key("only on shapes (harmless)", "harmless")]), key("copy between devices", "copy"),
       element("span", {}, "+ group"), element("span", {}, "! warning"));
   }
@@ -100,20 +108,26 @@ class Graph {
       group ? groupPanel(nodes, group, open)
       : node >= 0 ? nodePanel(nodes, node, details?.id === selected ? details.sections : [])
       : [...heading("Findings", "Click a node for its details."), ...nodes.findings.map((text) => finding(nodes, text, (each) => this.goTo(each)))]));
-    for (const action of ["neighbourhood", "constants", "close"]) buttons[action].hidden = !this.host.can(action);
+    for (const action of ["neighbourhood", "constants", "collapse"]) buttons[action].hidden = !this.host.can(action);
+    buttons.fill.hidden = !document.fullscreenEnabled;
     buttons.next.disabled = !nodes.fallbacks.length;
     buttons.neighbourhood.disabled = !scene.alone && !this.canvas.boxOf(node);
     buttons.neighbourhood.setAttribute("aria-pressed", Boolean(scene.alone));
     buttons.constants.setAttribute("aria-pressed", Boolean(scene.constants));
   }
 
+  /** A node's exact name comes first, then a tensor's, then an operator's, and then any that holds the text. */
   match() {
-    const wanted = this.search.value.trim().toLowerCase(), { names, kind, kinds } = this.state.nodes;
-    const has = (text) => text.toLowerCase().includes(wanted);
-    this.matches = wanted ? this.everyNode.filter((node) => has(names[node]) || has(kinds[kind[node]][0])) : null;
+    const typed = this.search.value.trim(), wanted = typed.toLowerCase(), { names, tensors, kind, kinds } = this.state.nodes;
+    const texts = (node) => [[names[node]], tensors[node] ?? [], [kinds[kind[node]][0]]];
+    const tests = [(text) => text === typed, (text) => text.toLowerCase() === wanted, (text) => text.toLowerCase().includes(wanted)];
+    const rank = (node) => tests.flatMap((test) => texts(node).map((group) => group.some(test))).indexOf(true);
+    const found = () => this.everyNode.filter((node) => texts(node).flat().some(tests[2])).map((node) => [rank(node), node]);
+    this.matches = wanted ? found().sort((a, b) => a[0] - b[0]).map(([, node]) => node) : null;
   }
 
   find() {
+    this.isNewSearch = true;
     this.group = null;
     this.match();
     this.refresh();
@@ -149,11 +163,11 @@ class Graph {
     return this.canvas.boxes.filter((box) => box.stop).sort((a, b) => distance(a) - distance(b))[0]?.start ?? -1;
   }
 
-  /** Ask for another scene, in which `node` is to stay where it is on the screen. */
-  act(action, node) {
+  /** Ask for another scene, in which `node` is to stay where it is on the screen. `about` is a node or a frame. */
+  act(action, node, about = node) {
     if (!this.host.can(action)) return;
     const box = this.canvas.boxOf(node), { x, y } = this.canvas.view;
-    this.anchor = box && action !== "close" ? { node, dx: x - box.x, dy: y - box.y } : { node, dx: 0, dy: 0 };
-    this.host.act(action, node);
+    this.anchor = box && !["close", "collapse"].includes(action) ? { node, dx: x - box.x, dy: y - box.y } : { node, dx: 0, dy: 0 };
+    this.host.act(action, about);
   }
 }

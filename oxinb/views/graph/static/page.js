@@ -1,51 +1,51 @@
+const root = document.currentScript.parentElement;
 const data = JSON.parse(document.currentScript.previousElementSibling.textContent);
-const [folded, opened] = data.scenes;
 const update = (change) => graph.update({ ...graph.state, ...change });
-const MOST_IN_A_ROW = 4, BOX = { width: 190, height: 40 }, GAP = { x: 16, y: 50 };
+let unpacked;
 
-/** A node between those that feed it and those that it feeds. A large graph has no opened scene to find it in. */
-function neighbourhood(node) {
-  const ends = (own) => data.flows.filter((flow) => flow[own] === node).map((flow) => flow[1 - own]).slice(0, MOST_IN_A_ROW);
-  const rows = [ends(1), [node], ends(0)], drawing = document.createElementNS(SVG, "g"), boxes = [];
-  const width = Math.max(...rows.map((row) => row.length)) * (BOX.width + GAP.x), step = BOX.height + GAP.y;
-  const add = (parent, tag, attributes, text = "") => {
-    const made = parent.appendChild(document.createElementNS(SVG, tag));
-    for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-    made.textContent = text;
-    return made;
-  };
-  rows.forEach((row, level) => row.forEach((each, at) => {
-    const x = width / 2 + (at - row.length / 2) * (BOX.width + GAP.x) + GAP.x / 2, y = GAP.x + level * step;
-    const { id, name, op } = describe(data.nodes, each), colour = data.colours[each], above = level === 0;
-    const middle = GAP.x + step + (above ? 0 : BOX.height);
-    if (level !== 1) add(drawing, "path", { d: `M${x + BOX.width / 2} ${y + (above ? BOX.height : 0)}L${width / 2} ${middle}`, stroke: "gray" });
-    const box = add(drawing, "g", { class: "box node", "data-node": id, transform: `translate(${x} ${y})` });
-    add(box, "title", {}, name);
-    add(box, "rect", { class: "paper halo", ...BOX, rx: 5 });
-    add(box, "rect", { class: "tint", ...BOX, rx: 5, fill: colour, stroke: colour, "fill-opacity": 0.2 });
-    add(box, "text", { class: "ink", x: 10, y: 17, "font-size": 13, "font-weight": 600 }, op.slice(0, 22));
-    add(box, "text", { class: "faint subtitle", x: 10, y: 32, "font-size": 10 }, name.length > 28 ? `…${name.slice(-27)}` : name);
-    boxes.push([each, each + 1, x, y, BOX.width, BOX.height]);
-  }));
-  return { markup: drawing.innerHTML, boxes, width, height: 3 * step, alone: true };
+/** The scenes beyond the first: `groups`, each with one group open, and those of neighbourhoods.py. */
+function more() {
+  const bytes = () => Uint8Array.from(atob(data.more), (each) => each.charCodeAt(0));
+  return (unpacked ??= new Response(new Blob([bytes()]).stream().pipeThrough(new DecompressionStream("gzip"))).json());
 }
+
+/** The drawing that it shares with others, under its own nodes' names. */
+async function neighbourhood(node) {
+  const { drawings, nodes, subtitles } = await more(), [number, members, note] = nodes[node], drawing = drawings[number];
+  const layer = Object.assign(document.createElementNS(SVG, "g"), { innerHTML: drawing.markup });
+  layer.querySelectorAll(".box.node").forEach((box, at) => {
+    box.dataset.node = data.nodes.ids[members[at]];
+    box.querySelector("title").textContent = data.nodes.names[members[at]];
+    box.querySelector(".subtitle").textContent = subtitles[members[at]];
+  });
+  const boxes = drawing.boxes.map((box, at) => (at < members.length ? [members[at], members[at] + 1, ...box.slice(2)] : box));
+  return { ...drawing, markup: layer.innerHTML, boxes, note, alone: true };
+}
+
+const draws = (scene, node) => scene.boxes.some(([start, stop]) => start === node && stop === node + 1);
 
 /** The scene on show if the node has a box of its own there, or else one in which it has. */
-function sceneWith(node, scene) {
-  const isDrawn = !scene.alone && scene.boxes.some(([start, stop]) => start === node && stop === node + 1);
-  return isDrawn || node < 0 || node >= data.colours.length ? scene : (opened ?? neighbourhood(node));
+async function sceneWith(node, scene) {
+  if (node >= data.placed || (!scene.alone && draws(scene, node))) return scene;
+  if (scene.alone) return neighbourhood(node);
+  return [data.scene, ...(await more()).groups].find((each) => draws(each, node)) ?? neighbourhood(node);
 }
 
-function selection(id, scene) {
-  const node = data.nodes.ids.indexOf(id), sections = (data.details[node] ?? []).map((index) => data.sections[index]);
-  return { selected: id, details: { id, sections }, scene: sceneWith(node, scene) };
+function selection(id) {
+  const sections = (data.details[data.nodes.ids.indexOf(id)] ?? []).map((index) => data.sections[index]);
+  return { selected: id, details: { id, sections } };
 }
 
-const graph = new Graph(document.currentScript.parentElement, {
-  select: (id) => update(selection(id, graph.state.scene)),
+const select = async (id) => update({ ...selection(id), scene: await sceneWith(data.nodes.ids.indexOf(id), graph.state.scene) });
+const scenes = { open: (node) => sceneWith(node, data.scene), neighbourhood };
+const graph = new Graph(root, {
+  select,
   colour: (colour) => update({ colour }),
-  act: (action, node) => update({ scene: action === "open" ? opened : action === "neighbourhood" ? neighbourhood(node) : folded }),
-  can: (action) => ["neighbourhood", "whole"].includes(action) || (Boolean(opened) && ["open", "close"].includes(action)),
+  act: async (action, node) => update({ scene: (await scenes[action]?.(node)) ?? data.scene }),
+  can: (action) => ["neighbourhood", "whole", "close"].includes(action) || (data.opens && action === "open"),
 });
-const costliest = data.nodes.ids[data.nodes.fallbacks[0]] ?? "";
-update({ nodes: data.nodes, colourings: data.colourings, colour: "device", ...selection(costliest, folded) });
+update({ nodes: data.nodes, colourings: data.colourings, colour: "device", scene: data.scene, ...selection(data.nodes.ids[data.nodes.fallbacks[0]] ?? "") });
+document.addEventListener("click", ({ target }) => {
+  const link = target.closest("a[data-node]");
+  if (link?.hash === `#${root.parentElement.id}`) graph.goTo(data.nodes.ids.indexOf(link.dataset.node));
+});

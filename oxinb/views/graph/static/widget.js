@@ -3,11 +3,13 @@ function render({ model, el }) {
     model.set(name, value);
     model.save_changes();
   };
+  let moving;
   const graph = new Graph(el, {
     select: set("selected"),
     colour: set("colour"),
     act: (action, node) => model.send({ action, node }),
     can: () => true,
+    moved: (view) => (clearTimeout(moving), (moving = setTimeout(() => model.send({ view }), 100))),
   });
   const latest = {};
   const parsed = (name) => {
@@ -30,6 +32,7 @@ function render({ model, el }) {
   const releaseKeys = keepKeys(el);
   return () => {
     releaseKeys();
+    clearTimeout(moving);
     for (const event of events) model.off(event, update);
     graph.canvas.resizing.disconnect();
   };

@@ -1,0 +1,46 @@
+"""A run's outputs as a person takes them in: the texts to read, and the sounds to hear."""
+
+import base64
+from dataclasses import dataclass
+from functools import lru_cache
+from os.path import commonprefix
+
+from oxinb.analyses.compare.result import Comparison
+from oxinb.analyses.compare.texts import first_difference
+from oxinb.views.sounds import _wavs, sounds_at
+
+
+@dataclass(frozen=True)
+class Written:
+    """A provider's text, in two parts: up to where the texts part, which is at `step`, and from there."""
+
+    provider: str
+    same: str
+    other: str
+    step: int | None
+
+
+def texts_of(run: Comparison) -> list[Written]:
+    if not run._texts:
+        return []
+    reference = run._texts[0]
+    steps = {each: first_difference(reference, each) for each in run._texts}
+    agreed = {each: len(commonprefix([reference.text, each.text])) for each in steps if steps[each] is not None}  # noqa: RUF071
+    agreed[reference] = min(agreed.values(), default=len(reference.text))
+    cuts = {each: agreed.get(each, len(each.text)) for each in steps}
+    return [Written(each.provider, each.text[:cut], each.text[cut:], steps[each]) for each, cut in cuts.items()]
+
+
+def needs_rate(run: Comparison) -> bool:
+    """True if an output is sound, and nothing says how fast to play it."""
+    sounds = sounds_at(run, None)
+    return bool(sounds and sounds.is_certain and not sounds.rate)
+
+
+@lru_cache(8)
+def sounds_of(run: Comparison, rate: int | None) -> dict[str, str]:
+    """Each provider's WAV file in base64. `rate` counts only where the model gives none."""
+    rate = rate if needs_rate(run) else None
+    if not ((sounds := sounds_at(run, rate)) and sounds.rate):
+        return {}
+    return {label: base64.b64encode(data).decode() for label, data in _wavs(run, rate).items()}
