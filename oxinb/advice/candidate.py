@@ -6,6 +6,7 @@ from functools import cached_property
 
 from onnx import ModelProto, ValueInfoProto, helper
 
+from oxinb.advice.generator_folder import Generator
 from oxinb.advice.move import Move
 from oxinb.backends.plugins.known import package_of
 from oxinb.backends.registry import execution_for
@@ -15,6 +16,9 @@ from oxinb.graph.splitting import split
 from oxinb.graph.staged import StagedGraph
 from oxinb.graph.values import ValueType
 from oxinb.model.code.render import code_for
+from oxinb.model.inputs.given import Feeds
+from oxinb.model.inputs.one_buffer import shared_cache
+from oxinb.model.inputs.state import State
 from oxinb.model.io.detached import DetachedWeights
 from oxinb.model.model import Model, graph_of
 from oxinb.model.pipeline import Pipeline
@@ -23,6 +27,10 @@ from oxinb.rewrites.rule import Change
 from oxinb.runtime.providers import CPU, DEFAULT, DIRECTML, LEVELS, Provider
 
 ORIGINAL, STAY_ON_CPU = "original", "stay on the CPU"
+ONE_BUFFER = (
+    "After the first call, DirectML is right only with each past and its present bound to one buffer, as "
+    "onnxruntime-genai does. With max_length=, advice gives a loop that needs no such care."
+)
 
 
 class Candidate(Model):
@@ -38,6 +46,7 @@ class Candidate(Model):
         self._first_name = model.name
         self._on_cpu = frozenset[str]()  # values whose nodes are split off
         self._reduced = Change("").reduced
+        self._prompt: tuple[State, Feeds] | None = None  # a language model's, from which its static graphs are made
         self._weights: object = _stamp(model)
         self._store: DetachedWeights | None = None  # which holds weights that belong in the file
 
@@ -60,11 +69,18 @@ class Candidate(Model):
         """Code that runs it, saved as model.onnx, as it was verified: "python", "csharp" or "cpp".
 
         on_device: in Python, leave the outputs in the GPU's memory, and take inputs from there too.
+        With a cache of fixed length it is the loop that generates, from the folder that `save` writes.
         """
         return self._code("model.onnx", language, on_device)
 
     def save(self, path: PathLike) -> None:
-        """Write the model as an ONNX file. If the file alone is not enough, print what else is needed."""
+        """Write the model as an ONNX file. If the file alone is not enough, print what else is needed.
+
+        With a cache of fixed length `path` is a folder, whose run.py has `generate(ids, max_tokens)`.
+        """
+        if self.provider.max_length:
+            self._generator.save(path)
+            return
         super().save(path)
         if note := self._saving_note(path):
             print(note)
@@ -119,6 +135,12 @@ class Candidate(Model):
             return whole._delivered
         return self._pipeline() if self._on_cpu else self
 
+    @property
+    def _generator(self) -> Generator:
+        if not (self._prompt and self.provider.max_length):
+            raise OxinbError("This decoder generates as a part of its pipeline. Use the pipeline's advice.best.")
+        return Generator(graph_of(self), [self], *self._prompt, self.provider.max_length)
+
     def _pipeline(self) -> Pipeline:
         whole, providers = self._split(graph_of(self))
         models = {each.name: Model(each.name, each.graph, files=self._files) for each in whole.parts}
@@ -133,6 +155,8 @@ class Candidate(Model):
             )
 
     def _saving_note(self, path: PathLike) -> str:
+        if self._needs_one_buffer:
+            return f"This model needs its cache in one buffer, which a file cannot say:\n\n{self._code(path)}"
         if self.provider._kind == CPU:
             return f"Run this model on the CPU:\n\n{self._code(path)}"
         if self.provider._kind != DIRECTML or self.provider.runtime != DEFAULT:
@@ -157,11 +181,18 @@ class Candidate(Model):
         return settings | ({} if provider.runtime == DEFAULT else {"runtime": provider.runtime})
 
     def _code(self, path: PathLike, language: str = "python", on_device: bool = False) -> str:
+        if self.provider.max_length:
+            return self._generator.code_for(language)
         graph = graph_of(self)
         fed = [*graph.inputs, *sorted(graph.defaults)]
         ports = {"inputs": {name: name for name in fed}, "outputs": {name: name for name in graph.outputs}}
         stage = {"file": str(user_path(path)), **ports, **self._settings()}
-        return code_for(language, [stage], list(graph.outputs), on_device)
+        code = code_for(language, [stage], list(graph.outputs), on_device)
+        return f"{'#' if language == 'python' else '//'} {ONE_BUFFER}\n{code}" if self._needs_one_buffer else code
+
+    @property
+    def _needs_one_buffer(self) -> bool:
+        return self.provider._kind == DIRECTML and not self.provider.max_length and bool(shared_cache(graph_of(self)))
 
 
 def _stamp(model: Model) -> object:

@@ -16,6 +16,8 @@ from oxinb.advice.move import Move, State
 from oxinb.advice.moves import reduce_outputs
 from oxinb.advice.reference import Reference
 from oxinb.advice.runs import Runs
+from oxinb.advice.step_timing import has_steps, time_steps
+from oxinb.advice.texts import Texts
 from oxinb.advice.trial import OnDevice, Outcome, Trial
 from oxinb.advice.verification import Verifier
 from oxinb.errors import OxinbError
@@ -24,6 +26,8 @@ from oxinb.execution.experiment import Experiment, ProviderRun
 from oxinb.execution.judging.judge import Judge
 from oxinb.execution.judging.noise import Noise
 from oxinb.execution.judging.opinion import Arbiter, Side
+from oxinb.graph.graph import ModelGraph
+from oxinb.model.inputs.request import InputRequest
 from oxinb.model.model import Model, graph_of
 from oxinb.placement.hazards import at_other_sizes, hazards_of
 from oxinb.placement.place import place, placement_for
@@ -55,13 +59,15 @@ class Evaluator:
         seconds: float,
         reductions: Mapping[str, str],
         goal: Goal,
+        texts: Texts | None = None,
     ) -> None:
         self._judge, self._keep, self._seconds, self._goal = judge, keep, seconds, goal
         self._trials: dict[Hashable, Trial] = {}
         self._labs, self._states = dict[Trial, TrialLab](), dict[Trial, State]()
+        self._steps_placed: dict[Hashable, Placement | None] = {}
         self._interface, self._cpu_timing = graph_of(wanted), list[LatencyRow]()
         self.cpu_fault, self.is_mended = "", False
-        self.runs, self.budget = Runs(experiment, seconds), Budget(0)
+        self.runs, self.budget = Runs(experiment, seconds, texts), Budget(0)
         experiment.report("Running the original on the CPU", 0)
         self.verifier = self._verifier_by(Engine.cpu(experiment.engines[0].host), wanted)
         self.original = self._tried(original)
@@ -104,7 +110,8 @@ class Evaluator:
 
     def seconds_to_verify(self, trial: Trial) -> float:
         """Other sizes and branches each take about as long as the trial."""
-        return trial.seconds * (1 if graph_of(trial.candidate).is_static else 3)
+        is_static = graph_of(trial.candidate).is_static or trial.candidate.provider.max_length
+        return trial.seconds * (1 if is_static else 3)
 
     def attempt(self, start: Trial, moves: Sequence[Move], cures: Sequence[Move] = ()) -> Trial | None:
         self.report(f"Trying {moves[0].name}" if moves else "Looking for known faults")
@@ -170,7 +177,13 @@ class Evaluator:
         state = State(
             candidate, candidate.provider, placement, fed, self._keep, candidate.fixes, candidate._permissions
         )
-        return replace(state, lab=lab) if lab else state
+        step = self._step_of(candidate) if placement and candidate.provider.max_length else None
+        return replace(state, lab=lab or state.lab, placement_of=step)
+
+    def _step_of(self, candidate: Candidate) -> ModelGraph:
+        """The static graph that takes one token. Raises CannotFix."""
+        assert self.runs.texts and candidate.provider.max_length
+        return self.runs.texts.fixed(graph_of(candidate), candidate.provider.max_length).graphs["step"]
 
     def _made(self, start: Trial, state: State, moves: Sequence[Move]) -> tuple[Candidate | None, Trial | None]:
         """Make each move that fits on the result of the last. Nodes keep their ids, so one placement serves all.
@@ -188,6 +201,10 @@ class Evaluator:
                 made.append((move, change))
                 model = Model(state.model.name, graph_of(state.model).derive(change.proto)) if change.proto else None
                 state = replace(state, model=model or state.model, provider=replace(state.provider, **change.options))
+                if "max_length" in change.options:  # the moves that follow are for what goes wrong in a step
+                    fixed = start.candidate._changed(*made)
+                    placed = self._state(fixed, self._placement(fixed))
+                    state = replace(state, placement=placed.placement, placement_of=placed.placement_of)
         return start.candidate._changed(*made) if made else None, refused
 
     def _refused(self, start: Trial, move: Move, error: Exception) -> Trial:
@@ -215,11 +232,21 @@ class Evaluator:
     def _placement(self, candidate: Candidate) -> Placement | None:
         fed, engine = self.runs.experiment.workload.first, self.runs.engine_for(candidate.provider)
         self.runs.close()
+        if candidate.provider.max_length:
+            with suppress(CannotFix):
+                return self._step_placement(candidate, engine)
+            return None
         if not candidate._on_cpu:
             return placement_for([engine], candidate, fed)
         with suppress(OxinbError):
             return place(pipeline := candidate._pipeline(), shapes=fed.shapes, provider=pipeline.provider)
         return None
+
+    def _step_placement(self, candidate: Candidate, engine: Engine) -> Placement | None:
+        if (key := _key(candidate)) not in self._steps_placed:
+            step = Model(f"a step of {candidate.name}", graph := self._step_of(candidate))
+            self._steps_placed = {key: placement_for([engine], step, InputRequest(graph, {}, None).make(0))}
+        return self._steps_placed[key]
 
     def _verifier_by(self, engine: Engine, right: Candidate) -> Verifier:
         workload, time_it = self.runs.experiment.workload, partial(self._time_on_cpu, right)
@@ -229,8 +256,11 @@ class Evaluator:
     def _time_on_cpu(self, candidate: Candidate, session: WorkerSession) -> None:
         """Briefly: a session is open all the same, and the CPU may well not be the best."""
         if session.engine.runs_on == CPU and not session.plain and self.runs.is_timed(candidate.provider):
-            run = ProviderRun(session.engine, graph_of(candidate), session)
-            self._cpu_timing += time_runs([run], self._seconds / 2).rows
+            run, workload = ProviderRun(session.engine, graph_of(candidate), session), self.runs.experiment.workload
+            if has_steps(workload):
+                self._cpu_timing.append(time_steps(session, workload, self._seconds / 2))
+            else:
+                self._cpu_timing += time_runs([run], self._seconds / 2).rows
 
     def _reduce(self, wanted: Candidate, wishes: Mapping[str, str]) -> Candidate:
         """Reduce the outputs as the user asks. The reference keeps them whole, to tell ties from faults."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from oxinb.advice.goal import Goal
 from oxinb.advice.memory_findings import saving, smaller_ones
-from oxinb.advice.moves import outputs, quantise, reduce_outputs
+from oxinb.advice.moves import fixed_cache, outputs, quantise, reduce_outputs
 from oxinb.advice.rows import CandidateRow, Status
 from oxinb.advice.trial import OnDevice
 from oxinb.execution.judging.metric import SIMILARITY
@@ -24,7 +24,7 @@ def findings(advice: "Advice") -> Iterator[Finding]:
         yield from _of_stages(advice)
         return
     best, original = advice._best, advice._rows[0]
-    yield from all_of(Kind.ADVICE, (headline(advice), best.changes, _payoff(best), _on_device(best)))
+    yield from all_of(Kind.ADVICE, (headline(advice), best.changes, advice._fixed, _payoff(best), _on_device(best)))
     if advice._noise:
         yield Finding(Kind.CHANGE, f"Every candidate, the original too, has this change. {advice._noise}")
     if advice.untried:
@@ -106,7 +106,7 @@ def _staying(advice: "Advice", best: CandidateRow, original: CandidateRow) -> st
 
 def _gain(advice: "Advice", row: CandidateRow) -> str:
     """Both times are those of the table, and the ratio is theirs."""
-    own, original = f"a call takes {duration(row.median_ms)}", advice._rows[0]
+    own, original = _time_of(row), advice._rows[0]
     timed = (each for each in advice._rows if each.median_ms > 0)
     baseline = next((each for each in timed if each is original or each.stays_on_cpu), row)
     if baseline is row:
@@ -118,10 +118,18 @@ def _gain(advice: "Advice", row: CandidateRow) -> str:
     return f"{own}, which is {ratio(factor)} times as fast as {whose}, at {duration(baseline.median_ms)}"
 
 
+def _time_of(row: CandidateRow) -> str:
+    if row.prompt_ms > 0:
+        return f"a token takes {duration(row.step_ms)} (after {duration(row.prompt_ms)} for the prompt)"
+    return f"a {'step' if row.step_ms > 0 else 'call'} takes {duration(row.median_ms)}"
+
+
 def _placement_gain(advice: "Advice") -> str:
     before, after = advice.before, advice.after
     if not (before and after):
         return "the runtime can load the model" if after else "the outputs are the same"
+    if advice._fixed:
+        return "every step has the same shapes, so DirectML compiles it once"
     moved, cleared = before.counts["cpu"] - after.counts["cpu"], len(before.warnings) - len(after.warnings)
     said = []
     if moved > 0:
@@ -147,6 +155,7 @@ def _against_the_reference(advice: "Advice", best: CandidateRow) -> Iterator[Fin
     on_cpu = best.cpu_error >= 0 and not (advice._cpu_fault or is_reference)
     devices = ["the CPU"] * on_cpu + [best.device] * bool(best.outcome is OnDevice.AGREES or advice._cpu_fault)
     if best.changes and devices:
+        over = "prompts of several lengths, up to a full cache" if advice._fixed else count(advice._examples, "input")
         errors = (best.cpu_error, best.directml_error, best.plugin_error)
         error = max((each for each in errors if each >= 0), default=0)
         metric = advice._metric or ("" if math.isnan(best.score) else SIMILARITY)
@@ -154,7 +163,7 @@ def _against_the_reference(advice: "Advice", best: CandidateRow) -> Iterator[Fin
         yield Finding(
             Kind.AGREEMENT,
             f"Its outputs on {' and on '.join(devices)} match the {'reference' if advice._mended else 'original'}'s "
-            f"on {advice._reference}, over {count(advice._examples, 'input')}: {size}.",
+            f"on {advice._reference}, over {over}: {size}.",
         )
 
 
@@ -187,6 +196,11 @@ def _alternatives(advice: "Advice") -> Iterator[str]:
         yield " ".join(filter(None, (f"{row.candidate} would do better: {_gain(advice, row)}.", change, row.why)))
     if not advice._timed and (waiting := [row.candidate for row in advice._rows if row.status is Status.NOT_ALLOWED]):
         yield f"Also tried, but not allowed: {listing(waiting)}. .table says what each needs."
+    for row in (row for row in advice._rows if fixed_cache.NAME in row.fixes[-1:] and not advice._fixed):
+        if row.status is Status.NOT_ALLOWED and not advice._timed:
+            yield f"With a cache of fixed length, DirectML fuses each step; one that grows prevents that. {row.why}"
+        elif row.status is Status.REJECTED:
+            yield f"A cache of fixed length does not work here. {row.why}"
     if untested := [row.candidate for row in advice._rows if row.status is Status.NOT_TESTED]:
         yield f"Not tested: {listing(untested)}; .table says why."
     if rejected := sum(row.status is Status.REJECTED for row in advice._rows[1:]):

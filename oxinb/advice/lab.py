@@ -13,8 +13,10 @@ from oxinb.analyses.isolate.faults import Case, Examiner
 from oxinb.analyses.profile.kernels import Recording, record
 from oxinb.analyses.profile.parts import Breakdown, break_down
 from oxinb.errors import OxinbError
+from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.model import graph_of
+from oxinb.rewrites.fixed_cache.build import FixedCache
 from oxinb.rewrites.rule import Change
 from oxinb.runtime.providers import CPU, Provider
 from oxinb.runtime.session import Outputs
@@ -68,6 +70,23 @@ class TrialLab(Lab):
         if not (before and "_blame" in vars(before)):
             return True
         return bool(before._blame and self._blame and not self._blame.repeats(before._blame))
+
+    @property
+    def grows(self) -> bool:
+        workload = self._evaluator.verifier.workload
+        sizes, carried = (
+            [fed.shapes for fed in workload.sets if fed.step or fed is workload.first][-2:],
+            workload.state.carry,
+        )
+        return any(sizes[0].get(name) != sizes[-1].get(name) for name in carried)
+
+    @property
+    def generates(self) -> bool:
+        return self._evaluator.runs.texts is not None
+
+    def fixed_cache(self, graph: ModelGraph, max_length: int) -> FixedCache:
+        assert self._evaluator.runs.texts
+        return self._evaluator.runs.texts.fixed(graph, max_length)
 
     def blame(self) -> Blame | None:
         return self._blame

@@ -1,7 +1,7 @@
 """What a move is, and what it is given."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from enum import Flag, auto
 from functools import cached_property
@@ -16,7 +16,9 @@ from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.request import Inputs
 from oxinb.model.model import Model, graph_of
 from oxinb.placement.result import Placement
+from oxinb.rewrites.fixed_cache.build import FixedCache
 from oxinb.rewrites.opsets.inlining import inlined
+from oxinb.rewrites.patch import origin
 from oxinb.rewrites.rule import CannotFix, Change
 from oxinb.runtime.providers import Provider
 from oxinb.runtime.session import Outputs
@@ -25,6 +27,7 @@ PERMISSIONS = ("pin", "float16", "narrow", "steady-shapes", "split", "noise", "r
 PIN, FLOAT16, NARROW, STEADY_SHAPES, SPLIT, NOISE, RUNTIME, INT8, INT4 = PERMISSIONS
 QUANTISED = frozenset({INT8, INT4})
 OUTPUTS = "outputs"  # a permission that only naming the outputs to keep gives
+MAX_LENGTH = "max-length"  # likewise, by naming a length
 
 
 class Role(Flag):
@@ -73,6 +76,20 @@ class Lab:
         """Whether it is faulty, in a way that a remedy may help."""
         return False
 
+    @property
+    def grows(self) -> bool:
+        """Whether its inputs have other shapes at each step."""
+        return False
+
+    @property
+    def generates(self) -> bool:
+        """Whether it is a language model, or the decoder of one, with a cache that is not of fixed size."""
+        return False
+
+    def fixed_cache(self, graph: ModelGraph, max_length: int) -> FixedCache:
+        """Make the static graphs of a model that `generates`."""
+        raise CannotFix("Nothing can be run here.")
+
     def blame(self) -> Blame | None:
         """Find the nodes that make it faulty."""
         return None
@@ -106,6 +123,7 @@ class State:
     fixes: Collection[str] = ()
     permissions: Collection[str] = ()
     lab: Lab = field(default_factory=Lab)
+    placement_of: ModelGraph | None = None  # the graph that was placed, unless it is the model's own
 
     @cached_property
     def graph(self) -> ModelGraph:
@@ -117,6 +135,12 @@ class State:
         """`graph` with its local functions written out. Every node's name still starts with an id of the file."""
         return inlined(self.graph)
 
+    def as_run(self, graph: ModelGraph) -> ModelGraph:
+        """A form of the model, read as if it declared a step's sizes where its cache has a fixed length."""
+        if not (self.provider.max_length and self.lab.generates):
+            return graph
+        return graph.with_types(self.lab.fixed_cache(graph, self.provider.max_length).step_types)
+
     @property
     def adapter_types(self) -> tuple[str, ...]:
         return self.placement._adapter_types if self.placement else DEFAULT_ADAPTER_TYPES
@@ -126,7 +150,7 @@ class State:
         if self.placement is None:
             return set()
         nodes = self.placement.nodes
-        return {each for sources in nodes.loc[nodes["reason"].isin(reasons), "sources"] for each in sources}
+        return self._ids(nodes.loc[nodes["reason"].isin(reasons), "sources"])
 
     def warned_of(self, *hazards: str) -> set[str]:
         """The ids of the file's nodes behind the warnings with one of these names."""
@@ -134,7 +158,15 @@ class State:
             return set()
         nodes, warnings = self.placement.nodes, self.placement.warnings
         warned = nodes["id"].isin(warnings.loc[warnings["hazard"].isin(hazards), "id"])
-        return {each for sources in nodes.loc[warned, "sources"] for each in sources}
+        return self._ids(nodes.loc[warned, "sources"])
+
+    def _ids(self, sources: Iterable[Iterable[str]]) -> set[str]:
+        """With a cache of fixed length, the placement is that of a step, whose nodes are known by what they make."""
+        ids = {each for own in sources for each in own}
+        if not (self.placement and self.placement_of):
+            return ids
+        made, producers = (self.placement_of.by_id[each].output[0] for each in ids), graph_of(self.model).producers
+        return {origin(producers[name]) for name in made if name in producers}
 
 
 @dataclass(frozen=True)

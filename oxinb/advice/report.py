@@ -5,17 +5,20 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from oxinb.advice.candidate import Candidate
+from oxinb.advice.candidate import ONE_BUFFER, Candidate
 from oxinb.advice.cpu_faults import doubt
 from oxinb.advice.evaluator import Evaluator
-from oxinb.advice.move import OUTPUTS, RUNTIME, SPLIT
+from oxinb.advice.generator_folder import memory_note
+from oxinb.advice.move import MAX_LENGTH, OUTPUTS, RUNTIME, SPLIT
 from oxinb.advice.moves import runtimes
 from oxinb.advice.result import Advice
 from oxinb.advice.rows import CandidateRow, Status
 from oxinb.advice.search import Search, Urgency, seconds_for
+from oxinb.advice.step_timing import has_steps
 from oxinb.advice.trial import OnDevice, Trial
 from oxinb.backends.registry import engines_for
 from oxinb.execution.benchmark import LatencyRow
+from oxinb.execution.workload import Workload
 from oxinb.model.model import graph_of
 from oxinb.results.provenance import Provenance
 from oxinb.rows import shared_fields, table_of
@@ -32,6 +35,8 @@ def advice_from(evaluator: Evaluator, search: Search, name: str, noise: str, lim
     reference, metric = verifier.reference, verifier.judge.metric
     baseline = _timing(original) or (_timing(evaluator.on_cpu) if evaluator.on_cpu else None)
     rows = [_row(label, each, each is best, search.allow, baseline) for label, each in trials.items()]
+    rows = [_with_steps(row, each, verifier.workload) for row, each in zip(rows, trials.values(), strict=True)]
+    length, texts = best.candidate.provider.max_length, evaluator.runs.texts
     counts = dict.fromkeys(
         ("cpu_nodes", "fallbacks", "warnings"), int if all(each.placement for each in trials.values()) else float
     )
@@ -69,8 +74,9 @@ def advice_from(evaluator: Evaluator, search: Search, name: str, noise: str, lim
         _goal=search.goal.value,
         _absence=engine.fell_back or "",
         _noise=noise,
-        _hint=f"{rewritten} {hint}".strip(),
+        _hint=" ".join(filter(None, (rewritten, hint, ONE_BUFFER if best.candidate._needs_one_buffer else ""))),
         _limit=limit,
+        _fixed=memory_note(texts.fixed(graph_of(best.candidate), length)) if texts and length else "",
         _interrupted=evaluator.budget.interrupted,
         _candidates={
             label: each.candidate._copy()
@@ -103,6 +109,13 @@ def _times(own: LatencyRow | None, baseline: LatencyRow | None) -> dict[str, Any
     return shared_fields(unpaired, CandidateRow)
 
 
+def _with_steps(row: CandidateRow, trial: Trial, workload: Workload) -> CandidateRow:
+    """For a model with state, `median_ms` is the time of a step."""
+    if (timing := _timing(trial)) and (has_steps(workload) or trial.candidate.provider.max_length):
+        return replace(row, step_ms=timing.median_ms, prompt_ms=timing.first_ms if workload.state.tokens else math.nan)
+    return row
+
+
 def _status(trial: Trial, allow: frozenset[str]) -> Status:
     if not (trial.cpu.tested and trial.directml.tested):
         return Status.NOT_TESTED
@@ -116,8 +129,11 @@ def _status(trial: Trial, allow: frozenset[str]) -> Status:
 def _why(trial: Trial, allow: frozenset[str]) -> str:
     if trial.objection:
         return f"{trial.objection} {trial.opinion.text if trial.opinion else ''}".strip()
-    needed = tuple(each for each in trial.candidate._permissions if each in trial.permissions - {OUTPUTS})
+    needed = tuple(each for each in trial.candidate._permissions if each in trial.permissions - {OUTPUTS, MAX_LENGTH})
     arguments = [f"outputs={_outputs_argument(trial.candidate)!r}"] if OUTPUTS in trial.permissions else []
+    arguments += (
+        [f"max_length={trial.candidate.provider.max_length}"] if MAX_LENGTH in trial.permissions - allow else []
+    )
     arguments += [] if allow.issuperset(needed) else [f"allow={needed!r}"]
     needs = f"It needs {listing(arguments)}." if arguments else ""
     return " ".join(

@@ -29,7 +29,8 @@ class Advice(Result, kind="advice"):
     """What was tried, and what is best.
 
     table: a row for each candidate, the original first. One that `runs_on` a plug-in has its outcome in `plugin`.
-    before, after: the placements of the original and the best.
+        A model with state is ranked by `step_ms`, which `median_ms` repeats; `prompt_ms` is its first call.
+    before, after: the placements of the original and the best. With a cache of fixed length, `after` is a step's.
     stages: for a pipeline, each stage's own advice.  whole: its best against the original on the CPU, a Comparison.
     untried: what the budget, or an interrupt, left unfinished.
     """
@@ -50,6 +51,7 @@ class Advice(Result, kind="advice"):
     _goal: str = Goal.SPEED.value
     _noise: str = ""
     _limit: str = ""
+    _fixed: str = ""  # what a cache of fixed length costs
     _hint: str = ""
     _doubt: str = ""
     _interrupted: bool = False

@@ -46,6 +46,8 @@ class CandidateRow:
     runs_on: str = DIRECTML
     plugin: OnDevice = OnDevice.UNTESTED
     plugin_error: float = math.nan
+    step_ms: float = math.nan
+    prompt_ms: float = math.nan
     fixes: list[str] = field(default_factory=list)
 
     @property

@@ -3,21 +3,26 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from oxinb.advice.candidate import Candidate
 from oxinb.advice.move import QUANTISED, RUNTIME, SPLIT, STEADY_SHAPES
+from oxinb.advice.step_timing import has_steps, time_steps, time_tokens
+from oxinb.advice.texts import Texts
 from oxinb.advice.trial import OnDevice, Outcome, Trial
 from oxinb.advice.verification import Verifier, as_run
 from oxinb.backends.protocol import Effect
 from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError
-from oxinb.execution.benchmark import time_runs
+from oxinb.execution.benchmark import LatencyRow, time_runs
 from oxinb.execution.experiment import Experiment, ProviderRun
+from oxinb.execution.fixed_session import FixedSession
 from oxinb.execution.statistics import NOISE_BAND
 from oxinb.graph.values import Array
 from oxinb.model.inputs.given import Feeds
+from oxinb.rewrites.rule import CannotFix
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, Stage, WorkerLost, is_over_ceiling, retried
 from oxinb.runtime.providers import CPU, Provider
@@ -25,13 +30,16 @@ from oxinb.runtime.providers import CPU, Provider
 TRIAL_SECONDS = 0.3  # of timing
 _QUICK_SECONDS = 2  # a candidate whose trial took no longer is checked on the CPU too
 _TURNS, _MOST_IN_TURN = 3, 8
+_TIMED_TOKENS = 16
 
 
 class Runs:
     """One session is open at a time, so each is timed as a bare loop would see it."""
 
-    def __init__(self, experiment: Experiment, seconds: float) -> None:
-        self.experiment, self._seconds = experiment, seconds
+    def __init__(self, experiment: Experiment, seconds: float, texts: Texts | None = None) -> None:
+        """`texts` are for a model that can have a cache of fixed length."""
+        self.experiment, self._seconds, self.texts = experiment, seconds, texts
+        self._generators: dict[tuple[Candidate, str], FixedSession] = {}
         self._stack, self._open = ExitStack(), dict[Candidate, ProviderRun]()
 
     def engine_for(self, provider: Provider) -> Engine:
@@ -48,13 +56,12 @@ class Runs:
 
     def close(self) -> None:
         self._open.clear()
+        self._generators.clear()
         self._stack.close()
 
     def try_out(self, trial: Trial, verifier: Verifier, *, timed: bool = True) -> None:
         """Run the first inputs and time a few calls. An exact or a quantised candidate runs the whole workload."""
         candidate, engine = trial.candidate, self.engine_for(trial.candidate.provider)
-        is_brief = candidate._permissions and QUANTISED.isdisjoint(candidate._permissions)
-        examples = verifier.reference.examples[: 1 if is_brief else None]
         trial.cpu, trial.directml, trial.on_directml = Outcome(), Outcome(), OnDevice.UNTESTED
         if candidate.fixes and (obstacle := verifier.obstacle(candidate)):
             trial.cpu = obstacle
@@ -65,11 +72,10 @@ class Runs:
         else:
             candidate._device_id = engine.adapter.device_id if engine.adapter else candidate._device_id
             with self._recording_failure(trial):
-                found = retried(lambda: verifier.judged(candidate, engine, self._run(candidate).run, examples))
-                self._record(trial, verifier, found)
+                self._record(trial, verifier, retried(lambda: self._judged(candidate, verifier, engine)))
             if trial.on_directml is OnDevice.AGREES and timed and self.is_timed(candidate.provider):
                 with suppress(OxinbError):
-                    (trial.timing,) = time_runs([self._run(candidate)], min(self._seconds, TRIAL_SECONDS)).rows
+                    trial.timing = self._timing(candidate, min(self._seconds, TRIAL_SECONDS))
             elif trial.is_faulty and not candidate._is_rounded:  # is it the rewrite, or the provider?
                 self._check_rewrite(trial, verifier, thorough=False)
 
@@ -90,7 +96,20 @@ class Runs:
                 self._time_other_shapes(trial, verifier, rival)
         trial.caveat, trial.is_verified = verifier.caveat(candidate) if candidate.fixes else "", True
 
+    def _judged(self, candidate: Candidate, verifier: Verifier, engine: Engine) -> Outcome:
+        if candidate.provider.max_length:
+            return self._generated(candidate, verifier, engine, thorough=False)
+        is_brief = candidate._permissions and QUANTISED.isdisjoint(candidate._permissions)
+        examples = verifier.reference.examples[: 1 if is_brief else None]
+        return verifier.judged(candidate, engine, self._run(candidate).run, examples)
+
+    def _generated(self, candidate: Candidate, verifier: Verifier, engine: Engine, *, thorough: bool) -> Outcome:
+        assert self.texts
+        return self.texts.judged(candidate, self._generator(candidate, engine), verifier, thorough=thorough)
+
     def _in_full(self, trial: Trial, verifier: Verifier, engine: Engine) -> Outcome:
+        if trial.candidate.provider.max_length:
+            return self._generated(trial.candidate, verifier, engine, thorough=True)
         candidate, run = trial.candidate, self._run(trial.candidate).run
         found = trial.directml
         if candidate._permissions and QUANTISED.isdisjoint(candidate._permissions):
@@ -129,8 +148,13 @@ class Runs:
         if candidate.fixes and reference.engine.runs_on == CPU:
             self.close()
             examples = None if thorough else reference.examples
+            check = partial(verifier.on_the_cpu, candidate, examples)
+            if candidate.provider.max_length:
+                check = partial(self._generated, candidate, verifier, reference.engine, thorough=thorough)
             try:
-                trial.cpu = retried(lambda: verifier.on_the_cpu(candidate, examples))
+                trial.cpu = retried(check)
+            except (RuntimeFailure, CannotFix) as failure:
+                trial.cpu = Outcome(objection=str(failure))
             except WorkerLost as lost:
                 trial.cpu = Outcome(objection=str(lost), tested=False)
 
@@ -144,11 +168,32 @@ class Runs:
         self._open[candidate] = self._stack.enter_context(replace(self.experiment)).start(*as_run(candidate, engine))
         return self._open[candidate]
 
+    def _generator(self, candidate: Candidate, engine: Engine) -> FixedSession:
+        assert self.texts
+        if (key := (candidate, engine.runs_on)) not in self._generators:
+            self.close()
+            self._generators[key] = self._stack.enter_context(self.texts.open(candidate, engine))
+        return self._generators[key]
+
+    def _timing(self, candidate: Candidate, seconds: float) -> LatencyRow:
+        """Of a call; for a model with state, of a step."""
+        if self.texts and (length := candidate.provider.max_length):
+            state, feeds = self.texts.workload.state, self.texts.feeds
+            steps = min(_TIMED_TOKENS, length + 1 - feeds[state.tokens].size)
+            session = self._generator(candidate, self.engine_for(candidate.provider))
+            return time_tokens(session, state, feeds, steps, seconds)
+        run, workload = self._run(candidate), self.experiment.workload
+        if run.session and has_steps(workload):
+            return time_steps(run.session, workload, seconds)
+        return time_runs([run], seconds).rows[0]
+
     def _time(self, trial: Trial) -> None:
         """The plain calls are timed apart from those without copies, since they would disturb each other."""
-        run = self._run(trial.candidate)
-        (trial.timing,) = time_runs([run], self._seconds).rows
+        trial.timing = self._timing(trial.candidate, self._seconds)
+        if has_steps(self.experiment.workload) or trial.candidate.provider.max_length:
+            return
         if SPLIT not in trial.candidate._permissions and trial.timing.median_ms < self._seconds * 1e3 / 10:
+            run = self._run(trial.candidate)
             (row,) = time_runs([run], min(self._seconds, TRIAL_SECONDS), on_device=True).rows
             trial.timing.on_device_ms, trial.timing.transfer_ms = row.on_device_ms, row.transfer_ms
 

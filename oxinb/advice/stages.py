@@ -7,8 +7,11 @@ import pandas as pd
 
 from oxinb.activity import Report, progress, silent
 from oxinb.advice.budget import Budget
+from oxinb.advice.candidate import Candidate
+from oxinb.advice.generator_folder import GeneratorPipeline
 from oxinb.advice.move import QUANTISED
 from oxinb.advice.result import Advice
+from oxinb.advice.texts import Texts
 from oxinb.analyses.compare.compare import compare_in
 from oxinb.errors import OxinbError
 from oxinb.execution.experiment import Experiment
@@ -30,10 +33,11 @@ def advise_stages(
     judge: Judge,
     seconds: float,
     budget: Budget,
-    advise_one: Callable[[Model, Workload, Provider, Judge, Budget, Report], Advice],
+    texts: Texts | None,
+    advise_one: Callable[[Model, Workload, Provider, Judge, Budget, Report, Texts | None], Advice],
 ) -> Advice:
     """A stage that is asked for on the CPU stays as it is. The metric is for a stage that gives the whole's outputs."""
-    stages = {}
+    stages: dict[str, Advice] = {}
     with progress() as report:
         parts = [each for each in pipeline._joined.parts if providers[each.name]._kind != CPU]
         for done, part in enumerate(parts):
@@ -41,12 +45,22 @@ def advise_stages(
             model, is_last = pipeline.stages[part.name], list(part.outputs) == list(pipeline._joined.outputs)
             own = Judge.of(model, judge.tolerance, judge.metric if is_last else None)
             share = Budget(budget.left / (len(parts) - done), budget.interrupted)
-            stages[part.name] = advise_one(model, workloads.stages[part.name], providers[part.name], own, share, silent)
+            generating = None
+            if texts and part is pipeline._joined.parts[-1]:  # its texts are written with the best of those before it
+                others = {name: Candidate(other, providers[name]) for name, other in pipeline.stages.items()}
+                others |= {name: each.best for name, each in stages.items()}
+                del others[part.name]
+                generating = Texts(texts.graph, texts.workload, part.name, others)
+            workload, provider = workloads.stages[part.name], providers[part.name]
+            stages[part.name] = advise_one(model, workload, provider, own, share, silent, generating)
             budget.interrupted = share.interrupted
         if not stages:
             raise OxinbError("advise() needs a stage on DirectML.")
         bests = {name: each.best for name, each in stages.items()}
         best = Pipeline({**pipeline.stages, **bests}, pipeline.links)
+        if texts and any(each.provider.max_length for each in bests.values()):
+            models = {name: bests.get(name) or Candidate(each, providers[name]) for name, each in best.stages.items()}
+            best = GeneratorPipeline(models, pipeline.links, texts.workload.state, texts.feeds)
         best.provider = {**providers, **{name: each.provider for name, each in bests.items()}}
         carry = workloads.whole.state.carry
         judge = replace(judge, precision=Precision.between(pipeline._joined, best._joined, carry))
@@ -57,10 +71,10 @@ def advise_stages(
         engines = [
             each.with_options(label=label) for each, label in zip(engines, ("original on cpu", "best"), strict=True)
         ]
-        others = {"best": sized_whole(best, workloads.stages)}
+        sized = {"best": sized_whole(best, workloads.stages)}
         whole = None
         try:
-            with Experiment(workloads.model, workloads.whole, engines, True, report, others) as experiment:
+            with Experiment(workloads.model, workloads.whole, engines, True, report, sized) as experiment:
                 whole = replace(compare_in(experiment, judge, seconds), placement=None)
         except KeyboardInterrupt:
             budget.interrupted = True
@@ -68,6 +82,7 @@ def advise_stages(
         {name: placed for name, each in stages.items() if (placed := getattr(each, which))}
         for which in ("before", "after")
     )
+    step = next((each.after for each in stages.values() if each.best.provider.max_length), None)
     table = pd.concat([each.table.assign(stage=name) for name, each in stages.items()], ignore_index=True)
     return replace(
         next(iter(stages.values())),
@@ -75,7 +90,7 @@ def advise_stages(
         table=table[["stage", *table.columns[:-1]]],
         inputs=workloads.whole.first.table,
         before=joined_placement(pipeline, before) if before else None,
-        after=joined_placement(pipeline, after) if after else None,
+        after=step or (joined_placement(pipeline, after) if after else None),
         stages=stages,
         whole=whole,
         untried=tuple(f"{name}: {work}" for name, each in stages.items() for work in each.untried),

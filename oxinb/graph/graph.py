@@ -227,8 +227,12 @@ class ModelGraph:
 
     def as_sized(self) -> Self:
         """The same graph, read as if it declared every size that follows from its `shapes`."""
+        return self.with_types(self.sized)
+
+    def with_types(self, types: dict[str, ValueType]) -> Self:
+        """The same graph, read as if it declared these types, and no others."""
         other = self.with_shapes(self.shapes)
-        vars(other)["declared"] = vars(other)["sized"] = self.sized
+        vars(other)["declared"] = vars(other)["sized"] = types
         return other
 
     def without_stale_shapes(self) -> Self:

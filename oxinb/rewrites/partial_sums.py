@@ -36,9 +36,9 @@ def _replacement(patch: Patch, elements: int) -> None:
     weight = patch.add("Transpose", weight) if site.get("transB") else weight
     weight = patch.add("Reshape", weight, patch.constant([parts, inner // parts, -1]))
     pieces = patch.add("MatMul", patch.add("Transpose", rows, perm=[1, 0, 2]), weight)
-    total = patch.add(
-        "Reshape", add_reduction(patch, "ReduceSum", pieces, 0), patch.constant(site.type_of(output).shape)
-    )
+    *leading, width = site.type_of(output).shape or ()
+    shape = [*leading[:-1], *[-1] * bool(leading), width]  # a step and a prompt differ only in their rows
+    total = patch.add("Reshape", add_reduction(patch, "ReduceSum", pieces, 0), patch.constant(shape))
     if site.has_input(2):
         patch.add("Add", total, site.node.input[2])
     patch.nodes[-1].output[0] = output

@@ -28,7 +28,7 @@ def generator(name):
 
 
 @pytest.mark.parametrize("options", [{}, {"max_length": 64}], ids=["growing", "fixed"])
-@pytest.mark.parametrize("name", ["gpt2", "llama", "llama_genai", "t5"])
+@pytest.mark.parametrize("name", ["gpt2", "llama", "llama_genai", "t5", "t5_pair"])
 def test_a_session_writes_the_tokens_of_transformers(name, options):
     wanted = expected(name)
     with oxinb.Session(generator(name), Provider("cpu", **options)) as session:

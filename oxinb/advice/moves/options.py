@@ -27,6 +27,8 @@ def _is_foreseen(state: State) -> bool:
 
 
 def _can_fuse_at_run_time(state: State) -> bool:
+    if state.lab.grows or state.provider.max_length:  # it would compile again at every step, or has nothing to add
+        return False
     is_dynamic = not graph_of(state.model).is_static and state.warned_of("dynamic-shapes")
     return bool(state.provider.fusion is True and is_dynamic and not state.warned_of("control-flow"))
 

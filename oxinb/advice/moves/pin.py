@@ -53,7 +53,7 @@ def _propose(state: State) -> Change | None:
 
 def _gain(state: State) -> float:
     """DirectML fuses only nodes whose every size is known."""
-    if graph_of(state.model).is_static:
+    if graph_of(state.model).is_static or state.provider.max_length or (state.lab.grows and not state.keep):
         return 0
     return 1.2 if state.keep else 3
 

@@ -16,26 +16,31 @@ def _is_open(state: State) -> bool:
 
 def _in_parts(rule: Rule, most_gain: float) -> Move:
     def propose(state: State) -> Change | None:
-        merged = sibling_products.merged(graph := state.graph)
-        change = rule.apply(graph.derive(merged.proto) if merged and merged.proto else graph)
+        merged = sibling_products.merged(graph := state.as_run(state.graph))
+        change = rule.apply(state.as_run(graph.derive(merged.proto)) if merged and merged.proto else graph)
         return Change(f"{merged.description} {change.description}", change.proto) if merged and change else change
 
     def gain(state: State) -> float:
         if not _is_open(state):
             return 0
-        sites = [(graph := graph_of(state.model)).site(node) for node in graph_of(state.model).nodes]
-        fitting = sum(map(rule.matches, sites))
+        graph = state.as_run(graph_of(state.model))
+        fitting = sum(rule.matches(graph.site(node)) for node in graph.nodes)
         return fitting and 1 + (most_gain - 1) * fitting / sum(each.op_type in _WEIGHTED for each in graph.nodes)
 
     return Move(rule.name, propose, Role.SPEED, gain=gain)
 
 
 def _gain_from_merging(state: State) -> float:
-    return 1.03 if _is_open(state) and sibling_products.siblings(graph_of(state.model)) else 0
+    return 1.03 if _is_open(state) and sibling_products.siblings(state.as_run(graph_of(state.model))) else 0
 
 
 MOVES = (
     _in_parts(_FEW, 1.9),
     _in_parts(_MANY, 1.8),
-    Move("merged-products", lambda state: sibling_products.merged(state.graph), Role.SPEED, gain=_gain_from_merging),
+    Move(
+        "merged-products",
+        lambda state: sibling_products.merged(state.as_run(state.graph)),
+        Role.SPEED,
+        gain=_gain_from_merging,
+    ),
 )

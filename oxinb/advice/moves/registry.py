@@ -1,8 +1,9 @@
 """Every move. Those of one role are made in this order."""
 
-from oxinb.advice.move import Move
+from oxinb.advice.move import SPLIT, Move, Role
 from oxinb.advice.moves import (
     ending_on_cpu,
+    fixed_cache,
     float16,
     function_bodies,
     fusion,
@@ -42,6 +43,7 @@ MOVES = (
     options.NO_FUSION_IF_WARNED,
     *remedies.MOVES,
     narrow.MOVE,
+    fixed_cache.UNASKED,
     pin.MOVE,
     options.RUNTIME_FUSION,
     *products.MOVES,
@@ -56,3 +58,15 @@ MOVES = (
 
 def moves_for(engine: Engine, *, may_change_runtime: bool) -> tuple[Move, ...]:
     return *MOVES, *(runtimes.moves(engine) if may_change_runtime else ()), outputs.UNASKED, reduce_outputs.UNASKED
+
+
+def moves_with_length(max_length: int) -> tuple[Move, ...]:
+    """For a decoder that may have a cache of this length. What a move does alone, with a growing one, is not shown."""
+    unfit = (fixed_cache.UNASKED, ending_on_cpu.MOVE, speed_split.MOVE)
+    kept = (move for move in MOVES if move not in unfit and move.role is not Role.ALONE and move.permission != SPLIT)
+    return fixed_cache.asked(max_length), *kept
+
+
+def moves_before_length() -> tuple[Move, ...]:
+    """For its encoder, which gets fixed shapes with it. Of the changes for speed, only a smaller type carries over."""
+    return tuple(move for move in MOVES if move.rounds or not move.role & (Role.SPEED | Role.ALONE))

@@ -35,16 +35,39 @@ def code_for(
     language: str, stages: Sequence[Mapping[str, Any]], outputs: Sequence[str], on_device: bool = False
 ) -> str:
     """`stages` are as in a saved pipeline's pipeline.json."""
-    import jinja2
-
-    if not (isinstance(language, str) and language in _LITERALS):
-        raise OxinbError(f"The languages are {quoted(_LITERALS)}, not {language!r}.")
+    _check(language)
     stages = [_DEFAULTS | dict(each) for each in stages]
     if language != "python" and any(each["plugin"] for each in stages):
         raise OxinbError("For a plug-in provider, oxinb writes Python only.")
     if on_device and (language != "python" or stages[0]["provider"][0] != "DmlExecutionProvider"):
         raise OxinbError("on_device=True is for Python, and for a model that runs on DirectML.")
-    environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    return _render(language, language, stages=stages, outputs=list(outputs), on_device=on_device)
+
+
+def generator_code(language: str, plan: Mapping[str, Any]) -> str:
+    """The loop that generates with a cache of fixed length. `plan` is as in a saved folder's generator.json."""
+    _check(language)
+    if language == "python":
+        return resources.files("oxinb.runtime.worker").joinpath("fixed_cache.py").read_text("utf-8")
+    stages = [_DEFAULTS | dict(each) for each in plan["stages"]]
+    numbers = {stage["name"]: number for number, stage in enumerate(stages, 1)}
+    return _render(f"{language}_generator", language, plan=plan, stages=stages, numbers=numbers)
+
+
+def _check(language: str) -> None:
+    if not (isinstance(language, str) and language in _LITERALS):
+        raise OxinbError(f"The languages are {quoted(_LITERALS)}, not {language!r}.")
+
+
+def _render(template: str, language: str, **values: Any) -> str:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, ""),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
     environment.filters["literal"] = _LITERALS[language]
-    template = environment.from_string(resources.files(__package__).joinpath(f"{language}.jinja").read_text("utf-8"))
-    return template.render(stages=stages, outputs=list(outputs), on_device=on_device).rstrip()
+    return environment.get_template(f"{template}.jinja").render(values).rstrip()

@@ -18,6 +18,7 @@ from oxinb.rewrites.slicing import add_slice
 GROUPED = "GroupQueryAttention"
 _PAST, _COS, _GROUPED_INPUTS = 3, 7, 9
 _BIAS, _MULTI_HEAD_PAST = 5, 6
+_WIDE = np.dtype(np.float32)
 
 
 class Attending(Positioned):
@@ -104,7 +105,7 @@ class Attending(Positioned):
             last = self.once("last", lambda: self.add("Cast", self.position, to_=TensorProto.INT32))
             self.nodes.append(walk.copy_of(node, [*node.input[:5], last, self.constant(self.max_length, "int32")]))
             return
-        size, dtype = self.trace.shape(node.input[_PAST])[-1], self._dtype(node.input[0])
+        size = self.trace.shape(node.input[_PAST])[-1]
         parts = [self._by_head(name, size) for name in node.input[:3] if name]
         if not parts[1:]:
             edges = (0, heads), (heads, heads + shared), (heads + shared, heads + 2 * shared)
@@ -114,14 +115,17 @@ class Attending(Positioned):
             parts[:2] = (self._rotated(part, cos, sin, size, site.get("rotary_interleaved")) for part in parts[:2])
         keys, values = (self._written(node.input[_PAST + at], parts[1 + at], node.output[1 + at]) for at in (0, 1))
         # The heads that share a key follow each other as rows, so the cache is not repeated.
-        query = self.add("Mul", parts[0], self.constant(site.get("scale") or size**-0.5, dtype))
+        # Scores are in float32, as the kernel has them: in float16 those of some models overflow.
+        query, keys = (self.add("Cast", part, to_=TensorProto.FLOAT) for part in (parts[0], keys))
         keys = self.add("Transpose", keys, perm=[0, 1, 3, 2])
         scores = self.add("MatMul", self.reshape(query, 1, shared, -1, size), keys)
+        scores = self.add("Mul", scores, self.constant(site.get("scale") or size**-0.5, _WIDE))
         if site.get("softcap"):
-            cap = self.constant(site.get("softcap"), dtype)
+            cap = self.constant(site.get("softcap"), _WIDE)
             scores = self.add("Mul", self.add("Tanh", self.add("Div", scores, cap)), cap)
-        bias = self._bias(self._hidden_from_left(heads // shared, site.get("local_window_size")), dtype)
-        mixed = self.add("MatMul", self.add("Softmax", self.add("Add", scores, bias), axis=3), values)
+        bias = self._bias(self._hidden_from_left(heads // shared, site.get("local_window_size")), _WIDE)
+        weights = self.add("Softmax", self.add("Add", scores, bias), axis=3)
+        mixed = self.add("MatMul", self.add("Cast", weights, to_=self.trace.types[node.input[0]].element), values)
         if count > 1:
             mixed = self.add("Transpose", self.reshape(mixed, 1, heads, count, size), perm=[0, 2, 1, 3])
         self.reshape(mixed, 1, count, heads * size, to=node.output[0])

@@ -22,7 +22,7 @@ from oxinb.graph.walk import fresh_name
 from oxinb.model.inputs.roles import is_mask
 from oxinb.model.inputs.state import State
 from oxinb.rewrites.fixed_cache.call import Call
-from oxinb.rewrites.fixed_cache.decoder import Decoder, is_per_call
+from oxinb.rewrites.fixed_cache.decoder import Decoder, following, is_per_call
 from oxinb.rewrites.fixed_cache.positions import Lengths
 from oxinb.rewrites.fixed_cache.static import Static, assemble
 from oxinb.rewrites.fixed_cache.trace import Tracer
@@ -39,6 +39,7 @@ class FixedCache:
 
     graphs: Mapping[str, ModelGraph]
     plan: dict[str, Any]
+    step_types: dict[str, ValueType]  # of the original decoder's values, in a step
 
 
 def fix_cache(
@@ -55,25 +56,28 @@ def fix_cache(
     whole = Part("", graph, {name: name for name in graph.inputs}, {name: name for name in graph.outputs})
     *encoders, last = graph.parts if isinstance(graph, StagedGraph) else [whole]
     if not {state.tokens, *state.carry} <= {*last.inputs.values()}:
-        raise CannotFix("A cache of fixed length needs one decoder, as the last stage. Use the merged one.")
+        raise CannotFix("A cache of fixed length needs the decoder to be the last stage.")
     shapes = {name: np.shape(feeds[name]) for name in graph.inputs}
-    types, padded = _source(graph, state, shapes, max_length, [part.inputs for part in encoders])
+    types, padded = _source(graph, state, shapes, max_length, [part.inputs for part in encoders if not part.when])
     source, graphs, taken = list(types), {}, {"cross", "step", "prompt"}
     for part in encoders:
-        graphs[fresh_name("encoder", taken)] = _pinned(part, types)
+        if found := _first_of_pair(part, state, types) if part.when else _pinned(part, types):
+            graphs[fresh_name("encoder", taken)] = found
     fed = {own: shapes[name] for own, name in last.inputs.items() if name in shapes}
     names = {own: name for own, name in last.inputs.items() if name in types}
-    decoder = Decoder(_readable(last.graph), _own_state(state, last), fed, {own: types[names[own]] for own in names})
+    moving = replace(state, carry={past: present for past, present in state.carry.items() if past not in types})
+    decoder = Decoder(_readable(last.graph), _own_state(moving, last), fed, {own: types[names[own]] for own in names})
     lengths = Lengths(decoder, max_length)
     step, cross = Call(lengths, 1, in_place=in_place).graphs(names)
     graphs |= {"cross": cross, "step": step} if cross else {"step": step}
-    is_open = not isinstance((decoder.graph.inputs[decoder.state.tokens].dims or (None,))[-1], int)
-    if is_open and not cross:  # a decoder with a source starts from a few tokens
+    piece = 0
+    if not cross:  # a decoder with a source starts from a few tokens
         with suppress(CannotFix):  # then the step takes the prompt
-            graphs["prompt"] = Call(lengths, min(_PIECE, max_length // 2)).graphs(names)[0]
+            graphs["prompt"], _ = Call(lengths, count := min(_PIECE, max_length // 2)).graphs(names)
+            piece = count
     before = [name for name in graphs if name not in ("step", "prompt")]
-    plan = {"max_length": max_length, "before": before, "source": source, "padded": padded, "in_place": in_place}
-    return FixedCache(graphs, plan)
+    plan = {"max_length": max_length, "piece": piece, "before": before, "source": source, "padded": padded}
+    return FixedCache(graphs, plan | {"in_place": in_place}, lengths.last.types)
 
 
 def _readable(graph: ModelGraph) -> ModelGraph:
@@ -88,7 +92,9 @@ def _source(
     """The inputs that stay the same throughout a text; and the axis of those that a mask allows to be padded."""
     inputs = graph.inputs
     names = [name for name in inputs if not is_per_call(name, state) or any(name in each.values() for each in encoded)]
-    lengths = {shapes[name][1] for name in names if is_mask(name) and len(shapes[name]) == 2}
+    masks = [name for name in names if is_mask(name) and len(shapes[name]) == 2]
+    is_pinned = any(isinstance((inputs[name].dims or (None,))[-1], int) for name in masks)
+    lengths = set() if is_pinned else {shapes[name][1] for name in masks}
     types, padded = {}, {}
     for name in names:
         shape, dims = list(shapes[name]), inputs[name].dims or (None,) * len(shapes[name])
@@ -110,10 +116,28 @@ def _pinned(part: Part, types: dict[str, ValueType]) -> ModelGraph:
     return assemble(graph, static.nodes, inputs, outputs, {**part.inputs, **part.outputs})
 
 
+def _first_of_pair(part: Part, state: State, types: dict[str, ValueType]) -> ModelGraph | None:
+    """Of a decoder without a cache, what it computes from the source for its twin. That is added to `types`."""
+    source = {own: types[name] for own, name in part.inputs.items() if name in types}
+    trace = Decoder(_readable(part.graph), own_state := _own_state(state, part), {}, source).first
+    moving, pasts = following(trace, {own_state.tokens}), {present: past for past, present in state.carry.items()}
+    names = {own: pasts[name] for own, name in part.outputs.items() if name in pasts and own not in moving}
+    if not names:
+        return None
+    (static := Static(trace)).copy_for(names)
+    outputs = {own: trace.types[own] for own in names}
+    types.update((names[own], found) for own, found in outputs.items())
+    return assemble(trace.graph, static.nodes, source, outputs, {own: part.inputs[own] for own in source} | names)
+
+
 def _own_state(state: State, part: Part) -> State:
     """The state, by the decoder's names in place of the pipeline's."""
     inputs, outputs = ({name: own for own, name in ports.items()} for ports in (part.inputs, part.outputs))
     kinds = ("masks", "positions", "lengths", "switches")
-    others: dict[str, Any] = {kind: tuple(inputs[name] for name in getattr(state, kind)) for kind in kinds}
-    carry = {inputs[past]: outputs[present] for past, present in state.carry.items()}
+    others: dict[str, Any] = {
+        kind: tuple(inputs[name] for name in getattr(state, kind) if name in inputs) for kind in kinds
+    }
+    carry = {
+        inputs[past]: outputs[present] for past, present in state.carry.items() if past in inputs and present in outputs
+    }
     return replace(state, carry=carry, tokens=inputs[state.tokens], logits=outputs[state.logits], **others)

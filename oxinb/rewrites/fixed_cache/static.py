@@ -85,4 +85,9 @@ def assemble(
     taken = walk.defined(graph) | set(names.values())
     clashes = {name: walk.fresh_name(name, taken) for name in names.values() if name not in names}
     walk.rename_values(graph, clashes | dict(names))
-    return replace(source, proto=proto, file_names=identify(proto), shapes={}, for_rewriting=False)
+    return replace(source, proto=proto, file_names=_file_names(proto, source), shapes={}, for_rewriting=False)
+
+
+def _file_names(proto: ModelProto, source: ModelGraph) -> dict[str, str]:
+    """Give the nodes their ids. One that was kept has the name that it had in the file."""
+    return {id: source.file_names.get(name) or name for id, name in identify(proto).items()}

@@ -33,7 +33,7 @@ class Decoder:
         self._sessions, self._plan = sessions, plan
         step = sessions["step"]
         self._device = "dml" if _DIRECTML in step.get_providers() else "cpu"
-        self._piece = sessions["prompt"].get_inputs()[0].shape[1] if "prompt" in sessions else 0
+        self._piece = plan["piece"] if "prompt" in sessions else 0
         self._pasts = [port for port in step.get_inputs() if port.name.startswith("past.")]
         self._vocabulary = step.get_outputs()[-1].shape[1]
         self._cross: dict[str, Any] | None = None if plan["before"] else {}
@@ -169,8 +169,9 @@ def _dtype(port: Any) -> str:
 
 
 @cache
-def load(folder: Path = Path(__file__).parent) -> Decoder:
-    """Open a saved folder's models, as they were verified."""
+def load() -> Decoder:
+    """Open the models in this file's folder, as they were verified. In a notebook's cell, that is the current one."""
+    folder = Path(globals().get("__file__", "run.py")).parent
     plan = json.loads((folder / "generator.json").read_text("utf-8"))
     sessions = {}
     for stage in plan["stages"]:

@@ -1,0 +1,139 @@
+"""Delivers a model with a cache of fixed length: a folder of its static graphs, and code that generates with them."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from onnx import ModelProto, TensorProto, external_data_helper
+
+from oxinb.folders import whole_folder
+from oxinb.graph.graph import ModelGraph, serialised
+from oxinb.model.code.render import generator_code
+from oxinb.model.inputs.given import Feeds
+from oxinb.model.inputs.state import State
+from oxinb.model.io import companions
+from oxinb.model.io.saving import models_using
+from oxinb.model.model import Model
+from oxinb.model.pipeline import Pipeline
+from oxinb.paths import PathLike, sparing, user_path
+from oxinb.rewrites.fixed_cache.build import FixedCache, fix_cache
+
+_WEIGHTS, _PLAN = "weights.data", "generator.json"
+_LARGE_TENSOR, _ALIGNMENT = 1024, 4096  # bytes
+
+
+@dataclass(frozen=True)
+class Generator:
+    """`graph` is the whole, and `stages` are the models of its parts. `feeds` give the shapes of a source."""
+
+    graph: ModelGraph
+    stages: list[Model]
+    state: State
+    feeds: Feeds
+    max_length: int
+
+    def code_for(self, language: str) -> str:
+        return generator_code(language, self._plan(self._fixed()))
+
+    def save(self, path: PathLike) -> list[Path]:
+        """The graphs share one file of weights."""
+        for stage in self.stages:
+            stage._check_weights()
+        folder, plan = user_path(path), self._plan(fixed := self._fixed())
+        texts = {_PLAN: json.dumps(plan, indent=1), "run.py": generator_code("python", plan)}
+        read = [file for stage in self.stages for file in stage._files]
+        with sparing(read), whole_folder(folder, lambda _: False, one_set="pipeline", needed_by=models_using) as new:
+            with (new / _WEIGHTS).open("wb") as weights:
+                offsets: dict[bytes, int] = {}
+                for stage, graph in zip(plan["stages"], fixed.graphs.values(), strict=True):
+                    (new / stage["file"]).write_bytes(serialised(_with_weights_in(weights, offsets, graph)))
+            for name, text in texts.items():
+                (new / name).write_text(text, "utf-8", newline="\n")
+        return [folder / name for name in (*(stage["file"] for stage in plan["stages"]), _WEIGHTS, *texts)]
+
+    def _fixed(self) -> FixedCache:
+        return fix_cache(self.graph, self.state, self.max_length, self.feeds)
+
+    def _plan(self, fixed: FixedCache) -> dict[str, Any]:
+        stages, shapes = [], dict[str, Any]()
+        for at, (name, graph) in enumerate(fixed.graphs.items()):
+            settings: dict[str, Any] = self.stages[at if name.startswith("encoder") else -1]._settings()
+            stages.append({"name": name, "file": f"{name}.onnx", **settings})
+            shapes |= {own: f"{found.name} {found.shape_text}" for own, found in graph.inputs.items()}
+        source = [name for name in fixed.plan["source"] if name in shapes]
+        start = companions.start_tokens(self.graph) or self.feeds[self.state.tokens].ravel().tolist()
+        return fixed.plan | {
+            "source": source,
+            "shapes": {name: shapes[name] for name in source},
+            "start": start if fixed.plan["before"] else [],
+            "end": companions.end_tokens(self.graph),
+            "on_device": [stage["name"] for stage in stages if stage["provider"][0] == "DmlExecutionProvider"],
+            "stages": stages,
+        }
+
+
+class GeneratorPipeline(Pipeline):
+    """An encoder and a decoder with a cache of fixed length."""
+
+    def __init__(self, stages: Mapping[str, Model], links: Mapping[str, str], state: State, feeds: Feeds) -> None:
+        super().__init__(stages, links)
+        self._state, self._feeds = state, feeds
+
+    def save(self, folder: PathLike) -> list[Path]:
+        """Write the static graphs, and a run.py with `generate(features_or_ids, max_tokens)`. Returns the files."""
+        return self._generator.save(folder)
+
+    def code_for(self, language: str) -> str:
+        """Code that generates with the files which `save` writes, from their folder: "python", "csharp" or "cpp"."""
+        return self._generator.code_for(language)
+
+    @property
+    def _generator(self) -> Generator:
+        length = max(getattr(provider, "max_length", None) or 0 for provider in self.provider.values())
+        return Generator(self._joined, list(self.stages.values()), self._state, self._feeds, length)
+
+
+def memory_note(fixed: FixedCache) -> str:
+    """Say what the sessions and the cache hold."""
+    caches = [found for name, found in fixed.graphs["step"].inputs.items() if name.startswith("past.")]
+    note = f"The cache takes {_megabytes(2 * sum(found.bytes or 0 for found in caches))}, in two sets of buffers."
+    if "prompt" not in fixed.graphs:
+        return note
+    weights = sum(map(_bytes, fixed.graphs["prompt"].weights.values()))
+    return (
+        f"{note} A second session reads the prompt, {fixed.plan['piece']} tokens at a time. "
+        f"It holds the weights again, which takes about {_megabytes(weights)} more."
+    )
+
+
+def _megabytes(size: int) -> str:
+    return f"{size / 1e6:,.0f} MB" if size >= 1e7 else f"{size / 1e6:.2g} MB"
+
+
+def _bytes(tensor: TensorProto) -> int:
+    is_external = tensor.data_location == TensorProto.EXTERNAL
+    return (external_data_helper.ExternalDataInfo(tensor).length or 0) if is_external else tensor.ByteSize()
+
+
+def _with_weights_in(file: BinaryIO, offsets: dict[bytes, int], graph: ModelGraph) -> ModelProto:
+    """The model, with its large weights in the file. `offsets` has those that are there already, by digest."""
+    proto = graph.edit()
+    for tensor in proto.graph.initializer:
+        is_external, own = tensor.data_location == TensorProto.EXTERNAL, TensorProto()
+        own.CopyFrom(tensor)
+        if is_external:
+            external_data_helper.load_external_data_for_tensor(own, str(graph.weights_folder))
+        if len(data := own.raw_data) < _LARGE_TENSOR:
+            tensor.CopyFrom(own)
+            continue
+        if (digest := hashlib.sha256(data).digest()) not in offsets:
+            offsets[digest] = file.seek(-file.tell() % _ALIGNMENT, 1)
+            file.write(data)
+        tensor.CopyFrom(TensorProto(name=own.name, data_type=own.data_type, dims=own.dims))
+        tensor.data_location = TensorProto.EXTERNAL
+        for key, value in {"location": _WEIGHTS, "offset": offsets[digest], "length": len(data)}.items():
+            tensor.external_data.add(key=key, value=str(value))
+    return proto

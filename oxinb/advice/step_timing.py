@@ -1,0 +1,49 @@
+"""Times a model with state by its steps, since its first call is not what an application waits for."""
+
+import time
+
+import numpy as np
+
+from oxinb.execution.benchmark import LatencyRow
+from oxinb.execution.statistics import median_interval
+from oxinb.execution.workload import Workload
+from oxinb.graph.values import Array
+from oxinb.model.inputs.given import Feeds
+from oxinb.model.inputs.state import State
+from oxinb.runtime.session import WorkerSession
+
+_FEWEST_ROUNDS = 3
+
+
+def has_steps(workload: Workload) -> bool:
+    return any(fed.step for fed in workload.sets)
+
+
+def time_steps(session: WorkerSession, workload: Workload, seconds: float) -> LatencyRow:
+    """The row's median is that of the steps, and its `first_ms` that of the first call."""
+    state, first, later = workload.state, workload.first, [fed for fed in workload.sets if fed.step]
+    if state.tokens:
+        return time_tokens(session, state, first.feeds, 1 + len(later), seconds)
+    own = ({name: value for name, value in fed.feeds.items() if name not in state.carry} for fed in later)
+    script = [(first.feeds, {}), *((feeds, dict(state.carry)) for feeds in own)]
+    rounds, deadline = list[Array](), time.monotonic() + seconds
+    while not rounds or time.monotonic() < deadline:
+        rounds.append(session.time_steps(script, list(state.carry.values()))[0])
+    return _row(session, rounds)
+
+
+def time_tokens(session: WorkerSession, state: State, feeds: Feeds, steps: int, seconds: float) -> LatencyRow:
+    """Likewise for a language model, whose first call reads the prompt."""
+    rounds, deadline = list[Array](), time.monotonic() + seconds
+    while not rounds or time.monotonic() < deadline:
+        rounds.append(session.generate(state, feeds, steps).ms)
+    return _row(session, rounds)
+
+
+def _row(session: WorkerSession, rounds: list[Array]) -> LatencyRow:
+    """Steps within a round are alike, so whole rounds are resampled where there are enough."""
+    ms, row = np.array(rounds), LatencyRow("", session.engine.runs_on, session.create_ms)
+    steps = np.median(ms[:, 1:], axis=1) if len(ms) >= _FEWEST_ROUNDS else ms[:, 1:].ravel()
+    row.median_ms, row.low_ms, row.high_ms = median_interval(steps)
+    row.first_ms, row.calls = float(np.median(ms[:, 0])), ms[:, 1:].size
+    return row
