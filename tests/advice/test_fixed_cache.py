@@ -1,0 +1,98 @@
+import json
+import subprocess
+import sys
+from functools import cache
+
+import numpy as np
+import pytest
+
+import oxinb
+from oxinb import OxinbError
+from oxinb.advice.runs import Runs
+from oxinb.rewrites.fixed_cache.attention import Attending
+from oxinb.runtime.host import directml_host
+from tests.advice.test_code import attempt
+from tests.execution.test_generation import GENERATORS, expected
+from tests.stateful import accumulator
+
+LENGTH = 48
+
+
+def advise(name, **options):
+    options = {"max_length": LENGTH, "budget": 0} | options
+    return oxinb.advise(GENERATORS / name, inputs=expected(name)["prompt_ids"], seconds=0.02, trials=1, **options)
+
+
+@cache
+def advised(name):
+    return advise(name, budget=1)
+
+
+def script_tokens(command, folder, code, wanted):
+    call = f"numpy.array([generate([5, 6], 3), generate({wanted['prompt_ids']}, 24)][1])"
+    done = attempt(command, folder, code, call)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])[0]
+
+
+@pytest.mark.directml
+@pytest.mark.parametrize("name", ["llama_genai", "t5"])
+def test_the_best_writes_the_right_tokens_in_a_session_and_from_its_folder(name, tmp_path):
+    advice, wanted = advised(name), expected(name)
+    row = advice.table[advice.table["status"] == "best"].iloc[-1]
+    assert "fixed-cache" in row["fixes"] and row["directml"] == "agrees"
+    assert advice.after.counts["cpu"] == 0 and advice.after.warnings.empty
+    with oxinb.Session(advice.best, advice.best.provider, fallback=False) as session:
+        assert session.generate(wanted["prompt"], max_tokens=24).tokens == wanted["tokens"]
+    advice.best.save(tmp_path)
+    code = "import sys; sys.path.insert(0, '.'); from run import generate"
+    assert script_tokens(directml_host().command, tmp_path, code, wanted) == wanted["tokens"]
+    assert advice.best.code_for("python") == (tmp_path / "run.py").read_text("utf-8")
+
+
+def test_the_graphs_of_a_folder_share_their_weights_and_run_without_oxinb(tmp_path):
+    best, wanted = advised("llama").best, expected("llama")
+    best.save(tmp_path)
+    best.save(tmp_path)
+    assert (tmp_path / "weights.data").stat().st_size < 1.2 * (GENERATORS / "llama" / "model.onnx").stat().st_size
+    plan = json.loads((tmp_path / "generator.json").read_text("utf-8"))
+    for stage in plan["stages"]:
+        stage["provider"] = ["CPUExecutionProvider", {}]
+    (tmp_path / "generator.json").write_text(json.dumps(plan), "utf-8")
+    assert script_tokens([sys.executable], tmp_path, best.code_for("python"), wanted) == wanted["tokens"]
+    too_long = [sys.executable, "-c", f"import run; run.generate([5] * {LENGTH + 1}, 1)"]
+    assert f"max_length={LENGTH}" in subprocess.run(too_long, cwd=tmp_path, capture_output=True, text=True).stderr
+
+
+def test_a_fault_that_shows_only_in_a_full_cache_is_found(monkeypatch):
+    def hides_the_oldest_place(self):
+        return self.add("Or", hidden(self), self.array(np.arange(self.max_length) == 0))
+
+    hidden = Attending._hidden_from_right
+    monkeypatch.setattr(Attending, "_hidden_from_right", hides_the_oldest_place)
+    advice = advise("llama", max_length=LENGTH + 1, budget=1)
+    assert advice.best.provider.max_length is None
+    assert set(advice.table.loc[advice.table["costs"] == "max-length", "status"]) == {"rejected"}
+
+
+@pytest.mark.directml
+def test_without_a_length_steps_decide_and_nothing_recompiles_at_each_token(monkeypatch):
+    monkeypatch.setattr(Runs, "is_timed", lambda *_: True)
+    advice = advise("llama", max_length=None, allow=("pin",), budget=30)
+    table = advice.table.set_index("candidate")
+    assert advice.best.provider.max_length is None
+    assert not any({"pin", "runtime-fusion"} & set(fixes) for fixes in table["fixes"])
+    assert table.loc["fixed-cache", "status"] == "not allowed" and "max_length=" in table.loc["fixed-cache", "why"]
+    timed = table.loc[["original", "fixed-cache", "stay on the CPU"]]
+    assert (timed["step_ms"] == timed["median_ms"]).all() and timed["prompt_ms"].notna().all()
+
+
+def test_a_length_that_the_model_or_the_prompt_cannot_have_is_refused():
+    for length in (10, 100_000):
+        advice = advise("gpt2", max_length=length)
+        assert advice.best.provider.max_length is None
+        assert "rejected" in set(advice.table.loc[advice.table["candidate"] == "fixed-cache", "status"])
+    with pytest.raises(OxinbError, match="language model"):
+        oxinb.advise(accumulator(), max_length=LENGTH)
+    with pytest.raises(OxinbError, match="max_length"):
+        advise("gpt2", max_length="long")
