@@ -1,6 +1,6 @@
 """The time of a token on a GPU: oxinb's cache of fixed length beside the best by hand, and what `advise` finds.
 
-    python -m benchmarks.tokens [loops] [advice] [--zoo FOLDER] [--length N] [MODEL...]
+    python -m benchmarks.tokens loops|advice [MODEL...] [--zoo FOLDER] [--length N]
 
 A MODEL is llama_small, smollm2 or whisper, which are skeletons with random weights, or a model's folder.
 """
@@ -11,6 +11,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -30,14 +31,17 @@ from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.inference import forget_shapes
 from oxinb.model.inputs.state import state_of
-from oxinb.model.model import graph_of
+from oxinb.model.model import graph_of, load
+from oxinb.rewrites import partial_sums, sibling_products
 from oxinb.rewrites.fixed_cache.build import fix_cache
+from oxinb.rewrites.fusion import fused
 from oxinb.runtime.host import directml_host
 from oxinb.runtime.wine.launch import is_wine
 from oxinb.runtime.worker import fixed_cache
 
 _MODELS, _LENGTH, _BUDGET = (DECODER, "smollm2", "whisper"), 256, 120
-_LOOP_SECONDS = 150
+_LOOP_SECONDS, _TOKENS = 150, 32
+_COLUMNS = ("stage", "candidate", "status", "directml_error", "step_ms", "prompt_ms")
 Job = dict[str, Any]
 
 
@@ -132,6 +136,19 @@ def _with_wide_cache(model: ModelProto) -> ModelProto:
     return model
 
 
+def _in_parts(model: ModelProto, elements: int) -> ModelProto:
+    graph = graph_of(load(model))
+    if (merged := sibling_products.merged(graph)) and merged.proto:
+        graph = graph.derive(merged.proto)
+    change = partial_sums.rule("partial-sums", elements).apply(graph)
+    return change.proto if change and change.proto else graph.proto
+
+
+def _fused(model: ModelProto) -> ModelProto:
+    change = fused(graph_of(load(model)))
+    return change.proto if change and change.proto else model
+
+
 def _jobs(name: str, zoo: Path, length: int, folder: Path) -> Iterator[Job]:
     """The first is the one to beat."""
     model = _load(name, zoo)
@@ -154,6 +171,7 @@ def _jobs(name: str, zoo: Path, length: int, folder: Path) -> Iterator[Job]:
     own = {part: _whole(each) for part, each in fixed.graphs.items()}
     if isinstance(model, oxinb.Pipeline):
         yield {"name": "oxinb", **saved(**own), "plan": fixed.plan}
+        yield {"name": "partial sums", **saved(**own | {"step": _in_parts(own["step"], 2**20)}), "plan": fixed.plan}
         return
     if any(node.op_type == "GroupQueryAttention" for node in graph.nodes):
         hand = {**saved(step=_one_buffer(graph, length)), "result": "logits", "shared": True, "spin": True}
@@ -162,19 +180,21 @@ def _jobs(name: str, zoo: Path, length: int, folder: Path) -> Iterator[Job]:
         yield {"name": "oxinb", **saved(**own), "plan": fixed.plan}
         kernel = fix_cache(graph, state, length, feeds, in_place=True)
         yield {"name": "its own kernel", **saved(step=_whole(kernel.graphs["step"])), "plan": kernel.plan, "spin": True}
-        unpacked = saved(step=_unpacked(_whole(fixed.graphs["step"])))
-        yield {"name": "weights unpacked", **unpacked, "plan": fixed.plan, "spin": True}
+        unpacked = _unpacked(_whole(fixed.graphs["step"]))
+        yield {"name": "weights unpacked", **saved(step=unpacked), "plan": fixed.plan}
+        yield {"name": "unpacked, partial sums", **saved(step=_in_parts(unpacked, 2**20)), "plan": fixed.plan}
         step = saved(step=own["step"])
     else:
         hand = {**saved(step=_with_token(_halved(_sliding(graph, length, folder / "folded.onnx")))), "result": "token"}
         yield {"name": "by hand, float16", **hand, "spin": True}
         yield {"name": "by hand, float16, replayed", **hand, "spin": True, "replay": True}
         yield {"name": "oxinb, float32", **saved(**own), "plan": fixed.plan}
-        step = saved(step=_halved(own["step"]))
+        step = saved(step=(halved := _halved(own["step"])))
         yield {"name": "oxinb", **step, "plan": fixed.plan}
-        wide = saved(step=_with_wide_cache(_halved(own["step"])))
-        yield {"name": "float32 cache", **wide, "plan": fixed.plan, "spin": True}
-    yield {"name": "spinning", **step, "plan": fixed.plan, "spin": True}
+        yield {"name": "spinning", **step, "plan": fixed.plan, "spin": True}
+        yield {"name": "float32 cache", **saved(step=_with_wide_cache(_halved(own["step"]))), "plan": fixed.plan}
+        yield {"name": "partial sums", **saved(step=_in_parts(halved, 2**20)), "plan": fixed.plan}
+        yield {"name": "fused norms", **saved(step=_fused(halved)), "plan": fixed.plan}
     yield {"name": "token on the host", **step, "result": "logits", "spin": True}
     yield {"name": "replayed", **step, "result": "token", "spin": True, "replay": True}
 
@@ -205,24 +225,39 @@ def loops(names: list[str], zoo: Path, length: int) -> Iterator[tuple[str, dict[
                 yield Path(name).name, {"failed": done.stderr[-300:]}
 
 
-def measure() -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as zoo:
-        return dict(loops(list(_MODELS), Path(zoo), _LENGTH))
+def advised(names: list[str], given: argparse.Namespace) -> None:
+    """Print what `advise` finds, when it found it, and the time of a token in a session of its best."""
+    for name in names:
+        model, start = _load(name, given.zoo), time.monotonic()
+        inputs = {"input_features": np.zeros((1, 80, 3000), np.float32)} if "whisper" in name else list(range(7, 47))
+        advice = oxinb.advise(
+            model, inputs=inputs, max_length=given.length or None, allow=given.allow, budget=given.budget
+        )
+        columns = [column for column in _COLUMNS if column in advice.table]
+        print(f"{name}, in {time.monotonic() - start:.0f} s", advice, advice.table[columns].to_string(), sep="\n")
+        with oxinb.Session(advice.best, advice.best.provider, fallback=False) as session:
+            found = [session.generate(inputs, max_tokens=_TOKENS if given.length else 4) for _ in range(2)][-1]
+        print(f"In a session: {found.step_ms:.2f} ms a token, {found.prompt_ms:.1f} ms for the prompt", flush=True)
+        if given.save:
+            advice.save(given.save / f"tokens-{Path(name).name}.oxinb")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["loops"])
+    parser.add_argument("part", choices=["loops", "advice"])
     parser.add_argument("models", nargs="*", default=list(_MODELS))
     parser.add_argument("--zoo", type=Path, default=Path(tempfile.gettempdir(), "zoo"))
-    parser.add_argument("--length", type=int, default=_LENGTH)
+    parser.add_argument("--length", type=int, default=_LENGTH, help="of the cache; for advice, 0 gives none")
+    parser.add_argument("--allow", action="append", default=[])
+    parser.add_argument("--budget", type=float, default=_BUDGET)
+    parser.add_argument("--save", type=Path, metavar="FOLDER", help="for the advice")
     given = parser.parse_args()
+    if given.part == "advice":
+        advised(given.models, given)
+        return
     for name, row in loops(given.models, given.zoo, given.length):
-        print(
-            name,
-            {key: round(value, 3) if isinstance(value, float) else value for key, value in row.items()},
-            flush=True,
-        )
+        figures = (f"{key} {value:.3g}" if isinstance(value, float) else f"{key} {value}" for key, value in row.items())
+        print(f"{name}: {', '.join(figures)}", flush=True)
 
 
 if __name__ == "__main__":

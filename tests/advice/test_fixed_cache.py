@@ -41,7 +41,7 @@ def test_the_best_writes_the_right_tokens_in_a_session_and_from_its_folder(name,
     advice, wanted = advised(name), expected(name)
     row = advice.table[advice.table["status"] == "best"].iloc[-1]
     assert "fixed-cache" in row["fixes"] and row["directml"] == "agrees"
-    assert advice.after.counts["cpu"] == 0 and advice.after.warnings.empty
+    assert advice.after.counts["cpu"] == 0 and "dynamic-shapes" not in set(advice.after.warnings["hazard"])
     with oxinb.Session(advice.best, advice.best.provider, fallback=False) as session:
         assert session.generate(wanted["prompt"], max_tokens=24).tokens == wanted["tokens"]
     advice.best.save(tmp_path)

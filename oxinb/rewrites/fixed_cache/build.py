@@ -113,7 +113,7 @@ def _pinned(part: Part, types: dict[str, ValueType]) -> ModelGraph:
     static.copy_for(part.outputs)
     outputs = {own: replace(graph.outputs[own], dims=static.trace.shape(own)) for own in part.outputs}
     types.update((part.outputs[own], found) for own, found in outputs.items())
-    return assemble(graph, static.nodes, inputs, outputs, {**part.inputs, **part.outputs})
+    return assemble(static.trace, static.nodes, inputs, outputs, {**part.inputs, **part.outputs})
 
 
 def _first_of_pair(part: Part, state: State, types: dict[str, ValueType]) -> ModelGraph | None:
@@ -127,7 +127,7 @@ def _first_of_pair(part: Part, state: State, types: dict[str, ValueType]) -> Mod
     (static := Static(trace)).copy_for(names)
     outputs = {own: trace.types[own] for own in names}
     types.update((names[own], found) for own, found in outputs.items())
-    return assemble(trace.graph, static.nodes, source, outputs, {own: part.inputs[own] for own in source} | names)
+    return assemble(trace, static.nodes, source, outputs, {own: part.inputs[own] for own in source} | names)
 
 
 def _own_state(state: State, part: Part) -> State:

@@ -49,7 +49,7 @@ class Call:
         own = walk.needed([node for node in nodes if node.output[0] not in unmoved], self._outputs)[0]
         read = {name: trace.types[name] for node in own for name in node.input if name in unmoved}
         names = {name: f"cross.{number}" for number, name in enumerate(read)}
-        call = assemble(decoder.graph, own, self._inputs | read, self._outputs, self._names | names)
+        call = assemble(trace, own, self._inputs | read, self._outputs, self._names | names)
         if not read:
             return call, None
         first = Static(decoder.first, "first")
@@ -60,7 +60,7 @@ class Call:
         first.nodes += (node for node in nodes if node.output[0] not in made)
         outputs = {first.add("Identity", name): found for name, found in read.items()}
         names = source_names | dict(zip(outputs, names.values(), strict=True))
-        return call, assemble(decoder.graph, first.nodes, decoder.source, outputs, names)
+        return call, assemble(decoder.first, first.nodes, decoder.source, outputs, names)
 
     def _port(self, ports: dict[str, ValueType], name: str, public: str, element: int, *shape: int) -> str:
         ports[name], self._names[name] = ValueType("tensor", element, shape), public
@@ -112,6 +112,7 @@ class Call:
             return False
         at = next(index for index, own in enumerate(static.nodes) if own.output[0] == value)
         end = len(static.nodes)
+        del trace.types[value]  # it gets another shape
         static.nodes[at].input[0] = add_slice(static, node.input[0], [static.count - 1], [static.count], [1])
         static.nodes[at:] = [*static.nodes[end:], *static.nodes[at:end]]
         return True

@@ -8,6 +8,7 @@ from onnx import ModelProto, NodeProto, helper, numpy_helper
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.identity import identify
+from oxinb.graph.operators import schema_at
 from oxinb.graph.values import Array, ValueType, declaration
 from oxinb.rewrites.fixed_cache.trace import Trace
 from oxinb.rewrites.patch import Patch
@@ -63,13 +64,14 @@ class Static(Patch):
 
 
 def assemble(
-    source: ModelGraph,
+    trace: Trace,
     nodes: Sequence[NodeProto],
     inputs: Mapping[str, ValueType],
     outputs: Mapping[str, ValueType],
     names: Mapping[str, str],
 ) -> ModelGraph:
-    """A model of the nodes that the outputs need, with the weights of `source`. `names` renames inputs and outputs."""
+    """A model of the nodes that the outputs need, with the trace's weights. `names` renames inputs and outputs."""
+    source, types = trace.graph, trace.types
     kept, read = walk.needed(nodes, outputs)
     proto = ModelProto(ir_version=max(source.proto.ir_version, 4), opset_import=source.proto.opset_import)
     graph = proto.graph
@@ -81,6 +83,8 @@ def assemble(
             graph.initializer.append(tensor)
             graph.initializer[-1].name = name
     graph.input.extend(declaration(name, found) for name, found in inputs.items() if name in read)
+    foreign = (name for node in kept if not schema_at(node.op_type, source.opset, node.domain) for name in node.output)
+    graph.value_info.extend(declaration(name, types[name]) for name in foreign if name in types and name not in outputs)
     graph.output.extend(declaration(name, found) for name, found in outputs.items())
     taken = walk.defined(graph) | set(names.values())
     clashes = {name: walk.fresh_name(name, taken) for name in names.values() if name not in names}
