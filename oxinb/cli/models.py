@@ -48,7 +48,7 @@ def add_commands(commands: Commands) -> None:
     each.add_argument("--check", action="store_true", help="exit 1 unless every output was tested and agrees")
 
     each = model_command(commands, "advise", _advise, "Try the fixes that fit the model, and verify each.")
-    each.add_argument("--output", "-o", metavar="FILE", help="save the best model; a split one as a folder")
+    each.add_argument("--output", "-o", metavar="FILE", help="save the best model; a folder if it is several")
     each.add_argument("--allow", type=_words, action="extend", default=[], metavar=",".join(PERMISSIONS))
     each.add_argument("--keep-dynamic", action="append", default=[], metavar="DIMENSION", help="do not pin it")
     each.add_argument(
@@ -57,6 +57,7 @@ def add_commands(commands: Commands) -> None:
         metavar="NAME[=classes|picture]",
         help="drop the outputs that are not named; reduce this one on the device",
     )
+    each.add_argument("--max-length", type=int, metavar="N", help="permit a language model a cache of this length")
     each.add_argument("--goal", choices=list(map(str, Goal)), default=str(Goal.SPEED), help="of the best (speed)")
     each.add_argument("--provider", default=DIRECTML, help="the adapter, such as directml:1")
     each.add_argument("--seconds", type=float, default=1, help="of timing per candidate (1)")
@@ -171,6 +172,7 @@ def _advise(options: argparse.Namespace) -> int:
         seconds=options.seconds,
         outputs=options.keep_output and dict(_kept(model, each) for each in options.keep_output),
         goal=options.goal,
+        max_length=options.max_length,
         budget=options.budget,
         **_checking(options),
     )
@@ -179,7 +181,7 @@ def _advise(options: argparse.Namespace) -> int:
     columns[-1:-1] = [each for each in ("gpu_mb", "file_mb") if options.goal == Goal.MEMORY]
     deliver(advice, options, advice.table[columns])
     if options.output:
-        if isinstance(best := advice.best, oxinb.Pipeline):
+        if isinstance(best := advice.best, oxinb.Pipeline) or best.provider.max_length:
             best.save(options.output)
             note = f"\nSaved the folder {options.output}, with the models and a run.py."
         else:
