@@ -192,7 +192,7 @@ class Search:
         gain = task.speed * self._luck.get(task.move.name, 1) / self._speed(leader) - 1
         margin = NOISE_BAND if task.move.name in self._luck else _SURPRISE
         # While the CPU leads, a move that does not reach it may still be a step towards one that does.
-        is_hopeless = works and leader and self.goal.cost(leader) > 0 and (1 + gain) * margin < 1
+        is_hopeless = works and leader and leader.ms > 0 and self.goal is Goal.SPEED and (1 + gain) * margin < 1
         worth = gain / max(task.seconds, 1e-3) if gain > 0 else gain
         if is_allowed and task.role is not Role.ALONE and not is_hopeless:
             return Urgency.GAIN if gain > 0 else Urgency.CHANCE, -worth, *order

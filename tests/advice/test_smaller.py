@@ -20,6 +20,13 @@ from tests.helpers import parse
 BOTH = ("int8", "int4")
 
 
+@pytest.fixture(autouse=True)
+def _on_the_cpu_unless_marked(request):
+    """Each search opens dozens of sessions, which is slow through Wine."""
+    if not request.node.get_closest_marker("directml"):
+        request.getfixturevalue("no_directml")
+
+
 def with_weights(proto, **weights):
     proto.graph.initializer.extend(numpy_helper.from_array(np.float32(each), name) for name, each in weights.items())
     return proto
@@ -82,7 +89,7 @@ def test_a_sensitive_layer_stays_in_floats():
     assert bits_of(advice.best) == [8, 8, 32, 8]
 
 
-@pytest.mark.parametrize(("allow", "wide"), [(("int4",), 32), (BOTH, 8)])
+@pytest.mark.parametrize(("allow", "wide"), [(("int4",), 32), pytest.param(BOTH, 8, marks=pytest.mark.directml)])
 def test_the_users_metric_decides_which_layers_take_four_bits(allow, wide):
     advice = advise(branches((1, 300, 1, 1)), allow=allow, metric="cosine", threshold=0.999)
     assert bits_of(advice.best) == [4, wide, 4, 4]
@@ -130,6 +137,8 @@ def test_a_tolerance_decides_in_place_of_the_similarity():
 def test_float16_and_int8_go_together():
     advice = advise(branches(), allow=("float16", "int8"))
     assert advice.best.fixes == ["float16", "int8"]
+    tried = advice.table["candidate"].tolist()
+    assert tried.index("float16 + int8") < tried.index("int4")  # which is not allowed
 
 
 def test_external_weights_that_were_quantised_are_not_saved_again(tmp_path):
