@@ -90,7 +90,7 @@ class Search:
         self.allow: frozenset[str] = frozenset()
 
     def run(self, allow: Collection[str], budget: Budget) -> None:
-        """Search until the budget is spent. The first cure, and the verification of an exact best, ignore it."""
+        """Search until the budget is spent. The first cure ignores it, as does verifying that or an exact best."""
         self.allow = frozenset(allow)
         try:
             if not self.has_begun:
@@ -101,7 +101,9 @@ class Search:
                         pass
                     if budget.seconds and (leader := self._leader()):  # its trial began in time, so it has the grace
                         self._verify(leader)
-                if not (leader := self._leader(lambda each: each.is_verified or not each.permissions)):
+                if not (
+                    leader := self._leader(lambda each: each.is_verified or not each.permissions or each is self._base)
+                ):
                     break
                 if leader.is_verified:
                     break

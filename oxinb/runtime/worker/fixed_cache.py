@@ -177,7 +177,7 @@ def load() -> Decoder:
     for stage in plan["stages"]:
         options = ort.SessionOptions()
         options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, stage["level"])
-        options.intra_op_num_threads = stage["threads"]
+        options.intra_op_num_threads = stage["threads"] or 0
         for key, value in stage["config"].items():
             options.add_session_config_entry(key, value)
         provider, settings = stage["provider"]
