@@ -114,7 +114,7 @@ class Texts:
             except RuntimeFailure as failure:
                 return replace(found, objection=f"It fails{text.where}. {failure}", has_failed=True)
             before, found = found, text.judged(own.scores, verifier, candidate, engine, found)
-            if found.objection and np.isfinite(own.scores).all() and (lenient := next(widened, None)):
+            while found.objection and np.isfinite(own.scores).all() and (lenient := next(widened, None)):
                 verifier, found = lenient, text.judged(own.scores, lenient, candidate, engine, before)
             if found.objection:
                 return replace(found, example=None, output="")
@@ -124,11 +124,12 @@ class Texts:
         return found
 
     def _widened(self, candidate: Candidate, verifier: Verifier) -> Iterator[Verifier]:
-        """Yield it with the tolerance that the model's own noise and the other stages' rounding explain, if any."""
+        """Yield it with the tolerance that the other stages' rounding explains, and then the model's own noise too."""
         judge, state = verifier.judge, self.workload.state
         if judge.tolerance is None and not verifier.metric_of(candidate):
             precision = Precision.between(self.graph, self.whole(graph_of(candidate)), state.carry)
             usual = Judge(precision).limit(self.graph.outputs[state.logits].name)
+            yield replace(verifier, judge=replace(judge, tolerance=usual))
             yield replace(verifier, judge=replace(judge, tolerance=max(usual, _TIMES_THE_NOISE * self._noise)))
 
     @cached_property

@@ -55,10 +55,6 @@ def test_the_graphs_of_a_folder_share_their_weights_and_run_without_oxinb(tmp_pa
     best.save(tmp_path)
     best.save(tmp_path)
     assert (tmp_path / "weights.data").stat().st_size < 1.2 * (GENERATORS / "llama" / "model.onnx").stat().st_size
-    plan = json.loads((tmp_path / "generator.json").read_text("utf-8"))
-    for stage in plan["stages"]:
-        stage["provider"] = ["CPUExecutionProvider", {}]
-    (tmp_path / "generator.json").write_text(json.dumps(plan), "utf-8")
     assert script_tokens([sys.executable], tmp_path, best.code_for("python"), wanted) == wanted["tokens"]
     too_long = [sys.executable, "-c", f"import run; run.generate([5] * {LENGTH + 1}, 1)"]
     assert f"max_length={LENGTH}" in subprocess.run(too_long, cwd=tmp_path, capture_output=True, text=True).stderr
@@ -88,7 +84,7 @@ def test_without_a_length_steps_decide_and_nothing_recompiles_at_each_token(monk
 
 
 def test_a_length_that_the_model_or_the_prompt_cannot_have_is_refused():
-    for length in (10, 100_000):
+    for length in (10, 300):
         advice = advise("gpt2", max_length=length)
         assert advice.best.provider.max_length is None
         assert "rejected" in set(advice.table.loc[advice.table["candidate"] == "fixed-cache", "status"])

@@ -135,3 +135,12 @@ def test_a_merged_decoder_is_taken_apart_and_its_source_is_projected_once():
     assert list(graphs) == ["encoder", "cross", "step"]
     assert not {"If", "Shape"} & {node.op_type for each in graphs.values() for node in each.nodes}
     assert {name.partition(".")[0] for name in graphs["step"].inputs} == {"ids", "position", "past", "cross"}
+
+
+@pytest.mark.parametrize(
+    "weights",
+    ["weights = Sigmoid(masked)", "e = Exp(masked) last = Neg(one) sum = ReduceSum(e, last) weights = Div(e, sum)"],
+)
+def test_a_cache_that_no_softmax_reads_is_refused(weights):
+    with pytest.raises(CannotFix, match="empty places"):
+        fixed(decoder(f"{PLACED} {PLAIN.replace('weights = Softmax(masked)', weights)}", 1, WIDTH))

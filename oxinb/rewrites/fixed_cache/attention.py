@@ -18,6 +18,7 @@ from oxinb.rewrites.slicing import add_slice
 GROUPED = "GroupQueryAttention"
 _PAST, _COS, _GROUPED_INPUTS = 3, 7, 9
 _BIAS, _MULTI_HEAD_PAST = 5, 6
+_OVER_AN_AXIS = ("Reduce", "Arg", "TopK", "Global")
 _WIDE = np.dtype(np.float32)
 
 
@@ -36,8 +37,18 @@ class Attending(Positioned):
             self._softmax(site)
         elif "Attention" in node.op_type and any(self.lengths.grows(name) for name in node.input if name):
             self._multi_head(site)
+        elif node.op_type.startswith(_OVER_AN_AXIS) and self._sums_the_cache(node):
+            raise CannotFix(f"{node_label(site)} works on the whole cache, whose empty places only attention can skip.")
         else:
             super().copy(node)
+
+    @property
+    def attends(self) -> bool:
+        """Whether any node has been given the mask of the empty places."""
+        return self.in_place or any(isinstance(key, tuple) and key[0] == "hidden" for key in self._made)
+
+    def _sums_the_cache(self, node: NodeProto) -> bool:
+        return self.lengths.grows(node.input[0]) and not self.lengths.grows(node.output[0])
 
     def _softmax(self, site: Site) -> None:
         trace, scores = self.trace, site.node.input[0]
@@ -75,7 +86,7 @@ class Attending(Positioned):
             first = self.reshape(self.add("Sub", self.signed_rows, self.rows), -1, 1)
             return self.add("Or", self.add("Less", keys, first), self.array(places > np.arange(self.count)[:, None]))
 
-        return self.once("hidden", make)
+        return self.once(("hidden",), make)
 
     def _hidden_from_left(self, repeats: int, window: int) -> str:
         def make() -> str:

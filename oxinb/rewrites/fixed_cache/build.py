@@ -2,7 +2,7 @@
 
 | Graph | Takes | Gives |
 |---|---|---|
-| encoder | the source, padded | what the original does |
+| encoder | the source, padded | what the decoder reads of its outputs |
 | cross | that | `cross.N`: all that the decoder computes from the source alone |
 | step | `ids` [1, 1], `position` [1], `past.N`, `cross.N` | `token` [1], `logits` [1, vocabulary], `present.N` |
 | prompt | the same, with a piece of a prompt as `ids` | the same, for its last token |
@@ -60,8 +60,9 @@ def fix_cache(
     shapes = {name: np.shape(feeds[name]) for name in graph.inputs}
     types, padded = _source(graph, state, shapes, max_length, [part.inputs for part in encoders if not part.when])
     source, graphs, taken = list(types), {}, {"cross", "step", "prompt"}
+    read = {name for part in (*encoders, last) for name in part.inputs.values()}
     for part in encoders:
-        if found := _first_of_pair(part, state, types) if part.when else _pinned(part, types):
+        if found := _first_of_pair(part, state, types) if part.when else _pinned(part, types, read):
             graphs[fresh_name("encoder", taken)] = found
     fed = {own: shapes[name] for own, name in last.inputs.items() if name in shapes}
     names = {own: name for own, name in last.inputs.items() if name in types}
@@ -106,8 +107,9 @@ def _source(
     return types, padded
 
 
-def _pinned(part: Part, types: dict[str, ValueType]) -> ModelGraph:
-    """A stage before the decoder, with the whole's names. Its outputs are added to `types`."""
+def _pinned(part: Part, types: dict[str, ValueType], read: set[str]) -> ModelGraph:
+    """A stage before the decoder, with the whole's names. It keeps the outputs that are `read`, which join `types`."""
+    part = replace(part, outputs={own: name for own, name in part.outputs.items() if name in read})
     graph, inputs = _readable(part.graph), {own: types[name] for own, name in part.inputs.items()}
     static = Static(Tracer(graph).trace(inputs, {}))
     static.copy_for(part.outputs)

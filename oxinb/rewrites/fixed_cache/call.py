@@ -31,6 +31,8 @@ class Call:
         static.add("Cast", ids, to=state.tokens, to_=trace.types[state.tokens].element)
         caches = [self._cache(number, cache) for number, cache in enumerate(self._decoder.caches)]
         static.copy_for([state.logits, *(present for _, present in caches)])
+        if not static.attends:
+            raise CannotFix("oxinb finds no attention that reads the cache, so it cannot hide the empty places.")
         made = {past for past, _ in caches}
         static.nodes = [node for node in static.nodes if node.op_type != "Cast" or node.output[0] not in made]
         for number, (_, present) in enumerate(caches):

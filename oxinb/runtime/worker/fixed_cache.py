@@ -9,8 +9,9 @@ A model with an encoder takes its features or ids instead, or a dict of its inpu
 """
 
 import json
+import sys
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -173,20 +174,27 @@ def load() -> Decoder:
     """Open the models in this file's folder, as they were verified. In a notebook's cell, that is the current one."""
     folder = Path(globals().get("__file__", "run.py")).parent
     plan = json.loads((folder / "generator.json").read_text("utf-8"))
-    sessions = {}
-    for stage in plan["stages"]:
-        options = ort.SessionOptions()
-        options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, stage["level"])
-        options.intra_op_num_threads = stage["threads"] or 0
-        for key, value in stage["config"].items():
-            options.add_session_config_entry(key, value)
-        provider, settings = stage["provider"]
-        if provider not in ort.get_available_providers():
-            raise RuntimeError(f"This onnxruntime has no {provider}. For DirectML, install onnxruntime-directml.")
-        sessions[stage["name"]] = ort.InferenceSession(
-            str(folder / stage["file"]), options, providers=[(provider, settings)], enable_fallback=False
-        )
-    return Decoder(sessions, plan)
+    return Decoder({stage["name"]: _open(folder, stage) for stage in plan["stages"]}, plan)
+
+
+def _open(folder: Path, stage: Mapping[str, Any]) -> Any:
+    """If its provider is not installed it says so, and takes the CPU. If the provider fails, it raises."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, stage["level"])
+    options.intra_op_num_threads = stage["threads"] or 0
+    for key, value in stage["config"].items():
+        options.add_session_config_entry(key, value)
+    provider, settings = stage["provider"]
+    if provider not in ort.get_available_providers():
+        print(f"{stage['file']} runs on the CPU, because this onnxruntime has no {provider}.", file=sys.stderr)
+        provider, settings = "CPUExecutionProvider", {}
+    create = partial(ort.InferenceSession, str(folder / stage["file"]), options, enable_fallback=False)
+    try:
+        return create(providers=[(provider, settings)])
+    except RuntimeError as error:
+        if "DXCore is not available" not in str(error):  # as under Wine, and before Windows 10 version 2004
+            raise
+    return create(providers=[(provider, {**settings, "device_id": 0})])
 
 
 def generate(given: Any, max_tokens: int) -> list[int]:
