@@ -1,6 +1,7 @@
 """The command, from a folder and a prompt."""
 
 import json
+import runpy
 
 import onnx
 import pytest
@@ -35,3 +36,11 @@ def test_advise_aims_at_memory(no_directml, tmp_path):
     assert {onnx.TensorProto.INT8, onnx.TensorProto.UINT8} & {
         each.data_type for each in onnx.load(best).graph.initializer
     }
+
+
+def test_advise_saves_a_generator(no_directml, tmp_path):
+    expected = json.loads((GENERATORS / "t5" / "expected.json").read_text())
+    flags = ["--max-length=32", "--seconds=0", "--inputs", expected["prompt"], "-o", str(tmp_path / "out")]
+    assert main(["advise", str(GENERATORS / "t5"), *flags]) == 0
+    generate = runpy.run_path(str(tmp_path / "out" / "run.py"))["generate"]
+    assert list(generate(expected["prompt_ids"], 4)) == expected["tokens"][:4]
