@@ -4,13 +4,21 @@ import sys
 import tempfile
 from pathlib import Path
 
-from playwright.sync_api import Browser, Page
+from playwright.sync_api import Browser, Page, expect
 
 from scripts.browser import Lab, chromium, close_notebook, jupyter_lab, run_cell
 from scripts.public_models import MORE_MODELS, PUBLIC_MODELS
 
 PICTURES = Path(__file__).parents[1] / "docs" / "pictures"
 _README_SIZE, _SIZES = (1280, 800), ((1024, 768), (1440, 900))
+_RUN = "[data-action=start][data-name=run]"
+_FIXING = (
+    "[data-action=start][data-name=advice]",
+    "[role=tab][data-name=change]",
+    "[data-action=apply][data-name=lower-opset]",
+    "[data-action=version]",
+    "[role=tab][data-name=where]",
+)
 
 
 def _theme(page: Page, name: str) -> None:
@@ -18,16 +26,22 @@ def _theme(page: Page, name: str) -> None:
     page.wait_for_timeout(2500)
 
 
-def _opened(lab: Lab, browser: Browser, name: str, *buttons: str) -> Page:
-    (lab.folder / f"{name}.onnx").write_bytes({**PUBLIC_MODELS, **MORE_MODELS}[name].fetch().read_bytes())
-    page = lab.notebook(browser, f"import oxinb\noxinb.explore('{name}.onnx')").page
+def _opened(lab: Lab, browser: Browser, name: str, *controls: str) -> Page:
+    """`name` is that of a sample or of a public model. Each control is a selector, and is clicked in turn."""
+    if not name.startswith("sample:"):
+        model, name = {**PUBLIC_MODELS, **MORE_MODELS}[name], f"{name}.onnx"
+        (lab.folder / name).write_bytes(model.fetch().read_bytes())
+    page = lab.notebook(browser, f"import oxinb\noxinb.explore('{name}')").page
     page.set_default_timeout(600_000)
     run_cell(page, 0)
-    page.locator(".oxinb-graph svg").first.wait_for()
-    for text in buttons:
-        page.locator(".oxinb-explorer").get_by_role("button", name=text).first.click()
-        page.locator(".oxinb-explorer progress").wait_for()
-        page.locator(".oxinb-explorer progress").wait_for(state="detached")
+    explorer = page.locator(".oxinb-explorer")
+    drawing = explorer.locator(".oxinb-page > i[hidden]")
+    drawing.nth(1).wait_for(state="attached")
+    for control in controls:
+        before = drawing.first.text_content() or ""
+        explorer.locator(control).first.click()
+        expect(drawing.first).not_to_have_text(before, timeout=60_000)
+        explorer.locator("progress").wait_for(state="detached")
     return page
 
 
@@ -40,10 +54,12 @@ def _shoot(page: Page, width: int, height: int, file: Path) -> None:
 def main(folder: str = "") -> None:
     with tempfile.TemporaryDirectory() as scratch, jupyter_lab(Path(scratch)) as lab, chromium() as browser:
         if not folder:
-            _shoot(page := _opened(lab, browser, "piper", "Run"), *_README_SIZE, PICTURES / "explorer.png")
+            _shoot(
+                page := _opened(lab, browser, "sample:cnn_opset22", *_FIXING), *_README_SIZE, PICTURES / "explorer.png"
+            )
             close_notebook(page)
         for name in ("piper", "ocr_detector", "distilgpt2") if folder else ():
-            page = _opened(lab, browser, name, "Run")
+            page = _opened(lab, browser, name, _RUN)
             for theme in ("Dark", "Light"):
                 _theme(page, theme)
                 for width, height in _SIZES:

@@ -109,7 +109,9 @@ def _advice(choice: Choice, _: Sizing) -> Call:
     provider = replace(on_directml.on_device, pin=False, target=None)
     kept = tuple(name for name in choice.subject.graph.outputs if name not in own.dropped) if own.dropped else None
     allow = tuple(each for each in PERMISSIONS if each in own.allow)
-    wishes = {"allow": allow, "outputs": kept} | ({"goal": own.goal} if own.goal else {})
+    wishes = {"allow": allow, "outputs": kept, "max_length": own.allowed_length} | (
+        {"goal": own.goal} if own.goal else {}
+    )
     return Call(advise, {"provider": choice.staged(provider), **_with_metric(choice), **wishes})
 
 

@@ -20,6 +20,7 @@ from oxinb.model.inputs.pictures import Pictures
 from oxinb.model.inputs.request import InputRequest, shapes_of
 from oxinb.model.inputs.roles import PAST, axis_role
 from oxinb.model.inputs.sizes import Axis, Shapes, dimension_labels, parse_shapes
+from oxinb.model.inputs.state import state_of
 from oxinb.model.inputs.unnamed import is_prompt, prompt_input
 from oxinb.model.pipeline import Pipeline
 from oxinb.paths import user_path
@@ -118,6 +119,11 @@ class Choice:
     @property
     def takes_prompt(self) -> bool:
         return bool(prompt_input(self.subject.graph))
+
+    @property
+    def has_cache(self) -> bool:
+        state = state_of(self.subject.graph)
+        return bool(state.tokens and state.carry)
 
     @property
     def has_pictures(self) -> bool:

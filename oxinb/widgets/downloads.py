@@ -19,17 +19,17 @@ from oxinb.widgets.subject import file_name
 
 def fix_file(state: State, source: str, candidate: str) -> tuple[str, bytes]:
     """A candidate of the advice on show, or else the chosen version."""
-    assert state.choice
-    version = state.choice.version
-    fix = Fix.offered(state.shown[ADVICE].result, candidate, version.stem) if source == ADVICE else Fix.of(version)
+    if state.choice and source != ADVICE:
+        fix = Fix.of(state.choice.version)
+    else:
+        fix = Fix.offered(state.shown[ADVICE].result, candidate, state.stem)
     with tempfile.TemporaryDirectory() as folder:
-        return fix.file, fix.write(Path(folder, "fix"), state.choice.settings.language).read_bytes()
+        return fix.file, fix.write(Path(folder, "fix"), state.settings.language).read_bytes()
 
 
 def file_for(state: State, source: str, what: str, graph: GraphWidget) -> tuple[str, bytes]:
     """`source` names a result on show. `what` is a kind of file, then ":" and what that kind needs to know."""
     result, (kind, _, name) = state.shown[source].result, what.partition(":")
-    stem = state.choice.version.stem if state.choice else result.model.replace(".onnx", "")
     match kind:
         case "chart" | "table":
             ending = f"{result._kind}-{name}".replace("_", "-")
@@ -42,7 +42,7 @@ def file_for(state: State, source: str, what: str, graph: GraphWidget) -> tuple[
             with tempfile.TemporaryDirectory() as folder:
                 file = _written(result, kind, Path(folder))
                 ending, data = file.name, file.read_bytes()
-    return f"{file_name(stem)}-{file_name(ending)}", data
+    return f"{file_name(state.stem)}-{file_name(ending)}", data
 
 
 def _report(state: State) -> str:

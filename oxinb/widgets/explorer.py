@@ -53,7 +53,7 @@ class Explorer:
         given = None if inputs is None else Named(copy.deepcopy(inputs), "inputs", "yours from Python", 0)
         provider = min(name for name in self._devices if name.startswith(DIRECTML) and "@" not in name)
         self._actions.show(open_address(source), provider=provider, shapes=copy.copy(shapes or {}), given=given)
-        self._redraw()
+        self._redraw(bare=self._state.choice is not None)
 
     @property
     def model(self) -> Model | Pipeline | None:
@@ -139,16 +139,15 @@ class Explorer:
 
     def _take(self, page: HtmlPage, press: Press) -> None:
         """Download a fixed model, unless the file that it was made from has changed since."""
-        if self._actions.is_rewritten():
+        if self._state.choice and self._actions.is_rewritten():
             return self._actions.update(notice=f"{self._state.notice} Nothing was downloaded: press Advise again.")
-        assert self._state.choice
         path = self._deliver(page, press, *fix_file(self._state, press.name, press.item))
-        key = self._state.choice.version.key, press.name
+        key = self._state.key, press.name
         self._actions.update(taken={**self._state.taken, key: (press.item, path)})
 
     def _deliver(self, page: HtmlPage, press: Press, name: str, data: bytes) -> str:
         """Return the file's path, or nothing where the browser has it."""
-        folder = self._state.choice.settings.folder if self._state.choice else ""
+        folder = self._state.settings.folder
         if press.in_jupyter and not folder:
             page.download(name, data, press.view)
             return ""
@@ -156,11 +155,12 @@ class Explorer:
         self._actions.update(notice=f"Saved as {path}")
         return str(path)
 
-    def _redraw(self, failure: str = "") -> None:
+    def _redraw(self, failure: str = "", *, bare: bool = False) -> None:
+        """`bare`: only the cards and the graph's picture, so that the browser can paint while the rest is drawn."""
         with self._actions.lock:
             if failure:
                 self._actions.update(message=failure)
-            if failure := failure_of(self._draw):  # such as a saved table that holds what it should not
+            if failure := failure_of(lambda: self._draw(bare)):  # such as a saved table that holds what it should not
                 self._actions.update(message=failure)
                 self._body.html = ""
                 if failure_of(lambda: setattr(self._head, "html", self._pages.draw("head"))):
@@ -170,15 +170,15 @@ class Explorer:
     def _pages(self) -> Pages:
         return Pages(self._state, self._devices, self._jobs.busy)
 
-    def _draw(self) -> None:
+    def _draw(self, bare: bool) -> None:
         state, pages, placed = self._state, self._pages, self._state.shown.get(PLACEMENT)
         # With a number, so that a box goes back from text that was refused also when nothing else changes.
         number = f"<i hidden>{next(self._drawings)}</i>"
-        self._head.html, self._body.html = (pages.draw("head") + number, pages.draw("body") + number)
+        self._head.html, self._body.html = pages.draw("head") + number, "" if bare else pages.draw("body") + number
         self._graph.layout.display = None if placed and state.tab == "where" else "none"
         (self._graph.add_class if placed and placed.old else self._graph.remove_class)("oxinb-old")
         if placed:
-            self._graph.show(placed.result, state.columns)
+            self._graph.show(placed.result, state.columns, bare=bare)
         if self._lasting.is_on_show and self._still != state.shown:
             self._show_still(again=True)
 
@@ -193,4 +193,5 @@ class Explorer:
     def _ipython_display_(self) -> None:
         with self._actions.lock:
             self._lasting.show_widget()
+            self._redraw()
             self._show_still(again=False)

@@ -10,12 +10,12 @@ import traitlets
 
 from oxinb.errors import OxinbError
 from oxinb.placement.result import Placement
-from oxinb.views.graph.colouring import ARITHMETIC, DEVICE, REASON, Columns, colourings
+from oxinb.views.graph.colouring import ARITHMETIC, DEVICE, MEMORY, REASON, Columns, colourings
 from oxinb.views.graph.details import node_details
 from oxinb.views.graph.excerpt import in_view
 from oxinb.views.graph.folding import Folding
 from oxinb.views.graph.network import Network
-from oxinb.views.graph.payload import nodes_data, scene_data, script, static, to_json
+from oxinb.views.graph.payload import nodes_data, scene_data, script, static, texts_data, to_json
 from oxinb.views.graph.scene import make_scene
 from oxinb.views.graph.svg import picture
 from oxinb.widgets.prose import for_the_explorer
@@ -31,14 +31,14 @@ class _View:
         self.network = network = Network(placement)
         network.placement = proxy(placement)  # or the cache of views would keep its own keys alive
         self.folding = Folding(network)
-        self.nodes = to_json({**nodes_data(network, for_the_explorer), "key": uuid.uuid4().hex})
+        self.nodes = to_json({**nodes_data(network), "key": uuid.uuid4().hex})
         self.selected: str = next((network.rows[node].id for node in network.fallbacks), "")
         self.only: list[int] = []
         self.note = ""
         self.window = [-math.inf, -math.inf, math.inf, math.inf]  # the part of the scene that is on the screen
         self.constants = False
         self.columns: Columns = {}
-        self.colourings = ""
+        self.colourings, self.texts = "", ""
         self.lay_out()
 
     def lay_out(self) -> None:
@@ -46,8 +46,9 @@ class _View:
         about = {"alone": bool(self.only), "constants": self.constants, "note": self.note if self.only else ""}
         self.scene = to_json(scene_data(self.network, self.drawn) | about)
 
-    def set_columns(self, columns: Columns) -> None:
-        """Equal errors may have other tolerances, so only the very same columns count as unchanged."""
+    def complete(self, columns: Columns) -> None:
+        """Add the texts and the colourings. Equal errors may have other tolerances, so only the same objects count."""
+        self.texts = self.texts or to_json(texts_data(self.network, for_the_explorer))
         is_same = [(t, id(each)) for t, each in columns.items()] == [(t, id(each)) for t, each in self.columns.items()]
         if not (is_same and self.colourings):
             self.colourings, self.columns = to_json(colourings(self.network, columns)), dict(columns)
@@ -90,6 +91,7 @@ class GraphWidget(anywidget.AnyWidget):
     colour = traitlets.Unicode(DEVICE).tag(sync=True)
     # JSON as text, which ipywidgets passes on without walking through it.
     _nodes = traitlets.Unicode("null").tag(sync=True)
+    _texts = traitlets.Unicode("null").tag(sync=True)
     _scene = traitlets.Unicode("null").tag(sync=True)
     _colourings = traitlets.Unicode("[]").tag(sync=True)
     _details = traitlets.Unicode("null").tag(sync=True)
@@ -101,18 +103,24 @@ class GraphWidget(anywidget.AnyWidget):
         super().__init__()
         self.on_msg(self._on_message)
 
-    def show(self, placement: Placement, columns: Columns | None = None, colour: str | None = None) -> None:
-        """Draw `placement`, as it was left if it was shown before. Without `colour` the present one stays if it can."""
+    def show(
+        self, placement: Placement, columns: Columns | None = None, colour: str | None = None, *, bare: bool = False
+    ) -> None:
+        """Draw `placement`, as it was left if it was shown before. Without `colour` the present one stays if it can.
+
+        bare: only the picture, which is quicker. The next call adds the rest.
+        """
         columns = columns or {}
         if colour is not None:
             _check_colour(colour, columns)
         if placement not in self._shown:
             self._shown[placement] = _View(placement)
         view = self._shown[placement]
-        view.set_columns(columns)
+        if not bare:
+            view.complete(columns)
         self._placement, self._view = placement, view
         with self.hold_sync():
-            self._nodes, self._colourings = view.nodes, view.colourings
+            self._nodes, self._texts, self._colourings = view.nodes, view.texts or "null", view.colourings or "[]"
             self.colour = colour or (self.colour if self.colour in _titles(columns) else DEVICE)
             self.selected = view.selected
             self._publish(view)
@@ -161,7 +169,7 @@ class GraphWidget(anywidget.AnyWidget):
 
 
 def _titles(columns: Columns) -> list[str]:
-    return [DEVICE, REASON, ARITHMETIC, *columns]
+    return [DEVICE, REASON, ARITHMETIC, MEMORY, *columns]
 
 
 def _check_colour(colour: str, columns: Columns) -> None:

@@ -73,6 +73,7 @@ _NO_OPTIONS = (
     "points",
     "allow",
     "goal",
+    "allowed_length",
     "prompt",
     "chat",
     "rate",
@@ -152,7 +153,7 @@ class Pages:
 
     @property
     def settings(self) -> Settings:
-        return self.state.choice.settings if self.state.choice else Settings()
+        return self.state.settings
 
     @property
     def applied(self) -> Version | None:
@@ -317,20 +318,21 @@ class Pages:
 
     def code_of(self, source: str) -> Code | None:
         """For the chosen version; or for the advice's best, until another of its candidates is downloaded."""
-        if not (choice := self.state.choice):
-            return None
-        name, path = self.state.taken.get((choice.version.key, source), ("", ""))
-        if source != ADVICE:
+        choice = self.state.choice
+        name, path = self.state.taken.get((self.state.key, source), ("", ""))
+        if choice and source != ADVICE:
             fix = Fix.of(choice.version)
-        elif self.is_finished:
-            return None
         else:
             advice = self.state.shown[ADVICE].result
+            if self.is_finished or not (advice._candidates or advice._pipeline):
+                return None
             if not self.can_take(advice, name):
                 name, path = ADVICE if advice.stages else advice._best.candidate, ""
-            fix = Fix.offered(advice, name, choice.version.stem)
+            fix = Fix.offered(advice, name, self.state.stem)
             if not (advice.stages or self.can_take(advice, name)):  # the file as it is
-                own = Fix.of(choice.version).model_file if self.applied else choice.subject.file
+                own = (
+                    Fix.of(self.applied).model_file if self.applied else choice.subject.file if choice else advice.model
+                )
                 return Code(fix.code(self.settings.language, own), own)
         if fix.is_one_file:
             return Code(fix.code(self.settings.language, path), path or fix.file)

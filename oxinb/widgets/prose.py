@@ -25,6 +25,7 @@ ARGUMENTS = {
     "metric": "metric (Options, Judge by)",
     "outputs": "outputs (under May drop)",
     "allow": "Allow",
+    "max_length": "a fixed cache",
 }
 FUNCTIONS = {
     "place": "The graph",
@@ -35,7 +36,7 @@ FUNCTIONS = {
 MEMBERS = {"table": "the table", "causes": "the table of causes", "best": "the best"}
 # Python's own syntax: a keyword with its value, a call of oxinb, or an attribute without its object.
 _CODE = re.compile(
-    rf"(?<![\w'\"/.-])(?:(?P<argument>{'|'.join(ARGUMENTS)})=(?P<value>\{{.*?\}}|\(.*?\)|\[.*?\]|True|(?![\w'\"]))"
+    rf"(?<![\w'\"/.-])(?:(?P<argument>{'|'.join(ARGUMENTS)})=(?P<value>\{{.*?\}}|\(.*?\)|\[.*?\]|True|\d+|(?![\w'\"]))"
     rf"|oxinb\.(?P<function>{'|'.join(FUNCTIONS)})\b(?:\(\w*\))?|\.(?P<member>{'|'.join(MEMBERS)})\b)"
 )
 
@@ -50,4 +51,6 @@ def for_the_explorer(text: str) -> str:
 def _control(code: re.Match[str]) -> str:
     if code["argument"] == "allow" and (costs := re.findall(r"[\w-]+", code["value"])):
         return f"Allow: {listing(ALLOWING.get(each, each) for each in costs)}"
+    if code["argument"] and code["value"].isdigit():
+        return f"{ARGUMENTS[code['argument']]} of {code['value']}"
     return ARGUMENTS.get(code["argument"]) or FUNCTIONS.get(code["function"]) or MEMBERS[code["member"]]

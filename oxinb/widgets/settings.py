@@ -41,7 +41,7 @@ class Settings:
 
     inputs, into: a path or text, and the input that takes it. given: the inputs that came from Python.
     prompt: text for a language model, in place of `inputs`; with `chat`, the user's message. rate: of a sound.
-    over, points: what a sweep varies. dropped: outputs that advice may leave out.
+    over, points: what a sweep varies. dropped: outputs that advice may leave out. allowed_length: of its cache.
     """
 
     provider: str = DIRECTML
@@ -72,6 +72,7 @@ class Settings:
     over: str = ""
     points: tuple[int, ...] = ()
     goal: str | None = None
+    allowed_length: int | None = None
     allow: frozenset[str] = frozenset()
     dropped: frozenset[str] = frozenset()
     language: str = "python"
@@ -137,10 +138,15 @@ def _seconds(text: str) -> float:
     return seconds
 
 
+def _length(text: str) -> int | None:
+    return _whole("The cache's length", 1, MOST_POSITIONS, text) if text else None
+
+
 _READERS: dict[str, Callable[[str], Any]] = {
     "seconds": _seconds,
     "steps": lambda text: _whole("Steps", 1, _MOST_STEPS, text) if text else None,
-    "max_length": lambda text: _whole("The cache's length", 1, MOST_POSITIONS, text) if text else None,
+    "max_length": _length,
+    "allowed_length": _length,
     "rate": lambda text: _whole("The sample rate", 1, HIGHEST_RATE, text) if text else None,
     "prompt": str,
     "mean": partial(_numbers, "Mean"),

@@ -12,10 +12,11 @@ from oxinb.views.graph.colouring import Columns
 from oxinb.widgets.analyses import ANALYSES, PLACEMENT, RUN
 from oxinb.widgets.calls import Call, words
 from oxinb.widgets.choice import Choice, Sizing
+from oxinb.widgets.settings import Settings
 from oxinb.wording import listing
 
 VARIANTS, SAVED = "side_by_side", "saved"
-_CONTROLS = {"providers": "provider", "isolated": "each on its own", "allow": "allowed"}
+_CONTROLS = {"providers": "provider", "isolated": "each on its own", "allow": "allowed", "max_length": "fixed cache"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +86,20 @@ class State:
             return root.address or root.model.name
         return self.saved.model if self.saved else ""
 
+    @property
+    def settings(self) -> Settings:
+        return self.choice.settings if self.choice else Settings()
+
+    @property
+    def key(self) -> Hashable:
+        """Of the version or the saved result that is on show."""
+        return self.choice.version.key if self.choice else self.saved
+
+    @property
+    def stem(self) -> str:
+        """For the names of its files."""
+        return self.choice.version.stem if self.choice else self.address.replace(".onnx", "")
+
     @cached_property
     def chain(self) -> list[Choice]:
         """The versions that come from the model in that box, each followed by those that were made from it."""
@@ -128,7 +143,7 @@ class State:
 
     @property
     def runs(self) -> dict[str, Any]:
-        return {label: each.judged(self._tolerance) for label, each in self.kept_runs.items()}
+        return {label: each.judged(self.settings.tolerance) for label, each in self.kept_runs.items()}
 
     @cached_property
     def kept_runs(self) -> dict[str, Kept]:
@@ -155,10 +170,6 @@ class State:
         first = [*original.loading, "original = model"] if original else []
         return "\n".join(["import oxinb\n", *unwritten, *first, *self.choice.subject.loading, *calls])
 
-    @property
-    def _tolerance(self) -> float | None:
-        return self.choice.settings.tolerance if self.choice else None
-
     def _shown(self, name: str) -> Shown | None:
         """The nearest is of the same provider if it can be, then differs in the fewest settings, then is the latest."""
         if not (choice := self.choice):
@@ -176,7 +187,7 @@ class State:
             return None
         is_current = self.sizing and nearest.facts == wanted[nearest]
         return Shown(
-            nearest.judged(self._tolerance), "" if is_current else _made_with(nearest, wanted[nearest]), nearest
+            nearest.judged(self.settings.tolerance), "" if is_current else _made_with(nearest, wanted[nearest]), nearest
         )
 
 

@@ -3,6 +3,7 @@
 import inspect
 import re
 import shutil
+import zipfile
 from pathlib import Path
 
 import markupsafe
@@ -249,3 +250,26 @@ def test_a_prompt_may_be_a_chat_and_gives_way_to_a_file_of_inputs(tmp_path, no_d
     assert "inputs=[{'role': 'user', 'content': 'and/or'}]" in explorer.code
     (file := tmp_path / "prompt.txt").write_text("Once")
     assert press(explorer, "set", "inputs", str(file)) == "" and "and/or" not in explorer.code + explorer._head.html
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["llama", "t5"])
+def test_a_fixed_cache_is_applied_and_downloaded_as_a_folder(name, tmp_path, no_directml):
+    explorer = quick(Path(__file__).parents[1] / "generators" / name)
+    for setting, text in (("prompt", "the quick"), ("allowed_length", "48"), ("folder", str(tmp_path))):
+        assert press(explorer, "set", setting, text) == ""
+    text = explorer.measure().texts["cpu"]
+    assert press(explorer, "start", "advice") == ""
+    assert press(explorer, "apply", explorer.results["advice"]._best.candidate if name == "llama" else "advice") == ""
+    assert list(explorer.run.texts.values()) == [text] * 2 and "max_length=48" in explorer.code
+    assert press(explorer, "tab", "change") == press(explorer, "take", "version") == ""
+    (download,) = tmp_path.glob("*.zip")
+    assert zipfile.ZipFile(download).read("run.py").decode() == explorer._pages.code_of("version").text
+
+
+def test_advice_from_python_can_be_downloaded(tmp_path, monkeypatch, no_directml):
+    monkeypatch.chdir(tmp_path)
+    explorer = oxinb.explore(oxinb.advise("sample:cnn_opset22"))
+    assert press(explorer, "take", "advice", item="lower-opset") == ""
+    file = tmp_path / "oxinb-files" / "cnn_opset22-lower-opset.onnx"
+    assert oxinb.load(file).opsets["ai.onnx"] < 22 and repr(str(file)) in explorer._pages.code_of("advice").text

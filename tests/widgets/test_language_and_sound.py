@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -29,15 +30,17 @@ def test_a_folder_and_a_prompt_give_both_texts(visit, name):
 
 
 @pytest.mark.directml
-def test_a_language_model_that_fails_shows_both_texts_and_the_failing_step(visit):
-    visit.explore(str(GENERATORS / "llama_genai"), directml=True)
-    visit.type("Prompt", "Once upon a time")
+def test_a_language_model_that_fails_shows_both_texts_and_the_failing_step(visit, tmp_path):
+    folder = shutil.copytree(GENERATORS / "llama_genai", tmp_path / "grows")
+    (folder / "genai_config.json").unlink()  # which asks for the one buffer that DirectML needs
+    visit.explore(str(folder), directml=True)
+    visit.type("Prompt", "the quick brown fox")
     visit.type("Steps", "6")
     visit.do("Run")
     expect(visit.answer("right")).to_contain_text("No, from step 1")
     visit.tab("right")
     expect(visit.find(".oxinb-outputs b")).to_have_text(["cpu", "directml"])
-    expect(visit.find(".oxinb-differing")).to_have_count(1)
+    expect(visit.find(".oxinb-outputs")).to_contain_text("differs from step")
     expect(visit.find("section[data-name=run] figure img")).to_have_attribute("alt", "Chart: steps")
     first = visit.find("[data-name='run steps'] tbody tr").first.locator("td")
     expect(first).to_contain_text(["1", "directml", re.compile(r"\d"), "no"])

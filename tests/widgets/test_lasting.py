@@ -12,9 +12,9 @@ from tests.widgets.hub_server import hub_server
 pytestmark = pytest.mark.slow
 
 
-def saved_still(visit):
-    outputs = nbformat.read(visit.save(), 4).cells[1].outputs
-    return outputs[-1]["data"]["text/html"]
+def expect_in_the_saved_notebook(visit, text):
+    expect(visit.page.locator(".oxinb-lasting")).to_contain_text(text)  # it is drawn just after the cards
+    assert text in nbformat.read(visit.save(), 4).cells[1].outputs[-1]["data"]["text/html"]
 
 
 def test_the_notebook_has_the_last_result_whatever_became_of_the_page_and_the_kernel(own_visit, browser, tmp_path):
@@ -30,14 +30,14 @@ def test_the_notebook_has_the_last_result_whatever_became_of_the_page_and_the_ke
 
     visit.reload()
     visit.do("Run")
-    assert "Yes, it agrees" in saved_still(visit)
+    expect_in_the_saved_notebook(visit, "Yes, it agrees")
 
     name = visit.save().stem
     visit.page.close()
     visit.page = visit.lab.reopen(browser, name).page
     visit.choose("CPU threads", "2")
     visit.do("Run")
-    assert "threads=2" in saved_still(visit)
+    expect_in_the_saved_notebook(visit, "threads=2")
     output = visit.run(2, "oxinb.compare('sample:cnn', ['cpu'], seconds=1); print('done')")
     expect(output.locator("progress")).to_be_visible()
     expect(output.last).to_have_text("done")

@@ -10,7 +10,7 @@ from oxinb.views.graph.details import node_details
 from oxinb.views.graph.folding import Folding
 from oxinb.views.graph.neighbourhoods import neighbourhoods
 from oxinb.views.graph.network import Network
-from oxinb.views.graph.payload import nodes_data, scene_data, script, static, to_json
+from oxinb.views.graph.payload import nodes_data, scene_data, script, static, texts_data, to_json
 from oxinb.views.graph.scene import make_scene
 
 _MOST_NODES_TO_OPEN = 1000  # a page cannot lay out, so each opened group has to travel with it
@@ -29,6 +29,7 @@ def graph_html(placement: Placement, columns: Columns | None = None) -> str:
     data = {
         "nodes": nodes_data(network),
         "colourings": colourings(network, columns),
+        "texts": texts_data(network),
         "placed": network.placed,
         "scene": scene_data(network, make_scene(network, folding)),
         "opens": bool(groups),

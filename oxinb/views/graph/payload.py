@@ -30,21 +30,24 @@ def to_json(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 
-def nodes_data(network: Network, reword: Callable[[str], str] = str) -> dict[str, Any]:
+def nodes_data(network: Network) -> dict[str, Any]:
     rows = network.rows
     kinds: dict[tuple[str, str, str], int] = {}
     kind = [kinds.setdefault((row.op, row.device, row.reason), len(kinds)) for row in rows]
     return {
         "ids": [row.id for row in rows],
         "names": [row.name for row in rows],
-        "tensors": _tensors(network),
         "kind": kind,
         "kinds": [(op, network.device_label(device), reason) for op, device, reason in kinds],
         "fallbacks": list(network.fallbacks),
         "verdict": _verdict(network),
-        "findings": [reword(each) for each in network.placement._sentences()],
         "source": network.placement.source,
     }
+
+
+def texts_data(network: Network, reword: Callable[[str], str] = str) -> dict[str, Any]:
+    """What the first picture can do without."""
+    return {"findings": [reword(each) for each in network.placement._sentences()], "tensors": _tensors(network)}
 
 
 def scene_data(network: Network, scene: Scene) -> dict[str, Any]:

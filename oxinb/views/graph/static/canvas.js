@@ -49,8 +49,7 @@ class Canvas {
   paint({ legend, entries, values }) {
     this.root.classList.toggle("by-value", Boolean(values));
     for (const box of this.boxes.filter((each) => each.stop)) {
-      const entry = entries.slice(box.start, box.stop).reduce((a, b) => Math.max(a, b));
-      const colour = values ? legend[entry][1] : box.plain.colour;
+      const colour = values ? legend[entries.slice(box.start, box.stop).reduce((a, b) => Math.max(a, b))][1] : box.plain.colour;
       box.tint.setAttribute("fill", colour);
       box.tint.setAttribute("stroke", colour);
       const value = !box.isGroup && values?.[box.start];

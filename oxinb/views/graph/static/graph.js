@@ -1,6 +1,7 @@
 /**
  * The toolbar, canvas, details and table. `host` has select(id), colour(title), act(action, node), can(action) and perhaps
- * moved(view), and answers by calling update() with { nodes, scene, colourings, colour, selected, details }.
+ * moved(view), and answers by calling update() with { nodes, texts, scene, colourings, colour, selected, details }.
+ * `texts` and `colourings` may follow the rest.
  */
 class Graph {
   constructor(parent, host) {
@@ -83,7 +84,7 @@ class Graph {
 
   paint() {
     const { colourings, colour } = this.state;
-    this.colouring = colourings.find((each) => each.title === colour) ?? colourings[0];
+    this.colouring = colourings.find((each) => each.title === colour) ?? colourings[0] ?? { title: colour, legend: [] };
     if (this.listedColourings !== colourings) this.colour.replaceChildren(...colourings.map(({ title }) => element("option", { value: title }, title)));
     this.listedColourings = colourings;
     this.colour.value = this.colouring.title;
@@ -107,7 +108,7 @@ class Graph {
     this.details.replaceChildren(...(
       group ? groupPanel(nodes, group, open)
       : node >= 0 ? nodePanel(nodes, node, details?.id === selected ? details.sections : [])
-      : [...heading("Findings", "Click a node for its details."), ...nodes.findings.map((text) => finding(nodes, text, (each) => this.goTo(each)))]));
+      : [...heading("Findings", "Click a node for its details."), ...(this.state.texts?.findings ?? []).map((text) => finding(nodes, text, (each) => this.goTo(each)))]));
     for (const action of ["neighbourhood", "constants", "collapse"]) buttons[action].hidden = !this.host.can(action);
     buttons.fill.hidden = !document.fullscreenEnabled;
     buttons.next.disabled = !nodes.fallbacks.length;
@@ -118,8 +119,8 @@ class Graph {
 
   /** A node's exact name comes first, then a tensor's, then an operator's, and then any that holds the text. */
   match() {
-    const typed = this.search.value.trim(), wanted = typed.toLowerCase(), { names, tensors, kind, kinds } = this.state.nodes;
-    const texts = (node) => [[names[node]], tensors[node] ?? [], [kinds[kind[node]][0]]];
+    const typed = this.search.value.trim(), wanted = typed.toLowerCase(), { names, kind, kinds } = this.state.nodes;
+    const texts = (node) => [[names[node]], this.state.texts?.tensors[node] ?? [], [kinds[kind[node]][0]]];
     const tests = [(text) => text === typed, (text) => text.toLowerCase() === wanted, (text) => text.toLowerCase().includes(wanted)];
     const rank = (node) => tests.flatMap((test) => texts(node).map((group) => group.some(test))).indexOf(true);
     const found = () => this.everyNode.filter((node) => texts(node).flat().some(tests[2])).map((node) => [rank(node), node]);

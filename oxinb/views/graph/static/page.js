@@ -44,7 +44,7 @@ const graph = new Graph(root, {
   act: async (action, node) => update({ scene: (await scenes[action]?.(node)) ?? data.scene }),
   can: (action) => ["neighbourhood", "whole", "close"].includes(action) || (data.opens && action === "open"),
 });
-update({ nodes: data.nodes, colourings: data.colourings, colour: "device", scene: data.scene, ...selection(data.nodes.ids[data.nodes.fallbacks[0]] ?? "") });
+update({ nodes: data.nodes, texts: data.texts, colourings: data.colourings, colour: "device", scene: data.scene, ...selection(data.nodes.ids[data.nodes.fallbacks[0]] ?? "") });
 document.addEventListener("click", ({ target }) => {
   const link = target.closest("a[data-node]");
   if (link?.hash === `#${root.parentElement.id}`) graph.goTo(data.nodes.ids.indexOf(link.dataset.node));

@@ -20,13 +20,14 @@ function render({ model, el }) {
   // Traits that change together are all set before the first event, so the later events find nothing new.
   const update = () => graph.update({
     nodes: parsed("_nodes"),
+    texts: parsed("_texts"),
     scene: parsed("_scene"),
     colourings: parsed("_colourings"),
     details: parsed("_details"),
     colour: model.get("colour"),
     selected: model.get("selected"),
   });
-  const events = ["_nodes", "_scene", "_colourings", "_details", "colour", "selected"].map((name) => `change:${name}`);
+  const events = ["_nodes", "_texts", "_scene", "_colourings", "_details", "colour", "selected"].map((name) => `change:${name}`);
   for (const event of events) model.on(event, update);
   update();
   const releaseKeys = keepKeys(el);
