@@ -1,7 +1,9 @@
 """`python export_model.py NAME FILE` exports a test model, in an environment of its own."""
 
 import importlib
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +55,13 @@ def distilgpt2(file: str) -> None:
     )
 
 
+def smollm2(file: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        export = _need("optimum.exporters.onnx").main_export
+        export("HuggingFaceTB/SmolLM2-135M-Instruct", folder, "text-generation-with-past", do_validation=False)
+        shutil.copyfile(Path(folder, "model.onnx"), file)
+
+
 def resnet50(file: str) -> None:
     torch, transformers = _need("torch"), _need("transformers")
     model = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50", return_dict=False).eval()
@@ -62,4 +71,4 @@ def resnet50(file: str) -> None:
 
 
 if __name__ == "__main__":
-    {"forest": forest, "distilgpt2": distilgpt2, "resnet50": resnet50}[sys.argv[1]](sys.argv[2])
+    {"forest": forest, "distilgpt2": distilgpt2, "smollm2": smollm2, "resnet50": resnet50}[sys.argv[1]](sys.argv[2])
