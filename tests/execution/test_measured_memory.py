@@ -49,7 +49,8 @@ def test_one_session_is_never_charged_for_another():
     assert Kind.MEMORY_BUDGET in kinds(replace(runs[1], latency=crowded))
 
 
-@pytest.mark.parametrize("where", ["host", pytest.param("gpu", marks=pytest.mark.directml)])
+@pytest.mark.directml
+@pytest.mark.parametrize("where", ["host", "gpu"])
 def test_a_planted_leak_is_reported_with_its_size(where):
     with leaking(where, 2**21, seconds_a_call=0.01):
         run = oxinb.compare(stack_of_products(1, 8), ["directml"], seconds=0.3, trials=1)
