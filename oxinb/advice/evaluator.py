@@ -26,6 +26,7 @@ from oxinb.execution.experiment import Experiment, ProviderRun
 from oxinb.execution.judging.judge import Judge
 from oxinb.execution.judging.noise import Noise
 from oxinb.execution.judging.opinion import Arbiter, Side
+from oxinb.execution.memory_findings import usage_in
 from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.request import InputRequest
 from oxinb.model.model import Model, graph_of
@@ -82,6 +83,8 @@ class Evaluator:
         self.on_cpu = None
         if not (self.verifier.reference.evaluated or plain_form_note(graph_of(wanted))):
             self.on_cpu = Trial(wanted._on_the_cpu(), is_verified=True, timing=next(reversed(self._cpu_timing), None))
+            if timing := self.on_cpu.timing:
+                self.on_cpu.start_ms, self.on_cpu.usage = timing.create_ms + timing.first_ms, usage_in(timing)
         if self.original.seconds < _QUICK_SECONDS:
             self.examine(self.original)
 
@@ -256,7 +259,8 @@ class Evaluator:
     def _time_on_cpu(self, candidate: Candidate, session: WorkerSession) -> None:
         """Briefly: a session is open all the same, and the CPU may well not be the best."""
         if session.engine.runs_on == CPU and not session.plain and self.runs.is_timed(candidate.provider):
-            run, workload = ProviderRun(session.engine, graph_of(candidate), session), self.runs.experiment.workload
+            run = ProviderRun(session.engine, graph_of(candidate), session, first_ms=session.first_ms or math.nan)
+            workload = self.runs.experiment.workload
             if has_steps(workload):
                 self._cpu_timing.append(time_steps(session, workload, self._seconds / 2))
             else:

@@ -9,8 +9,10 @@ from oxinb.advice.goal import Goal
 from oxinb.advice.memory_findings import saving, smaller_ones
 from oxinb.advice.moves import fixed_cache, outputs, quantise, reduce_outputs
 from oxinb.advice.rows import CandidateRow, Status
+from oxinb.advice.start_up import baseline_of, start_up
 from oxinb.advice.trial import OnDevice
 from oxinb.execution.judging.metric import SIMILARITY
+from oxinb.execution.memory_findings import amounts, uncounted, usage_in, warnings
 from oxinb.execution.statistics import NOISE_BAND
 from oxinb.results.findings import Finding, Kind, Severity, all_of, context
 from oxinb.wording import count, duration, listing, ratio
@@ -25,6 +27,8 @@ def findings(advice: "Advice") -> Iterator[Finding]:
         return
     best, original = advice._best, advice._rows[0]
     yield from all_of(Kind.ADVICE, (headline(advice), best.changes, advice._fixed, _payoff(best), _on_device(best)))
+    yield Finding(Kind.SPEED, start_up(best, advice._rows))
+    yield from _memory(advice)
     if advice._noise:
         yield Finding(Kind.CHANGE, f"Every candidate, the original too, has this change. {advice._noise}")
     if advice.untried:
@@ -106,9 +110,7 @@ def _staying(advice: "Advice", best: CandidateRow, original: CandidateRow) -> st
 
 def _gain(advice: "Advice", row: CandidateRow) -> str:
     """Both times are those of the table, and the ratio is theirs."""
-    own, original = _time_of(row), advice._rows[0]
-    timed = (each for each in advice._rows if each.median_ms > 0)
-    baseline = next((each for each in timed if each is original or each.stays_on_cpu), row)
+    own, baseline = _time_of(row), baseline_of(advice._rows) or row
     if baseline is row:
         return own
     whose, factor = (
@@ -209,6 +211,13 @@ def _alternatives(advice: "Advice") -> Iterator[str]:
 
 def _is_faulty(row: CandidateRow) -> bool:
     return row.outcome in (OnDevice.FAILS, OnDevice.DIFFERS)
+
+
+def _memory(advice: "Advice") -> Iterator[Finding]:
+    usage = usage_in(best := advice._best)
+    yield Finding(Kind.DETAIL, f"At its peak it takes {taken}." if (taken := amounts(usage)) else "")
+    yield from warnings({f"'{row.candidate}'": usage_in(row) for row in (advice._rows[0], best)})
+    yield uncounted([usage] if best.directml is OnDevice.AGREES else [], advice.provenance)
 
 
 def _payoff(row: CandidateRow) -> str:

@@ -14,6 +14,7 @@ from oxinb.advice.moves import runtimes
 from oxinb.advice.result import Advice
 from oxinb.advice.rows import CandidateRow, Status
 from oxinb.advice.search import Search, Urgency, seconds_for
+from oxinb.advice.start_up import with_break_even
 from oxinb.advice.step_timing import has_steps
 from oxinb.advice.trial import OnDevice, Trial
 from oxinb.backends.registry import engines_for
@@ -24,6 +25,7 @@ from oxinb.results.provenance import Provenance
 from oxinb.rows import shared_fields, table_of
 from oxinb.runtime.providers import CPU, DIRECTML, WINDOWSML, Provider
 from oxinb.runtime.session import plain_form_note
+from oxinb.runtime.usage import Usage
 from oxinb.wording import listing
 
 _UNVERIFIED = "It is right on the inputs of its trial, and the search ended before it was verified."
@@ -59,7 +61,7 @@ def advice_from(evaluator: Evaluator, search: Search, name: str, noise: str, lim
     return Advice(
         model=name,
         provenance=Provenance.of([engine, *(engines_for(list(moved)) if moved else ())]),
-        table=table_of(CandidateRow, rows).astype(counts),
+        table=table_of(CandidateRow, with_break_even(rows)).astype(counts),
         inputs=verifier.workload.first.table,
         before=original.placement,
         after=best.placement,
@@ -169,5 +171,6 @@ def _row(label: str, trial: Trial, best: bool, allow: frozenset[str], baseline: 
         file_mb=trial.file_mb if all(candidate.changes) else math.nan,  # a move that was refused made no file
         changes=" ".join(candidate.changes),
         fixes=candidate.fixes,
-        **_times(_timing(trial), baseline),
+        start_ms=trial.start_ms if _timing(trial) else math.nan,
+        **_times(_timing(trial), baseline) | shared_fields(Usage() if trial.objection else trial.usage, CandidateRow),
     )

@@ -41,7 +41,11 @@ class CandidateRow:
     reshape_ms: float = math.nan
     on_device_ms: float = math.nan
     transfer_ms: float = math.nan
+    start_ms: float = math.nan
+    pays_from: float = math.nan
     gpu_mb: float = math.nan
+    host_mb: float = math.nan
+    gpu_budget_mb: float = math.nan
     file_mb: float = math.nan
     runs_on: str = DIRECTML
     plugin: OnDevice = OnDevice.UNTESTED

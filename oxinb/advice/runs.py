@@ -26,6 +26,7 @@ from oxinb.rewrites.rule import CannotFix
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, Stage, WorkerLost, is_over_ceiling, retried
 from oxinb.runtime.providers import CPU, Provider
+from oxinb.runtime.usage import Usage, usage_of
 
 TRIAL_SECONDS = 0.3  # of timing
 _QUICK_SECONDS = 2  # a candidate whose trial took no longer is checked on the CPU too
@@ -72,7 +73,7 @@ class Runs:
         else:
             candidate._device_id = engine.adapter.device_id if engine.adapter else candidate._device_id
             with self._recording_failure(trial):
-                self._record(trial, verifier, retried(lambda: self._judged(candidate, verifier, engine)))
+                self._record(trial, verifier, retried(lambda: self._judged(trial, verifier, engine)))
             if trial.on_directml is OnDevice.AGREES and timed and self.is_timed(candidate.provider):
                 with suppress(OxinbError):
                     trial.timing = self._timing(candidate, min(self._seconds, TRIAL_SECONDS))
@@ -96,12 +97,12 @@ class Runs:
                 self._time_other_shapes(trial, verifier, rival)
         trial.caveat, trial.is_verified = verifier.caveat(candidate) if candidate.fixes else "", True
 
-    def _judged(self, candidate: Candidate, verifier: Verifier, engine: Engine) -> Outcome:
-        if candidate.provider.max_length:
+    def _judged(self, trial: Trial, verifier: Verifier, engine: Engine) -> Outcome:
+        if (candidate := trial.candidate).provider.max_length:
             return self._generated(candidate, verifier, engine, thorough=False)
         is_brief = candidate._permissions and QUANTISED.isdisjoint(candidate._permissions)
         examples = verifier.reference.examples[: 1 if is_brief else None]
-        return verifier.judged(candidate, engine, self._run(candidate).run, examples)
+        return verifier.judged(candidate, engine, self._started(trial).run, examples)
 
     def _generated(self, candidate: Candidate, verifier: Verifier, engine: Engine, *, thorough: bool) -> Outcome:
         assert self.texts
@@ -157,6 +158,13 @@ class Runs:
                 trial.cpu = Outcome(objection=str(failure))
             except WorkerLost as lost:
                 trial.cpu = Outcome(objection=str(lost), tested=False)
+
+    def _started(self, trial: Trial) -> ProviderRun:
+        """Like `_run`, and notes what a new session took to start."""
+        is_new, run = trial.candidate not in self._open, self._run(trial.candidate)
+        if is_new and run.session:
+            trial.start_ms, trial.usage = run.session.create_ms + run.first_ms, usage_of(run.session) or Usage()
+        return run
 
     def _run(self, candidate: Candidate) -> ProviderRun:
         """Its session, whose last call had the first inputs."""

@@ -1,7 +1,7 @@
 """What is known of one candidate."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 
@@ -16,6 +16,7 @@ from oxinb.graph import walk
 from oxinb.model.model import graph_of
 from oxinb.placement.result import Placement
 from oxinb.runtime.providers import CPU
+from oxinb.runtime.usage import Usage
 
 BY_CHANCE = frozenset(each.name for each in FAULTS if each.by_chance)
 
@@ -54,6 +55,7 @@ class Trial:
 
     Until it `is_verified`, both are about a few inputs only. `seconds` is how long it took to place and to try.
     `waived` are permissions that measurement has shown it not to need. `parent` is what it was made from.
+    `start_ms` and `usage` are of creation and the first call alone, which are the same for every candidate.
     """
 
     candidate: Candidate
@@ -65,6 +67,8 @@ class Trial:
     opinion: Opinion | None = None
     caveat: str = ""
     timing: LatencyRow | None = None
+    start_ms: float = math.nan
+    usage: Usage = field(default_factory=Usage)
     reshape_ms: float = math.nan
     waived: frozenset[str] = frozenset()
     seconds: float = 0

@@ -106,6 +106,7 @@ class WorkerSession:
     timed. It fails instead with `as_is`, and where it stands in for another provider.
     """
 
+    first_ms: float | None = None  # of its first `run`
     routing = ""  # a sentence, where the model runs in parts
     explain: Callable[[RuntimeFailure | WorkerLost, Mapping[str, Shape]], None] | None = None  # adds to a run's failure
 
@@ -212,6 +213,7 @@ class WorkerSession:
                 self._open()
             with self._explained(Stage.RUN, "could not run the model"):
                 reply = self.engine.call("run", "running the model", handle=self._handle, feeds=self._wired(feeds))
+        self.first_ms = self.first_ms or reply["ms"]
         return _outputs(reply), reply["ms"]
 
     def _step(self, feeds: Feeds, kept: Collection[str]) -> tuple[Outputs, float]:

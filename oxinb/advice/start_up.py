@@ -1,0 +1,42 @@
+"""Sets the time that a candidate takes to start against what its later calls save."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from oxinb.advice.rows import CandidateRow
+from oxinb.execution.statistics import NOISE_BAND
+from oxinb.wording import duration
+
+
+def baseline_of(rows: Sequence[CandidateRow]) -> CandidateRow | None:
+    """What speed-ups are over: the original, or the CPU where the original goes wrong."""
+    return next((row for row in rows if row.median_ms > 0 and (row is rows[0] or row.stays_on_cpu)), None)
+
+
+def with_break_even(rows: Sequence[CandidateRow]) -> list[CandidateRow]:
+    """Fill in `pays_from`."""
+    baseline = baseline_of(rows)
+    return [replace(row, pays_from=_pays_from(row, baseline)) if baseline else row for row in rows]
+
+
+def _pays_from(row: CandidateRow, baseline: CandidateRow) -> float:
+    """The number of calls from which it has taken no longer in all. NaN unless its calls are clearly faster."""
+    later = row.start_ms - baseline.start_ms
+    if math.isnan(later) or not row.median_ms * NOISE_BAND < baseline.median_ms:
+        return math.nan
+    return 1 + math.ceil(max(later, 0) / (baseline.median_ms - row.median_ms))
+
+
+def start_up(row: CandidateRow, rows: Sequence[CandidateRow]) -> str:
+    """Say how soon a candidate starts, and from when it pays."""
+    if math.isnan(row.start_ms):
+        return ""
+    sentence = f"Creating its session and the first call take {duration(row.start_ms)}"
+    if (baseline := baseline_of(rows)) and baseline is not row and baseline.start_ms > 0:
+        sentence += (
+            f", against {duration(baseline.start_ms)} for {'the CPU' if baseline.stays_on_cpu else 'the original'}"
+        )
+    if row.pays_from > 0:
+        sentence += f", so it pays from {'the first call' if row.pays_from == 1 else f'{row.pays_from:,.0f} calls'} on"
+    return f"{sentence}."
