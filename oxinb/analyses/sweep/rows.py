@@ -118,7 +118,9 @@ class Sweeper:
             (run,) = experiment.start_all()
             assert run.session
             for point in points[1:]:
-                run.session.run(self.feed(point).feeds)
+                feeds = self.feed(point).feeds
+                for _ in range(2 if engine.runs_on == CPU else 1):  # the CPU takes more in a shape's second call
+                    run.session.run(feeds)
                 usages[point.label] = usage_of(run.session)
         return usages
 
