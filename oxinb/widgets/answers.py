@@ -69,6 +69,8 @@ def _fast(run: Comparison) -> Answer:
     if tokens := step_findings.token_times(run).get(rows[-1].provider):
         tone = "" if len(rows) < 2 or not run.winner else GOOD if run.winner == rows[-1].provider else DOUBT
         return Answer(f"{ratio(1e3 / median(tokens))} tokens a second", step_findings.rates(run), tone)
+    if original := next((row for row in rows if row.provider == run._originals.get(rows[-1].provider)), None):
+        return Answer(duration(rows[-1].median_ms), f"Against {duration(original.median_ms)} for the {original.label}.")
     if len(rows) != 2 or not run.winner:
         return Answer(duration(rows[-1].median_ms), findings.speed(run))
     is_faster = run.winner == rows[1].provider

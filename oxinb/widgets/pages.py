@@ -294,7 +294,10 @@ class Pages:
 
         charts, tables = chosen(result._charts()), result._tables()
         if name == VARIANTS:  # its table says the rest
-            first = 1
+            tables = {each: tables[each] for each in ("overview", "differences")}
+            caveats = [at for at, each in enumerate(found) if each.kind is Kind.CAVEAT and state.tab == "fast"]
+            order = dict.fromkeys([0, *caveats, *range(len(found))])
+            sentences, first = [sentences[at] for at in order], len({0, *caveats})
         elif name == ADVICE and self.applied:  # what it calls the original is this version
             tables["table"] = result.table.replace({"candidate": {ORIGINAL: "this version"}})
             if self.is_finished:
@@ -305,7 +308,7 @@ class Pages:
                 wanted = ["steps", *(each for each in wanted if each != "steps")]
                 charts = chosen(charts)
         chart = picked if (picked := state.charts.get(f"{state.tab} {name}", "")) in charts else ""
-        chart = chart or (charts[0] if charts and name != PLACEMENT else "")
+        chart = chart or (charts[0] if charts and name not in (PLACEMENT, VARIANTS) else "")
         pages = {
             each: table_page(result._kind, each, tables[each], state.paging.get(f"{name} {each}", Paging()), links)
             for each in chosen(tables)
