@@ -3,13 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from oxinb.errors import OxinbError
 from oxinb.execution.fixed_session import FixedSession, fixed_cache_for
 from oxinb.execution.prompts import position_limits
 from oxinb.graph.graph import ModelGraph
+from oxinb.graph.staged import StagedGraph, graphs_in
 from oxinb.model.inputs.given import Feeds
+from oxinb.model.inputs.one_buffer import grouped_caches, shared_cache
 from oxinb.model.inputs.state import State, state_of
 from oxinb.model.io import companions
 from oxinb.runtime.engine import Engine
+from oxinb.runtime.failures import RuntimeFailure
+from oxinb.runtime.providers import DIRECTML
 from oxinb.runtime.session import WorkerSession
 from oxinb.runtime.staged_session import open_session
 
@@ -35,6 +40,28 @@ def open_generator(engine: Engine, graph: ModelGraph, feeds: Feeds, max_tokens: 
     if fixed := fixed_cache_for(engine, graph, state_of(graph), feeds, max_tokens):
         return FixedSession(engine, graph, fixed, feeds)
     return open_session(engine, graph, as_is=True)
+
+
+def check_prompt(graph: ModelGraph, state: State, feeds: Feeds) -> None:
+    """DirectML would take an id beyond the vocabulary for the last one."""
+    ids, vocabulary = feeds[state.tokens], (graph.outputs[state.logits].dims or (None,))[-1]
+    if not ids.size or ids.size != ids.shape[-1]:
+        raise OxinbError(f"generate() takes one prompt of at least one token, and '{state.tokens}' is {ids.shape}.")
+    if isinstance(vocabulary, int) and not 0 <= ids.min() <= ids.max() < vocabulary:
+        raise OxinbError(f"The model's token ids are from 0 to {vocabulary - 1:,}.")
+
+
+def check_cache_works(session: WorkerSession, graph: ModelGraph) -> None:
+    """Raise RuntimeFailure where DirectML would lose the cache, and write nonsense."""
+    engine, decoder = session.engine, graphs_in(graph)[-1]
+    if engine.stages and isinstance(graph, StagedGraph):
+        engine = engine.stages.get(graph.parts[-1].name, engine)
+    is_on_directml = engine.runs_on == DIRECTML and not (session.engine.fell_back or isinstance(session, FixedSession))
+    if is_on_directml and grouped_caches(decoder) and not shared_cache(decoder):
+        raise RuntimeFailure(
+            "DirectML's GroupQueryAttention is wrong with a growing cache. It works with past and present in one "
+            "buffer: set past_present_share_buffer in a genai_config.json. Or use Provider(max_length=...)."
+        )
 
 
 def write(

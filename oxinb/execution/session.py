@@ -3,7 +3,7 @@
 import copy
 import warnings
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self, cast
 
 import numpy as np
@@ -11,10 +11,11 @@ import numpy as np
 from oxinb.arguments import whole_number
 from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError, OxinbWarning
-from oxinb.execution.fixed_session import FixedSession, fixed_cache_for, max_length_of, pins
-from oxinb.execution.generation import Generation, room, write
+from oxinb.execution.fixed_session import FixedSession, max_length_of, pins
+from oxinb.execution.generation import Generation, check_cache_works, check_prompt, room, write
 from oxinb.execution.prompts import first_feeds, only_later, unread_feeds
-from oxinb.execution.runner import Runner, check_usable
+from oxinb.execution.runner import Runner
+from oxinb.execution.runners import Runners
 from oxinb.execution.stages import staged_engines, workloads_of
 from oxinb.execution.workload import Workload, is_same, working_guess
 from oxinb.graph.staged import LATER, graphs_in
@@ -31,10 +32,8 @@ from oxinb.model.loading import load
 from oxinb.model.model import Model, ModelLike, graph_of
 from oxinb.model.pipeline import Pipeline
 from oxinb.paths import PathLike
-from oxinb.rewrites.rule import CannotFix
-from oxinb.runtime.engine import Engine
 from oxinb.runtime.providers import DIRECTML, MOST_POSITIONS, ProviderLike, StageProviders, labelled
-from oxinb.runtime.session import Outputs, carrier_of
+from oxinb.runtime.session import Outputs, WorkerSession, carrier_of
 from oxinb.wording import quoted
 
 
@@ -86,35 +85,29 @@ class Session:
         self._shares_buffer = bool(self._state.carry) and any(map(shared_cache, graphs_in(self._graph)))
         self._last: tuple[Feeds, Outputs] | None = None
         self._later: list[int] = []  # the tokens since the prompt, with a fixed cache
-        self._engine, self._pinned, self._fallback = engine, pinned, fallback
-        self._plain: Runner | None = None
-        self._fixed: Runner | None = None
-        self._latest: Runner | None = None
         self._closed = self._warned = False
-        check_usable(engine, fallback)
+        self._runners = Runners(engine, graph_of(self._model), pinned, fallback=fallback)
         if not max_length_of(engine):
             self._runner()
-        elif not any(
-            "float" in self._graph.inputs[name].name for name in self._graph.inputs.keys() - self._language.filled
-        ):
+        elif all("float" not in each.name or n in self._language.filled for n, each in self._graph.inputs.items()):
             # The sizes of a sound or a picture are known only with the first one.
-            self._generator(first_feeds(self._graph, self._language, {}, made_up=True), 1)
+            self._runners.for_steps(self._language, first_feeds(self._graph, self._language, {}, made_up=True), 1)
         self._warn_once()
 
     @property
     def ran_on(self) -> str:
         """The provider that really does the work: "cpu", "directml" or another."""
-        return self._working.runs_on
+        return self._runners.engine.runs_on
 
     @property
     def fallback_cause(self) -> str | None:
         """Why the CPU stands in for the provider that was asked for, if it does."""
-        return self._working.fell_back
+        return self._runners.engine.fell_back
 
     @property
     def routing(self) -> str | None:
         """What runs where, if a target's routing is being run."""
-        return (self._plain and self._plain.session.routing) or None
+        return self._runners.routing or None
 
     def run(self, inputs: Given = None) -> dict[str, Any]:
         """The outputs by name. Without `inputs`, seeded ones are made up."""
@@ -145,14 +138,16 @@ class Session:
         if state.tokens not in given and (start := companions.start_tokens(graph)):
             given[state.tokens] = np.array([start], graph.inputs[state.tokens].name)
         feeds = first_feeds(graph, state, given)
-        if (shape := feeds[state.tokens].shape)[-1] != np.prod(shape) or not shape[-1]:
-            raise OxinbError(f"generate() takes one prompt of at least one token, and '{state.tokens}' is {shape}.")
+        check_prompt(graph, state, feeds)
         self.reset()
         most, limit = room(graph, state, feeds) or (max_tokens, 0)
         most = min(most + len(start[1:]), max_tokens)
-        found = most and self._generator(feeds, max(most - len(start[1:]), 1)).call(
-            lambda session: write(session, graph, state, feeds, most, start[1:])
-        )
+
+        def written(session: WorkerSession) -> Generation:
+            check_cache_works(session, graph)
+            return write(session, graph, state, feeds, most, start[1:])
+
+        found = most and self._runners.for_steps(state, feeds, max(most - len(start[1:]), 1)).call(written)
         self._warn_once()
         if not found or (most < max_tokens and not found.ended):
             raise OxinbError(f"The model has {limit:,} positions, so this prompt leaves room for {most:,} tokens.")
@@ -165,8 +160,7 @@ class Session:
     def close(self) -> None:
         """Free the session's memory now. Otherwise that happens some time after the object is dropped."""
         self._closed = True
-        for runner in filter(None, (self._plain, self._fixed)):
-            runner.session.close()
+        self._runners.close()
 
     def __enter__(self) -> Self:
         return self
@@ -175,42 +169,14 @@ class Session:
         self.close()
 
     def __repr__(self) -> str:
-        engine = self._working
+        engine = self._runners.engine
         where = f"{self.ran_on} ({engine.adapter.name})" if engine.adapter else self.ran_on
         return f"Session of '{self._model.name}' on {where}" + (
             f", fell back: {engine.fell_back}" if engine.fell_back else f". {self.routing}" if self.routing else ""
         )
 
-    @property
-    def _working(self) -> Engine:
-        return self._latest.engine if self._latest else self._engine
-
     def _runner(self) -> Runner:
-        """The one for the model as it is."""
-        graph = graph_of(self._model)
-        self._plain = self._plain or Runner(self._engine, graph, self._pinned, fallback=self._fallback, as_is=True)
-        self._latest = self._plain
-        return self._plain
-
-    def _generator(self, feeds: Feeds, steps: int) -> Runner:
-        """The one for these steps from a first call on. A fixed cache is set up again only where it must be."""
-        state, graph, held = self._language, self._graph, self._fixed and self._fixed.session
-        if not (isinstance(held, FixedSession) and held.suits(state, feeds, steps)):
-            try:
-                fixed = fixed_cache_for(self._engine, graph, state, feeds, steps)
-            except CannotFix:
-                if max_length_of(self._engine) or steps > 1:
-                    raise
-                fixed = None  # the pinned model can take a first call, and a state that does not grow
-            if fixed is None:
-                return self._runner()
-            if held:
-                held.unload()
-            opens = partial(FixedSession, graph=graph, fixed=fixed, feeds=feeds)
-            self._fixed = Runner(self._engine, graph, {}, fallback=self._fallback, explains=False, opens=opens)
-        assert self._fixed
-        self._latest = self._fixed
-        return self._fixed
+        return self._runners.plain()
 
     @cached_property
     def _language(self) -> State:
@@ -251,7 +217,7 @@ class Session:
         own = {
             name: before[name] if is_same(before.get(name), each) else copy.copy(each) for name, each in given.items()
         }
-        if self._last and self._latest is self._fixed:
+        if self._last and self._runners.is_fixed:
             return self._fixed_step(before, own[state.tokens])
         if self._last:
             feeds = carrier_of(state).next_feeds(before, earlier, own)
@@ -260,7 +226,7 @@ class Session:
             self._check_one_token(feeds)
         elif state.tokens:
             feeds = first_feeds(self._graph, state, own)
-            if self._kept and self._generator(feeds, 1) is self._fixed:
+            if self._kept and isinstance(self._runners.for_steps(state, feeds, 1).session, FixedSession):
                 return self._fixed_step(feeds, np.empty((1, 0), int))
         else:
             feeds = InputRequest(graph_of(self._model), own, None).make(0).feeds
@@ -273,7 +239,7 @@ class Session:
         if ids.size != ids.shape[-1]:
             raise OxinbError(f"A cache of fixed length holds one text, and '{self._state.tokens}' is {ids.shape}.")
         state, later = self._state, [*self._later, *ids.ravel().tolist()]
-        runner, declared = self._generator(first, len(later) + 1), self._graph.outputs[state.logits]
+        runner, declared = self._runners.for_steps(state, first, len(later) + 1), self._graph.outputs[state.logits]
         scores = runner.call(lambda session: cast(FixedSession, session).scores_after(state, first, later))
         self._last, self._later = (first, {}), later
         return {state.logits: np.array(scores, declared.name, ndmin=len(declared.dims) if declared.dims else 3)}

@@ -68,7 +68,7 @@ def test_a_fault_is_found_inside_a_branch_and_a_function():
 @pytest.mark.directml
 def test_a_refusal_is_followed_by_a_new_worker():
     session = oxinb.Session("sample:cnn")
-    host, before = session._runner.engine.host, session.run()
+    host, before = session._runners.engine.host, session.run()
     for refuse in (oxinb.place, oxinb.Session):
         generation = host.generation
         with pytest.warns(oxinb.OxinbWarning) if refuse is oxinb.Session else contextlib.nullcontext():
@@ -196,9 +196,9 @@ def test_where_the_cpu_is_at_fault_a_way_round_is_named(name, words):
 )
 def test_a_model_that_the_runtime_itself_rejects_costs_no_new_worker(text, opset):
     with oxinb.Session("sample:cnn") as session:
-        host, before = session._runner.engine.host, session.run()
+        host, before = session._runners.engine.host, session.run()
         generation = host.generation
         with pytest.raises(oxinb.OxinbError):
-            run_once(session._runner.engine, graph_of(oxinb.load(parse(text, opset))), {})
+            run_once(session._runners.engine, graph_of(oxinb.load(parse(text, opset))), {})
         assert host.generation == generation
         assert all(np.array_equal(value, before[name]) for name, value in session.run().items())

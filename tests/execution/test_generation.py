@@ -50,7 +50,7 @@ def test_directml_writes_them_too(name, options):
 
 def test_a_whole_generation_is_one_request(monkeypatch):
     with oxinb.Session(decoder(), "cpu") as session:
-        host, operations = session._engine.host, []
+        host, operations = session._runners.engine.host, []
         call = host.call
         monkeypatch.setattr(
             host, "call", lambda name, *rest, **more: operations.append(name) or call(name, *rest, **more)
@@ -102,6 +102,7 @@ def test_so_is_the_end_of_the_models_positions():
     [
         (decoder, {"input_ids": [PROMPT, PROMPT]}, 4, "one prompt"),
         (decoder, {"input_ids": [PROMPT]}, 0, "max_tokens"),
+        (decoder, {"input_ids": [[3, 50]]}, 4, "from 0 to 49"),
         (decoder, None, 4, "needs the input 'input_ids'"),
         (lambda: generator("t5"), None, 4, "needs the input 'encoder.input_ids'"),
         (accumulator, None, 4, "take tokens and a cache"),
@@ -152,6 +153,11 @@ class TestOneBuffer:
         run = oxinb.compare(without_config, inputs="the quick brown fox", seconds=0, steps=6)
         assert run.first_bad_step == 1 and run.texts["directml"] != run.texts["cpu"]
         assert "gqa-cache" in run.placement.warnings["hazard"].tolist() and "one buffer" in run.summary
+
+    def test_a_session_then_generates_on_the_cpu(self, without_config):
+        wanted = expected("llama_genai")
+        with oxinb.Session(without_config) as session, pytest.warns(oxinb.OxinbWarning, match="one buffer"):
+            assert session.generate(wanted["prompt_ids"], 4).tokens == wanted["tokens"][:4] and session.ran_on == "cpu"
 
     @pytest.mark.parametrize("on_device", [True, False])
     def test_a_buffer_keeps_its_values_when_it_is_made_longer(self, on_device):

@@ -2,8 +2,7 @@
 
 import itertools
 import math
-import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,15 +11,14 @@ import numpy as np
 
 from oxinb.analyses.compare.agreement import arbiter_for
 from oxinb.analyses.compare.generators import Generators
+from oxinb.analyses.compare.step_timing import StepTimer
 from oxinb.analyses.compare.texts import Text, first_difference
 from oxinb.errors import OxinbError
 from oxinb.execution.experiment import Experiment, ProviderRun
 from oxinb.execution.fixed_session import FixedSession, max_length_of, pins
-from oxinb.execution.judging.difference import difference
 from oxinb.execution.judging.judge import Judge, Judgement, why_untested
 from oxinb.execution.judging.noise import Noise
 from oxinb.execution.steps import Drift, Step, StepFailure, has_room, lead
-from oxinb.graph.values import Array
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.request import shapes_of
 from oxinb.model.io.companions import decode
@@ -29,8 +27,6 @@ from oxinb.runtime.session import Change, DoesNotFit, Outputs, carrier_of, chang
 from oxinb.runtime.usage import Usage, usage_of
 from oxinb.wording import count, quoted
 
-_MOST_PASSES, _SAME = 200, 1e-2
-_ON_DEVICE = "on_device_ms"
 _ADDS_UP = "On the reference's own state this step is right, so the error has added up over the steps before it."
 
 
@@ -266,58 +262,13 @@ class Stepping:
         return worst
 
     def _time(self, columns: list[list[StepRow]], seconds: float) -> None:
-        """The same steps again, inside the worker. Each step's time is its median over the passes."""
-        ways = [
-            (run, [row for row in rows if row.finding == "" or row.output], names)
-            for run, rows in zip(self._runs, columns, strict=True)
-            for names in self._timed_columns(run)
-        ]
-        ways, forced = [way for way in ways if way[1]], [int(row.token) for row in columns[0] if row.token >= 0]
-        times, ends = defaultdict[int, list[Array]](list), dict[str, Outputs]()
-        for group in [[at] for at in range(len(ways))] if self._experiment.one_at_a_time else [[*range(len(ways))]]:
-            start = time.monotonic()
-            for number in range(_MOST_PASSES):
-                if number and time.monotonic() - start > seconds * len(group):
-                    break
-                for at in list(group):
-                    self._experiment.report("Timing the steps", 0)
-                    run, rows, names = ways[at]
-                    if (found := self._pass(run, len(rows), _ON_DEVICE in names, forced, ends)) is None:
-                        group.remove(at)
-                    else:
-                        times[at].append(found)
-            for at in group:
-                self._generators.rest(ways[at][0])
-        for at, passes in times.items():
-            for row, ms in zip(ways[at][1], np.median(passes[1:] or passes, axis=0), strict=True):
-                vars(row).update(dict.fromkeys(ways[at][2], float(ms)))
-
-    def _timed_columns(self, run: ProviderRun) -> list[tuple[str, ...]]:
-        """For each way to keep the state, the columns that get its time. Some caches are never copied."""
-        if not run.engine.execution.keeps_values_on_device:
-            return [("ms",)]
-        return [("ms", _ON_DEVICE)] if self._generators.never_copies(run) else [("ms",), (_ON_DEVICE,)]
-
-    def _pass(
-        self, run: ProviderRun, steps: int, on_device: bool, forced: list[int], ends: dict[str, Outputs]
-    ) -> Array | None:
-        """None where it fails, or where leaving the state on the device changes the outputs."""
-        session, state = self._generators.session(run), self._state
-        try:
-            run.engine.host.call("rest")
-            if state.tokens:
-                found = session.generate(state, self._workload.first.feeds, steps, forced=forced, on_device=on_device)
-                ms, last = found.ms, {state.logits: np.array(found.tokens)}
-            else:
-                ms, last = session.time_steps(self._script[:steps], list(state.carry.values()) * on_device)
-        except (RuntimeFailure, WorkerLost, DoesNotFit):
-            return None
-        plain = ends.setdefault(run.label, last)
-        gaps = (difference(plain[name], last[name], local=False).error for name in last if name not in self._random)
-        if on_device and run.label not in self._wrong and any(each > _SAME for each in gaps):
-            self.notes.append(f"On '{run.label}' the outputs change when the state stays on the device.")
-            return None
-        return ms
+        ran = [[row for row in rows if row.finding == "" or row.output] for rows in columns]
+        forced = [int(row.token) for row in columns[0] if row.token >= 0]
+        timer = StepTimer(self._experiment, self._generators, self._script, forced, self._random, self._wrong)
+        times = timer.measure([(run, len(rows)) for run, rows in zip(self._runs, ran, strict=True) if rows], seconds)
+        for row in (row for rows in ran for row in rows):
+            vars(row).update((column, float(ms[row.step])) for column, ms in times[row.provider].items())
+        self.notes += timer.notes
 
     def _add_text(self, rows: list[StepRow]) -> None:
         with suppress(OxinbError):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from onnx import helper
+from onnx import NodeProto, helper
 
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
@@ -27,13 +27,20 @@ class SharedCache:
         return helper.make_model(whole, ir_version=8, opset_imports=[helper.make_opsetid("", 13)]).SerializeToString()
 
 
+def grouped_caches(graph: ModelGraph) -> dict[str, str]:
+    """The inputs that a GroupQueryAttention takes as its past, each with the output that is its present."""
+    found = (pair for node in _grouped(graph) for pair in zip(node.input[3:5], node.output[1:3], strict=False))
+    return {past: present for past, present in found if past in graph.inputs and present in graph.outputs}
+
+
 def shared_cache(graph: ModelGraph) -> SharedCache | None:
-    """None without that config, or where no GroupQueryAttention takes an input and gives an output as its cache."""
-    nodes = [node for node in graph.main_nodes if node.op_type == GROUPED and len(node.input) > TOTAL_LENGTH]
-    found = (pair for node in nodes for pair in zip(node.input[3:5], node.output[1:3], strict=False))
-    pairs = {past: present for past, present in found if past in graph.inputs and present in graph.outputs}
-    if not (pairs and companions.shares_buffer(graph)):
+    """None without that config, or without such caches."""
+    if not ((pairs := grouped_caches(graph)) and companions.shares_buffer(graph)):
         return None
-    total = nodes[0].input[TOTAL_LENGTH]
+    total = _grouped(graph)[0].input[TOTAL_LENGTH]
     sources = graph.elements(total) or list(walk.needed(graph.main_nodes, [total])[1] & graph.inputs.keys())
     return SharedCache(pairs, sources[0]) if len(sources) == 1 else None
+
+
+def _grouped(graph: ModelGraph) -> list[NodeProto]:
+    return [node for node in graph.main_nodes if node.op_type == GROUPED and len(node.input) > TOTAL_LENGTH]
