@@ -109,7 +109,7 @@ def test_one_worker_serves_every_call():
 def test_sessions_are_released(how):
     session = oxinb.Session("sample:cnn", "cpu")
     session.run()
-    handle = session._runner.session._handle
+    handle = session._runner().session._handle
     if how == "close":
         session.close()
     del session
