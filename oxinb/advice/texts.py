@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from oxinb.advice.candidate import Candidate
+from oxinb.advice.move import QUANTISED
 from oxinb.advice.trial import Outcome
 from oxinb.advice.verification import Verifier
 from oxinb.execution.example import Example
@@ -107,6 +108,7 @@ class Texts:
         texts = self._of(candidate, verifier, thorough=False)
         if thorough:
             texts = [*self._of(candidate, verifier, thorough=True), *texts]
+        candidate = self._as_judged(candidate)
         widened = self._widened(candidate, verifier)
         for text in texts:
             try:
@@ -122,6 +124,14 @@ class Texts:
         if chosen != own.tokens and not np.allclose(own.scores[range(len(chosen)), chosen], own.scores.max(-1), 1e-3):
             return replace(found, objection="The token that it chooses is not the one with the best score.")
         return found
+
+    def _as_judged(self, candidate: Candidate) -> Candidate:
+        """If another stage is quantised, so are the scores."""
+        judged = candidate._copy()
+        judged._permissions += tuple(
+            QUANTISED & {need for other in self.others.values() for need in other._permissions}
+        )
+        return judged
 
     def _widened(self, candidate: Candidate, verifier: Verifier) -> Iterator[Verifier]:
         """Yield it with the tolerance that the other stages' rounding explains, and then the model's own noise too."""

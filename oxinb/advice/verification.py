@@ -193,10 +193,11 @@ class Verifier:
         """The user's; or, as for two files, the similarity of quantised outputs unless a tolerance is given."""
         if self.judge.metric or self.judge.tolerance is not None or QUANTISED.isdisjoint(candidate._permissions):
             return self.judge.metric
-        metric, outputs = by_similarity(graph_of(candidate), least=self.similar), graph_of(candidate).outputs
+        graph = graph_of(candidate)  # whose own weights may be floats, after a stage that is quantised
+        metric = by_similarity(graph, least=self.similar) or Metric(SIMILARITY, self.similar)
         # A wrong class hardly lowers the similarity of all the scores, so a reduced output may differ only at a tie.
-        exempt = {*(metric.exempt if metric else outputs), *candidate._reduced}
-        return replace(metric, exempt=tuple(exempt)) if metric and outputs.keys() - exempt else None
+        exempt = {*metric.exempt, *candidate._reduced}
+        return replace(metric, exempt=tuple(exempt)) if graph.outputs.keys() - exempt else None
 
     def judge_of(self, candidate: Candidate) -> Judge:
         """The tolerances for a candidate, without the metric."""

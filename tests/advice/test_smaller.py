@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -162,6 +163,14 @@ def test_a_pipeline_is_judged_by_its_similarity_as_a_whole():
     advice = advise(pipeline, allow=("int8",))
     assert advice.whole.passed is not False
     assert [bits_of(stage) for stage in advice.best.stages.values()] == [[8] * 4] * 2
+
+
+@pytest.mark.slow
+def test_a_quantised_encoder_does_not_cost_the_decoder_its_fixed_cache():
+    folder = Path(__file__).parents[1] / "generators" / "t5"
+    advice = advise(folder, allow=("int8",), goal="speed", max_length=12, metric="cosine", threshold=0.5, trials=1)
+    assert "int8" in advice.stages["encoder"].best.fixes
+    assert row(advice.stages["decoder"], "fixed-cache")["status"] in ("best", "verified")
 
 
 def test_a_cure_is_not_given_up_for_a_smaller_file():
