@@ -18,7 +18,7 @@ from oxinb.advice.reference import Reference
 from oxinb.advice.runs import Runs
 from oxinb.advice.step_timing import has_steps, time_steps
 from oxinb.advice.texts import Texts
-from oxinb.advice.trial import OnDevice, Outcome, Trial
+from oxinb.advice.trial import OnDevice, Outcome, StartUp, Trial
 from oxinb.advice.verification import Verifier
 from oxinb.errors import OxinbError
 from oxinb.execution.benchmark import LatencyRow, time_runs
@@ -26,7 +26,6 @@ from oxinb.execution.experiment import Experiment, ProviderRun
 from oxinb.execution.judging.judge import Judge
 from oxinb.execution.judging.noise import Noise
 from oxinb.execution.judging.opinion import Arbiter, Side
-from oxinb.execution.memory_findings import usage_in
 from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.request import InputRequest
 from oxinb.model.model import Model, graph_of
@@ -67,7 +66,7 @@ class Evaluator:
         self._labs, self._states = dict[Trial, TrialLab](), dict[Trial, State]()
         self._steps_placed: dict[Hashable, Placement | None] = {}
         self._interface, self._cpu_timing = graph_of(wanted), list[LatencyRow]()
-        self.cpu_fault, self.is_mended = "", False
+        self.cpu_fault, self.is_mended, self._cpu_start = "", False, StartUp()
         self.runs, self.budget = Runs(experiment, seconds, texts), Budget(0)
         experiment.report("Running the original on the CPU", 0)
         self.verifier = self._verifier_by(Engine.cpu(experiment.engines[0].host), wanted)
@@ -83,8 +82,7 @@ class Evaluator:
         self.on_cpu = None
         if not (self.verifier.reference.evaluated or plain_form_note(graph_of(wanted))):
             self.on_cpu = Trial(wanted._on_the_cpu(), is_verified=True, timing=next(reversed(self._cpu_timing), None))
-            if timing := self.on_cpu.timing:
-                self.on_cpu.start_ms, self.on_cpu.usage = timing.create_ms + timing.first_ms, usage_in(timing)
+            self.on_cpu.start = self._cpu_start
         if self.original.seconds < _QUICK_SECONDS:
             self.examine(self.original)
 
@@ -259,8 +257,8 @@ class Evaluator:
     def _time_on_cpu(self, candidate: Candidate, session: WorkerSession) -> None:
         """Briefly: a session is open all the same, and the CPU may well not be the best."""
         if session.engine.runs_on == CPU and not session.plain and self.runs.is_timed(candidate.provider):
-            run = ProviderRun(session.engine, graph_of(candidate), session, first_ms=session.first_ms or math.nan)
-            workload = self.runs.experiment.workload
+            self._cpu_start = StartUp.of(session)
+            run, workload = ProviderRun(session.engine, graph_of(candidate), session), self.runs.experiment.workload
             if has_steps(workload):
                 self._cpu_timing.append(time_steps(session, workload, self._seconds / 2))
             else:

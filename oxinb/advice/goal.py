@@ -19,4 +19,4 @@ class Goal(StrEnum):
 
 def gpu_mb(trial: Trial) -> float:
     """Only a real GPU is timed, so a software adapter's figure never ranks."""
-    return trial.usage.gpu_mb if trial.timing else math.nan
+    return trial.start.usage.gpu_mb if trial.timing else math.nan

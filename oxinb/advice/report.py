@@ -171,6 +171,7 @@ def _row(label: str, trial: Trial, best: bool, allow: frozenset[str], baseline: 
         file_mb=trial.file_mb if all(candidate.changes) else math.nan,  # a move that was refused made no file
         changes=" ".join(candidate.changes),
         fixes=candidate.fixes,
-        start_ms=trial.start_ms if _timing(trial) else math.nan,
-        **_times(_timing(trial), baseline) | shared_fields(Usage() if trial.objection else trial.usage, CandidateRow),
+        start_ms=trial.start.ms if _timing(trial) else math.nan,
+        **_times(_timing(trial), baseline)
+        | shared_fields(Usage() if trial.objection else trial.start.usage, CandidateRow),
     )

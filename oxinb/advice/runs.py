@@ -11,7 +11,7 @@ from oxinb.advice.candidate import Candidate
 from oxinb.advice.move import QUANTISED, RUNTIME, SPLIT, STEADY_SHAPES
 from oxinb.advice.step_timing import has_steps, time_steps, time_tokens
 from oxinb.advice.texts import Texts
-from oxinb.advice.trial import OnDevice, Outcome, Trial
+from oxinb.advice.trial import OnDevice, Outcome, StartUp, Trial
 from oxinb.advice.verification import Verifier, as_run
 from oxinb.backends.protocol import Effect
 from oxinb.backends.registry import engines_for
@@ -26,7 +26,6 @@ from oxinb.rewrites.rule import CannotFix
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, Stage, WorkerLost, is_over_ceiling, retried
 from oxinb.runtime.providers import CPU, Provider
-from oxinb.runtime.usage import Usage, usage_of
 
 TRIAL_SECONDS = 0.3  # of timing
 _QUICK_SECONDS = 2  # a candidate whose trial took no longer is checked on the CPU too
@@ -98,11 +97,16 @@ class Runs:
         trial.caveat, trial.is_verified = verifier.caveat(candidate) if candidate.fixes else "", True
 
     def _judged(self, trial: Trial, verifier: Verifier, engine: Engine) -> Outcome:
+        """It also notes the trial's start, before the session has met other inputs."""
         if (candidate := trial.candidate).provider.max_length:
-            return self._generated(candidate, verifier, engine, thorough=False)
+            found = self._generated(candidate, verifier, engine, thorough=False)
+            trial.start = StartUp.of(self._generator(candidate, engine))
+            return found
+        if (run := self._run(candidate)).session:
+            trial.start = StartUp.of(run.session)
         is_brief = candidate._permissions and QUANTISED.isdisjoint(candidate._permissions)
         examples = verifier.reference.examples[: 1 if is_brief else None]
-        return verifier.judged(candidate, engine, self._started(trial).run, examples)
+        return verifier.judged(candidate, engine, run.run, examples)
 
     def _generated(self, candidate: Candidate, verifier: Verifier, engine: Engine, *, thorough: bool) -> Outcome:
         assert self.texts
@@ -158,13 +162,6 @@ class Runs:
                 trial.cpu = Outcome(objection=str(failure))
             except WorkerLost as lost:
                 trial.cpu = Outcome(objection=str(lost), tested=False)
-
-    def _started(self, trial: Trial) -> ProviderRun:
-        """Like `_run`, and notes what a new session took to start."""
-        is_new, run = trial.candidate not in self._open, self._run(trial.candidate)
-        if is_new and run.session:
-            trial.start_ms, trial.usage = run.session.create_ms + run.first_ms, usage_of(run.session) or Usage()
-        return run
 
     def _run(self, candidate: Candidate) -> ProviderRun:
         """Its session, whose last call had the first inputs."""

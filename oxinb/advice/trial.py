@@ -16,7 +16,8 @@ from oxinb.graph import walk
 from oxinb.model.model import graph_of
 from oxinb.placement.result import Placement
 from oxinb.runtime.providers import CPU
-from oxinb.runtime.usage import Usage
+from oxinb.runtime.session import WorkerSession
+from oxinb.runtime.usage import Usage, usage_of
 
 BY_CHANCE = frozenset(each.name for each in FAULTS if each.by_chance)
 
@@ -49,13 +50,24 @@ class Outcome:
     has_failed: bool = False  # to run at all
 
 
+@dataclass(frozen=True)
+class StartUp:
+    """The time and the memory of creation and the first call, which has the same inputs for every candidate."""
+
+    ms: float = math.nan
+    usage: Usage = field(default_factory=Usage)
+
+    @classmethod
+    def of(cls, session: WorkerSession) -> "StartUp":
+        return cls(session.create_ms + (session.first_ms or math.nan), usage_of(session) or Usage())
+
+
 @dataclass(eq=False)
 class Trial:
     """`cpu` says whether the rewrite is right, and `directml` whether its provider then gets it right too.
 
     Until it `is_verified`, both are about a few inputs only. `seconds` is how long it took to place and to try.
     `waived` are permissions that measurement has shown it not to need. `parent` is what it was made from.
-    `start_ms` and `usage` are of creation and the first call alone, which are the same for every candidate.
     """
 
     candidate: Candidate
@@ -67,8 +79,7 @@ class Trial:
     opinion: Opinion | None = None
     caveat: str = ""
     timing: LatencyRow | None = None
-    start_ms: float = math.nan
-    usage: Usage = field(default_factory=Usage)
+    start: StartUp = field(default_factory=StartUp)
     reshape_ms: float = math.nan
     waived: frozenset[str] = frozenset()
     seconds: float = 0

@@ -106,7 +106,7 @@ class WorkerSession:
     timed. It fails instead with `as_is`, and where it stands in for another provider.
     """
 
-    first_ms: float | None = None  # of its first `run`
+    first_ms: float | None = None  # of its first call in `run` or `generate`
     routing = ""  # a sentence, where the model runs in parts
     explain: Callable[[RuntimeFailure | WorkerLost, Mapping[str, Shape]], None] | None = None  # adds to a run's failure
 
@@ -173,6 +173,7 @@ class WorkerSession:
                     raise DoesNotFit(reply["refused"])
                 tokens, times, scores = tokens + reply["tokens"], times + reply["ms"], scores + reply["scores"]
                 loop |= {"growing": None, "source": None, "prompt": reply["next"]}
+        self.first_ms = self.first_ms or times[0]
         return Generated(tokens, np.array(times), np.array(scores))
 
     def _or_plain(self, call: Callable[[], _Reply], feeds: Feeds) -> _Reply:

@@ -13,7 +13,7 @@ import oxinb
 from oxinb.advice import ranking
 from oxinb.advice.candidate import Candidate
 from oxinb.advice.goal import Goal
-from oxinb.advice.trial import OnDevice, Trial
+from oxinb.advice.trial import OnDevice, StartUp, Trial
 from oxinb.execution.benchmark import LatencyRow
 from oxinb.runtime.providers import Provider
 from oxinb.runtime.usage import Usage
@@ -186,7 +186,12 @@ def test_an_unknown_goal_is_refused():
 def test_on_a_gpu_its_memory_decides_and_not_the_file_or_the_time():
     def trial(provider, ms, gpu_mb, file_mb):
         timing = LatencyRow("", median_ms=ms, low_ms=ms, high_ms=ms)
-        made = Trial(Candidate(oxinb.load("sample:cnn"), Provider(provider)), None, timing=timing, usage=Usage(gpu_mb))
+        made = Trial(
+            Candidate(oxinb.load("sample:cnn"), Provider(provider)),
+            None,
+            timing=timing,
+            start=StartUp(usage=Usage(gpu_mb)),
+        )
         made.on_directml, made.file_mb = OnDevice.AGREES, file_mb
         return made
 

@@ -9,6 +9,7 @@ import oxinb
 from benchmarks.memory import stack_of_products
 from oxinb.advice.start_up import with_break_even
 from oxinb.backends.directml.execution import EXECUTION
+from tests.advice.test_fixed_cache import advise
 
 
 @pytest.mark.parametrize(
@@ -32,3 +33,12 @@ def test_memory_is_measured_on_any_adapter_and_the_start_on_a_gpu(is_gpu, monkey
     assert table["start_ms"].notna().any() == is_gpu
     if is_gpu:
         assert math.isnan(table["gpu_mb"]["stay on the CPU"]) and table["host_mb"]["stay on the CPU"] > 4
+
+
+@pytest.mark.directml
+def test_a_fixed_cache_has_its_start_and_memory_too(monkeypatch):
+    choose = EXECUTION.choose_adapter
+    monkeypatch.setattr(EXECUTION, "choose_adapter", lambda *given: replace(choose(*given), software=False))
+    rows = [row for row in advise("llama_genai", steps=2)._rows if row.median_ms > 0]
+    assert any("fixed-cache" in row.fixes for row in rows)
+    assert all(row.start_ms > 0 and (row.gpu_mb > 0) != row.stays_on_cpu for row in rows)
