@@ -2,7 +2,8 @@
 
     python -m benchmarks.memory [FOLDER [MODEL...]]
 
-FOLDER keeps the zoo's filled models. The driver's figure needs an idle NVIDIA GPU and nvidia-smi.
+FOLDER keeps the zoo's filled models. Each row is printed when it is known.
+The driver's figure needs an idle NVIDIA GPU and nvidia-smi.
 """
 
 import multiprocessing
@@ -13,9 +14,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -35,8 +35,10 @@ from oxinb.paths import cache_dir
 from oxinb.rewrites import reshape_allowzero
 from oxinb.runtime.host import COMMAND_VARIABLE, directml_host
 
+Row = tuple[str, dict[str, float]]
+
 _SHAPES = SHAPES | {DECODER: {"input_ids": (1, 32)}}
-_FIVE = ("convnext", "segformer", "llama_small", "bert", "unet")  # they take 100 MB to 1 GB
+_FIVE = ("convnext", "segformer", "bert", "llama_small", "unet")  # they take 100 MB to 1 GB
 _LEAK = 2**20
 
 _PLANTED = """
@@ -80,12 +82,13 @@ def _model(name: str, folder: Path) -> oxinb.Model:
     return oxinb.load(change.proto) if change and change.proto else model
 
 
-def _gpu_mb(name: str, model: oxinb.Model, *, pin: bool = False) -> float:
-    """As `compare` measures it, without the time that placing takes."""
+@contextmanager
+def _running(name: str, model: oxinb.Model, *, pin: bool = False) -> Iterator[float]:
+    """Keep a session open after its first call, and give `gpu_mb` as `compare` measures it."""
     workload = Workload([make_inputs(graph_of(model), None, _SHAPES[name], seed=0)])
     with Experiment(model, workload, engines_for([oxinb.Provider("directml", pin=pin)]), fallback=False) as experiment:
         note_memory(rows := [LatencyRow(name)], experiment.start_all())
-    return rows[0].gpu_mb
+        yield rows[0].gpu_mb
 
 
 def _driver_mb() -> float:
@@ -98,69 +101,61 @@ def _driver_mb() -> float:
     return readings[-1]
 
 
-def _by_driver(name: str, model: oxinb.Model) -> dict[str, float]:
+def against_driver(name: str, folder: Path) -> Row:
     """What the GPU gains from a session in a new worker, and from that worker's device."""
+    model = _model(name, folder)
     directml_host().stop()
     idle = _driver_mb()
     oxinb.Session(stack_of_products(1, 8), "directml", fallback=False).close()
     with_device = _driver_mb()
-    with oxinb.Session(model, "directml", fallback=False) as session:
-        session.run(make_inputs(graph_of(model), None, _SHAPES[name], seed=0).feeds)
-        return {"driver": _driver_mb() - with_device, "device": with_device - idle}
+    with _running(name, model) as gpu_mb:
+        figures = {"gpu_mb": gpu_mb, "driver": _driver_mb() - with_device, "device": with_device - idle}
+    return f"{name}, alone", figures
 
 
-def against_driver(names: Sequence[str], folder: Path) -> dict[str, Any]:
-    """Both orders share one worker."""
-    models = {name: _model(name, folder) for name in names}
-    figures = {name: _by_driver(name, model) if shutil.which("nvidia-smi") else {} for name, model in models.items()}
+def in_one_worker(names: Sequence[str], folder: Path) -> Row:
+    figures = {}
+    for name in names:
+        with _running(name, _model(name, folder)) as gpu_mb:
+            figures[name] = gpu_mb
     directml_host().stop()
-    for order, each in (("in order", names), ("reversed", names[::-1])):
-        for name in each:
-            figures[name][order] = _gpu_mb(name, models[name])
-    directml_host().stop()
-    return figures
+    return f"gpu_mb in one worker, from {names[0]} on", figures
 
 
-def planted_leaks() -> dict[str, Any]:
-    model, figures = stack_of_products(1, 8), {}
-    for where in ("gpu", "host", "nowhere"):
-        with leaking(where, 0 if where == "nowhere" else _LEAK, seconds_a_call=0.005):
-            row = oxinb.compare(model, ["directml"], seconds=1, trials=1, fallback=False).latency.iloc[0]
-        figures[where] = {"found on the GPU": row["gpu_leak_mb"], "found on the host": row["host_leak_mb"]}
-    return figures
+def planted_leak(where: str) -> Row:
+    size = 0 if where == "nowhere" else _LEAK
+    with leaking(where, size, seconds_a_call=0.005):
+        row = oxinb.compare(stack_of_products(1, 8), ["directml"], seconds=1, trials=1, fallback=False).latency.iloc[0]
+    return f"a leak, {where}", {"planted": size / 1e6, "gpu": row["gpu_leak_mb"], "host": row["host_leak_mb"]}
 
 
-def _against_estimate(folder: Path, job: tuple[str, bool]) -> dict[str, float]:
-    name, pin = job
+def against_estimate(name: str, folder: Path, pin: bool) -> Row:
     model = _model(name, folder)
-    measured = _gpu_mb(name, model, pin=pin)
+    with _running(name, model, pin=pin) as measured:
+        estimated = oxinb.place(model, shapes=_SHAPES[name], pin=pin, observe=False).memory["mb"].sum()
     directml_host().stop()
-    estimated = oxinb.place(model, shapes=_SHAPES[name], pin=pin, observe=False).memory["mb"].sum()
-    return {"estimated": estimated, "measured": measured, "ratio": estimated / measured}
+    figures = {"estimated": estimated, "measured": measured, "ratio": estimated / measured}
+    return f"{name}, {'pinned' if pin else 'plain'}", figures
 
 
-def estimates(names: Sequence[str], folder: Path) -> dict[str, Any]:
-    """Several at once: each process has a count of its own."""
-    largest_first = sorted(names, key=lambda name: -filled(name, folder).stat().st_size)
-    jobs = [(name, pin) for name in largest_first for pin in (False, True)]
+def _rows(folder: Path, names: Sequence[str]) -> Iterator[Row]:
+    """The driver counts the whole GPU, so that comes first. Then several run at once: each counts only its own."""
+    five, every = names or _FIVE, names or list(_SHAPES)
+    if shutil.which("nvidia-smi"):
+        yield from (against_driver(name, folder) for name in five)
+    directml_host().stop()
     with ProcessPoolExecutor(max((os.cpu_count() or 1) // 2, 1), multiprocessing.get_context("spawn")) as pool:
-        found = pool.map(partial(_against_estimate, folder), jobs)
-        return {f"{name}, pinned" if pin else name: each for (name, pin), each in zip(jobs, found, strict=True)}
-
-
-def _parts(folder: Path, names: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
-    yield f"MB a call, with {_LEAK / 1e6:.2f} planted", planted_leaks()
-    yield "MB measured", against_driver(names or _FIVE, folder)
-    yield "MB estimated", estimates(names or list(_SHAPES), folder)
+        jobs = [pool.submit(in_one_worker, order, folder) for order in (five, five[::-1])]
+        jobs += [pool.submit(planted_leak, where) for where in ("gpu", "host", "nowhere")]
+        jobs += [pool.submit(against_estimate, name, folder, pin) for pin in (False, True) for name in every]
+        yield from (job.result() for job in as_completed(jobs))
 
 
 def measure() -> dict[str, Any]:
-    """Without such a GPU, the earlier figures stay."""
-    return dict(_parts(cache_dir() / "zoo", ())) if shutil.which("nvidia-smi") else {}
+    """In megabytes. Without such a GPU, the earlier figures stay."""
+    return dict(sorted(_rows(cache_dir() / "zoo", ()))) if shutil.which("nvidia-smi") else {}
 
 
 if __name__ == "__main__":
-    for title, rows in _parts(Path(sys.argv[1]) if sys.argv[1:] else cache_dir() / "zoo", sys.argv[2:]):
-        print(title)
-        for row, cells in rows.items():
-            print(f"  {row}: {', '.join(f'{name} {value:.4g}' for name, value in cells.items())}", flush=True)
+    for title, cells in _rows(Path(sys.argv[1]) if sys.argv[1:] else cache_dir() / "zoo", sys.argv[2:]):
+        print(f"{title}: {', '.join(f'{name} {value:.4g}' for name, value in cells.items())}", flush=True)
