@@ -33,7 +33,11 @@ def recipes(file: Path, shapes: Mapping[str, Shape], folder: Path) -> Iterator[t
             options.enable_nhwc_conv = options.enable_skip_group_norm = options.group_norm_channels_last = False
             options.enable_bias_splitgelu = options.enable_bias_add = False
             options.use_multi_head_attention = True
-        fused = optimizer.optimize_model(str(file), family, 0, 0, options, opt_level=0)
+        try:
+            fused = optimizer.optimize_model(str(file), family, 0, 0, options, opt_level=0)
+        except TypeError as error:  # its patterns for a UNet do not work with recent numpy
+            print(f"The optimiser failed on {file.stem}: {error}")
+            return
         _pinned(fused.model, shapes)
         yield halved("optimiser", fused)
 

@@ -54,9 +54,10 @@ def advice_from(evaluator: Evaluator, search: Search, name: str, noise: str, lim
     names = [] if search.has_begun else ["the cure of known faults"]
     names += ("the search for a cure" if task.fault else task.move.name for _, task in left)
     names += (f"verifying {label}" for label, each in trials.items() if not (each.is_verified or each.objection))
-    unverified = [
+    open_ones = (
         each for each in trials.values() if search.is_allowed(each) and not (each.is_verified or each.objection)
-    ]
+    )
+    unverified = [each for each in open_ones if not search.goal.cost(each) > search.goal.cost(best)]
     promising = [task for urgency, task in left if urgency <= Urgency.CHANCE]
     return Advice(
         model=name,

@@ -23,6 +23,7 @@ _MOST_REMEDIES = 48
 _SURPRISE = 1.5  # how many times as fast as expected a move may well turn out, until it has been timed once
 # A verification is not put off if it takes no longer than this, or than this share of the budget.
 _QUICK_SECONDS, _CHEAP_SHARE = 3, 0.1
+_FIRST_SHARE = 0.25  # the first gain may take longer, so that an interrupt has something to give
 
 
 class Evaluator(Protocol):
@@ -166,7 +167,8 @@ class Search:
         urgency, task = next(tasks, (Urgency.SHOW, None))
         if (leader := self._leader()) and not leader.is_verified:
             needed = self._evaluator.seconds_to_verify(leader)
-            is_cheap = needed <= max(_QUICK_SECONDS, _CHEAP_SHARE * budget.seconds)
+            is_first = leader is not self.start and not (self.best and self.best.permissions)
+            is_cheap = needed <= max(_QUICK_SECONDS, (_FIRST_SHARE if is_first else _CHEAP_SHARE) * budget.seconds)
             # An exact one is verified in the end whatever the budget, so no time is set aside for it.
             is_due = not task or urgency > Urgency.GAIN or (leader.permissions and needed + task.seconds > budget.left)
             if is_cheap or is_due:

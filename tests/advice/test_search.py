@@ -174,3 +174,9 @@ def test_a_form_of_the_arithmetic_is_built_on_only_where_it_wins():
 def test_a_long_move_that_could_not_be_finished_is_not_begun():
     search = searched(fake := Fake(product_of({"long": 2})), [speed("long", 2, cost=3)], ["long"], seconds=14)
     assert fake.order == [""] and search.unfinished[0][1].move.name == "long"
+
+
+def test_the_first_gain_is_verified_at_once_where_the_budget_allows():
+    moves, gains = [speed("first", 3), speed("second", 2)], {"first": 3, "second": 2}
+    searched(fake := Fake(product_of(gains)), moves, gains, seconds=50)
+    assert fake.verified[:2] == ["first", "first + second"]

@@ -11,7 +11,7 @@ from oxinb.runtime.session import Outputs
 from oxinb.wording import count, quoted
 
 COSTLY_BYTES = 1e6
-_BYTES_A_MS, _MOST_IN_COPIES = 2e6, 0.75  # a guess at the speed of copies, and their largest share of a call
+_BYTES_A_MS, _MOST_IN_COPIES = 1.2e6, 0.85  # a guess at the speed of copies, and their largest share of a call
 
 
 def keeping(graph: ModelGraph, names: Collection[str]) -> Change | None:
