@@ -135,6 +135,8 @@ class Evaluator:
     def verify(self, trial: Trial) -> None:
         self.report(f"Verifying {trial.candidate._label}")
         self.runs.verify(trial, self.verifier, trial.parent)
+        if trial is self.start and self.on_cpu and trial.cpu.objection and trial.cpu.tested:  # it is the same file
+            self.on_cpu.cpu = trial.cpu
 
     def examine(self, trial: Trial) -> None:
         """If the CPU is the one at fault, this trial's values on DirectML become the reference."""
@@ -267,7 +269,7 @@ class Evaluator:
     def _reduce(self, wanted: Candidate, wishes: Mapping[str, str]) -> Candidate:
         """Reduce the outputs as the user asks. The reference keeps them whole, to tell ties from faults."""
         reference = self.verifier.reference
-        change = reduce_outputs.reducing(graph_of(wanted), wishes, reference.examples[0].outputs)
+        change = reduce_outputs.reducing(graph_of(wanted), wishes, lambda: (e.outputs for e in reference.examples))
         smaller = wanted._changed((reduce_outputs.ASKED, change))
         if self._cpu_timing:
             self.runs.close()

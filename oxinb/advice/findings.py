@@ -162,6 +162,7 @@ def _against_the_reference(advice: "Advice", best: CandidateRow) -> Iterator[Fin
         error = max((each for each in errors if each >= 0), default=0)
         metric = advice._metric or ("" if math.isnan(best.score) else SIMILARITY)
         size = f"{metric} {best.score:.5g}" if metric else f"the largest error is {error:.2g}"
+        size += f", and {1 - best.top1:.2%} of the best classes differ" if best.top1 < 1 else ""
         yield Finding(
             Kind.AGREEMENT,
             f"Its outputs on {' and on '.join(devices)} match the {'reference' if advice._mended else 'original'}'s "

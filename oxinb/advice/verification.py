@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from onnx import NodeProto
@@ -22,16 +23,18 @@ from oxinb.execution.judging.metric import SIMILARITY, Metric
 from oxinb.execution.judging.opinion import Arbiter, Side
 from oxinb.execution.judging.precision import HALVED, Precision
 from oxinb.execution.judging.quantised import SIMILAR, by_similarity
-from oxinb.execution.judging.scores import top_answers
+from oxinb.execution.judging.scores import top_agreement, top_answers
 from oxinb.execution.workload import Workload
 from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.request import shapes_of
 from oxinb.model.model import Model, graph_of
 from oxinb.rewrites.branches import Branch
+from oxinb.rewrites.reductions import Classes
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, WorkerLost
 from oxinb.runtime.providers import CPU
+from oxinb.runtime.session import Outputs
 from oxinb.wording import listing, quoted, shorten
 
 _SIMILAR_IN_A_SEARCH = 0.992
@@ -127,7 +130,7 @@ class Verifier:
         found, metric, judge = so_far or Outcome(), self.metric_of(candidate), self.judge_of(candidate)
         is_halved, scores, tops = FLOAT16 in candidate._permissions, list[float](), list[float]()
         is_quantised, state = not QUANTISED.isdisjoint(candidate._permissions), self.workload.state.carry.values()
-        is_by_similarity = bool(metric and metric.name == SIMILARITY)
+        is_by_similarity, is_by_class = (bool(metric and metric.name == each) for each in (SIMILARITY, "top1"))
         where = "the CPU" if engine.runs_on == CPU else engine.title
         for example in () if found.objection else examples:
             try:
@@ -139,10 +142,7 @@ class Verifier:
                     raise
                 opening = f"It fails{_at(example)}. " if _at(example) else ""
                 return replace(found, objection=f"{opening}{failure}", example=example, has_failed=True)
-            expected = example.outputs
-            actual = actual | {
-                name: way.restored(expected[name], actual[name]) for name, way in candidate._reduced.items()
-            }
+            expected, actual = _comparable(candidate, example.outputs, actual, in_rows=is_by_class)
             if metric and not example.where:  # the user's function may read an output that is dropped
                 left_out = () if is_by_similarity and self.workload.steps == 1 else state
                 scores.append(metric.score(expected, expected | actual, left_out))
@@ -170,12 +170,8 @@ class Verifier:
                         judged.error == math.inf and judged.found.nan + judged.found.inf > 0
                     )
                 wrong |= {name: judged} if counts and judged.passed is False else {}
-                if (
-                    (is_halved or is_quantised)
-                    and not example.where
-                    and (top := top_answers(name, expected[name], actual[name]))
-                ):
-                    tops.append(top[0])
+                if (is_halved or is_quantised) and not example.where:
+                    tops += _same_classes(candidate, name, expected[name], actual[name], in_rows=is_by_class)
             if wrong and self.reference.drop_if_ill_defined(example):
                 continue
             found = replace(found, error=float(np.fmax.reduce(errors)))
@@ -250,6 +246,24 @@ def takes(graph: ModelGraph, feeds: Feeds) -> bool:
         for dim, size in zip(graph.inputs[name].dims or (), shape, strict=False)
     )
     return all(dim == size for dim, size in sizes if isinstance(dim, int))
+
+
+def _comparable(candidate: Candidate, expected: Outputs, actual: Outputs, *, in_rows: bool) -> tuple[Outputs, Outputs]:
+    """Give each reduced output the form of the original's. `in_rows`: with a row of scores for each class chosen."""
+    for name, way in candidate._reduced.items():
+        pair = [expected[name], way.restored(expected[name], actual[name])]
+        if in_rows and isinstance(way, Classes) and pair[0].shape == pair[1].shape:
+            pair = list(map(way.rows, pair))
+        expected, actual = expected | {name: pair[0]}, actual | {name: pair[1]}
+    return expected, actual
+
+
+def _same_classes(candidate: Candidate, name: str, expected: Any, actual: Any, *, in_rows: bool) -> list[float]:
+    """The share of decisions with the same best class, if the output is scores."""
+    if isinstance(way := candidate._reduced.get(name), Classes) and expected.shape == actual.shape and expected.size:
+        wanted, got = (each if in_rows else way.rows(each) for each in (expected, actual))
+        return [top_agreement(wanted, got, 1)]
+    return list((top_answers(name, expected, actual) or ())[:1])
 
 
 def _at(example: Example) -> str:

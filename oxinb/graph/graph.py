@@ -83,6 +83,10 @@ class ModelGraph:
         return list(self.proto.graph.node)
 
     @cached_property
+    def main_ids(self) -> set[str]:
+        return {node.name for node in self.main_nodes}
+
+    @cached_property
     def nodes(self) -> list[NodeProto]:
         """In running order; a node comes just before those of its bodies."""
         return [node for _, node in walk.nodes(self.proto.graph)]

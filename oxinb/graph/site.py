@@ -9,7 +9,7 @@ from onnx import NodeProto
 
 from oxinb.graph import walk
 from oxinb.graph.operators import operator_key, schema_at
-from oxinb.graph.values import UNKNOWN, Dimension, ValueType
+from oxinb.graph.values import UNKNOWN, Dimension, Shape, ValueType
 
 if TYPE_CHECKING:
     from oxinb.graph.graph import ModelGraph
@@ -67,6 +67,10 @@ class Site:
         if declared is None and fed is not None and all(each.dims is not None for each in self.graph.inputs.values()):
             return (None,) * len(fed)
         return declared
+
+    def fixed_shape(self, name: str) -> Shape:
+        """A value's shape on every call; empty where that is not known. What a loop's body declares may not hold."""
+        return self.type_of(name).shape or () if self.node.name in self.graph.main_ids else ()
 
     def constant(self, index: int) -> list[Any]:
         """The elements of a constant input; empty where it is computed."""

@@ -15,17 +15,18 @@ _MOST_PIXELS = 2**24  # that float32 can number
 
 
 def _fits(site: Site) -> bool:
-    types = [site.type_of(name) for name in site.node.input]
-    if not all(each.element == TensorProto.FLOAT and len(each.shape or ()) == 4 and each.elements for each in types):
+    shapes = [site.fixed_shape(name) for name in site.node.input]
+    is_float32 = all(site.type_of(name).element == TensorProto.FLOAT for name in site.node.input)
+    if not (is_float32 and all(len(each) == 4 and all(each) for each in shapes)):
         return False
-    height, width = (types[0].shape or ())[2:]
+    height, width = shapes[0][2:]
     is_plain = site.get("mode", "linear") in ("linear", "bilinear") and site.get("padding_mode") != "reflection"
     return is_plain and min(height, width) > 1 and height * width <= _MOST_PIXELS
 
 
 def _replacement(patch: Patch) -> None:
     site, add, (image, grid) = patch.site, patch.add, patch.site.node.input
-    (batch, channels, height, width), (_, rows, columns, _) = (site.type_of(n).shape or () for n in (image, grid))
+    (batch, channels, height, width), (_, rows, columns, _) = map(site.fixed_shape, (image, grid))
     points, size = rows * columns, np.array([width, height])
 
     def floats(values: object) -> str:
@@ -46,11 +47,14 @@ def _replacement(patch: Patch) -> None:
     weights = shaped(add("Mul", across, shaped(down, points, 2, 1)), 1, points, 4)
     first = shaped(add_reduction(patch, "ReduceSum", add("Mul", corner, floats([1, width])), 2), points, 1)
     pixels = add("Cast", add("Add", first, floats([0, 1, width, width + 1])), to_=TensorProto.INT32)
-    pixels = shaped(pixels, 1, points * 4)
+    bounds = (patch.constant(each, np.int32) for each in (0, height * width - 1))
+    pixels = shaped(add("Clip", pixels, *bounds), 1, points * 4)  # a point may be NaN
     if channels > 1:
         pixels = add("Expand", pixels, patch.constant([batch, channels, points * 4]))
     neighbours = shaped(add("GatherElements", shaped(image, channels, -1), pixels, axis=2), channels, points, 4)
-    shaped(add_reduction(patch, "ReduceSum", add("Mul", neighbours, weights), 3), channels, rows, columns)
+    # A neighbour without weight may be infinite.
+    terms = add("Where", add("Greater", weights, floats(0)), add("Mul", neighbours, weights), floats(0))
+    shaped(add_reduction(patch, "ReduceSum", terms, 3), channels, rows, columns)
     patch.nodes[-1].output[0] = site.node.output[0]
 
 

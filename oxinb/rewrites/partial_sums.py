@@ -19,7 +19,7 @@ _LEAST_SAVED = 128  # steps along the inner axis; fewer do not pay for the two f
 
 def _parts(site: Site, elements: int) -> int:
     """Choose the most parts whose results together have at most so many elements. 1 where that does not pay."""
-    data, result = site.type_of(site.node.input[0]).shape, site.type_of(site.node.output[0]).shape
+    data, result = site.fixed_shape(site.node.input[0]), site.fixed_shape(site.node.output[0])
     is_scaled = site.get("alpha", 1) != 1 or site.get("beta", 1) != 1
     if not (data and result and all(data) and has_weight_matrix(site)) or is_scaled or site.get("transA"):
         return 1
@@ -31,7 +31,7 @@ def _parts(site: Site, elements: int) -> int:
 
 def _replacement(patch: Patch, elements: int) -> None:
     site, (data, weight, *_), (output,) = patch.site, patch.site.node.input, patch.site.node.output
-    parts, inner = _parts(site, elements), (site.type_of(data).shape or ())[-1]
+    parts, inner = _parts(site, elements), site.fixed_shape(data)[-1]
     rows = patch.add("Reshape", data, patch.constant([-1, parts, inner // parts]))
     weight = patch.add("Transpose", weight) if site.get("transB") else weight
     weight = patch.add("Reshape", weight, patch.constant([parts, inner // parts, -1]))

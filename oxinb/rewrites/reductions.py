@@ -43,7 +43,8 @@ class Classes:
 
     @property
     def description(self) -> str:
-        return f"the best class along axis {self.axis}, as {numpy_type(self._element)}"
+        which = f"of {self.count:,} classes" if self.count else "class"
+        return f"the best {which} along axis {self.axis}, as {numpy_type(self._element)}"
 
     @property
     def _element(self) -> int:
@@ -55,6 +56,10 @@ class Classes:
 
     def dims(self, dims: tuple[Dimension, ...]) -> tuple[Dimension, ...]:
         return *dims[: self.axis], *dims[self.axis + 1 :]
+
+    def rows(self, scores: Array) -> Array:
+        """A row for each decision, and a column for each class."""
+        return np.moveaxis(scores, self.axis, -1).reshape(-1, scores.shape[self.axis])
 
     def restored(self, original: Array, reduced: Array) -> Array:
         """The chosen class and the best one change places."""
@@ -80,6 +85,8 @@ class Picture:
         return f"uint8, with {self.low:g} as 0 and {self.high:g} as {_WHITE}"
 
     def add(self, patch: Patch, value: str, element: int) -> int:
+        if element == TensorProto.DOUBLE:  # for which few versions of Clip have a kernel
+            value, element = patch.add("Cast", value, to_=TensorProto.FLOAT), TensorProto.FLOAT
         kind, scale = numpy_type(element), _WHITE / (self.high - self.low)
         scaled = patch.add("Mul", value, patch.constant(scale, kind))
         scaled = patch.add("Add", scaled, patch.constant(0.5 - self.low * scale, kind))  # since Cast rounds down

@@ -18,7 +18,7 @@ _FIRST_OPSET_WITH_LAST_AXIS = 13
 
 
 def _fits(site: Site) -> bool:
-    shape, others = site.type_of(site.node.input[0]).shape, filter(None, site.node.input[1:])
+    shape, others = site.fixed_shape(site.node.input[0]), filter(None, site.node.input[1:])
     is_last = shape and site.get("axis", -1) in (-1, len(shape) - 1) and site.opset >= _FIRST_OPSET_WITH_LAST_AXIS
     if not (shape and is_last and len(site.node.output) == 1):
         return False

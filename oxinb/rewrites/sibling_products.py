@@ -26,7 +26,11 @@ def siblings(graph: ModelGraph) -> list[list[NodeProto]]:
     by_input, position = defaultdict[str, list[NodeProto]](list), dict[str, int]()
     for at, node in enumerate(graph.main_nodes):
         position |= dict.fromkeys(node.output, at)
-        if (site := graph.site(node)).key == "MatMul" and has_weight_matrix(site) and site.rank() > 1:
+        if (
+            (site := graph.site(node)).key == "MatMul"
+            and has_weight_matrix(site)
+            and len(site.lasting_dims() or ()) > 1
+        ):
             group = by_input[node.input[0]]
             # The merged product stands where the first one did, so a computed weight must be there by then.
             if not group or position.get(node.input[1], -1) < position[group[0].output[0]]:

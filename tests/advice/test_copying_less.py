@@ -126,3 +126,32 @@ def test_a_large_output_is_offered_reduced_and_its_resize_goes_to_the_cpu():
 def test_a_small_output_or_an_ending_that_enlarges_nothing_is_left():
     assert not reduce_outputs.UNASKED.gain(small := timed_case(segmenter(), 8)) and not ending_on_cpu.MOVE.gain(small)
     assert not ending_on_cpu.MOVE.gain(timed_case(painter("y = Sigmoid(c)"), 320))
+
+
+def test_a_pictures_range_comes_from_all_inputs_or_from_its_last_operator():
+    bright, same = np.abs(X["x"]) * 100, parse("g (float[N,3,H,W] x) => (y) {y = Abs(x)}")
+    best = oxinb.advise(same, outputs={"y": "picture"}, inputs=[{"x": bright / 500}, {"x": bright}], seconds=0).best
+    assert best._reduced == {"y": reductions.Picture(0, 255)}
+    signed = parse("g (float[N,3,H,W] x) => (y) {y = Tanh(x)}")
+    best = oxinb.advise(signed, outputs={"y": "picture"}, inputs={"x": bright}, seconds=0).best
+    assert best._reduced == {"y": reductions.Picture(-1, 1)}
+
+
+def test_top1_is_taken_along_the_axis_of_the_classes():
+    model = weighted("g (float[1,12,12,256] x) => (y) {y = MatMul(x, w)}", 21, w=(256, 64))
+    x = {"x": np.random.default_rng(0).normal(size=(1, 12, 12, 256)).astype(np.float32)}
+    asked = {"outputs": {"y": "classes"}, "metric": "top1", "threshold": 0.5, "allow": ("int4",), "goal": "memory"}
+    advice = oxinb.advise(model, inputs=x, trials=1, seconds=0, **asked)
+    same = np.mean(outputs_of(advice.best, x)["y"] == outputs_of(model, x)["y"].argmax(3))
+    assert same < 1 and (advice._best.score, advice._best.top1) == pytest.approx((same, same), abs=0.02)
+
+
+def test_a_product_with_the_weights_first_does_not_show_the_axis():
+    model = weighted("g (float[4,6] x) => (y) {y = MatMul(w, x)}", w=(5, 4))
+    with pytest.raises(oxinb.OxinbError, match="which axis"):
+        oxinb.advise(model, outputs={"y": "classes"}, seconds=0)
+
+
+def test_features_are_not_offered_as_classes():
+    model = weighted("g (float[N,3,H,W] x) => (features) {features = Conv(x, w)}", w=(64, 3, 1, 1))
+    assert not reduce_outputs.UNASKED.gain(timed_case(model, 80))

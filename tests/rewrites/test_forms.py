@@ -96,3 +96,19 @@ def test_short_rows_are_repeated_and_other_axes_stay(rule, provider):
     graph = """g (float[2,160,200] x) => (y, z, u, v) {
         y = LayerNormalization(x, s, b) z = Softmax(x) u = Softmax<axis=1>(x) v = LayerNormalization<axis=1>(x, s)}"""
     assert checked(rule.apply, weighted(graph, s=(200,), b=(200,)), provider).count("Slice") == 1
+
+
+def test_grid_sample_bears_a_point_that_is_nan_and_an_infinite_pixel_that_it_does_not_read():
+    model = parse("g (float[1,1,3,3] x, float[1,1,2,2] grid) => (y) {y = GridSample(x, grid)}")
+    x, grid = np.ones((1, 1, 3, 3), np.float32), np.array([[[[np.nan, 0], [5, -5]]]], np.float32)
+    x[0, 0, 0] = np.inf
+    after = gathered_grid_sample.RULE.apply(case_of(model).graph).proto
+    assert outputs_of(after, {"x": x, "grid": grid})["y"].ravel()[1] == 0
+
+
+def test_products_of_open_rank_and_rows_inside_a_loop_stay():
+    open_rank = weighted("g (float[] x) => (q, k) {q = MatMul(x, a) k = MatMul(x, a)}", a=(8, 5))
+    assert sibling_products.merged(case_of(open_rank, {"x": (2, 8)}).graph) is None
+    loop = parse("""g (float[2,200] x, int64 n) => (y) {y = Loop(n, , x) <body = b (int64 i, bool c, float[2,200] v) =>
+        (bool d, float[2,M] w) {d = Identity(c) s = Softmax(v) w = Concat<axis=1>(s, x)}>}""")
+    assert repeated_rows.SOFTMAXES.apply(graph_of(oxinb.load(loop))) is None

@@ -11,6 +11,11 @@ _SCORE_NAMES = re.compile(r"logit|score|prob|softmax|class|label|pred", re.IGNOR
 _OTHER_NAMES = re.compile(r"embed|hidden|feature|state|pool|box|present|audio|wave", re.IGNORECASE)
 
 
+def may_be_scores(name: str) -> bool:
+    """Whether an output's name leaves it open."""
+    return bool(_SCORE_NAMES.search(name) or not _OTHER_NAMES.search(name))
+
+
 def as_scores(name: str, value: Any) -> Array | None:
     """The value with a row for each decision and a column for each class, if it looks like scores."""
     if isinstance(value, list) and value and isinstance(value[0], dict):  # as scikit-learn's classifiers give them
