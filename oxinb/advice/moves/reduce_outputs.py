@@ -85,13 +85,7 @@ def _guessed(samples: list[Array]) -> Picture:
 
 def _last_operator(graph: ModelGraph, name: str) -> str:
     """The last that does more than move the values."""
-    while (node := graph.producers.get(name)) and node.op_type in (
-        "Identity",
-        "Transpose",
-        "Reshape",
-        "Resize",
-        "Cast",
-    ):
+    while (node := graph.producers.get(name)) and node.op_type in _KEEPING_RANGE:
         name = node.input[0]
     return graph.site(node).key if node else ""
 
@@ -133,10 +127,9 @@ def _channel_axis(graph: ModelGraph, name: str, rank: int) -> tuple[int | None, 
 def _may_mix_positions(graph: ModelGraph, product: NodeProto) -> bool:
     """Whether a product has its weights first, or follows such a one or a convolution, as in upsampling."""
     before = graph.producers.get(product.input[0])
-    follows = (
-        before and before.op_type in _MIXING and (_MIXING[before.op_type] == 1 or before.input[0] in graph.constants)
-    )
-    return product.input[0] in graph.constants or bool(follows)
+    if before and before.op_type in _MIXING:
+        return _MIXING[before.op_type] == 1 or before.input[0] in graph.constants
+    return product.input[0] in graph.constants
 
 
 def _unasked(state: State) -> dict[str, str]:
