@@ -21,6 +21,8 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.graph.site import Site
 from oxinb.model.inputs.request import Inputs
 from oxinb.rewrites.cpu_faults import CPU_FAULTS
+from oxinb.runtime.engine import Engine
+from oxinb.runtime.host import local_host
 
 
 def mended(model: Candidate, reference: Reference, fed: Inputs) -> Candidate:
@@ -68,7 +70,8 @@ def _operands(
         return exposed("Identity", site.node.input[1]) if may_be_setting else ""
 
     names = [(exposed("Shape", each.node.input[0]), settings(each)) for each in sites]
-    with running(reference.engine, graph.derive(proto), or_evaluator=True) as (run, _):
+    # Sizes are the same in every build of the runtime, and this one needs no model sent to it.
+    with running(Engine.cpu(local_host()), graph.derive(proto), or_evaluator=True) as (run, _):
         for found in [run(example.feeds) for example in reference.examples]:
             for site, (shape, second) in zip(sites, names, strict=True):
                 yield site, found[shape].tolist(), np.ravel(found.get(second, [])).tolist()

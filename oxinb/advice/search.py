@@ -163,11 +163,12 @@ class Search:
 
     def _step(self, budget: Budget) -> bool:
         """Do the next piece of work. False if there is none."""
-        tasks = (each for each in self.unfinished if _is_in_time(*each, budget))
+        has_gained = bool(self.best and self.best.permissions)
+        tasks = (each for each in self.unfinished if _is_in_time(*each, budget, has_gained=has_gained))
         urgency, task = next(tasks, (Urgency.SHOW, None))
         if (leader := self._leader()) and not leader.is_verified:
             needed = self._evaluator.seconds_to_verify(leader)
-            is_first = leader is not self.start and not (self.best and self.best.permissions)
+            is_first = leader is not self.start and not has_gained
             is_cheap = needed <= max(_QUICK_SECONDS, (_FIRST_SHARE if is_first else _CHEAP_SHARE) * budget.seconds)
             # An exact one is verified in the end whatever the budget, so no time is set aside for it.
             is_due = not task or urgency > Urgency.GAIN or (leader.permissions and needed + task.seconds > budget.left)
@@ -286,10 +287,9 @@ def seconds_for(tasks: Iterable[Task]) -> float:
     return math.fsum({(task.start, task.fault or task.move): task.seconds for task in tasks}.values())
 
 
-def _is_in_time(urgency: Urgency, task: Task, budget: Budget) -> bool:
-    """A single trial that is expected to gain is always begun, since it is often quicker than its start was."""
-    is_single = task.move.cost < 2
-    if urgency is Urgency.CURE or (urgency is Urgency.GAIN and is_single):
+def _is_in_time(urgency: Urgency, task: Task, budget: Budget, *, has_gained: bool) -> bool:
+    """What is expected to gain is begun if it is a single trial, or the only hope: it may be quicker than its start."""
+    if urgency is Urgency.CURE or (urgency is Urgency.GAIN and (task.move.cost < 2 or not has_gained)):
         return True
     return budget.has_room_for(task.seconds, with_grace=urgency is Urgency.GAIN)
 

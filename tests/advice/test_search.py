@@ -171,9 +171,12 @@ def test_a_form_of_the_arithmetic_is_built_on_only_where_it_wins():
     assert search.best.candidate.fixes == ["better", "last"] and not any("idle +" in each for each in fake.order)
 
 
-def test_a_long_move_that_could_not_be_finished_is_not_begun():
-    search = searched(fake := Fake(product_of({"long": 2})), [speed("long", 2, cost=3)], ["long"], seconds=14)
-    assert fake.order == [""] and search.unfinished[0][1].move.name == "long"
+def test_a_long_move_that_could_not_be_finished_is_begun_only_if_nothing_else_has_gained():
+    moves, gains = [speed("short", 9), speed("long", 2, cost=9)], {"short": 9, "long": 2}
+    searched(fake := Fake(product_of(gains)), moves, gains, seconds=45)
+    assert fake.order == ["", "short"]
+    searched(fake := Fake(product_of(gains)), moves[1:], gains, seconds=45)
+    assert fake.order == ["", "long"]
 
 
 def test_the_first_gain_is_verified_at_once_where_the_budget_allows():

@@ -55,6 +55,8 @@ def _gain(state: State) -> float:
     """DirectML fuses only nodes whose every size is known."""
     if graph_of(state.model).is_static or state.provider.max_length or (state.lab.grows and not state.keep):
         return 0
+    if is_mostly_sized_by_data(graph_of(state.model)):  # only folding can tell for sure, and that takes long
+        return 1.01
     return 1.2 if state.keep else 3
 
 
