@@ -32,9 +32,8 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.graph.inference import forget_shapes
 from oxinb.model.inputs.state import state_of
 from oxinb.model.model import graph_of, load
-from oxinb.rewrites import partial_sums, sibling_products
+from oxinb.rewrites import partial_sums, sibling_products, unpacked_weights
 from oxinb.rewrites.fixed_cache.build import fix_cache
-from oxinb.rewrites.fusion import fused
 from oxinb.runtime.host import directml_host
 from oxinb.runtime.wine.launch import is_wine
 from oxinb.runtime.worker import fixed_cache
@@ -109,15 +108,8 @@ def _one_buffer(graph: ModelGraph, length: int) -> ModelProto:
 
 
 def _unpacked(model: ModelProto) -> ModelProto:
-    """With each MatMulNBits of 4 bits as a plain product."""
-    weights = {tensor.name: tensor for tensor in model.graph.initializer}
-    for node in (node for node in model.graph.node if node.op_type == "MatMulNBits"):
-        packed, scales = (numpy_helper.to_array(weights[name]) for name in node.input[1:3])
-        values = np.stack([packed & 15, packed >> 4], -1).reshape(*packed.shape[:2], -1).astype(np.float32) - 8
-        plain = (values * scales.reshape(*packed.shape[:2], 1)).reshape(len(packed), -1).T.astype(scales.dtype)
-        weights[node.input[1]].CopyFrom(numpy_helper.from_array(plain, node.input[1]))
-        node.CopyFrom(helper.make_node("MatMul", node.input[:2], node.output, node.name))
-    return model
+    change = unpacked_weights.RULE.apply(graph_of(load(model)))
+    return change.proto if change and change.proto else model
 
 
 def _with_wide_cache(model: ModelProto) -> ModelProto:
@@ -144,11 +136,6 @@ def _in_parts(model: ModelProto, elements: int) -> ModelProto:
     return change.proto if change and change.proto else graph.proto
 
 
-def _fused(model: ModelProto) -> ModelProto:
-    change = fused(graph_of(load(model)))
-    return change.proto if change and change.proto else model
-
-
 def _jobs(name: str, zoo: Path, length: int, folder: Path) -> Iterator[Job]:
     """The first is the one to beat."""
     model = _load(name, zoo)
@@ -169,7 +156,9 @@ def _jobs(name: str, zoo: Path, length: int, folder: Path) -> Iterator[Job]:
 
     fixed = fix_cache(graph, state, length, feeds)
     own = {part: _whole(each) for part, each in fixed.graphs.items()}
+    upload, replayed = fixed.replayed().graphs["upload"].proto, {"plan": fixed.plan, "replay": True}
     if isinstance(model, oxinb.Pipeline):
+        yield {"name": "replayed", **saved(**own, upload=upload), **replayed}
         yield {"name": "oxinb", **saved(**own), "plan": fixed.plan}
         yield {"name": "partial sums", **saved(**own | {"step": _in_parts(own["step"], 2**20)}), "plan": fixed.plan}
         return
@@ -178,11 +167,9 @@ def _jobs(name: str, zoo: Path, length: int, folder: Path) -> Iterator[Job]:
         yield {"name": "genai's set-up", **hand}
         yield {"name": "genai's set-up, replayed", **hand, "replay": True}
         yield {"name": "oxinb", **saved(**own), "plan": fixed.plan}
-        kernel = fix_cache(graph, state, length, feeds, in_place=True)
-        yield {"name": "its own kernel", **saved(step=_whole(kernel.graphs["step"])), "plan": kernel.plan, "spin": True}
         unpacked = _unpacked(_whole(fixed.graphs["step"]))
-        yield {"name": "weights unpacked", **saved(step=unpacked), "plan": fixed.plan}
-        yield {"name": "unpacked, partial sums", **saved(step=_in_parts(unpacked, 2**20)), "plan": fixed.plan}
+        yield {"name": "unpacked, replayed", **saved(step=unpacked, upload=upload), **replayed}
+        yield {"name": "the same, partial sums", **saved(step=_in_parts(unpacked, 2**20), upload=upload), **replayed}
         step = saved(step=own["step"])
     else:
         hand = {**saved(step=_with_token(_halved(_sliding(graph, length, folder / "folded.onnx")))), "result": "token"}
@@ -194,9 +181,8 @@ def _jobs(name: str, zoo: Path, length: int, folder: Path) -> Iterator[Job]:
         yield {"name": "spinning", **step, "plan": fixed.plan, "spin": True}
         yield {"name": "float32 cache", **saved(step=_with_wide_cache(_halved(own["step"]))), "plan": fixed.plan}
         yield {"name": "partial sums", **saved(step=_in_parts(halved, 2**20)), "plan": fixed.plan}
-        yield {"name": "fused norms", **saved(step=_fused(halved)), "plan": fixed.plan}
     yield {"name": "token on the host", **step, "result": "logits", "spin": True}
-    yield {"name": "replayed", **step, "result": "token", "spin": True, "replay": True}
+    yield {"name": "replayed", **step, "files": step["files"] | saved(upload=upload)["files"], **replayed}
 
 
 def _prepare(zoo: Path, length: int, folder: Path, name: str) -> str:

@@ -22,7 +22,7 @@ Step = Callable[[int, int], int]  # from a token and its position to the next to
 def _session(job: Job, name: str) -> Any:
     options = ort.SessionOptions()
     options.log_severity_level = 4
-    options.add_session_config_entry("ep.dml.enable_graph_capture", str(int(job.get("replay", 0))))
+    options.add_session_config_entry("ep.dml.enable_graph_capture", str(int(job.get("replay", 0) and name == "step")))
     options.add_session_config_entry("ep.dml.enable_cpu_sync_spinning", str(int(job.get("spin", 0))))
     file = Path(__file__).with_name(job["files"][name])
     providers = [("DmlExecutionProvider", {"device_id": 0})]

@@ -20,23 +20,26 @@ from oxinb.model.model import Model
 from oxinb.model.pipeline import Pipeline
 from oxinb.paths import PathLike, sparing, user_path
 from oxinb.rewrites.fixed_cache.build import FixedCache, fix_cache
+from oxinb.runtime.providers import AT_RUN_TIME
 
 _WEIGHTS, _PLAN = "weights.data", "generator.json"
+_REPLAY = "ep.dml.enable_graph_capture"
 _LARGE_TENSOR, _ALIGNMENT = 1024, 4096  # bytes
 
 
 @dataclass(frozen=True)
 class Generator:
-    """`graph` is the whole, and `stages` are the models of its parts. `feeds` give the shapes of a source."""
+    """`graph` is the whole, and `stages` are the Candidates of its parts. `feeds` give the shapes of a source."""
 
     graph: ModelGraph
-    stages: list[Model]
+    stages: list[Any]
     state: State
     feeds: Feeds
     max_length: int
 
     def code_for(self, language: str) -> str:
-        return generator_code(language, self._plan(self._fixed()))
+        """Only Python replays the step."""
+        return generator_code(language, self._plan(self._fixed(may_replay=language == "python")))
 
     def save(self, path: PathLike) -> list[Path]:
         """The graphs share one file of weights."""
@@ -54,13 +57,16 @@ class Generator:
                 (new / name).write_text(text, "utf-8", newline="\n")
         return [folder / name for name in (*(stage["file"] for stage in plan["stages"]), _WEIGHTS, *texts)]
 
-    def _fixed(self) -> FixedCache:
-        return fix_cache(self.graph, self.state, self.max_length, self.feeds)
+    def _fixed(self, *, may_replay: bool = True) -> FixedCache:
+        fixed = fix_cache(self.graph, self.state, self.max_length, self.feeds)
+        return fixed.replayed() if may_replay and self.stages[-1].provider.fusion == AT_RUN_TIME else fixed
 
     def _plan(self, fixed: FixedCache) -> dict[str, Any]:
         stages, shapes = [], dict[str, Any]()
         for at, (name, graph) in enumerate(fixed.graphs.items()):
             settings: dict[str, Any] = self.stages[at if name.startswith("encoder") else -1]._settings()
+            if name != "step" or "upload" not in fixed.graphs:
+                settings["config"] = {key: value for key, value in settings["config"].items() if key != _REPLAY}
             stages.append({"name": name, "file": f"{name}.onnx", **settings})
             shapes |= {own: f"{found.name} {found.shape_text}" for own, found in graph.inputs.items()}
         source = [name for name in fixed.plan["source"] if name in shapes]

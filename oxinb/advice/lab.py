@@ -72,6 +72,10 @@ class TrialLab(Lab):
         return bool(before._blame and self._blame and not self._blame.repeats(before._blame))
 
     @property
+    def is_timed(self) -> bool:
+        return self._evaluator.runs.is_timed(self._trial.candidate.provider)
+
+    @property
     def grows(self) -> bool:
         workload = self._evaluator.verifier.workload
         sizes, carried = (

@@ -77,6 +77,11 @@ class Lab:
         return False
 
     @property
+    def is_timed(self) -> bool:
+        """Whether there is a GPU to time it on."""
+        return False
+
+    @property
     def grows(self) -> bool:
         """Whether its inputs have other shapes at each step."""
         return False

@@ -18,6 +18,7 @@ from oxinb.rewrites.fixed_cache.build import FixedCache, fix_cache
 from oxinb.rewrites.rule import CannotFix
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import Stage
+from oxinb.runtime.providers import AT_RUN_TIME
 from oxinb.runtime.session import Generated, WorkerSession, carrier_of
 
 _BLOCK = 128  # positions by which the cache of a pinned provider is sized
@@ -63,6 +64,8 @@ class FixedSession(WorkerSession):
 
     def __init__(self, engine: Engine, graph: ModelGraph, fixed: FixedCache, feeds: Feeds) -> None:
         self.max_length: int = fixed.plan["max_length"]
+        decoder = engine.stages[graph.parts[-1].name] if engine.stages and isinstance(graph, StagedGraph) else engine
+        fixed = fixed.replayed() if decoder.provider.fusion == AT_RUN_TIME else fixed
         self._fixed, self._shapes = fixed, {name: np.shape(feeds[name]) for name in fixed.plan["source"]}
         self._read: tuple[Feeds, list[int]] | None = None
         super().__init__(engine, graph, as_is=True)
@@ -110,11 +113,13 @@ class FixedSession(WorkerSession):
         self.devices_used = {on for each in sessions.values() for on in each.devices_used or [each.engine.runs_on]}
 
     def _engine_of(self, name: str) -> Engine:
-        """An encoder has its stage's, and the rest the decoder's. Static graphs need no fusion at run time."""
+        """An encoder has its stage's, and the rest the decoder's. Fusion at run time is for the step's replay alone."""
         engine = self.engine
         if engine.stages and isinstance(self._graph, StagedGraph):
-            is_encoder = name not in ("cross", "step", "prompt")
+            is_encoder = name.startswith("encoder")
             engine = engine.stages[self._graph.parts[[*self._fixed.graphs].index(name) if is_encoder else -1].name]
+        if name == "step":
+            return engine
         return replace(engine, provider=replace(engine.provider, fusion=bool(engine.provider.fusion)))
 
 

@@ -11,7 +11,7 @@ from oxinb.graph.site import Site
 from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.rule import Rule
 from oxinb.rewrites.sibling_products import has_weight_matrix
-from oxinb.rewrites.slicing import add_reduction
+from oxinb.rewrites.slicing import add_reduction, add_slice
 
 _TILE_ROWS, _SHORTEST_PART, _MOST_PARTS = 32, 64, 64
 _LEAST_SAVED = 128  # steps along the inner axis; fewer do not pay for the two further nodes
@@ -36,9 +36,11 @@ def _replacement(patch: Patch, elements: int) -> None:
     weight = patch.add("Transpose", weight) if site.get("transB") else weight
     weight = patch.add("Reshape", weight, patch.constant([parts, inner // parts, -1]))
     pieces = patch.add("MatMul", patch.add("Transpose", rows, perm=[1, 0, 2]), weight)
-    *leading, width = site.type_of(output).shape or ()
-    shape = [*leading[:-1], *[-1] * bool(leading), width]  # a step and a prompt differ only in their rows
-    total = patch.add("Reshape", add_reduction(patch, "ReduceSum", pieces, 0), patch.constant(shape))
+    sizes = site.type_of(output).shape or ()
+    shape = patch.constant(sizes if site.graph.is_static else sizes[-1:])
+    if not site.graph.is_static:  # a step and a prompt differ in their rows
+        shape = patch.add("Concat", add_slice(patch, patch.add("Shape", data), [0], [-1], [0]), shape, axis=0)
+    total = patch.add("Reshape", add_reduction(patch, "ReduceSum", pieces, 0), shape)
     if site.has_input(2):
         patch.add("Add", total, site.node.input[2])
     patch.nodes[-1].output[0] = output

@@ -8,6 +8,7 @@ import pytest
 
 import oxinb
 from oxinb import OxinbError
+from oxinb.advice import ranking
 from oxinb.advice.runs import Runs
 from oxinb.rewrites.fixed_cache.attention import Attending
 from oxinb.runtime.host import directml_host
@@ -92,3 +93,18 @@ def test_a_length_that_the_model_or_the_prompt_cannot_have_is_refused():
         oxinb.advise(accumulator(), max_length=LENGTH)
     with pytest.raises(OxinbError, match="max_length"):
         advise("gpt2", max_length="long")
+
+
+@pytest.mark.directml
+@pytest.mark.parametrize("name", ["llama_genai", "t5"])
+def test_on_a_gpu_the_step_is_replayed_and_new_texts_stay_right(name, monkeypatch, tmp_path):
+    monkeypatch.setattr(Runs, "is_timed", lambda *_: True)
+    monkeypatch.setattr(
+        ranking, "choose", lambda found, _: max(found, key=lambda t: len(t.candidate.fixes), default=None)
+    )
+    best, wanted = advise(name).best, expected(name)
+    assert "replay" in (best.stages["decoder"] if name == "t5" else best).fixes
+    best.save(tmp_path)
+    code = "import sys; sys.path.insert(0, '.'); from run import *; generate([7], 2); assert load()._replay"
+    assert script_tokens(directml_host().command, tmp_path, code, wanted) == wanted["tokens"]
+    assert "graph_capture" not in best.code_for("cpp")

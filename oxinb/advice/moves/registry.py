@@ -19,11 +19,13 @@ from oxinb.advice.moves import (
     quantise,
     reduce_outputs,
     remedies,
+    replay,
     runtimes,
     single_nodes,
     spectral_phase,
     speed_split,
     stale_shapes,
+    unpack,
     widen,
 )
 from oxinb.rewrites import batch_first, layer_norm
@@ -44,6 +46,8 @@ MOVES = (
     *remedies.MOVES,
     narrow.MOVE,
     fixed_cache.UNASKED,
+    replay.MOVE,
+    unpack.MOVE,
     pin.MOVE,
     options.RUNTIME_FUSION,
     *products.MOVES,
@@ -62,7 +66,7 @@ def moves_for(engine: Engine, *, may_change_runtime: bool) -> tuple[Move, ...]:
 
 def moves_with_length(max_length: int) -> tuple[Move, ...]:
     """For a decoder that may have a cache of this length. What a move does alone, with a growing one, is not shown."""
-    unfit = (fixed_cache.UNASKED, ending_on_cpu.MOVE, speed_split.MOVE)
+    unfit = (fixed_cache.UNASKED, ending_on_cpu.MOVE, speed_split.MOVE, *products.MOVES[1:])
     kept = (move for move in MOVES if move not in unfit and move.role is not Role.ALONE and move.permission != SPLIT)
     return fixed_cache.asked(max_length), *kept
 

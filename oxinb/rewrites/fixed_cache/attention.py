@@ -1,7 +1,8 @@
 """Attention over a cache of fixed length, whose empty places are hidden.
 
 Plain attention keeps its nodes. Its cache is filled from the right, so the newest token is always last, and every mask
-or bias that depends on distance is a constant. GroupQueryAttention's cache is filled from the left, as its kernels do.
+or bias that depends on distance is a constant. GroupQueryAttention's cache is filled from the left, in plain nodes:
+its kernel on DirectML starts again at position 0 whenever it is given several tokens.
 """
 
 import numpy as np
@@ -23,9 +24,7 @@ _WIDE = np.dtype(np.float32)
 
 
 class Attending(Positioned):
-    """in_place: keep GroupQueryAttention's own kernel, which takes one token and writes into the cache it is given."""
-
-    in_place = False
+    """A call whose attention skips the empty places."""
 
     def copy(self, node: NodeProto) -> None:
         site = self.trace.graph.site(node)
@@ -45,7 +44,7 @@ class Attending(Positioned):
     @property
     def attends(self) -> bool:
         """Whether any node has been given the mask of the empty places."""
-        return self.in_place or any(isinstance(key, tuple) and key[0] == "hidden" for key in self._made)
+        return any(isinstance(key, tuple) and key[0] == "hidden" for key in self._made)
 
     def _sums_the_cache(self, node: NodeProto) -> bool:
         return self.lengths.grows(node.input[0]) and not self.lengths.grows(node.output[0])
@@ -112,10 +111,6 @@ class Attending(Positioned):
         is_usual = not (any(node.input[_GROUPED_INPUTS:]) or site.has_output(3) or site.get("smooth_softmax") > 0)
         if not (is_usual and site.has_input(_PAST)):
             raise CannotFix(f"{node_label(site)} has inputs or options that oxinb cannot give a fixed length.")
-        if self.in_place:
-            last = self.once("last", lambda: self.add("Cast", self.position, to_=TensorProto.INT32))
-            self.nodes.append(walk.copy_of(node, [*node.input[:5], last, self.constant(self.max_length, "int32")]))
-            return
         size = self.trace.shape(node.input[_PAST])[-1]
         parts = [self._by_head(name, size) for name in node.input[:3] if name]
         if not parts[1:]:

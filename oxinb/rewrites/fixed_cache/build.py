@@ -14,10 +14,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from onnx import helper
 
 from oxinb.graph.graph import ModelGraph
+from oxinb.graph.identity import identify
 from oxinb.graph.staged import Part, StagedGraph
-from oxinb.graph.values import Shape, ValueType
+from oxinb.graph.values import Shape, ValueType, declaration
 from oxinb.graph.walk import fresh_name
 from oxinb.model.inputs.roles import is_mask
 from oxinb.model.inputs.state import State
@@ -41,10 +43,19 @@ class FixedCache:
     plan: dict[str, Any]
     step_types: dict[str, ValueType]  # of the original decoder's values, in a step
 
+    def replayed(self) -> "FixedCache":
+        """With the graph that copies a step's ids and position to the device, which a replay of the step needs."""
+        ports = {name: self.graphs["step"].inputs[name] for name in ("ids", "position")}
+        nodes = [helper.make_node("Identity", [f"new_{name}"], [name], f"n{at}") for at, name in enumerate(ports)]
+        inputs, outputs = (
+            [declaration(prefix + name, found) for name, found in ports.items()] for prefix in ("new_", "")
+        )
+        graph = helper.make_graph(nodes, "upload", inputs, outputs)
+        model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)])
+        return replace(self, graphs={**self.graphs, "upload": ModelGraph(model, file_names=identify(model))})
 
-def fix_cache(
-    graph: ModelGraph, state: State, max_length: int, feeds: Mapping[str, Any], *, in_place: bool = False
-) -> FixedCache:
+
+def fix_cache(graph: ModelGraph, state: State, max_length: int, feeds: Mapping[str, Any]) -> FixedCache:
     """Rewrite a model for one text of at most `max_length` tokens. Nothing is run, and the graph is not changed.
 
     Of `feeds`, which are those of any call, only the shapes are read. Raises CannotFix where it cannot be done.
@@ -69,7 +80,7 @@ def fix_cache(
     moving = replace(state, carry={past: present for past, present in state.carry.items() if past not in types})
     decoder = Decoder(_readable(last.graph), _own_state(moving, last), fed, {own: types[names[own]] for own in names})
     lengths = Lengths(decoder, max_length)
-    step, cross = Call(lengths, 1, in_place=in_place).graphs(names)
+    step, cross = Call(lengths, 1).graphs(names)
     graphs |= {"cross": cross, "step": step} if cross else {"step": step}
     piece = 0
     if not cross:  # a decoder with a source starts from a few tokens
@@ -78,7 +89,7 @@ def fix_cache(
             piece = count
     before = [name for name in graphs if name not in ("step", "prompt")]
     plan = {"max_length": max_length, "piece": piece, "before": before, "source": source, "padded": padded}
-    return FixedCache(graphs, plan | {"in_place": in_place}, lengths.last.types)
+    return FixedCache(graphs, plan, lengths.last.types)
 
 
 def _readable(graph: ModelGraph) -> ModelGraph:

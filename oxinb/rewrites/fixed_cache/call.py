@@ -19,9 +19,8 @@ _ELEMENTWISE = ("Identity", "Cast", "Add", "Mul", "Div", "Tanh")
 class Call:
     """`inputs` and `outputs` are by their names among the nodes; `names` has those that the model will give them."""
 
-    def __init__(self, lengths: Lengths, count: int, *, in_place: bool = False) -> None:
+    def __init__(self, lengths: Lengths, count: int) -> None:
         self._decoder, self._static = lengths.decoder, Attending(lengths, count)
-        self._static.in_place = in_place
         self._inputs, self._outputs, self._names = dict[str, ValueType](), dict[str, ValueType](), dict[str, str]()
         static, state = self._static, self._decoder.state
         trace = static.trace

@@ -53,6 +53,9 @@ class Static(Patch):
             self.add("Identity", self.operand(node, source), to=output)
         elif node.op_type == "Reshape" and all(shapes[0]):
             self.reshape(self.operand(node, source), *shapes[0], to=output)
+        elif node.op_type == "Concat" and all(shapes[0]):  # DirectML fuses nothing that is empty
+            parts = [self.operand(node, name) for name in node.input if all(trace.shape(name))]
+            self.nodes.append(walk.copy_of(node, parts))
         else:
             self.nodes.append(walk.copy_of(node, [self.operand(node, name) for name in node.input]))
 

@@ -25,7 +25,8 @@ _TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
 class Decoder:
     """One text at a time. `sessions` are "step", perhaps "prompt", and those that the plan runs "before" them.
 
-    There are two sets of buffers for the cache. Each call reads one and writes the other.
+    There are two sets of buffers for the cache. Each call reads one and writes the other. With an "upload" session
+    the step is replayed: DirectML records it once for each set, so all that it reads and writes must stay in place.
     """
 
     def __init__(self, sessions: Mapping[str, Any], plan: Mapping[str, Any]) -> None:
@@ -33,28 +34,27 @@ class Decoder:
         self.position = 0
         self._sessions, self._plan = sessions, plan
         step = sessions["step"]
-        self._device = "dml" if _DIRECTML in step.get_providers() else "cpu"
         self._piece = plan["piece"] if "prompt" in sessions else 0
         self._pasts = [port for port in step.get_inputs() if port.name.startswith("past.")]
         self._vocabulary = step.get_outputs()[-1].shape[1]
-        self._cross: dict[str, Any] | None = None if plan["before"] else {}
+        self._cross: dict[str, Any] = {}
+        self._has_source = not plan["before"]
         self._buffers: list[list[Any]] = []
         self._bindings: dict[tuple[str, int, str], tuple[Any, Any]] = {}
+        self._replay: _Replay | None = None
         self._side = 0
 
     def reset(self, source: Mapping[str, Any] | None = None) -> None:
         """Begin a new text. A model with an encoder needs that one's inputs, by name."""
-        self.position = 0
-        if not self._plan["before"]:
-            return
-        self._cross = None
-        self._bindings.clear()
+        self.position, self._has_source = 0, False
         values: dict[str, Any] = {}
         for name in self._plan["before"]:
-            ports = self._sessions[name].get_inputs()
-            values |= {port.name: self._fitted(port, source or {}) for port in ports if port.name not in values}
-            values |= self._run(name, values, [port.name for port in self._sessions[name].get_outputs()])
-        self._cross = {name: value for name, value in values.items() if name.startswith("cross.")}
+            session = self._sessions[name]
+            ports = (port for port in session.get_inputs() if port.name not in values)
+            values |= {port.name: self._fitted(port, source or {}) for port in ports}
+            values |= _run(session, values, {port.name: self._cross.get(port.name) for port in session.get_outputs()})
+        self._cross = self._cross or {name: value for name, value in values.items() if name.startswith("cross.")}
+        self._has_source = True
 
     def feed(self, ids: Sequence[int]) -> int:
         """Add tokens to the text. Returns the most likely next one."""
@@ -86,7 +86,7 @@ class Decoder:
         if ids.size == 0 or ids.dtype.kind not in "iu" or ids.shape[:-1] not in ((), (1,)):
             raise ValueError(f"A cache of fixed length takes the ids of one text, not {ids.dtype} {list(ids.shape)}.")
         ids = ids.astype(np.int64).ravel()
-        if self._cross is None:
+        if not self._has_source:
             raise ValueError(f"The model needs {self._plan['source']} before its first token.")
         if ids.min() < 0 or ids.max() >= self._vocabulary:
             raise ValueError(f"The model's token ids are from 0 to {self._vocabulary - 1}.")
@@ -105,47 +105,42 @@ class Decoder:
         return result
 
     def _call(self, name: str, ids: Any, wanted: str) -> Any:
-        side = self._side
-        self._side = side if name == "step" and self._plan["in_place"] else 1 - side
+        if not self._buffers:
+            self._prepare()
+        side, self._side = self._side, 1 - self._side
+        if name == "step" and self._replay:
+            return self._replay.call(side, ids, self.position, wanted)
         if (name, side, wanted) not in self._bindings:
-            self._bindings[name, side, wanted] = self._bind(name, side, wanted)
+            binding = self._bound(name, side)
+            result = np.zeros(1, np.int64) if wanted == "token" else np.zeros((1, self._vocabulary), np.float32)
+            binding.bind_ortvalue_output(wanted, ort.OrtValue.ortvalue_from_numpy(result))
+            self._bindings[name, side, wanted] = binding, result
         binding, result = self._bindings[name, side, wanted]
         binding.bind_cpu_input("ids", ids)
         binding.bind_cpu_input("position", np.array([self.position], np.int64))
-        self._sessions[name].run_with_iobinding(binding)
+        self._sessions[name].run_with_iobinding(binding, _UNRECORDED)
         return result
 
-    def _bind(self, name: str, side: int, wanted: str) -> tuple[Any, Any]:
-        self._buffers = self._buffers or [self._new_buffers(), self._new_buffers()]
+    def _bound(self, name: str, side: int) -> Any:
+        """A binding of the cache and the source."""
         binding = self._sessions[name].io_binding()
-        for port, past, present in zip(self._pasts, self._buffers[side], self._buffers[self._side], strict=True):
+        for port, past, present in zip(self._pasts, self._buffers[side], self._buffers[1 - side], strict=True):
             binding.bind_ortvalue_input(port.name, past)
             binding.bind_ortvalue_output(port.name.replace("past", "present"), present)
-        for cross, value in (self._cross or {}).items():
+        for cross, value in self._cross.items():
             binding.bind_ortvalue_input(cross, value)
-        result = np.zeros(1, np.int64) if wanted == "token" else np.zeros((1, self._vocabulary), np.float32)
-        binding.bind_ortvalue_output(wanted, ort.OrtValue.ortvalue_from_numpy(result))
-        return binding, result
+        return binding
 
-    def _new_buffers(self) -> list[Any]:
-        """Have a step make them: they are then on its own adapter, and hold no NaN, which no mask would hide."""
-        ports = self._sessions["step"].get_inputs()
-        zeros = {port.name: np.zeros(port.shape, _dtype(port)) for port in ports if not port.name.startswith("cross.")}
-        presents = [port.name.replace("past", "present") for port in self._pasts]
-        return list(self._run("step", zeros | (self._cross or {}), presents).values())
-
-    def _run(self, name: str, values: Mapping[str, Any], outputs: list[str]) -> dict[str, Any]:
-        """Run a session once, and leave those outputs on its device."""
-        session = self._sessions[name]
-        binding = session.io_binding()
-        for port in session.get_inputs():
-            value = values[port.name]
-            (binding.bind_cpu_input if isinstance(value, np.ndarray) else binding.bind_ortvalue_input)(port.name, value)
-        for output in outputs:
-            binding.bind_output(output, self._device if _DIRECTML in session.get_providers() else "cpu")
-        session.run_with_iobinding(binding)
-        binding.synchronize_outputs()
-        return dict(zip(outputs, binding.get_outputs(), strict=True))
+    def _prepare(self) -> None:
+        """A step makes the buffers: they are then on its own adapter, and hold no NaN, which no mask would hide."""
+        step = self._sessions["step"]
+        ports = (port for port in step.get_inputs() if port.name not in self._cross)
+        feeds = {port.name: np.zeros(port.shape, _dtype(port)) for port in ports} | self._cross
+        made = [_run(step, feeds, dict.fromkeys(port.name for port in step.get_outputs())) for _ in range(2)]
+        self._buffers = [[own[port.name.replace("past", "present")] for port in self._pasts] for own in made]
+        if "upload" in self._sessions:
+            replay = _Replay(step, self._sessions["upload"], [self._bound("step", side) for side in range(2)], made[0])
+            self._replay = replay if replay.is_faithful() else None
 
     def _fitted(self, port: Any, source: Mapping[str, Any]) -> Any:
         """One of the encoder's inputs, padded with zeros where it has a mask."""
@@ -163,6 +158,65 @@ class Decoder:
         if value.shape != shape:
             raise ValueError(f"'{port.name}' has the shape {list(value.shape)}, and the model takes {list(shape)}.")
         return np.ascontiguousarray(value)
+
+
+class _Replay:
+    """The recorded steps. Their inputs and results are copied through sessions, which works on every adapter."""
+
+    def __init__(self, step: Any, upload: Any, bindings: list[Any], results: Mapping[str, Any]) -> None:
+        self._step, self._upload, self._bindings = step, upload, bindings
+        self._options = [_recorded_as(side + 1) for side in range(2)]
+        self._uploads, self._downloads = upload.io_binding(), {name: step.io_binding() for name in ("token", "logits")}
+        zeros = {port.name: np.zeros(port.shape, np.int64) for port in upload.get_inputs()}
+        for name, value in _run(upload, zeros, {"ids": None, "position": None}).items():
+            self._uploads.bind_ortvalue_output(name, value)
+            for binding in bindings:
+                binding.bind_ortvalue_input(name, value)
+        for name, download in self._downloads.items():
+            for binding in (*bindings, download):
+                binding.bind_ortvalue_output(name, results[name])
+
+    def call(self, side: int, ids: Any, position: int, wanted: str, options: Any = None) -> Any:
+        self._uploads.bind_cpu_input("new_ids", ids)
+        self._uploads.bind_cpu_input("new_position", np.array([position], np.int64))
+        self._upload.run_with_iobinding(self._uploads)
+        self._step.run_with_iobinding(self._bindings[side], options or self._options[side])
+        return self._downloads[wanted].copy_outputs_to_cpu()[0]
+
+    def is_faithful(self) -> bool:
+        """Record both sides, and try them on new values. A replay silently skips any node that is not fused."""
+        for side in range(2):
+            self.call(side, np.zeros((1, 1), np.int64), side, "token")
+        for side in range(2):
+            call = partial(self.call, side, np.full((1, 1), 1 + side, np.int64), 2 + side, "logits")
+            if not np.array_equal(call().copy(), call(_UNRECORDED)):
+                return False
+        return True
+
+
+def _recorded_as(number: int) -> Any:
+    options = ort.RunOptions()
+    options.add_run_config_entry("gpu_graph_id", str(number))
+    return options
+
+
+_UNRECORDED = _recorded_as(-1)
+
+
+def _run(session: Any, values: Mapping[str, Any], outputs: Mapping[str, Any]) -> dict[str, Any]:
+    """Run a session once, and leave those outputs on its device: in the buffer that is given, or else in a new one."""
+    binding = session.io_binding()
+    for port in session.get_inputs():
+        value = values[port.name]
+        (binding.bind_cpu_input if isinstance(value, np.ndarray) else binding.bind_ortvalue_input)(port.name, value)
+    for name, buffer in outputs.items():
+        if buffer is None:
+            binding.bind_output(name, "dml" if _DIRECTML in session.get_providers() else "cpu")
+        else:
+            binding.bind_ortvalue_output(name, buffer)
+    session.run_with_iobinding(binding, _UNRECORDED)
+    binding.synchronize_outputs()
+    return dict(zip(outputs, binding.get_outputs(), strict=True))
 
 
 def _dtype(port: Any) -> str:
