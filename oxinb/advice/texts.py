@@ -117,7 +117,8 @@ class Texts:
                 return replace(found, objection=f"It fails{text.where}. {failure}", has_failed=True)
             before, found = found, text.judged(own.scores, verifier, candidate, engine, found)
             while found.objection and np.isfinite(own.scores).all() and (lenient := next(widened, None)):
-                verifier, found = lenient, text.judged(own.scores, lenient, candidate, engine, before)
+                verifier, why = lenient
+                found = text.judged(own.scores, verifier, candidate, engine, replace(before, caveat=why))
             if found.objection:
                 return replace(found, example=None, output="")
         chosen = session.generate(state, text.feeds, len(text.tokens), forced=text.tokens).tokens
@@ -133,14 +134,16 @@ class Texts:
         )
         return judged
 
-    def _widened(self, candidate: Candidate, verifier: Verifier) -> Iterator[Verifier]:
-        """Yield it with the tolerance that the other stages' rounding explains, and then the model's own noise too."""
+    def _widened(self, candidate: Candidate, verifier: Verifier) -> Iterator[tuple[Verifier, str]]:
+        """Yield it with the tolerance that the other stages' rounding explains, then with the noise's; and say why."""
         judge, state = verifier.judge, self.workload.state
         if judge.tolerance is None and not verifier.metric_of(candidate):
             precision = Precision.between(self.graph, self.whole(graph_of(candidate)), state.carry)
             usual = Judge(precision).limit(self.graph.outputs[state.logits].name)
-            yield replace(verifier, judge=replace(judge, tolerance=usual))
-            yield replace(verifier, judge=replace(judge, tolerance=max(usual, _TIMES_THE_NOISE * self._noise)))
+            yield replace(verifier, judge=replace(judge, tolerance=usual)), ""
+            if (allowed := _TIMES_THE_NOISE * self._noise) > usual:
+                why = f"Rounding alone moves the original's logits by {self._noise:.2g}, so up to {allowed:.2g} passes."
+                yield replace(verifier, judge=replace(judge, tolerance=allowed)), why
 
     @cached_property
     def _noise(self) -> float:
