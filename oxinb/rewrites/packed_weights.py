@@ -18,7 +18,7 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.graph.site import Site
 from oxinb.graph.values import Array, numpy_type
 from oxinb.rewrites.patch import Patch, patched
-from oxinb.rewrites.slicing import add_slice, add_with_axes
+from oxinb.rewrites.slicing import add_reshape, add_slice, add_with_axes
 
 _FEWEST_ELEMENTS, _SMALLEST_BLOCK = 1024, 16
 _LARGEST_BLOCK = {8: 128, 4: 32}  # weights that share a scale
@@ -196,11 +196,20 @@ def _replacement(patch: Patch, reads: list[tuple[Use, _Pack]]) -> None:
 def _multiply(patch: Patch, pack: _Pack) -> None:
     """DirectML takes a MatMulNBits only with whole blocks and no bias."""
     site, node, weight = patch.site, patch.site.node, pack.weight
-    data = node.input[0]
+    data, dims = node.input[0], site.lasting_dims() or ()
+    # It would widen the weight once for each item of a batch, so batches become further rows.
+    is_batched = any(size != 1 for size in dims[:-2])
+    if is_batched:
+        data = patch.add("Flatten", data, axis=site.rank() - 1)
     if missing := pack.padded_length - weight.length:
-        data = patch.add("Pad", data, patch.constant([0] * (2 * site.rank() - 1) + [missing]))
+        data = patch.add("Pad", data, patch.constant([0] * (3 if is_batched else 2 * site.rank() - 1) + [missing]))
     sizes: dict[str, Any] = {"K": pack.padded_length, "N": weight.rows, "block_size": weight.block(pack.bits)}
     product = patch.add("com.microsoft.MatMulNBits", data, pack.steps.name, pack.scales.name, bits=pack.bits, **sizes)
+    if is_batched and (shape := site.fixed_shape(node.input[0])):
+        add_reshape(patch, product, patch.constant([*shape[:-1], weight.rows]), may_be_empty=0 in shape)
+    elif is_batched:
+        outer = add_slice(patch, patch.add("Shape", node.input[0]), [0], [site.rank() - 1], [0])
+        add_reshape(patch, product, patch.add("Concat", outer, patch.constant([weight.rows]), axis=0))
     if site.get("alpha", 1) != 1:
         product = patch.add("Mul", product, pack.constant(patch, site.get("alpha")))
     if site.has_input(2):

@@ -22,6 +22,7 @@ def on_grid(shape, dtype):
 FORMS = {
     "product": ("(T[N, 5, 96] x) => (T[N, 5, 24] y) {y = MatMul(x, w)}", (96, 24)),
     "partial block": ("(T[N, 44] x) => (T[N, 31] y) {y = MatMul(x, w)}", (44, 31)),
+    "fixed batch": ("(T[2, 3, 5, 44] x) => (T[2, 3, 5, 31] y) {y = MatMul(x, w)}", (44, 31)),
     "vector": ("(T[64] x) => (T[24] y) {y = MatMul(x, w)}", (64, 24)),
     "on the left": ("(T[64, N] x) => (T[24, N] y) {y = MatMul(w, x)}", (24, 64)),
     "batched": ("(T[2, N, 32] x) => (T[2, N, 48] y) {y = MatMul(x, w)}", (2, 32, 48)),
@@ -137,6 +138,15 @@ def test_directml_widens_one_weight_at_a_time():
     with oxinb.Session(after, "directml", fallback=False) as session:
         session.run()
         assert usage_of(session._runner().session).gpu_mb < 0.8 * before.ByteSize() / 1e6
+
+
+@pytest.mark.directml
+def test_directml_does_not_widen_a_weight_for_each_item_of_a_batch():
+    before = parse("g (float[N, S, 1024] x) => (float[N, S, 1024] y) {y = MatMul(x, w)}")
+    before.graph.initializer.append(numpy_helper.from_array(on_grid((1024, 1024), "float32"), "w"))
+    with oxinb.Session(packed(before, 8), "directml", fallback=False) as session:
+        session.run({"x": np.ones((16, 2, 1024), np.float32)})
+        assert usage_of(session._runner().session).gpu_mb < 20  # sixteen copies take 67
 
 
 def test_a_constant_node_is_a_weight_too():

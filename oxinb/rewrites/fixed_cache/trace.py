@@ -125,6 +125,8 @@ class Trace:
                 self.types[name] = _type_of(self.value(name))
 
     def _can_evaluate(self, node: NodeProto) -> bool:
+        if node.op_type == "DequantizeLinear":  # its weights stay small, and the evaluator lacks its older versions
+            return False
         return not node.domain and schema_at(node.op_type, self.graph.opset) is not None and not is_random(node)
 
     def _infer(self, node: NodeProto, operation: Hashable) -> list[ValueType]:
