@@ -39,7 +39,7 @@ class Estimate:
 
 def estimate(nodes: Sequence[NodeRow], wiring: Sequence[WiringRow], values: Sequence[ValueRow]) -> Estimate:
     """`wiring` is in running order. A value is on the GPU if a node there reads or writes it."""
-    on_gpu = {node.id for node in nodes if node.device != CPU}
+    on_gpu = {node.id: node.op for node in nodes if node.device != CPU}
     touched = {name for node in wiring if node.id in on_gpu for name in (*node.inputs, *node.outputs)}
     weights = [value for value in values if value.role == "constant"]
     tensors = {value.name: value for value in values if value.role != "constant" and value.name in touched}
@@ -54,6 +54,8 @@ def estimate(nodes: Sequence[NodeRow], wiring: Sequence[WiringRow], values: Sequ
         alive[node.id] = total
         total -= sum(freed[position])
         in_use.subtract(map(_buffer, freed[position]))
+    for node in (node for node in wiring if node.id in on_gpu and _copies_weights(on_gpu[node.id], node)):
+        pool[_buffer(_bytes(value for value in weights if value.name in node.inputs))] += 1
     cache = _bytes(value for value in sized.values() if value.is_state)
     return Estimate(
         weights=_bytes(value for value in weights if value.name in touched),
@@ -63,6 +65,11 @@ def estimate(nodes: Sequence[NodeRow], wiring: Sequence[WiringRow], values: Sequ
         alive=alive,
         unsized=len(tensors) - len(sized),
     )
+
+
+def _copies_weights(op: str, node: WiringRow) -> bool:
+    """Whether its kernel keeps one more buffer, of the size of its weights."""
+    return op == "GRU" or (op == "LSTM" and node.attributes.get("direction") == "bidirectional")
 
 
 def _lifetimes(

@@ -63,6 +63,18 @@ def test_the_summary_and_the_graph_show_the_peak_also_once_saved(tmp_path):
     assert network.rows[np.argmax(colouring["entries"])].name == "sum"
 
 
+@pytest.mark.parametrize(
+    ("op", "gates", "directions", "measured"),
+    [("LSTM", 4, 1, 0.1), ("LSTM", 4, 2, 8.4), ("GRU", 3, 1, 4.2), ("GRU", 3, 2, 8.4), ("RNN", 1, 2, 0.1)],
+)
+def test_some_recurrent_layers_keep_a_buffer_as_large_as_their_weights(op, gates, directions, measured):
+    """`measured` is what DirectML took beyond the weights."""
+    direction = "bidirectional" if directions == 2 else "forward"
+    model = parse(f'g (float[t, 1, 512] x) => (y) {{y = {op}<hidden_size=256, direction="{direction}">(x, w, r)}}')
+    model = with_weights(model, w=(directions, 256 * gates, 512), r=(directions, 256 * gates, 256))
+    assert parts(model, shapes={"x": (3, 1, 512)})["activations"] == pytest.approx(measured, abs=0.2)
+
+
 @pytest.mark.directml
 def test_the_estimate_is_near_what_directml_takes():
     model = parse("g (float[n] x) => (y) <int64[2] s = {1500, 1}> {e = Expand(x, s) a = Sin(e) y = ReduceMax(a)}")
