@@ -60,6 +60,21 @@ def test_each_channel_counts(layout):
     assert not passes(wanted, layout(np.stack([voice(), 0 * TIME])))
 
 
+@pytest.mark.parametrize("at", [0, 3, 60, 300, RATE - 40, RATE - 17])
+@pytest.mark.parametrize("sound", [voice(), 0.5 * np.sin(TIME * 2765)])
+def test_a_click_counts_near_an_end(sound, at):
+    clicked = sound.copy()
+    clicked[at : at + 17] = 1
+    assert not passes(sound, clicked)
+
+
+@pytest.mark.parametrize("pitch", [100, 140, 220])
+def test_a_sound_that_starts_abruptly_may_have_any_phase_but_no_gap(pitch):
+    first, *others = (voice(seed, pitch)[3000:13000] for seed in range(8))
+    assert all(passes(first, other) for other in others)
+    assert not passes(first, first * (np.arange(first.size) > 400))
+
+
 def test_a_short_stretch_counts_in_a_long_sound():
     long = np.tile(voice(), 30)
     assert not passes(long, np.concatenate([FAULTS["dropped 30 ms"], long[RATE:]]))

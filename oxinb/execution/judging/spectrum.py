@@ -8,6 +8,7 @@ from oxinb.graph.values import Array, is_float
 from oxinb.model.inputs.roles import says
 
 WINDOW = 1024  # samples: 20 to 60 ms at the usual rates, which is long enough to tell a voice's harmonics apart
+_END = WINDOW // 2  # samples at either end
 _SHORTEST, _MOST_CHANNELS = 64, 8
 _NO_SOUND = r"logit|score|prob|embed|hidden|state|cache|present|feature|token|attention|mel|spec|duration|mask|f0|pitch"
 _MOMENT_BANDS, _WHOLE_BANDS = 24, 64  # phase moves energy between narrow bands, unless it is averaged over time
@@ -60,7 +61,18 @@ def _error(wanted: Array, got: Array) -> float:
     first, second = (_in_bands(side, _MOMENT_BANDS) for side in spectra)
     gaps = np.maximum(_beyond_neighbours(first, second), _beyond_neighbours(second, first))
     by_moment = _relative(_level(gaps), np.maximum(_level(first), _level(second)), _QUIET_MOMENT)
-    return max(by_band, by_moment, float(_LOUDNESS * np.ptp(levels) / max(levels)))
+    ends = (_end_error(wanted[end], got[end], float(max(levels))) for end in (np.s_[:_END], np.s_[-_END:]))
+    return max(by_band, by_moment, *ends, float(_LOUDNESS * np.ptp(levels) / max(levels)))
+
+
+def _end_error(wanted: Array, got: Array, level: float) -> float:
+    """Judge a stretch that is faded out of the spectrogram. Phase can raise its peak; a click adds energy too."""
+
+    def gap(first: Array, second: Array) -> float:
+        return float(abs(first - second) / max(float(first), float(second), _QUIET_MOMENT * level))
+
+    by_level, by_peak = gap(_level(wanted), _level(got)), gap(np.abs(wanted).max(), np.abs(got).max())
+    return max(by_level, min(by_peak, 2 * _LOUDNESS * by_level))
 
 
 def _level(values: Array) -> Array:
@@ -74,7 +86,7 @@ def _relative(gaps: Array, sizes: Array, quiet: float) -> float:
 def _faded(wave: Array) -> Array:
     """An abrupt start or end is a click, whose size depends on the phase there."""
     from_an_end = np.minimum(np.arange(len(wave)), np.arange(len(wave))[::-1]) + 1
-    return np.asarray(wave * np.sin(np.pi / 2 * np.minimum(from_an_end / min(WINDOW / 2, len(wave) / 4), 1)) ** 2)
+    return np.asarray(wave * np.sin(np.pi / 2 * np.minimum(from_an_end / min(_END, len(wave) / 4), 1)) ** 2)
 
 
 def _in_bands(powers: Array, number: int) -> Array:
