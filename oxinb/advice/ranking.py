@@ -79,4 +79,4 @@ def _by_placement(trial: Trial) -> tuple[Any, ...]:
     needs, wrong = trial.permissions, _trouble(trial)
     changes = FLOAT16 not in needs, len(needs), STEADY_SHAPES in needs, len(trial.candidate.fixes)
     quantised_mb = float(f"{trial.file_mb:.1e}") if needs & QUANTISED else math.inf
-    return wrong[:3], RUNTIME in needs, wrong[3:], quantised_mb, *changes
+    return wrong[:3], RUNTIME in needs, wrong[3:4], quantised_mb, wrong[4:], *changes
