@@ -60,7 +60,7 @@ def test_a_prompt_needs_no_name(llama, tmp_path):
 
 @pytest.mark.parametrize("missing", ["prompt.txt", "data/inputs", "test_data_set_0", ""])
 def test_a_mistyped_path_is_no_prompt(llama, missing):
-    with pytest.raises(OxinbError, match=r"Cannot read|empty"):
+    with pytest.raises(OxinbError, match=r"Cannot read|empty|no file or folder"):
         fed(llama, missing)
 
 

@@ -90,3 +90,16 @@ def test_an_encoder_and_a_decoder_that_do_not_fit_are_listed(tmp_path):
         oxinb.load("sample:cnn_opset22").save(tmp_path / f"{name}.onnx")
     with pytest.raises(oxinb.OxinbError, match="Name one of its models"):
         oxinb.load(tmp_path)
+
+
+@pytest.mark.parametrize(("text", "message"), [("Hello", "also a folder"), ("Yes/no", "as a prompt"), (" ", "empty")])
+def test_a_prompt_is_never_silently_taken_for_a_path(text, message, tmp_path, monkeypatch):
+    model = oxinb.load(GENERATORS / "llama")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "Hello").mkdir()
+    (tmp_path / "Hello" / "a.txt").write_text("Something else")
+    with oxinb.Session(model, "cpu") as session:
+        with pytest.raises(oxinb.OxinbError, match=message):
+            session.generate(text, 4)
+        assert session.generate("Hello/", 4).tokens == session.generate("Something else", 4).tokens
+        assert session.generate({"input_ids": "Hello"}, 4).tokens != session.generate("Hello/", 4).tokens

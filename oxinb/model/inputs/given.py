@@ -20,7 +20,7 @@ from oxinb.model.inputs.prompts import Chat, is_chat
 from oxinb.model.inputs.sizes import Shapes, check_shape
 from oxinb.model.inputs.sound import Stretches
 from oxinb.model.inputs.tokens import is_sequence
-from oxinb.model.inputs.unnamed import data_input, for_the_encoder, is_prompt, prompt_input
+from oxinb.model.inputs.unnamed import check_unambiguous, data_input, for_the_encoder, is_prompt, prompt_input
 from oxinb.wording import quoted
 
 Feeds = dict[str, Any]
@@ -67,6 +67,8 @@ def each_source(graph: ModelGraph, given: Given) -> Iterator[Mapping[str, Any]]:
     if not sources:
         raise OxinbError("inputs is an empty list. Give at least one dict of arrays, or None.")
     for source in sources:
+        if prompt and isinstance(source, str):
+            check_unambiguous(source, prompt)
         if prompt and is_prompt(source):
             yield {prompt: source}
             continue

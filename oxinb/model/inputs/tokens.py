@@ -53,7 +53,7 @@ def names_a_path(text: str) -> bool:
     if "\n" in name or "\0" in name:
         return False
     if os.path.isdir(name):  # noqa: PTH112 - never raises
-        return bool(_PATH_START.match(name) or formats_in(Path(name)) & {Format.TEXT, Format.ARRAY})
+        return bool(_PATH_START.match(name) or Format.ARRAY in formats_in(Path(name)))
     is_like_a_name = len(name.split()) <= _MOST_WORDS_IN_A_NAME or bool(_PATH_START.match(name))
     return os.path.isfile(name) or (has_known_suffix(Path(name)) and is_like_a_name and "://" not in name)  # noqa: PTH113
 

@@ -19,6 +19,7 @@ from oxinb.model.inputs.tokens import is_sequence, names_a_path, takes_ids
 from oxinb.paths import unquoted, user_path
 from oxinb.wording import quoted
 
+_CLEARLY_A_PATH = re.compile(r"\w[/\\]|[/\\]\w")
 _LIKE_A_PATH = re.compile(r"\s*$|\S*[/\\]\S*$|test_data_set")
 
 
@@ -43,6 +44,18 @@ def is_prompt(value: Any) -> bool:
         return True
     path = user_path(value)
     return bool(unquoted(value)) and formats_in(path) == {Format.TEXT} and not data_sets(path)
+
+
+def check_unambiguous(text: str, prompt: str) -> None:
+    """Refuse unnamed text that may be meant as a prompt for the input `prompt`, but would be taken for a path."""
+    name, as_prompt = unquoted(text), f"To feed it as a prompt, pass {{{prompt!r}: {text!r}}}."
+    if not name:
+        raise OxinbError("The prompt is empty. Give some text, token ids, or a file.")
+    if os.path.isdir(name):  # noqa: PTH112 - never raises
+        if not _CLEARLY_A_PATH.search(name) and is_prompt(text):
+            raise OxinbError(f"'{name}' is also a folder. To feed its files, pass Path({name!r}). {as_prompt}")
+    elif _is_like_a_path(text) and not names_a_path(text) and not user_path(text).exists():
+        raise OxinbError(f"There is no file or folder '{name}'. {as_prompt}")
 
 
 def _is_like_a_path(text: str) -> bool:
