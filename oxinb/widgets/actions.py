@@ -11,9 +11,10 @@ from oxinb.model.pipeline import Pipeline
 from oxinb.results.result import Result
 from oxinb.runtime.engine import DeviceRow
 from oxinb.runtime.providers import CPU
-from oxinb.widgets.analyses import ADVICE, ANALYSES, PLACEMENT, RUN
+from oxinb.widgets.analyses import ADVICE, ANALYSES, ISOLATION, LAYERS, PLACEMENT, RUN
 from oxinb.widgets.answers import QUESTIONS
 from oxinb.widgets.choice import Choice
+from oxinb.widgets.copies import parting_of
 from oxinb.widgets.fixes import candidate_of
 from oxinb.widgets.html_page import Press
 from oxinb.widgets.jobs import Jobs
@@ -134,6 +135,8 @@ class Actions:
             self._work_out(PLACEMENT, choice := self._choice)
             self._jobs.changed("")
             self._work_out(press.name, choice, again=press.name != PLACEMENT)
+            if press.name in (ISOLATION, ADVICE) and choice.version.original:
+                self._find_parting(choice)
 
         if press.name not in self._jobs.busy and not Pages(self.state, self._devices, []).obstacle(press.name):
             self._jobs.submit(press.name, "Starting", work)
@@ -195,6 +198,14 @@ class Actions:
 
     def _can_run(self, provider: str) -> bool:
         return provider not in self._devices or not self._devices[provider].why_not
+
+    def _find_parting(self, copy: Choice) -> None:
+        """Isolating and advising hold a copy against itself, so neither sees a fault that is in the file."""
+        if self._can_run(copy.settings.provider):
+            self._jobs.changed("")
+            self._work_out(RUN, copy)
+            if parting_of(replace(self.state, choice=copy)):
+                self._work_out(LAYERS, copy)
 
     def _named(self, id: str) -> list[Choice]:
         """Empty for a version that has gone since its button was drawn."""

@@ -17,7 +17,7 @@ from oxinb.runtime.providers import DIRECTML
 from oxinb.widgets.calls import Call, Named
 from oxinb.widgets.choice import Choice, Sizing
 
-PLACEMENT, RUN, ADVICE = "placement", "run", "advice"
+PLACEMENT, RUN, LAYERS, ISOLATION, ADVICE = "placement", "run", "layer_errors", "isolation", "advice"
 _MOST_NODES_TO_OBSERVE = 25_000  # the runtime's own partitioning is quadratic: two minutes for 100,000
 _SWEEP_FACTORS = (1, 2, 4, 8)
 
@@ -118,10 +118,10 @@ def _advice(choice: Choice, _: Sizing) -> Call:
 ANALYSES = {
     PLACEMENT: Analysis("Place", "", _place, whole=True),
     RUN: Analysis("Run", "Compares the outputs with the CPU's, and times both.", _run, rejudged=True, whole=True),
-    "layer_errors": Analysis(
+    LAYERS: Analysis(
         "Measure each layer", "Finds where an error starts. The graph can be coloured by it.", _layers, rejudged=True
     ),
-    "isolation": Analysis(
+    ISOLATION: Analysis(
         "Isolate the fault",
         "Shrinks a failure or a wrong output to the fewest nodes, ready for a bug report.",
         lambda choice, _: Call(isolate, {"provider": choice.provider, **_judging(choice)}),

@@ -23,9 +23,10 @@ from oxinb.views.graph.svg import graph_svg
 from oxinb.views.html import templates
 from oxinb.views.links import Links
 from oxinb.views.theme import chart_image
-from oxinb.widgets.analyses import ADVICE, ANALYSES, PLACEMENT, RUN, sweep_points, sweepable
+from oxinb.widgets.analyses import ADVICE, ANALYSES, ISOLATION, PLACEMENT, RUN, sweep_points, sweepable
 from oxinb.widgets.answers import BAD, GOOD, QUESTIONS, Answer, leaves_as_it_is
 from oxinb.widgets.calls import words
+from oxinb.widgets.copies import Parting, parting_of
 from oxinb.widgets.fixes import Fix
 from oxinb.widgets.outputs import needs_rate, sounds_of, texts_of
 from oxinb.widgets.prose import ALLOWING, for_the_explorer
@@ -165,10 +166,18 @@ class Pages:
     def before(self) -> "Pages | None":
         return replace(self, state=self.state.predecessor) if self.state.predecessor else None
 
+    @cached_property
+    def parting(self) -> Parting | None:
+        return parting_of(self.state)
+
+    @property
+    def has_no_advice(self) -> bool:
+        return ADVICE in self.state.shown and leaves_as_it_is(self.state.shown[ADVICE].result)
+
     @property
     def is_finished(self) -> bool:
         """True if advice has been applied, and has no more to offer."""
-        return bool(self.applied and ADVICE in self.state.shown and leaves_as_it_is(self.state.shown[ADVICE].result))
+        return bool(self.applied and self.has_no_advice)
 
     @property
     def changes(self) -> list[str]:
@@ -237,6 +246,10 @@ class Pages:
 
     def answer(self, tab: str) -> Answer | None:
         shown = self.state.shown.get(QUESTIONS[tab].analyses[0])
+        if self.parting and tab == "change" and (shown or self.applied):
+            return Answer("Mend the copy", str(self.parting), BAD)
+        if self.parting and tab == "right" and shown and self.applied:  # its run holds it only against itself
+            return Answer("No, the copy differs", str(self.parting), BAD)
         if tab == "change" and self.applied and (self.is_finished or not shown):
             run = self.state.current.get(RUN)
             if run and run.passed is False:
@@ -298,15 +311,22 @@ class Pages:
             caveats = [at for at, each in enumerate(found) if each.kind is Kind.CAVEAT and state.tab == "fast"]
             order = dict.fromkeys([0, *caveats, *range(len(found))])
             sentences, first = [sentences[at] for at in order], len({0, *caveats})
-        elif name == ADVICE and self.applied:  # what it calls the original is this version
+        elif name == ADVICE and state.predecessor:  # what it calls the original is this version
             tables["table"] = result.table.replace({"candidate": {ORIGINAL: "this version"}})
-            if self.is_finished:
-                charts, sentences[:1] = [], [[("Nothing more to change: keep this version.", "")]]
+            if self.has_no_advice:
+                text = (
+                    "No fix that was tried and is allowed helps it."
+                    if self.parting
+                    else "Nothing more to change: keep this version."
+                )
+                charts, sentences[:1] = [], [[(text, "")]]
         elif isinstance(result, Comparison) and state.tab == "right" and len(result.steps):
             tables["steps"] = _judged_steps(result)
             if result.first_bad_step is not None:
                 wanted = ["steps", *(each for each in wanted if each != "steps")]
                 charts = chosen(charts)
+        if self.parting and (name in (ISOLATION, ADVICE) or (name == RUN and state.tab == "right" and self.applied)):
+            sentences, first = [links.split(str(self.parting)), *sentences], first + 1
         chart = picked if (picked := state.charts.get(f"{state.tab} {name}", "")) in charts else ""
         chart = chart or (charts[0] if charts and name not in (PLACEMENT, VARIANTS) else "")
         pages = {

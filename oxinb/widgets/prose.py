@@ -35,7 +35,9 @@ FUNCTIONS = {
 }
 MEMBERS = {"table": "the table", "causes": "the table of causes", "best": "the best"}
 # Python's own syntax: a keyword with its value, a call of oxinb, or an attribute without its object.
+# What stands in quotes is the user's own, and is matched only to be passed over.
 _CODE = re.compile(
+    r"(?P<quoted>(?<!\w)'.+?'(?!\w))|"
     rf"(?<![\w'\"/.-])(?:(?P<argument>{'|'.join(ARGUMENTS)})=(?P<value>\{{.*?\}}|\(.*?\)|\[.*?\]|True|\d+|(?![\w'\"]))"
     rf"|oxinb\.(?P<function>{'|'.join(FUNCTIONS)})\b(?:\(\w*\))?|\.(?P<member>{'|'.join(MEMBERS)})\b)"
 )
@@ -49,6 +51,8 @@ def for_the_explorer(text: str) -> str:
 
 
 def _control(code: re.Match[str]) -> str:
+    if code["quoted"]:
+        return code["quoted"]
     if code["argument"] == "allow" and (costs := re.findall(r"[\w-]+", code["value"])):
         return f"Allow: {listing(ALLOWING.get(each, each) for each in costs)}"
     if code["argument"] and code["value"].isdigit():

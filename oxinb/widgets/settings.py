@@ -86,6 +86,8 @@ class Settings:
             value = now | {item} if value else now - {item}
         elif not isinstance(now, bool) or name in LISTS:
             value = LISTS[name][text] if name in LISTS else _READERS.get(name, unquoted)(text.strip())
+        if name == "prompt" and value:  # a space at either end changes the tokens
+            value = text
         given_way: dict[str, Any] = {_RIVALS[name]: ""} if value and name in _RIVALS else {}
         return replace(self, **{name: value}, **given_way)
 

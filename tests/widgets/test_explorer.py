@@ -194,6 +194,7 @@ def test_the_names_that_stand_for_controls_are_those_of_the_library():
         ("It needs allow=('pin', 'float16').", "It needs Allow: fixed sizes and float16."),
         ("oxinb.advise(model) lowers it; .table says why.", "Advise lowers it; the table says why."),
         ("Node 'a.table' reads 'inputs=1' and /x/shapes={}.", None),
+        ("'my steps=3 .table' needs steps=4.", "'my steps=3 .table' needs Steps (under Options) of 4."),
     ],
 )
 def test_code_in_a_sentence_becomes_the_name_of_its_control(text, shown):
@@ -248,6 +249,7 @@ def test_a_prompt_may_be_a_chat_and_gives_way_to_a_file_of_inputs(tmp_path, no_d
     plain = explorer.placement.shapes["input_ids"][1]
     assert press(explorer, "set", "chat", "true") == "" and explorer.placement.shapes["input_ids"][1] > plain
     assert "inputs=[{'role': 'user', 'content': 'and/or'}]" in explorer.code
+    assert press(explorer, "set", "prompt", " and/or ") == "" and "'content': ' and/or '" in explorer.code
     (file := tmp_path / "prompt.txt").write_text("Once")
     assert press(explorer, "set", "inputs", str(file)) == "" and "and/or" not in explorer.code + explorer._head.html
 

@@ -108,6 +108,34 @@ def test_layers_find_the_node_where_a_copy_parts_from_the_original(visit):
     expect(visit.run(2, f"{code}\nrun.passed, layer_errors.table['op'][0]").last).to_have_text("(False, 'Tanh')")
 
 
+@pytest.mark.parametrize(
+    ("tab", "button", "name"), [("right", "Isolate the fault", "isolation"), ("change", "Advise", "advice")]
+)
+def test_isolate_and_advise_lead_to_the_node_where_a_copy_parts(visit, tab, button, name):
+    visit.explore(visit.export("whole.onnx"))
+    visit.type("Changed copy", visit.export("slip.onnx", DYNAMIC.replace("Sin", "Tanh")))
+    visit.settle()
+    visit.tab(tab)
+    visit.do(button, "section")
+    section = visit.find(f"section[data-name={name}]")
+    expect(section).not_to_contain_text("keep the original")
+    section.locator(".oxinb-findings > p:first-child .oxinb-link").click()
+    expect(visit.find(".oxinb-title")).to_have_text("Tanh")
+
+
+@pytest.mark.parametrize(("first", "tone"), [("s = Tanh(x)", "bad"), ("t = Sin(x) s = Identity(t)", "good")])
+def test_a_fix_of_a_copy_is_only_as_right_as_the_copy(visit, first, tone):
+    visit.explore(visit.export("whole.onnx"))
+    visit.type("Changed copy", visit.export("other.onnx", DYNAMIC.replace("s = Sin(x)", first)))
+    visit.settle()
+    visit.tab("change")
+    visit.do("Advise", "section")
+    visit.do("Apply", "tr:has(td:text-is('pin'))")
+    expect(visit.version).to_have_text("pin")
+    for tab in ("right", "change"):
+        expect(visit.answer(tab)).to_have_class(re.compile(tone))
+
+
 @pytest.mark.directml
 def test_layers_isolate_and_advice_examine_the_copy(visit):
     graph = "g (float[4, 64] x) => (float[4, 64] y) <float big = {{300}}> {{ a = Mul(x, big) {} }}"
