@@ -1,4 +1,4 @@
-"""Records a generator's texts and its fast set-up on a real GPU, as the notebook on speech shows them.
+"""Records a generator's texts and its fast set-up on a real GPU.
 
     python -m benchmarks.generation FOLDER NAME MODEL PROMPT [MAX_LENGTH [BUDGET]]
 
@@ -25,7 +25,7 @@ def record(folder: str, name: str, source: str, prompt: str, max_length: str = "
     keep("fixed", advice := oxinb.advise(model, inputs=prompt, max_length=int(max_length), budget=float(budget)))
     with oxinb.Session(advice.best, advice.best.provider, fallback=False) as session:
         session.generate(prompt, 2)
-        start, found = time.perf_counter(), session.generate(prompt)
+        start, found = time.perf_counter(), session.generate(prompt, 24)
         print(f"{session!r}: {len(found.tokens)} tokens in {(time.perf_counter() - start) * 1e3:.0f} ms. {found}")
 
 

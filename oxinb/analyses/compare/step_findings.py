@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from oxinb.analyses.compare.result import Comparison
 
 _CLEARLY = 1.2
-_HIDDEN = {each.name for each in FAULTS if each.on_some_inputs}  # a first call need not show these
+_HIDDEN = {each.name for each in FAULTS if each.on_some_inputs or each.by_chance}  # one call need not show these
 
 
 def findings(run: "Comparison") -> Iterator[Finding]:
