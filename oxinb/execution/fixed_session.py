@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from oxinb.errors import OxinbError
-from oxinb.execution.prompts import position_limits
+from oxinb.execution.prompts import position_limit
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.staged import StagedGraph
 from oxinb.graph.values import Array
@@ -42,21 +42,34 @@ def fixed_cache_for(engine: Engine, graph: ModelGraph, state: State, feeds: Feed
         if not (pins(engine) and state.tokens) or all(graph.inputs[name].shape is not None for name in state.carry):
             return None
         needed = feeds[state.tokens].shape[-1] + steps - 1
-        length = min([needed + -needed % _BLOCK, *position_limits(graph, state).values()])
+        length = min(needed + -needed % _BLOCK, position_limit(graph, state) or needed + _BLOCK)
     if engine.provider.target:
         raise CannotFix("A target's routing cannot be run with a cache of fixed length.")
     if state.tokens:
         prompt_of(state, feeds)
-    return fix_cache(graph, state, length, feeds)
+    try:
+        return fix_cache(graph, state, length, feeds)
+    except CannotFix as error:
+        if length > (limit := position_limit(graph, state) or length):
+            raise CannotFix(f"max_length={length} is more than the model's {limit:,} positions.") from error
+        raise
 
 
 def prompt_of(state: State, feeds: Feeds) -> list[int]:
-    """The ids of a first call, without padding. Raises CannotFix."""
+    """The ids of a first call, without padding on the left. Raises CannotFix where that is not the same text."""
     ids, carrier = feeds[state.tokens], carrier_of(state)
     if ids.size != ids.shape[-1] or carrier.cached(feeds):
         raise CannotFix("A cache of fixed length starts empty, and holds one text: not a batch.")
     masks = (feeds[name].ravel() != 0 for name in state.masks if feeds[name].shape == ids.shape)
-    return list(ids.ravel()[next(masks, slice(None))].tolist())
+    seen = next(masks, np.ones(ids.size, bool))
+    own = [feeds[name].ravel() for name in state.positions if feeds[name].size == ids.size]
+    # Without an input for the positions, the model may count the padding too.
+    is_plain = seen.all() or (own and seen[-1:].all() and (seen[1:] >= seen[:-1]).all())
+    if not is_plain or any((each[seen] != np.arange(seen.sum())).any() for each in own):
+        raise CannotFix(
+            "A cache of fixed length counts positions from 0. Give the prompt without padding or positions."
+        )
+    return list(ids.ravel()[seen].tolist())
 
 
 class FixedSession(WorkerSession):

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from oxinb.errors import OxinbError
 from oxinb.execution.fixed_session import FixedSession, fixed_cache_for
-from oxinb.execution.prompts import position_limits
+from oxinb.execution.prompts import position_limit, stated_positions
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.staged import StagedGraph, graphs_in
 from oxinb.model.inputs.given import Feeds
@@ -15,7 +17,7 @@ from oxinb.model.io import companions
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure
 from oxinb.runtime.providers import DIRECTML
-from oxinb.runtime.session import WorkerSession
+from oxinb.runtime.session import WorkerSession, carrier_of
 from oxinb.runtime.staged_session import open_session
 
 
@@ -43,10 +45,17 @@ def open_generator(engine: Engine, graph: ModelGraph, feeds: Feeds, max_tokens: 
 
 
 def check_prompt(graph: ModelGraph, state: State, feeds: Feeds) -> None:
-    """DirectML would take an id beyond the vocabulary for the last one."""
+    """Past the end of a table of words or of positions, DirectML would take its last row."""
     ids, vocabulary = feeds[state.tokens], (graph.outputs[state.logits].dims or (None,))[-1]
     if not ids.size or ids.size != ids.shape[-1]:
         raise OxinbError(f"generate() takes one prompt of at least one token, and '{state.tokens}' is {ids.shape}.")
+    for name, value in feeds.items():
+        if name in state.filled or not isinstance(value, np.ndarray) or value.ndim < 2:
+            continue
+        if len(value) > 1:
+            raise OxinbError(f"generate() takes one prompt, and '{name}' is a batch of {len(value):,}.")
+        if value.dtype.kind == "i" and value.shape[1] > (limit := stated_positions(graph) or value.shape[1]):
+            raise OxinbError(f"'{name}' has {value.shape[1]:,} tokens, and the model {limit:,} positions. Shorten it.")
     if isinstance(vocabulary, int) and not 0 <= ids.min() <= ids.max() < vocabulary:
         raise OxinbError(f"The model's token ids are from 0 to {vocabulary - 1:,}.")
 
@@ -78,5 +87,8 @@ def write(
 
 def room(graph: ModelGraph, state: State, feeds: Feeds) -> tuple[int, int] | None:
     """How many steps the model's positions allow from this first call on, and how many positions it has."""
-    limits = position_limits(graph, state).items()
-    return min(((max(limit - int(feeds[name].max(initial=0)), 0), limit) for name, limit in limits), default=None)
+    if not (limit := position_limit(graph, state)):
+        return None
+    carrier = carrier_of(state)
+    given = [int(feeds[name].max(initial=0)) for name in state.positions]
+    return max(limit - max(given or [carrier.cached(feeds) + carrier.length(feeds) - 1]), 0), limit

@@ -16,10 +16,12 @@ from oxinb.model.inputs.sizes import Guess
 from oxinb.model.inputs.special_values import special_value
 from oxinb.model.inputs.state import State, state_of
 from oxinb.model.inputs.usage import Usage
+from oxinb.model.io import companions
 from oxinb.wording import quoted
 
 MASK = "attention_mask"  # a decoder is given its encoder's again
 
+_POSITIONS = ("context_length", "max_target_positions", "max_position_embeddings", "n_positions")
 _guesses: WeakKeyDictionary[ModelGraph, Guess] = WeakKeyDictionary()  # each takes as long as dozens of tokens
 
 
@@ -68,15 +70,21 @@ def unread_feeds(graph: ModelGraph, feeds: Feeds) -> Feeds:
     return unread
 
 
-def position_limits(graph: ModelGraph, state: State) -> dict[str, int]:
-    """For each input of positions that indexes a table, the table's length."""
+def stated_positions(graph: ModelGraph) -> int | None:
+    """How many positions the model has, if its configs say."""
+    config = companions.model_settings(graph)
+    return next((config[key] for key in _POSITIONS if type(config.get(key)) is int and config[key] > 0), None)
+
+
+def position_limit(graph: ModelGraph, state: State) -> int | None:
+    """The fewest positions that the configs state, or that a table has which an input of positions indexes."""
     found = (
-        (whole, Usage(part.graph).index_limit(name))
+        Usage(part.graph).index_limit(name)
         for part in _parts(graph)
         for name, whole in part.inputs.items()
         if whole in state.positions
     )
-    return {name: limit for name, limit in found if limit}
+    return min(filter(None, (*found, stated_positions(graph) if state.tokens else None)), default=None)
 
 
 def _parts(graph: ModelGraph) -> list[Part]:

@@ -2,9 +2,11 @@
 
 import copy
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self, cast
+from itertools import islice
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -13,14 +15,14 @@ from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError, OxinbWarning
 from oxinb.execution.fixed_session import FixedSession, max_length_of, pins
 from oxinb.execution.generation import Generation, check_cache_works, check_prompt, room, write
-from oxinb.execution.prompts import first_feeds, only_later, unread_feeds
+from oxinb.execution.prompts import first_feeds, only_later, position_limit, unread_feeds
 from oxinb.execution.runner import Runner
 from oxinb.execution.runners import Runners
 from oxinb.execution.stages import staged_engines, workloads_of
 from oxinb.execution.workload import Workload, is_same, working_guess
 from oxinb.graph.staged import LATER, graphs_in
 from oxinb.graph.values import Shape
-from oxinb.model.inputs.given import Feeds, Given, first_set, sources_in
+from oxinb.model.inputs.given import Feeds, Given, each_set, each_source
 from oxinb.model.inputs.lengths import check_lengths
 from oxinb.model.inputs.one_buffer import shared_cache
 from oxinb.model.inputs.request import InputRequest
@@ -35,6 +37,8 @@ from oxinb.paths import PathLike
 from oxinb.runtime.providers import DIRECTML, MOST_POSITIONS, ProviderLike, StageProviders, labelled
 from oxinb.runtime.session import Outputs, WorkerSession, carrier_of
 from oxinb.wording import quoted
+
+_Set = TypeVar("_Set")
 
 
 class Session:
@@ -85,6 +89,7 @@ class Session:
         self._shares_buffer = bool(self._state.carry) and any(map(shared_cache, graphs_in(self._graph)))
         self._last: tuple[Feeds, Outputs] | None = None
         self._later: list[int] = []  # the tokens since the prompt, with a fixed cache
+        self._length, self._limit = 0, position_limit(self._graph, self._state)
         self._closed = self._warned = False
         self._runners = Runners(engine, graph_of(self._model), pinned, fallback=fallback)
         if not max_length_of(engine):
@@ -122,7 +127,12 @@ class Session:
             raise OxinbError(f"The model also needs the input {quoted(missing)}.")
         if inputs is None:
             feeds = {name: value for name, value in feeds.items() if name not in filled}
+        length = self._length + (feeds[state.tokens].shape[-1] if state.tokens else 0)
+        # With positions of the user's own, the text's length says nothing.
+        if self._limit and length > self._limit and feeds.keys().isdisjoint(state.positions):
+            raise OxinbError(f"The text would have {length:,} tokens, and the model has {self._limit:,} positions.")
         outputs = self._step(feeds) if state.carry else self._runner().run(feeds)[0]
+        self._length = length
         self._warn_once()
         return outputs
 
@@ -134,7 +144,7 @@ class Session:
         """
         self._check_open()
         graph, state, max_tokens = self._graph, self._language, whole_number("max_tokens", max_tokens, MOST_POSITIONS)
-        given, start = self._given(prompt), list[int]()
+        given, start = self._given(prompt, only_one=True), list[int]()
         if state.tokens not in given and (start := companions.start_tokens(graph)):
             given[state.tokens] = np.array([start], graph.inputs[state.tokens].name)
         feeds = first_feeds(graph, state, given)
@@ -155,7 +165,7 @@ class Session:
 
     def reset(self) -> None:
         """Forget the state that is carried, as for a new prompt or recording."""
-        self._last, self._later = None, []
+        self._last, self._later, self._length = None, [], 0
 
     def close(self) -> None:
         """Free the session's memory now. Otherwise that happens some time after the object is dropped."""
@@ -197,16 +207,24 @@ class Session:
         request = InputRequest(graph_of(self._model), {}, self._shapes)
         return request.make(0, working_guess(request)).feeds
 
-    def _given(self, inputs: Given) -> Feeds:
+    def _given(self, inputs: Given, *, only_one: bool = False) -> Feeds:
+        """The first of the user's sets. With `only_one`, a second is an error."""
+
+        def first(sets: Iterator[_Set]) -> _Set:
+            found, *more = islice(sets, 1 + only_one)
+            if more:
+                raise OxinbError("generate() takes one prompt, and was given several. Call it for each.")
+            return found
+
         if isinstance(self._subject, Pipeline):
             whole = self._subject._joined
-            given = by_stage(whole, sources_in(whole, inputs)[0])
+            given = by_stage(whole, first(each_source(whole, inputs)))
             shapes = by_stage(whole, self._shapes, dimensions=True)
             for part in (each for each in whole.parts if each.when == LATER):  # its twin checks what they share
                 given[part.name] = {n: each for n, each in given[part.name].items() if n in only_later(whole, part)}
-            found = [(part.inputs, first_set(part.graph, given[part.name], shapes[part.name])) for part in whole.parts]
+            found = [(p.inputs, first(each_set(p.graph, given[p.name], shapes[p.name]))) for p in whole.parts]
         else:
-            found = [({}, first_set(graph_of(self._model), inputs, self._shapes))]
+            found = [({}, first(each_set(graph_of(self._model), inputs, self._shapes)))]
         for cut in (cut for _, own in found for cuts in own.cuts.values() for cut in cuts):
             warnings.warn(f"{cut}.", OxinbWarning, stacklevel=3)
         return {names.get(name, name): value for names, own in found for name, value in own.items()}

@@ -103,6 +103,9 @@ def test_so_is_the_end_of_the_models_positions():
         (decoder, {"input_ids": [PROMPT, PROMPT]}, 4, "one prompt"),
         (decoder, {"input_ids": [PROMPT]}, 0, "max_tokens"),
         (decoder, {"input_ids": [[3, 50]]}, 4, "from 0 to 49"),
+        (lambda: generator("gpt2"), ["ab", "cde"], 4, "several"),
+        (lambda: generator("t5"), [[4, 5], [6, 7]], 4, "several"),
+        (lambda: generator("t5"), np.array([[4, 5], [6, 7]]), 4, "one prompt"),
         (decoder, None, 4, "needs the input 'input_ids'"),
         (lambda: generator("t5"), None, 4, "needs the input 'encoder.input_ids'"),
         (accumulator, None, 4, "take tokens and a cache"),
@@ -111,6 +114,39 @@ def test_so_is_the_end_of_the_models_positions():
 def test_what_cannot_be_generated_is_named(model, prompt, tokens, words):
     with oxinb.Session(model(), "cpu") as session, pytest.raises(OxinbError, match=words):
         session.generate(prompt, tokens)
+
+
+@pytest.mark.parametrize("options", [{}, {"pin": True}], ids=["growing", "pinned"])
+def test_the_positions_that_a_config_states_are_a_limit(options, tmp_path):
+    folder = shutil.copytree(GENERATORS / "t5", tmp_path / "t5")
+    config = json.loads((folder / "config.json").read_bytes()) | {"max_position_embeddings": 20}
+    (folder / "config.json").write_text(json.dumps(config))
+    wanted = expected("t5")
+    with oxinb.Session(folder, Provider("cpu", **options), carry=True) as session:
+        assert session.generate(wanted["prompt_ids"], 20).tokens == wanted["tokens"][:20]
+        for prompt, tokens in ((wanted["prompt_ids"], 21), ([5] * 21, 1)):
+            with pytest.raises(OxinbError, match="20 positions"):
+                session.generate(prompt, tokens)
+        session.run({"encoder.input_ids": [[5, 6]], "decoder.input_ids": [[0] * 20]})
+        with pytest.raises(OxinbError, match="20 positions"):
+            session.run({"decoder.input_ids": [[7]]})
+
+
+def test_a_max_length_beyond_the_positions_is_named():
+    with pytest.raises(OxinbError, match="more than the model's 256 positions"):
+        oxinb.Session(generator("gpt2"), Provider("cpu", max_length=257))
+
+
+def test_a_fixed_cache_refuses_a_prompt_that_it_would_read_otherwise():
+    wanted = expected("gpt2")
+    left = {"input_ids": [[0, 0, *wanted["prompt_ids"]]], "attention_mask": [[0, 0] + [1] * len(wanted["prompt_ids"])]}
+    right = {"input_ids": [[5, 6, 0]], "attention_mask": [[1, 1, 0]]}
+    with oxinb.Session(generator("gpt2"), Provider("cpu", max_length=32)) as session:
+        assert session.generate(left, 4).tokens == wanted["tokens"][:4]
+        for prompt in (right, {"input_ids": [[5, 6]], "position_ids": [[10, 11]]}):
+            with pytest.raises(OxinbError, match="positions from 0"):
+                session.generate(prompt, 4)
+    assert oxinb.compare(generator("gpt2"), ["cpu", Provider("cpu", pin=True)], right, seconds=0).passed is None
 
 
 def test_start_tokens_after_the_first_are_part_of_the_result(tmp_path):
