@@ -15,6 +15,8 @@ NOTEBOOKS = sorted(bundled("notebooks").glob("*.ipynb"))
 def execute(path, folder):
     notebook = nbformat.read(path, as_version=4)
     NotebookClient(notebook, timeout=500, resources={"metadata": {"path": str(folder)}}).execute()
+    for output in (each for cell in notebook.cells for each in cell.get("outputs", ())):
+        output.get("data", {}).pop("image/svg+xml", None)  # its footer is cut into lines
     return str([cell.get("outputs") for cell in notebook.cells])
 
 
