@@ -7,7 +7,6 @@ from typing import Any
 
 from oxinb.analyses.compare.result import Comparison
 from oxinb.errors import OxinbError
-from oxinb.model.pipeline import Pipeline
 from oxinb.results.result import Result
 from oxinb.runtime.engine import DeviceRow
 from oxinb.runtime.providers import CPU
@@ -15,6 +14,7 @@ from oxinb.widgets.analyses import ADVICE, ANALYSES, ISOLATION, LAYERS, PLACEMEN
 from oxinb.widgets.answers import QUESTIONS
 from oxinb.widgets.choice import Choice
 from oxinb.widgets.copies import parting_of
+from oxinb.widgets.fix_options import first_on_device, verified_settings
 from oxinb.widgets.fixes import candidate_of
 from oxinb.widgets.html_page import Press
 from oxinb.widgets.jobs import Jobs
@@ -126,8 +126,10 @@ class Actions:
         self._choose(self._choice.resized(press.name, press.value, self.state.sizing))
 
     def reset(self, _: Press) -> None:
-        own = self._choice.settings
-        self._choose(replace(self._choice, settings=replace(own.for_another_model(), given=own.given)))
+        """A fix keeps the options that it consists of."""
+        choice = self._choice
+        kept: dict[str, Any] = verified_settings(choice.subject.model) | {"given": choice.settings.given}
+        self._choose(replace(choice, settings=replace(choice.settings.for_another_model(), **kept)))
 
     def start(self, press: Press) -> None:
         def work() -> None:
@@ -150,16 +152,13 @@ class Actions:
             return
         advice: Any = kept.result
         model, code = candidate_of(advice, press.name), "best" if advice.stages else f"candidates[{press.name!r}]"
-        stages = model.provider if isinstance(model, Pipeline) else {"": model.provider}
-        on_cpu = frozenset(name for name, each in stages.items() if each._kind == CPU)
-        provider = next((each for name, each in stages.items() if name not in on_cpu), None)
         subject = Subject(model, (*kept.choice.subject.loading, f"model = {kept.call.code()}.{code}"))
-        own = {name: getattr(provider, name) for name in ("fusion", "optimization", "options", "config") if provider}
-        own["max_length"] = max((each.max_length for each in stages.values() if each.max_length), default=None)
-        name = provider._address if provider else CPU
+        name = provider._address if (provider := first_on_device(model)) else CPU
         name = name if self._can_run(name) else kept.choice.settings.provider
-        own |= {"provider": name, "on_cpu": on_cpu - {""}, "pin": False, "target": ""}
-        settings = replace(kept.choice.settings, **own).with_habits_of(self._choice.settings)
+        own: dict[str, Any] = {"provider": name, "pin": False, "target": "", "outputs": {}}
+        settings = replace(kept.choice.settings, **verified_settings(model), **own).with_habits_of(
+            self._choice.settings
+        )
 
         def work() -> None:
             if self._can_run(kept.choice.settings.provider):

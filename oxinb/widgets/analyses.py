@@ -16,6 +16,7 @@ from oxinb.placement.place import place
 from oxinb.runtime.providers import DIRECTML
 from oxinb.widgets.calls import Call, Named
 from oxinb.widgets.choice import Choice, Sizing
+from oxinb.widgets.settings import DROPPED
 
 PLACEMENT, RUN, LAYERS, ISOLATION, ADVICE = "placement", "run", "layer_errors", "isolation", "advice"
 _MOST_NODES_TO_OBSERVE = 25_000  # the runtime's own partitioning is quadratic: two minutes for 100,000
@@ -107,7 +108,8 @@ def _advice(choice: Choice, _: Sizing) -> Call:
     """It starts from DirectML, and has a plug-in among its candidates."""
     own, on_directml = choice.settings, choice if choice.on_device._kind == DIRECTML else choice.set(provider=DIRECTML)
     provider = replace(on_directml.on_device, pin=False, target=None)
-    kept = tuple(name for name in choice.subject.graph.outputs if name not in own.dropped) if own.dropped else None
+    asked = {name: own.outputs.get(name) for name in choice.subject.graph.outputs if own.outputs}
+    kept = {name: each for name, each in asked.items() if each != DROPPED} if asked else None
     allow = tuple(each for each in PERMISSIONS if each in own.allow)
     wishes = {"allow": allow, "outputs": kept, "max_length": own.allowed_length} | (
         {"goal": own.goal} if own.goal else {}

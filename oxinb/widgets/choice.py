@@ -27,6 +27,7 @@ from oxinb.paths import user_path
 from oxinb.rows import grouped
 from oxinb.runtime.providers import CPU, DIRECTML, Provider
 from oxinb.widgets.calls import Named
+from oxinb.widgets.fix_options import stage_options
 from oxinb.widgets.settings import Settings, read_size
 from oxinb.widgets.subject import Subject, stamp
 from oxinb.widgets.versions import Version
@@ -78,10 +79,14 @@ class Choice:
         return Provider(name, target=target or None, **same)
 
     def staged(self, provider: Provider) -> Provider | dict[str, Provider]:
-        on_cpu = self.settings.on_cpu if provider._kind != CPU else frozenset()
-        return {
-            name: Provider(CPU) if name in on_cpu else provider for name in self.subject.stages if on_cpu
-        } or provider
+        """By stage, if they are not all to run alike."""
+        if provider._kind == CPU:
+            return provider
+        stages = {}
+        for name in self.subject.stages:
+            own = stage_options(self.subject.model, name, self.settings) if provider._kind == DIRECTML else {}
+            stages[name] = Provider(CPU) if name in self.settings.on_cpu else replace(provider, **own)
+        return stages if any(each != provider for each in stages.values()) else provider
 
     @property
     def providers(self) -> list[Any]:
@@ -194,8 +199,8 @@ class Choice:
             with suppress(OxinbError):
                 parse_shapes(graph.inputs, {name: value})
                 shapes[name] = value
-        into, dropped = own.into if own.into in graph.inputs else "", own.dropped.intersection(graph.outputs)
-        return self.set(shapes=shapes, into=into, dropped=dropped)
+        outputs = {name: each for name, each in own.outputs.items() if name in graph.outputs}
+        return self.set(shapes=shapes, into=own.into if own.into in graph.inputs else "", outputs=outputs)
 
     def of_stage(self, name: str) -> Settings:
         """The stage is fed what it gets in the pipeline."""
@@ -204,9 +209,8 @@ class Choice:
         given = Named(
             workloads.stages[name].first.feeds, "inputs", "those that it gets in the pipeline", self.feeding_key
         )
-        return replace(
-            self.settings, given=given, inputs="", into="", prompt="", shapes={}, on_cpu=frozenset(), steps=None
-        )
+        own = replace(self.settings, **stage_options(self.subject.model, name, self.settings))
+        return replace(own, given=given, inputs="", into="", prompt="", shapes={}, on_cpu=frozenset(), steps=None)
 
     def set(self, **settings: Any) -> "Choice":
         return replace(self, settings=replace(self.settings, **settings))

@@ -20,7 +20,7 @@ from oxinb.widgets.subject import file_name
 def fix_file(state: State, source: str, candidate: str) -> tuple[str, bytes]:
     """A candidate of the advice on show, or else the chosen version."""
     if state.choice and source != ADVICE:
-        fix = Fix.of(state.choice.version)
+        fix = Fix.of(state.choice)
     else:
         fix = Fix.offered(state.shown[ADVICE].result, candidate, state.stem)
     with tempfile.TemporaryDirectory() as folder:

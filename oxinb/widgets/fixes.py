@@ -9,8 +9,9 @@ from oxinb.advice.result import Advice
 from oxinb.errors import OxinbError
 from oxinb.model.model import Model, graph_of
 from oxinb.model.pipeline import Pipeline
+from oxinb.widgets.choice import Choice
+from oxinb.widgets.fix_options import with_settings
 from oxinb.widgets.subject import file_name
-from oxinb.widgets.versions import Version
 
 _CODE_FILES = {"python": "open.py", "csharp": "Open.cs", "cpp": "open.cpp"}
 
@@ -26,10 +27,10 @@ class Fix:
     stem: str
 
     @classmethod
-    def of(cls, version: Version) -> "Fix":
-        model = version.subject.model
+    def of(cls, choice: Choice) -> "Fix":
+        model = choice.subject.model
         assert isinstance(model, Candidate | Pipeline)
-        return cls(model, version.stem)
+        return cls(with_settings(model, choice.settings), choice.version.stem)
 
     @classmethod
     def offered(cls, advice: Advice, name: str, stem: str) -> "Fix":

@@ -1,7 +1,7 @@
 """A run's outputs as a person takes them in: the texts to read, and the sounds to hear."""
 
 import base64
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from os.path import commonprefix
 
@@ -37,10 +37,17 @@ def needs_rate(run: Comparison) -> bool:
     return bool(sounds and sounds.is_certain and not sounds.rate)
 
 
+@lru_cache(64)
+def with_rate(run: Comparison, rate: int | None) -> Comparison:
+    """For its players, its chart and the report alike. `rate` counts only where the model gives none."""
+    if not (rate and run._sounds and needs_rate(run)):
+        return run
+    return replace(run, _sounds=replace(run._sounds, rate=rate, rate_source="you"))
+
+
 @lru_cache(8)
-def sounds_of(run: Comparison, rate: int | None) -> dict[str, str]:
-    """Each provider's WAV file in base64. `rate` counts only where the model gives none."""
-    rate = rate if needs_rate(run) else None
-    if not ((sounds := sounds_at(run, rate)) and sounds.rate):
+def sounds_of(run: Comparison) -> dict[str, str]:
+    """Each provider's WAV file in base64."""
+    if not ((sounds := sounds_at(run, None)) and sounds.rate):
         return {}
-    return {label: base64.b64encode(data).decode() for label, data in _wavs(run, rate).items()}
+    return {label: base64.b64encode(data).decode() for label, data in _wavs(run, None).items()}

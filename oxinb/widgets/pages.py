@@ -27,6 +27,7 @@ from oxinb.widgets.analyses import ADVICE, ANALYSES, ISOLATION, PLACEMENT, RUN, 
 from oxinb.widgets.answers import BAD, GOOD, QUESTIONS, Answer, leaves_as_it_is
 from oxinb.widgets.calls import words
 from oxinb.widgets.copies import Parting, parting_of
+from oxinb.widgets.fix_options import changed_options
 from oxinb.widgets.fixes import Fix
 from oxinb.widgets.outputs import needs_rate, sounds_of, texts_of
 from oxinb.widgets.prose import ALLOWING, for_the_explorer
@@ -78,7 +79,7 @@ _NO_OPTIONS = (
     "prompt",
     "chat",
     "rate",
-    "dropped",
+    "outputs",
     "language",
     "folder",
 )
@@ -178,6 +179,11 @@ class Pages:
     def is_finished(self) -> bool:
         """True if advice has been applied, and has no more to offer."""
         return bool(self.applied and self.has_no_advice)
+
+    @property
+    def is_as_verified(self) -> bool:
+        """False once the session options of a fix have been changed."""
+        return not (self.state.choice and changed_options(self.state.choice.subject.model, self.settings))
 
     @property
     def changes(self) -> list[str]:
@@ -344,7 +350,7 @@ class Pages:
         choice = self.state.choice
         name, path = self.state.taken.get((self.state.key, source), ("", ""))
         if choice and source != ADVICE:
-            fix = Fix.of(choice.version)
+            fix = Fix.of(choice)
         else:
             advice = self.state.shown[ADVICE].result
             if self.is_finished or not (advice._candidates or advice._pipeline):
@@ -353,9 +359,9 @@ class Pages:
                 name, path = ADVICE if advice.stages else advice._best.candidate, ""
             fix = Fix.offered(advice, name, self.state.stem)
             if not (advice.stages or self.can_take(advice, name)):  # the file as it is
-                own = (
-                    Fix.of(self.applied).model_file if self.applied else choice.subject.file if choice else advice.model
-                )
+                own = advice.model
+                if choice:
+                    own = Fix.of(choice).model_file if self.applied else choice.subject.file
                 return Code(fix.code(self.settings.language, own), own)
         if fix.is_one_file:
             return Code(fix.code(self.settings.language, path), path or fix.file)

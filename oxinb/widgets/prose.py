@@ -23,7 +23,7 @@ ARGUMENTS = {
     "pin": "Options, Pin shapes",
     "seconds": "Seconds (under Options)",
     "metric": "metric (Options, Judge by)",
-    "outputs": "outputs (under May drop)",
+    "outputs": "a change under Outputs",
     "allow": "Allow",
     "max_length": "a fixed cache",
 }

@@ -15,6 +15,7 @@ from oxinb.runtime.providers import AT_RUN_TIME, DIRECTML, LEVELS, MOST_POSITION
 from oxinb.widgets.calls import Named
 from oxinb.wording import shorten
 
+DROPPED = "dropped"
 LISTS: dict[str, dict[str, Any]] = {
     "fusion": {"on": True, "at run time": AT_RUN_TIME, "off": False},
     "optimization": {each: each for each in LEVELS},
@@ -28,6 +29,7 @@ LISTS: dict[str, dict[str, Any]] = {
         "spectrum": "spectrum",
     },
     "goal": {"speed": None, "memory": "memory"},
+    "outputs": {"as it is": None, "the best class": "classes", "an 8-bit picture": "picture", "not needed": DROPPED},
     "order": {"RGB": "rgb", "BGR": "bgr"},
     "language": {"Python": "python", "C#": "csharp", "C++": "cpp"},
 }
@@ -41,7 +43,7 @@ class Settings:
 
     inputs, into: a path or text, and the input that takes it. given: the inputs that came from Python.
     prompt: text for a language model, in place of `inputs`; with `chat`, the user's message. rate: of a sound.
-    over, points: what a sweep varies. dropped: outputs that advice may leave out. allowed_length: of its cache.
+    over, points: what a sweep varies. outputs: those that advice reduces or drops. allowed_length: of its cache.
     """
 
     provider: str = DIRECTML
@@ -74,16 +76,18 @@ class Settings:
     goal: str | None = None
     allowed_length: int | None = None
     allow: frozenset[str] = frozenset()
-    dropped: frozenset[str] = frozenset()
+    outputs: Mapping[str, str] = field(default_factory=dict)
     language: str = "python"
     folder: str = ""
 
     def typed(self, name: str, text: str, item: str = "") -> "Settings":
-        """`item` is the member of a set whose box was ticked. Raises a sentence for text that will not do."""
+        """`item` is the member or the key that the control stands for. Raises a sentence for text that will not do."""
         now = getattr(self, name)
         value: Any = text == "true"
         if isinstance(now, frozenset):
             value = now | {item} if value else now - {item}
+        elif name == "outputs":
+            value = {key: each for key, each in {**now, item: LISTS[name][text]}.items() if each}
         elif not isinstance(now, bool) or name in LISTS:
             value = LISTS[name][text] if name in LISTS else _READERS.get(name, unquoted)(text.strip())
         if name == "prompt" and value:  # a space at either end changes the tokens
@@ -91,9 +95,9 @@ class Settings:
         given_way: dict[str, Any] = {_RIVALS[name]: ""} if value and name in _RIVALS else {}
         return replace(self, **{name: value}, **given_way)
 
-    def text(self, name: str) -> str:
+    def text(self, name: str, item: str = "") -> str:
         """As its control shows it."""
-        value = getattr(self, name)
+        value = getattr(self, name).get(item) if item else getattr(self, name)
         if name in LISTS:
             return next((text for text, each in LISTS[name].items() if each == value), str(value))
         numbers = value if isinstance(value, tuple) else [value] if isinstance(value, int | float) else ()

@@ -12,6 +12,7 @@ from oxinb.views.graph.colouring import Columns
 from oxinb.widgets.analyses import ANALYSES, PLACEMENT, RUN
 from oxinb.widgets.calls import Call, words
 from oxinb.widgets.choice import Choice, Sizing
+from oxinb.widgets.outputs import with_rate
 from oxinb.widgets.settings import Settings
 from oxinb.wording import listing
 
@@ -186,9 +187,9 @@ class State:
         if not (nearest := min(own, key=distance, default=None)):
             return None
         is_current = self.sizing and nearest.facts == wanted[nearest]
-        return Shown(
-            nearest.judged(self.settings.tolerance), "" if is_current else _made_with(nearest, wanted[nearest]), nearest
-        )
+        result = nearest.judged(self.settings.tolerance)
+        result = with_rate(result, self.settings.rate) if isinstance(result, Comparison) else result
+        return Shown(result, "" if is_current else _made_with(nearest, wanted[nearest]), nearest)
 
 
 def _short(fact: str) -> str:

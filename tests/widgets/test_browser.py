@@ -335,6 +335,12 @@ def test_no_card_cuts_off_its_answer_and_charts_follow_the_theme(visit):
     visit.page.set_viewport_size({"width": 1024, "height": 900})
     is_cut = "all => all.some(each => each.scrollWidth > each.clientWidth || each.scrollHeight > each.clientHeight + 2)"
     assert not visit.find(".oxinb-short, .oxinb-short b, .oxinb-detail").evaluate_all(is_cut)
+    visit.find(".oxinb-detail").first.evaluate("detail => detail.append(' and more'.repeat(40))")
+    assert not visit.find(".oxinb-detail").evaluate_all(is_cut)
+    add_providers = "one => one.after(...[1, 2, 3].map(() => one.cloneNode(true)))"
+    visit.find("[aria-label=Provider] button").last.evaluate(add_providers)
+    box, run = visit.control("Model").bounding_box(), visit.find(".oxinb-top > .oxinb-primary").bounding_box()
+    assert run["y"] == box["y"] and run["x"] + run["width"] < 1024
     visit.page.set_viewport_size(size)
     for is_light in ("false", "true"):
         visit.page.evaluate(f"document.body.dataset.jpThemeLight = '{is_light}'")

@@ -54,6 +54,7 @@ def test_a_sound_can_be_heard_once_its_rate_is_known(visit):
     visit.type("Sample rate", "8000")
     expect(visit.find("audio")).to_have_count(2)
     expect(visit.find("audio").last).to_have_js_property("duration", 0.5)
+    assert b"8,000 Hz" in visit.download("SVG", "figure")[1]
     visit.tab("fast")
     expect(visit.find("div[data-name='run latency']")).to_contain_text("host MB")
 
