@@ -51,7 +51,8 @@ class Actions:
             self._renew(before.version.rewritten() | {root: opened})
             return self._work_out(PLACEMENT, self._choice)
         own = before.settings.for_another_model() if before else Settings()
-        self._work_out(PLACEMENT, choice := Choice(Version(opened), replace(own, **settings)))
+        own = replace(own, **verified_settings(opened.model), **settings)
+        self._work_out(PLACEMENT, choice := Choice(Version(opened), own))
         self.update(choice=choice, saved=None, **fresh)
 
     def is_rewritten(self) -> bool:

@@ -46,6 +46,11 @@ def test_reset_goes_back_to_the_options_of_the_fix(tmp_path):
     assert explorer._state.settings.fusion is False
 
 
+def test_a_fix_from_python_opens_with_its_options():
+    fix = Candidate(oxinb.load("sample:cnn"), oxinb.Provider("directml", fusion=False))
+    assert "oxinb.Provider('directml', fusion=False)" in oxinb.explore(fix).code
+
+
 def test_outputs_are_reduced_and_dropped_once(tmp_path):
     explorer = applied(tmp_path, ("outputs", "the best class", "y"), ("outputs", "not needed", "z"))
     assert press(explorer, "take", "version") == press(explorer, "start", "advice") == ""
