@@ -116,7 +116,8 @@ def _label(arrow: Arrow) -> str:
 def _box(network: Network, box: Box, paint: Mapping[str, Any] | None) -> str:
     top = 18 if box.flag else 0
     shape = f'width="{box.width}" height="{box.height}" rx="{5 if box.rows else 15}"'
-    colour = device_colour(next(iter(box.devices))) if box.rows else MUTED
+    devices = (each for each in box.devices if box.fallback or each != CPU)  # work on shapes colours no group
+    colour = device_colour(next(devices, CPU)) if box.rows else MUTED
     opacity, subtitle = 0.4 if box.fallback and box.kind == "node" else _BY_DEVICE if box.rows else 0.1, box.subtitle
     if paint and box.rows:
         colour, opacity = paint["legend"][max(paint["entries"][box.rows.start : box.rows.stop])][1], _BY_VALUE
