@@ -134,6 +134,12 @@ def _to_move_out(
     """
     check_replaceable(*(folder / name for name in new))
     in_the_way = [name for name in new if os.path.lexists(folder / name)]
+    for other, name, _ in record:
+        if one_set and other not in ("", one_set) and name in in_the_way:
+            raise OxinbError(
+                f"'{folder}' holds a saved {other}, whose '{name}' this would replace. "
+                "Nothing was written. Choose another folder."
+            )
     earlier = {name for owner, name, _ in record if owner == one_set}
     left_over = [
         file.name

@@ -48,7 +48,7 @@ class Generator:
         folder, plan = user_path(path), self._plan(fixed := self._fixed())
         texts = {_PLAN: json.dumps(plan, indent=1), "run.py": generator_code("python", plan)}
         read = [file for stage in self.stages for file in stage._files]
-        with sparing(read), whole_folder(folder, lambda _: False, one_set="pipeline", needed_by=models_using) as new:
+        with sparing(read), whole_folder(folder, lambda _: False, one_set="generator", needed_by=models_using) as new:
             with (new / _WEIGHTS).open("wb") as weights:
                 offsets: dict[bytes, int] = {}
                 for stage, graph in zip(plan["stages"], fixed.graphs.values(), strict=True):

@@ -49,7 +49,14 @@ def _smallest(trials: Sequence[Trial]) -> list[Trial]:
 
 def unproven(trial: Trial) -> int:
     """Count the faults that it is warned of, and that a run which agrees does not rule out."""
-    return sum(each.name in trial.hazards for each in FAULTS if each.by_chance or each.on_some_inputs)
+    doubted = {each.name for each in FAULTS if each.by_chance or each.on_some_inputs}
+    original = trial
+    while original.parent:
+        original = original.parent
+    if trial.candidate.provider.max_length and original.on_directml is OnDevice.DIFFERS:
+        # Fixed shapes leave the arithmetic as it was, so such a fault has only stayed under the tolerance.
+        doubted |= original.hazards & {each.name for each in FAULTS if each.cure} - set(ON_LARGE_VALUES)
+    return len(doubted & trial.hazards)
 
 
 def _trouble(trial: Trial) -> tuple[float, ...]:

@@ -9,8 +9,15 @@ import pytest
 import oxinb
 from oxinb import OxinbError
 from oxinb.advice import ranking
+from oxinb.advice.candidate import Candidate
+from oxinb.advice.moves import fixed_cache
+from oxinb.advice.moves.known_faults import everywhere
 from oxinb.advice.runs import Runs
+from oxinb.advice.trial import OnDevice, Trial
+from oxinb.model.model import graph_of
+from oxinb.rewrites import tanh_gelu
 from oxinb.rewrites.fixed_cache.attention import Attending
+from oxinb.rewrites.rule import Change
 from oxinb.runtime.host import directml_host
 from tests.advice.test_code import attempt
 from tests.execution.test_generation import GENERATORS, expected
@@ -108,3 +115,27 @@ def test_on_a_gpu_the_step_is_replayed_and_new_texts_stay_right(name, monkeypatc
     code = "import sys; sys.path.insert(0, '.'); from run import *; generate([7], 2); assert load()._replay"
     assert script_tokens(directml_host().command, tmp_path, code, wanted) == wanted["tokens"]
     assert "graph_capture" not in best.code_for("cpp")
+
+
+def test_a_generator_and_a_pipeline_do_not_replace_each_other(tmp_path):
+    saved = [advised("llama").best, oxinb.load(GENERATORS / "t5")]
+    for name, (first, second) in {"generator": saved, "pipeline": saved[::-1]}.items():
+        first.save(folder := tmp_path / name)
+        before = {file: file.read_bytes() for file in folder.iterdir()}
+        with pytest.raises(OxinbError, match=f"saved {name}"):
+            second.save(folder)
+        assert {file: file.read_bytes() for file in folder.iterdir()} == before
+    with pytest.raises(OxinbError, match=r"run\.py"):
+        oxinb.load(tmp_path / "generator")
+
+
+@pytest.mark.parametrize(("original", "cures"), [(OnDevice.DIFFERS, ["unfused-gelu"]), (OnDevice.AGREES, [])])
+def test_a_fault_that_a_fixed_cache_only_keeps_under_the_tolerance_is_cured_in_the_best(original, cures):
+    model = Candidate(oxinb.load(GENERATORS / "gpt2"), oxinb.Provider("directml"))
+    start = Trial(model, oxinb.place(model, observe=False), on_directml=original)
+    fixed = model._changed((fixed_cache.UNASKED, Change("", options={"max_length": LENGTH})))
+    graph = graph_of(model).with_shapes(start.placement.shapes)
+    cured = fixed._changed((everywhere(tanh_gelu.RULE), tanh_gelu.RULE.apply(graph)))
+    placed = {each: oxinb.place(each, observe=False) for each in (fixed, cured)}
+    trials = [Trial(each, found, on_directml=OnDevice.AGREES, parent=start) for each, found in placed.items()]
+    assert ranking.choose(trials).candidate.fixes == ["fixed-cache", *cures]

@@ -128,10 +128,24 @@ def test_what_changes_with_the_length_of_the_text_is_not_taken_for_a_position():
         fixed(decoder(f"{scaled} x = Add(words, far) {PLAIN}", 1, WIDTH))
 
 
-def test_a_merged_decoder_is_taken_apart_and_its_source_is_projected_once():
+def fixed_t5():
     graph = oxinb.load(GENERATORS / "t5")._joined
     sizes = {name: [dim if isinstance(dim, int) else 1 for dim in each.dims] for name, each in graph.inputs.items()}
-    graphs = fix_cache(graph, state_of(graph), LENGTH, {name: np.zeros(shape) for name, shape in sizes.items()}).graphs
+    return fix_cache(graph, state_of(graph), LENGTH, {name: np.zeros(shape) for name, shape in sizes.items()})
+
+
+@pytest.mark.parametrize("ids", [[], [4.7, 5.5], [-4, 5], [259, 5], "abc", [5] * (LENGTH + 1)])
+def test_an_encoders_ids_are_checked(ids):
+    cache = fixed_t5()
+    cache.plan.update(start=[0], end=[])
+    loop = opened(cache)
+    with pytest.raises(ValueError, match="input_ids"):
+        loop.generate(ids, 2)
+    assert len(loop.generate([258, 0], 2)) == 2
+
+
+def test_a_merged_decoder_is_taken_apart_and_its_source_is_projected_once():
+    graphs = fixed_t5().graphs
     assert list(graphs) == ["encoder", "cross", "step"]
     assert not {"If", "Shape"} & {node.op_type for each in graphs.values() for node in each.nodes}
     assert {name.partition(".")[0] for name in graphs["step"].inputs} == {"ids", "position", "past", "cross"}

@@ -63,6 +63,11 @@ def choose(folder: str, files: Sequence[str], genai_config: Mapping[str, Any]) -
     models = [each for each in every if posixpath.dirname(each) == home]
     is_exported = any(posixpath.basename(each) in _CONFIGS for each in files)
     stages = _named_in(genai_config, home, models) or _by_file_names(folder, models, is_exported)
+    if not stages and {"generator.json", "step.onnx"} <= set(files):
+        raise OxinbError(
+            f"'{folder}' is a generator that advice has saved, with a cache of fixed length. Generate with its run.py. "
+            "In oxinb, load the original model, and run it on a Provider with max_length."
+        )
     if not stages:
         raise unrelated(folder, models or every)
     return Layout(stages, tuple(each for each in models if each not in stages.values()))

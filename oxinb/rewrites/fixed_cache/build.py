@@ -23,6 +23,7 @@ from oxinb.graph.values import Shape, ValueType, declaration
 from oxinb.graph.walk import fresh_name
 from oxinb.model.inputs.roles import is_mask
 from oxinb.model.inputs.state import State
+from oxinb.model.inputs.usage import Usage
 from oxinb.rewrites.fixed_cache.call import Call
 from oxinb.rewrites.fixed_cache.decoder import Decoder, following, is_per_call
 from oxinb.rewrites.fixed_cache.positions import Lengths
@@ -88,7 +89,16 @@ def fix_cache(graph: ModelGraph, state: State, max_length: int, feeds: Mapping[s
             graphs["prompt"], _ = Call(lengths, count := min(_PIECE, max_length // 2)).graphs(names)
             piece = count
     before = [name for name in graphs if name not in ("step", "prompt")]
-    plan = {"max_length": max_length, "piece": piece, "before": before, "source": source, "padded": padded}
+    plan: dict[str, Any] = {
+        "max_length": max_length,
+        "piece": piece,
+        "before": before,
+        "source": source,
+        "padded": padded,
+    }
+    ids = ((name, own) for name in before for own in graphs[name].inputs.keys() & source)
+    limits = ((own, Usage(graphs[name]).index_limit(own)) for name, own in ids if "int" in types[own].name)
+    plan["vocabularies"] = {name: limit for name, limit in limits if limit and not is_mask(name)}
     return FixedCache(graphs, plan, lengths.last.types)
 
 

@@ -146,7 +146,12 @@ class Decoder:
         """One of the encoder's inputs, padded with zeros where it has a mask."""
         if port.name not in source:
             raise ValueError(f"The input '{port.name}' is missing. The model needs {self._plan['source']}.")
-        value, shape = np.array(source[port.name], _dtype(port), ndmin=len(port.shape)), tuple(port.shape)
+        given, shape = np.array(source[port.name], ndmin=len(port.shape)), tuple(port.shape)
+        if given.size == 0 or given.dtype.kind not in "biuf":
+            raise ValueError(f"'{port.name}' must hold numbers, and at least one.")
+        if (limit := self._plan["vocabularies"].get(port.name)) and not np.isin(given, np.arange(limit)).all():
+            raise ValueError(f"'{port.name}' takes token ids, which are whole numbers from 0 to {limit - 1}.")
+        value = given.astype(_dtype(port))
         axis = self._plan["padded"].get(port.name)
         if axis and value.ndim == len(shape):
             if (missing := shape[axis] - value.shape[axis]) < 0:
