@@ -48,13 +48,16 @@ def chart_bytes(result: Result, name: str, format: str, dpi: int = 150, *, trans
         raise OxinbError(f"Charts are saved as {quoted(CHART_FORMATS)}, not '{format}'.")
     charts = result._charts()
     _require("chart", name, charts)
-    buffer = io.BytesIO()
-    with _DRAWING, _searchable_text(), warnings.catch_warnings():
-        if format == "svg":  # the viewer's fonts draw it
-            warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure = Figure(layout="constrained")
-        figure.set_label(OWN_FIGURE)
+    figure = Figure(layout="constrained")
+    figure.set_label(OWN_FIGURE)
+    with _drawing(format):
         charts[name](figure.add_subplot())
+    return figure_bytes(figure, format, dpi, transparent=transparent)
+
+
+def figure_bytes(figure: Figure, format: str, dpi: int = 150, *, transparent: bool = False) -> bytes:
+    buffer = io.BytesIO()
+    with _drawing(format):
         for marks in figure.findobj(collections.Collection):  # as shapes, so many would make megabytes
             marks.set_rasterized(np.size(marks.get_offsets()) > 2 * _MOST_MARKS)
         figure.savefig(buffer, format=format, dpi=dpi, transparent=transparent)
@@ -127,6 +130,14 @@ def _looks_saved(file: Path) -> bool:
 def _require(what: str, name: str, available: Collection[str]) -> None:
     if name not in available:
         raise OxinbError(f"There is no {what} '{name}'. This result has {quoted(available, most=20)}.")
+
+
+@contextmanager
+def _drawing(format: str) -> Iterator[None]:
+    with _DRAWING, _searchable_text(), warnings.catch_warnings():
+        if format == "svg":  # the viewer's fonts draw it
+            warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield
 
 
 @contextmanager

@@ -4,9 +4,10 @@ import re
 
 import matplotlib
 from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
 
 from oxinb.results.result import Result
-from oxinb.views.export import chart_bytes
+from oxinb.views.export import chart_bytes, figure_bytes
 
 # An image follows the page's `color-scheme`. It has its own ground, for a browser that does not pass that on.
 _SCHEMES = (
@@ -17,12 +18,25 @@ _SCHEMES = (
 
 def inline_chart(result: Result, name: str) -> str:
     """Its text and axes take the colour of the page that holds it."""
-    svg = chart_bytes(result, name, "svg", transparent=True).decode("utf-8")
+    return _in_the_pages_ink(chart_bytes(result, name, "svg", transparent=True))
+
+
+def chart_image(result: Result, name: str) -> bytes:
+    """For an `img` element."""
+    return _as_image(inline_chart(result, name)).encode("utf-8")
+
+
+def figure_image(figure: Figure) -> str:
+    """For a notebook's cell."""
+    return _as_image(_in_the_pages_ink(figure_bytes(figure, "svg", transparent=True)))
+
+
+def _in_the_pages_ink(data: bytes) -> str:
+    svg = data.decode("utf-8")
     svg = re.sub(r"<(metadata|style)\b.*?</\1>", "", svg[svg.index("<svg") :], flags=re.DOTALL)
     ink = re.compile("|".join({to_hex(matplotlib.rcParams[each]) for each in ("text.color", "axes.edgecolor")}))
     return re.sub(r"<[^>]*>", lambda tag: ink.sub("currentColor", tag[0]), svg)
 
 
-def chart_image(result: Result, name: str) -> bytes:
-    """For an `img` element."""
-    return inline_chart(result, name).replace(">", f">{_SCHEMES}", 1).encode("utf-8")
+def _as_image(svg: str) -> str:
+    return svg.replace(">", f">{_SCHEMES}", 1)

@@ -327,6 +327,15 @@ def test_search_finds_tensors_and_inputs_and_an_exact_name_first(visit):
     expect(visit.find(".oxinb-graph:fullscreen")).to_have_count(0)
 
 
+def test_a_chart_in_a_cell_follows_the_theme(visit):
+    chart = visit.run(1, "oxinb.place('sample:cnn_opset22', observe=False).plot_operators();").locator("img")
+    for theme in ("Dark", "Light"):
+        visit.page.evaluate(f"jupyterapp.commands.execute('apputils:change-theme', {{theme: 'JupyterLab {theme}'}})")
+        expect(chart).to_have_css("color-scheme", theme.lower())
+        expect(visit.page.locator("#jupyterlab-splash")).to_have_count(0)
+        assert (np.mean(Image.open(io.BytesIO(chart.screenshot()))) > 128) == (theme == "Light")
+
+
 def test_no_card_cuts_off_its_answer_and_charts_follow_the_theme(visit):
     visit.explore("sample:cnn_opset22")
     visit.do("Run")

@@ -4,7 +4,7 @@ import logging
 import math
 import textwrap
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from matplotlib import font_manager
@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
+from oxinb.lazy_views import view
 from oxinb.results.result import Result
 from oxinb.views.palette import MUTED
 from oxinb.wording import printable, shorten
@@ -47,6 +48,7 @@ def axes_for(ax: Axes | None, rows: float) -> Axes:
 
         figure, ax = pyplot.subplots(layout="constrained")
         figure.set_label(OWN_FIGURE)
+        vars(figure)["_repr_svg_"] = partial(view("theme.figure_image"), figure)  # JupyterLab prefers it to the PNG
     if isinstance(ax.figure, Figure) and ax.figure.get_label() == OWN_FIGURE:
         ax.figure.set_size_inches(_WIDTH_INCHES, 2.0 + 0.27 * rows)
     ax.spines[["top", "right"]].set_visible(False)
