@@ -332,7 +332,8 @@ class Pages:
                 wanted = ["steps", *(each for each in wanted if each != "steps")]
                 charts = chosen(charts)
         if self.parting and (name in (ISOLATION, ADVICE) or (name == RUN and state.tab == "right" and self.applied)):
-            sentences, first = [links.split(str(self.parting)), *sentences], first + 1
+            alone = " What follows holds this version only against itself."
+            sentences, first = [links.split(f"{self.parting}{alone}"), *sentences], first + 1
         chart = picked if (picked := state.charts.get(f"{state.tab} {name}", "")) in charts else ""
         chart = chart or (charts[0] if charts and name not in (PLACEMENT, VARIANTS) else "")
         pages = {
