@@ -85,6 +85,11 @@ def test_weights_are_quantised_unasked_only_to_show_what_memory_they_would_save(
     assert "int8" in advise(branches(), goal="speed", allow=("int8",)).best.fixes
 
 
+def test_the_shape_arithmetic_of_a_batched_product_does_not_count_against_it():
+    model = parse("g (float[N, S, 64] x) => (float[N, S, 64] y) {a = Tanh(x) b = MatMul(a, w) y = Add(a, b)}")
+    assert "int8" in advise(with_weights(model, w=np.eye(64)), goal="speed", allow=("int8",)).best.fixes
+
+
 def test_a_sensitive_layer_stays_in_floats():
     advice = advise(branches(spoil=outlier), allow=("int8",), inputs=sparse())
     assert row(advice, "int8")["status"] == "rejected" and row(advice, "int8")["score"] < 0.99
@@ -171,6 +176,12 @@ def test_a_quantised_encoder_does_not_cost_the_decoder_its_fixed_cache():
     advice = advise(folder, allow=("int8",), goal="speed", max_length=12, metric="cosine", threshold=0.5, trials=1)
     assert "int8" in advice.stages["encoder"].best.fixes
     assert row(advice.stages["decoder"], "fixed-cache")["status"] in ("best", "verified")
+
+
+@pytest.mark.slow
+def test_a_quantised_table_of_positions_goes_with_a_fixed_cache():
+    folder = Path(__file__).parents[1] / "generators" / "gpt2"
+    assert "int8" in advise(folder, allow=("int8",), goal="speed", max_length=12, trials=1).best.fixes
 
 
 def test_a_cure_is_not_given_up_for_a_smaller_file():
