@@ -52,7 +52,7 @@ ON_DIRECTML = {
     "refused": (None, compared(case("matmul_rank5"))),
     "fails in a step": (False, compared(growing("<float[1, 2, 1, 4] r>"))),
     "differs in a step": (False, compared(GQA)),
-    "steps skipped": (None, compared(GQA, PINNED)),
+    "steps skipped": (None, compared(decoder(), PINNED, {"input_ids": [[3, 4], [5, 6]]})),
     "at another size": (False, compared(stale("<float[1, 4] r>"))),
     "in a branch": (False, compared(in_a_branch(f"{PRODUCTS[False]} p = Abs(m)"))),
     "in a stage": (False, compared(stages(behind_a_threshold(PRODUCTS[False])))),
@@ -103,7 +103,12 @@ def test_no_surface_contradicts_the_verdict(passed, make, tmp_path):
 @pytest.mark.directml
 @pytest.mark.parametrize(
     ("model", "flags", "code"),
-    [(stale(""), [], 0), (stale("<float[1, 4] r>"), [], 1), (decoder(), [], 0), (decoder(), ["--pin"], 1)],
+    [
+        (stale(""), [], 0),
+        (stale("<float[1, 4] r>"), [], 1),
+        (decoder(), [], 0),
+        (decoder(), ["--pin", "--shape", "batch=2"], 1),  # a fixed cache holds one text, so the steps are skipped
+    ],
 )
 def test_the_command_checks_by_the_same_verdict(model, flags, code, tmp_path):
     oxinb.load(model).save(tmp_path / "model.onnx")

@@ -196,8 +196,10 @@ class TestOneBuffer:
             assert session.generate(wanted["prompt_ids"], 4).tokens == wanted["tokens"][:4] and session.ran_on == "cpu"
 
     @pytest.mark.parametrize("on_device", [True, False])
-    def test_a_buffer_keeps_its_values_when_it_is_made_longer(self, on_device):
-        folder = GENERATORS / "llama_genai"
+    def test_a_buffer_keeps_its_values_when_it_is_made_longer(self, on_device, tmp_path):
+        folder = shutil.copytree(GENERATORS / "llama_genai", tmp_path / "model")
+        config = folder / "genai_config.json"  # which must allow more than a buffer's first 256 positions
+        config.write_text(config.read_text().replace('"context_length": 256', '"context_length": 512'))
         prompt, logits = np.random.default_rng(0).integers(3, 250, (1, 255)), {}
         for provider in ("cpu", "directml"):
             with oxinb.Session(folder, provider, carry=True, on_device=on_device, fallback=False) as session:

@@ -17,4 +17,5 @@ def test_each_audience_gets_the_remedy_in_its_own_terms(tmp_path, capsys, no_dir
     oxinb.load(parse(DYNAMIC)).save(file := tmp_path / "model.onnx")
     assert "Pass shapes= " in oxinb.place(file).summary
     assert main(["place", str(file)]) == 0 and "Pass --shape " in capsys.readouterr().out
-    assert "Change them under Options" in oxinb.explore(file)._body.html
+    (explorer := oxinb.explore(file))._redraw()  # the first paint has no body
+    assert "Change them under Options" in explorer._body.html

@@ -163,9 +163,9 @@ def test_windows_own_facts(answers, line, power, monkeypatch):
 
     registry = SimpleNamespace(HKEY_LOCAL_MACHINE=0, OpenKey=lambda *_: nullcontext(), QueryValueEx=lambda *_: ["i7  "])
     monkeypatch.setitem(sys.modules, "winreg", registry)
-    monkeypatch.setitem(sys.modules, f"{worker.__name__}.dxgi", SimpleNamespace(adapters=None))
-    machine = as_on_windows("machine", monkeypatch)
+    monkeypatch.setitem(sys.modules, f"{worker.__name__}.dxgi", SimpleNamespace(adapters=None, video_memory=None))
     monkeypatch.setattr(ctypes, "WinDLL", lambda _: SimpleNamespace(GetSystemPowerStatus=status), raising=False)
+    machine = as_on_windows("machine", monkeypatch)
     monkeypatch.setattr(ctypes, "CDLL", lambda _: SimpleNamespace())
     monkeypatch.setattr(
         sys, "getwindowsversion", lambda: SimpleNamespace(major=10, minor=0, build=26100), raising=False
