@@ -37,7 +37,7 @@ def filling_inputs(
     selected = data_sized(graph, fixed=settings)
     if any(name in selected or unreferenced(outputs[name]).elements for name in most):
         return None
-    found, begun = dict[str, tuple[Feeds, Outputs]](), time.monotonic()
+    found, begun, was_slow = dict[str, tuple[Feeds, Outputs]](), time.monotonic(), False
     for feeds in _larger_and_varied_inputs(graph, fed, settings) if most else ():
         start = time.monotonic()
         with suppress(RuntimeFailure):
@@ -45,8 +45,10 @@ def filling_inputs(
             fuller = {name: size for name in most if (size := unreferenced(given[name]).elements) > most[name]}
             most, found = most | fuller, found | dict.fromkeys(fuller, (feeds, given))
         now = time.monotonic()
-        if min(most.values()) >= _ENOUGH or now - start > _LONGEST_RUN or now - begun > _MOST_SECONDS:
+        is_slow = now - start > _LONGEST_RUN  # once may be a busy machine
+        if min(most.values()) >= _ENOUGH or (is_slow and was_slow) or now - begun > _MOST_SECONDS:
             break
+        was_slow = is_slow
     return list({id(each): each for each in found.values()}.values())
 
 

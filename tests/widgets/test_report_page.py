@@ -76,7 +76,7 @@ def test_a_report_draws_all_of_a_nodes_neighbours_as_the_graph_does(browser, tmp
 
 def test_a_report_has_one_graph_and_its_findings_lead_there(browser, tmp_path):
     model = wide_model(200)
-    placement = oxinb.place(model)
+    placement = oxinb.place(model, observe=False)  # as a profile on the CPU has it
     report = placement.report(tmp_path / "r.html", profile := oxinb.profile(model, runs=1), placement)
     watched = Watched.open(browser, report.as_uri())
     page = watched.page
