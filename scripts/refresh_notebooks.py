@@ -34,6 +34,8 @@ def main(pattern: str = "") -> None:
         for cell in notebook.cells:
             if cell.cell_type == "code":
                 cell.outputs = _without_widgets(cell.outputs)
+                for data in (each.data for each in cell.outputs if "image/png" in each.get("data", {})):
+                    data.pop("image/svg+xml", None)  # the same chart, and larger
         nbformat.write(notebook, path)  # type: ignore[no-untyped-call]
 
 
