@@ -21,12 +21,12 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 import oxinb
 from benchmarks.zoo import token_loops
 from benchmarks.zoo.models import DECODER, filled
+from benchmarks.zoo.recipes import folded
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.inference import forget_shapes
@@ -80,15 +80,7 @@ def _sliding(graph: ModelGraph, length: int, scratch: Path) -> ModelProto:
     model.graph.node.extend(helper.make_node("Slice", [whole, *bounds], [name]) for name, whole in longer.items())
     del model.graph.value_info[:]
     forget_shapes(*model.graph.output)
-    options = onnxruntime.SessionOptions()
-    options.optimized_model_filepath, options.log_severity_level = str(scratch), 4
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    onnxruntime.InferenceSession(model.SerializeToString(), options)
-    model = onnx.load(scratch)
-    taken_twice = (name for name in walk.defined(model.graph) if name.startswith("gemm_"))
-    walk.rename_values(model.graph, {name: f"folded_{name}" for name in taken_twice})
-    del model.graph.value_info[:]
-    return model
+    return folded(model, scratch)
 
 
 def _with_token(model: ModelProto) -> ModelProto:

@@ -24,7 +24,7 @@ def recipes(file: Path, shapes: Mapping[str, Shape], folder: Path) -> Iterator[t
         onnx.save(model.model, path := folder / f"{name}.onnx")
         return name, path
 
-    pinned = _folded(_pinned(_cured(onnx.load(file)), shapes), path := folder / "pin.onnx")
+    pinned = folded(_pinned(_cured(onnx.load(file)), shapes), path := folder / "pin.onnx")
     yield "pin", path
     yield halved("pin and float16", onnx_model.OnnxModel(pinned))
     if family := _FAMILIES.get(file.stem):
@@ -63,7 +63,8 @@ def _pinned(model: ModelProto, shapes: Mapping[str, Shape]) -> ModelProto:
     return model
 
 
-def _folded(model: ModelProto, path: Path) -> ModelProto:
+def folded(model: ModelProto, path: Path) -> ModelProto:
+    """Have the runtime fold the shape arithmetic, and leave the result at `path` too."""
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath, options.log_severity_level = str(path), 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC

@@ -7,7 +7,7 @@ from functools import cached_property
 from onnx import ModelProto, ValueInfoProto, helper
 
 from oxinb.advice.generator_folder import Generator
-from oxinb.advice.move import Move
+from oxinb.advice.move import QUANTISED, Move
 from oxinb.backends.plugins.known import package_of
 from oxinb.backends.registry import execution_for
 from oxinb.errors import OxinbError
@@ -84,6 +84,10 @@ class Candidate(Model):
         super().save(path)
         if note := self._saving_note(path):
             print(note)
+
+    @property
+    def _is_quantised(self) -> bool:
+        return not QUANTISED.isdisjoint(self._permissions)
 
     @property
     def _label(self) -> str:

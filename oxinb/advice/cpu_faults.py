@@ -55,7 +55,7 @@ def _operands(
     graph: ModelGraph, sites: list[Site], reference: Reference
 ) -> Iterator[tuple[Site, Sequence[object], list[int]]]:
     """The first input's sizes and the second's values, on each example. In a subgraph, only what is known unrun."""
-    main = {node.name for node in graph.main_nodes}
+    main = graph.main_ids
     yield from ((each, each.input(0).dims or (), each.constant(1)) for each in sites if each.node.name not in main)
     if not (sites := [each for each in sites if each.node.name in main]):
         return

@@ -20,10 +20,9 @@ from oxinb.model.model import Model
 from oxinb.model.pipeline import Pipeline
 from oxinb.paths import PathLike, sparing, user_path
 from oxinb.rewrites.fixed_cache.build import FixedCache, fix_cache
-from oxinb.runtime.providers import AT_RUN_TIME
+from oxinb.runtime.providers import AT_RUN_TIME, GRAPH_CAPTURE
 
 _WEIGHTS, _PLAN = "weights.data", "generator.json"
-_REPLAY = "ep.dml.enable_graph_capture"
 _LARGE_TENSOR, _ALIGNMENT = 1024, 4096  # bytes
 
 
@@ -66,7 +65,7 @@ class Generator:
         for at, (name, graph) in enumerate(fixed.graphs.items()):
             settings: dict[str, Any] = self.stages[at if name.startswith("encoder") else -1]._settings()
             if name != "step" or "upload" not in fixed.graphs:
-                settings["config"] = {key: value for key, value in settings["config"].items() if key != _REPLAY}
+                settings["config"] = {key: value for key, value in settings["config"].items() if key != GRAPH_CAPTURE}
             stages.append({"name": name, "file": f"{name}.onnx", **settings})
             shapes |= {own: f"{found.name} {found.shape_text}" for own, found in graph.inputs.items()}
         source = [name for name in fixed.plan["source"] if name in shapes]

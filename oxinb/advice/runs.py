@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from oxinb.advice.candidate import Candidate
-from oxinb.advice.move import QUANTISED, RUNTIME, SPLIT, STEADY_SHAPES
+from oxinb.advice.move import RUNTIME, SPLIT, STEADY_SHAPES
 from oxinb.advice.step_timing import has_steps, time_steps, time_tokens
 from oxinb.advice.texts import Texts
 from oxinb.advice.trial import OnDevice, Outcome, StartUp, Trial
@@ -104,8 +104,7 @@ class Runs:
             return found
         if (run := self._run(candidate)).session:
             trial.start = StartUp.of(run.session)
-        is_brief = candidate._permissions and QUANTISED.isdisjoint(candidate._permissions)
-        examples = verifier.reference.examples[: 1 if is_brief else None]
+        examples = verifier.reference.examples[: 1 if _is_tried_briefly(candidate) else None]
         return verifier.judged(candidate, engine, run.run, examples)
 
     def _generated(self, candidate: Candidate, verifier: Verifier, engine: Engine, *, thorough: bool) -> Outcome:
@@ -117,7 +116,7 @@ class Runs:
             return self._generated(trial.candidate, verifier, engine, thorough=True)
         candidate, run = trial.candidate, self._run(trial.candidate).run
         found = trial.directml
-        if candidate._permissions and QUANTISED.isdisjoint(candidate._permissions):
+        if _is_tried_briefly(candidate):
             found = verifier.judged(candidate, engine, run, verifier.reference.examples)
         found = verifier.judged(candidate, engine, run, verifier.at_other_sizes(candidate), found)
         try:
@@ -220,3 +219,8 @@ class Runs:
         turns = _TURNS if trial.seconds < _QUICK_SECONDS else 1
         ms, _ = session.time_steps([(each, {}) for each in sets] * (1 + turns))
         return np.asarray(np.median(ms.reshape(-1, len(sets))[1:], axis=0))
+
+
+def _is_tried_briefly(candidate: Candidate) -> bool:
+    """Whether its trial runs the first inputs alone, and leaves the others to its verification."""
+    return bool(candidate._permissions) and not candidate._is_quantised

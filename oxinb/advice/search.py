@@ -163,7 +163,7 @@ class Search:
 
     def _step(self, budget: Budget) -> bool:
         """Do the next piece of work. False if there is none."""
-        has_gained = bool(self.best and self.best.permissions)
+        has_gained = bool((best := self.best) and best.permissions)
         tasks = (each for each in self.unfinished if _is_in_time(*each, budget, has_gained=has_gained))
         urgency, task = next(tasks, (Urgency.SHOW, None))
         if (leader := self._leader()) and not leader.is_verified:

@@ -9,7 +9,6 @@ from oxinb.activity import Report, progress, silent
 from oxinb.advice.budget import Budget
 from oxinb.advice.candidate import Candidate
 from oxinb.advice.generator_folder import GeneratorPipeline
-from oxinb.advice.move import QUANTISED
 from oxinb.advice.result import Advice
 from oxinb.advice.texts import Texts
 from oxinb.analyses.compare.compare import compare_in
@@ -64,7 +63,7 @@ def advise_stages(
         best.provider = {**providers, **{name: each.provider for name, each in bests.items()}}
         carry = workloads.whole.state.carry
         judge = replace(judge, precision=Precision.between(pipeline._joined, best._joined, carry))
-        is_quantised = any(QUANTISED.intersection(each._permissions) for each in bests.values())
+        is_quantised = any(each._is_quantised for each in bests.values())
         if is_quantised and not judge.metric and judge.tolerance is None:
             judge = replace(judge, metric=by_similarity(best._joined))
         engines = staged_engines(pipeline, [CPU, best.provider])

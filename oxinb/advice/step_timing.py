@@ -1,6 +1,7 @@
 """Times a model with state by its steps, since its first call is not what an application waits for."""
 
 import time
+from collections.abc import Callable
 
 import numpy as np
 
@@ -26,22 +27,19 @@ def time_steps(session: WorkerSession, workload: Workload, seconds: float) -> La
         return time_tokens(session, state, first.feeds, 1 + len(later), seconds)
     own = ({name: value for name, value in fed.feeds.items() if name not in state.carry} for fed in later)
     script = [(first.feeds, {}), *((feeds, dict(state.carry)) for feeds in own)]
-    rounds, deadline = list[Array](), time.monotonic() + seconds
-    while not rounds or time.monotonic() < deadline:
-        rounds.append(session.time_steps(script, list(state.carry.values()))[0])
-    return _row(session, rounds)
+    return _timed(session, lambda: session.time_steps(script, list(state.carry.values()))[0], seconds)
 
 
 def time_tokens(session: WorkerSession, state: State, feeds: Feeds, steps: int, seconds: float) -> LatencyRow:
     """Likewise for a language model, whose first call reads the prompt."""
+    return _timed(session, lambda: session.generate(state, feeds, steps).ms, seconds)
+
+
+def _timed(session: WorkerSession, one_round: Callable[[], Array], seconds: float) -> LatencyRow:
+    """Repeat a round of steps. Those within one are alike, so whole rounds are resampled where there are enough."""
     rounds, deadline = list[Array](), time.monotonic() + seconds
     while not rounds or time.monotonic() < deadline:
-        rounds.append(session.generate(state, feeds, steps).ms)
-    return _row(session, rounds)
-
-
-def _row(session: WorkerSession, rounds: list[Array]) -> LatencyRow:
-    """Steps within a round are alike, so whole rounds are resampled where there are enough."""
+        rounds.append(one_round())
     ms, row = np.array(rounds), LatencyRow("", session.engine.runs_on, session.create_ms)
     steps = np.median(ms[:, 1:], axis=1) if len(ms) >= _FEWEST_ROUNDS else ms[:, 1:].ravel()
     row.median_ms, row.low_ms, row.high_ms = median_interval(steps)

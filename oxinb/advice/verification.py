@@ -80,7 +80,7 @@ class Verifier:
 
     def for_a_search(self, candidate: Candidate) -> "Verifier":
         """With a margin and one other size, since a search goes up to the limit and its result must pass them all."""
-        if self.judge.metric or QUANTISED.isdisjoint(candidate._permissions) or self.obstacle(candidate):
+        if self.judge.metric or not candidate._is_quantised or self.obstacle(candidate):
             return self
         reference = copy.copy(self.reference)
         reference.examples = [*reference.examples, *islice(self.at_other_sizes(candidate), 1)]
@@ -129,7 +129,7 @@ class Verifier:
         """Run the examples, up to the first that goes wrong. The result includes what was found `so_far`."""
         found, metric, judge = so_far or Outcome(), self.metric_of(candidate), self.judge_of(candidate)
         is_halved, scores, tops = FLOAT16 in candidate._permissions, list[float](), list[float]()
-        is_quantised, state = not QUANTISED.isdisjoint(candidate._permissions), self.workload.state.carry.values()
+        is_quantised, state = candidate._is_quantised, self.workload.state.carry.values()
         is_by_similarity, is_by_class = (bool(metric and metric.name == each) for each in (SIMILARITY, "top1"))
         where = "the CPU" if engine.runs_on == CPU else engine.title
         for example in () if found.objection else examples:
@@ -187,7 +187,7 @@ class Verifier:
 
     def metric_of(self, candidate: Candidate) -> Metric | None:
         """The user's; or, as for two files, the similarity of quantised outputs unless a tolerance is given."""
-        if self.judge.metric or self.judge.tolerance is not None or QUANTISED.isdisjoint(candidate._permissions):
+        if self.judge.metric or self.judge.tolerance is not None or not candidate._is_quantised:
             return self.judge.metric
         graph = graph_of(candidate)  # whose own weights may be floats, after a stage that is quantised
         metric = by_similarity(graph, least=self.similar) or Metric(SIMILARITY, self.similar)

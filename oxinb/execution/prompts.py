@@ -7,7 +7,7 @@ import numpy as np
 
 from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
-from oxinb.graph.staged import FIRST, LATER, Part, StagedGraph
+from oxinb.graph.staged import FIRST, LATER, Part, StagedGraph, parts_in
 from oxinb.graph.values import numpy_type
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.guesses import first_guess
@@ -28,7 +28,7 @@ _guesses: WeakKeyDictionary[ModelGraph, Guess] = WeakKeyDictionary()  # each tak
 def first_feeds(graph: ModelGraph, state: State, given: Feeds, *, made_up: bool = False) -> Feeds:
     """`given`, with empty caches, masks and positions. Missing data is an error, unless it may be `made_up`."""
     feeds, missing, masks = dict(given), list[str](), list[Any]()
-    for part in (each for each in _parts(graph) if each.when != LATER):
+    for part in (each for each in parts_in(graph) if each.when != LATER):
         own = {name: feeds[whole] for name, whole in part.inputs.items() if whole in feeds}
         if masks and f"encoder_{MASK}" in part.inputs:
             own.setdefault(f"encoder_{MASK}", masks[0])
@@ -80,14 +80,8 @@ def position_limit(graph: ModelGraph, state: State) -> int | None:
     """The fewest positions that the configs state, or that a table has which an input of positions indexes."""
     found = (
         Usage(part.graph).index_limit(name)
-        for part in _parts(graph)
+        for part in parts_in(graph)
         for name, whole in part.inputs.items()
         if whole in state.positions
     )
     return min(filter(None, (*found, stated_positions(graph) if state.tokens else None)), default=None)
-
-
-def _parts(graph: ModelGraph) -> list[Part]:
-    if isinstance(graph, StagedGraph):
-        return list(graph.parts)
-    return [Part("", graph, {name: name for name in graph.inputs}, {name: name for name in graph.outputs})]

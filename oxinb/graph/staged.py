@@ -41,3 +41,10 @@ class StagedGraph(ModelGraph):
 
 def graphs_in(graph: ModelGraph) -> list[ModelGraph]:
     return [each.graph for each in graph.parts] if isinstance(graph, StagedGraph) else [graph]
+
+
+def parts_in(graph: ModelGraph) -> list[Part]:
+    """Its stages. A single model is one, with its own names."""
+    if isinstance(graph, StagedGraph):
+        return list(graph.parts)
+    return [Part("", graph, {name: name for name in graph.inputs}, {name: name for name in graph.outputs})]

@@ -18,7 +18,7 @@ from onnx import helper
 
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.identity import identify
-from oxinb.graph.staged import Part, StagedGraph
+from oxinb.graph.staged import Part, parts_in
 from oxinb.graph.values import Shape, ValueType, declaration
 from oxinb.graph.walk import fresh_name
 from oxinb.model.inputs.roles import is_mask
@@ -65,8 +65,7 @@ def fix_cache(graph: ModelGraph, state: State, max_length: int, feeds: Mapping[s
         raise CannotFix("A cache of fixed length needs a model that takes token ids and a cache, and gives logits.")
     if max_length < SHORTEST:
         raise CannotFix(f"A cache of fixed length has at least {SHORTEST} places, not {max_length}.")
-    whole = Part("", graph, {name: name for name in graph.inputs}, {name: name for name in graph.outputs})
-    *encoders, last = graph.parts if isinstance(graph, StagedGraph) else [whole]
+    *encoders, last = parts_in(graph)
     if not {state.tokens, *state.carry} <= {*last.inputs.values()}:
         raise CannotFix("A cache of fixed length needs the decoder to be the last stage.")
     shapes = {name: np.shape(feeds[name]) for name in graph.inputs}
