@@ -18,7 +18,7 @@ from oxinb.advice.reference import Reference
 from oxinb.advice.runs import Runs
 from oxinb.advice.step_timing import has_steps, time_steps
 from oxinb.advice.texts import Texts
-from oxinb.advice.trial import OnDevice, Outcome, StartUp, Trial
+from oxinb.advice.trial import BY_CHANCE, OnDevice, Outcome, StartUp, Trial
 from oxinb.advice.verification import Verifier
 from oxinb.errors import OxinbError
 from oxinb.execution.benchmark import LatencyRow, time_runs
@@ -153,6 +153,8 @@ class Evaluator:
             noise = example.noise if graph is example.graph else Noise(graph, example.feeds)
             trial.opinion = Arbiter(self.verifier.judge_of(trial.candidate), noise, *sides).on(output)
         others = (each for each in self._trials.values() if each is not trial)
+        if trial.hazards & BY_CHANCE:  # memory that DirectML leaves unwritten can sway the opinion, and is no reference
+            return
         if trial.opinion and trial.opinion.at_fault == CPU and not any(map(_rests_on_reference, others)):
             self.cpu_fault, self.verifier = trial.opinion.text, self._verifier_by(engine, trial.candidate)
             if self.on_cpu:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import oxinb
+from oxinb.execution.judging.opinion import Arbiter, Opinion
 from tests.fixing import assert_same_outputs, case_of, outputs_of
 from tests.helpers import parse
 
@@ -123,3 +124,13 @@ def test_inputs_that_the_original_gets_right_stay_right(no_directml, text, fed, 
     best = oxinb.advise(model := parse(text, 17), inputs=fed).best
     assert best.fixes
     assert_same_outputs(outputs_of(model, other), outputs_of(best, other))
+
+
+@pytest.mark.directml
+def test_memory_that_directml_leaves_unwritten_never_becomes_the_reference(monkeypatch):
+    # Such memory holds the right values only now and then, and the opinion then blames the CPU.
+    monkeypatch.setattr(Arbiter, "on", lambda *_: Opinion("cpu", "The CPU is at fault."))
+    _, text, opset, feeds, wanted = CASES["input"]
+    advice = oxinb.advise(parse(text, opset), inputs=feeds)
+    assert not advice._cpu_fault
+    assert_right(advice, advice.best.provider, feeds, wanted)
