@@ -1,4 +1,4 @@
-"""Writes docs/api.md from the public names' signatures and docstrings."""
+"""Writes docs/reference/api.md from the public names' signatures and docstrings."""
 
 import dataclasses
 import inspect
@@ -10,7 +10,7 @@ from typing import Any
 import oxinb
 from oxinb.results.result import Result
 
-FILE = Path(__file__).parents[1] / "docs" / "api.md"
+FILE = Path(__file__).parents[1] / "docs" / "reference" / "api.md"
 _OPENING = """# API reference
 
 These names, and the command's flags, keep working in later releases. Modules, and whatever starts with an underscore,

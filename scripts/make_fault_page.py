@@ -1,4 +1,4 @@
-"""Writes docs/faults.md from the entries."""
+"""Writes docs/reference/faults.md from the entries."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from oxinb.backends.directml.kernels import directml_kernels
 from oxinb.backends.protocol import Effect
 from oxinb.runtime.providers import DEFAULT, WINDOWSML
 
-FILE = Path(__file__).parents[1] / "docs" / "faults.md"
+FILE = Path(__file__).parents[1] / "docs" / "reference" / "faults.md"
 _OPENING = """# Known DirectML faults
 
 Nodes that ONNX Runtime {runtime} places on DirectML, and that DirectML then refuses or gets wrong. A few look like

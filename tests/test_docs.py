@@ -4,8 +4,8 @@ import pytest
 
 from scripts import make_api_reference, make_fault_page
 
-DOCS = make_api_reference.FILE.parent
-PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+DOCS = make_api_reference.FILE.parents[1]
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.rglob("*.md"))]
 
 
 def test_the_api_reference_is_current():
