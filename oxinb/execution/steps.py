@@ -13,7 +13,7 @@ from oxinb.execution.judging.noise import Noise, jittered_session
 from oxinb.execution.workload import Workload
 from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.given import Feeds
-from oxinb.model.inputs.request import Inputs, shapes_of
+from oxinb.model.inputs.request import InputRow, Inputs, shapes_of
 from oxinb.model.inputs.roles import says
 from oxinb.model.inputs.state import State, state_of
 from oxinb.runtime.engine import Engine
@@ -102,7 +102,7 @@ def with_later_steps(graph: ModelGraph, workload: Workload) -> Workload:
                     rows = (
                         row
                         if step.feeds[row.name] is first.feeds[row.name]
-                        else replace(row, shape=str(list(shapes.get(row.name, ()))), values=how)
+                        else InputRow(row.name, row.type, str(list(shapes.get(row.name, ()))), row.shape_from, how)
                         for row in first.rows
                     )
                     fed = Inputs(step.feeds, tuple(rows), replace(first.sizes, shapes=shapes), step.number)

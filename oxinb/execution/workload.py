@@ -19,7 +19,7 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import is_float
 from oxinb.model.inputs.given import Given, Own, each_set
 from oxinb.model.inputs.guesses import first_guess, guesses
-from oxinb.model.inputs.request import IMPLIED, InputRequest, Inputs, ShapeSource, with_all_cuts
+from oxinb.model.inputs.request import InputRequest, Inputs, ShapeSource, ValueSource, with_all_cuts
 from oxinb.model.inputs.sizes import Guess, Shapes
 from oxinb.model.inputs.state import Carry, State, state_of
 from oxinb.model.inputs.usage import Usage
@@ -121,12 +121,10 @@ def _from_start_tokens(request: InputRequest, state: State, shapes: Shapes | Non
     started = InputRequest(graph, Own({**request.own, state.tokens: ids}, how, cuts), shapes)
     fed = started.make(seed, working_guess(started))
     words = f"{tokens} (the start tokens of its configs)"
-    words = f"{IMPLIED}: {words}" if request.own else words  # such as its encoder's output
-    rows = (
-        replace(row, values=words, shape_from=ShapeSource.OXINB) if row.name == state.tokens else row
-        for row in fed.rows
-    )
-    return replace(fed, rows=tuple(rows))
+    rows = {row.name: row for row in fed.rows}
+    start = replace(rows[state.tokens], values=words, shape_from=ShapeSource.OXINB, values_from=ValueSource.GENERATED)
+    rows[state.tokens] = start.implied() if request.own else start  # such as its encoder's output
+    return replace(fed, rows=tuple(rows.values()))
 
 
 def working_guess(request: InputRequest) -> Guess:

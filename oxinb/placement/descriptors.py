@@ -51,7 +51,9 @@ def find_descriptor(placement: "Placement", name: str) -> Descriptor:
 
 def described_node(row: NodeRow, wiring: WiringRow, find: Callable[[str], ValueRow | None]) -> Node:
     def value(name: str) -> Value:
-        return Value(found.type, found.shape, found.role == "constant") if (found := find(name)) else Value()
+        if not (found := find(name)):
+            return Value()
+        return Value(found.type, None if found.dims is None else tuple(found.dims), found.role == "constant")
 
     inputs, outputs = (
         tuple(value(name) if name else None for name in side) for side in (wiring.inputs, wiring.outputs)

@@ -36,7 +36,7 @@ def values(graph: ModelGraph) -> list[ValueRow]:
         for name, role in roles.items():
             value = graph.sized.get(name, UNKNOWN)
             size = math.nan if value.bytes is None else value.bytes
-            rows.append(ValueRow(name, value.name, value.shape_text, size, path, role, name in state))
+            rows.append(ValueRow(name, value.name, value.shape_text, size, path, role, name in state, value.dims))
     return rows
 
 

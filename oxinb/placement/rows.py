@@ -1,9 +1,11 @@
 """The rows of a placement's tables."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from oxinb.backends.protocol import Reason
+from oxinb.graph.values import Dimension
 from oxinb.runtime.providers import CPU
 
 REMOVED = "removed"  # in place of a device
@@ -86,3 +88,4 @@ class ValueRow:
     graph: str
     role: str
     is_state: bool = False
+    dims: Sequence[Dimension] | None = None

@@ -6,7 +6,7 @@ from enum import Enum, IntEnum, auto
 
 import pandas as pd
 
-from oxinb.model.inputs.request import GIVEN, InputRow, ShapeSource
+from oxinb.model.inputs.request import InputRow, ShapeSource, ValueSource
 from oxinb.results.provenance import Provenance
 from oxinb.rows import rows_of
 from oxinb.wording import listing
@@ -122,6 +122,6 @@ def context(inputs: pd.DataFrame, model_notes: Iterable[str] = ()) -> Iterator[F
     if values := [f"'{row.name}' is {row.values}" for row in rows if not row.is_given]:
         text = f"The values are made up: {listing(values, most=4)}."
         yield Finding(Kind.CHOSEN_INPUTS, text, remedy=Remedy.GIVE_INPUTS)
-    for row in (each for each in rows if each.is_given and each.values != GIVEN):
-        yield Finding(Kind.CHOSEN_INPUTS, f"'{row.name}' is {row.values.removeprefix(f'{GIVEN}: ')}.")
+    for source, kind in ((ValueSource.CUT, Kind.WEAK_TEST), (ValueSource.PREPARED, Kind.CHOSEN_INPUTS)):
+        yield from all_of(kind, (f"'{row.name}' is {row.values}." for row in rows if row.values_from is source))
     yield from all_of(Kind.NOTE, model_notes)

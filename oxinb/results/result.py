@@ -15,7 +15,7 @@ import pandas as pd
 from oxinb.errors import OxinbError
 from oxinb.lazy_views import view
 from oxinb.paths import PathLike, bundled, files_read, note_read, sparing, unquoted, user_path
-from oxinb.results import archive
+from oxinb.results import archive, migration
 from oxinb.results.findings import Audience, Finding, ordered
 from oxinb.results.provenance import Provenance
 from oxinb.wording import quoted
@@ -192,5 +192,7 @@ def _as_recorded(value: Any) -> Any:
         return {key: _as_recorded(each) for key, each in value.items()}
     if isinstance(value, Result):
         fields = {field.name: _as_recorded(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        for name in fields.keys() & migration.BY_FIELD:
+            fields[name] = migration.BY_FIELD[name](fields[name])
         return dataclasses.replace(value, **fields)._upgraded()
     return value

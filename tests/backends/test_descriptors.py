@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 import oxinb
@@ -102,6 +104,15 @@ def test_a_saved_placement_gives_the_same_by_name_or_id(tmp_path):
     for conv in live.nodes.query("op == 'Conv'").itertuples():
         assert saved.descriptor(conv.name) == live.descriptor(conv.id)
     assert saved.descriptor(conv.name).fields["GroupCount"] >= 1
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected"), [("[2, max(a, min(b, c)), ?]", [1, 2, None, None]), ("[]", [1] * 4), ("unknown", None)]
+)
+def test_a_placement_saved_without_dims_has_its_sizes(shape, expected, tmp_path):
+    live = place("(float[2] x) => (float[2] y) { y = Relu(x) }")
+    replace(live, _values=live._values.drop(columns="dims").assign(shape=shape)).save(tmp_path / "p.oxinb")
+    assert sizes(oxinb.load_run(tmp_path / "p.oxinb").descriptor("n0"))["InputTensor"] == expected
 
 
 def test_a_node_in_a_body_sees_outer_values():

@@ -26,7 +26,6 @@ from oxinb.model.spill import Spilled
 from oxinb.rows import table_of
 from oxinb.wording import count
 
-GIVEN, IMPLIED = "yours", "implied"
 _MOST_CUTS = 4  # that a description spells out for the later sets
 
 
@@ -36,23 +35,36 @@ class ShapeSource(StrEnum):
     USER = "you"
 
 
+class ValueSource(StrEnum):
+    GIVEN = "you"
+    PREPARED = "your data"  # such as a picture or a text, which oxinb has made into an array
+    CUT = "part of your data"
+    IMPLIED = "the prompt"  # which leaves no choice for masks, positions and an empty cache
+    GENERATED = "oxinb"
+
+
 @dataclass(frozen=True)
 class InputRow:
-    """`values` starts with GIVEN, or says how they were generated: after IMPLIED, where a prompt leaves no choice."""
+    """One input of a set. `values` describes its values to the reader."""
 
     name: str
     type: str
     shape: str
     shape_from: ShapeSource
     values: str
+    values_from: ValueSource = ValueSource.GENERATED
 
     @property
     def is_given(self) -> bool:
-        return self.values.startswith(GIVEN)
+        return self.values_from in (ValueSource.GIVEN, ValueSource.PREPARED, ValueSource.CUT)
 
     @property
     def is_implied(self) -> bool:
-        return self.values.startswith(IMPLIED)
+        return self.values_from is ValueSource.IMPLIED
+
+    def implied(self) -> "InputRow":
+        """A copy which says that the user's prompt decided its values."""
+        return replace(self, values=f"implied: {self.values}", values_from=ValueSource.IMPLIED)
 
 
 @dataclass(frozen=True)
@@ -86,8 +98,8 @@ class Inputs:
         return fed and f"oxinb fed {fed}. Pass shapes={{...}} or inputs={{...}} that the model accepts."
 
     def spilled(self) -> "Inputs":
-        """The same, but its `feeds` are on disk while nobody holds them."""
-        return _SpilledInputs(*(getattr(self, each.name) for each in fields(self)))
+        """A copy whose `feeds` are on disk while nobody holds them."""
+        return _SpilledInputs(*(getattr(self, attribute.name) for attribute in fields(self)))
 
 
 class _SpilledInputs(Inputs):
@@ -121,13 +133,13 @@ class InputRequest:
 
     @property
     def key(self) -> Hashable:
-        """Equal for requests that the same guess suits."""
+        """A key that is equal for requests that the same guess suits."""
         # A single value is often a switch, such as a sample rate, which decides the sizes that work.
         switches = {name: str(self.own[name]) for name, shape in shapes_of(self.own).items() if math.prod(shape) == 1}
-        return frozenset(self.own), *(frozenset(each.items()) for each in (self._whole, self._named, switches))
+        return frozenset(self.own), *(frozenset(settings.items()) for settings in (self._whole, self._named, switches))
 
     def resized(self, whole: Shapes, axes: Mapping[Axis, int] | None = None) -> "InputRequest":
-        """With these whole shapes, and these sizes of single `axes`, in place of what was asked for them."""
+        """A copy that asks for these whole shapes, and these sizes of single `axes`, instead."""
         other = copy.copy(self)
         other._whole, other._named = self._whole | parse_shapes(self.graph.inputs, whole)[0], dict(self._named)
         for (name, axis), size in (axes or {}).items():
@@ -138,33 +150,35 @@ class InputRequest:
         return other
 
     def sizes(self, guess: Guess | None = None) -> Sizes:
-        """`guess` fills in what the request leaves open; by default it is the first, which needs no run.
+        """Decide every input's shape, or raise if the sizes contradict each other.
 
-        Sizes that contradict each other raise here.
+        `guess` fills in what the request leaves open; by default it is the first, which needs no run.
         """
         guess = guess or (Guess() if self.is_complete else first_guess(self.graph))
         return consistent_sizes(self.graph, self._whole, self._named, guess, self.own)
 
     def made_up_bytes(self, sizes: Sizes) -> int:
-        return sum(_bytes(n, self.graph.inputs[n], each) for n, each in sizes.shapes.items() if n not in self.own)
+        made_up = {name: shape for name, shape in sizes.shapes.items() if name not in self.own}
+        return sum(_bytes(name, self.graph.inputs[name], shape) for name, shape in made_up.items())
 
     def make(self, seed: int, guess: Guess | None = None) -> Inputs:
+        """Make one set of inputs: the user's own values, and generated ones for the rest."""
         declared, own, sizes = self.graph.inputs, self.own, self.sizes(guess)
         check_input_bytes(self.made_up_bytes(sizes))
         generator = Generator(self.graph, sizes, seed, guess.style if guess else 0)
         feeds, rows, implied = {}, [], set() if sizes.cached else _implied_by_prompt(self.graph, own)
-        for name, each in declared.items():
-            shape = sizes.shapes.get(name)
+        for name, value in declared.items():
+            shape, values_from = sizes.shapes.get(name), ValueSource.GENERATED
             if name in own:
-                feeds[name], how = own[name], _described(own, name)
+                feeds[name], (how, values_from) = own[name], _describe_own(own, name)
             elif shape is None:
                 raise OxinbError(f"The file declares no shape for input '{name}'. Pass shapes={{'{name}': (...)}}.")
             else:
-                feeds[name], how = positions_by_mask(name, each, shape, own) or generator.value(name, each, shape)
-                how = f"{IMPLIED}: {how}" if name in implied else how
+                feeds[name], how = positions_by_mask(name, value, shape, own) or generator.value(name, value, shape)
             chooser = ShapeSource.OXINB if name in sizes.chosen else ShapeSource.USER
-            source = chooser if each.shape is None else ShapeSource.MODEL
-            rows.append(InputRow(name, each.name, str(list(shape or ())), source, how))
+            shape_from = chooser if value.shape is None else ShapeSource.MODEL
+            row = InputRow(name, value.name, str(list(shape or ())), shape_from, how, values_from)
+            rows.append(row.implied() if name in implied - own.keys() else row)
         if own:
             check_lengths(self.graph, feeds)
         return Inputs(feeds, tuple(rows), sizes, cuts=getattr(own, "cuts", {}))
@@ -178,12 +192,12 @@ def _implied_by_prompt(graph: ModelGraph, own: Feeds) -> set[str]:
 
 
 def make_inputs(graph: ModelGraph, given: Given, shapes: Shapes | None, seed: int) -> Inputs:
-    """By the first guess. `Workload` finds one that works."""
+    """Make a set of inputs at the first guess of the sizes. `Workload` finds a guess that works."""
     return InputRequest(graph, first_set(graph, given, shapes), shapes).make(seed)
 
 
 def with_all_cuts(sets: Sequence[Inputs]) -> list[Inputs]:
-    """Results describe the first set, so its rows also say what was cut from the others."""
+    """Add to the first set's rows what was cut from the other sets, since results describe only the first."""
     first, rows, cuts = sets[0], [], {}
     for row in first.rows:
         said = first.cuts.get(row.name, ())
@@ -191,14 +205,16 @@ def with_all_cuts(sets: Sequence[Inputs]) -> list[Inputs]:
         new = [cut for cut in cuts[row.name] if cut not in said]
         if more := len(new[_MOST_CUTS:]):
             new[_MOST_CUTS:] = [f"The other files have {count(more, 'more cut')}"]
-        rows.append(replace(row, values=". ".join([row.values, *new])))
+        source = ValueSource.CUT if new and row.is_given else row.values_from
+        rows.append(replace(row, values=". ".join([row.values, *new]), values_from=source))
     return [replace(first, rows=tuple(rows), cuts=cuts), *sets[1:]]
 
 
-def _described(own: Feeds, name: str) -> str:
-    """GIVEN, with what was done to make the value, and what was left out."""
+def _describe_own(own: Feeds, name: str) -> tuple[str, ValueSource]:
+    """Say what was done to make one of the user's values, and what was left out of it."""
     how, cuts = (own.how.get(name), own.cuts.get(name, ())) if isinstance(own, Own) else ("", ())
-    return ". ".join([f"{GIVEN}: {how}" if how else GIVEN, *cuts])
+    text = ". ".join([f"yours: {how}" if how else "yours", *cuts])
+    return text, ValueSource.CUT if cuts else ValueSource.PREPARED if how else ValueSource.GIVEN
 
 
 def shapes_of(feeds: Feeds) -> dict[str, Shape]:

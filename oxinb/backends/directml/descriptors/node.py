@@ -1,9 +1,10 @@
 """A node as a saved placement holds it, and its tensors as DirectML describes them."""
 
 import json
-import re
 from dataclasses import dataclass
 from typing import Any
+
+from oxinb.graph.values import Dimension
 
 Sizes = list[int | None]  # None for a size that is not known before the run
 Fields = dict[str, Any]
@@ -13,17 +14,12 @@ LEAST_RANK = 4  # the provider pads every tensor to this with sizes of 1
 @dataclass(frozen=True)
 class Value:
     type: str = "unknown"
-    shape: str = "unknown"
+    dims: tuple[Dimension, ...] | None = None
     constant: bool = False
 
     @property
     def sizes(self) -> Sizes | None:
-        if not self.shape.startswith("["):
-            return None
-        text, formulas = self.shape[1:-1], 1
-        while formulas:  # a symbolic size such as max(a, b) holds commas of its own
-            text, formulas = re.subn(r"\([^()]*\)", "?", text)
-        return [int(size) if size.isdecimal() else None for size in text.split(", ") if size]
+        return None if self.dims is None else [dim if isinstance(dim, int) else None for dim in self.dims]
 
     def tensor(self, sizes: Sizes | None, strides: Sizes | None = None) -> Fields:
         """The fields of a DML_BUFFER_TENSOR_DESC that depend on the node. No strides means packed."""
@@ -35,18 +31,19 @@ class Value:
         }
 
     def padded(self, at: int = 0) -> Fields:
-        """With the missing axes put in at that position."""
+        """Describe the tensor at DirectML's least rank, with axes of size 1 inserted at `at`."""
         sizes = self.sizes
         return self.tensor(None if sizes is None else [*sizes[:at], *[1] * (LEAST_RANK - len(sizes)), *sizes[at:]])
 
     def along_channels(self, rank: int) -> Fields:
+        """Describe a vector as a tensor of that rank, in which it lies along the channel axis."""
         sizes: Sizes = [1, *(self.sizes or [None])]
         return self.tensor(sizes + [1] * (rank - len(sizes)))
 
     def broadcast(self, output: "Value") -> Fields:
-        """With the output's sizes, and a stride of 0 along each axis that repeats."""
+        """Describe the tensor at the output's sizes, with a stride of 0 along each axis that repeats."""
         own, sizes = self.sizes, output.padded()["Sizes"]
-        if own is None or sizes is None or self.shape == output.shape:
+        if own is None or sizes is None or self.dims == output.dims:
             return self.tensor(sizes)
         strides: Sizes = []
         elements: int | None = 1
@@ -58,7 +55,7 @@ class Value:
 
 @dataclass(frozen=True)
 class Node:
-    """Nameless, so that nodes alike are equal."""
+    """What decides a node's descriptor. It has no name, so that nodes alike are equal."""
 
     key: str
     opset: int
@@ -67,6 +64,7 @@ class Node:
     outputs: tuple[Value | None, ...]
 
     def get(self, attribute: str, default: Any = None) -> Any:
+        """An attribute's value. A placement holds numbers and lists as JSON, and strings as they are."""
         text = dict(self.attributes).get(attribute)
         try:
             return default if text is None else json.loads(text)
