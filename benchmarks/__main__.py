@@ -1,43 +1,36 @@
-"""`python -m benchmarks [NAME...]` runs the benchmarks, and rewrites their figures in docs/figures.md."""
+"""`python -m benchmarks [NAME...]` runs the benchmarks, and rewrites their tables in docs/reference/figures.md.
+
+`NAME=ARGUMENT` passes an argument to a benchmark's `measure`, as in `hunt=500`.
+"""
 
 import multiprocessing
 import pkgutil
 import re
+import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import benchmarks
 from benchmarks.by_name import figures_of
+from benchmarks.table import Figures, markdown
 
-FIGURES = Path(__file__).parents[1] / "docs" / "figures.md"
-
-
-def _rows(figures: dict[str, Any], prefix: str = "") -> list[str]:
-    rows = []
-    for name, value in figures.items():
-        if isinstance(value, dict) and value:
-            rows += _rows(value, f"{prefix}{name}: ")
-        else:
-            text = f"{value:.4g}" if isinstance(value, float) else value
-            rows.append(f"| {prefix}{name} | {', '.join(text) or 'none' if isinstance(text, list | dict) else text} |")
-    return rows
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "figures.md"
 
 
-def _write(name: str, figures: dict[str, Any]) -> None:
-    table = "\n".join(["| Figure | Value |", "|---|---|", *_rows(figures)])
-    print(table, flush=True)
-    before, _, after = re.split(f"(?s)(<!-- {name} -->.*?<!-- end -->)", FIGURES.read_text("utf-8"))
-    FIGURES.write_text(f"{before}<!-- {name} -->\n{table}\n<!-- end -->{after}", "utf-8", newline="\n")
+def _write(name: str, figures: Figures) -> None:
+    commit = subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], cwd=PAGE.parent, text=True).strip()
+    print(table := markdown(figures, commit), flush=True)
+    before, _, after = re.split(f"(?s)(<!-- {name} -->.*?<!-- end -->)", PAGE.read_text("utf-8"))
+    PAGE.write_text(f"{before}<!-- {name} -->\n{table}\n<!-- end -->{after}", "utf-8", newline="\n")
 
 
-def _succeeds(name: str) -> bool:
-    """In a fresh Python, so that none inherits another's memory, and one that fails does not end the rest."""
+def _succeeds(name: str, *arguments: str) -> bool:
+    """Run it in a fresh Python, so that none inherits another's memory, and one that fails does not end the rest."""
     start = time.monotonic()
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        job = pool.submit(figures_of, name)
+        job = pool.submit(figures_of, name, *arguments)
     if error := job.exception():
         sys.excepthook(type(error), error, error.__traceback__)
     elif figures := job.result():
@@ -49,7 +42,7 @@ def _succeeds(name: str) -> bool:
 def main(names: list[str]) -> None:
     """One at a time, since most measure time or work to a budget of it."""
     names = names or [each.name for each in pkgutil.iter_modules(benchmarks.__path__) if each.name != "__main__"]
-    if failed := [each for each in names if not _succeeds(each)]:
+    if failed := [name for name in names if not _succeeds(*name.split("="))]:
         sys.exit(f"These failed, and keep their earlier figures: {', '.join(failed)}.")
 
 

@@ -43,12 +43,6 @@ def buried(name: str, seed: int = 0) -> oxinb.Advice:
         return oxinb.advise(bury(case, 0.5, False, seed=seed), inputs=fed, allow=("split",))
 
 
-def _buried(name: str) -> str:
-    advice = buried(name)
-    original = advice.table["directml"][0]
-    return f"{original}; then {advice._best.candidate}, with {share_on_directml(advice, 200):.1%} on DirectML"
-
-
 def _tokens(source: str | Path) -> str:
     best = oxinb.advise(source).best
     run = oxinb.compare(best, ["cpu", best.provider], seconds=0, trials=1, steps=_STEPS, fallback=False)
@@ -60,9 +54,11 @@ def _tokens(source: str | Path) -> str:
 
 
 def measure() -> dict[str, Any]:
-    whisper = MORE_MODELS["whisper_decoder"]
-    return {
-        "buried": {name: _buried(name) for name in FAULTY},
+    cures: dict[str, list[str]] = {}
+    for name in FAULTY:
+        advice = buried(name)
+        cures.setdefault(advice._best.candidate, []).append(f"{name} {share_on_directml(advice, 200):.1%}")
+    return cures | {
         "gqa_language_model": _tokens(FOLDER / "gqa_language_model.onnx"),
-        "whisper_decoder": _tokens(getattr(whisper, "source", "")),
+        "whisper_decoder": _tokens(getattr(MORE_MODELS["whisper_decoder"], "source", "")),
     }

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import oxinb
-from benchmarks.gpu import require_gpu
+from benchmarks.recordings import require_gpu
 from oxinb.results.result import Result
 
 

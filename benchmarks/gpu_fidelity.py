@@ -68,7 +68,7 @@ def _against_bare(file: Path, shape: Shape, script: Path, *, transfer: bool = Fa
             reported.append(row.transfer_ms if transfer else row.median_ms)
             loops.append(bare())
     middle, low, high = median_interval(np.array(reported) / np.convolve(loops, [0.5, 0.5], "valid"))
-    return f"{middle:.3f} ({low:.3f} to {high:.3f}); by itself it took {min(loops):.1f} to {max(loops):.1f} ms"
+    return f"{middle:.3f} ({low:.3f} to {high:.3f}), of {min(loops):.1f} to {max(loops):.1f} ms"
 
 
 def measure() -> dict[str, str]:

@@ -9,9 +9,8 @@ from oxinb.analyses.hunt.hunt import trial_of
 from oxinb.analyses.hunt.trials import FAULTY, Outcome, Trial
 from oxinb.backends.registry import engines_for
 from oxinb.runtime.memory import growing_at_most
-from oxinb.wording import listing
 
-SEED, CASES = 1111, 3000
+SEED = 1111
 
 
 def _cure(trial: Trial) -> str:
@@ -37,18 +36,20 @@ def _share(part: int, whole: int) -> str:
     return f"{part:,} of {whole:,} ({part / whole:.1%})"
 
 
-def measure() -> dict[str, Any]:
+def measure(models: str = "3000") -> dict[str, Any]:
+    """Fewer models are the first ones of the same draw."""
     (engine,) = engines_for(["directml"])
     faulty, healthy = list[tuple[Trial, bool]](), list[bool]()
-    for case in range(CASES):
+    for case in range(int(models)):
         trial = trial_of(sorted(FAMILIES), SEED, case)
         warned, outcome = bool(trial.warnings()), trial.run(engine)[0]
         faulty += [(trial, warned)] * (outcome in FAULTY)
         healthy += [warned] * (outcome is Outcome.RIGHT)
     missed = Counter(trial.op for trial, warned in faulty if not warned)
     figures = {
+        "models drawn": f"{int(models):,}",
         "faulty models warned of": _share(sum(warned for _, warned in faulty), len(faulty)),
-        "most often missed": listing(f"{op} ({times})" for op, times in missed.most_common(6)),
+        "most often missed": [f"{op} ({times})" for op, times in missed.most_common(3)],
         "healthy models warned of": _share(sum(healthy), len(healthy)),
     }
     print(figures, flush=True)

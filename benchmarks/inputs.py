@@ -1,6 +1,7 @@
 """Do public models compare without being told their sizes or values? Do their placements and reports work?"""
 
 import tempfile
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -38,33 +39,30 @@ def _same(first: dict[str, Any], second: dict[str, Any]) -> bool:
     return all(np.array_equal(first[name], second[name]) for name in first)
 
 
-def compared(file: Path) -> tuple[bool, str]:
-    model = oxinb.load(file)
-    other = "cpu" if file.stat().st_size > _LARGE_BYTES else "directml"
+def _agrees(model: Model, other: str) -> bool:
     run = oxinb.compare(model, ("cpu", other), seconds=0, fallback=False)
     with tempfile.TemporaryDirectory() as folder:
         run.report(Path(folder, "report.html"))
-    found = faults(model)
-    verdict = {True: "agrees", False: "disagrees", None: "has no verdict"}[run.passed]
-    return not found, f"{', '.join(found) or 'fine'}; fed {run.inputs['shape'][0]}; {other} {verdict}"
+    return bool(run.passed)
 
 
-def placed(file: Path) -> str:
-    model = oxinb.load(file)
+def _is_predicted(model: Model) -> bool:
     observed, predicted = (oxinb.place(model, observe=each).nodes.set_index("id")["device"] for each in (True, False))
-    return f"{(predicted.reindex(observed.index) == observed).sum()} of {len(observed)} devices predicted"
+    return bool((predicted.reindex(observed.index) == observed).all())
 
 
-def measure() -> dict[str, str]:
-    figures = {}
-    for title, models in (("the six", PUBLIC_MODELS), ("other families", MORE_MODELS)):
-        fine = 0
-        for name, about in models.items():
-            try:
-                passed, outcome = compared(about.fetch())
-                figures[name] = f"{outcome}; {placed(about.fetch())}"
-            except oxinb.OxinbError as error:
-                passed, figures[name] = False, f"failed: {shorten(str(error), 200)}"
-            fine += passed
-        figures[f"**fine, of {title}**"] = f"{fine} of {len(models)}"
-    return figures
+def measure() -> dict[str, Any]:
+    models, totals, troubles = PUBLIC_MODELS | MORE_MODELS, Counter[str](), {}
+    for name, about in models.items():
+        try:
+            model = oxinb.load(file := about.fetch())
+            troubles[name] = faults(model)
+            totals["inputs are fine"] += not troubles[name]
+            totals["the comparison agrees"] += _agrees(
+                model, "cpu" if file.stat().st_size > _LARGE_BYTES else "directml"
+            )
+            totals["every node's device is predicted"] += _is_predicted(model)
+        except oxinb.OxinbError as error:
+            troubles[name] = [f"failed: {shorten(str(error), 200)}"]
+    shares = {test: f"{passed} of {len(models)}" for test, passed in totals.items()}
+    return shares | {name: found for name, found in troubles.items() if found}

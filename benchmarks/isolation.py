@@ -107,21 +107,20 @@ def isolate_buried(name: str, place: str, seed: int = 0) -> oxinb.Isolation:
     return oxinb.isolate(bury(onnx.load(CASES_FOLDER / f"{name}.onnx"), *PLACES[place], seed=seed))
 
 
-def measure_case(name: str) -> str:
+def measure_case(name: str) -> dict[str, Any]:
     results = [isolate_buried(name, place, seed) for seed, place in enumerate(PLACES)]
     shown = 0
     for result in filter(lambda each: each.fault, results):
         with tempfile.TemporaryDirectory() as folder:
             script = run_script(result.export(folder))
             shown += script.returncode == 1 and b"The fault shows." in script.stdout
-    return (
-        f"{', '.join(dict.fromkeys(str(each.fault) for each in results))}; "
-        f"nodes {', '.join(str(len(each.nodes)) for each in results)}; "
-        f"culprit kept {sum(CULPRITS[name] in each.nodes for each in results)} of {len(results)}; "
-        f"script shows it {shown} of {len(results)}; "
-        f"original weights or data in {sum(each.has_weights or each.has_data for each in results)}; "
-        f"at most {max(each.trials for each in results)} sessions"
-    )
+    return {
+        "Nodes": [str(len(result.nodes)) for result in results],
+        "Culprit kept": sum(CULPRITS[name] in result.nodes for result in results),
+        "Script shows it": shown,
+        "Has original data": sum(result.has_weights or result.has_data for result in results),
+        "Most sessions": max(result.trials for result in results),
+    }
 
 
 def measure() -> dict[str, Any]:

@@ -1,11 +1,10 @@
-"""Does 3 GB of external weights work, and do time and memory grow no faster than the model?"""
+"""The processor time and memory that 3 GB of external weights take."""
 
-import multiprocessing
 import os
 import struct
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -15,8 +14,6 @@ import psutil
 from onnx import TensorProto, helper
 
 import oxinb
-from benchmarks.prediction_speed import long_model
-from oxinb.runtime.host import stop_workers
 
 
 def heavy_model(folder: Path, layers: int = 48, width: int = 4096) -> Path:
@@ -61,55 +58,21 @@ def cost_of(work: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
     return future.result(), {"s": _seconds() - start, "MB": max(peak, _megabytes()) - before}
 
 
-def _steps(file: Path, static_file: Path) -> dict[str, dict[str, float]]:
+def measure() -> dict[str, Any]:
     def summarised() -> oxinb.Model:
         model = oxinb.load(file)
         repr(model), model._repr_html_()
         return model
 
-    def compared(model: Any) -> oxinb.Comparison:
+    def compared(model: oxinb.Model | str) -> oxinb.Comparison:
         return oxinb.compare(model, ("cpu", "cpu"), seconds=0, trials=1)
 
-    compared("sample:cnn").report(file.with_suffix(".html"))  # imports and the worker's start are no part of it
-    costs = {}
-    model, costs["load"] = cost_of(summarised)
-    _, costs["place"] = cost_of(lambda: oxinb.place(model, observe=False))
-    run, costs["compare"] = cost_of(lambda: compared(static_file))
-    assert run.passed and run.placement
-    _, costs["report"] = cost_of(lambda: run.report(file.with_suffix(".html")))
-    stop_workers()
-    return costs
-
-
-def _in_fresh_process(file: Path, static_file: Path) -> dict[str, dict[str, float]]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_steps, file, static_file).result()
-
-
-def _long(folder: Path, nodes: int) -> dict[str, dict[str, float]]:
-    model = long_model(nodes)
-    onnx.save(model, folder / "dynamic.onnx")
-    for value in (*model.graph.input, *model.graph.output):
-        value.type.tensor_type.shape.dim[0].dim_value = 1
-    onnx.save(model, folder / "static.onnx")
-    return _in_fresh_process(folder / "dynamic.onnx", folder / "static.onnx")
-
-
-def _text(cost: dict[str, float]) -> str:
-    return f"{cost['s']:.2f} s, {cost['MB']:,.0f} MB"
-
-
-def measure() -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as name:
-        small, large = _long(Path(name), 2000), _long(Path(name), 20_000)
-        file = heavy_model(Path(name))
-        with mock.patch.dict(os.environ, OXINB_MEMORY_GB="6"):
-            heavy = _in_fresh_process(file, file)
-    return {
-        "3.2 GB of external weights": {step: _text(cost) for step, cost in heavy.items()},
-        "2,000 and 20,000 nodes": {
-            step: f"{_text(small[step])} and {_text(large[step])}: "
-            f"{large[step]['s'] / small[step]['s']:.1f} times as long"
-            for step in small
-        },
-    }
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, OXINB_MEMORY_GB="6"):
+        file, report, costs = heavy_model(Path(folder)), Path(folder, "report.html"), {}
+        compared("sample:cnn").report(report)  # imports and the worker's start are not counted
+        model, costs["load"] = cost_of(summarised)
+        _, costs["place"] = cost_of(lambda: oxinb.place(model, observe=False))
+        run, costs["compare"] = cost_of(lambda: compared(model))
+        assert run.passed and run.placement
+        _, costs["report"] = cost_of(lambda: run.report(report))
+    return {step: f"{cost['s']:.2f} s, {cost['MB']:,.0f} MB" for step, cost in costs.items()}

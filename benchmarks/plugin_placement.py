@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 import oxinb
-from benchmarks.gpu import FED, public_model
+from benchmarks.recordings import FED, public_model
 from oxinb.model.model import ModelLike
 
 _MODELS = ("ocr_classifier", "ocr_recogniser", "yolov8_detector", "magika", "silero", "minilm", "piper")
@@ -27,10 +27,11 @@ def against_profiler(model: ModelLike, **fed: Any) -> tuple[int, list[str], int,
     return len(ran), elsewhere, int(run.placement.transfers["memcpy"].sum()), int(copies)
 
 
-def measure() -> dict[str, Any]:
-    figures = {}
-    for name in _MODELS:
-        ran, elsewhere, placed, seen = against_profiler(public_model(name), **FED[name])
-        others = f", but {', '.join(dict.fromkeys(elsewhere))}" * bool(elsewhere)
-        figures[name] = f"{ran - len(elsewhere)} of {ran} nodes as placed{others}; {placed} copies, against {seen}"
-    return figures
+def measure() -> dict[str, str]:
+    ran, elsewhere, placed, seen = zip(
+        *(against_profiler(public_model(name), **FED[name]) for name in _MODELS), strict=True
+    )
+    return {
+        "nodes that ran as placed": f"{sum(ran) - sum(map(len, elsewhere)):,} of {sum(ran):,}",
+        "copies placed, and seen": f"{sum(placed)} and {sum(seen)}",
+    }

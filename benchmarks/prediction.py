@@ -92,8 +92,13 @@ def _older_node_tests() -> Iterator[tuple[str, bytes]]:
 def _tally(models: Iterable[tuple[str, ModelLike]], provider: str, most: int | None = None) -> dict[str, Any]:
     outcomes = ((name, found) for name, model in models if (found := disagreement(model, provider)) is not None)
     accepted = dict(itertools.islice(outcomes, most))
-    misses = {name: sorted(set(found)) for name, found in accepted.items() if found}
-    return {"accepted": len(accepted), "equal, %": 100 - 100 * len(misses) / len(accepted), "misses": misses}
+    misses = {name: found for name, found in accepted.items() if found}
+    print(misses, flush=True)
+    return {
+        "Accepted": len(accepted),
+        "Equal, %": 100 - 100 * len(misses) / len(accepted),
+        "Operators in the misses": sorted({node.split()[1] for found in misses.values() for node in found}),
+    }
 
 
 def agreement(provider: str, graphs: int) -> dict[str, Any]:
@@ -104,14 +109,9 @@ def agreement(provider: str, graphs: int) -> dict[str, Any]:
 
 
 def measure() -> dict[str, Any]:
-    figures = agreement("directml", 2000)
-    for name, about in PUBLIC_MODELS.items():
-        model = oxinb.load(about.fetch())
-        predicted, real = memcpy_counts(model)
-        differing = disagreement(model)
-        figures[name] = {
-            "nodes that differ": differing,
-            "copies predicted": predicted.total(),
-            "copies match": predicted == real,
-        }
-    return figures
+    models = {name: oxinb.load(about.fetch()) for name, about in PUBLIC_MODELS.items()}
+    right = sum(predicted == real for predicted, real in map(memcpy_counts, models.values()))
+    return agreement("directml", 2000) | {
+        "public models": _tally(models.items(), "directml"),
+        "Public models whose copies are as predicted": f"{right} of {len(models)}",
+    }

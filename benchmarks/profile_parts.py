@@ -1,7 +1,7 @@
 """How much of an unfused call on DirectML the parts of a profile account for, in the recordings from a GPU."""
 
 import oxinb
-from benchmarks.gpu import PROFILED
+from benchmarks.recordings import PROFILED
 from oxinb.results.result import RECORDED
 
 
@@ -10,6 +10,6 @@ def measure() -> dict[str, str]:
     for name in PROFILED:
         run = oxinb.load_run(f"{RECORDED}{name}-profile")
         parts = run.parts.set_index("part")["share"]
-        figures["recorded on"] = str(run.provenance)
+        figures["on"] = str(run.provenance)
         figures[name] = f"{parts.sum():.0%} of {run.unfused_ms:.3g} ms; most is {parts.idxmax()}"
     return figures

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import oxinb
-from benchmarks.gpu import FED, public_model, require_gpu
+from benchmarks.recordings import FED, public_model, require_gpu
 from oxinb.results.result import RECORDED
-from oxinb.wording import duration
 
 MODELS = ("ocr_detector", "ocr_recogniser", "yolov8_detector", "whisper_encoder", "minilm")
 PROVIDERS = (
@@ -30,12 +29,12 @@ def main(folder: str, *names: str) -> None:
 
 
 def measure() -> dict[str, Any]:
-    figures = {}
+    figures: dict[str, Any] = {}
     for name in MODELS:
         run = oxinb.load_run(f"{RECORDED}{name}-runtimes")
-        times = "; ".join(f"{row.provider} {duration(row.median_ms)}" for row in run._latencies)
-        figures[name] = f"{times}. Passed: {run.passed}, with an error up to {run.errors['error'].max():.2g}"
-    return {"recorded on": str(run.provenance), **figures}
+        times = {row.provider: f"{row.median_ms:.3g}" for row in run._latencies}
+        figures[name] = times | {"Agrees": run.passed}
+    return {"on": str(run.provenance), **figures}
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from oxinb.runtime.usage import usage_of
 from scripts.public_models import PUBLIC_MODELS, ExportedModel
 
 Feeds = dict[str, Array]
+Row = dict[str, str]
 _SMOLLM2 = ExportedModel("smollm2", ("torch==2.13.0", "transformers==4.57.6", "optimum-onnx==0.1.0"))
 _TOKENIZERS = {"MiniLM": "Xenova/all-MiniLM-L6-v2", "SmolLM2": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 _SHOWN = 4  # of the sentences, to advice. The others measure what it chose
@@ -56,19 +57,19 @@ def _cosines(wanted: Array, got: Array) -> Array:
     return np.asarray((wanted * got).sum(-1) / np.linalg.norm(wanted, axis=-1) / np.linalg.norm(got, axis=-1))
 
 
-def _of_embeddings(wanted: Array, got: Array, feeds: Feeds) -> str:
+def _of_embeddings(wanted: Array, got: Array, feeds: Feeds) -> Row:
     mask = feeds["attention_mask"][..., None]
-    return f"cosine {_cosines((wanted * mask).sum(1), (got * mask).sum(1)).min():.4f} for the worst sentence"
+    return {"Cosine": f"{_cosines((wanted * mask).sum(1), (got * mask).sum(1)).min():.4f}"}
 
 
-def _of_logits(wanted: Array, got: Array, _: Feeds) -> str:
+def _of_logits(wanted: Array, got: Array, _: Feeds) -> Row:
     same, cosine = wanted.argmax(-1) == got.argmax(-1), _cosines(wanted.ravel(), got.ravel())
-    return f"cosine {cosine:.4f}, the same best token at {same.mean():.1%} of {same.size} steps"
+    return {"Cosine": f"{cosine:.4f}", f"Same best token, over {same.size} steps": f"{same.mean():.1%}"}
 
 
 def _figures(
-    original: oxinb.Model, changed: dict[str, Any], feeds: Feeds, agreement: Callable[[Array, Array, Feeds], str]
-) -> dict[str, str]:
+    original: oxinb.Model, changed: dict[str, Any], feeds: Feeds, agreement: Callable[[Array, Array, Feeds], Row]
+) -> dict[str, Row]:
     output, size = next(iter(graph_of(original).outputs)), original.to_proto().ByteSize()
     with oxinb.Session(original, "cpu") as session:
         wanted = session.run(feeds)[output].astype(np.float64)
@@ -76,9 +77,8 @@ def _figures(
     for name, model in changed.items():
         with oxinb.Session(model, getattr(model, "provider", "directml"), fallback=False) as session:
             got, usage = session.run(feeds)[output], usage_of(session._runner().session)
-        own = model.to_proto().ByteSize()
-        memory = f"{usage.gpu_mb:.0f} MB on the adapter; " if usage else ""
-        figures[name] = f"file {own / 1e6:.1f} MB ({own / size:.1%}); {memory}{agreement(wanted, got, feeds)}"
+        figures[name] = {"Share of the file": f"{model.to_proto().ByteSize() / size:.1%}"}
+        figures[name] |= agreement(wanted, got, feeds) | {"GPU MB": f"{usage.gpu_mb:.0f}" if usage else ""}
     return figures
 
 
@@ -89,7 +89,7 @@ def _in_each_width(model: oxinb.Model) -> dict[str, oxinb.Model]:
     return {"float32": model} | {name: oxinb.load(proto) for name, proto in packed.items()}
 
 
-def minilm() -> dict[str, str]:
+def minilm() -> dict[str, Row]:
     model = oxinb.load(PUBLIC_MODELS["minilm"].fetch())
     inputs = _sentences(_SENTENCES[:_SHOWN])
     best = oxinb.advise(model, allow=("int8",), goal="memory", inputs=inputs, trials=1).best
@@ -97,10 +97,11 @@ def minilm() -> dict[str, str]:
     return _figures(model, changed, _sentences(_SENTENCES[_SHOWN:]), _of_embeddings)
 
 
-def smollm2() -> dict[str, str]:
+def smollm2() -> dict[str, Row]:
     model = oxinb.load(_SMOLLM2.fetch())
     return _figures(model, _in_each_width(model), _prompt(model), _of_logits)
 
 
 def measure() -> dict[str, Any]:
-    return {"MiniLM": minilm(), "SmolLM2": smollm2()}
+    models = {"MiniLM": minilm(), "SmolLM2": smollm2()}
+    return {f"{model}, {name}": row for model, rows in models.items() for name, row in rows.items()}

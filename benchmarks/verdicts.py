@@ -3,7 +3,7 @@
 import itertools
 import sys
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -78,7 +78,8 @@ def _outcomes(judge: Judge, noise: Noise, expected: Outputs, actual: Outputs, se
             yield f"{kind}{', masked' * masked}", "missed" if passed else "caught"
 
 
-def _verdict(model: oxinb.Model, seed: int, total: Counter[str]) -> str:
+def _trouble(model: oxinb.Model, seed: int, total: Counter[str]) -> str:
+    """Add the planted faults' outcomes to `total`. Empty if the model agrees and none is missed."""
     judge, workload = Judge.of(model), Workload.of(model, seed=seed, steps=1)
     with open_experiment(model, workload, ["cpu", "directml"], fallback=False) as experiment:
         try:
@@ -90,21 +91,23 @@ def _verdict(model: oxinb.Model, seed: int, total: Counter[str]) -> str:
         return shorten(run._verdict.text, 200)
     noise = Noise(graph_of(model), experiment.workload.first.feeds)
     outcomes = list(_outcomes(judge, noise, cpu.outputs or {}, directml.outputs or {}, seed))
-    total += (counts := Counter(outcome for _, outcome in outcomes))
+    total.update(["agrees", *(outcome for _, outcome in outcomes)])
     missed = Counter(kind for kind, outcome in outcomes if outcome == "missed")
-    caught = f"caught {counts['caught']} of {counts['caught'] + counts['missed']}"
-    misses = (f"missed {number} {kind}" for kind, number in missed.items())
-    return "; ".join([f"agrees, error {run.errors['error'].max():.2g}", caught, *misses])
+    return "; ".join(f"missed {number} {kind}" for kind, number in missed.items())
 
 
-def measure(names: Collection[str] = (), seed: int = SEED) -> dict[str, str]:
+def measure() -> dict[str, str]:
     figures, total, models = {}, Counter[str](), PUBLIC_MODELS | MORE_MODELS
-    for name in names or models:
+    for name, about in models.items():
         try:
-            figures[name] = _verdict(oxinb.load(models[name].fetch()), seed, total)
+            figures[name] = _trouble(oxinb.load(about.fetch()), SEED, total)
         except WorkerLost as lost:
             figures[name] = f"no verdict: the worker {lost.ending} at {lost.stage}"
         print(name, figures[name], file=sys.stderr, flush=True)
     planted = total["caught"] + total["missed"]
-    share = f"{total['caught']:,} of {planted:,} ({total['caught'] / max(planted, 1):.1%})"
-    return figures | {"**caught**": f"{share}; {total['within the noise']:,} more were within the noise"}
+    return {
+        "models that agree": f"{total['agrees']} of {len(models)}",
+        "planted faults caught": f"{total['caught']:,} of {planted:,} ({total['caught'] / max(planted, 1):.1%})",
+        "within the noise": f"{total['within the noise']:,}",
+        **{name: trouble for name, trouble in figures.items() if trouble},
+    }

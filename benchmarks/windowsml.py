@@ -25,9 +25,9 @@ def _beyond_the_examples() -> dict[str, str]:
         drawn = (trial_of(operators, _SEED, case) for case in range(_MOST_DRAWS))
         trials = list(itertools.islice((each for each in drawn if each.warnings() == [fault.name]), _MODELS))
         faulty = Counter(at for at, engine in enumerate(engines) for each in trials if each.run(engine)[0] in FAULTY)
-        figures[fault.name] = f"of {len(trials)} models, {faulty[0]} are faulty in the default and {faulty[1]} here"
+        figures[f"`{fault.name}`"] = f"{faulty[1]} of {len(trials)} faulty, against {faulty[0]} in the default runtime"
     return figures
 
 
 def measure() -> dict[str, Any]:
-    return {**agreement(_PROVIDER, 300), "cured": _beyond_the_examples()}
+    return agreement(_PROVIDER, 300) | _beyond_the_examples()

@@ -54,13 +54,14 @@ def _ratio(benchmarks: list[Benchmark]) -> float:
     return float(np.median([each.rows[1].speedup for each in benchmarks]))
 
 
-def true_difference() -> dict[str, float]:
+def true_difference() -> dict[str, object]:
     width = min((216, 224, 232), key=lambda each: abs(_ratio([_narrow_against(each, 0)]) - 1.15))
     benchmarks = [_narrow_against(width, seed) for seed in range(TRIALS)]
-    return {"ratio": _ratio(benchmarks), "found in 100": sum(each.winner == "cpu #2" for each in benchmarks)}
+    found = sum(each.winner == "cpu #2" for each in benchmarks)
+    return {"the true difference, as a ratio": _ratio(benchmarks), "found in 100": found}
 
 
 def measure() -> dict[str, object]:
-    figures = {"a true difference": true_difference(), "false winners in 100": false_winners()}
+    figures = true_difference() | {"false winners in 100": false_winners()}
     with _busy_process():
         return figures | {"false winners in 100, with another process busy": false_winners()}

@@ -62,13 +62,29 @@ def smollm2(file: str) -> None:
         shutil.copyfile(Path(folder, "model.onnx"), file)
 
 
+def _export_plain(model: Any, example: dict[str, Any], output: str, axes: dict[int, str], file: str) -> None:
+    """Export a model with one input, of which `axes` are dynamic."""
+    ((name, value),) = example.items()
+    names = {"input_names": [name], "output_names": [output], "dynamic_axes": {name: axes, output: {0: axes[0]}}}
+    _need("torch").onnx.export(model.eval(), value, file, opset_version=17, dynamo=False, **names)
+
+
 def resnet50(file: str) -> None:
-    torch, transformers = _need("torch"), _need("transformers")
-    model = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50", return_dict=False).eval()
-    axes = {"pixel_values": {0: "batch_size"}, "logits": {0: "batch_size"}}
-    names = {"input_names": ["pixel_values"], "output_names": ["logits"], "dynamic_axes": axes}
-    torch.onnx.export(model, torch.zeros(2, 3, 224, 224), file, opset_version=17, dynamo=False, **names)
+    model = _need("transformers").ResNetForImageClassification.from_pretrained("microsoft/resnet-50", return_dict=False)
+    _export_plain(model, {"pixel_values": _need("torch").zeros(2, 3, 224, 224)}, "logits", {0: "batch_size"}, file)
+
+
+def dinov2(file: str) -> None:
+    model = _need("transformers").AutoModel.from_pretrained("facebook/dinov2-small")
+    _export_plain(model, {"pixel_values": _need("torch").zeros(2, 3, 224, 224)}, "hidden", {0: "batch_size"}, file)
+
+
+def wav2vec2(file: str) -> None:
+    model = _need("transformers").AutoModelForCTC.from_pretrained("facebook/wav2vec2-base-960h")
+    axes = {0: "batch_size", 1: "sequence_length"}
+    _export_plain(model, {"input_values": _need("torch").zeros(2, 16000)}, "logits", axes, file)
 
 
 if __name__ == "__main__":
-    {"forest": forest, "distilgpt2": distilgpt2, "smollm2": smollm2, "resnet50": resnet50}[sys.argv[1]](sys.argv[2])
+    exporters = (forest, distilgpt2, smollm2, resnet50, dinov2, wav2vec2)
+    {export.__name__: export for export in exporters}[sys.argv[1]](sys.argv[2])

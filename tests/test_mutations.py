@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.mutations import GOOD, outcomes
+from tests.mutations import GOOD, outcomes
 
 pytestmark = pytest.mark.slow
 

@@ -86,9 +86,8 @@ def measure() -> dict[str, Any]:
 
     def tally(outcome: str) -> str:
         found = counts.get(outcome, Counter())
-        return (
-            f"{found.total():,}: {', '.join(f'{op} ({times})' for op, times in found.most_common())}" if found else "0"
-        )
+        print(outcome, found)
+        return f"{found.total():,}, most in {', '.join(op for op, _ in found.most_common(3))}" if found else "0"
 
     return {
         "PyTorch": pytorch.VERSION,

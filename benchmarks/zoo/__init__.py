@@ -25,13 +25,15 @@ def measure() -> dict[str, Any]:
             by_name[name] = usual / row["ms"]
             if kind in own:
                 honesty.append(row["reported"] / row["ms"])
-                figures[name if kind == "advice" else f"{name}, output reduced"] = (
-                    f"{duration(row['ms'])} ({row['best']}) against {duration(usual)} ({recipe}): {by_name[name]:.2f}"
-                )
+                figures[name if kind == "advice" else f"{name}, output reduced"] = {
+                    "Advice": f"{duration(row['ms'])}: {row['best'].replace(' + ', ', ')}",
+                    "Usual recipe": f"{duration(usual)}: {recipe}",
+                    "Ratio": f"{by_name[name]:.2f}",
+                }
     return {
-        "recorded on": str(load_run(f"{RECORDED}zoo-{next(iter(found))}").provenance),
+        "on": str(load_run(f"{RECORDED}zoo-{next(iter(found))}").provenance),
         **figures,
-        "geometric mean": geometric_mean(gains["advice"].values()),
-        "with two outputs reduced": geometric_mean(gains["reduced"].values()),
-        "reported time over the bare loop's": f"{min(honesty):.2f} to {max(honesty):.2f}",
+        "Geometric mean": geometric_mean(gains["advice"].values()),
+        "With two outputs reduced": geometric_mean(gains["reduced"].values()),
+        "Reported time over the bare loop's": f"{min(honesty):.2f} to {max(honesty):.2f}",
     }

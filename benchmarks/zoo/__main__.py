@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.gpu import require_gpu
+from benchmarks.recordings import require_gpu
 from benchmarks.zoo import TIMES
 from benchmarks.zoo.against_usual import measured
 from benchmarks.zoo.models import SHAPES

@@ -1,4 +1,4 @@
-"""How much oxinb takes on. Each limit is above what real models need; docs/files.md states them."""
+"""How much oxinb takes on. Each limit is above what real models need; docs/reference/limits.md states them."""
 
 from collections.abc import Iterable
 from typing import NamedTuple

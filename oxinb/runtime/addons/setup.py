@@ -74,7 +74,7 @@ def _check(addon: AddOn) -> None:
     if os.path.isfile(addon.record) and addon.record.stat().st_size and not addon.recorded[0]:  # noqa: PTH113
         raise OxinbError(f"{addon.record} is not a file that oxinb wrote. Move it away.")
     if addon.name == WINDOWSML and sys.platform != "win32" and not launch.python_command():
-        way = "Run 'oxinb setup wine' first." if sys.platform == "linux" else "See docs/runtimes.md."
+        way = "Run 'oxinb setup wine' first." if sys.platform == "linux" else "See docs/reference/runtimes.md."
         raise OxinbError(f"{addon.title} needs Windows. {way}")
 
 

@@ -11,7 +11,6 @@ import time
 import traceback
 import warnings
 import zipfile
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -25,8 +24,7 @@ import oxinb
 from oxinb.runtime.host import stop_workers
 
 ROOT = Path(__file__).parents[1]
-FIRST_SEED, MOST_SECONDS = 30_000, 60
-MOST_BYTES = 3 * 2**30
+MOST_SECONDS, MOST_BYTES = 60, 3 * 2**30
 GOOD = ("result", "OxinbError")
 
 _NUMBERS = (0, 1, -1, 2, 7, 64, 2**31 - 1, 2**62)
@@ -201,13 +199,3 @@ def outcomes(kind: str, seeds: Iterable[int]) -> dict[int, str]:
                     each.kill()
             process.join()
     return found
-
-
-def measure() -> dict[str, Any]:
-    figures = {}
-    for kind, number in (("models", 2000), ("saved runs", 500)):
-        found = outcomes(kind, range(FIRST_SEED, FIRST_SEED + number))
-        counts = Counter(found.values())
-        others = [f"seed {seed}: {each}" for seed, each in found.items() if each not in GOOD]
-        figures[kind] = {**{each: counts[each] for each in GOOD}, "anything else": others}
-    return figures

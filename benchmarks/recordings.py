@@ -1,6 +1,6 @@
-"""Records comparisons, sweeps, profiles and advice on a real GPU: `python -m benchmarks.gpu FOLDER [MODEL...]`.
+"""Records comparisons, sweeps, profiles and advice on a real GPU: `python -m benchmarks.recordings FOLDER [MODEL...]`.
 
-The files in data/recorded come from this, and `measure` quotes them.
+The notebooks open those in data/recorded.
 """
 
 import sys
@@ -12,8 +12,7 @@ import onnx
 
 import oxinb
 from oxinb.model.io.sources import sample_names
-from oxinb.results.result import RECORDED, Result, recording_names
-from oxinb.wording import duration
+from oxinb.results.result import Result
 from scripts.public_models import MORE_MODELS, PUBLIC_MODELS
 
 _BATCHES = {
@@ -83,26 +82,6 @@ def main(folder: str, *names: str) -> None:
             print(f"{name} was not recorded whole. {error}", flush=True)
     for name in () if names else PROFILED:
         oxinb.profile(public_model(name), "directml", runs=5, **FED[name]).save(Path(folder, f"{name}-profile.oxinb"))
-
-
-def measure() -> dict[str, str]:
-    figures = {}
-    for name in (each for each in recording_names() if each.endswith("-advice")):
-        advice = oxinb.load_run(RECORDED + name)
-        figures["recorded on"] = str(advice.provenance)
-        rows = advice.table.set_index("candidate")
-        on_directml = rows[rows["status"].isin(["best", "verified"]) & (rows["directml"] == "agrees")]
-        best = advice._best
-        before = best.baseline_ms if rows["median_ms"]["original"] > 0 else 0
-        change = f"{duration(before) if before > 0 else 'wrong on DirectML'} → {duration(best.median_ms)}"
-        gain = f", {best.speedup:.2f} times ({best.speedup_low:.2f} to {best.speedup_high:.2f})" * (before > 0)
-        other = (
-            f"the CPU takes {duration(rows['median_ms']['stay on the CPU'])}"
-            if best.directml == "agrees"
-            else f"DirectML takes {duration(on_directml['median_ms'].min())} at best"
-        )
-        figures[advice.model] = f"{change}{gain}: {best.candidate} ({other})"
-    return figures
 
 
 if __name__ == "__main__":
