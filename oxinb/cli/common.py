@@ -50,6 +50,7 @@ def model_command(
 
 
 def with_output_options(added: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    added.add_argument("--all", action="store_true", help="print every finding, not only the main five")
     added.add_argument("--json", action="store_true", help="print the findings and tables as JSON")
     added.add_argument("--save", metavar="FILE", help="save the result, for oxinb.load_run")
     added.add_argument("--charts", metavar="FOLDER", help="save the charts there")
@@ -81,7 +82,7 @@ def deliver(result: Result, options: argparse.Namespace, *tables: pd.DataFrame) 
     if options.json:
         print(result._json(Audience.COMMAND))
     else:
-        print(printable(result._text(Audience.COMMAND)))
+        print(printable(result._text(Audience.COMMAND, whole=options.all)))
         for table in (each for each in tables if len(each)):
             cells = table.head(30).map(lambda cell: shorten(cell, 60) if isinstance(cell, str) else cell)
             print("\n" + printable(cells.to_string(index=False, float_format="{:.4g}".format, na_rep="-")))

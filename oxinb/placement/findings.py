@@ -77,30 +77,51 @@ def headline(placement: "Placement") -> str:
         return f"Every node is folded away before placement ({placement.source})."
     who = f"Target '{placement.target}'" if placement.target else placement._taker
     verb = "plans to take" if placement._planned else "takes"
-    sentence = f"{who} {verb} {on_directml:,} of {count(on_directml + on_cpu, 'node')}"
-    if on_cpu and (share := placement.share["arithmetic"]) is not None:
-        unknown = placement.nodes["flops"].isna().sum()
-        sentence += f" and {percent(share)} of the estimated arithmetic"
-        sentence += f", not counting {count(unknown, 'node')} of unknown size" if unknown else ""
-    return f"{sentence} ({placement.source})."
+    taken = f"{who} {verb} {on_directml:,} of {count(on_directml + on_cpu, 'node')} ({placement.source})."
+    return f"{taken} {_on_the_cpu(placement)}" if on_cpu else taken
+
+
+def _on_the_cpu(placement: "Placement") -> str:
+    on_directml, on_cpu = placement.counts.values()
+    if not on_directml:
+        return "Everything runs on the CPU."
+    rest = f"The other {on_cpu:,} run" if on_cpu > 1 else "The other runs"
+    nodes = placement.nodes
+    if not nodes["real_work"][nodes["device"] == CPU].any():
+        return f"{rest} on the CPU but only on shapes, which is harmless."
+    if (share := placement.share["arithmetic"]) is None:
+        return f"{rest} on the CPU."
+    unknown = nodes["flops"].isna().sum()
+    left_out = f" (not counting {count(unknown, 'node')} of unknown size)" if unknown else ""
+    return f"{rest} on the CPU, with {percent(1 - share)} of the estimated arithmetic{left_out}."
 
 
 def findings(placement: "Placement") -> Iterator[Finding]:
+    yield Finding(Kind.FAILURE, placement._failure)
     yield Finding(Kind.PLACEMENT, headline(placement))
-    yield from all_of(Kind.PLACEMENT, (f"Stage '{name}': {headline(each)}" for name, each in placement.stages.items()))
+    notes = placement.notes[:-1] if placement._chosen_sizes else placement.notes
+    notes = tuple(each for each in notes if each != placement._failure)
+    if placement.target:  # its first note says what the target is, and is not
+        yield from all_of(Kind.CAVEAT, notes[:1])
+        notes = notes[1:]
+    yield from all_of(Kind.DETAIL, (f"Stage '{name}': {headline(each)}" for name, each in placement.stages.items()))
     warnings, nodes = placement.warnings, placement.nodes
     unfused = warnings["kind"] == Effect.UNFUSED
-    for detail, rows in list(warnings[~unfused].groupby("detail", sort=False))[:_MOST_WARNINGS]:
+    hazards = list(warnings[~unfused].groupby("detail", sort=False))
+    for detail, rows in hazards[:_MOST_WARNINGS]:
         names = listing(map(_name, rows["name"]), most=2)
         yield Finding(Kind.HAZARD, f"Warning for {names}: {detail}", tuple(rows["id"]))
+    if more := len(hazards[_MOST_WARNINGS:]):
+        yield Finding(Kind.CAUSE, f"The table of warnings has {more:,} more.")
     table = placement.causes
     for row in rows_of(CauseRow, table[:_MOST_CAUSES]):
         who = _name(row.example) + (f" and {row.nodes - 1:,} more run" if row.nodes > 1 else " runs")
-        copies = f", with {count(row.crossings, 'copy', 'copies')} ({size(row.bytes)})" if row.crossings else ""
+        copies = f", which takes {count(row.crossings, 'copy', 'copies')} between CPU and GPU ({size(row.bytes)})"
         example = tuple(nodes["id"][nodes["name"] == row.example])
-        yield Finding(Kind.FALLBACK, f"{who} on the CPU{copies}. {row.detail}", example)
+        yield Finding(Kind.FALLBACK, f"{who} on the CPU{copies if row.crossings else ''}. {row.detail}", example)
     if len(table) > _MOST_CAUSES:
-        yield Finding(Kind.DETAIL, f"There are {count(len(table) - _MOST_CAUSES, 'lesser cause')} in .causes.")
+        yield Finding(Kind.DETAIL, f"The table of causes has {count(len(table) - _MOST_CAUSES, 'lesser one')}.")
+    yield from (Finding(Kind.DETAIL, each.detail, (each.id,)) for each in rows_of(WarningRow, warnings[unfused][:1]))
     if harmless := tuple(nodes["id"][(nodes["device"] == CPU) & ~nodes["real_work"]]):
         who = count(len(harmless), "CPU node computes", "CPU nodes compute")
         yield Finding(Kind.DETAIL, f"{who} only on shapes, which is harmless.", harmless)
@@ -108,8 +129,7 @@ def findings(placement: "Placement") -> Iterator[Finding]:
     if unstated := placement._level_unstated:
         operators = nodes["op"][nodes["id"].isin(unstated)].unique()
         yield Finding(Kind.DETAIL, f"Taken with {NOT_STATED}: {listing(operators, most=13)}.", unstated)
-    yield from (Finding(Kind.DETAIL, each.detail, (each.id,)) for each in rows_of(WarningRow, warnings[unfused][:1]))
-    yield from all_of(Kind.NOTE, placement.notes[:-1] if placement._chosen_sizes else placement.notes)
+    yield from all_of(Kind.NOTICE, notes)
     yield Finding(Kind.CHOSEN_INPUTS, placement._chosen_sizes, remedy=Remedy.SET_SHAPES)
 
 
@@ -120,11 +140,11 @@ def _memory(placement: "Placement") -> Finding:
     found, parts = placement._estimate, [row for row in rows_of(MemoryRow, placement.memory) if row.mb > 0]
     total = f"{'at least' if found.unsized else 'about'} {size(sum(row.mb for row in parts) * MB)}"
     shares = listing(f"{size(row.mb * MB)} of {row.part}" for row in parts)
-    text = f"It needs {total} of GPU memory (estimated): {shares}."
+    text = f"The model needs {total} of GPU memory (estimated): {shares}."
     peak = max(found.alive, key=found.alive.__getitem__)
     if found.alive[peak]:
         name = placement.nodes["name"][placement.nodes["id"] == peak].iloc[0]
-        text += f" The peak is at {_name(name)}, with {size(found.alive[peak])} of tensors alive."
+        text += f" The peak is at {_name(name)}, where tensors hold {size(found.alive[peak])}."
     if found.unsized:
         text += f" That leaves out {count(found.unsized, 'tensor')} of unknown size."
     if found.weights_on_cpu >= MB:

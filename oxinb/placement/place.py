@@ -212,6 +212,7 @@ def place_on(
         warnings=table_of(WarningRow, backend.warnings(graph, taken, names)),
         shapes=sizes.shapes,
         notes=(*notes, f"{sized} Pass shapes= to change that.") if sized else tuple(notes),
+        _failure=placer.failure(source, placed),
         _chosen_sizes=sized,
         _device=backend.device,
         _runtime=placer.engine.meant_runtime,

@@ -46,13 +46,15 @@ class Placer:
     def extract(self, ids: Collection[str], name: str) -> Model:
         return extract(self.model, self.decide(with_weights=True)[1], ids, name)
 
+    def failure(self, source: Source, placed: PlacedGraph) -> str:
+        """Say why no session could be created. Empty if one was."""
+        who = self.engine.title if source is Source.OBSERVED else "The CPU"
+        return placed.failure and f"{who} cannot create a session of this model. {self._explain(placed.failure)}"
+
     def notes(self, source: Source, placed: PlacedGraph) -> list[str]:
-        observed = source is Source.OBSERVED
-        notes = self.backend.notes(self.engine.host.facts["runtime"] if observed else None)
-        if placed.failure and observed:
-            notes.insert(0, f"The nodes were placed, but no session could be created. {self._explain(placed.failure)}")
-        elif placed.failure:
-            notes.append(f"The CPU cannot create a session of this model. {self._explain(placed.failure)}")
+        notes = self.backend.notes(self.engine.host.facts["runtime"] if source is Source.OBSERVED else None)
+        if placed.failure:
+            notes.append(self.failure(source, placed))
         if not (placed.optimised or self.backend.target):
             notes.append("The runtime wrote no optimised graph, so these are the file's own nodes.")
         return [*notes, *self._stand_in()]

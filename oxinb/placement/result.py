@@ -60,6 +60,7 @@ class Placement(Result, kind="placement"):
     _adapter_types: tuple[str, ...] = DEFAULT_ADAPTER_TYPES
     _wiring: pd.DataFrame
     _values: pd.DataFrame
+    _failure: str = ""  # why no session could be created; it is one of `notes` too
     _chosen_sizes: str = ""  # the last of `notes`, without its remedy
     _level_unstated: tuple[str, ...] | None = None  # the ids of nodes that a target takes without stating a level
     _placer: Placer | None = field(default=None, metadata={"saved": False})

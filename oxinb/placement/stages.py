@@ -71,6 +71,7 @@ def joined_placement(pipeline: Pipeline, stages: Mapping[str, Placement]) -> Pla
         shapes={part.inputs[name]: shape for part in parts for name, shape in stages[part.name].shapes.items()},
         notes=(*left_out, *dict.fromkeys(note for each in stages.values() for note in each.notes)),
         stages=dict(stages),
+        _failure=next((each._failure for each in stages.values() if each._failure), ""),
         _chosen_sizes="",
         _level_unstated=(),
         _placer=None,

@@ -102,8 +102,10 @@ class TargetComparison(Result, kind="target_comparison"):
 
     def _findings(self) -> Iterator[Finding]:
         for each, row in zip(self.placements, rows_of(TargetRow, self.table), strict=True):
-            made = f"{count(row.partitions, 'partition')} on the GPU and {count(row.crossings, 'copy', 'copies')}"
-            yield Finding(Kind.PLACEMENT, f"{headline(each)} That makes {made}.")
+            made = f"{count(row.partitions, 'partition')} on the GPU, and {count(row.crossings, 'copy', 'copies')}"
+            yield Finding(Kind.PLACEMENT, f"{headline(each)} That makes {made} to or from it.")
+        if any(each.target for each in self.placements):
+            yield Finding(Kind.CAVEAT, "A target is a table of operators: it does not show what ONNX Runtime does.")
         yield from all_of(Kind.NOTE, self._caveats)
 
     def _charts(self) -> dict[str, Callable[[Any], Any]]:

@@ -1,4 +1,4 @@
-"""The saved-run format: a zip with a manifest, JSON tables and .npy arrays. See docs/format.md."""
+"""The saved-run format: a zip with a manifest, JSON tables and .npy arrays. See docs/reference/format.md."""
 
 import dataclasses
 import io

@@ -35,13 +35,15 @@ class Kind(Enum):
     FAILURE = "failure", Severity.ANSWER
     ADVICE = "advice", Severity.ANSWER
     CHANGE = "change", Severity.ANSWER
-    CAVEAT = "caveat", Severity.ANSWER  # on the answer before it
+    CAVEAT = "caveat", Severity.ANSWER  # puts the answer before it in doubt
     HAZARD = "hazard", Severity.WARNING
+    CAUSE = "cause", Severity.WARNING  # more on a fault that another finding reports
     FALLBACK = "fallback", Severity.WARNING
     MEMORY_GROWTH = "memory growth", Severity.WARNING
     MEMORY_BUDGET = "memory budget", Severity.WARNING
     WEAK_TEST = "weak test", Severity.WARNING
     NOISY_TIMING = "noisy timing", Severity.WARNING
+    NOTICE = "notice", Severity.WARNING  # what oxinb changed in the model, or noticed about it
     DETAIL = "detail", Severity.DETAIL
     CHOSEN_INPUTS = "chosen inputs", Severity.NOTE
     NOTE = "note", Severity.NOTE
@@ -71,7 +73,11 @@ class Remedy(Enum):
         "In Python, oxinb.isolate(model) finds the nodes that are to blame.",
         "Isolate the fault, under Is it right?, finds the nodes that are to blame.",
     )
-    MORE_SECONDS = "Give it more seconds.", "Give it more --seconds.", "Raise Seconds under Options, and run again."
+    MORE_SECONDS = (
+        "Pass more seconds= for a steadier figure.",
+        "Pass more --seconds for a steadier figure.",
+        "Raise Seconds under Options for a steadier figure.",
+    )
 
     def words(self, audience: Audience = Audience.NOTEBOOK) -> str:
         return self.value[list(Audience).index(audience)]
@@ -94,7 +100,7 @@ class Finding:
         return f"{self.text} {self.remedy.words(audience)}" if self.remedy else self.text
 
 
-SOFTWARE_CAVEAT = "The adapter is software: its values count, but its timings say nothing about a GPU."
+SOFTWARE_CAVEAT = "The adapter is software, not a GPU: its outputs count, but its timings say nothing about a GPU."
 
 
 def ordered(findings: Iterable[Finding]) -> list[Finding]:
@@ -110,7 +116,7 @@ def software_caveat(*origins: Provenance) -> Finding:
     adapters = [adapter for each in origins for adapter in each.adapters]
     software = dict.fromkeys(each.name for each in adapters if each.software)
     if software and not all(each.software for each in adapters):
-        return Finding(Kind.CAVEAT, f"The timings on {listing(software)} say nothing about a GPU: that is software.")
+        return Finding(Kind.CAVEAT, f"The timings on {listing(software)} say nothing about a GPU: it is software.")
     return Finding(Kind.CAVEAT, SOFTWARE_CAVEAT if software else "")
 
 
@@ -120,8 +126,8 @@ def context(inputs: pd.DataFrame, model_notes: Iterable[str] = ()) -> Iterator[F
     if sizes := [f"'{row.name}' {row.shape}" for row in rows if row.shape_from is ShapeSource.OXINB]:
         yield Finding(Kind.CHOSEN_INPUTS, f"oxinb chose the sizes {listing(sizes, most=4)}.", remedy=Remedy.SET_SHAPES)
     if values := [f"'{row.name}' is {row.values}" for row in rows if not row.is_given]:
-        text = f"The values are made up: {listing(values, most=4)}."
+        text = f"The input values are made up: {listing(values, most=4)}."
         yield Finding(Kind.CHOSEN_INPUTS, text, remedy=Remedy.GIVE_INPUTS)
     for source, kind in ((ValueSource.CUT, Kind.WEAK_TEST), (ValueSource.PREPARED, Kind.CHOSEN_INPUTS)):
         yield from all_of(kind, (f"'{row.name}' is {row.values}." for row in rows if row.values_from is source))
-    yield from all_of(Kind.NOTE, model_notes)
+    yield from all_of(Kind.NOTICE, model_notes)

@@ -18,7 +18,8 @@ from oxinb.paths import PathLike, bundled, files_read, note_read, sparing, unquo
 from oxinb.results import archive, migration
 from oxinb.results.findings import Audience, Finding, ordered
 from oxinb.results.provenance import Provenance
-from oxinb.wording import quoted
+from oxinb.results.summary import Summary
+from oxinb.wording import count, quoted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -52,7 +53,7 @@ class Result(ABC):
 
     @property
     def summary(self) -> str:
-        """The findings, the most important first, one a line."""
+        """All the findings, the most important first, one a line. The result's repr folds those after the fifth."""
         return "\n".join(self._sentences())
 
     def save(self, path: PathLike) -> None:
@@ -105,6 +106,9 @@ class Result(ABC):
     def _sentences(self, audience: Audience = Audience.NOTEBOOK) -> list[str]:
         return [each.words(audience) for each in ordered(self._findings())]
 
+    def _summary(self) -> Summary:
+        return Summary.of(ordered(self._findings()))
+
     def _upgraded(self) -> Self:
         """With the fields filled in that an older oxinb did not save."""
         return self
@@ -137,8 +141,13 @@ class Result(ABC):
         """The line under every table and chart; a line each where there are several runs."""
         return f"{self.model} · {self.provenance}"
 
-    def _text(self, audience: Audience) -> str:
-        return "\n".join([*self._sentences(audience), f"[{self._origin()}]"])
+    def _text(self, audience: Audience, *, whole: bool = False) -> str:
+        summary = self._summary()
+        lines = self._sentences(audience) if whole else [each.words(audience) for each in summary.shown]
+        if summary.folded and not whole:
+            how = "--all prints" if audience is Audience.COMMAND else ".summary has"
+            lines.append(f"({count(len(summary.folded), 'more finding')}: {how} them all.)")
+        return "\n".join([*lines, f"[{self._origin()}]"])
 
     def __repr__(self) -> str:
         return self._text(Audience.NOTEBOOK)

@@ -8,7 +8,9 @@ from typing import Any
 from oxinb.errors import OxinbError
 from oxinb.paths import PathLike
 from oxinb.placement.result import Placement
+from oxinb.results.findings import ordered
 from oxinb.results.result import Result
+from oxinb.results.summary import Summary
 from oxinb.views import export
 from oxinb.views.graph.embed import graph_html
 from oxinb.views.html import templates
@@ -64,17 +66,19 @@ def save_report(path: PathLike, result: Result, *more: Result) -> Path:
 
 
 def _section(result: Result, graph: _Graph | None) -> dict[str, Any]:
-    placement, findings, raw = result._placed(), result._sentences(), result._raw_tables()
-    origins, links = [result._origin()], Links(placement)
+    placement, findings, raw = result._placed(), ordered(result._findings()), result._raw_tables()
+    origins = [result._origin()]
     is_first = graph is not None and graph.first is result
     if placement and is_first:
-        findings = findings + [each for each in placement._sentences() if each not in findings]
+        said = {each.text for each in findings}
+        findings += [each for each in ordered(placement._findings()) if each.text not in said]
         origins.append(placement._origin())
     charts = (name for name, plot in result._charts().items() if is_first or not _is_method_of(plot, placement))
     return {
         "kind": result._kind.replace("_", " "),
         "model": result.model,
-        "findings": [links.split(each) for each in findings],
+        "summary": Summary.of(findings),
+        "links": Links(placement),
         "anchor": graph.anchor if graph else "",
         "graph": graph_html(graph.placement, graph.columns) if graph and is_first else "",
         "charts": [inline_chart(result, name) for name in charts if name not in result._DATA_CHARTS],

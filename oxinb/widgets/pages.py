@@ -15,8 +15,9 @@ from oxinb.analyses.compare.result import Comparison
 from oxinb.backends.tables.target import target_names
 from oxinb.model.io.sources import sample_names
 from oxinb.placement.result import Placement
-from oxinb.results.findings import Audience, Kind, Severity, ordered
+from oxinb.results.findings import Audience, Finding, Kind, ordered
 from oxinb.results.result import RECORDED, Result, recording_names
+from oxinb.results.summary import Summary
 from oxinb.runtime.engine import DeviceRow
 from oxinb.runtime.providers import CPU, DIRECTML, WINDOWSML, Provider, title_of
 from oxinb.views.graph.svg import graph_svg
@@ -63,7 +64,7 @@ _ON_A_TAB = {
 }
 _NOT_ON_A_TAB = {
     "right": (Kind.SPEED, Kind.NOISY_TIMING, Kind.MEMORY),
-    "fast": (Kind.AGREEMENT, Kind.WEAK_TEST, Kind.HAZARD, Kind.WRONG_VALUES),
+    "fast": (Kind.AGREEMENT, Kind.WEAK_TEST, Kind.HAZARD, Kind.CAUSE, Kind.WRONG_VALUES),
 }
 _NO_OPTIONS = (
     "provider",
@@ -87,14 +88,18 @@ _NO_OPTIONS = (
 
 @dataclass(frozen=True)
 class Section:
-    """One result as a tab shows it. Each sentence is in pieces, with the node that a piece leads to."""
+    """One result as a tab shows it."""
 
-    sentences: list[list[tuple[str, str]]]
-    more: list[list[tuple[str, str]]]
+    summary: Summary
+    links: Links
     charts: list[str]
     chart: str
     picture: str
     tables: dict[str, TablePage]
+
+    def pieces(self, finding: Finding) -> list[tuple[str, str]]:
+        """Split a finding's words into pieces, each with the id of the node that it leads to, if any."""
+        return self.links.split(for_the_explorer(finding.words(Audience.WIDGET)))
 
 
 @dataclass(frozen=True)
@@ -116,7 +121,7 @@ def _answer(tab: str, result: Result) -> Answer:
 
 
 @lru_cache(64)
-def _findings(result: Result) -> list[Any]:
+def _findings(result: Result) -> list[Finding]:
     """Without a run's texts, which have a place of their own."""
     written = list(texts.findings(result._texts)) if isinstance(result, Comparison) else []
     return ordered(each for each in result._findings() if each not in written)
@@ -305,8 +310,6 @@ class Pages:
         links = Links(None) if name == VARIANTS else self._links  # ids and names mean other nodes in other models
         left_out = _NOT_ON_A_TAB.get(state.tab, ()) if name in (RUN, VARIANTS) else ()
         found = [each for each in _findings(result) if each.kind not in left_out]
-        first = max(sum(each.severity <= Severity.WARNING for each in found), 1)
-        sentences = [links.split(for_the_explorer(each.words(Audience.WIDGET))) for each in found]
 
         def chosen(names: Any) -> list[str]:
             return [each for each in wanted or names if each in names]
@@ -314,9 +317,6 @@ class Pages:
         charts, tables = chosen(result._charts()), result._tables()
         if name == VARIANTS:  # its table says the rest
             tables = {each: tables[each] for each in ("overview", "differences")}
-            caveats = [at for at, each in enumerate(found) if each.kind is Kind.CAVEAT and state.tab == "fast"]
-            order = dict.fromkeys([0, *caveats, *range(len(found))])
-            sentences, first = [sentences[at] for at in order], len({0, *caveats})
         elif name == ADVICE and state.predecessor:  # what it calls the original is this version
             tables["table"] = result.table.replace({"candidate": {ORIGINAL: "this version"}})
             if self.has_no_advice:
@@ -325,7 +325,7 @@ class Pages:
                     if self.parting
                     else "Nothing more to change: keep this version."
                 )
-                charts, sentences[:1] = [], [[(text, "")]]
+                charts, found[:1] = [], [Finding(Kind.ADVICE, text)]
         elif isinstance(result, Comparison) and state.tab == "right" and len(result.steps):
             tables["steps"] = _judged_steps(result)
             if result.first_bad_step is not None:
@@ -333,7 +333,7 @@ class Pages:
                 charts = chosen(charts)
         if self.parting and (name in (ISOLATION, ADVICE) or (name == RUN and state.tab == "right" and self.applied)):
             alone = " What follows holds this version only against itself."
-            sentences, first = [links.split(f"{self.parting}{alone}"), *sentences], first + 1
+            found.insert(0, Finding(Kind.WRONG_VALUES, f"{self.parting}{alone}"))
         chart = picked if (picked := state.charts.get(f"{state.tab} {name}", "")) in charts else ""
         chart = chart or (charts[0] if charts and name not in (PLACEMENT, VARIANTS) else "")
         pages = {
@@ -341,7 +341,7 @@ class Pages:
             for each in chosen(tables)
             if len(tables[each])
         }
-        return Section(sentences[:first], sentences[first:], charts, chart, chart and _picture(result, chart), pages)
+        return Section(Summary.of(found), links, charts, chart, chart and _picture(result, chart), pages)
 
     def can_take(self, advice: Advice, candidate: str) -> bool:
         return candidate in advice._candidates and bool(advice._candidates[candidate].fixes)

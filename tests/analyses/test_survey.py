@@ -9,7 +9,7 @@ import pytest
 import oxinb
 from oxinb.activity import Watcher, watched_by
 from oxinb.analyses.survey import findings, rows
-from oxinb.analyses.survey.models import Case, Undefined, build
+from oxinb.analyses.survey.models import SurveyCase, Undefined, build
 from oxinb.analyses.survey.operands import Operand
 from oxinb.analyses.survey.recipes import RECIPES, Recipe
 from oxinb.cli import main
@@ -29,7 +29,7 @@ def test_recipes_give_valid_models(opset):
     for op in RECIPES:
         for kind in ("float32", "float16", "int8", "uint8", "int32", "int64", "bool"):
             try:
-                model, _ = build(Case(op, kind, opset, 300))
+                model, _ = build(SurveyCase(op, kind, opset, 300))
             except Undefined as why:
                 assert op in str(why)
                 continue
@@ -44,7 +44,7 @@ def test_recipes_give_valid_models(opset):
 
 @pytest.mark.parametrize("op", ["Log", "Sqrt", "Acos", "Acosh", "Atanh", "Div", "Pow", "ReduceProd", "ReduceLogSum"])
 def test_inputs_are_in_the_domain(op):
-    model, feeds = build(Case(op, "float16", 21, 2**16))
+    model, feeds = build(SurveyCase(op, "float16", 21, 2**16))
     assert np.isfinite(oxinb.Session(model, "cpu").run(feeds)["y0"]).all()
 
 

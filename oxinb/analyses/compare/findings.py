@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from oxinb.analyses.compare import step_findings, texts
@@ -9,6 +10,7 @@ from oxinb.analyses.compare.verdict import absences, outputs_of, providers_of, t
 from oxinb.execution import memory_findings, statistics
 from oxinb.execution.benchmark import LatencyRow
 from oxinb.execution.judging.judge import MEASURE, OLD_MEASURE
+from oxinb.placement.findings import headline
 from oxinb.results.findings import Finding, Kind, Remedy, all_of, context, software_caveat
 from oxinb.rows import grouped
 from oxinb.wording import duration, listing, ratio
@@ -24,27 +26,36 @@ def findings(run: "Comparison") -> Iterator[Finding]:
     yield from (each for each in verdict if each.kind is not Kind.AGREEMENT)
     said = {each.text for each in verdict}
     yield from all_of(Kind.CAVEAT, (each for each in absences(run) if each not in said))
-    yield Finding(Kind.SPEED, rates := step_findings.rates(run))
-    one_call = [f"For one plain call: {speed(run)}" if rates else speed(run), _the_rest(run)]
-    yield from all_of(Kind.DETAIL if rates else Kind.SPEED, one_call)
-    yield Finding(Kind.CAVEAT, _unlike(run))
-    yield from (Finding(Kind.CAVEAT, f"{row.provider}: {row.routing}") for row in run._latencies if row.routing)
-    yield software_caveat(run.provenance)
-    if run._one_at_a_time:
-        text = "The sessions did not fit in memory together, so each was timed alone: drift between them is not seen."
-        yield Finding(Kind.CAVEAT, text)
-    yield from (each for each in verdict if each.kind is Kind.AGREEMENT)
+    answers = [_speeds(run), (each for each in verdict if each.kind is Kind.AGREEMENT)]
+    # A software adapter's speed answers nothing, so its outputs come first.
+    yield from chain(*(answers[::-1] if run.provenance.software_adapter else answers))
     yield from texts.findings(run._texts)
     yield from step_findings.findings(run)
     yield from _stages(run)
     yield from memory_findings.of_providers(measured(run), run.provenance)
     yield from _weak_tests(run)
+    if run.placement:
+        yield Finding(Kind.FALLBACK if len(run.placement.causes) else Kind.DETAIL, headline(run.placement))
     yield from _output_remarks(run)
     yield from _timing_remarks(run)
-    if run.placement:
-        yield Finding(Kind.DETAIL, run.placement._sentences()[0])
     yield Finding(Kind.CAVEAT, OLD_MEASURE if run._measure < MEASURE and tested(run) else "")
     yield from context(run.inputs, run._model_notes)
+
+
+def _speeds(run: "Comparison") -> Iterator[Finding]:
+    """The providers' speed, and what it cannot be read without."""
+    one_call = f"{speed(run)} {_the_rest(run)}".strip()
+    if rates := step_findings.rates(run):
+        yield Finding(Kind.SPEED, rates)
+        yield Finding(Kind.DETAIL, f"For a single call: {one_call}")
+    else:
+        yield Finding(Kind.SPEED, one_call)
+    yield software_caveat(run.provenance)
+    yield Finding(Kind.CAVEAT, _unlike(run))
+    yield from (Finding(Kind.CAVEAT, f"{row.provider}: {row.routing}") for row in run._latencies if row.routing)
+    if run._one_at_a_time:
+        text = "The sessions did not fit in memory together, so each was timed alone: drift between them is not seen."
+        yield Finding(Kind.CAVEAT, text)
 
 
 def measured(run: "Comparison") -> list[LatencyRow]:
@@ -88,11 +99,11 @@ def _unlike(run: "Comparison") -> str:
 
 def _faster(run: "Comparison", best: LatencyRow, second: LatencyRow) -> str:
     rounds = statistics.round_medians(run.samples)
-    times = f"{duration(best.median_ms)} against {duration(second.median_ms)}"
+    times = f"{duration(best.median_ms)} a call against {duration(second.median_ms)}"
     factor, low, high = statistics.speedup(rounds, second.provider, best.provider)
     if statistics.clear_winner(rounds[[best.provider, second.provider]]) == best.provider and not is_within_drift(run):
-        interval = f"{ratio(low)} to {ratio(high)}"
-        return f"{best.provider} is {ratio(factor)} times as fast as {second.provider} ({interval}): {times}."
+        interval = f"the ratio's 95% interval is {ratio(low)} to {ratio(high)}"
+        return f"{best.provider} is {ratio(factor)} times as fast as {second.provider}: {times} ({interval})."
     if factor > _FAR_APART:
         doubt = "but the rounds are too few or too uneven to be sure"
         return f"{best.provider} seems faster than {second.provider}, {times}, {doubt}."
@@ -122,13 +133,14 @@ def _weak_tests(run: "Comparison") -> Iterator[Finding]:
 def _output_remarks(run: "Comparison") -> Iterator[Finding]:
     rows = tested(run)
     if floors := [row.noise_floor for row in rows if row.noise_floor >= 0]:
-        size = f"by up to {floor:.2g}" if 0 < (floor := max(floors)) < math.inf else "too" if floor else "not at all"
-        yield Finding(Kind.DETAIL, f"With and without its optimisations, the CPU differs from itself {size}.")
+        change = "change" if (floor := max(floors)) else "stay the same"
+        size = f" by up to {floor:.2g}" if 0 < floor < math.inf else ""
+        yield Finding(Kind.DETAIL, f"For scale, the CPU's own outputs {change}{size} with its optimisations off.")
     if scores := [row for row in rows if not math.isnan(row.top1)]:
         yield Finding(
             Kind.DETAIL,
-            f"Read as scores, {outputs_of(scores)} matches on {min(row.top1 for row in scores):.0%} of the top-1 "
-            f"answers and {min(row.top5 for row in scores):.0%} of the top 5.",
+            f"If {outputs_of(scores)} holds class scores, {min(row.top1 for row in scores):.0%} of the best classes "
+            f"are the same, and {min(row.top5 for row in scores):.0%} of the best five.",
         )
     if unstable := [row for row in rows if row.repeat_error > row.tolerance]:
         text = f"{providers_of(unstable)} gives other values for {outputs_of(unstable)} on a second run."
@@ -143,13 +155,17 @@ def _timing_remarks(run: "Comparison") -> Iterator[Finding]:
             cost = f"about {duration(row.transfer_ms)}" if row.transfer_ms > 0 else "too little to measure"
             kept = f"With inputs and outputs kept on the device, {row.label} takes {duration(row.on_device_ms)}"
             yield Finding(Kind.DETAIL, f"{kept}: copying them costs {cost}.")
-        if not row.settled:
-            text = f"{row.label} was still getting faster when its warm-up ended."
-            yield Finding(Kind.NOISY_TIMING, text, remedy=Remedy.MORE_SECONDS)
-        if abs(row.drift) > _DRIFT:
-            change = f"{abs(row.drift):.0%} {'slower' if row.drift > 0 else 'faster'}"
-            text = f"{row.label} drifted: it was {change} at the end of the run than at its start."
-            yield Finding(Kind.NOISY_TIMING, text)
-        elif row.spread > _SPREAD:
-            text = f"{row.label} is unstable: its rounds vary by {row.spread:.0%}. Close other programs."
-            yield Finding(Kind.NOISY_TIMING, text)
+    noise = [(row.label, sign) for row in measured(run) for sign in _signs_of_noise(row)]
+    if noise:
+        text = f"The timing of {listing(dict(noise), most=3)} is noisy, as when other programs are busy."
+        yield Finding(Kind.NOISY_TIMING, text, remedy=Remedy.MORE_SECONDS)
+    yield from (Finding(Kind.DETAIL, f"{label} {sign}.") for label, sign in noise)
+
+
+def _signs_of_noise(row: LatencyRow) -> Iterator[str]:
+    if not row.settled:
+        yield "was still getting faster when its warm-up ended"
+    if abs(row.drift) > _DRIFT:
+        yield f"was {abs(row.drift):.0%} {'slower' if row.drift > 0 else 'faster'} at the end than at the start"
+    elif row.spread > _SPREAD:
+        yield f"varied by {row.spread:.0%} from one round of calls to another"

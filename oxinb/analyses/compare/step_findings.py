@@ -25,18 +25,22 @@ def findings(run: "Comparison") -> Iterator[Finding]:
     yield from all_of(Kind.DETAIL if run._texts else Kind.SPEED, map(_speed, by_provider.values()))
     if first_bad(run) and run.placement:
         known = {each.warning.hazard: each.words for each in hazards_of(run.placement)}
-        yield from all_of(Kind.HAZARD, (words for name, words in known.items() if name in _HIDDEN))
+        yield from all_of(Kind.CAUSE, (words for name, words in known.items() if name in _HIDDEN))
     reference, *others = by_provider.values() or [[]]
     if not run._texts and (text := "".join(row.text for row in reference)):
         yield Finding(Kind.DETAIL, f"{reference[0].provider} goes on with '{shorten(text, 200)}'.")
     for rows in others:
         if pair := first_other_token(reference, rows):
             picks = (f"'{shorten(row.text, 30)}'" if row.text.strip() else f"{row.token:.0f}" for row in pair)
-            text = f"The first token that differs is that of step {pair[0].step}: {pair[0].provider} picks"
-            yield Finding(Kind.HAZARD, f"{text} {next(picks)}, and {pair[1].provider} {next(picks)}.")
+            text = f"The tokens first differ at step {pair[0].step}: {pair[0].provider} picks"
+            kind = Kind.CAUSE if first_bad(run) else Kind.HAZARD
+            yield Finding(kind, f"{text} {next(picks)}, and {pair[1].provider} {next(picks)}.")
             if _is_right_on_device(run, *pair):
-                text = f"{pair[1].provider} wrote its text with the cache left on the device, and picks the right token"
-                yield Finding(Kind.CAVEAT, f"{text} at step {pair[0].step} that way. The steps copy the cache.")
+                text = (
+                    f"The text of {pair[1].provider} is right at step {pair[0].step} because it was written with the "
+                    "cache left on the device. The fault shows when the cache is copied between calls."
+                )
+                yield Finding(Kind.CAVEAT, text)
         elif rows[0].token >= 0 and not run._texts:
             same = count(sum(row.token >= 0 for row in rows), "token")
             yield Finding(Kind.DETAIL, f"{rows[0].provider} picks the same {same} as {reference[0].provider}.")
@@ -97,15 +101,15 @@ def failure(run: "Comparison") -> str:
     """Describe the first step that fails. Empty if none does."""
     if not (row := first_bad(run)):
         return ""
-    cache = f", with {count(row.cache, 'position')} in its cache" * bool(row.cache)
+    cache = f", with {count(row.cache, 'position')} in its cache" if row.cache else ""
     if not row.output:
         return f"{row.provider} fails at step {row.step}{cache}. {row.finding}"
-    size = row.finding if math.isinf(row.error) else f"error {row.error:.2g}, tolerance {row.tolerance:.2g}"
-    how = f"The worst is '{shorten(row.output, 40)}': {size}"
+    size = f"the error is {row.error:.2g}, and the tolerance {row.tolerance:.2g}"
+    how = f"in '{shorten(row.output, 40)}', {row.finding if math.isinf(row.error) else size}"
     if run._metric and not math.isnan(row.score):
-        how = f"It has {run._metric.words(row.score)}"
-    opening = f"{row.provider} disagrees with {run._latencies[0].provider} from step {row.step}{cache}."
-    return " ".join(filter(None, (opening, row.opinion, f"{how}.")))
+        how = run._metric.words(row.score)
+    opening = f"{row.provider} disagrees with {run._latencies[0].provider} from step {row.step}{cache}"
+    return f"{opening}: {how}. {row.opinion}".strip()
 
 
 def _speed(rows: list[StepRow]) -> str:
@@ -114,12 +118,12 @@ def _speed(rows: list[StepRow]) -> str:
         return ""
     kept = [row.on_device_ms for row in later if 0 < row.on_device_ms != row.ms]
     if first.token >= 0:
-        rates = " and ".join(f"{ratio(1e3 / row.ms)} at {row.cache:,}" for row in later[:1] + later[1:][-1:])
+        rates = " and ".join(f"{ratio(1e3 / row.ms)} after {row.cache:,} tokens" for row in later[:1] + later[1:][-1:])
         prompt = f"{first.provider} reads the prompt of {count(later[0].cache, 'token')} in {duration(first.ms)}"
-        text = f"{prompt}. Its tokens per second, by the cache's length, are {rates}"
+        text = f"{prompt}. Its tokens per second are then {rates}"
         on_device = " and ".join(ratio(1e3 / ms) for ms in kept[:1] + kept[1:][-1:])
-        text += f"; with the cache left on the device, {on_device}" * bool(kept)
+        text += f"; with the cache left on the device, {on_device}" if kept else ""
     else:
         text = f"A step takes {duration(median(row.ms for row in later))} on {first.provider}"
         text += f", and {duration(median(kept))} with its state left on the device" if kept else ""
-    return f"{text}." + " A step that goes wrong may skip work." * any(row.at_fault for row in rows)
+    return f"{text}. A step that goes wrong may skip work." if any(row.at_fault for row in rows) else f"{text}."

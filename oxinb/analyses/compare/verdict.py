@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 from oxinb.analyses.compare import step_findings
 from oxinb.analyses.compare.agreement import ErrorRow
 from oxinb.execution.judging.judge import Untested
+from oxinb.model.inputs.request import InputRow
 from oxinb.results.findings import Finding, Kind, Remedy, all_of
-from oxinb.rows import grouped
+from oxinb.rows import grouped, rows_of
 from oxinb.runtime.providers import CPU, title_of
 from oxinb.wording import count, listing, quoted, shorten
 
@@ -54,12 +55,12 @@ class Verdict:
 def verdict_on(run: "Comparison") -> Verdict:
     """A disagreement outranks a gap in the testing, and the outputs agree only where there is neither."""
     rows = tested(run)
-    wrong = [_disagreement(run, [row for row in rows if not row.passed]), step_findings.failure(run), *_stages(run)]
-    found = [*all_of(Kind.WRONG_VALUES, filter(None, wrong)), *_gaps(run)]
+    wrong = [_disagreement(run, [row for row in rows if not row.passed]), step_findings.failure(run)]
+    found = [*_with_stages(run, list(filter(None, wrong))), *_gaps(run)]
     if rows and not found:
         return Verdict((Finding(Kind.AGREEMENT, f"{_agreement(run, rows)} {step_findings.agreement(run)}".strip()),))
     if rows and all(row.passed for row in rows) and not run._metric:
-        text = f"In one plain call, the error of what was tested is within the tolerance: {_largest(rows):.2g} at most."
+        text = f"In a single call, what was tested is within the tolerance: the largest error is {_largest(rows):.2g}."
         found.append(Finding(Kind.DETAIL, text))
     return Verdict(tuple(found))
 
@@ -101,8 +102,13 @@ def _agreement(run: "Comparison", rows: list[ErrorRow]) -> str:
     if run._metric and scored:
         lowest = min(row.score for row in scored)
         return f"{providers_of(rows)} {_verb('agree', rows)} with {reference}: {run._metric.words(lowest)}."
-    over = f" over {inputs} inputs" if (inputs := max(row.inputs for row in rows)) > 1 else ""
-    return f"The outputs agree with {reference}: the largest error{over} is {_largest(rows):.2g}."
+    given = [row.is_given for row in rows_of(InputRow, run.inputs)]
+    inputs = count(max(1, *(row.inputs for row in rows)), "made-up input" if given and not any(given) else "input")
+    worst = max(rows, key=lambda row: row.error)
+    return (
+        f"The outputs agree with {reference} on {inputs}: "
+        f"the largest error is {worst.error:.2g}, and the tolerance {worst.tolerance:.2g}."
+    )
 
 
 def _disagreement(run: "Comparison", failed: list[ErrorRow]) -> str:
@@ -114,23 +120,26 @@ def _disagreement(run: "Comparison", failed: list[ErrorRow]) -> str:
         lowest = min(scored, key=lambda row: (row.score, row.at_fault is None))
         score = run._metric.words(lowest.score)
         return f"{lowest.provider} disagrees with {reference}{where}: {score}. {lowest.opinion}".strip()
-    size = f"error {worst.error:.2g}, tolerance {worst.tolerance:.2g}"
+    size = f"the error is {worst.error:.2g}, and the tolerance {worst.tolerance:.2g}"
     blamed = [row for row in failed if row.at_fault and row.provider != worst.provider]
-    outputs = count(len({row.output for row in failed}), "output")
+    outputs = f"'{shorten(worst.output, 40)}'"
+    if others := len({row.output for row in failed}) - 1:
+        outputs += f" and {count(others, 'more output')}"
     how = worst.finding.rstrip(".") if worst.mismatches or math.isinf(worst.error) else size
     own = (max(rows, key=lambda row: row.error) for rows in grouped(blamed, lambda row: row.provider).values())
     opinions = dict.fromkeys([worst.opinion, *(row.opinion for row in own if row.at_fault != worst.at_fault)])
-    return (
-        f"{providers_of(failed)} {_verb('disagree', failed)} with {reference} on {outputs}{where}. "
-        f"{''.join(each + ' ' for each in opinions if each)}The worst is '{shorten(worst.output, 40)}': {how or size}."
-    )
+    opening = f"{providers_of(failed)} {_verb('disagree', failed)} with {reference} on {outputs}{where}: {how or size}."
+    return " ".join(filter(None, (opening, *opinions)))
 
 
-def _stages(run: "Comparison") -> Iterator[str]:
-    """Under a metric only the whole counts."""
-    for name, stage in run.stages.items():
-        if stage.passed is False and not run._metric:
-            yield f"Stage '{name}': {stage._verdict.text}"
+def _with_stages(run: "Comparison", wrong: list[str]) -> list[Finding]:
+    """What is `wrong` with the whole, and with its stages. Under a metric only the whole counts."""
+    failed = {name: stage for name, stage in run.stages.items() if stage.passed is False and not run._metric}
+    of_stages = [f"Stage '{name}': {stage._verdict.text}" for name, stage in failed.items()]
+    if not (wrong and failed):
+        return all_of(Kind.WRONG_VALUES, wrong or of_stages)
+    first = f"{wrong[0]} It goes wrong in stage {quoted(failed)}."
+    return [*all_of(Kind.WRONG_VALUES, [first, *wrong[1:]]), *all_of(Kind.CAUSE, of_stages)]
 
 
 def _gaps(run: "Comparison") -> Iterator[Finding]:

@@ -54,7 +54,7 @@ class Hunt(Result, kind="hunt"):
     def _findings(self) -> Iterator[Finding]:
         rows = rows_of(HuntRow, self.table)
         faulty = [row for row in rows if row.outcome in FAULTY]
-        foreseen = f", and oxinb foresaw {sum(bool(row.warned) for row in faulty):,} of those" * bool(faulty)
+        foreseen = f", and oxinb warned of {sum(bool(row.warned) for row in faulty):,} of those" if faulty else ""
         text = f"DirectML refuses or gets wrong {len(faulty):,} of {count(len(rows), 'random model')}{foreseen}."
         yield Finding(Kind.FAILURE, text)
         if self.interrupted:
@@ -62,10 +62,10 @@ class Hunt(Result, kind="hunt"):
         if self.provenance.software_adapter:
             yield Finding(Kind.CAVEAT, "The adapter is software, so a GPU's driver may have other faults.")
         for row in [each for each in faulty if each.condition][:_MOST_SHOWN]:
-            yield Finding(Kind.HAZARD, f"Not foreseen: {row.op}, {row.outcome}. Its condition is {row.condition}.")
+            yield Finding(Kind.CAUSE, f"{row.op} has a new fault ({row.outcome}). When it shows: {row.condition}.")
         for outcome, text in (
             (Outcome.UNFINISHED, "These never finished, and may have taken the machine down"),
             (Outcome.CPU_WRONG, "The CPU is the one that is wrong in"),
         ):
             if found := [f"case {row.case} ({row.op})" for row in rows if row.outcome is outcome]:
-                yield Finding(Kind.DETAIL, f"{text}: {listing(found, most=_MOST_SHOWN)}.")
+                yield Finding(Kind.CAVEAT, f"{text}: {listing(found, most=_MOST_SHOWN)}.")

@@ -88,13 +88,12 @@ class Isolation(Result, kind="isolation"):
 
     def _findings(self) -> Iterator[Finding]:
         if self.fault:
-            shown_by = (
-                f"The fault shows with {len(self._nodes):,} of {count(self.total, 'node')}: {quoted(self.nodes)}."
-            )
+            needed = f"{len(self._nodes):,} of the model's {count(self.total, 'node')}"
+            shown_by = f"The fault shows with {needed}: {quoted(self.nodes)}."
             kind = Kind.WRONG_VALUES if self.fault == Symptom.VALUES else Kind.FAILURE
             yield from (Finding(kind, text, tuple(self._nodes["id"])) for text in (shown_by, self.message))
             yield Finding(Kind.DETAIL, self._privacy())
         else:
             text = f"There is nothing to isolate: no fault was found on {self.provider} with these inputs."
             yield Finding(Kind.AGREEMENT, text)
-        yield from all_of(Kind.NOTE, self.notes)
+        yield from all_of(Kind.NOTICE, self.notes)

@@ -54,13 +54,13 @@ def headline(layers: "LayerErrors") -> str:
         first = _first_bad(rows_of(TensorRow, bad)[0], layers._reference, layers._node_at_fault)
         if layers._node_at_fault not in (None, layers.at_fault):
             whole = layers.outputs["opinion"][layers.outputs["at_fault"] == layers.at_fault].iloc[0]
-            first = f"The model's outputs differ. {whole} Exposing its tensors brings out another fault. {first}"
+            first = f"The model's outputs differ. {whole} Running it node by node brings out another fault. {first}"
         return f"{first} {layers._opinion}".strip()
     if len(wrong := failed(layers.outputs)):
         text = f"No single node is bad, but the outputs on {listing(wrong['provider'].unique())} differ."
         if fused := _only_when_fused(layers):
             who = layers._reference if layers.at_fault not in (None, *table["ran_on"]) else listing(fused)
-            text = f"{who} is wrong only when fused: with its tensors exposed, no node is bad."
+            text = f"{who} is wrong only when fused: run node by node, it is right."
         return f"{text} {next(filter(None, wrong.get('opinion', ())), '')}".strip()
     if tested.empty and table["finding"].eq(Untested.COULD_NOT_RUN.value).any():
         return "No tensors were compared."
@@ -68,7 +68,7 @@ def headline(layers: "LayerErrors") -> str:
         return f"No tensors were compared. On {layers._reference}, no node turns finite inputs into NaN or Inf."
     providers = tested["provider"].unique()
     return (
-        f"No bad node: {listing(providers)} agree{'s' * (len(providers) == 1)} with {layers._reference} on "
+        f"No node is bad: {listing(providers)} agree{'s' * (len(providers) == 1)} with {layers._reference} on "
         f"{count(tested['tensor'].nunique(), 'tensor')}. "
         f"The largest significant error is {tested['significant_error'].max():.2g}."
     )
@@ -79,18 +79,17 @@ def _first_bad(row: TensorRow, reference: str, at_fault: str | None) -> str:
     if row.finding in OF_THE_REFERENCE or at_fault not in (None, row.ran_on):
         where, other = reference, row.provider
     if row.turns_non_finite:
-        what = "gains " + listing(
-            f"{number:,} {kind}" for kind, number in (("NaN", row.nan), ("Inf", row.inf)) if number
-        )
+        numbers = (f"{number:,} {kind}" for kind, number in (("NaN", row.nan), ("Inf", row.inf)) if number)
+        what = f"is the first to hold {listing(numbers)}"
         what += f", as it does on {reference}" if math.isfinite(row.error) else ""
     elif math.isinf(row.error) and row.finding:
         what = f"differs from {other}'s: {row.finding}"
     else:
-        what = f"has an error of {row.error:.2g} against {other}, tolerance {row.tolerance:.2g}"
+        what = f"has an error of {row.error:.2g} against {other}, and a tolerance of {row.tolerance:.2g}"
         if not math.isnan(row.isolated_error):
             what += f"; the node alone gives {row.isolated_error:.2g}"
     node = shorten(row.name, 60)
-    return f"The first bad node on {where} is '{node}' ({row.op}): '{shorten(row.tensor, 40)}' {what}."
+    return f"The first bad node on {where} is '{node}' ({row.op}): its output '{shorten(row.tensor, 40)}' {what}."
 
 
 def _creeping(table: pd.DataFrame) -> Iterator[Finding]:
@@ -115,20 +114,20 @@ def _unexposed(layers: "LayerErrors") -> Iterator[Finding]:
             text, remedy = (
                 (
                     f"The model's outputs on {provider} have an error of {error:.2g}, but only when fused: "
-                    "exposing tensors stops fusion and hides the fault."
+                    "reading each node's output stops fusion, and hides the fault."
                 ),
                 Remedy.ISOLATE,
             )
         elif not math.isnan(error):
-            text = f"The unexposed model differs on {provider} too: its error is {error:.2g}."
+            text = f"The fault reaches the model's outputs on {provider}: their error is {error:.2g}."
         elif provider not in bad:
             continue
         elif rows["non_finite"].any():
-            text = f"The unexposed model's outputs hold NaN or Inf too, on {provider} and the reference."
+            text = f"The model's outputs hold NaN or Inf too, on {provider} and the reference."
         elif (rows["exposed_error"] > rows["tolerance"]).any():
-            text = f"{provider} is wrong only when exposed: the unexposed model's outputs agree."
+            text = f"{provider} is wrong only when each node's output is read: run as it is, the model agrees."
         else:
-            text = f"The fault does not reach the outputs on {provider}, whether exposed or not."
+            text = f"The fault does not reach the model's outputs on {provider}."
         yield Finding(Kind.CAVEAT, text, remedy=remedy)
 
 
@@ -140,5 +139,5 @@ def _range(layers: "LayerErrors") -> Iterator[Finding]:
     ):
         if rows := [row for row in large if (row.type == "float16") == is_float16]:
             named = (f"'{shorten(r.tensor, 40)}' of node '{shorten(r.name, 40)}' ({r.magnitude:,.6g})" for r in rows)
-            text = f"Tensors that exceed float16's range of {FLOAT16_MAX:,.0f}: {listing(named, most=3)}. {meaning}"
+            text = f"These pass float16's largest value, {FLOAT16_MAX:,.0f}: {listing(named, most=3)}. {meaning}"
             yield Finding(Kind.HAZARD, text, tuple(row.id for row in rows))

@@ -40,7 +40,7 @@ _REMEDIES = {
     Part.UPLOAD: "Feed smaller inputs, or keep them on the device.",
     Part.GPU: "Fusion and float16 can shorten it.",
     Part.CPU: "oxinb.place() says why they are there.",
-    Part.DISPATCH: "Fusion removes most of it, with static shapes or at run time.",
+    Part.DISPATCH: "That is handing nodes to the GPU one by one, which fusion mostly saves.",
     Part.DOWNLOAD: "Drop the outputs that you do not read, or keep them on the device.",
 }
 
@@ -64,7 +64,7 @@ def largest_part(parts: list[PartTime], unfused_ms: float) -> str:
     size = f"{duration(row.ms)} of {duration(unfused_ms)}"
     if total and (row.ms > unfused_ms or abs(total / unfused_ms - 1) > _ADDS_UP):
         size = f"about {row.ms / total:.0%} of {duration(unfused_ms)}"
-    return f"The largest part of an unfused call is {row.part}: {size}."
+    return f"The largest part of a call is {row.part}: {size}, with fusion off."
 
 
 class _Timed:
@@ -182,8 +182,8 @@ class Profile(Result, kind="profile"):
                 f", and the copies between devices {duration(copies)}" if copies else ""
             )
             text = (
-                f"{count(len(rows), 'node falls', 'nodes fall')} back to the CPU: {names}. That takes {cost}. "
-                f"{self._title} waits at each, and cannot fuse across it. oxinb.advise(model) tries fixes."
+                f"{count(len(rows), 'node falls', 'nodes fall')} back to the CPU, where {self._title} waits and cannot "
+                f"fuse: {names}. That takes {cost}. oxinb.advise(model) tries fixes."
             )
             yield Finding(Kind.SPEED, text, tuple(rows["id"]))
 
@@ -238,8 +238,8 @@ class Profile(Result, kind="profile"):
             f"with the profiler on (the median of {count(self.runs, 'run')}).",
         )
         unlinked = self.table["share"][self.table["name"].eq(UNLINKED) & self.table["id"].eq("")].sum()
-        rest = f"; {unlinked:.1%} of their time could not be." if unlinked else "."
-        yield Finding(Kind.DETAIL, f"Kernels are linked to the file through the graph that the session optimised{rest}")
+        traced = f"All but {unlinked:.1%}" if unlinked else "All"
+        yield Finding(Kind.DETAIL, f"{traced} of the kernels' time is traced to the file's nodes or to copies.")
         yield from context(self.inputs, self._model_notes)
 
     def _node_columns(self) -> dict[str, dict[str, float | str]]:

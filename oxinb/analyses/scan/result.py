@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from oxinb.analyses.scan.rows import SharedCause, Status
-from oxinb.results.findings import Finding, Kind
+from oxinb.results.findings import Finding, Kind, software_caveat
 from oxinb.results.result import Result
 from oxinb.rows import rows_of
 from oxinb.runtime.providers import CPU, DIRECTML
@@ -57,14 +57,15 @@ class Scan(Result, kind="scan"):
         source = sources.index[0] if len(sources) == 1 else listing(f"{n:,} {name}" for name, n in sources.items())
         cut = f" The scan stopped after {len(self.table):,} of {self._planned:,}." if self.interrupted else ""
         falling = (placed["fallbacks"] > 0).sum()
-        return f"Real work falls to the CPU in {falling:,} of {count(len(placed), 'model')} ({source}).{cut}"
+        return f"DirectML leaves real work to the CPU in {falling:,} of {count(len(placed), 'model')} ({source}).{cut}"
 
     def _findings(self) -> Iterator[Finding]:
         table = self.table
         yield Finding(Kind.PLACEMENT, self._headline)
         yield Finding(Kind.CAVEAT, self._stopped)
-        for status, rows in table[table["status"] != Status.DONE].groupby("status"):
-            yield Finding(Kind.FAILURE, f"{str(status).capitalize()}: {_names(rows)}. The column 'detail' says why.")
+        undone = table[table["status"] != Status.DONE].groupby("status")
+        if failures := [f"{str(status).capitalize()}: {_names(rows)}." for status, rows in undone]:
+            yield Finding(Kind.FAILURE, f"{' '.join(failures)} The column 'detail' says why.")
         if "passed" in table:
             yield from self._comparison_findings()
         for row in rows_of(SharedCause, self.causes[:_MOST_CAUSES]):
@@ -74,9 +75,8 @@ class Scan(Result, kind="scan"):
                 f"cause in {row.only_cause:,}. In '{shorten(row.example, 50)}': {row.detail}",
             )
         if len(self.causes) > _MOST_CAUSES:
-            yield Finding(
-                Kind.DETAIL, f"There are {count(len(self.causes) - _MOST_CAUSES, 'lesser cause')} in .causes."
-            )
+            lesser = count(len(self.causes) - _MOST_CAUSES, "lesser one")
+            yield Finding(Kind.DETAIL, f"The table of causes has {lesser}.")
         if len(places := table.loc[table["machine"] != "", ["adapter", "machine"]].drop_duplicates()) > 1:
             yield Finding(Kind.DETAIL, f"The rows come from {len(places)} kinds of machine; each row names its own.")
         yield Finding(Kind.NOTE, self._why_predicted)
@@ -88,8 +88,8 @@ class Scan(Result, kind="scan"):
         if len(ran):
             ahead, behind = (~ran["winner"].isin([CPU, ""])).sum(), (ran["winner"] == CPU).sum()
             speed = f"Of {count(len(ran), 'model')} timed, DirectML is faster in {ahead:,} and the CPU in {behind:,}."
-            software = " A software adapter says nothing about a GPU's speed." * self.provenance.software_adapter
-            yield Finding(Kind.SPEED, speed + software)
+            yield Finding(Kind.SPEED, speed)
+            yield software_caveat(self.provenance)
         if len(stood_in := self.table[self.table["ran_on"] == CPU]):
             yield Finding(Kind.CAVEAT, f"DirectML did not run {_names(stood_in)}; the CPU stood in.")
 

@@ -15,34 +15,41 @@ from oxinb.wording import count, duration, listing, quoted, ratio, shorten
 if TYPE_CHECKING:
     from oxinb.analyses.side_by_side.side_by_side import SideBySide
 
-SEPARATE_CAVEAT = "The runs were timed apart: the intervals do not cover what else changed on a machine between them."
+SEPARATE_CAVEAT = "The runs were timed apart, so whatever else changed on a machine counts too."
 
 
 def findings(both: "SideBySide") -> Iterator[Finding]:
     differing, moved = aspects(both.runs), [shorten(f"'{name}'", 50) for name, _ in moved_nodes(both.runs)]
-    how = listing([*differing, *["nodes' devices"] * bool(moved)], most=20)
+    how = listing(dict.fromkeys([*differing, *(["placement"] if moved else [])]), most=20)
     how = f"differ in {how}" if differing or moved else "do not differ in anything that oxinb records of their set-up"
     yield Finding(Kind.CHANGE, f"The {len(both.runs)} runs {how}.")
-    yield from all_of(Kind.SPEED, latency_changes(both))
-    yield Finding(Kind.CAVEAT, caveats(both))
+    changes = all_of(Kind.SPEED, latency_changes(both))
+    yield from changes[:1]
+    yield from all_of(Kind.CAVEAT, _caveats(both))
+    verdicts = {run.passed for run in both.runs}
+    kind = Kind.WRONG_VALUES if False in verdicts else Kind.CAVEAT if None in verdicts else Kind.AGREEMENT
+    yield Finding(kind, agreement(both))
+    yield from changes[1:]
     for aspect, values in differing.items():
         if values != both.labels:
             pairs = (f"{shorten(value, 80)} in '{label}'" for label, value in zip(both.labels, values, strict=True))
             yield Finding(Kind.CHANGE, f"{aspect.capitalize()}: {'; '.join(pairs)}.")
     if moved:
         yield Finding(Kind.CHANGE, f"{count(len(moved), 'node')} changed device: {listing(moved, most=4)}.")
-    yield Finding(Kind.WRONG_VALUES if False in (run.passed for run in both.runs) else Kind.AGREEMENT, agreement(both))
 
 
 def caveats(both: "SideBySide") -> str:
-    sentences = [SEPARATE_CAVEAT]
-    if aspects(both.runs).keys() & {"model", "inputs"}:
-        sentences.append("They did not do the same work.")
-    runs = both._labelled()
+    return " ".join(filter(None, _caveats(both)))
+
+
+def _caveats(both: "SideBySide") -> list[str]:
+    """One on how the runs were timed, and one on what they ran on."""
+    other_work = " They did not do the same work." if aspects(both.runs).keys() & {"model", "inputs"} else ""
+    runs, devices = both._labelled(), []
     if software := [label for label, run in runs.items() if run.provenance.software_adapter]:
-        sentences.append(SOFTWARE_CAVEAT if len(software) == len(runs) else f"In {quoted(software)}: {SOFTWARE_CAVEAT}")
-    sentences += [f"In '{label}', {gap.strip()}" for label, run in runs.items() if (gap := untested(run))]
-    return " ".join(sentences)
+        devices.append(SOFTWARE_CAVEAT if len(software) == len(runs) else f"In {quoted(software)}: {SOFTWARE_CAVEAT}")
+    devices += [f"In '{label}', {gap.strip()}" for label, run in runs.items() if (gap := untested(run))]
+    return [SEPARATE_CAVEAT + other_work, " ".join(devices)]
 
 
 def agreement(both: "SideBySide") -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from oxinb.analyses.survey.findings import named
-from oxinb.analyses.survey.models import Case
+from oxinb.analyses.survey.models import SurveyCase
 from oxinb.analyses.survey.rows import SurveyRow, Verdict
 from oxinb.results.findings import Finding, Kind, software_caveat
 from oxinb.rows import rows_of
@@ -15,7 +15,7 @@ from oxinb.wording import count, duration, listing
 if TYPE_CHECKING:
     from oxinb.analyses.survey.result import Survey
 
-_KEY = list(Case._fields)
+_KEY = list(SurveyCase._fields)
 _CLEAR = 1.25  # the gap between intervals: separate runs differ by more than the rounds of one
 _CHANGES = {"placement": "Placed elsewhere", "verdict": "Another verdict", "slower": "Slower", "faster": "Faster"}
 
@@ -41,12 +41,13 @@ def _change(old: SurveyRow, new: SurveyRow) -> tuple[str, str, str] | None:
 
 def findings(older: "Survey", newer: "Survey", changed: pd.DataFrame) -> Iterator[Finding]:
     shared = len(older.table[_KEY].merge(newer.table[_KEY]))
-    between = f"From {_machine(older)} to {_machine(newer)}"
+    between = f"from {_machine(older)} to {_machine(newer)}"
     if not shared:
         remedy = "Use the same operators, types, opsets and sizes."
-        yield Finding(Kind.NOT_TESTED, f"{between}: the surveys have no row in common. {remedy}")
+        yield Finding(Kind.NOT_TESTED, f"The surveys have no row in common, {between}. {remedy}")
         return
-    yield Finding(Kind.CHANGE, f"{between}: {len(changed):,} of {count(shared, 'shared row')} clearly changed.")
+    text = f"{len(changed):,} of the {count(shared, 'row')} that both surveys have clearly changed"
+    yield Finding(Kind.CHANGE, f"{text}, {between}.")
     for change, words in _CHANGES.items():
         if len(rows := changed[changed["change"] == change]):
             yield Finding(Kind.CHANGE, f"{words}, in {count(len(rows), 'row')}: {named(rows)}.")

@@ -9,7 +9,7 @@ import pandas as pd
 
 from oxinb.analyses.survey.rows import Verdict
 from oxinb.placement.rows import Source
-from oxinb.results.findings import SOFTWARE_CAVEAT, Finding, Kind, all_of
+from oxinb.results.findings import Finding, Kind, software_caveat
 from oxinb.runtime.providers import DIRECTML
 from oxinb.wording import count, listing
 
@@ -17,15 +17,14 @@ if TYPE_CHECKING:
     from oxinb.analyses.survey.result import Survey
 
 SERIES = ["op", "type", "opset"]
-FLOAT16_CAVEAT = "The CPU computes most float16 operators in float32, and its times include the casts."
 _TROUBLE = {
-    Verdict.DIFFERS: (Kind.WRONG_VALUES, "DirectML differs from the CPU"),
-    Verdict.FAILS: (Kind.FAILURE, "Failed"),
-    Verdict.CRASHES: (Kind.FAILURE, "Crashed or hung"),
-    Verdict.UNCHECKED: (Kind.CAVEAT, "Run on DirectML, but unchecked because the CPU cannot run them"),
-    Verdict.ON_CPU: (Kind.PLACEMENT, "Left to the CPU"),
-    Verdict.SPLIT: (Kind.PLACEMENT, "Split between the two, and so not timed as DirectML"),
-    Verdict.NO_KERNEL: (Kind.PLACEMENT, "Run by neither"),
+    Verdict.DIFFERS: (Kind.WRONG_VALUES, "DirectML gives other values than the CPU for"),
+    Verdict.FAILS: (Kind.FAILURE, "These failed:"),
+    Verdict.CRASHES: (Kind.FAILURE, "These crashed or hung:"),
+    Verdict.UNCHECKED: (Kind.CAVEAT, "These run on DirectML, but are unchecked because the CPU cannot run them:"),
+    Verdict.ON_CPU: (Kind.PLACEMENT, "DirectML leaves these to the CPU:"),
+    Verdict.SPLIT: (Kind.PLACEMENT, "These run partly on each, and so were not timed as DirectML:"),
+    Verdict.NO_KERNEL: (Kind.PLACEMENT, "Neither can run"),
 }
 
 
@@ -33,12 +32,13 @@ def findings(run: "Survey") -> Iterator[Finding]:
     table = run.table
     yield Finding(Kind.PLACEMENT, headline(run))
     yield Finding(Kind.CAVEAT, run._why_predicted)
-    for verdict, (kind, words) in _TROUBLE.items():
-        if len(rows := table[table["verdict"] == verdict]):
-            yield Finding(kind, f"{words}: {named(rows)}.")
     if len(run.crossovers):
         yield Finding(Kind.SPEED, speed(run))
-        yield from all_of(Kind.CAVEAT, caveats(run))
+        yield software_caveat(run.provenance)
+        yield Finding(Kind.DETAIL, _about_float16(run))
+    for verdict, (kind, words) in _TROUBLE.items():
+        if len(rows := table[table["verdict"] == verdict]):
+            yield Finding(kind, f"{words} {named(rows)}.")
     if skipped := int((table["verdict"] == Verdict.SKIPPED).sum()):
         text = f"Skipped {count(skipped, 'row')}, such as types that ONNX does not define; the table says why."
         yield Finding(Kind.DETAIL, text)
@@ -71,19 +71,23 @@ def speed(run: "Survey") -> str:
         return "Nothing was timed on both DirectML and the CPU."
     ahead = found["crossover"].dropna().astype(int)
     if ahead.empty:
-        return f"DirectML overtakes the CPU for no operator, up to {found['largest_size'].max():,} elements."
+        return (
+            f"DirectML is faster than the CPU for no operator, at sizes up to {found['largest_size'].max():,} elements."
+        )
     sizes = listing(f"{number} from {size:,}" for size, number in sorted(ahead.value_counts().to_dict().items()))
     return (
-        f"DirectML overtakes the CPU in {len(ahead)} of {count(len(found), 'case')}, copies included: {sizes} elements."
+        f"With large enough inputs, DirectML is faster than the CPU in {len(ahead)} of {count(len(found), 'case')}, "
+        f"copies included: {sizes} elements."
     )
 
 
 def caveats(run: "Survey") -> list[str]:
-    wanted = {
-        SOFTWARE_CAVEAT: run.provenance.software_adapter,
-        FLOAT16_CAVEAT: "float16" in set(run.crossovers["type"]),
-    }
-    return [sentence for sentence, applies in wanted.items() if applies]
+    return list(filter(None, (software_caveat(run.provenance).text, _about_float16(run))))
+
+
+def _about_float16(run: "Survey") -> str:
+    text = "The CPU computes most float16 operators in float32, and its times include the casts."
+    return text if (run.crossovers["type"] == "float16").any() else ""
 
 
 def named(rows: pd.DataFrame) -> str:

@@ -29,7 +29,7 @@ _SCHEMA_NAMES = {"float32": "float", "float64": "double"}
 _STAND_INS = ("float32", "uint8", "int64")  # for an input that cannot have the surveyed type
 
 
-class Case(NamedTuple):
+class SurveyCase(NamedTuple):
     op: str
     type: str
     opset: int
@@ -43,7 +43,7 @@ class Undefined(Exception):
     """ONNX does not define the case; the message says why."""
 
 
-def build(case: Case) -> tuple[onnx.ModelProto, Feeds]:
+def build(case: SurveyCase) -> tuple[onnx.ModelProto, Feeds]:
     """The model and what to feed it. The same case always gives the same values."""
     recipe = RECIPES[case.op]
     schema = _schema(case, recipe)
@@ -84,7 +84,7 @@ def build(case: Case) -> tuple[onnx.ModelProto, Feeds]:
     return model, feeds
 
 
-def _schema(case: Case, recipe: Recipe) -> defs.OpSchema:
+def _schema(case: SurveyCase, recipe: Recipe) -> defs.OpSchema:
     if (schema := schema_at(case.op, case.opset)) is None:
         raise Undefined(f"ONNX has no {case.op} at opset {case.opset}.")
     if schema.deprecated:

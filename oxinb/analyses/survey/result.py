@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Survey(Result, kind="survey"):
-    """`table` has a row for each operator, type, opset and size; docs/survey.md explains its columns.
+    """`table` has a row for each operator, type, opset and size; docs/reference/survey.md explains its columns.
 
     source: whether placement is "observed" or "predicted".
     """

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from oxinb.analyses.survey.models import Case, Undefined, build
+from oxinb.analyses.survey.models import SurveyCase, Undefined, build
 from oxinb.analyses.survey.recipes import RECIPES
 from oxinb.backends.protocol import Reason
 from oxinb.errors import OxinbError
@@ -65,8 +65,8 @@ class SurveyRow:
     detail: str = ""
 
     @property
-    def case(self) -> Case:
-        return Case(self.op, self.type, self.opset, self.size)
+    def case(self) -> SurveyCase:
+        return SurveyCase(self.op, self.type, self.opset, self.size)
 
 
 class Surveyor:
@@ -74,7 +74,7 @@ class Surveyor:
         self._cpu, self._directml, self._seconds = cpu, directml, seconds
         self._placements: dict[tuple[str, str, int], tuple[str, str, str]] = {}  # sizes do not change a placement
 
-    def row(self, case: Case) -> SurveyRow:
+    def row(self, case: SurveyCase) -> SurveyRow:
         """Whatever goes wrong with the case is in its row."""
         row = SurveyRow(*case)
         try:

@@ -10,7 +10,7 @@ from typing import Any
 from oxinb.activity import progress, stop_if_cancelled
 from oxinb.analyses.hunt.families import FAMILIES
 from oxinb.analyses.hunt.hunt import run_hunt
-from oxinb.analyses.survey.models import TYPES, Case
+from oxinb.analyses.survey.models import TYPES, SurveyCase
 from oxinb.analyses.survey.recipes import RECIPES
 from oxinb.analyses.survey.result import Survey
 from oxinb.analyses.survey.rows import Surveyor, SurveyRow, Verdict
@@ -63,7 +63,7 @@ def survey(
     kinds, versions = _names("types", types, TYPES), _numbers("opsets", opsets, _OPSETS)
     # Smallest first, so that a survey that is cut short has seen every operator.
     grid = itertools.product(_numbers("sizes", sizes, _SIZES), names, kinds, versions)
-    cases = [Case(op, kind, opset, size) for size, op, kind, opset in grid]
+    cases = [SurveyCase(op, kind, opset, size) for size, op, kind, opset in grid]
     with progress() as report:
         report("Starting the worker", 0)
         cpu, directml = engines_for([Provider(CPU, label=CPU), replace(chosen, label=DIRECTML)])

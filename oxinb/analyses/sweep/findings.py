@@ -20,7 +20,7 @@ from oxinb.wording import count, duration, listing, quoted, ratio, size
 if TYPE_CHECKING:
     from oxinb.analyses.sweep.result import Sweep
 
-_MOST_CAUSES = 3
+_MOST_CAUSES = 2
 
 
 def findings(run: "Sweep") -> Iterator[Finding]:
@@ -123,7 +123,7 @@ def _other_challengers(run: "Sweep") -> Iterator[str]:
 def _not_overtaken(run: "Sweep", rows: pd.DataFrame) -> str:
     last = rows.iloc[-1]
     cpu = run.table[(run.table["asked_for"] == CPU) & (run.table["point"] == last["point"])].iloc[0]
-    doubt = f" At {last['point']} its median is lower, but not clearly: more seconds= may settle it."
+    doubt = f" At {last['point']} its median is lower, but not clearly: timing it for more seconds may settle that."
     sentence = f"{challenger(run)} does not overtake the CPU in this range ({_range(rows)})."
     return sentence + doubt if last["median_ms"] < cpu["median_ms"] else sentence
 
