@@ -49,7 +49,7 @@ class Placer:
     def failure(self, source: Source, placed: PlacedGraph) -> str:
         """Say why no session could be created. Empty if one was."""
         who = self.engine.title if source is Source.OBSERVED else "The CPU"
-        return placed.failure and f"{who} cannot create a session of this model. {self._explain(placed.failure)}"
+        return f"{who} cannot create a session of this model. {self._explain(placed.failure)}" if placed.failure else ""
 
     def notes(self, source: Source, placed: PlacedGraph) -> list[str]:
         notes = self.backend.notes(self.engine.host.facts["runtime"] if source is Source.OBSERVED else None)

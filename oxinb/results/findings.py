@@ -100,7 +100,7 @@ class Finding:
         return f"{self.text} {self.remedy.words(audience)}" if self.remedy else self.text
 
 
-SOFTWARE_CAVEAT = "The adapter is software, not a GPU: its outputs count, but its timings say nothing about a GPU."
+SOFTWARE_CAVEAT = "The adapter is software, not a GPU: its outputs count, but its timings do not."
 
 
 def ordered(findings: Iterable[Finding]) -> list[Finding]:

@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 
 import oxinb
+from oxinb.execution.judging.judge import Untested
 from oxinb.execution.judging.scores import as_scores, top_agreement
+from oxinb.results.findings import Kind
+from tests.findings import said
 from tests.helpers import parse
 
 SQUARE = "g (float16[4] x) => (float16[4] y) { s = Mul(x, x) y = Div(s, x) }"
@@ -21,12 +24,12 @@ def test_several_inputs_are_made_up_and_the_noise_floor_is_shown():
 def test_a_random_output_gets_no_verdict_and_the_others_do():
     run = on_cpu(parse("g (float[9] x) => (float[9] y, float[9] z) { y = RandomNormalLike(x) z = Relu(x) }"))
     assert list(run.errors["passed"]) == [None, True] and run.passed is None
-    assert "random by itself" in run.summary
+    assert run.errors["finding"][0] == Untested.RANDOM and "'y'" in said(run, Kind.NOT_TESTED)
 
 
 def test_a_constant_output_is_named():
     run = on_cpu(parse("g (float[9] x) => (float[9] y, float[9] z) { y = Sub(x, x) z = Neg(x) }"))
-    assert list(run.errors["constant"]) == [True, False] and "'y' is constant" in run.summary
+    assert list(run.errors["constant"]) == [True, False] and "'y'" in said(run, Kind.NOT_TESTED)
 
 
 def test_an_own_input_that_the_reference_refuses_is_named():

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 import oxinb
+from oxinb.results.findings import Kind
 from oxinb.views.export import chart_bytes
+from tests.findings import kinds, said
 from tests.helpers import AWKWARD_NAMES, awkwardly_named, parse
 
 TWICE = ["cpu", "cpu"]
@@ -19,7 +21,7 @@ def test_creation_first_run_and_steady_state_are_apart_and_samples_are_kept(run)
     assert (latency[["create_ms", "first_ms", "median_ms"]] > 0).all(axis=None)
     assert (latency["low_ms"] <= latency["median_ms"]).all() and (latency["median_ms"] <= latency["high_ms"]).all()
     assert run.samples.groupby("provider").size().to_dict() == latency["calls"].to_dict()
-    assert "oxinb chose the sizes 'x'" in run.summary
+    assert "'x' [1, 32, 64]" in said(run, Kind.CHOSEN_INPUTS)
 
 
 def test_a_provider_given_twice_gets_two_labels():
@@ -49,7 +51,7 @@ def test_a_tolerance_changes_the_verdict_without_a_run():
     run = oxinb.compare("sample:cnn", seconds=0)
     assert run.passed and run.with_tolerance(1e-12).passed is False
     assert run.with_tolerance(1e-12).with_tolerance(None).errors.equals(run.errors)
-    assert ("software" in run.summary) == run.provenance.software_adapter
+    assert (Kind.CAVEAT in kinds(run)) == run.provenance.software_adapter
 
 
 def test_a_failed_run_names_the_node_and_what_was_fed():

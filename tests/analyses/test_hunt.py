@@ -10,6 +10,7 @@ from oxinb.analyses.hunt.trials import Trial
 from oxinb.backends.directml.faults import FAULTS
 from oxinb.backends.directml.kernels import directml_kernels
 from oxinb.backends.registry import engines_for
+from oxinb.results.findings import Kind
 from oxinb.rewrites import (
     attention_inputs,
     causal_bias,
@@ -22,6 +23,7 @@ from oxinb.rewrites import (
 )
 from oxinb.runtime.failures import WorkerLost
 from oxinb.runtime.host import Host
+from tests.findings import said
 from tests.fixing import assert_same_outputs, case_of, outputs_of
 from tests.helpers import parse
 
@@ -91,7 +93,7 @@ def test_a_fault_that_is_not_foreseen_gets_its_edges_and_its_smallest_model():
     with without_entries(), pytest.warns(OxinbWarning, match="hang"):
         found = oxinb.survey("IsInf", hunt=8, seed=1)
     (first,) = found.faults.query("condition != ''")[:1].itertuples()
-    assert "detect_negative: 0, not None" in first.condition and "Not foreseen: IsInf" in found.summary
+    assert "detect_negative: 0, not None" in first.condition and first.condition in said(found, Kind.CAUSE)
     assert oxinb.load(first.model.encode()).nodes["op"].tolist() == ["IsInf"]
 
 
@@ -101,7 +103,7 @@ def test_a_case_that_took_the_machine_down_is_not_tried_again(tmp_path):
     with mock.patch.object(Trial, "run", side_effect=SystemExit), pytest.raises(SystemExit):
         oxinb.survey("Abs", hunt=2, resume=tmp_path / "rows")
     found = oxinb.survey("Abs", hunt=2, resume=tmp_path / "rows")
-    assert found.table["outcome"].tolist() == ["never finished", "right"] and "case 0 (Abs)" in found.summary
+    assert found.table["outcome"].tolist() == ["never finished", "right"] and "case 0 (Abs)" in said(found, Kind.CAVEAT)
 
 
 @pytest.mark.directml

@@ -5,6 +5,9 @@ import pytest
 import oxinb
 from oxinb.analyses.layers.significance import Significance
 from oxinb.execution.judging.difference import Difference
+from oxinb.execution.judging.judge import Untested
+from oxinb.results.findings import Kind
+from tests.findings import kinds, said
 from tests.helpers import AWKWARD_NAMES, awkwardly_named, case, parse
 
 TWICE = ("cpu", "cpu")
@@ -54,7 +57,7 @@ def test_every_kind_of_value_and_a_random_node_cross_pieces():
     }""")
     layers = oxinb.layer_errors(model, TWICE, memory=1, isolated=True)
     assert list(layers.table["passed"]) == [None] + [True] * 6
-    assert "random" in layers.summary
+    assert layers.table["finding"][0] == Untested.RANDOM_NODE and "random" in said(layers, Kind.DETAIL)
 
 
 def test_external_weights_and_subgraphs(tmp_path):
@@ -74,7 +77,7 @@ def test_a_fallback_is_not_directml(no_directml):
     layers = oxinb.layer_errors("sample:cnn")
     assert set(layers.table["ran_on"]) == {"cpu"}
     assert layers.table["passed"].isna().all()
-    assert "not tested" in layers.summary.splitlines()[0]
+    assert kinds(layers)[0] is Kind.NOT_TESTED
     layers.plot_errors().figure.canvas.draw()
     with pytest.raises(oxinb.OxinbError, match="cannot be used"):
         oxinb.layer_errors("sample:cnn", fallback=False)
@@ -99,7 +102,8 @@ def test_bad_options(option):
 def test_real_faults():
     assert oxinb.layer_errors("sample:cnn").table["passed"].eq(True).all()
     assert oxinb.layer_errors(case("fp16_square_overflow")).first_bad == "mul_1"
-    assert "only when fused" in oxinb.layer_errors(case("split_gate")).summary
+    fused = oxinb.layer_errors(case("split_gate"))
+    assert fused.first_bad is None and "only when fused" in said(fused, Kind.WRONG_VALUES)
     assert "oxinb.advise" in oxinb.layer_errors(case("matmul_rank5")).summary
     resize = oxinb.layer_errors(case("resize_antialias"), isolated=True)
     assert resize.first_bad == "resize_1"

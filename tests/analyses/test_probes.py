@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import oxinb
+from oxinb.results.findings import Kind
+from tests.findings import said
 from tests.helpers import parse
 from tests.stateful import decoder
 
@@ -82,7 +84,7 @@ def test_a_fault_in_a_branch_that_cannot_be_forced_leaves_no_verdict():
     model = in_a_branch("""wide = Cast<to = 7>(top) far = Add(wide, five) row = Gather(a, far)
         m = MatMul(a, b) one = ReduceSum<keepdims = 0>(row) p = Add(m, one)""")
     run = oxinb.compare(model, seconds=0)
-    assert run.passed is None and run.errors["passed"].all() and "MatMul" in run.summary.partition("\n")[0]
+    assert run.passed is None and run.errors["passed"].all() and "MatMul" in said(run, Kind.NOT_TESTED)
 
 
 @pytest.mark.directml

@@ -6,7 +6,9 @@ import pytest
 
 import oxinb
 from oxinb.analyses.profile.result import COPIES, Part, PartTime, largest_part
+from oxinb.results.findings import Kind
 from scripts.public_models import PUBLIC_MODELS
+from tests.findings import kinds, said
 from tests.helpers import AWKWARD_NAMES, awkwardly_named, parse
 
 
@@ -109,7 +111,7 @@ def test_a_model_without_kernels():
     run = oxinb.profile(parse("g () => (float[1] y) { y = Constant<value = float[1] {1}>() }"), runs=1)
     assert run.table.empty
     assert not run.plot_nodes().axison
-    assert "No operator ran" in run.summary
+    assert run.operators.empty and kinds(run)[0] is Kind.SPEED
 
 
 def test_bad_requests():
@@ -122,7 +124,7 @@ def test_bad_requests():
 def test_the_cpu_is_not_passed_off_as_directml(no_directml):
     run = oxinb.profile(residual(), "directml", runs=1)
     assert set(run.table["device"]) == {"cpu"}
-    assert run.summary.startswith("DirectML was not tested")
+    assert kinds(run)[0] is Kind.NOT_TESTED
     assert run.plot_operators().figure.get_suptitle().startswith("DirectML was not tested")
 
 
@@ -139,7 +141,7 @@ def test_each_time_on_directml_says_what_it_measures():
     assert set(run._node_columns()["CPU time (ms)"]) == {"n1"}
     assert next(iter(run._node_columns())) == "GPU work (ms)"
     assert list(run.parts["part"]) == ["upload", "GPU work", "CPU nodes", "dispatch", "download"]
-    assert "fusion was off" in run.summary and "add up to" in run.summary
+    assert "fusion" in said(run, Kind.CAVEAT) and f"{run.parts['share'].sum():.0%}" in run.summary
 
 
 def with_a_heavy_node():
@@ -159,7 +161,7 @@ def with_a_heavy_node():
 def test_a_heavy_node_in_a_light_graph_comes_first(tmp_path):
     run = oxinb.profile(with_a_heavy_node(), "directml", runs=2)
     assert run.table["id"][0] == "n3"
-    assert run.summary.startswith("The largest part of an unfused call is GPU work")
+    assert run.parts["part"][run.parts["ms"].idxmax()] == Part.GPU and Part.GPU in run.summary.splitlines()[0]
     run.save(tmp_path / "run.oxinb")
     assert oxinb.load_run(tmp_path / "run.oxinb").summary == run.summary
     assert run.plot_parts().get_xlabel() == "time per call (ms)"
@@ -168,7 +170,7 @@ def test_a_heavy_node_in_a_light_graph_comes_first(tmp_path):
 @pytest.mark.directml
 def test_nodes_beyond_the_budget_have_no_gpu_time():
     run = oxinb.profile(with_a_heavy_node(), "directml", runs=1, budget=1e-6)
-    assert run.table["gpu_ms"].isna().all() and "6 nodes could not be timed alone" in run.summary
+    assert run.table["gpu_ms"].isna().all() and "6 nodes" in said(run, Kind.CAVEAT)
 
 
 def test_only_directml_has_parts():

@@ -17,7 +17,9 @@ from oxinb.activity import Watcher, watched_by
 from oxinb.analyses.scan import packed_model, task
 from oxinb.cli import main
 from oxinb.placement.place import placing_engine
+from oxinb.results.findings import Kind
 from oxinb.runtime.process import Process
+from tests.findings import said
 from tests.helpers import awkwardly_named, case, endless_loop
 from tests.runtime.test_ssh import gone, until
 
@@ -60,7 +62,7 @@ def test_a_row_for_each_model_and_the_causes_ranked(folder, tmp_path):
     assert list(run.table["status"]) == ["done", "done", "unreadable", "done", "done", "done"]
     assert set(run.table["source"]) == {"predicted", ""} and set(run.table["adapter"]) == {""}
     assert run.causes[["op", "reason", "models"]].values.tolist() == [["Det", "no-kernel", 3], ["Conv", "opset", 1]]
-    assert "4 of 5 models (predicted)" in run.summary
+    assert "4 of 5 models (predicted)" in said(run, Kind.PLACEMENT)
     assert [bar.get_width() for bar in run.plot_causes().containers[0]] == [3, 1]
     run.save(tmp_path / "scan.oxinb")
     assert_same(oxinb.load_run(tmp_path / "scan.oxinb"), run)

@@ -4,8 +4,10 @@ import pandas as pd
 import pytest
 
 import oxinb
+from oxinb.results.findings import Kind
 from oxinb.views.export import table_bytes
 from scripts.make_saved_samples import FOLDER
+from tests.findings import kinds, said
 from tests.helpers import AWKWARD_NAMES
 from tests.views.test_charts import words
 
@@ -37,7 +39,7 @@ def test_labels_and_differences_come_from_what_differs(saved):
     both = oxinb.side_by_side(with_driver(saved, "31.0"), with_driver(saved, "32.0"))
     assert both.labels == ("driver 31.0", "driver 32.0")
     assert both.differences.to_numpy().tolist() == [["driver", "31.0", "32.0"]]
-    assert both.summary.startswith("The 2 runs differ in driver.")
+    assert kinds(both)[0] is Kind.CHANGE and "driver" in said(both, Kind.CHANGE)
     assert list(both.latency["run"]) == ["driver 31.0"] * 2 + ["driver 32.0"] * 2
 
 
@@ -51,7 +53,7 @@ def test_nodes_that_changed_device_are_named(live, saved):
     table = both.differences.set_index("aspect")
     assert list(table.loc["node 'conv1'"]) == ["directml", "cpu"]
     assert {"model", "adapter", "placement"} <= set(table.index)
-    assert "changed device: 'conv1'" in both.summary and "not do the same work" in both.summary
+    assert "'conv1'" in said(both, Kind.CHANGE) and "same work" in said(both, Kind.CAVEAT)
 
 
 @pytest.mark.parametrize(
@@ -65,8 +67,8 @@ def test_nodes_that_changed_device_are_named(live, saved):
     ],
 )
 def test_a_change_is_claimed_only_where_the_intervals_lie_apart(saved, later, verdict):
-    lines = oxinb.side_by_side(timed(saved, 9, 10, 11), timed(saved, *later)).summary.splitlines()
-    assert all(line.endswith(f": {verdict}.") for line in lines[1:3])
+    both = oxinb.side_by_side(timed(saved, 9, 10, 11), timed(saved, *later))
+    assert said(both, Kind.SPEED).count(f": {verdict}.") == 2
 
 
 def test_each_chart_shows_each_runs_provenance_and_labels_stay_text(live, saved):
@@ -79,7 +81,8 @@ def test_each_chart_shows_each_runs_provenance_and_labels_stay_text(live, saved)
 
 def test_runs_without_a_verdict(no_directml):
     both = oxinb.side_by_side(*(oxinb.compare("sample:cnn", [name], seconds=0) for name in ("cpu", "directml")))
-    assert "DirectML was not tested" in both.summary and "no verdict" in both.summary
+    assert "DirectML" in said(both, Kind.CAVEAT) and set(both.overview["verdict"]) == {"no verdict"}
+    assert Kind.AGREEMENT not in kinds(both)
     assert [text.get_text().split("\n")[0] for text in both.plot_latency().get_yticklabels()] == [
         "cpu",
         "cpu (fallback)",

@@ -5,7 +5,9 @@ import oxinb
 from oxinb import OxinbError
 from oxinb.model.inputs.state import state_of
 from oxinb.model.model import graph_of
+from oxinb.results.findings import Kind
 from scripts.public_models import MORE_MODELS
+from tests.findings import kinds, said
 from tests.helpers import parse, unavailable
 from tests.stateful import GQA, POSITIONS, accumulator, decoder, empty_output_of_if, greedy, plain_session, tokens_of
 
@@ -25,7 +27,7 @@ def test_the_tokens_are_those_of_a_hand_written_loop():
     run = oxinb.compare(decoder(), CPUS, {"input_ids": [PROMPT]}, seconds=0, steps=16)
     assert tokens_of(run) == greedy(decoder(), PROMPT, 16) and len(set(tokens_of(run))) > 3
     assert run.steps["cache"].tolist()[:3] == [0, 3, 4] and (run.steps["ms"] > 0).all()
-    assert run.passed and run.first_bad_step is None and "tokens per second" in run.summary
+    assert run.passed and run.first_bad_step is None and "tokens" in said(run, Kind.SPEED)
 
 
 def test_recognised_state_gets_four_steps_and_the_other_tables_keep_their_meaning():
@@ -38,7 +40,7 @@ def test_recognised_state_gets_four_steps_and_the_other_tables_keep_their_meanin
 @pytest.mark.parametrize(("model", "steps"), [(decoder(), 1), (accumulator("state"), None)])
 def test_a_stateful_model_that_is_run_once_says_so(model, steps):
     run = oxinb.compare(model, CPUS, seconds=0, steps=steps)
-    assert run.steps.empty and "looks stateful" in run.summary
+    assert run.steps.empty and Kind.CAVEAT in kinds(run)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +83,7 @@ def test_a_cache_past_the_models_limit_is_named():
 
 def test_default_steps_stop_at_the_models_limit():
     run = oxinb.compare(decoder(), CPUS, shapes={"length": POSITIONS}, seconds=0)
-    assert run.passed and "was run once" in run.summary
+    assert run.passed and "once" in said(run, Kind.CAVEAT)
 
 
 def test_a_stream_is_stepped_through_whole_whatever_its_lengths():
@@ -141,7 +143,7 @@ class TestOnDirectml:
     def test_grouped_attention_fails_at_the_first_step_with_a_cache(self):
         run = oxinb.compare(GQA, seconds=0)
         assert run.errors["passed"].all() and run.passed is False and run.first_bad_step == 1
-        assert "GroupQueryAttention 'attention'" in run.summary.splitlines()[0]
+        assert "GroupQueryAttention 'attention'" in said(run, Kind.WRONG_VALUES)
         assert run.with_tolerance(1e9).passed
 
     def test_an_if_that_is_wrong_as_a_whole_is_named(self):
@@ -160,7 +162,7 @@ class TestOnDirectml:
         providers, batch = ["cpu", oxinb.Provider("directml", pin=True)], {"input_ids": [PROMPT, PROMPT]}
         assert oxinb.compare(decoder(), providers, seconds=0).steps["passed"].eq(True).sum() == 4
         run = oxinb.compare(decoder(), providers, batch, seconds=0)
-        assert run.passed is None and "pinned shapes cannot grow" in run.summary.partition("\n")[0]
+        assert run.passed is None and kinds(run)[0] is Kind.NOT_TESTED and "pinned" in run._verdict.text
         with pytest.raises(OxinbError, match="cannot take step 1"):
             oxinb.compare(decoder(), providers, batch, seconds=0, steps=4)
 

@@ -13,7 +13,9 @@ from oxinb.analyses.survey.models import SurveyCase, Undefined, build
 from oxinb.analyses.survey.operands import Operand
 from oxinb.analyses.survey.recipes import RECIPES, Recipe
 from oxinb.cli import main
+from oxinb.results.findings import Kind
 from oxinb.results.journal import Journal
+from tests.findings import said
 
 QUICK = {"sizes": 256, "seconds": 0.002}
 
@@ -61,7 +63,7 @@ def test_rows_on_directml():
 def test_without_directml_it_predicts(no_directml, tmp_path):
     run = oxinb.survey("Conv", types="float32", opsets=[21, 22], **QUICK)
     assert list(run.table["device"]) == ["directml", "cpu"] and list(run.table["verdict"]) == ["not run", "on the CPU"]
-    assert run.table["directml_ms"].isna().all() and run.crossovers.empty and "predicted" in run.summary
+    assert run.table["directml_ms"].isna().all() and run.crossovers.empty and "predicted" in said(run, Kind.PLACEMENT)
     assert run.save_charts(tmp_path)
 
 
@@ -94,7 +96,7 @@ def test_interruption_keeps_rows_and_resumes(no_directml, tmp_path):
     watcher = Watcher(lambda doing, _: doing.startswith("Neg") and watcher.cancel.set())
     with watched_by(watcher):
         part = oxinb.survey(["Abs", "Neg"], resume=file, **settings)
-    assert part.interrupted and part.summary.startswith("Interrupted after 1 of 2")
+    assert part.interrupted and "1 of 2" in said(part, Kind.INTERRUPTED)
     file.write_bytes(file.read_bytes() + b'["Neg, flo')
     whole = oxinb.survey(["Abs", "Neg"], resume=file, **settings)
     assert not whole.interrupted and whole.table["cpu_ms"][0] == part.table["cpu_ms"][0]

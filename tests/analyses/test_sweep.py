@@ -10,6 +10,8 @@ from oxinb.analyses.sweep.points import plan
 from oxinb.model.inputs.request import InputRequest
 from oxinb.model.inputs.sizes import Guess
 from oxinb.model.model import graph_of
+from oxinb.results.findings import Kind
+from tests.findings import kinds, said
 from tests.helpers import parse
 
 QUICK = {"providers": ["cpu"], "seconds": 0}
@@ -96,7 +98,7 @@ def test_a_failed_point_is_a_row(tmp_path):
     run = oxinb.sweep(model, {"seed": [4, 6, 8]}, **QUICK)
     assert list(run.table["median_ms"].notna()) == [True, False, True]
     assert "Reshape" in run.table["cause"][1]
-    assert "could not run at seed=6" in run.summary
+    assert "seed=6" in said(run, Kind.CAVEAT)
     assert "seed=6" in run.plot_throughput().figure.get_supxlabel()
     hopeless = oxinb.sweep(model, x=[(1, 5), (1, 6)], **QUICK)
     hopeless.save(tmp_path / "run.oxinb")
@@ -112,7 +114,7 @@ def test_an_interruption_keeps_the_finished_points():
         run = oxinb.sweep(relu(), batch=[1, 2, 3, 4], **QUICK)
     assert run.interrupted
     assert list(run.table["size"]) == [1, 2]
-    assert run.summary.startswith("Interrupted after 2 of 4 points")
+    assert kinds(run)[0] is Kind.INTERRUPTED and "2 of 4" in said(run, Kind.INTERRUPTED)
     assert len(run.plot_latency().get_xticks()) == 2
 
 
@@ -128,4 +130,4 @@ def test_on_directml():
     run = oxinb.sweep(relu(), x=[(1, 4), (8, 4)], seconds=0)
     assert list(run.table["ran_on"]) == ["cpu", "directml"] * 2
     assert list(run.reshaping["cause"]) == ["", ""]
-    assert ("adapter is software" in run.summary) == run.provenance.software_adapter
+    assert (Kind.CAVEAT in kinds(run)) == run.provenance.software_adapter

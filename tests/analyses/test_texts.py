@@ -1,6 +1,7 @@
 """What `compare` says of a language model's own texts, and of its tokens per second."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,9 @@ from oxinb import OxinbError, Provider
 from oxinb.analyses.compare.texts import MARK
 from oxinb.model.io.companions import decode
 from oxinb.model.model import graph_of
+from oxinb.results.findings import Kind
 from tests.execution.test_generation import GENERATORS, PROMPT, expected, generator
+from tests.findings import kinds, said
 from tests.stateful import accumulator, decoder, greedy, tokens_of
 
 CPUS = ("cpu", "cpu")
@@ -28,7 +31,7 @@ def test_each_provider_writes_its_text_also_with_a_fixed_cache(name):
     run = oxinb.compare(generator(name), ["cpu", fixed], wanted["prompt"], seconds=0, steps=16)
     assert run.texts == dict.fromkeys(["cpu", "fixed"], text_of(wanted["tokens"][:16]))
     assert run.passed and run.steps["passed"].eq(True).sum() == 16 and tokens_of(run, "fixed") == tokens_of(run)
-    assert "tokens per second" in run.summary.splitlines()[0] and MARK not in run.summary
+    assert kinds(run)[0] is Kind.SPEED and "tokens" in said(run, Kind.SPEED) and MARK not in run.summary
 
 
 def test_a_pair_of_decoders_is_compared_as_one_and_by_stage():
@@ -60,7 +63,7 @@ def test_a_late_difference_is_marked_and_judged():
     original, other = greedy(decoder(), PROMPT, 32), greedy(changed, PROMPT, 32)
     assert [list(map(int, each.split())) for each in run.texts.values()] == [original, other]
     assert np.flatnonzero(np.array(original) != other)[0] == late == run.first_bad_step
-    marked = [line for line in run.summary.splitlines() if " ".join(map(str, original[:late])) in line]
+    marked = [line for line in said(run, Kind.TEXT).splitlines() if " ".join(map(str, original[:late])) in line]
     assert len(marked) == 2 and all(MARK in line.rpartition(': "')[2] for line in marked)
 
 
@@ -68,7 +71,7 @@ def test_the_winner_is_the_provider_with_the_faster_tokens():
     run = oxinb.compare(decoder(), CPUS, seconds=0)
     for times, winner in (([1, 2, 2, 2, 9, 1, 1, 1], "cpu #2"), ([1, 2, 2, 2, 9, 1, 2, 1], None)):
         timed = replace(run, steps=run.steps.assign(ms=np.array(times, float)))
-        assert timed.winner == winner and timed.summary.startswith("cpu #2 writes 1,000 tokens per second")
+        assert timed.winner == winner and re.match(r"cpu #2 \D*1,000 tokens", said(timed, Kind.SPEED))
 
 
 def test_only_a_language_model_has_texts():

@@ -1,5 +1,7 @@
 """`compare_models`, and `metric=`, which two files make easy to test."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -8,6 +10,8 @@ from onnxruntime.quantization import quantize_dynamic
 import oxinb
 from oxinb import OxinbError
 from oxinb.execution.judging.metric import Metric
+from oxinb.results.findings import Kind
+from tests.findings import said
 from tests.helpers import case, parse
 from tests.stateful import decoder, with_weights
 
@@ -47,7 +51,7 @@ def test_a_float16_export_is_fed_in_its_own_type():
 def test_a_quantised_export_is_judged_by_its_similarity_and_says_so(tmp_path):
     quantize_dynamic(scores(), tmp_path / "int8.onnx")
     run = compared(tmp_path / "int8.onnx")
-    assert run.passed and 0.99 < run.errors["score"][0] < 1 and "judged by its similarity" in run.summary
+    assert run.passed and 0.99 < run.errors["score"][0] < 1 and "similarity" in said(run, Kind.CAVEAT)
     assert compared(tmp_path / "int8.onnx", tolerance=1e-3).passed is False
 
 
@@ -78,7 +82,7 @@ def test_a_function_is_given_both_sides_and_its_verdict_is_saved(tmp_path):
     run = compared(scores(2), metric=gain, threshold=3)
     run.save(tmp_path / "run.oxinb")
     again = oxinb.load_run(tmp_path / "run.oxinb")
-    assert again.passed is False and "gain 2, threshold 3" in again.summary
+    assert again.passed is False and re.search(r"gain\D+2\D+3", said(again, Kind.WRONG_VALUES))
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ def _first_bad(row: TensorRow, reference: str, at_fault: str | None) -> str:
         where, other = reference, row.provider
     if row.turns_non_finite:
         numbers = (f"{number:,} {kind}" for kind, number in (("NaN", row.nan), ("Inf", row.inf)) if number)
-        what = f"is the first to hold {listing(numbers)}"
+        what = f"holds {listing(numbers)}"
         what += f", as it does on {reference}" if math.isfinite(row.error) else ""
     elif math.isinf(row.error) and row.finding:
         what = f"differs from {other}'s: {row.finding}"

@@ -10,6 +10,7 @@ from oxinb.analyses.side_by_side.differences import aspects, moved_nodes
 from oxinb.execution import statistics
 from oxinb.execution.benchmark import LatencyRow
 from oxinb.results.findings import SOFTWARE_CAVEAT, Finding, Kind, all_of
+from oxinb.runtime.providers import CPU
 from oxinb.wording import count, duration, listing, quoted, ratio, shorten
 
 if TYPE_CHECKING:
@@ -75,8 +76,8 @@ def latency_changes(both: "SideBySide") -> list[str]:
             if enough_rounds(run) and enough_rounds(first):
                 factor, word = clear_factor(row, base), "fast" if row.median_ms < base.median_ms else "slow"
                 verdict = f"{ratio(factor)} times as {word}" if factor else "no clear change"
-            changes.append((factor, f"{now}, against {then}: {verdict}."))
-    return [sentence for _, sentence in sorted(changes, key=lambda change: -change[0])]
+            changes.append(((-factor, row.ran_on == CPU), f"{now}, against {then}: {verdict}."))
+    return [sentence for _, sentence in sorted(changes, key=lambda change: change[0])]
 
 
 def enough_rounds(run: Comparison) -> bool:

@@ -30,7 +30,7 @@ _TROUBLE = {
 
 def findings(run: "Survey") -> Iterator[Finding]:
     table = run.table
-    yield Finding(Kind.PLACEMENT, headline(run))
+    yield Finding(Kind.INTERRUPTED if run.interrupted else Kind.PLACEMENT, headline(run))
     yield Finding(Kind.CAVEAT, run._why_predicted)
     if len(run.crossovers):
         yield Finding(Kind.SPEED, speed(run))
