@@ -34,8 +34,7 @@ def sized_types(pinned: ModelProto, declared: Mapping[str, ValueType]) -> dict[s
         known = types.get(name, UNKNOWN)
         if found.kind == "tensor" and found.dims is not None and known.shape is None:
             # Sizes that depend on the data get made-up names, which would mean nothing to the user.
-            dims = tuple(dim if isinstance(dim, int) else None for dim in found.dims)
-            types[name] = replace(found, dims=dims, element=known.element or found.element)
+            types[name] = replace(found.without_dimension_names(), element=known.element or found.element)
     return types
 
 

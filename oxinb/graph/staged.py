@@ -23,6 +23,11 @@ class Part:
     outputs: Mapping[str, str]
     when: str = ""
 
+    @classmethod
+    def with_own_names(cls, name: str, graph: ModelGraph) -> Self:
+        """Make a part whose inputs and outputs have the same names in the whole."""
+        return cls(name, graph, {value: value for value in graph.inputs}, {value: value for value in graph.outputs})
+
 
 @dataclass(frozen=True, eq=False)
 class StagedGraph(ModelGraph):
@@ -47,4 +52,4 @@ def parts_in(graph: ModelGraph) -> list[Part]:
     """Its stages. A single model is one, with its own names."""
     if isinstance(graph, StagedGraph):
         return list(graph.parts)
-    return [Part("", graph, {name: name for name in graph.inputs}, {name: name for name in graph.outputs})]
+    return [Part.with_own_names("", graph)]

@@ -1,7 +1,7 @@
 """The declared type and shape of a value."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -83,6 +83,10 @@ class ValueType:
         """The shape, if every dimension is a number."""
         sizes = tuple(dim for dim in self.dims or () if isinstance(dim, int))
         return sizes if self.kind == "tensor" and self.dims == sizes else None
+
+    def without_dimension_names(self) -> "ValueType":
+        """Return the type with each named dimension unknown."""
+        return replace(self, dims=self.dims and tuple(dim if isinstance(dim, int) else None for dim in self.dims))
 
     @property
     def shape_text(self) -> str:
