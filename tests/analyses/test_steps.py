@@ -148,7 +148,7 @@ class TestOnDirectml:
 
     def test_an_if_that_is_wrong_as_a_whole_is_named(self):
         run = oxinb.compare(empty_output_of_if(), seconds=0)
-        assert run.first_bad_step == 1 and "DirectML is at fault: If 'choose'" in run.summary
+        assert run.first_bad_step == 1 and "If 'choose'" in run.summary
         layers = oxinb.layer_errors(empty_output_of_if())
         assert (layers.first_bad, layers.at_fault) == ("choose", "directml")
 

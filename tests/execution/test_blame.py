@@ -10,31 +10,44 @@ import psutil
 import pytest
 
 import oxinb
+from oxinb.backends.registry import engines_for
 from oxinb.cli import main
 from oxinb.execution.judging.evaluator import evaluate
+from oxinb.execution.judging.judge import Judge
+from oxinb.execution.judging.noise import Noise
+from oxinb.execution.judging.opinion import Arbiter, Evidence, Side
 from oxinb.model.model import graph_of
+from oxinb.runtime.engine import Engine
+from oxinb.runtime.host import local_host
 from oxinb.runtime.session import WorkerSession, run_once
 from tests.helpers import FAULTS, FAULTS_FOLDER, case, fault, parse
 
-SAID = {"resize_nearest_tie": "a tie", "fp16_variance": "the model itself overflows float16"}
+EVIDENCE = {
+    "resize_nearest_tie": Evidence.TIE,
+    "fp16_variance": Evidence.OVERFLOW,
+    "transpose_matvec": Evidence.OPTIMISATION,
+    "nbits_block512": Evidence.CALCULATION,
+}
+REMEDIES = {"transpose_matvec": "ORT_DISABLE_ALL", "nbits_block512": "off the CPU"}
 
 
 @pytest.mark.directml
 @pytest.mark.parametrize("name", FAULTS)
-def test_the_side_at_fault_is_named(name):
+def test_the_side_at_fault_is_named(name, opinions):
     (model, inputs), expected = fault(name), FAULTS[name]
     run = oxinb.compare(model, inputs=inputs, seconds=0)
     assert set(run.errors["at_fault"]) - {None} == {expected["at_fault"]} - {None}
     if "wrong" in expected.values():
-        blame = {"cpu": "The CPU is at fault", "directml": "DirectML is at fault"}.get(expected["at_fault"])
-        assert run.passed is False and (blame or SAID[name]) in run.summary.partition("\n")[0]
+        shown = next(found for found in opinions if found.text in run.summary.partition("\n")[0])
+        assert run.passed is False and shown.at_fault == expected["at_fault"]
+        assert shown.evidence is EVIDENCE.get(name, shown.evidence) and REMEDIES.get(name, "") in shown.text
     else:
         assert run.passed is None and oxinb.compare("sample:cnn", seconds=0).passed
 
 
 @pytest.mark.directml
 @pytest.mark.parametrize("name", ["transpose_matvec", "nbits_block512"])
-def test_every_analysis_knows_when_the_cpu_is_wrong(name, capsys):
+def test_every_analysis_knows_when_the_cpu_is_wrong(name, capsys, opinions):
     model, inputs = fault(name)
     assert oxinb.layer_errors(model, inputs=inputs).at_fault == "cpu"
     isolation = oxinb.isolate(model, inputs=inputs)
@@ -42,7 +55,58 @@ def test_every_analysis_knows_when_the_cpu_is_wrong(name, capsys):
     advice = oxinb.advise(model, inputs=inputs)
     assert advice.best.provider.name == "directml" and "stay on the CPU" not in advice.candidates
     assert main(["compare", str(model), "--inputs", str(inputs), "--seconds", "0", "--check"]) == 1
-    assert "The CPU is at fault" in capsys.readouterr().out.partition("\n")[0]
+    assert opinions[-1].at_fault == "cpu" and opinions[-1].text in capsys.readouterr().out.partition("\n")[0]
+
+
+def script_reruns(monkeypatch, values):
+    """What unwritten memory holds cannot be chosen, so the arbiter's further runs give these values in turn."""
+    values = iter(values)
+    monkeypatch.setattr("oxinb.execution.judging.opinion.run_once", lambda *_: {"y": next(values)})
+
+
+@pytest.mark.parametrize(
+    ("reruns", "evidence"),
+    [
+        (["right", "wrong", "right"], Evidence.OPTIMISATION),  # unoptimised, as it is, unoptimised again
+        (["right", "right", "right"], Evidence.UNREPEATABLE),
+        (["right", "garbage", "right"], Evidence.UNREPEATABLE),
+        (["right", "wrong", "garbage"], Evidence.UNREPEATABLE),
+    ],
+)
+def test_one_lucky_run_is_no_remedy(reruns, evidence, monkeypatch):
+    model, x = oxinb.load(parse("g (float[4] x) => (y) { y = Neg(x) }")), np.arange(1, 5, dtype=np.float32)
+    values = {"right": -x, "wrong": 0 * x, "garbage": 1e20 * x}
+    script_reruns(monkeypatch, map(values.get, reruns))
+    wrong = Side(Engine.cpu(local_host()), {"y": values["wrong"]})
+    right = Side(Engine.cpu(local_host(), "none").with_options(fusion=False), {"y": values["right"]})
+    opinion = Arbiter(Judge.of(model), Noise(graph_of(model), {"x": x}), wrong, right).on("y")
+    assert (opinion.at_fault, opinion.evidence) == ("cpu", evidence)
+    assert ("ORT_DISABLE_ALL" in opinion.text) == (evidence is Evidence.OPTIMISATION)
+
+
+@pytest.mark.directml
+def test_the_noise_of_unwritten_memory_neither_clears_nor_cures_the_cpu(monkeypatch):
+    path, inputs = fault("nbits_block512")
+    model, right = oxinb.load(path), np.load(FAULTS_FOLDER / "nbits_block512.right.npz")["y"].astype(np.float32)
+    zeros, nan, (cpu, directml) = 0 * right, np.nan * right, engines_for(["cpu", "directml"])
+    monkeypatch.setattr(Noise, "of", lambda *_: [(zeros, zeros + 1e30)])
+    script_reruns(monkeypatch, [right, zeros, nan, zeros])  # DirectML's first, and then the CPU's
+    judge, noise = Judge.of(model), Noise(graph_of(model), dict(np.load(inputs)))
+    arbiter = Arbiter(judge, noise, Side(cpu, {"y": nan}), Side(directml, {"y": right}))
+    assert (arbiter.on("y").at_fault, arbiter.on("y").evidence) == ("cpu", Evidence.CALCULATION)
+    excused = judge.output("y", zeros, right, noise)
+    assert excused.passed and not arbiter.confirm("y", excused).passed
+
+
+def test_an_output_that_differs_from_itself_has_no_noise(monkeypatch):
+    graph, calls = graph_of(oxinb.load(parse("g (float[2] x) => (y, z) { y = Sin(x) z = Cos(x) }"))), itertools.count()
+
+    def run(feeds, strength):
+        return [np.full(2, 10.0 ** next(calls)), np.full(2, 1 + strength * 1e-7)]
+
+    monkeypatch.setattr("oxinb.execution.judging.noise.jittered_session", lambda _: contextlib.nullcontext(run))
+    noise = Noise(graph, {})
+    assert not noise.of("y") and noise.of("z")
 
 
 @pytest.mark.directml
@@ -174,15 +238,6 @@ def agrees_with_evaluator(model, feeds, right):
 def test_the_plain_versions_give_the_known_answers(name):
     model, inputs = fault(name)
     assert agrees_with_evaluator(model, np.load(inputs), np.load(FAULTS_FOLDER / f"{name}.right.npz"))
-
-
-@pytest.mark.directml
-@pytest.mark.parametrize(
-    ("name", "words"), [("transpose_matvec", "ORT_DISABLE_ALL"), ("nbits_block512", "off the CPU")]
-)
-def test_where_the_cpu_is_at_fault_a_way_round_is_named(name, words):
-    model, inputs = fault(name)
-    assert words in oxinb.compare(model, inputs=inputs, seconds=0).summary
 
 
 @pytest.mark.directml

@@ -10,6 +10,7 @@ import oxinb
 from oxinb.backends.directml.kernels import directml_kernels
 from oxinb.execution.judging.disputes import dispute
 from oxinb.execution.judging.evaluator import evaluate
+from oxinb.execution.judging.opinion import Evidence
 from oxinb.model.model import graph_of
 from tests.helpers import parse
 
@@ -121,10 +122,11 @@ def test_where_sources_differ_it_gives_no_answer(text, disputed, plain):
 @pytest.mark.parametrize(
     ("text", "blamed"), [(CAUSAL.format(3), "directml"), *((t.format(d), None) for t, d, _ in DISPUTED[:3])]
 )
-def test_where_sources_differ_nobody_is_blamed(text, blamed):
+def test_where_sources_differ_nobody_is_blamed(text, blamed, opinions):
     run = oxinb.compare(parse(f"g {text}", 17, ', "com.microsoft" : 1'), seconds=0)
     assert run.passed is False and list(run.errors["at_fault"]) == [blamed]
-    assert ("sources differ" in run.summary.partition("\n")[0]) == (blamed is None)
+    assert (opinions[0].evidence is Evidence.DISPUTE) == (blamed is None)
+    assert opinions[0].text in run.summary.partition("\n")[0]
 
 
 @pytest.mark.directml

@@ -151,7 +151,7 @@ def test_its_failure_costs_only_its_own_row():
 def test_each_output_of_a_node_has_its_own_blame(directml):
     model, inputs = fault("gqa_window")
     against_cpu = oxinb.compare(model, ["cpu", "directml", "webgpu"], inputs, seconds=0)
-    assert "DirectML is at fault" in against_cpu.summary and "WebGPU is at fault" in against_cpu.summary
+    assert set(against_cpu.errors["at_fault"]) >= {"directml", "webgpu"}
     errors = oxinb.compare(model, ["directml", "webgpu"], inputs, seconds=0).errors.set_index("output")
     assert list(errors["at_fault"][["nk", "nv"]]) == ["webgpu", "webgpu"]
 

@@ -177,7 +177,7 @@ def test_bad_providers(name, options, words):
 @pytest.mark.parametrize("providers", [["directml", WINDOWSML], [WINDOWSML, "directml"]])
 def test_the_blame_names_the_runtime(providers, windowsml):
     model, inputs = fault("dequantize_per_axis")
-    assert "DirectML in the default runtime is at fault" in oxinb.compare(model, providers, inputs, seconds=0).summary
+    assert "DirectML in the default runtime computes" in oxinb.compare(model, providers, inputs, seconds=0).summary
 
 
 def test_an_opset_that_only_it_reads(windowsml, monkeypatch, tmp_path):

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto
 
-from oxinb.activity import stop_if_cancelled
 from oxinb.advice.move import State
-from oxinb.execution.exposing.float32 import has_float16, widened_value
+from oxinb.execution.exposing.float32 import has_float16
 from oxinb.execution.exposing.pieces import Piece, Pieces, Values
 from oxinb.execution.exposing.tracks import Track
 from oxinb.execution.judging.difference import difference, magnitude
@@ -20,7 +19,7 @@ from oxinb.placement.sizes import measured_sizes
 from oxinb.rewrites.in_float32 import NORMS
 from oxinb.rewrites.rule import CannotFix
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.failures import WorkerLost
+from oxinb.runtime.failures import RuntimeFailure
 from oxinb.runtime.host import local_host
 
 _PIECE_BYTES = 120e6
@@ -56,25 +55,18 @@ def measure_tensors(state: State, *, errors: bool) -> TensorRanges:
     # Where inference loses the sizes, each node would be a piece of its own.
     pieces.graph = pieces.graph.with_sizes(measured_sizes(pieces.graph, pieces.graph, state.fed.feeds))
     engine = Engine.cpu(local_host(), "none")
-    feeds = {name: widened_value(value) for name, value in state.fed.feeds.items()}
-    track = Track(engine, pieces, feeds, in_float32=has_float16(pieces.graph.proto))
-    found = TensorRanges({name: magnitude(value) for name, value in feeds.items()})
-    for piece in pieces.within(_PIECE_BYTES):
-        stop_if_cancelled()
-        track.advance(piece)
-        if isinstance(track.error, WorkerLost):
-            raise track.error
-        if track.failure:
-            raise CannotFix(f"Its tensors could not be measured. {track.failure}")
-        made = {name: track.values[name] for name in piece.tensors}
-        pieces.saw(made)
-        found.magnitudes |= {name: magnitude(value) for name, value in made.items()}
-        found.sums |= {node.name: _inner_sum(node, track.values) for node in piece.nodes}
-        norms = (site for site in map(pieces.graph.site, piece.nodes) if _is_norm(site))
-        found.variances |= {site.node.name: _largest_variance(site, track.values) for site in norms}
-        if errors and not piece.random:
-            found.errors |= _rounding_errors(track, piece)
-        track.forget(piece)
+    track = Track(engine, pieces, state.fed.feeds, in_float32=has_float16(pieces.graph.proto))
+    found = TensorRanges({name: magnitude(value) for name, value in track.values.items()})
+    try:
+        for piece in track.walk(_PIECE_BYTES):
+            found.magnitudes |= {name: magnitude(track.values[name]) for name in piece.tensors}
+            found.sums |= {node.name: _inner_sum(node, track.values) for node in piece.nodes}
+            norms = (site for site in map(pieces.graph.site, piece.nodes) if _is_norm(site))
+            found.variances |= {site.node.name: _largest_variance(site, track.values) for site in norms}
+            if errors and not piece.random:
+                found.errors |= _rounding_errors(track, piece)
+    except RuntimeFailure as failure:
+        raise CannotFix(f"Its tensors could not be measured. {failure}") from failure
     return found
 
 
@@ -150,7 +142,7 @@ def _sampled(value: Any) -> Any:
 
 def _rounding_errors(track: Track, piece: Piece) -> dict[str, float]:
     names = {name for node in piece.nodes for name in walk.reads(node)} & track.values.keys()
-    alone = track.alone(piece, {name: _rounded(track.values[name]) for name in names})
+    alone = track.run_isolated(piece, {name: _rounded(track.values[name]) for name in names})
     if piece.tensors and not alone:  # a rounded size or index can stop a node: find which
         if len(piece.nodes) == 1:
             return {piece.nodes[0].name: math.inf}

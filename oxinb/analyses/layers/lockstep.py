@@ -12,8 +12,8 @@ from oxinb.analyses.layers.rows import OF_THE_REFERENCE, Rows, TensorRow, judge_
 from oxinb.analyses.layers.whole import run_whole
 from oxinb.errors import OxinbError
 from oxinb.execution.experiment import Experiment
-from oxinb.execution.exposing.float32 import has_float16, widened_value
-from oxinb.execution.exposing.pieces import Piece, Pieces, Values
+from oxinb.execution.exposing.float32 import has_float16
+from oxinb.execution.exposing.pieces import Piece, Pieces
 from oxinb.execution.exposing.tracks import Track
 from oxinb.execution.judging.difference import magnitude
 from oxinb.execution.judging.judge import Judge, Untested
@@ -24,6 +24,7 @@ from oxinb.model.model import graph_of
 from oxinb.results.findings import Remedy
 from oxinb.rows import rows_of, table_of
 from oxinb.runtime.engine import Engine
+from oxinb.runtime.failures import RuntimeFailure, WorkerLost
 from oxinb.wording import count
 
 _COPIES_IN_WORKER = 6  # the runtime's arena and other layouts take several times the tensors' own size
@@ -76,14 +77,13 @@ class Lockstep:
             )
             for each in wholes[1:]
         }
-        self._reference = Track(first.engine, pieces, dict(fed.feeds))
+        self._reference = Track(first.engine, pieces, fed.feeds)
         self._wide = None
         if has_float16(pieces.graph.proto):
-            feeds = {name: widened_value(value) for name, value in fed.feeds.items()}
-            self._wide = Track(Engine.cpu(first.engine.host), pieces, feeds, in_float32=True)
+            self._wide = Track(Engine.cpu(first.engine.host), pieces, fed.feeds, in_float32=True)
         self._rows = []
         for each in wholes[1:] or wholes:
-            track = None if each is first or each.cause else Track(each.engine, pieces, dict(fed.feeds))
+            track = None if each is first or each.cause else Track(each.engine, pieces, fed.feeds)
             untested = (
                 Untested.FELL_BACK
                 if each.cause
@@ -110,16 +110,13 @@ class Lockstep:
     def _table(self, memory: float, isolated: bool) -> pd.DataFrame:
         rows: list[TensorRow] = []
         done, total = 0, len(self._pieces.nodes)
-        for piece in self._pieces.within(memory / (1 + len(self._others) + isolated + _COPIES_IN_WORKER)):
+        for piece in self._walk(memory / (1 + len(self._others) + isolated + _COPIES_IN_WORKER)):
             self._report(f"Comparing node {done + 1:,} of {total:,}", done / total)
-            self._advance(piece)
             magnitudes = {name: magnitude(self._widest(name)) for name in piece.tensors}
             isolating = isolated and not self._wholes[0].cause
             by_provider = [each.of(piece, magnitudes, isolated=isolating) for each in self._rows]
             rows += [row for same_tensor in zip(*by_provider, strict=True) for row in same_tensor]
             self._compare_outputs(piece)
-            for track in (self._reference, *self._others):
-                track.forget(piece)
             done += len(piece.nodes)
         return table_of(TensorRow, rows)
 
@@ -151,8 +148,8 @@ class Lockstep:
                     f"'{label}' runs the model, and fails only when exposed, so later tensors were not tested. "
                     f"{track.failure} {Remedy.ISOLATE.words()}"
                 )
-            if track.failure_alone:
-                yield f"Some isolated errors of '{label}' are missing. {track.failure_alone}"
+            if track.isolated_failure:
+                yield f"Some isolated errors of '{label}' are missing. {track.isolated_failure}"
 
     def _notes(self) -> Iterator[str]:
         if inner := len(self._pieces.graph.nodes) - len(self._pieces.nodes):
@@ -165,19 +162,17 @@ class Lockstep:
         if self._wide and self._wide.failure:
             yield "The model could not be run in float32, so magnitudes beyond float16's may be missing."
 
-    def _advance(self, piece: Piece) -> None:
-        self._reference.advance(piece)
-        if self._reference.failure:
-            raise OxinbError(
-                f"The reference runs the model, but not with its tensors exposed. {self._reference.failure}"
-            )
-        made: Values = {name: self._reference.values[name] for name in piece.tensors}
-        self._pieces.saw(made)
-        for track in self._others:
-            if not piece.random:
-                track.advance(piece)
-            elif not track.failure:
-                track.values.update({name: widened_value(v) if track.in_float32 else v for name, v in made.items()})
+    def _walk(self, limit: float) -> Iterator[Piece]:
+        """Yield each piece while every track holds its tensors."""
+        try:
+            for piece in self._reference.walk(limit):
+                for track in self._others:
+                    track.follow(piece, self._reference)
+                yield piece
+                for track in self._others:
+                    track.forget(piece)
+        except (RuntimeFailure, WorkerLost) as error:
+            raise OxinbError(f"The reference runs the model, but not with its tensors exposed. {error}") from error
 
     def _widest(self, name: str) -> Any:
         return (self._wide if self._wide and not self._wide.failure else self._reference).values[name]

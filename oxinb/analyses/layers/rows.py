@@ -108,7 +108,7 @@ class Rows:
 
     def of(self, piece: Piece, magnitudes: dict[str, float], *, isolated: bool) -> list[TensorRow]:
         alone = (
-            self.track.alone(piece, self._reference.values)
+            self.track.run_isolated(piece, self._reference.values)
             if self.track and (isolated or self._quantised) and not piece.random
             else {}
         )
@@ -128,7 +128,7 @@ class Rows:
         failed = judge_tensors(self._judge, table_of(TensorRow, rows))["passed"].eq(False)
         if not (self.track and failed.any()):
             return rows
-        wanted, alone = self._reference.values, self.track.alone(piece, self._reference.values)
+        wanted, alone = self._reference.values, self.track.run_isolated(piece, self._reference.values)
         rows = [
             replace(row, isolated_error=_compared(wanted[row.tensor], alone[row.tensor]).error)
             if has_failed and row.tensor in alone

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from oxinb.graph.values import Array, is_float, numpy_type
 from oxinb.model.inputs.request import Inputs, shapes_of
 from oxinb.rows import table_of
 from oxinb.runtime.engine import Engine
+from oxinb.runtime.failures import RuntimeFailure, WorkerLost
 
 ORIGINAL, CHANGED = "the original", "the changed file"
 
@@ -28,13 +30,13 @@ def changed_tensors(
     original: ModelGraph, changed: ModelGraph, fed: Inputs, cpu: Engine, judge: Judge, memory: float, report: Report
 ) -> pd.DataFrame:
     """Rows of `LayerErrors.table`, for the changed file's nodes. They end where either file turns random."""
-    own = Track(cpu, Pieces(changed, fed.shapes), dict(fed.feeds))
+    own = Track(cpu, Pieces(changed, fed.shapes), fed.feeds)
     feeds = _for_the_original(original, changed, fed.feeds)
     reference = Track(cpu, Pieces(original, shapes_of(feeds)), feeds)
     shared = _made(own.pieces) & _made(reference.pieces)
     ahead, expected = _shared_values(reference, shared, memory / 2), dict[str, Any]()
     rows: list[TensorRow] = []
-    for piece in _advancing(own, memory / 2):
+    for piece in _walk_until_random(own, memory / 2):
         report("Comparing with the original", len(rows) / max(len(shared), 1))
         for node, tensor in ((maker, name) for maker in piece.nodes for name in maker.output if name in shared):
             stop_if_cancelled()
@@ -61,21 +63,15 @@ def _for_the_original(original: ModelGraph, changed: ModelGraph, feeds: Mapping[
     return found
 
 
-def _advancing(track: Track, memory: float) -> Iterator[Piece]:
-    """Yield each piece while the track holds its tensors."""
-    for piece in track.pieces.within(memory):
-        if piece.random:
-            return
-        track.advance(piece)
-        if track.failure:
-            raise OxinbError(f"One of the two files cannot be run with its tensors exposed. {track.failure}")
-        track.pieces.saw({name: track.values[name] for name in piece.tensors})
-        yield piece
-        track.forget(piece)
+def _walk_until_random(track: Track, memory: float) -> Iterator[Piece]:
+    try:
+        yield from takewhile(lambda piece: not piece.random, track.walk(memory))
+    except (RuntimeFailure, WorkerLost) as error:
+        raise OxinbError(f"One of the two files cannot be run with its tensors exposed. {error}") from error
 
 
 def _shared_values(track: Track, shared: set[str], memory: float) -> Iterator[dict[str, Any]]:
-    for piece in _advancing(track, memory):
+    for piece in _walk_until_random(track, memory):
         yield {name: track.values[name] for name in piece.tensors if name in shared}
 
 

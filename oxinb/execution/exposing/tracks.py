@@ -1,13 +1,13 @@
-"""One provider's way through the pieces, with the values that it carries from each to the next."""
+"""Takes one provider through a model's pieces, carrying the values from each piece to the next."""
 
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 
 from onnx import ModelProto
 
-from oxinb.errors import OxinbError
-from oxinb.execution.exposing.float32 import widen
-from oxinb.execution.exposing.pieces import ALONE, Piece, Pieces, Values
+from oxinb.activity import stop_if_cancelled
+from oxinb.execution.exposing.float32 import widen, widened_value
+from oxinb.execution.exposing.pieces import ISOLATED, Piece, Pieces, Values
 from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.request import shapes_of
 from oxinb.runtime.engine import Engine
@@ -15,49 +15,77 @@ from oxinb.runtime.failures import RuntimeFailure, WorkerLost
 from oxinb.runtime.session import WorkerSession
 
 
-@dataclass
 class Track:
-    """After a `failure` it has no more values."""
+    """One provider's progress through the pieces. It either leads, with `walk`, or follows another track.
 
-    engine: Engine
-    pieces: Pieces
-    values: Values
-    in_float32: bool = False
-    failure: str = ""
-    failure_alone: str = ""
-    error: OxinbError | None = None  # behind `failure`
+    values: the tensors that it holds now.
+    failure, isolated_failure: why `follow` or `run_isolated` failed, if either has.
+    """
 
-    def advance(self, piece: Piece) -> None:
+    def __init__(self, engine: Engine, pieces: Pieces, feeds: Values, *, in_float32: bool = False) -> None:
+        self.engine, self.pieces, self._in_float32 = engine, pieces, in_float32
+        self.values: Values = {}
+        self.failure = self.isolated_failure = ""
+        self._take(feeds)
+
+    def walk(self, limit: float) -> Iterator[Piece]:
+        """Run pieces of up to `limit` bytes, and yield each while `values` holds its tensors.
+
+        Raises RuntimeFailure or WorkerLost.
+        """
+        for piece in self.pieces.within(limit):
+            stop_if_cancelled()
+            self._advance(piece)
+            self.pieces.note_sizes(self.tensors_of(piece))
+            yield piece
+            self.forget(piece)
+
+    def follow(self, piece: Piece, leader: "Track") -> None:
+        """Run the piece that the leader is at, or copy its values if they are random. A failure ends this track."""
         if self.failure:
             return
         try:
-            self.values.update(self._run(*self.pieces.exposed(piece, self.values)))
+            if piece.random:
+                self._take(leader.tensors_of(piece))
+            else:
+                self._advance(piece)
         except (RuntimeFailure, WorkerLost) as error:
-            self.failure, self.error = str(error), error
+            self.failure = str(error)
             self.values.clear()
 
-    def alone(self, piece: Piece, reference: Values) -> Values:
-        """What each node gives when it is fed the reference's values."""
+    def run_isolated(self, piece: Piece, reference: Values) -> Values:
+        """Return what each node gives when it is fed the reference's values. Empty if the piece fails."""
         try:
-            found = self._run(*self.pieces.apart(piece, reference))
+            outputs = self._run(*self.pieces.isolated(piece, reference))
         except (RuntimeFailure, WorkerLost) as error:
-            self.failure_alone = self.failure_alone or str(error)
+            self.isolated_failure = self.isolated_failure or str(error)
             return {}
-        return {name.removesuffix(ALONE): value for name, value in found.items()}
+        return {name.removesuffix(ISOLATED): value for name, value in outputs.items()}
+
+    def tensors_of(self, piece: Piece) -> Values:
+        return {name: self.values[name] for name in piece.tensors}
 
     def forget(self, piece: Piece) -> None:
+        """Drop the values that no later piece reads."""
         for name in piece.spent:
             self.values.pop(name, None)
+
+    def _take(self, values: Values) -> None:
+        self.values |= {name: widened_value(value) if self._in_float32 else value for name, value in values.items()}
+
+    def _advance(self, piece: Piece) -> None:
+        self.values |= self._run(*self.pieces.exposed(piece, self.values))
 
     def _run(self, model: ModelProto, feeds: Values) -> Values:
         if not model.graph.output:
             return {}
-        if self.in_float32:
+        if self._in_float32:
             widen(model)
         with self._open(self.engine.declare(self.pieces.graph.derive(model), shapes_of(feeds))) as session:
             return session.run(feeds)[0]
 
     def _open(self, graph: ModelGraph) -> WorkerSession:
+        """Create a session at the first optimisation level that the provider accepts for an exposed graph."""
         own = self.engine.provider.optimization
         *earlier, last = (own != "none" and self.engine.execution.exposed_levels) or [own]
         for level in earlier:

@@ -56,10 +56,6 @@ def evaluate(site: Site, values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in zip(node.output, results, strict=False) if name and value is not None}
 
 
-def evaluated_by(site: Site) -> str:
-    return "a plain numpy version of it" if _plain(site) else "ONNX's reference evaluator"
-
-
 def _is_misread(site: Site, given: Mapping[str, Any]) -> bool:
     """Whether it is a form that the evaluator gets wrong in silence, and that has no numpy version."""
     if site.key == "ConvTranspose":  # it gives every group the first one's bias

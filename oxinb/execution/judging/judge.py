@@ -15,7 +15,7 @@ from oxinb.arguments import amount
 from oxinb.errors import OxinbError
 from oxinb.execution.judging.difference import Difference, difference, unreferenced
 from oxinb.execution.judging.metric import Metric
-from oxinb.execution.judging.noise import Noise, excess
+from oxinb.execution.judging.noise import REPEATABLE, Noise, excess
 from oxinb.execution.judging.precision import HALVED, TOLERANCES, Precision
 from oxinb.execution.judging.scale import slicings
 from oxinb.graph.graph import ModelGraph
@@ -36,7 +36,6 @@ _SMALLEST_FLOAT16 = float(np.finfo(np.float16).smallest_normal)  # adapters may 
 _NARROW_INTEGERS = ("int8", "uint8", "int16", "uint16")
 _DROWNED = 0.1
 _A_CHANNEL = 256  # elements, at least
-_REPEATABLE = 1e-4  # a reference whose threads add up in another order stays below this
 
 
 class Untested(StrEnum):
@@ -198,4 +197,4 @@ def random_outputs(graph: ModelGraph, first: Outputs, again: Outputs) -> list[st
     """Those in which two runs on the same inputs differ, because the model means them to. They can have no verdict."""
     if not may_be_random(graph):
         return []
-    return [name for name, value in first.items() if difference(value, again[name], local=False).error > _REPEATABLE]
+    return [name for name, value in first.items() if difference(value, again[name], local=False).error > REPEATABLE]

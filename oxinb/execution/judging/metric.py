@@ -76,7 +76,7 @@ class Metric:
         return None if math.isnan(score) else score >= self.threshold
 
     def words(self, score: float) -> str:
-        return f"{self.name} {score:.5g}, threshold {self.threshold:g}"
+        return f"{self.name} {score:.5g}, where {self.threshold:g} or more passes"
 
     def _called(self, expected: Outputs, actual: Outputs) -> float:
         assert self.function

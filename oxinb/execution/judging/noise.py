@@ -15,7 +15,6 @@ from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.operators import quantises
 from oxinb.graph.staged import Part, StagedGraph, graphs_in
-from oxinb.graph.tracing import may_be_random
 from oxinb.graph.values import Array, is_float
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.spill import Spilled
@@ -27,6 +26,7 @@ from oxinb.runtime.session import Outputs
 from oxinb.runtime.staged_session import open_session
 
 _RUNS, _FEWEST_RUNS, _SECONDS, _SLOW_SECONDS = 8, 3, 20, 2
+REPEATABLE = 1e-4  # two runs whose threads add up in another order differ by less than this
 _TIMES_THE_NOISE = 3
 # Where noise is in every slice, and each mean is over enough elements, a slice is held to its own.
 _EVERYWHERE, _STEADY_MEAN, _TIMES_ITS_OWN = 0.05, 16, 1.5
@@ -69,8 +69,8 @@ class Noise:
         start, names = time.monotonic(), list(self.graph.outputs)
         with closing(self._jittered_runs()) as runs:
             steady, again = (dict(zip(names, next(runs), strict=True)) for _ in range(2))
-            # It is not rounding that moves an output which differs from itself.
-            pairs = {each: Pairs() for each in names if not difference(steady[each], again[each]).error}
+            # An output that differs from itself is random, or comes of unwritten memory. That is no rounding.
+            pairs = {each: Pairs() for each in names if difference(steady[each], again[each]).error <= REPEATABLE}
             for run in runs:
                 for each, value in zip(names, run, strict=True):
                     pairs.get(each, []).append((steady[each], value))
@@ -86,8 +86,8 @@ class Noise:
         """The first two are without jitter."""
         feeds = self.feeds
         with jittered_session(self.graph) as run:
-            yield (steady := run(feeds, 0))
-            yield run(feeds, 0) if may_be_random(self.graph) else steady
+            yield run(feeds, 0)
+            yield run(feeds, 0)
             deadline = time.monotonic() + _SECONDS
             for number in range(_RUNS):
                 if number < _FEWEST_RUNS or time.monotonic() < deadline:
