@@ -8,7 +8,7 @@ import json
 import sys
 from dataclasses import asdict, replace
 
-from oxinb.analyses.isolate.faults import Case, Examiner, Symptom
+from oxinb.analyses.isolate.faults import Examiner, FedModel, Symptom
 from oxinb.backends.directml.faults import FAULTS
 from oxinb.backends.directml.faults.entry import KnownFault
 from oxinb.backends.directml.faults.runs import FILE, RIGHT, UNCHECKED, FaultRun, fault_runs
@@ -32,7 +32,7 @@ def outcome(entry: KnownFault, engine: Engine, *, cured: bool = False) -> str:
             change = entry.cure.apply(replace(graph, shapes=fed.shapes, for_rewriting=True))
             assert change and change.proto
             graph = graph.derive(change.proto)
-        examiner, case = Examiner(engine, Judge.of(model)), Case(graph, fed.feeds)
+        examiner, case = Examiner(engine, Judge.of(model)), FedModel(graph, fed.feeds)
         if found := examiner.examine(case):
             return _WORDS.get(found.kind, "refused")
         if examiner.on_cpu(case) is None:

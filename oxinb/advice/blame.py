@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from oxinb.activity import Report
-from oxinb.analyses.isolate.faults import Case, Examiner, Fault, Symptom
+from oxinb.analyses.isolate.faults import Examiner, Fault, FedModel, Symptom
 from oxinb.analyses.isolate.parts import Parts
 from oxinb.analyses.isolate.shrinker import Shrinker
 from oxinb.graph.graph import ModelGraph
@@ -21,7 +21,7 @@ class Blame:
     `ids` are its nodes in `whole`, and those that look just like them.
     """
 
-    reproducer: Case
+    reproducer: FedModel
     whole: ModelGraph
     ids: frozenset[str]
     examiner: Examiner
@@ -34,7 +34,9 @@ class Blame:
         return own == former and bool(outputs) and outputs.isdisjoint(elsewhere)
 
 
-def find_blame(whole: Case, examiner: Examiner, on_cpu: Collection[str], suspect: str, report: Report) -> Blame | None:
+def find_blame(
+    whole: FedModel, examiner: Examiner, on_cpu: Collection[str], suspect: str, report: Report
+) -> Blame | None:
     """Look among the nodes that do not make the values `on_cpu`, and first at the one that makes `suspect`."""
     parts = Parts(whole, Fault(Symptom.VALUES), examiner, 0)
     alone = [at for at, node in enumerate(parts.nodes) if suspect and suspect in node.output]

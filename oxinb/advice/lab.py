@@ -9,7 +9,7 @@ from oxinb.activity import silent
 from oxinb.advice.blame import Blame, find_blame
 from oxinb.advice.move import Lab, Move, State
 from oxinb.advice.trial import Trial
-from oxinb.analyses.isolate.faults import Case, Examiner
+from oxinb.analyses.isolate.faults import Examiner, FedModel
 from oxinb.analyses.profile.kernels import Recording, record
 from oxinb.analyses.profile.parts import Breakdown, break_down
 from oxinb.errors import OxinbError
@@ -128,6 +128,6 @@ class TrialLab(Lab):
         )
         suspect = trial.opinion.value if trial.opinion and trial.opinion.at_fault else ""
         with suppress(OxinbError):
-            whole = Case(self._graph, example.feeds)
+            whole = FedModel(self._graph, example.feeds)
             return find_blame(whole, Examiner(engine, judge), trial.candidate._on_cpu, suspect, silent)
         return None

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import oxinb
-from oxinb.analyses.isolate.faults import Case, Examiner, Symptom
+from oxinb.analyses.isolate.faults import Examiner, FedModel, Symptom
 from oxinb.backends.directml.faults import FAULTS as KNOWN
 from oxinb.backends.protocol import Effect
 from oxinb.backends.registry import engines_for
@@ -20,7 +20,7 @@ TROUBLED = [name for name, each in FAULTS.items() if each["directml"] != "right"
 
 
 def symptom(model, feeds):
-    found = Examiner(*engines_for(["directml"]), Judge.of(model)).examine(Case(graph_of(model), feeds))
+    found = Examiner(*engines_for(["directml"]), Judge.of(model)).examine(FedModel(graph_of(model), feeds))
     return found and found.kind
 
 

@@ -17,7 +17,7 @@ from oxinb.advice.moves import known_faults, options, stale_shapes
 from oxinb.advice.opset_choice import moved_to_first, ranked_opsets
 from oxinb.advice.precision.retyping import Retyped
 from oxinb.advice.trial import BY_CHANCE
-from oxinb.analyses.isolate.faults import Case, Examiner
+from oxinb.analyses.isolate.faults import Examiner, FedModel
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.operators import schema_at
 from oxinb.graph.values import type_name
@@ -52,7 +52,9 @@ def _cures(rewrite: Rewrite, blame: Blame) -> bool:
         small = replace(case.graph.without_stale_shapes(), shapes=shapes_of(case.feeds), for_rewriting=True)
         if change := rewrite(small, [node.name for node in small.main_nodes]):
             examiner = Examiner(blame.examiner.engine.with_options(**change.options), blame.examiner.judge)
-            return not examiner.examine(Case(small.derive(change.proto) if change.proto else case.graph, case.feeds))
+            return not examiner.examine(
+                FedModel(small.derive(change.proto) if change.proto else case.graph, case.feeds)
+            )
     return False
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from oxinb.activity import stop_if_cancelled
 from oxinb.analyses.hunt.draw import Draw
 from oxinb.analyses.hunt.families import FAMILIES
-from oxinb.analyses.isolate.faults import Case, Examiner, Symptom
+from oxinb.analyses.isolate.faults import Examiner, FedModel, Symptom
 from oxinb.backends.kernels import cpu_kernels
 from oxinb.backends.protocol import Effect
 from oxinb.errors import OxinbError
@@ -99,7 +99,7 @@ class Trial:
     @growing_at_most(_MOST_BYTES)
     def run(self, engine: Engine) -> tuple[Outcome, str]:
         stop_if_cancelled()
-        examiner, case = Examiner(engine, Judge.of(self.model)), Case(graph_of(self.model), self.feeds)
+        examiner, case = Examiner(engine, Judge.of(self.model)), FedModel(graph_of(self.model), self.feeds)
         try:
             fault = examiner.examine(case)
             opinion = examiner.opinion(case, fault) if fault else None

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from oxinb.analyses.isolate.faults import Case, Examiner, Fault
+from oxinb.analyses.isolate.faults import Examiner, Fault, FedModel
 from oxinb.execution.judging.difference import tensors_of
 from oxinb.execution.judging.scale import Scale
 from oxinb.folders import digest, whole_folder
@@ -45,7 +45,7 @@ class Bundle:
     settings: dict[str, Any]
 
     @classmethod
-    def of(cls, model: Model, case: Case, fault: Fault, examiner: Examiner) -> "Bundle":
+    def of(cls, model: Model, case: FedModel, fault: Fault, examiner: Examiner) -> "Bundle":
         setup = examiner.engine.setup(case.graph)
         session = {key: setup[key] for key in _SESSION_SETTINGS}
         if "plugin" in setup:  # without its library's path, which is this machine's

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from oxinb.analyses.isolate.faults import Case
+from oxinb.analyses.isolate.faults import FedModel
 from oxinb.graph import walk
 from oxinb.graph.cutting import cut
 from oxinb.model.inputs.request import shapes_of
 
 
-def bypassed(case: Case) -> Iterator[Case]:
+def bypassed(case: FedModel) -> Iterator[FedModel]:
     """For each inner node that keeps its input's type and shape, the model with that input wired past it."""
     graph = case.graph.with_shapes(shapes_of(case.feeds))
     for index, node in enumerate(graph.main_nodes):
@@ -26,4 +26,4 @@ def bypassed(case: Case) -> Iterator[Case]:
             if (graph.producers.keys() & walk.reads(node)) - read - graph.outputs.keys():
                 continue  # a result that nothing reads can itself make DirectML refuse a graph
             shorter = case.graph.derive(cut(graph, list(proto.graph.node), graph.outputs, graph.inputs | graph.outputs))
-            yield Case(shorter, {name: case.feeds[name] for name in shorter.inputs})
+            yield FedModel(shorter, {name: case.feeds[name] for name in shorter.inputs})

@@ -32,7 +32,7 @@ class Symptom(StrEnum):
 
 
 @dataclass(frozen=True)
-class Case:
+class FedModel:
     """A model with what it is fed."""
 
     graph: ModelGraph
@@ -74,7 +74,7 @@ class Examiner:
         self.trials = 0
         self.random_outputs: set[str] = set()
 
-    def examine(self, case: Case, *, values: bool = True) -> Fault | None:
+    def examine(self, case: FedModel, *, values: bool = True) -> Fault | None:
         self.trials += 1
         actual = _attempt(self.engine, case, as_is=True)
         if isinstance(actual, Fault):
@@ -97,7 +97,7 @@ class Examiner:
             wrong = {name: each for name, each in wrong.items() if name not in random}
         return Fault(Symptom.VALUES, wrong=wrong, expected=expected, actual=actual[0]) if wrong else None
 
-    def opinion(self, case: Case, fault: Fault) -> Opinion | None:
+    def opinion(self, case: FedModel, fault: Fault) -> Opinion | None:
         """Whose fault wrong values are."""
         sides = Side(self.reference, fault.expected), Side(self.engine, fault.actual)
         return (
@@ -106,13 +106,13 @@ class Examiner:
             else None
         )
 
-    def on_cpu(self, case: Case) -> Outputs | None:
+    def on_cpu(self, case: FedModel) -> Outputs | None:
         """None where the CPU cannot run it."""
         outputs = _attempt(self.reference, case)
         return None if isinstance(outputs, Fault) else outputs[0]
 
 
-def _attempt(engine: Engine, case: Case, runs: int = 1, *, as_is: bool = False) -> list[Outputs] | Fault:
+def _attempt(engine: Engine, case: FedModel, runs: int = 1, *, as_is: bool = False) -> list[Outputs] | Fault:
     engine.host.upload(case.graph)  # a worker that cannot be started or reached is not the model's fault
     try:
         with WorkerSession(engine, case.graph, as_is=as_is) as session:

@@ -9,7 +9,7 @@ import numpy as np
 
 from oxinb.analyses.isolate.bug_report import describe
 from oxinb.analyses.isolate.bundle import Bundle
-from oxinb.analyses.isolate.faults import Case, Examiner, Symptom
+from oxinb.analyses.isolate.faults import Examiner, FedModel, Symptom
 from oxinb.analyses.isolate.result import Isolation
 from oxinb.analyses.isolate.shrinker import Shrinker
 from oxinb.backends.registry import execution_for
@@ -65,7 +65,7 @@ def isolate(
         examiner, unchecked = Examiner(engine, judge), []
         experiment.report("Trying the whole model", 0)
         for number, fed in enumerate(sets, 1):
-            first = examiner.examine(whole := Case(engine.declare(graph, fed.shapes), fed.feeds))
+            first = examiner.examine(whole := FedModel(engine.declare(graph, fed.shapes), fed.feeds))
             cpu_failed = first and engine.runs_on == CPU and first.kind != Symptom.VALUES
             cpu_runs = not cpu_failed and examiner.on_cpu(whole) is not None
             unchecked += [] if cpu_runs else [number]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, helper
 
-from oxinb.analyses.isolate.faults import Case, Examiner, Fault, Symptom
+from oxinb.analyses.isolate.faults import Examiner, Fault, FedModel, Symptom
 from oxinb.errors import OxinbError
 from oxinb.graph import walk
 from oxinb.graph.cutting import cut, fed_values
@@ -20,7 +20,7 @@ from oxinb.runtime.failures import Stage
 class Parts:
     """The nodes of the main graph go by their position in `nodes`. Constant nodes count as weights."""
 
-    def __init__(self, whole: Case, fault: Fault, examiner: Examiner, seed: int) -> None:
+    def __init__(self, whole: FedModel, fault: Fault, examiner: Examiner, seed: int) -> None:
         self._graph = graph = whole.graph.as_loaded().with_shapes(shapes_of(whole.feeds))
         self._fault, self._examiner, self._seed = fault, examiner, seed
         self.nodes = graph.main_nodes
@@ -41,7 +41,7 @@ class Parts:
                 found[maker].add(index)
         return found
 
-    def case(self, chosen: Collection[int]) -> Case | None:
+    def case(self, chosen: Collection[int]) -> FedModel | None:
         """None where there is nothing to feed the nodes with."""
         nodes, inside = [self.nodes[index] for index in sorted(chosen)], set(chosen)
         wanted = {name for index, names in enumerate(self._reads) if index not in inside for name in names}
@@ -69,7 +69,7 @@ class Parts:
         actual = self._examiner.on_cpu(case) if case else None
         return actual is None or bool(self._examiner.judge.wrong(self._fault.expected, actual))
 
-    def bodies(self, index: int) -> Iterator[Case]:
+    def bodies(self, index: int) -> Iterator[FedModel]:
         """The branch that an If takes, or the first turn of a Loop, as a model."""
         holder, values = self.nodes[index], dict(self._values)
         if holder.op_type not in ("If", "Loop"):
@@ -86,7 +86,7 @@ class Parts:
             if case := self._cut(list(body.node), outputs, values):
                 yield case
 
-    def _cut(self, nodes: Sequence[NodeProto], outputs: list[str], values: Feeds) -> Case | None:
+    def _cut(self, nodes: Sequence[NodeProto], outputs: list[str], values: Feeds) -> FedModel | None:
         needs = fed_values(self._graph, nodes)
         types = {name: self._input_type(name, values.get(name)) for name in needs}
         if not outputs or not all(each.element for each in types.values()):
@@ -102,7 +102,7 @@ class Parts:
                 feeds = make_inputs(part, feeds, shapes, self._seed).feeds
             except OxinbError:
                 return None
-        return Case(part, feeds)
+        return FedModel(part, feeds)
 
     def _declared(self, name: str) -> ValueType:
         return self._graph.declared.get(name, UNKNOWN)

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from oxinb.activity import Report
 from oxinb.analyses.isolate import privacy
 from oxinb.analyses.isolate.bypass import bypassed
-from oxinb.analyses.isolate.faults import Case, Examiner, Fault, Symptom
+from oxinb.analyses.isolate.faults import Examiner, Fault, FedModel, Symptom
 from oxinb.analyses.isolate.parts import Parts
 from oxinb.analyses.isolate.search import shrink
 
 _TRIES = 3  # for a fault that does not show every time
 _USUAL_TRIALS = 12
 
-Found = tuple[Case, Fault]
+Found = tuple[FedModel, Fault]
 
 
 class Shrinker:
@@ -25,7 +25,7 @@ class Shrinker:
         self._tries = 1
         self.notes: list[str] = []
 
-    def repeats(self, whole: Case) -> bool:
+    def repeats(self, whole: FedModel) -> bool:
         if self._fault.kind == Symptom.HANG or self._shown(whole):  # each hang costs the whole time limit
             return True
         self._tries = _TRIES
@@ -65,16 +65,20 @@ class Shrinker:
     def disguised(self, found: Found, *, generated: bool) -> tuple[Found, bool, bool]:
         """With random weights and inputs, as far as the fault survives; and whether the user's are left in it."""
         graph, feeds = privacy.stripped(found[0].graph), found[0].feeds
-        found = Case(graph, feeds), found[1]
+        found = FedModel(graph, feeds), found[1]
         own_weights, own_data = any(True for _ in privacy.weights(graph.proto)), bool(feeds) and not generated
-        if own_data and (made := privacy.random_feeds(feeds, self._seed)) and (shown := self._shown(Case(graph, made))):
+        if (
+            own_data
+            and (made := privacy.random_feeds(feeds, self._seed))
+            and (shown := self._shown(FedModel(graph, made)))
+        ):
             found, own_data = shown, False
         other = privacy.with_random_weights(graph, self._seed) if own_weights else None
-        if other and (shown := self._shown(Case(other, found[0].feeds))):
+        if other and (shown := self._shown(FedModel(other, found[0].feeds))):
             found, own_weights = shown, False
         return found, own_weights or privacy.has_other_weights(graph.proto), own_data
 
-    def _shown(self, case: Case) -> Found | None:
+    def _shown(self, case: FedModel) -> Found | None:
         trials, values = self._examiner.trials, self._fault.kind == Symptom.VALUES
         self._report(f"Trying {len(case.graph.main_nodes):,} of the nodes", trials / (trials + _USUAL_TRIALS))
         for _ in range(self._tries):
