@@ -29,7 +29,7 @@ from oxinb.runtime.providers import CPU, DEFAULT, DIRECTML, LEVELS, Provider
 ORIGINAL, STAY_ON_CPU = "original", "stay on the CPU"
 ONE_BUFFER = (
     "After the first call, DirectML is right only with each past and its present bound to one buffer, as "
-    "onnxruntime-genai does. With max_length=, advice gives a loop that needs no such care."
+    "onnxruntime-genai does. Advice for a fixed cache (max_length=) gives a loop that needs no such care."
 )
 
 
@@ -160,14 +160,16 @@ class Candidate(Model):
 
     def _saving_note(self, path: PathLike) -> str:
         if self._needs_one_buffer:
-            return f"This model needs its cache in one buffer, which a file cannot say:\n\n{self._code(path)}"
-        if self.provider._kind == CPU:
+            need = "its cache in one buffer"
+        elif self.provider._kind == CPU:
             return f"Run this model on the CPU:\n\n{self._code(path)}"
-        if self.provider._kind != DIRECTML or self.provider.runtime != DEFAULT:
-            return f"This model needs another runtime, which a file cannot say:\n\n{self._code(path)}"
-        if replace(self.provider, name=DIRECTML, label="") != Provider(DIRECTML):
-            return f"This model also needs session options, which a file cannot hold:\n\n{self._code(path)}"
-        return ""
+        elif self.provider._kind != DIRECTML or self.provider.runtime != DEFAULT:
+            need = "another runtime"
+        elif replace(self.provider, name=DIRECTML, label="") != Provider(DIRECTML):
+            need = "session options"
+        else:
+            return ""
+        return f"This model needs {need}, which an ONNX file cannot ask for. Open it like this:\n\n{self._code(path)}"
 
     def _settings(self) -> dict[str, object]:
         provider = self.provider

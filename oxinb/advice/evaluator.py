@@ -295,7 +295,9 @@ class Evaluator:
         self.verifier, self.is_mended = verifier, True
         self.runs.try_out(self.original, verifier)
         if not self.original.objection:
-            self.original.cpu = Outcome(error if error >= 0 else math.inf, objection="It meets a fault of the CPU.")
+            self.original.cpu = Outcome(
+                error if error >= 0 else math.inf, objection="It meets a known fault of the CPU."
+            )
         return fixed
 
 

@@ -1,4 +1,4 @@
-"""What advice has to say."""
+"""The findings of advice. The answer, the change and how it was checked come first, since the rest may fold away."""
 
 import math
 from collections.abc import Iterator
@@ -6,233 +6,212 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from oxinb.advice.goal import Goal
-from oxinb.advice.memory_findings import saving, smaller_ones
-from oxinb.advice.moves import fixed_cache, outputs, quantise, reduce_outputs
+from oxinb.advice.headline import actions, has_speed_gain, headline, is_undecided, speed_gain, why_stopped
+from oxinb.advice.memory_findings import memory_comparison, smallest_not_allowed
+from oxinb.advice.moves import fixed_cache, outputs, reduce_outputs
 from oxinb.advice.rows import CandidateRow, Status
-from oxinb.advice.start_up import baseline_of, start_up
+from oxinb.advice.start_up import start_up_sentence
 from oxinb.advice.trial import OnDevice
 from oxinb.execution.judging.metric import SIMILARITY
 from oxinb.execution.memory_findings import amounts, uncounted, usage_in, warnings
 from oxinb.execution.statistics import NOISE_BAND
 from oxinb.results.findings import Finding, Kind, Severity, all_of, context
-from oxinb.wording import count, duration, listing, ratio
+from oxinb.wording import count, duration, listing
 
 if TYPE_CHECKING:
     from oxinb.advice.result import Advice
 
 
 def findings(advice: "Advice") -> Iterator[Finding]:
-    if advice.stages:
-        yield from _of_stages(advice)
-        return
-    best, original = advice._best, advice._rows[0]
-    yield from all_of(Kind.ADVICE, (headline(advice), best.changes, advice._fixed, _payoff(best), _on_device(best)))
-    yield Finding(Kind.SPEED, start_up(best, advice._rows))
-    yield from _memory(advice)
-    if advice._noise:
-        yield Finding(Kind.CHANGE, f"Every candidate, the original too, has this change. {advice._noise}")
-    if advice.untried:
-        opening = "" if _is_undecided(advice) else f"{_stop(advice)}, so this is the best so far. "
-        yield Finding(Kind.CAVEAT, f"{opening}Not finished: {listing(advice.untried)}.")
-    yield Finding(Kind.SPEED, advice._limit)
-    if _is_faulty(original):
-        yield Finding(Kind.FAILURE, f"The original does not work on {original.device}. {original.why}")
-        moved = (row for row in advice._rows if len(row.fixes) == 1 and row.runs_on != original.runs_on)
-        if cures := [row.device for row in moved if row.outcome is OnDevice.AGREES and row is not best]:
-            yield Finding(Kind.ADVICE, f"A change of runtime cures it: the file as it is works on {listing(cures)}.")
-    yield Finding(Kind.DETAIL, advice._hint)
-    yield from _against_the_reference(advice, best)
-    if best.changes or best.directml is OnDevice.AGREES:
-        yield Finding(Kind.CAVEAT, best.why)
-    if advice._absence:
-        yield Finding(Kind.CAVEAT, f"DirectML was not tested, and speed was not measured. {advice._absence}")
-    elif not advice._timed:
-        why = "the adapter is software" if advice.provenance.software_adapter else "nothing runs on DirectML"
-        order = "the size of their files" if advice._goal == Goal.MEMORY else "placement"
-        yield Finding(Kind.CAVEAT, f"Speed was not measured, because {why}. The candidates are ranked by {order}.")
-    yield from all_of(Kind.DETAIL, _alternatives(advice))
+    yield from _of_pipeline(advice) if advice.stages else _of_model(advice)
     yield from context(advice.inputs)
 
 
-def headline(advice: "Advice") -> str:
-    """Say what to do, and what that brings."""
-    best, original = advice._best, advice._rows[0]
-    if _is_undecided(advice):
-        needed = f" The rest needs about {_about(advice._seconds_needed)}." if advice._seconds_needed else ""
-        found = "a cure for DirectML" if _is_faulty(original) else "a fix that helps"
-        meanwhile = "runs on the CPU" if best.stays_on_cpu else "is the original"
-        return f"{_stop(advice)} before {found} was found.{needed} Advise again to go on; the best so far {meanwhile}."
-    if _is_faulty(best):
-        return f"No fix that is allowed cures the model on {best.device}."
-    if best is original:
-        noise = ", with its noise as an input" if advice._noise else ""
-        return f"Nothing that was tried and is allowed helps: keep the original{noise}."
-    if best.stays_on_cpu:
-        return _staying(advice, best, original)
-    opening = f"With {listing(best.fixes)},"
-    is_quantised = not quantise.NAMES.isdisjoint(best.fixes)
-    if advice._goal == Goal.MEMORY or (is_quantised and not best.median_ms > 0):
-        works = f"the model works on {best.device}, and " if _is_faulty(original) else ""
-        speed = f" A call takes {duration(best.median_ms)}." if best.median_ms > 0 else ""
-        return f"{opening} {works}{saving(best, original, on_gpu=advice._timed)}.{speed}"
-    if _is_faulty(original):
-        speed = f", where {_gain(advice, best)}" if best.median_ms > 0 else ""
-        return f"{opening} the model works on {best.device}{speed}."
-    if best.median_ms > 0:
-        return f"{opening} {_gain(advice, best)}."
-    return f"{opening} {_placement_gain(advice)}."
-
-
-def _is_undecided(advice: "Advice") -> bool:
-    """Whether the best is only what was left when the search was stopped."""
+def _of_model(advice: "Advice", *, is_stage: bool = False) -> Iterator[Finding]:
+    """Yield the findings for one model, the headline first. A stage leaves the search's caveats to its pipeline."""
     best = advice._best
-    is_unchanged = best is advice._rows[0] or best.stays_on_cpu or _is_faulty(best)
-    return is_unchanged and (advice._seconds_needed > 0 or (advice._interrupted and bool(advice.untried)))
+    is_fixed = bool(best.changes) and not (best.stays_on_cpu or best.is_faulty)
+    yield Finding(Kind.INTERRUPTED if is_undecided(advice) else Kind.ADVICE, headline(advice))
+    if best.changes:
+        yield Finding(Kind.CHANGE, f"The fix '{' + '.join(best.fixes)}': {best.changes}")
+    if advice._noise:
+        yield Finding(Kind.CHANGE, f"To compare runs, the model's random noise was made an input. {advice._noise}")
+    if not is_fixed:  # then this explains the headline; otherwise it is past
+        yield from _fault_of_original(advice)
+    yield from _doubts_about_reference(advice)
+    yield Finding(Kind.AGREEMENT, _agreement(advice))
+    yield Finding(Kind.CAVEAT, best.why if best.changes or best.directml is OnDevice.AGREES else "")
+    if not is_stage:
+        yield from _search_caveats(advice)
+    if is_fixed:
+        yield from _fault_of_original(advice)
+    better = list(_better_if_allowed(advice))
+    yield from all_of(Kind.ADVICE, (_cost_of_new_shapes(best), *better[:1], advice._fixed, _cost_of_copies(best)))
+    yield Finding(Kind.SPEED, advice._limit)
+    yield from all_of(Kind.DETAIL, (advice._hint, *better[1:], *_other_candidates(advice)))
+    yield Finding(Kind.DETAIL, start_up_sentence(best, advice._rows))
+    yield from _memory(advice)
 
 
-def _stop(advice: "Advice") -> str:
-    return "It was interrupted" if advice._interrupted else "The budget ran out"
-
-
-def _about(seconds: float) -> str:
-    return count(round(seconds / 60), "minute") if seconds > 90 else f"{math.ceil(seconds / 5) * 5} seconds"
-
-
-def _staying(advice: "Advice", best: CandidateRow, original: CandidateRow) -> str:
-    if not _is_faulty(original):
-        return f"Stay on the CPU: {_gain(advice, best)}." if best.median_ms > 0 else "Stay on the CPU."
-    if (waiting := [row for row in advice._rows if row.status is Status.NOT_ALLOWED]) and not advice._timed:
-        return f"Stay on the CPU, or take {waiting[0].candidate}, which works on {waiting[0].device}. {waiting[0].why}"
-    if any(row.directml is OnDevice.AGREES and row.status is not Status.REJECTED for row in advice._rows):
-        return "Stay on the CPU: a fix cures DirectML, but it is slower or not allowed."
-    return f"Stay on the CPU: no fix {'has cured DirectML so far' if advice.untried else 'cures DirectML'}."
-
-
-def _gain(advice: "Advice", row: CandidateRow) -> str:
-    """Both times are those of the table, and the ratio is theirs."""
-    own, baseline = _time_of(row), baseline_of(advice._rows) or row
-    if baseline is row:
-        return own
-    whose, factor = (
-        "the CPU" if baseline.stays_on_cpu else "the original on DirectML",
-        baseline.median_ms / row.median_ms,
-    )
-    return f"{own}, which is {ratio(factor)} times as fast as {whose}, at {duration(baseline.median_ms)}"
-
-
-def _time_of(row: CandidateRow) -> str:
-    if row.prompt_ms > 0:
-        return f"a token takes {duration(row.step_ms)} (after {duration(row.prompt_ms)} for the prompt)"
-    return f"a {'step' if row.step_ms > 0 else 'call'} takes {duration(row.median_ms)}"
-
-
-def _placement_gain(advice: "Advice") -> str:
-    before, after = advice.before, advice.after
-    if not (before and after):
-        return "the runtime can load the model" if after else "the outputs are the same"
-    if advice._fixed:
-        return "every step has the same shapes, so DirectML compiles it once"
-    moved, cleared = before.counts["cpu"] - after.counts["cpu"], len(before.warnings) - len(after.warnings)
-    said = []
-    if moved > 0:
-        share = "all " if moved > 1 and not after.counts["cpu"] else ""
-        said.append(f"{share}{count(moved, 'node leaves', 'nodes leave')} the CPU")
-    if cleared > 0:
-        said.append(f"{count(cleared, 'warning goes', 'warnings go')} away")
-    unchanged = "the outputs stay right, and the placement is no better"
-    return f"{listing(said) if said else unchanged} ({' and '.join(dict.fromkeys((after.source, before.source)))})"
-
-
-def _against_the_reference(advice: "Advice", best: CandidateRow) -> Iterator[Finding]:
-    if advice._cpu_fault:
-        text = f"The CPU gives wrong values for this model, so DirectML's are the reference. {advice._cpu_fault}"
+def _of_pipeline(advice: "Advice") -> Iterator[Finding]:
+    """Yield each stage's headline, the largest gain first; then the check of the whole; then the stages' details."""
+    whole = advice.whole
+    if whole is None:
+        yield Finding(Kind.INTERRUPTED, "The search was interrupted, so the fixed stages were not checked together.")
+    elif whole.passed is False:
+        text = f"Together the fixed stages give wrong outputs, so the original is kept. {whole._verdict.text}"
         yield Finding(Kind.WRONG_VALUES, text)
+    details = list[Finding]()
+    for name, stage in sorted(advice.stages.items(), key=lambda named: -_rank_of_gain(named[1]._best)):
+        found = _of_model(stage, is_stage=True)
+        answers = (finding for finding in found if finding.text and finding.severity <= Severity.ANSWER)
+        first, *rest = (replace(finding, text=f"Stage '{name}': {finding.text}") for finding in answers)
+        details += rest
+        yield first
+    if whole and whole.passed is not False:
+        yield Finding(whole._verdict.reason.kind, f"The whole pipeline: {whole._verdict.text}")
+    yield from _search_caveats(advice)
+    yield from details
+
+
+def _rank_of_gain(best: CandidateRow) -> float:
+    """Its speed-up; where that was not measured, its number of fixes."""
+    return best.speedup if best.speedup > 0 else len(best.fixes)
+
+
+def _fault_of_original(advice: "Advice") -> Iterator[Finding]:
+    """Say how the original goes wrong, and which other runtimes run it rightly."""
+    original = advice._rows[0]
+    if not original.is_faulty:
+        return
+    yield Finding(Kind.FAILURE, f"The original does not work on {original.device}. {original.why}")
+    elsewhere = (row for row in advice._rows if len(row.fixes) == 1 and row.runs_on != original.runs_on)
+    if working := [row.device for row in elsewhere if row.outcome is OnDevice.AGREES and row is not advice._best]:
+        yield Finding(Kind.ADVICE, f"A change of runtime cures it: the file as it is works on {listing(working)}.")
+
+
+def _doubts_about_reference(advice: "Advice") -> Iterator[Finding]:
+    """Say so where the original's outputs on the CPU are wrong, or may be."""
+    if advice._cpu_fault:
+        text = "The CPU gives wrong values for this model, so fixes are checked against DirectML's."
+        yield Finding(Kind.WRONG_VALUES, f"{text} {advice._cpu_fault}")
     if advice._doubt:
-        text = f"The values on {advice._reference} are kept, but are not known to be right. {advice._doubt}"
-        yield Finding(Kind.NOT_TESTED, f"{text} Check them against the framework that the model came from.")
+        text = f"Fixes keep the values that the model gives on {advice._reference}, but those may be wrong."
+        yield Finding(Kind.NOT_TESTED, f"{text} {advice._doubt} Check them against the framework that it came from.")
     if advice._mended:
-        text = f"On these inputs the original meets a fault of the CPU, so the reference is {advice._mended}."
-        yield Finding(Kind.WRONG_VALUES, f"{text} Nothing else checks that change on this model.")
-    is_reference = advice._mended and (best.stays_on_cpu or best.fixes == advice._rows[1].fixes)
-    on_cpu = best.cpu_error >= 0 and not (advice._cpu_fault or is_reference)
-    devices = ["the CPU"] * on_cpu + [best.device] * bool(best.outcome is OnDevice.AGREES or advice._cpu_fault)
-    if best.changes and devices:
-        over = "prompts of several lengths, up to a full cache" if advice._fixed else count(advice._examples, "input")
-        errors = (best.cpu_error, best.directml_error, best.plugin_error)
-        error = max((each for each in errors if each >= 0), default=0)
-        metric = advice._metric or ("" if math.isnan(best.score) else SIMILARITY)
-        size = f"{metric} {best.score:.5g}" if metric else f"the largest error is {error:.2g}"
-        size += f", and {1 - best.top1:.2%} of the best classes differ" if best.top1 < 1 else ""
         yield Finding(
-            Kind.AGREEMENT,
-            f"Its outputs on {' and on '.join(devices)} match the {'reference' if advice._mended else 'original'}'s "
-            f"on {advice._reference}, over {over}: {size}.",
+            Kind.WRONG_VALUES,
+            f"On these inputs the original meets a known fault of the CPU, which the fix '{advice._mended}' avoids. "
+            "The model with that fix is the reference for all others, and is not itself checked.",
         )
 
 
-def _of_stages(advice: "Advice") -> Iterator[Finding]:
-    whole = advice.whole
-    if whole is None:
-        yield Finding(Kind.INTERRUPTED, "It was interrupted, so the stages' best were not checked together.")
-    elif whole.passed is False:
-        text = f"Together the stages' best are wrong, so .best is the original. {whole._verdict.text}"
-        yield Finding(Kind.WRONG_VALUES, text)
-    for name, stage in advice.stages.items():
-        own = (each for each in stage._findings() if each.text and each.severity <= Severity.ANSWER)
-        yield from (replace(each, text=f"Stage '{name}': {each.text}") for each in own)
-    if whole and whole.passed is not False:
-        yield Finding(whole._verdict.reason.kind, f"The whole pipeline: {whole._verdict.text}")
-    yield from context(advice.inputs)
+def _agreement(advice: "Advice") -> str:
+    """Say where, on how many inputs and how closely the best matches the reference. Empty if it was not compared."""
+    best = advice._best
+    is_reference = advice._mended and (best.stays_on_cpu or best.fixes == advice._rows[1].fixes)
+    devices = ["the CPU"] if best.cpu_error >= 0 and not (advice._cpu_fault or is_reference) else []
+    if best.outcome is OnDevice.AGREES or advice._cpu_fault:
+        devices.append(best.device)
+    if not (best.changes and devices):
+        return ""
+    inputs = "prompts of several lengths, up to a full cache" if advice._fixed else count(advice._examples, "input")
+    largest = max(
+        (error for error in (best.cpu_error, best.directml_error, best.plugin_error) if error >= 0), default=0
+    )
+    metric = advice._metric or ("" if math.isnan(best.score) else SIMILARITY)
+    closeness = f"{metric} is {best.score:.5g}" if metric else f"the largest error is {largest:.2g}"
+    if metric == SIMILARITY:
+        closeness += " (1 is identical)"
+    if best.top1 < 1:
+        closeness += f", and {1 - best.top1:.2%} of the best classes differ"
+    return (
+        f"The fixed model's outputs on {' and on '.join(devices)} match the "
+        f"{'reference' if advice._mended else 'original'}'s on {advice._reference}, over {inputs}: {closeness}."
+    )
 
 
-def _alternatives(advice: "Advice") -> Iterator[str]:
-    best, timed = advice._best, sorted((row for row in advice._rows if row.speedup > 0), key=lambda row: -row.speedup)
+def _search_caveats(advice: "Advice") -> Iterator[Finding]:
+    """Say so if speed was not measured, or if the search was stopped and the headline does not say that."""
+    if advice._absence:
+        yield Finding(Kind.CAVEAT, f"DirectML was not tested, and speed was not measured. {advice._absence}")
+    elif not advice._timed:
+        software = "DirectML runs on a software adapter here, not a GPU"
+        why = software if advice.provenance.software_adapter else "nothing runs on DirectML"
+        order = "the size of their files" if advice._goal == Goal.MEMORY else "where their nodes run"
+        yield Finding(Kind.CAVEAT, f"Speed was not measured, because {why}. The fixes are ranked by {order}.")
+    if any(part.untried and not is_undecided(part) for part in advice.stages.values() or [advice]):
+        yield Finding(Kind.CAVEAT, f"{why_stopped(advice)}, so this is the best so far. Advise again to go on.")
+
+
+def _better_if_allowed(advice: "Advice") -> Iterator[str]:
+    """Describe the candidates that beat the best and lack only a permission, the largest gain first."""
+    best = advice._best
     if advice._goal == Goal.MEMORY:
-        yield from smaller_ones(advice._rows, best, on_gpu=advice._timed)
-        timed = []
-    for row in [row for row in timed if row.status is Status.VERIFIED and best.stays_on_cpu][:1]:
-        yield f"The best on {row.device} is {row.candidate}, at {duration(row.median_ms)}."
-    for row in (row for row in timed if row.stays_on_cpu and row.speedup > best.speedup * NOISE_BAND):
-        yield f"The CPU seems faster, at {duration(row.median_ms)}, but its rounds were too uneven to be sure."
-    for row in (row for row in timed if row.status is Status.NOT_ALLOWED and row.speedup_low > best.speedup_high):
-        change = row.changes if {outputs.UNASKED.name, reduce_outputs.UNASKED.name} & {*row.fixes} else _payoff(row)
-        yield " ".join(filter(None, (f"{row.candidate} would do better: {_gain(advice, row)}.", change, row.why)))
-    if not advice._timed and (waiting := [row.candidate for row in advice._rows if row.status is Status.NOT_ALLOWED]):
-        yield f"Also tried, but not allowed: {listing(waiting)}. .table says what each needs."
-    for row in (row for row in advice._rows if fixed_cache.NAME in row.fixes[-1:] and not advice._fixed):
+        if row := smallest_not_allowed(advice._rows, best, on_gpu=advice._timed):
+            memory = memory_comparison(row, advice._rows[0], on_gpu=advice._timed)
+            yield f"{actions(row)} would bring {memory}. {row.why}"
+        return
+    for row in _fastest_first(advice):
+        if row.status is Status.NOT_ALLOWED and row.speedup_low > best.speedup_high and has_speed_gain(advice, row):
+            changes_outputs = {outputs.UNASKED.name, reduce_outputs.UNASKED.name} & {*row.fixes}
+            cost = row.changes if changes_outputs else _cost_of_new_shapes(row)
+            gain = f"{actions(row)} would make the model {speed_gain(advice, row)}."
+            yield " ".join(filter(None, (gain, cost, row.why)))
+
+
+def _other_candidates(advice: "Advice") -> Iterator[str]:
+    """Sum up the rest of the table."""
+    best, rows = advice._best, advice._rows
+    timed = [] if advice._goal == Goal.MEMORY else _fastest_first(advice)
+    if best.stays_on_cpu and (fastest := next((row for row in timed if row.status is Status.VERIFIED), None)):
+        yield f"On {fastest.device} it takes {duration(fastest.median_ms)} at best ('{fastest.candidate}')."
+    for row in timed:
+        if row.stays_on_cpu and row.speedup > best.speedup * NOISE_BAND:
+            yield f"The CPU seems faster, at {duration(row.median_ms)}, but its times varied too much to be sure."
+    if not advice._timed and (waiting := sum(row.status is Status.NOT_ALLOWED for row in rows)):
+        yield f"With your permission, {count(waiting, 'more fix is', 'more fixes are')} possible; the table says how."
+    for row in (row for row in rows if fixed_cache.NAME in row.fixes[-1:] and not advice._fixed):
         if row.status is Status.NOT_ALLOWED and not advice._timed:
-            yield f"With a cache of fixed length, DirectML fuses each step; one that grows prevents that. {row.why}"
+            yield f"A cache of fixed length would let DirectML compile the model once, not for each token. {row.why}"
         elif row.status is Status.REJECTED:
-            yield f"A cache of fixed length does not work here. {row.why}"
-    if untested := [row.candidate for row in advice._rows if row.status is Status.NOT_TESTED]:
-        yield f"Not tested: {listing(untested)}; .table says why."
-    if rejected := sum(row.status is Status.REJECTED for row in advice._rows[1:]):
-        yield f"{count(rejected, 'candidate was', 'candidates were')} rejected; .table says why."
+            yield f"A cache of fixed length does not work for this model. {row.why}"
+    untested = [row for row in rows if row.status is Status.NOT_TESTED]
+    if advice.untried:  # which names those that passed a quick check
+        yield f"Not finished: {listing(advice.untried)}."
+        untested = [row for row in untested if row.outcome is not OnDevice.AGREES]
+    if untested:
+        yield f"Not tested: {listing(row.candidate for row in untested)}; the table says why."
+    if rejected := sum(row.status is Status.REJECTED for row in rows[1:]):
+        yield f"{count(rejected, 'other fix was', 'other fixes were')} rejected; the table says why."
 
 
-def _is_faulty(row: CandidateRow) -> bool:
-    return row.outcome in (OnDevice.FAILS, OnDevice.DIFFERS)
+def _fastest_first(advice: "Advice") -> list[CandidateRow]:
+    return sorted((row for row in advice._rows if row.speedup > 0), key=lambda row: -row.speedup)
 
 
 def _memory(advice: "Advice") -> Iterator[Finding]:
+    """Give the best's peak memory, and any warnings about that or the original's."""
     usage = usage_in(best := advice._best)
-    yield Finding(Kind.DETAIL, f"At its peak it takes {taken}." if (taken := amounts(usage)) else "")
+    yield Finding(Kind.DETAIL, f"At its peak the model takes {taken}." if (taken := amounts(usage)) else "")
     yield from warnings({f"'{row.candidate}'": usage_in(row) for row in (advice._rows[0], best)})
     yield uncounted([usage] if best.directml is OnDevice.AGREES else [], advice.provenance)
 
 
-def _payoff(row: CandidateRow) -> str:
-    saved = row.baseline_ms - row.median_ms
-    if not (row.reshape_ms > 0 and saved > 0):
+def _cost_of_new_shapes(row: CandidateRow) -> str:
+    """Say after how many calls a candidate has made up for compiling again. Empty if it does not compile again."""
+    saved_ms = row.baseline_ms - row.median_ms
+    if not (row.reshape_ms > 0 and saved_ms > 0):
         return ""
-    calls = count(math.ceil(row.reshape_ms / saved), "call")
-    return f"Each change of shape costs {duration(row.reshape_ms)}, so it pays from {calls} per shape."
+    calls = count(math.ceil(row.reshape_ms / saved_ms), "call")
+    return f"Each new input shape costs {duration(row.reshape_ms)}, so the fix pays off after {calls} with one shape."
 
 
-def _on_device(row: CandidateRow) -> str:
+def _cost_of_copies(row: CandidateRow) -> str:
+    """Point to keeping values on the GPU, if copies take most of a call."""
     if not row.transfer_ms >= row.on_device_ms:
         return ""
     return (
-        f"Copies take most of that call. With its inputs and outputs kept on the device it takes "
+        f"Copies to and from the GPU take most of a call. With its inputs and outputs kept there it takes "
         f"{duration(row.on_device_ms)}: its code_for('python', on_device=True) shows how."
     )

@@ -21,6 +21,7 @@ from oxinb.model.pipeline import Pipeline
 from oxinb.paths import PathLike, sparing, user_path
 from oxinb.rewrites.fixed_cache.build import FixedCache, fix_cache
 from oxinb.runtime.providers import AT_RUN_TIME, GRAPH_CAPTURE
+from oxinb.wording import size
 
 _WEIGHTS, _PLAN = "weights.data", "generator.json"
 _LARGE_TENSOR, _ALIGNMENT = 1024, 4096  # bytes
@@ -104,18 +105,14 @@ class GeneratorPipeline(Pipeline):
 def memory_note(fixed: FixedCache) -> str:
     """Say what the sessions and the cache hold."""
     caches = [found for name, found in fixed.graphs["step"].inputs.items() if name.startswith("past.")]
-    note = f"The cache takes {_megabytes(2 * sum(found.bytes or 0 for found in caches))}, in two sets of buffers."
+    note = f"The cache takes {size(2 * sum(found.bytes or 0 for found in caches))}, in two sets of buffers."
     if "prompt" not in fixed.graphs:
         return note
     weights = sum(map(_bytes, fixed.graphs["prompt"].weights.values()))
     return (
-        f"{note} A second session reads the prompt, {fixed.plan['piece']} tokens at a time. "
-        f"It holds the weights again, which takes about {_megabytes(weights)} more."
+        f"{note} A second session reads the prompt, {fixed.plan['piece']} tokens at a time, and takes about "
+        f"{size(weights)} more for its own copy of the weights."
     )
-
-
-def _megabytes(size: int) -> str:
-    return f"{size / 1e6:,.0f} MB" if size >= 1e7 else f"{size / 1e6:.2g} MB"
 
 
 def _bytes(tensor: TensorProto) -> int:

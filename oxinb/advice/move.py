@@ -23,7 +23,18 @@ from oxinb.rewrites.rule import CannotFix, Change
 from oxinb.runtime.providers import Provider
 from oxinb.runtime.session import Outputs
 
-PERMISSIONS = ("pin", "float16", "narrow", "steady-shapes", "split", "noise", "runtime", "int8", "int4")
+PERMISSION_WORDS = {
+    "pin": "fixed sizes",
+    "float16": "float16",
+    "narrow": "narrower types",
+    "steady-shapes": "slow changes of size",
+    "split": "a split with the CPU",
+    "noise": "noise as an input",
+    "runtime": "another runtime",
+    "int8": "8-bit weights",
+    "int4": "4-bit weights",
+}
+PERMISSIONS = tuple(PERMISSION_WORDS)
 PIN, FLOAT16, NARROW, STEADY_SHAPES, SPLIT, NOISE, RUNTIME, INT8, INT4 = PERMISSIONS
 QUANTISED = frozenset({INT8, INT4})
 OUTPUTS = "outputs"  # a permission that only naming the outputs to keep gives

@@ -9,7 +9,7 @@ from oxinb.advice.candidate import ONE_BUFFER, Candidate
 from oxinb.advice.cpu_faults import doubt
 from oxinb.advice.evaluator import Evaluator
 from oxinb.advice.generator_folder import memory_note
-from oxinb.advice.move import MAX_LENGTH, OUTPUTS, RUNTIME, SPLIT
+from oxinb.advice.move import MAX_LENGTH, OUTPUTS, PERMISSION_WORDS, RUNTIME, SPLIT
 from oxinb.advice.moves import runtimes
 from oxinb.advice.result import Advice
 from oxinb.advice.rows import CandidateRow, Status
@@ -28,7 +28,7 @@ from oxinb.runtime.session import plain_form_note
 from oxinb.runtime.usage import Usage
 from oxinb.wording import listing
 
-_UNVERIFIED = "It is right on the inputs of its trial, and the search ended before it was verified."
+_UNVERIFIED = "It passed a quick check, but the search ended before the full one."
 
 
 def advice_from(evaluator: Evaluator, search: Search, name: str, noise: str, limit: str) -> Advice:
@@ -53,7 +53,9 @@ def advice_from(evaluator: Evaluator, search: Search, name: str, noise: str, lim
     left = search.unfinished
     names = [] if search.has_begun else ["the cure of known faults"]
     names += ("the search for a cure" if task.fault else task.move.name for _, task in left)
-    names += (f"verifying {label}" for label, each in trials.items() if not (each.is_verified or each.objection))
+    names += (
+        f"the full check of '{label}'" for label, each in trials.items() if not (each.is_verified or each.objection)
+    )
     open_ones = (
         each for each in trials.values() if search.is_allowed(each) and not (each.is_verified or each.objection)
     )
@@ -132,16 +134,21 @@ def _status(trial: Trial, allow: frozenset[str]) -> Status:
 def _why(trial: Trial, allow: frozenset[str]) -> str:
     if trial.objection:
         return f"{trial.objection} {trial.opinion.text if trial.opinion else ''}".strip()
-    needed = tuple(each for each in trial.candidate._permissions if each in trial.permissions - {OUTPUTS, MAX_LENGTH})
-    arguments = [f"outputs={_outputs_argument(trial.candidate)!r}"] if OUTPUTS in trial.permissions else []
-    arguments += (
-        [f"max_length={trial.candidate.provider.max_length}"] if MAX_LENGTH in trial.permissions - allow else []
-    )
-    arguments += [] if allow.issuperset(needed) else [f"allow={needed!r}"]
-    needs = f"It needs {listing(arguments)}." if arguments else ""
-    return " ".join(
-        filter(None, (needs, "" if trial.is_verified else _UNVERIFIED, trial.caveat, trial.directml.caveat))
-    )
+    unverified = "" if trial.is_verified else _UNVERIFIED
+    return " ".join(filter(None, (_missing_permissions(trial, allow), unverified, trial.caveat, trial.directml.caveat)))
+
+
+def _missing_permissions(trial: Trial, allow: frozenset[str]) -> str:
+    """Say what the user must permit, each with the argument that does it. Empty if the candidate is allowed."""
+    candidate, missing = trial.candidate, list[str]()
+    if OUTPUTS in trial.permissions:
+        missing.append(f"a change of outputs (outputs={_outputs_argument(candidate)!r})")
+    if MAX_LENGTH in trial.permissions - allow:
+        missing.append(f"a cache of fixed length (max_length={candidate.provider.max_length})")
+    needed = tuple(name for name in candidate._permissions if name in trial.permissions - {OUTPUTS, MAX_LENGTH})
+    if not allow.issuperset(needed):
+        missing.append(f"{listing(PERMISSION_WORDS[name] for name in needed)} (allow={needed!r})")
+    return f"It needs your permission for {listing(missing)}." if missing else ""
 
 
 def _outputs_argument(candidate: Candidate) -> object:

@@ -63,6 +63,10 @@ class CandidateRow:
         return self.directml if self.plugin is OnDevice.UNTESTED else self.plugin
 
     @property
+    def is_faulty(self) -> bool:
+        return self.outcome in (OnDevice.FAILS, OnDevice.DIFFERS)
+
+    @property
     def device(self) -> str:
         """What to call what it runs on, unless that is the CPU."""
         kind, _, runtime = self.runs_on.partition("@")

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from oxinb.advice.rows import CandidateRow
 from oxinb.execution.statistics import NOISE_BAND
-from oxinb.wording import duration
+from oxinb.wording import count, duration
 
 
 def baseline_of(rows: Sequence[CandidateRow]) -> CandidateRow | None:
@@ -28,15 +28,15 @@ def _pays_from(row: CandidateRow, baseline: CandidateRow) -> float:
     return 1 + math.ceil(max(later, 0) / (baseline.median_ms - row.median_ms))
 
 
-def start_up(row: CandidateRow, rows: Sequence[CandidateRow]) -> str:
+def start_up_sentence(row: CandidateRow, rows: Sequence[CandidateRow]) -> str:
     """Say how soon a candidate starts, and from when it pays."""
     if math.isnan(row.start_ms):
         return ""
-    sentence = f"Creating its session and the first call take {duration(row.start_ms)}"
+    sentence = f"Creating the session and making the first call take {duration(row.start_ms)}"
     if (baseline := baseline_of(rows)) and baseline is not row and baseline.start_ms > 0:
         sentence += (
             f", against {duration(baseline.start_ms)} for {'the CPU' if baseline.stays_on_cpu else 'the original'}"
         )
     if row.pays_from > 0:
-        sentence += f", so it pays from {'the first call' if row.pays_from == 1 else f'{row.pays_from:,.0f} calls'} on"
+        sentence += f", so the fix pays off after {count(int(row.pays_from), 'call')}"
     return f"{sentence}."

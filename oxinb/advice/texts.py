@@ -86,7 +86,7 @@ class Texts:
     def fixed(self, graph: ModelGraph, max_length: int) -> FixedCache:
         """Raises CannotFix."""
         if (needed := self.feeds[self.workload.state.tokens].size) >= max_length:
-            raise CannotFix(f"max_length={max_length} leaves no room after the prompt's {count(needed, 'token')}.")
+            raise CannotFix(f"A prompt of {count(needed, 'token')} fills the whole cache (max_length={max_length}).")
         if not (self._latest and self._latest[0].proto is graph.proto and self._latest[1] == max_length):
             self._latest = graph, max_length, fix_cache(self.whole(graph), self.workload.state, max_length, self.feeds)
         return self._latest[2]

@@ -41,7 +41,7 @@ _SIMILAR_IN_A_SEARCH = 0.992
 _RESIZING_SECONDS, _FEWEST_RESIZED = 8, 2  # each new size makes DirectML compile its kernels again
 _DROWNED = (
     "Rounding alone moves '{}' as far as the fix does, on the CPU too, so its values could be checked only loosely. "
-    "Pass a metric that suits it, such as metric='spectrum' for sound."
+    "Choose a metric that suits it, such as the spectrum for sound (metric='spectrum')."
 )
 
 
@@ -65,10 +65,11 @@ class Verifier:
         if reference.random:
             return Outcome(
                 objection=f"It cannot be verified, because {quoted(reference.random, most=3)} is random. "
-                "Pass inputs that turn the noise off. For a node of one model's main graph, allow=('noise',) does too."
+                "Give inputs that turn the noise off, or permit noise as an input (allow=('noise',)), which works for "
+                "nodes in a single model's main graph."
             )
         if not reference.is_telling:
-            why = "The original's outputs are empty or not finite on these inputs. Pass inputs that give real ones."
+            why = "The original's outputs are empty or not finite on these inputs. Give inputs that lead to real ones."
             return Outcome(objection=why, tested=False)
         for each in (each for each in reference.examples if not takes(graph, each.feeds)):
             if each.step:
@@ -177,7 +178,9 @@ class Verifier:
             found = replace(found, error=float(np.fmax.reduce(errors)))
             if wrong:
                 name = max(wrong, key=lambda each: wrong[each].error)
-                text = f"'{shorten(name, 40)}' differs from the original's{_at(example)}: {wrong[name].description}."
+                is_against_cpu = not (candidate.fixes or self.reference.evaluated)
+                whose = "CPU" if is_against_cpu and self.reference.engine.runs_on == CPU else "original"
+                text = f"'{shorten(name, 40)}' differs from the {whose}'s{_at(example)}: {wrong[name].description}."
                 return replace(found, objection=f"On {where}, {text}", example=example, output=name)
         found = replace(found, top1=float(np.mean(tops))) if tops else found
         if metric and scores and not metric.passed((found := replace(found, score=metric.pooled(scores))).score):

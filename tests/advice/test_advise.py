@@ -13,7 +13,9 @@ from oxinb.backends.directml.execution import EXECUTION, DirectMLExecution
 from oxinb.cli import main
 from oxinb.model.inputs.request import make_inputs
 from oxinb.model.model import graph_of
+from oxinb.results.findings import Kind
 from oxinb.rewrites.rule import Change
+from tests.advice.helpers import kinds
 from tests.fixing import case_of
 from tests.helpers import CASES, case, parse
 
@@ -52,7 +54,9 @@ def test_the_opset_22_sample_ends_with_no_cpu_node():
 def test_what_no_fix_cures_stays_on_the_cpu(tmp_path, capsys):
     model = parse('g (double[1, 6, 2] x, int64 axis) => (double[1, 6, 2] y) { y = DFT(x, "", axis) }', 20)
     advice = oxinb.advise(model, inputs={"axis": 1})
-    assert advice.summary.startswith("Stay on the CPU") and advice.best.provider.name == "cpu"
+    assert (
+        advice.best.provider.name == "cpu" and advice.table["directml"][0] == "fails" and Kind.FAILURE in kinds(advice)
+    )
     advice.best.save(tmp_path / "best.onnx")
     assert "CPUExecutionProvider" in capsys.readouterr().out
 
@@ -62,7 +66,7 @@ def test_without_directml_it_ranks_by_placement_and_says_so(no_directml, tmp_pat
     proto.producer_name, proto.doc_string = "mine", "卷积"
     onnx.helper.set_model_props(proto, {"labels": "a,b"})
     advice = oxinb.advise(proto)
-    assert "speed was not measured" in advice.summary and advice.table["median_ms"].isna().all()
+    assert Kind.CAVEAT in kinds(advice) and advice._absence and advice.table["median_ms"].isna().all()
     assert advice.after.model == "model after lower-opset"
     best = advice.best.to_proto()
     assert (best.producer_name, best.doc_string, best.metadata_props[0].value) == ("mine", "卷积", "a,b")
@@ -74,7 +78,7 @@ def test_without_directml_it_ranks_by_placement_and_says_so(no_directml, tmp_pat
 
 def test_a_model_that_the_cpu_cannot_run_is_checked_on_its_plain_form(no_directml):
     advice = oxinb.advise(case("lstm_batch_first"))
-    assert advice.best.fixes == ["batch-first"] and "rewritten copy" in advice.summary
+    assert advice.best.fixes == ["batch-first"] and "rewritten copy" in advice._reference
 
 
 def test_costly_fixes_are_listed_but_need_allowing(no_directml):
@@ -132,7 +136,7 @@ def test_on_an_adapter_that_counts_as_a_gpu_every_working_candidate_is_timed(mon
     table = advice.table.set_index("candidate")
     working = table[table["directml"].eq("agrees") | (table.index == "stay on the CPU")]
     assert len(working) > 2 and (working["median_ms"] > 0).all() and table["speedup"]["original"] == 1
-    assert list(table["status"]).count("best") == 1 and "Speed was not measured" not in advice.summary
+    assert list(table["status"]).count("best") == 1 and advice._timed
     assert "(ms)" in advice.plot_candidates().get_xlabel()
 
 

@@ -5,6 +5,8 @@ import pytest
 
 import oxinb
 from oxinb.execution.judging.opinion import Arbiter, Opinion
+from oxinb.results.findings import Kind
+from tests.advice.helpers import kinds
 from tests.fixing import assert_same_outputs, case_of, outputs_of
 from tests.helpers import parse
 
@@ -82,8 +84,9 @@ def test_without_directml_the_fault_is_avoided_and_the_original_rejected(no_dire
     fix, text, opset, feeds, wanted = CASES[name]
     advice = oxinb.advise(parse(text, opset, ', "com.microsoft" : 1'), inputs=feeds)
     assert fix in advice.best.fixes and advice.table["status"][0] == "rejected"
-    assert f"the reference is {fix}." in advice.summary
-    assert "on DirectML" not in advice.summary and ("match" in advice.summary) == (advice.best.fixes != [fix])
+    assert advice._mended == fix and kinds(advice)[0] is Kind.WRONG_VALUES
+    assert set(advice.table["directml"]) == {"not tested"} and "on DirectML" not in advice.summary
+    assert (Kind.AGREEMENT in kinds(advice)) == (advice.best.fixes != [fix])
     assert_right(advice, "cpu", feeds, wanted)
 
 

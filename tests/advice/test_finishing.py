@@ -8,7 +8,8 @@ import oxinb
 from oxinb import progress_bar
 from oxinb.activity import Watcher, watched_by
 from oxinb.cli import main
-from tests.advice.test_moves import CHAIN, rows, timed, with_weights  # noqa: F401
+from oxinb.results.findings import Kind
+from tests.advice.helpers import CHAIN, kinds, rows, with_weights
 from tests.fixing import assert_same_outputs, outputs_of
 from tests.helpers import parse
 from tests.stateful import decoder
@@ -60,7 +61,8 @@ def test_float16_leaves_out_a_sum_that_grows_with_the_input_and_states_its_range
 
 def test_a_second_call_goes_on_from_the_first(no_directml):
     first, _ = reported(parse(CHAIN), allow="pin", budget=0)
-    assert first.best.fixes == [] and "pin" in first.untried and first.summary.startswith("The budget ran out")
+    assert first.best.fixes == [] and "pin" in first.untried
+    assert kinds(first)[0] is Kind.INTERRUPTED and not first._interrupted
     second, said = reported(parse(CHAIN), allow="pin")
     assert second.best.fixes == ["pin"] and "Checking original" not in said and first.best.fixes == []
     third, said = reported(parse(CHAIN), allow=("pin", "float16"))
@@ -87,7 +89,7 @@ def test_large_weights_come_back_into_the_file_and_other_weights_are_another_mod
 
 
 @pytest.mark.directml
-def test_a_candidate_has_one_time_everywhere(timed):  # noqa: F811
+def test_a_candidate_has_one_time_everywhere(timed):
     advice = oxinb.advise(parse(CHAIN), allow="pin", seconds=0.05)
     table = rows(advice).dropna(subset="median_ms")
     assert (table["baseline_ms"] == table["median_ms"]["original"]).all() and len(table) > 2
@@ -129,7 +131,8 @@ def test_an_interrupt_in_the_first_cure_is_said_first_and_the_next_call_finishes
 
     with watched_by(Watcher(report)):
         advice = oxinb.advise("sample:cnn_opset22")
-    assert advice.summary.startswith("It was interrupted") and advice.untried and "does not work" not in advice.summary
+    assert kinds(advice)[0] is Kind.INTERRUPTED and Kind.FAILURE not in kinds(advice)
+    assert advice._interrupted and advice.untried
     assert oxinb.advise("sample:cnn_opset22").best.fixes == ["lower-opset"]
 
 

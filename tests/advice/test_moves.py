@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import onnx
 import pytest
@@ -7,30 +5,14 @@ import pytest
 import oxinb
 from oxinb.activity import Watcher, watched_by
 from oxinb.advice.moves import speed_split
-from oxinb.backends.directml.execution import EXECUTION
 from oxinb.cli import main
+from oxinb.results.findings import Kind
+from tests.advice.helpers import CHAIN, kinds, rows, with_weights
 from tests.fixing import assert_same_outputs, outputs_of
 from tests.helpers import parse
 
-CHAIN = "g (float[N, 8] x) => (float[N, 8] y) { a = Tanh(x) b = Mul(a, x) c = Sigmoid(b) y = Add(c, a) }"
 WITH_A_MAP = """g (float[4] x) => (float[4] y, float[100000, 4] attention) <int64[2] s = {100000, 4}> {
     y = Tanh(x)  e = Expand(y, s)  attention = Sigmoid(e) }"""
-
-
-@pytest.fixture
-def timed(monkeypatch):
-    """Only a GPU is timed, and none is at hand: the times are real, but the adapter's label is not."""
-    choose = EXECUTION.choose_adapter
-    monkeypatch.setattr(EXECUTION, "choose_adapter", lambda *given: replace(choose(*given), software=False))
-
-
-def rows(advice):
-    return advice.table.set_index("candidate")
-
-
-def with_weights(model, **weights):
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(each, name) for name, each in weights.items())
-    return model
 
 
 class TestOutputs:
@@ -44,7 +26,8 @@ class TestOutputs:
         advice = oxinb.advise(
             parse(WITH_A_MAP), allow=("pin", "split"), metric=lambda a, b: b["attention"].ndim, threshold=2
         )
-        assert rows(advice)["why"]["drop-outputs"] == "It needs outputs=['y']."
+        dropping = rows(advice).loc["drop-outputs"]
+        assert dropping["status"] == "not allowed" and "outputs=['y']" in dropping["why"]
         assert all(len(each.outputs) == 2 for each in advice.candidates.values())
 
     @pytest.mark.parametrize(("outputs", "why"), [(["z"], "it can have 'y' and 'attention'"), ([], "is empty")])
@@ -118,11 +101,12 @@ class TestBudget:
             advice = oxinb.advise(pipeline, allow="pin")
         assert advice.whole is None and advice.best.stages["a"].fixes == ["pin"]
         advice.save(tmp_path / "a.oxinb")
-        assert "not checked together" in oxinb.load_run(tmp_path / "a.oxinb").summary
+        assert kinds(oxinb.load_run(tmp_path / "a.oxinb"))[0] is Kind.INTERRUPTED
 
     def test_with_none_the_known_faults_are_cured_and_the_rest_is_named(self, no_directml, tmp_path):
         advice = oxinb.advise("sample:cnn_opset22", budget=0)
-        assert list(advice.table["candidate"]) == ["original", "lower-opset"] and "The budget ran out" in advice.summary
+        assert list(advice.table["candidate"]) == ["original", "lower-opset"] and not advice._interrupted
+        assert "best so far" in advice.summary
         advice.save(tmp_path / "a.oxinb")
         assert "pin" in oxinb.load_run(tmp_path / "a.oxinb").untried
 
@@ -133,7 +117,7 @@ class TestBudget:
 
         with watched_by(Watcher(report)):
             advice = oxinb.advise(parse(CHAIN), allow="pin")
-        assert advice.best.fixes == ["pin"] and "It was interrupted" in advice.summary and "float16" in advice.untried
+        assert advice.best.fixes == ["pin"] and advice._interrupted and "float16" in advice.untried
 
 
 class TestFusionAtRunTime:
@@ -200,4 +184,5 @@ def test_a_model_whose_work_is_sized_by_its_data_is_not_pinned(no_directml):
     advice = oxinb.advise(
         with_weights(model, u=np.ones((1, 128), np.float32), w=np.eye(128, dtype=np.float32)), allow="pin"
     )
-    assert "pin" not in advice.best.fixes and "follow from the data" in rows(advice)["why"]["pin"]
+    assert "pin" not in advice.best.fixes and rows(advice)["status"]["pin"] == "rejected"
+    assert np.isnan(rows(advice)["file_mb"]["pin"])  # it was refused before any file was made

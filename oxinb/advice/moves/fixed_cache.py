@@ -20,7 +20,7 @@ def _propose(max_length: int, state: State) -> Change | None:
     if not _fits(state):
         return None
     state.lab.fixed_cache(graph_of(state.model), max_length)
-    text = f"Generate with fixed shapes, and a cache of {max_length:,} positions that stays on the device."
+    text = f"Generate with fixed shapes, and a cache of {max_length:,} tokens that stays on the GPU."
     return Change(text, options={"max_length": max_length, "fusion": bool(state.provider.fusion)})
 
 

@@ -34,7 +34,7 @@ def _propose(state: State) -> Change | None:
     reasons = listing(f"{number:,} {reason}" for reason, number in Counter(kept.values()).most_common())
     if not (converted := {each: site for each, site in sites.items() if each not in kept}):
         raise CannotFix(f"No node can be converted to float16: {reasons}.")
-    staying = f"Keep {count(len(kept), 'node')} in float32: {reasons}." if kept else "None stays in float32."
+    staying = f"Keep {count(len(kept), 'node')} in float32: {reasons}." if kept else "No node stays in float32."
     text = f"Convert {count(len(converted), 'node')} to float16.{nodes.margin(list(converted))} {staying}"
     return Change(text, with_types(state, converted))
 

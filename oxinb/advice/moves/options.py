@@ -17,7 +17,7 @@ def untried(provider: Provider) -> dict[str, Change]:
         options = {"options": {**provider.options, "disable_metacommands": True}}
         found["no-metacommands"] = Change("Use DirectML's own kernels rather than the GPU vendor's.", options=options)
     if provider.optimization in ("all", "extended"):
-        text = "Keep to the runtime's basic optimisations."
+        text = "Use only ONNX Runtime's basic graph optimisations."
         found["basic-optimisation"] = Change(text, options={"optimization": "basic"})
     return found
 
@@ -34,7 +34,7 @@ def _can_fuse_at_run_time(state: State) -> bool:
 
 
 def _at_run_time(state: State) -> Change | None:
-    text = "Fuse at run time, for the shapes that are fed. The model stays dynamic."
+    text = "Have DirectML fuse the graph for whichever input shapes it gets, and again when they change."
     return Change(text, options={"fusion": AT_RUN_TIME}) if _can_fuse_at_run_time(state) else None
 
 

@@ -28,7 +28,7 @@ def keeping(graph: ModelGraph, names: Collection[str]) -> Change | None:
     walk.remove_named(main.initializer, unread)
     walk.remove_named(main.input, unread)
     walk.remove_named(main.value_info, {each.name for each in main.value_info} - read - made)
-    with_them = f", and with that {count(gone, 'node')}" if gone else ""
+    with_them = f", and {count(gone, 'node')} that nothing else needs" if gone else ""
     return Change(f"Drop {count(len(dropped), 'output')}, {quoted(dropped, most=4)}{with_them}.", proto)
 
 

@@ -42,13 +42,14 @@ def _propose(state: State) -> Change | None:
     proto = folded(state.graph.pinned(pinned))
     if is_mostly_sized_by_data(state.graph.derive(proto)):
         raise CannotFix(
-            "Most of its weights work on sizes that follow from the data, which pinning the inputs leaves dynamic."
+            "Most of its layers get their sizes from the input's values, so they stay dynamic when its shape is pinned."
         )
     shapes = ", ".join(
         f"'{name}' to {replace(state.graph.inputs[name], dims=dims).shape_text}" for name, dims in pinned.items()
     )
     fewer = _computing_nodes(state.graph.proto) - _computing_nodes(proto)
-    return Change(f"Pin {shapes}" + (f", which folds {count(fewer, 'node')} away." if fewer > 0 else "."), proto)
+    removed = f", which makes {count(fewer, 'node')} unnecessary" if fewer > 0 else ""
+    return Change(f"Pin the shape of {shapes}{removed}.", proto)
 
 
 def _gain(state: State) -> float:

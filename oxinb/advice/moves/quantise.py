@@ -39,7 +39,7 @@ def _change(graph: ModelGraph, names: list[str], bits: int, others: Mapping[str,
     sizes = f"{size(before)} to {size(sum(weights[name].size(bits) for name in names))}"
     text = f"Store {count(len(names), 'weight tensor')} in {bits} bits, which takes them from {sizes}."
     if wide := [name for name in weights if name not in names]:
-        text += f" By trial, {quoted(wide, most=3)} {'stay' if wide[1:] else 'stays'} wider."
+        text += f" {quoted(wide, most=3)} {'keep' if wide[1:] else 'keeps'} more bits, so that the outputs stay right."
     return Change(text, with_packed(graph, widths))
 
 
@@ -57,7 +57,7 @@ def _partly(permission: str, state: State) -> Change | None:
 
     def convert(chosen: list[str]) -> Change:
         if len(chosen) == len(names):
-            raise CannotFix("That is a candidate of its own.")
+            raise CannotFix("Quantising all weights is another candidate.")
         return _change(floats.inlined, chosen, _BITS[permission], in_int8)
 
     return most_that_pass(state, _PARTLY[permission], halves(names), convert)

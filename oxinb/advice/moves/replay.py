@@ -15,7 +15,8 @@ def _fits(state: State) -> bool:
 
 
 def _propose(state: State) -> Change | None:
-    return Change("Record the step once, and replay it.", options={"fusion": AT_RUN_TIME}) if _fits(state) else None
+    text = "Have DirectML record the work for one token, and replay it for each later one."
+    return Change(text, options={"fusion": AT_RUN_TIME}) if _fits(state) else None
 
 
 # It comes with the first cures where it can, so that no other move is timed without it.

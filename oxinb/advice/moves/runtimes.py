@@ -37,16 +37,14 @@ def hint(original: Placement | None) -> str:
     cured = sorted(cured_in(WINDOWSML).intersection(original.warnings["hazard"])) if original else []
     if not cured:
         return ""
-    is_absent = all(each.runtime != WINDOWSML for each in other_runtimes())
-    return (
-        f"Windows ML's runtime gets the example of {quoted(cured)} right, but was not tried on this model."
-        + " After 'oxinb setup windowsml', advise tries it." * is_absent
-    )
+    text = f"Windows ML's runtime passes oxinb's test for the fault {quoted(cured)}, but was not tried on this model."
+    is_set_up = any(other.runtime == WINDOWSML for other in other_runtimes())
+    return text if is_set_up else f"{text} After 'oxinb setup windowsml', advise tries it."
 
 
 def _moved(other: Provider, state: State) -> Change:
     if other._kind == DIRECTML:
-        return Change("Change the runtime: run DirectML in Windows ML's.", options={"runtime": other.runtime})
+        return Change("Run DirectML in Windows ML's build of ONNX Runtime.", options={"runtime": other.runtime})
     plain = {name: getattr(other, name) for name in ("name", "runtime", "fusion", "options")}
     plain["config"] = {key: each for key, each in state.provider.config.items() if not key.startswith("ep.dml.")}
-    return Change(f"Change the runtime: run it on {title_of(other._kind)}, a plug-in provider.", options=plain)
+    return Change(f"Run the model on {title_of(other._kind)}, a plug-in provider.", options=plain)

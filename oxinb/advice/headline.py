@@ -1,0 +1,168 @@
+"""The first line of advice: what to do, and what that gains."""
+
+import math
+from typing import TYPE_CHECKING
+
+from oxinb.advice.goal import Goal
+from oxinb.advice.memory_findings import memory_comparison
+from oxinb.advice.moves import quantise
+from oxinb.advice.rows import CandidateRow, Status
+from oxinb.advice.start_up import baseline_of
+from oxinb.advice.trial import OnDevice
+from oxinb.wording import count, duration, listing, ratio
+
+if TYPE_CHECKING:
+    from oxinb.advice.result import Advice
+
+# What a fix does, by its name. One that is not here replaces some nodes by others with the same result.
+_ACTIONS = {
+    name: action
+    for action, names in {
+        "changing the opset": "lower-opset other-opset",
+        "rewriting Gelu": "gelu unfused-gelu",
+        "rearranging the matrix products": "merged-products partial-sums more-partial-sums",
+        "fusing attention": "fused-attention",
+        "correcting the declared shapes": "stale-shapes",
+        "using fixed input shapes": "pin",
+        "fusing the graph at run time": "runtime-fusion",
+        "turning graph fusion off": "no-fusion",
+        "turning the GPU vendor's kernels off": "no-metacommands",
+        "using only basic optimisations": "basic-optimisation",
+        "using a cache of fixed length": "fixed-cache",
+        "replaying each step": "replay",
+        "converting to float16": "float16",
+        "converting some nodes to float16": "partly-float16",
+        "computing some nodes in 32-bit types": "narrow",
+        "computing some nodes in float32": "keep-float32 norms-in-float32 cast-to-float32",
+        "computing some nodes in a wider type": "wider-type",
+        "storing the weights in 8 bits": "int8",
+        "storing the weights in 4 bits": "int4",
+        "storing some weights in 8 bits": "partly-int8",
+        "storing some weights in 4 bits": "partly-int4",
+        "unpacking the quantised weights": "unpacked-weights",
+        "keeping some nodes on the CPU": "keep-on-cpu phase-on-cpu ending-on-cpu split",
+        "dropping outputs": "drop-outputs",
+        "shrinking the outputs": "reduce-outputs",
+    }.items()
+    for name in names.split()
+}
+
+
+def headline(advice: "Advice") -> str:
+    """Say in a sentence what to do and what it gains, or that the search stopped before it could tell."""
+    best, original = advice._best, advice._rows[0]
+    if is_undecided(advice):
+        return _undecided(advice)
+    if best.is_faulty:
+        return f"The model does not work on {best.device}, and no allowed fix cures it."
+    if best is original:
+        noise = ", with its noise as an input" if advice._noise else " as it is"
+        return f"No allowed fix that was tried helps: keep the model{noise}."
+    if best.stays_on_cpu:
+        return _stay_on_cpu(advice)
+    return f"{actions(best)} {_effect(advice)}."
+
+
+def is_undecided(advice: "Advice") -> bool:
+    """True if the search was stopped with nothing gained, while work that could still gain was left."""
+    best = advice._best
+    is_unchanged = best is advice._rows[0] or best.stays_on_cpu or best.is_faulty
+    return is_unchanged and (advice._seconds_needed > 0 or (advice._interrupted and bool(advice.untried)))
+
+
+def why_stopped(advice: "Advice") -> str:
+    return "The search was interrupted" if advice._interrupted else "The time budget ran out"
+
+
+def actions(row: CandidateRow) -> str:
+    """Name a candidate's fixes as the subject of a sentence, such as "Changing the opset and dropping outputs"."""
+    runtimes = dict.fromkeys(row.runs_on.split("@"), f"moving to {row.device}")
+    text = listing(dict.fromkeys((_ACTIONS | runtimes).get(fix, "rewriting some nodes") for fix in row.fixes))
+    return text[0].upper() + text[1:]
+
+
+def speed_gain(advice: "Advice", row: CandidateRow) -> str:
+    """Compare a row's time with the baseline's, to follow "makes the model" or "is"."""
+    baseline = baseline_of(advice._rows) or row
+    if baseline.stays_on_cpu:
+        against = " as on the CPU"
+    else:
+        against = f" as on {baseline.device}" if row.stays_on_cpu else f" on {row.device}"
+    factor = ratio(baseline.median_ms / row.median_ms)
+    return f"{factor} times as fast{against}: {_time_of(row, f' instead of {duration(baseline.median_ms)}')}"
+
+
+def has_speed_gain(advice: "Advice", row: CandidateRow) -> bool:
+    """True if the row was timed, and there is another to compare it with."""
+    return row.median_ms > 0 and (baseline_of(advice._rows) or row) is not row
+
+
+def _undecided(advice: "Advice") -> str:
+    best = advice._best
+    sought = "a cure for DirectML" if advice._rows[0].is_faulty else "a fix that helps"
+    needed = f", which needs about {_rounded_duration(advice._seconds_needed)}" if advice._seconds_needed else ""
+    meanwhile = "run the model on the CPU" if best.stays_on_cpu else "the model is unchanged"
+    return f"{why_stopped(advice)} before {sought} was found. Advise again to go on{needed}; until then, {meanwhile}."
+
+
+def _rounded_duration(seconds: float) -> str:
+    return count(round(seconds / 60), "minute") if seconds > 90 else f"{math.ceil(seconds / 5) * 5} seconds"
+
+
+def _stay_on_cpu(advice: "Advice") -> str:
+    best, rows = advice._best, advice._rows
+    if not rows[0].is_faulty:
+        if has_speed_gain(advice, best):
+            return f"Stay on the CPU, where the model is {speed_gain(advice, best)}."
+        return f"Stay on the CPU: {_time_of(best)}." if best.median_ms > 0 else "Stay on the CPU."
+    if not advice._timed and (cure := next((row for row in rows if row.status is Status.NOT_ALLOWED), None)):
+        return f"Stay on the CPU, or allow the fix '{cure.candidate}', which works on {cure.device}. {cure.why}"
+    opening = "Stay on the CPU: the model does not work on DirectML"
+    if any(row.directml is OnDevice.AGREES and row.status is not Status.REJECTED for row in rows):
+        return f"{opening}, and the fixes that cure it are slower or not allowed."
+    return f"{opening}, and no fix {'has cured it so far' if advice.untried else 'cures it'}."
+
+
+def _effect(advice: "Advice") -> str:
+    """Say what the best's fixes bring: a cure, and then a gain in memory, in speed or in placement."""
+    best, original = advice._best, advice._rows[0]
+    cure = f"makes the model work on {best.device}"
+    is_quantised = not quantise.NAMES.isdisjoint(best.fixes)
+    if advice._goal == Goal.MEMORY or (is_quantised and not best.median_ms > 0):
+        memory = f"brings {memory_comparison(best, original, on_gpu=advice._timed)}"
+        speed = f". A call takes {duration(best.median_ms)}" if best.median_ms > 0 else ""
+        return f"{cure}, and {memory}{speed}" if original.is_faulty else f"{memory}{speed}"
+    if has_speed_gain(advice, best):
+        return f"{f'{cure}, where it is' if original.is_faulty else 'makes the model'} {speed_gain(advice, best)}"
+    if original.is_faulty:
+        return f"{cure}, where {_time_of(best)}" if best.median_ms > 0 else cure
+    return f"gives a model for which {_time_of(best)}" if best.median_ms > 0 else _placement_gain(advice)
+
+
+def _time_of(row: CandidateRow, against: str = "") -> str:
+    if row.prompt_ms > 0:
+        return f"a token takes {duration(row.step_ms)}{against}, after {duration(row.prompt_ms)} for the prompt"
+    return f"a {'step' if row.step_ms > 0 else 'call'} takes {duration(row.median_ms)}{against}"
+
+
+def _placement_gain(advice: "Advice") -> str:
+    before, after = advice.before, advice.after
+    if not (before and after):
+        return "lets the runtime load the model" if after else "keeps the outputs the same"
+    if advice._fixed:
+        return "gives every step the same shapes, so DirectML compiles the model once and not for each token"
+    moved, cleared = before.counts["cpu"] - after.counts["cpu"], len(before.warnings) - len(after.warnings)
+    gains = []
+    if moved > 0:
+        share = "all " if moved > 1 and not after.counts["cpu"] else ""
+        has_fewer_nodes = sum(after.counts.values()) < sum(before.counts.values())  # some are gone, and not moved
+        gains.append(
+            f"takes {count(moved, 'node')} off the CPU"
+            if has_fewer_nodes
+            else f"moves {share}{count(moved, 'CPU node')} to {advice._best.device}"
+        )
+    if cleared > 0:
+        gains.append(f"clears {count(cleared, 'warning')}")
+    if not gains:
+        return "keeps the outputs right, but no gain could be measured here"
+    return f"{listing(gains)} ({' and '.join(dict.fromkeys((after.source, before.source)))})"

@@ -1,0 +1,39 @@
+"""What the summary of advice says first."""
+
+from dataclasses import replace
+
+import pytest
+
+import oxinb
+from oxinb.advice import headline
+from oxinb.advice.moves import registry
+from oxinb.results.findings import Kind
+from tests.advice.helpers import CHAIN, kinds
+from tests.helpers import parse
+
+
+@pytest.mark.parametrize("name", ["cnn_opset22-advice", "magika-advice", "llama_small-fixed"])
+def test_the_gain_the_change_and_the_check_come_first(name):
+    advice = oxinb.load_run(f"recorded:{name}")
+    assert kinds(advice)[:3] == [Kind.ADVICE, Kind.CHANGE, Kind.AGREEMENT]
+    first, before, after = advice.summary.splitlines()[0], advice.table["median_ms"][0], advice._best.median_ms
+    assert all(f"{number:.3g} " in first for number in (before / after, before, after))
+
+
+def test_a_faster_fix_that_is_not_allowed_follows_the_answer():
+    advice = oxinb.load_run("recorded:magika-advice")
+    statuses = advice.table["candidate"].map({"original": "best", "pin": "not allowed"}).fillna("rejected")
+    advice = replace(advice, table=advice.table.assign(status=statuses))
+    assert kinds(advice)[:2] == [Kind.ADVICE, Kind.ADVICE] and "8.7 times" in advice.summary.splitlines()[1]
+
+
+def test_a_fix_that_costs_something_is_never_called_a_mere_rewrite():
+    moves = [*registry.MOVES, *filter(None, (move.otherwise for move in registry.MOVES))]
+    assert {move.name for move in moves if move.permission} <= headline._ACTIONS.keys()
+
+
+def test_a_pipeline_leads_with_the_stage_that_gains_and_gives_a_caveat_once(no_directml):
+    last = parse("g (float[N, 8] y) => (float[N, 8] z) { z = Gelu(y) }", 20)
+    advice = oxinb.advise(oxinb.Pipeline({"first": parse(CHAIN), "last": last}), budget=0)
+    assert advice.summary.index("'last'") < advice.summary.index("'first'")
+    assert kinds(advice).count(Kind.CAVEAT) == 2  # one for the speed, and one for the budget
