@@ -1,7 +1,7 @@
 """Sets oxinb up in .venv, then does one thing with it. Needs only Python.
 
 python run.py lab      open JupyterLab on the tour
-python run.py test     run the tests; further arguments go to pytest
+python run.py test     run the tests in two processes; further arguments go to pytest
 python run.py check    run ruff, mypy and the import rules
 python run.py ...      any other oxinb command, such as: doctor, setup wine
 """
@@ -66,7 +66,7 @@ def main(arguments: list[str]) -> int:
         sys.exit(__doc__)
     set_up("dev" if arguments[0] in ("test", "check") else "dask" if "--scheduler" in " ".join(arguments) else "")
     if arguments[0] == "test":
-        return subprocess.call([PYTHON, "-m", "pytest", *arguments[1:]], cwd=ROOT)
+        return subprocess.call([PYTHON, "-m", "pytest", "--numprocesses=2", *arguments[1:]], cwd=ROOT)
     if arguments[0] == "check":
         return max(subprocess.call(check, cwd=ROOT, env={**os.environ, "PYTHONUTF8": "1"}) for check in CHECKS)
     process = subprocess.Popen([PYTHON, "-m", "oxinb", *arguments])

@@ -53,7 +53,7 @@ def install(folder: Path, source: Path = ROOT) -> None:
         _uv("build", "--wheel", "--out-dir", wheels, source)
         platform = ["--python-platform", "windows", "--python-version", recipe.PYTHON_VERSION]
         target = ["--target", str(folder / SITE_PACKAGES)]
-        packages = [*map(str, Path(wheels).glob("*.whl")), "hypothesis", "pytest", "pytest-timeout"]
+        packages = [*map(str, Path(wheels).glob("*.whl")), "hypothesis", "pytest", "pytest-timeout", "pytest-xdist"]
         _uv("pip", "install", *platform, *target, *packages)
     work = folder / "python" / _WORK
     for name in _COPIED:

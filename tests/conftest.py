@@ -8,7 +8,7 @@ from hypothesis import settings
 import oxinb
 from oxinb.advice.memo import Memo
 from oxinb.runtime.addons.record import ADDONS, FOLDER_VARIABLE
-from oxinb.runtime.host import WINDOWSML_VARIABLE
+from oxinb.runtime.host import COMMAND_VARIABLE, WINDOWSML_VARIABLE
 from scripts.public_models import PUBLIC_MODELS
 from tests.helpers import unavailable
 
@@ -21,6 +21,27 @@ _SET_UP = {
     WINDOWSML_VARIABLE: os.environ.pop(WINDOWSML_VARIABLE, ""),
 }
 os.environ[FOLDER_VARIABLE] = os.path.join(_SET_UP[FOLDER_VARIABLE], "hidden")  # noqa: PTH118
+_DIRECTML_COMMAND, _SEES_DIRECTML = os.environ.get(COMMAND_VARIABLE, ""), pytest.StashKey()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep DirectML's tests in one process, so that one Wine runs at a time, and the others with their fixtures."""
+    for item in items:
+        if "directml" in item.fixturenames:
+            item.add_marker("directml")
+        shares = item.path.parent if "lab" in item.fixturenames else item.path
+        item.add_marker(pytest.mark.xdist_group("directml" if item.get_closest_marker("directml") else shares.stem))
+    items.sort(key=lambda item: not item.get_closest_marker("directml"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Hide Wine from an unmarked test. This is a hook, because it must come before the fixtures of any scope."""
+    is_marked = bool(item.get_closest_marker("directml"))
+    if item.config.stash.get(_SEES_DIRECTML, True) != is_marked:  # or else a module's own setting would be undone
+        item.config.stash[_SEES_DIRECTML] = is_marked
+        os.environ[COMMAND_VARIABLE] = _DIRECTML_COMMAND if is_marked else sys.executable
 
 
 @pytest.fixture(scope="session")

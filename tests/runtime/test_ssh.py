@@ -26,7 +26,7 @@ from oxinb.runtime.wine import launch
 from tests.helpers import endless_loop, unavailable
 from tests.runtime.test_memory import HUNGRY, TOO_MANY
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.directml]
 
 LOOPBACK = "127.0.0.1"
 

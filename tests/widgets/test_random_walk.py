@@ -94,9 +94,10 @@ def test_a_random_walk_never_shows_an_old_figure_as_current(own_visit):
         )
 
     def fix():
+        for tab in ("where", "change"):  # clicks are handled in order, so after these two none is pending
+            visit.tab(tab)
         visit.settle()
-        visit.tab("change")
-        if not visit.find("section[data-name=applied]").count():
+        if visit.page.wait_for_function(_READ).json_value()["version"] != _FIX:
             visit.do("Advise", "section")
             visit.do("Apply", f"tr:has(td:text-is('{_FIX}'))")
         downloads.append(check_download(visit))

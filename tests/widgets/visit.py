@@ -66,6 +66,7 @@ class Visit:
 
     def tab(self, name):
         self._acknowledged(lambda: self.find(f"[role=tab][data-name={name}]").click(position={"x": 12, "y": 8}))
+        expect(self.answer(name)).to_have_attribute("aria-selected", "true")
 
     def type(self, label, text):
         self.control(label).fill(text)
