@@ -4,7 +4,6 @@ import json
 import re
 import warnings
 from collections.abc import Mapping, Sequence
-from importlib import resources
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,7 +13,7 @@ from oxinb.errors import OxinbError, OxinbWarning
 from oxinb.folders import digest, whole_folder
 from oxinb.graph.staged import StagedGraph
 from oxinb.graph.walk import fresh_name
-from oxinb.model.code.render import code_for
+from oxinb.model.code.render import code_for, pipeline_script
 from oxinb.model.io.saving import models_using
 from oxinb.model.links import decoder_pair, find_links, joined
 from oxinb.model.model import Model, ModelLike, graph_of, load
@@ -36,9 +35,9 @@ class Pipeline:
         if not (isinstance(stages, Mapping) and stages and all(isinstance(name, str) and name for name in stages)):
             raise OxinbError("A pipeline is a dict of models by name, such as {'encoder': ..., 'decoder': ...}.")
         with sparing():
-            models = {name: load(each) for name, each in stages.items()}
+            models = {name: load(stage) for name, stage in stages.items()}
             files = files_read()
-        graphs = {name: graph_of(each) for name, each in models.items()}
+        graphs = {name: graph_of(model) for name, model in models.items()}
         found = find_links(graphs, {} if links is None else links)
         self._assemble(models, joined(graphs, found), files)
         linked = {port[0] for pair in found.items() for port in pair} | set(decoder_pair(graphs))
@@ -54,13 +53,13 @@ class Pipeline:
         self.links = {taker: givers[name] for taker, name in takers.items() if name not in whole.inputs}
         self.name = " + ".join(self.stages)
         self.provider: dict[str, Any] = {
-            name: getattr(each, "provider", "directml") for name, each in self.stages.items()
+            name: getattr(model, "provider", "directml") for name, model in self.stages.items()
         }
         self._whole = Model(self.name, whole, files=files)
 
     @classmethod
     def _cut_from(cls, model: Model, whole: StagedGraph, stages: Mapping[str, Model]) -> Self:
-        """It has the model's own inputs and outputs, whichever stages share them."""
+        """Make a pipeline of one model's parts. It has that model's inputs and outputs, whichever stages share them."""
         pipeline = cls.__new__(cls)
         pipeline._assemble(stages, whole, model._files)
         pipeline._unsplit = model
@@ -69,25 +68,26 @@ class Pipeline:
     @property
     def notes(self) -> tuple[str, ...]:
         """The notes of all stages."""
-        return tuple(note for each in self.stages.values() for note in each.notes)
+        return tuple(note for model in self.stages.values() for note in model.notes)
 
     @property
     def inputs(self) -> pd.DataFrame:
-        """What no link feeds. A name that several stages have is STAGE.NAME; by itself it feeds them all."""
+        """The inputs that no link feeds. A name that several stages have is STAGE.NAME; by itself it feeds them all."""
         return self._whole.inputs
 
     @property
     def outputs(self) -> pd.DataFrame:
-        """What no link takes."""
+        """The outputs that no link takes."""
         return self._whole.outputs
 
     def save(self, folder: PathLike) -> list[Path]:
         """Write the models, and a run.py whose `run(feeds)` needs only onnxruntime and numpy. Returns the files."""
         folder, stages = user_path(folder), self._plan()
-        plan = {"stages": stages, "outputs": list(self._joined.outputs)}
+        outputs, cache = list(self._joined.outputs), list(self._joined.cache)
+        plan = {"stages": stages, "outputs": outputs} | ({"cache": cache} if cache else {})
         texts = {
-            "pipeline.json": json.dumps(plan | ({"cache": cache} if (cache := self._joined.cache) else {}), indent=1),
-            "run.py": resources.files(__package__).joinpath("run_pipeline.py").read_text("utf-8"),
+            "pipeline.json": json.dumps(plan, indent=1),
+            "run.py": pipeline_script(stages, outputs, cache),
         }
         read = [file for model in (self._whole, *self.stages.values()) for file in model._files]
         with sparing(read), whole_folder(folder, _looks_saved, one_set="pipeline", needed_by=models_using) as new:
@@ -118,7 +118,7 @@ class Pipeline:
         ]
 
     def __repr__(self) -> str:
-        stages = listing(f"{name} ({count(len(each.nodes), 'node')})" for name, each in self.stages.items())
+        stages = listing(f"{name} ({count(len(model.nodes), 'node')})" for name, model in self.stages.items())
         links = "".join(f"\n  link:    {giver} -> {taker}" for taker, giver in self.links.items())
         notes = "".join(f"\n  note:    {note}" for note in self.notes)
         return f"Pipeline of {stages}{links}\n{repr(self._whole).partition(chr(10))[2]}{notes}"

@@ -1,9 +1,12 @@
-"""Computes float16 nodes in float32, between casts."""
+"""Computes float16 normalisations in float32."""
+
+from collections.abc import Iterable
 
 from onnx import NodeProto, TensorProto
 
 from oxinb.graph.site import Site
 from oxinb.rewrites.patch import Patch
+from oxinb.rewrites.retyping import Swap, keep_between_casts
 from oxinb.rewrites.rule import Rule
 
 _NORMS = (
@@ -13,30 +16,23 @@ _NORMS = (
 )
 
 
-def _is_half(site: Site, name: str) -> bool:
+def _is_float16(site: Site, name: str) -> bool:
     return site.type_of(name).element == TensorProto.FLOAT16
 
 
-def _between_casts(patch: Patch) -> None:
-    site, node = patch.site, patch.site.node
-    inputs = [patch.add("Cast", name, to_=TensorProto.FLOAT) if _is_half(site, name) else name for name in node.input]
-    kept = patch.keep()
-    kept.input[:] = inputs
-    for at, name in enumerate(node.output):
-        if _is_half(site, name):
-            kept.output[at] = patch.fresh("float32")
-            patch.add("Cast", kept.output[at], to=name, to_=TensorProto.FLOAT16)
+def _widening(site: Site, names: Iterable[str]) -> dict[int, Swap]:
+    return {at: (TensorProto.FLOAT16, TensorProto.FLOAT) for at, name in enumerate(names) if _is_float16(site, name)}
 
 
-def _source(site: Site, name: str, *operators: str) -> NodeProto | None:
-    """The last of a chain of these operators that leads back from a value, perhaps through casts."""
+def _trace_back(site: Site, name: str, *operators: str) -> NodeProto | None:
+    """Follow a value back through these operators, skipping casts. Return the last node, or None on a mismatch."""
     node = None
     for op in operators:
         while (node := site.graph.producers.get(name)) and node.op_type == "Cast":
             name = node.input[0]
         if not node or node.op_type != op:
             return None
-        name = next((each for each in node.input if each not in site.graph.stored), "")
+        name = next((operand for operand in node.input if operand not in site.graph.stored), "")
     return node
 
 
@@ -45,20 +41,22 @@ def _is_fused_into_float16(site: Site) -> bool:
 
     The runtime makes one float16 node of it all, and drops any casts to float32 on the way.
     """
-    centred = _source(site, site.node.input[1], "Sqrt", "Add", "ReduceMean", "Pow", "Sub")
-    if not (centred and _source(site, centred.input[1], "ReduceMean")):
+    centred = _trace_back(site, site.node.input[1], "Sqrt", "Add", "ReduceMean", "Pow", "Sub")
+    if not (centred and _trace_back(site, centred.input[1], "ReduceMean")):
         return False
     cast = site.graph.only_consumer(site.node.output[0])
     scale = site.graph.only_consumer(cast.output[0]) if cast and cast.op_type == "Cast" else None
     shift = site.graph.only_consumer(scale.output[0]) if scale and scale.op_type == "Mul" else None
-    return bool(shift and shift.op_type == "Add" and _is_half(site, shift.output[0]))
+    return bool(shift and shift.op_type == "Add" and _is_float16(site, shift.output[0]))
 
 
 def _normalises_in_float16(site: Site) -> bool:
-    """Where the input and the output differ in type, DirectML computes in float32."""
+    """Whether the node's input and output are both float16. Where they differ, DirectML computes in float32."""
     if site.key == "Div":
         return _is_fused_into_float16(site)
-    return _is_half(site, site.node.input[2 if "Embed" in site.key else 0]) and _is_half(site, site.node.output[0])
+    return _is_float16(site, site.node.input[2 if "Embed" in site.key else 0]) and _is_float16(
+        site, site.node.output[0]
+    )
 
 
 def _widen_norm(patch: Patch) -> None:
@@ -66,7 +64,7 @@ def _widen_norm(patch: Patch) -> None:
     if node.op_type == "Div":  # in float32 already, and without a Div it is not fused
         patch.add("Mul", node.input[0], patch.add("Reciprocal", node.input[1]), to=node.output[0])
     else:
-        _between_casts(patch)
+        keep_between_casts(patch, _widening(patch.site, node.input), _widening(patch.site, node.output))
 
 
 NORMS = Rule(

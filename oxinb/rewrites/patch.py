@@ -1,6 +1,6 @@
 """Replaces single nodes by a few others."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,13 @@ def patched(graph: ModelGraph, nodes: Iterable[NodeProto], rewrite: Callable[[Pa
     added = {node.domain for _, node in walk.nodes(proto.graph)} - {node.domain for node in graph.nodes}
     proto.opset_import.extend(helper.make_opsetid(each, 1) for each in added - graph.opsets.keys() - {""})
     return graph.derive(proto) if replaced else graph, replaced
+
+
+def set_inputs(node: NodeProto, names: Mapping[int, str]) -> None:
+    """Give a node these inputs, by position. Optional ones before them stay left out."""
+    for at, name in names.items():
+        node.input.extend([""] * (at + 1 - len(node.input)))
+        node.input[at] = name
 
 
 def standard_nodes(graph: ModelGraph, *operators: str) -> list[NodeProto]:

@@ -134,7 +134,7 @@ def test_an_adapter_that_fails_is_not_replaced_by_the_cpu(tmp_path):
 @pytest.mark.directml
 def test_the_saved_script_finds_an_adapter_by_itself(tmp_path):
     oxinb.Pipeline({"only": parse(CHAIN)}).save(tmp_path)
-    code = f"{SAVED_SCRIPT}, session; assert session(0).get_providers()[0].startswith('Dml')"
+    code = f"{SAVED_SCRIPT}, session_1; assert session_1.get_providers()[0].startswith('Dml')"
     assert_right(answers(directml_host().command, tmp_path, code))
 
 

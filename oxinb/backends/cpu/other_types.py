@@ -11,7 +11,8 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.graph.operators import quantises
 from oxinb.graph.site import Site
 from oxinb.graph.values import type_name
-from oxinb.rewrites.patch import Patch, patched
+from oxinb.rewrites.patch import Patch, patched, set_inputs
+from oxinb.rewrites.retyping import Swap, add_cast, keep_between_casts
 from oxinb.rewrites.rule import Change
 from oxinb.wording import count, listing
 
@@ -27,12 +28,13 @@ _NEAREST = {
     **dict.fromkeys(("int64", "uint64"), ("int64", "float64", "float32")),
 }
 _SHIFT = 128  # added to quantised int8 values and to their zero point, it gives the same numbers in uint8
+_TO_UNSIGNED: Swap = TensorProto.INT8, TensorProto.UINT8
 _ELEMENTS = {type_name(number): number for number in TensorProto.DataType.values()}
 
 
 @dataclass(frozen=True)
 class Retyping:
-    """`swaps` has the old and the new type for each type constraint of the `kernel` that changes."""
+    """A change of types after which a `kernel` takes a node. `swaps` has the old and new type by type constraint."""
 
     kernel: Kernel
     swaps: Mapping[str, tuple[str, str]]
@@ -50,29 +52,29 @@ def retyping_for(types: Mapping[str, str], kernels: Sequence[Kernel], node: Node
         for constraint, old in types.items():
             if old not in (accepted := kernel.types.get(constraint, [old])):
                 choices = ("uint8",) if quantised and old == "int8" else (*_WIDER.get(old, ()), *_NEAREST.get(old, ()))
-                if not (new := next((each for each in choices if each in accepted), None)):
+                if not (new := next((choice for choice in choices if choice in accepted), None)):
                     break
                 swaps[constraint], distance = (old, new), distance + 1 + choices.index(new)
         else:
             found = Retyping(kernel, swaps)
             ranked.append(((not found.is_exact, distance), found))
-    return min(ranked, key=lambda each: each[0])[1] if ranked else None
+    return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
 
 
 def in_other_types(graph: ModelGraph, sites: Sequence[Site], table: KernelTable, *, exact: bool) -> Change | None:
-    """Puts casts round those of the nodes that need them. With `exact`, only where no value can change."""
-    found = {site.node.name: _retyping(site, table) for site in sites}
-    chosen = {name: each for name, each in found.items() if each and (each.is_exact or not exact)}
+    """Put casts round those of the nodes that need them. With `exact`, only where no value can change."""
+    found = {site.node.name: _needed_retyping(site, table) for site in sites}
+    chosen = {name: retyping for name, retyping in found.items() if retyping and (retyping.is_exact or not exact)}
     if not chosen:
         return None
     nodes = [graph.by_id[name] for name in chosen]
-    after, _ = patched(graph, nodes, lambda patch: _with_casts(patch, chosen[patch.site.node.name]))
+    after, _ = patched(graph, nodes, lambda patch: _add_casts(patch, chosen[patch.site.node.name]))
     said = (f"{old} {node.op_type} in {new}" for node in nodes for old, new in chosen[node.name].swaps.values())
-    loss = "" if all(each.is_exact for each in chosen.values()) else ", which does not hold every value"
+    loss = "" if all(retyping.is_exact for retyping in chosen.values()) else ", which does not hold every value"
     return Change(f"Compute {listing(dict.fromkeys(said), most=3)}{loss} ({count(len(nodes), 'node')}).", after.proto)
 
 
-def _retyping(site: Site, table: KernelTable) -> Retyping | None:
+def _needed_retyping(site: Site, table: KernelTable) -> Retyping | None:
     operator = table.find(site)
     if not operator or site.key == "Cast" or any(walk.bodies(site.node)):
         return None
@@ -89,30 +91,22 @@ def _retyping(site: Site, table: KernelTable) -> Retyping | None:
     return found if found and any(old != "float16" for old, _ in found.swaps.values()) else None
 
 
-def _with_casts(patch: Patch, retyping: Retyping) -> None:
+def _add_casts(patch: Patch, retyping: Retyping) -> None:
     site, kernel = patch.site, retyping.kernel
+    swaps = {constraint: (_ELEMENTS[old], _ELEMENTS[new]) for constraint, (old, new) in retyping.swaps.items()}
 
-    def swap(constraints: list[str], at: int) -> tuple[str, str] | None:
-        return retyping.swaps.get(constraints[min(at, len(constraints) - 1)])  # the last may be variadic
+    def by_position(constraints: list[str], names: Sequence[str]) -> dict[int, Swap]:
+        padded = constraints + constraints[-1:] * len(names)  # the last may be variadic
+        return {at: swaps[padded[at]] for at, name in enumerate(names) if name and padded[at] in swaps}
 
-    inputs = [*site.node.input, *[""] * (len(kernel.inputs) - len(site.node.input))]
-    for at, name in enumerate(inputs):
-        if name and (types := swap(kernel.inputs, at)):
-            inputs[at] = _converted(patch, name, *types)
-        elif swap(kernel.inputs, at) == ("int8", "uint8"):  # a zero point that was left out
-            inputs[at] = patch.constant(_SHIFT, "uint8")
-    node = patch.keep()
-    node.input[:] = inputs
-    for at, name in enumerate(site.node.output):
-        if name and (types := swap(kernel.outputs, at)):
-            node.output[at] = patch.fresh(types[1])
-            _converted(patch, node.output[at], *types[::-1], to=name)
-            for attribute in (each for each in node.attribute if each.name == "dtype"):
-                attribute.i = _ELEMENTS[types[1]]
+    shifted = (at for at, constraint in enumerate(kernel.inputs) if swaps.get(constraint) == _TO_UNSIGNED)
+    zero_points = {at: patch.constant(_SHIFT, "uint8") for at in shifted if not site.has_input(at)}
+    inputs, outputs = by_position(kernel.inputs, site.node.input), by_position(kernel.outputs, site.node.output)
+    set_inputs(keep_between_casts(patch, inputs, outputs, _add_shifting_cast), zero_points)
 
 
-def _converted(patch: Patch, name: str, old: str, new: str, to: str = "") -> str:
-    if {old, new} == {"int8", "uint8"}:
-        shift = patch.constant(_SHIFT if old == "int8" else -_SHIFT, "int32")
+def _add_shifting_cast(patch: Patch, name: str, swap: Swap, to: str) -> str:
+    if {*swap} == {*_TO_UNSIGNED}:
+        shift = patch.constant(_SHIFT if swap == _TO_UNSIGNED else -_SHIFT, "int32")
         name = patch.add("Add", patch.add("Cast", name, to_=TensorProto.INT32), shift)
-    return patch.add("Cast", name, to=to, to_=_ELEMENTS[new])
+    return add_cast(patch, name, swap, to)

@@ -15,12 +15,16 @@ _DEFAULTS: dict[str, Any] = {
     "threads": None,
     "runtime": None,
     "plugin": None,
+    "when": "",
 }
 
 
 def _cpp_literal(text: str) -> str:
-    """Octal, because a hexadecimal escape swallows the digits after it. A question mark can start a trigraph."""
-    plain = (chr(each) if 32 <= each < 127 and chr(each) not in '"\\?' else f"\\{each:03o}" for each in text.encode())
+    """Write text as a C++ string literal.
+
+    Escapes are octal, because a hexadecimal one swallows the digits after it. A question mark can start a trigraph.
+    """
+    plain = (chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\?' else f"\\{byte:03o}" for byte in text.encode())
     return f'"{"".join(plain)}"'
 
 
@@ -34,22 +38,30 @@ _LITERALS: dict[str, Callable[[Any], str]] = {
 def code_for(
     language: str, stages: Sequence[Mapping[str, Any]], outputs: Sequence[str], on_device: bool = False
 ) -> str:
-    """`stages` are as in a saved pipeline's pipeline.json."""
+    """Write code that runs the stages, and never falls back. `stages` are as `Pipeline` plans them."""
     _check(language)
-    stages = [_DEFAULTS | dict(each) for each in stages]
-    if language != "python" and any(each["plugin"] for each in stages):
+    stages = [_DEFAULTS | dict(stage) for stage in stages]
+    if language != "python" and any(stage["plugin"] for stage in stages):
         raise OxinbError("For a plug-in provider, oxinb writes Python only.")
     if on_device and (language != "python" or stages[0]["provider"][0] != "DmlExecutionProvider"):
         raise OxinbError("on_device=True is for Python, and for a model that runs on DirectML.")
-    return _render(language, language, stages=stages, outputs=list(outputs), on_device=on_device)
+    return _render(language, language, stages=stages, outputs=list(outputs), on_device=on_device, saved=False, cache=())
+
+
+def pipeline_script(stages: Sequence[Mapping[str, Any]], outputs: Sequence[str], cache: Sequence[str]) -> str:
+    """Write a saved pipeline's run.py. `cache` are the inputs that choose between a pair of decoders."""
+    stages = [_DEFAULTS | dict(stage) for stage in stages]
+    return _render("python", "python", stages=stages, outputs=outputs, on_device=False, saved=True, cache=cache) + "\n"
 
 
 def generator_code(language: str, plan: Mapping[str, Any]) -> str:
-    """The loop that generates with a cache of fixed length. `plan` is as in a saved folder's generator.json."""
+    """Write the loop that generates with a cache of fixed length. `plan` is as in generator.json."""
     _check(language)
+    stages = [_DEFAULTS | dict(stage) for stage in plan["stages"]]
     if language == "python":
-        return resources.files("oxinb.runtime.worker").joinpath("fixed_cache.py").read_text("utf-8")
-    stages = [_DEFAULTS | dict(each) for each in plan["stages"]]
+        source = resources.files("oxinb.runtime.worker").joinpath("fixed_cache.py").read_text("utf-8")
+        decoder = source.partition("\nimport onnxruntime\n")[2]
+        return _render("python_generator", language, stages=stages, saved=True, decoder=decoder) + "\n"
     numbers = {stage["name"]: number for number, stage in enumerate(stages, 1)}
     return _render(f"{language}_generator", language, plan=plan, stages=stages, numbers=numbers)
 

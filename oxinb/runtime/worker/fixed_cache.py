@@ -1,32 +1,24 @@
-"""Generates tokens with a cache of fixed length, which stays on the device. It needs only numpy and onnxruntime.
+"""Generates tokens with a cache of fixed length, which stays on the device.
 
-In a folder that oxinb has saved, this file is run.py:
-
-    from run import generate
-    new_ids = generate([464, 2068, 7586], max_tokens=24)
-
-A model with an encoder takes its features or ids instead, or a dict of its inputs by name.
+All that follows the imports also ends the run.py of a saved folder: see model/code/python_generator.jinja.
 """
 
-import json
-import sys
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
-import onnxruntime as ort
+import onnxruntime
 
 _DIRECTML = "DmlExecutionProvider"
 _TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
 
 
 class Decoder:
-    """One text at a time. `sessions` are "step", perhaps "prompt", and those that the plan runs "before" them.
+    """Decodes one text at a time. `sessions` are "step", perhaps "prompt", and those that run "before" them.
 
-    There are two sets of buffers for the cache. Each call reads one and writes the other. With an "upload" session
-    the step is replayed: DirectML records it once for each set, so all that it reads and writes must stay in place.
+    There are two sets of buffers for the cache. Each call reads one and writes the other. With an "upload" session the
+    step is replayed: DirectML records it once for each set, so all that it reads and writes must stay in place.
     """
 
     def __init__(self, sessions: Mapping[str, Any], plan: Mapping[str, Any]) -> None:
@@ -51,7 +43,7 @@ class Decoder:
         for name in self._plan["before"]:
             session = self._sessions[name]
             ports = (port for port in session.get_inputs() if port.name not in values)
-            values |= {port.name: self._fitted(port, source or {}) for port in ports}
+            values |= {port.name: self._encoder_input(port, source or {}) for port in ports}
             values |= _run(session, values, {port.name: self._cross.get(port.name) for port in session.get_outputs()})
         self._cross = self._cross or {name: value for name, value in values.items() if name.startswith("cross.")}
         self._has_source = True
@@ -65,7 +57,7 @@ class Decoder:
         return self._feed(ids, "logits")[0].copy()
 
     def generate(self, given: Any, max_tokens: int) -> list[int]:
-        """The new ids, up to and with an end token. `given` are a prompt's ids, or what an encoder takes."""
+        """Return the new ids, up to and with an end token. `given` are a prompt's ids, or what an encoder takes."""
         plan = self._plan
         if plan["before"]:
             first, *masks = plan["source"]
@@ -106,14 +98,14 @@ class Decoder:
 
     def _call(self, name: str, ids: Any, wanted: str) -> Any:
         if not self._buffers:
-            self._prepare()
+            self._make_buffers()
         side, self._side = self._side, 1 - self._side
         if name == "step" and self._replay:
             return self._replay.call(side, ids, self.position, wanted)
         if (name, side, wanted) not in self._bindings:
-            binding = self._bound(name, side)
+            binding = self._bind_cache(name, side)
             result = np.zeros(1, np.int64) if wanted == "token" else np.zeros((1, self._vocabulary), np.float32)
-            binding.bind_ortvalue_output(wanted, ort.OrtValue.ortvalue_from_numpy(result))
+            binding.bind_ortvalue_output(wanted, onnxruntime.OrtValue.ortvalue_from_numpy(result))
             self._bindings[name, side, wanted] = binding, result
         binding, result = self._bindings[name, side, wanted]
         binding.bind_cpu_input("ids", ids)
@@ -121,8 +113,8 @@ class Decoder:
         self._sessions[name].run_with_iobinding(binding, _UNRECORDED)
         return result
 
-    def _bound(self, name: str, side: int) -> Any:
-        """A binding of the cache and the source."""
+    def _bind_cache(self, name: str, side: int) -> Any:
+        """Make a binding that reads one set of buffers and the source, and writes the other set."""
         binding = self._sessions[name].io_binding()
         for port, past, present in zip(self._pasts, self._buffers[side], self._buffers[1 - side], strict=True):
             binding.bind_ortvalue_input(port.name, past)
@@ -131,19 +123,24 @@ class Decoder:
             binding.bind_ortvalue_input(cross, value)
         return binding
 
-    def _prepare(self) -> None:
-        """A step makes the buffers: they are then on its own adapter, and hold no NaN, which no mask would hide."""
+    def _make_buffers(self) -> None:
+        """Make the cache's buffers by running a step.
+
+        They are then on that session's own adapter, and hold no NaN, which no mask would hide.
+        """
         step = self._sessions["step"]
         ports = (port for port in step.get_inputs() if port.name not in self._cross)
         feeds = {port.name: np.zeros(port.shape, _dtype(port)) for port in ports} | self._cross
         made = [_run(step, feeds, dict.fromkeys(port.name for port in step.get_outputs())) for _ in range(2)]
         self._buffers = [[own[port.name.replace("past", "present")] for port in self._pasts] for own in made]
         if "upload" in self._sessions:
-            replay = _Replay(step, self._sessions["upload"], [self._bound("step", side) for side in range(2)], made[0])
-            self._replay = replay if replay.is_faithful() else None
+            replay = _Replay(
+                step, self._sessions["upload"], [self._bind_cache("step", side) for side in range(2)], made[0]
+            )
+            self._replay = replay if replay.replays_correctly() else None
 
-    def _fitted(self, port: Any, source: Mapping[str, Any]) -> Any:
-        """One of the encoder's inputs, padded with zeros where it has a mask."""
+    def _encoder_input(self, port: Any, source: Mapping[str, Any]) -> Any:
+        """Check one of the encoder's inputs, and pad it with zeros where it has a mask."""
         if port.name not in source:
             raise ValueError(f"The input '{port.name}' is missing. The model needs {self._plan['source']}.")
         given, shape = np.array(source[port.name], ndmin=len(port.shape)), tuple(port.shape)
@@ -188,7 +185,7 @@ class _Replay:
         self._step.run_with_iobinding(self._bindings[side], options or self._options[side])
         return self._downloads[wanted].copy_outputs_to_cpu()[0]
 
-    def is_faithful(self) -> bool:
+    def replays_correctly(self) -> bool:
         """Record both sides, and try them on new values. A replay silently skips any node that is not fused."""
         for side in range(2):
             self.call(side, np.zeros((1, 1), np.int64), side, "token")
@@ -200,7 +197,7 @@ class _Replay:
 
 
 def _recorded_as(number: int) -> Any:
-    options = ort.RunOptions()
+    options = onnxruntime.RunOptions()
     options.add_run_config_entry("gpu_graph_id", str(number))
     return options
 
@@ -226,36 +223,3 @@ def _run(session: Any, values: Mapping[str, Any], outputs: Mapping[str, Any]) ->
 
 def _dtype(port: Any) -> str:
     return _TYPES.get(port.type) or str(port.type.removeprefix("tensor(").removesuffix(")"))
-
-
-@cache
-def load() -> Decoder:
-    """Open the models in this file's folder, as they were verified. In a notebook's cell, that is the current one."""
-    folder = Path(globals().get("__file__", "run.py")).parent
-    plan = json.loads((folder / "generator.json").read_text("utf-8"))
-    return Decoder({stage["name"]: _open(folder, stage) for stage in plan["stages"]}, plan)
-
-
-def _open(folder: Path, stage: Mapping[str, Any]) -> Any:
-    """If its provider is not installed it says so, and takes the CPU. If the provider fails, it raises."""
-    options = ort.SessionOptions()
-    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, stage["level"])
-    options.intra_op_num_threads = stage["threads"] or 0
-    for key, value in stage["config"].items():
-        options.add_session_config_entry(key, value)
-    provider, settings = stage["provider"]
-    if provider not in ort.get_available_providers():
-        print(f"{stage['file']} runs on the CPU, because this onnxruntime has no {provider}.", file=sys.stderr)
-        provider, settings = "CPUExecutionProvider", {}
-    create = partial(ort.InferenceSession, str(folder / stage["file"]), options, enable_fallback=False)
-    try:
-        return create(providers=[(provider, settings)])
-    except RuntimeError as error:
-        if "DXCore is not available" not in str(error):  # as under Wine, and before Windows 10 version 2004
-            raise
-    return create(providers=[(provider, {**settings, "device_id": 0})])
-
-
-def generate(given: Any, max_tokens: int) -> list[int]:
-    """Generate greedily with the models in this file's folder. They are opened by the first call."""
-    return load().generate(given, max_tokens)
