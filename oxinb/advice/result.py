@@ -1,9 +1,9 @@
 """The result of `advise`."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -16,7 +16,6 @@ from oxinb.errors import OxinbError
 from oxinb.model.pipeline import Pipeline
 from oxinb.placement.result import Placement
 from oxinb.results.findings import Finding
-from oxinb.results.migration import with_fixes
 from oxinb.results.result import Result
 from oxinb.rows import rows_of
 
@@ -110,9 +109,6 @@ class Advice(Result, kind="advice"):
     def _charts(self) -> dict[str, Callable[[Any], Any]]:
         has_sizes = any(row.file_mb > 0 for row in self._rows)
         return super()._charts() | ({"tradeoff": self.plot_tradeoff} if has_sizes else {})
-
-    def _upgraded(self) -> Self:
-        return replace(self, table=with_fixes(self.table))
 
     def _placed(self) -> Placement | None:
         return self.after or self.before

@@ -134,8 +134,8 @@ def findings(placement: "Placement") -> Iterator[Finding]:
 
 
 def _memory(placement: "Placement") -> Finding:
-    """The estimate, and the node at which the most bytes are alive. A result that was saved without it has none."""
-    if placement.target or "is_state" not in placement._values or not placement.counts[placement._device]:
+    """The estimate, and the node at which the most bytes are alive."""
+    if placement.target or not placement.counts[placement._device]:
         return Finding(Kind.DETAIL, "")
     found, parts = placement._estimate, [row for row in rows_of(MemoryRow, placement.memory) if row.mb > 0]
     total = f"{'at least' if found.unsized else 'about'} {size(sum(row.mb for row in parts) * MB)}"

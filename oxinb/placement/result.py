@@ -1,16 +1,15 @@
 """The result of `place`."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from oxinb.backends.directml.descriptors.descriptor import Descriptor
 from oxinb.backends.directml.probes import DEFAULT_ADAPTER_TYPES
-from oxinb.backends.tables.target import NOT_STATED
 from oxinb.errors import OxinbError
 from oxinb.lazy_views import view
 from oxinb.model.model import Model
@@ -62,7 +61,7 @@ class Placement(Result, kind="placement"):
     _values: pd.DataFrame
     _failure: str = ""  # why no session could be created; it is one of `notes` too
     _chosen_sizes: str = ""  # the last of `notes`, without its remedy
-    _level_unstated: tuple[str, ...] | None = None  # the ids of nodes that a target takes without stating a level
+    _level_unstated: tuple[str, ...] = ()  # the ids of nodes that a target takes without stating a level
     _placer: Placer | None = field(default=None, metadata={"saved": False})
 
     @property
@@ -150,12 +149,6 @@ class Placement(Result, kind="placement"):
     def _caveat(self) -> str:
         """What a picture of a target's placement must say."""
         return " ".join(self.notes) if self.target else ""
-
-    def _upgraded(self) -> Self:
-        if self._level_unstated is not None:
-            return self
-        marked = self.nodes["id"][[bool(self.target) and NOT_STATED in each for each in self.nodes["detail"]]]
-        return replace(self, _level_unstated=tuple(marked))
 
     def _findings(self) -> Iterable[Finding]:
         return findings.findings(self)

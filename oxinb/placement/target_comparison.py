@@ -142,7 +142,7 @@ def _operator_cells(placement: Placement) -> dict[str, str]:
     for (domain, op), rows in nodes[nodes["op"] != "Constant"].groupby(["domain", "op"]):
         placed = rows[rows["device"] != REMOVED]
         words = [*filter(None, placed["reason"].unique())]
-        words += [NOT_STATED] * bool(placed["id"].isin(placement._level_unstated or ()).any())
+        words += [NOT_STATED] * bool(placed["id"].isin(placement._level_unstated).any())
         cell = f"{(placed['device'] == DIRECTML).sum():,} of {len(placed):,}" if len(placed) else "optimised away"
         cells[operator_key(str(domain), str(op))] = f"{cell} ({', '.join(words)})" if words else cell
     return cells

@@ -18,9 +18,10 @@ from oxinb.errors import OxinbError
 from oxinb.graph.values import Array
 from oxinb.model.io.limits import MOST_SAVED_BYTES
 from oxinb.paths import atomic_write
+from oxinb.results.migration import upgraded
 from oxinb.wording import shorten
 
-VERSION = 2
+VERSION = 3
 _MANIFEST = "manifest.json"
 _ROWS_AS_ARRAYS = 1000  # longer numeric columns are stored as .npy
 _SURELY_HARMLESS, _MOST_COMPRESSION = 2**22, 400  # bytes; and a ratio, which is 1,000 for mere repetition
@@ -41,6 +42,7 @@ class _Entries:
     """Reads an archive's entries, up to a total that is fixed before anything is unpacked."""
 
     def __init__(self, archive: zipfile.ZipFile, path: Path) -> None:
+        self.version = VERSION  # until the manifest has been read
         self._archive, self._left = archive, sum(entry.file_size for entry in archive.infolist())
         if self._left > MOST_SAVED_BYTES:
             raise OxinbError(f"'{path}' unpacks to {self._left:,} bytes; the limit is {MOST_SAVED_BYTES:,}.")
@@ -74,6 +76,7 @@ def read(path: Path, kinds: Mapping[str, type]) -> Any:
                     f"'{path}' holds a '{manifest['kind']}' in format version {manifest['version']}, which this "
                     "oxinb does not know. Upgrade oxinb."
                 )
+            archive.version = manifest["version"]
             return _decode(manifest, kinds[manifest["kind"]], archive)
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise OxinbError(f"Cannot open '{path}': {error.strerror}.") from error
@@ -141,7 +144,8 @@ def _decode(stored: Any, hint: Any, archive: _Entries) -> Any:
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
         hints = typing.get_type_hints(hint)
         present = [field.name for field in _saved_fields(hint) if field.name.lstrip("_") in stored]
-        return hint(**{name: _decode(stored[name.lstrip("_")], hints[name], archive) for name in present})
+        fields = {name: _decode(stored[name.lstrip("_")], hints[name], archive) for name in present}
+        return hint(**(upgraded(getattr(hint, "_kind", ""), fields, stored) if archive.version < VERSION else fields))
     if hint is pd.DataFrame:
         columns = json.loads(archive.read(stored, b"["))
         return pd.DataFrame({each["name"]: _decode_column(each, archive) for each in columns})

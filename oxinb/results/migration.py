@@ -1,41 +1,75 @@
-"""Brings the tables of results that an earlier release saved up to date."""
+"""Brings a result of format version 1 or 2 up to date as it is read. No other module knows of those versions.
 
+Fields and columns were added within a version too, so each step looks at what the file has.
+"""
+
+import math
 import re
+from collections.abc import Mapping
+from typing import Any
 
 import pandas as pd
 
 from oxinb.graph.values import Dimension
 from oxinb.model.inputs.request import ValueSource
 
-
-def with_fixes(candidates: pd.DataFrame) -> pd.DataFrame:
-    """Add to a table of advice the columns that say what its labels used to."""
-    if "fixes" in candidates:
-        return candidates
-    labels = [re.sub(r" #\d+$", "", each) for each in candidates["candidate"]]
-    fixes = [[] if each in ("original", "stay on the CPU") else each.split(" + ") for each in labels]
-    runs_on = candidates.get("runs_on", ["cpu" if each == "stay on the CPU" else "directml" for each in labels])
-    return candidates.assign(runs_on=runs_on, fixes=pd.Series(fixes, candidates.index, object))
-
-
-def with_value_sources(inputs: pd.DataFrame) -> pd.DataFrame:
-    """Add to a table of inputs the column `values_from`, which the first word of `values` used to stand for."""
-    if "values_from" in inputs:
-        return inputs
-    return inputs.assign(values_from=pd.Series([str(_source(text)) for text in inputs["values"]], inputs.index, str))
+Fields = dict[str, Any]
+Stored = Mapping[str, Any]
+_OLD_MEASURE = (
+    "An older oxinb measured this against each output's mean magnitude, which a mask or large values can make too "
+    "lenient, and took the reference to be right. Run it again for today's verdict."
+)
+_NO_SESSION = ("The nodes were placed, but no session could be created.", "The CPU cannot create a session")
+_SET_SHAPES = " Pass shapes= to change that."
 
 
-def _source(values: str) -> ValueSource:
-    if values.startswith("yours"):
-        return ValueSource.GIVEN if values == "yours" else ValueSource.CUT if ". " in values else ValueSource.PREPARED
-    return ValueSource.IMPLIED if values.startswith("implied") else ValueSource.GENERATED
+def upgraded(kind: str, fields: Fields, stored: Stored) -> Fields:
+    """Return the `fields` of a result as they are today. `stored` is its manifest, which has the retired ones too."""
+    if "inputs" in fields:
+        fields = fields | {"inputs": _with_value_sources(fields["inputs"])}
+    return fields | _BY_KIND[kind](fields, stored) if kind in _BY_KIND else fields
 
 
-def with_dims(values: pd.DataFrame) -> pd.DataFrame:
-    """Add to a placement's table of values the column `dims`, from the text of each shape."""
-    if "dims" in values:
-        return values
-    return values.assign(dims=pd.Series(list(map(_dims, values["shape"])), values.index, object))
+def _comparison(fields: Fields, stored: Stored) -> Fields:
+    errors = _with_columns(
+        fields["errors"], noise_tolerance=math.nan, at_fault=None, opinion="", score=math.nan, where=""
+    )
+    changes = {"errors": errors, **_judging(stored, errors["passed"].notna().any())}
+    return changes | ({"_fewest_rounds": 5} if _has_old_measure(stored) else {})
+
+
+def _layer_errors(fields: Fields, stored: Stored) -> Fields:
+    outputs = _with_columns(fields["outputs"], at_fault=None, opinion="")
+    return {"outputs": outputs, **_judging(stored, fields["table"]["error"].notna().any())}
+
+
+def _judging(stored: Stored, has_errors: object) -> Fields:
+    """Name the precision that has the tolerance of that time, and warn of errors that were measured the old way."""
+    precision = stored["precision"]
+    if precision == "quantised":  # version 1 allowed every quantised model 0.1
+        precision = "bfloat16"
+    elif stored.get("least") and precision != "bfloat16":  # version 2's tolerance for a conversion to float16
+        precision = "halved"
+    return {"_precision": precision, "_outdated": _OLD_MEASURE if has_errors and _has_old_measure(stored) else ""}
+
+
+def _has_old_measure(stored: Stored) -> bool:
+    return bool(stored.get("measure", 1) == 1)
+
+
+def _placement(fields: Fields, stored: Stored) -> Fields:
+    """Take from the sentences what has a field of its own today."""
+    nodes, notes, values = fields["nodes"], fields["notes"], fields["_values"]
+    if "dims" not in values:
+        values = values.assign(dims=pd.Series(list(map(_dims, values["shape"])), values.index, object))
+    changes: Fields = {"_values": values}
+    if "level_unstated" not in stored and fields.get("target"):
+        changes["_level_unstated"] = tuple(nodes["id"][["level not stated" in each for each in nodes["detail"]]])
+    if "chosen_sizes" not in stored and notes and notes[-1].endswith(_SET_SHAPES):
+        changes["_chosen_sizes"] = notes[-1].removesuffix(_SET_SHAPES)
+    if "failure" not in stored:
+        changes["_failure"] = next((each for each in notes if each.startswith(_NO_SESSION)), "")
+    return changes
 
 
 def _dims(shape: str) -> list[Dimension] | None:
@@ -48,4 +82,41 @@ def _dims(shape: str) -> list[Dimension] | None:
     return [int(part) if part.isdecimal() else None if part == "?" else part for part in parts]
 
 
-BY_FIELD = {"inputs": with_value_sources, "_values": with_dims}
+def _profile(fields: Fields, _: Stored) -> Fields:
+    return {name: _with_columns(fields[name], gpu_ms=math.nan) for name in ("table", "operators")}
+
+
+def _advice(fields: Fields, _: Stored) -> Fields:
+    """Add the columns that say what the candidates' labels used to."""
+    if "fixes" in (table := fields["table"]):
+        return {}
+    labels = [re.sub(r" #\d+$", "", each) for each in table["candidate"]]
+    fixes = [[] if each in ("original", "stay on the CPU") else each.split(" + ") for each in labels]
+    runs_on = table.get("runs_on", ["cpu" if each == "stay on the CPU" else "directml" for each in labels])
+    return {"table": table.assign(runs_on=runs_on, fixes=pd.Series(fixes, table.index, object))}
+
+
+def _with_value_sources(inputs: pd.DataFrame) -> pd.DataFrame:
+    """Add the column `values_from`, which the first word of `values` used to stand for."""
+    if "values_from" in inputs:
+        return inputs
+    return inputs.assign(values_from=pd.Series([str(_source(text)) for text in inputs["values"]], inputs.index, str))
+
+
+def _source(values: str) -> ValueSource:
+    if values.startswith("yours"):
+        return ValueSource.GIVEN if values == "yours" else ValueSource.CUT if ". " in values else ValueSource.PREPARED
+    return ValueSource.IMPLIED if values.startswith("implied") else ValueSource.GENERATED
+
+
+def _with_columns(table: pd.DataFrame, **defaults: Any) -> pd.DataFrame:
+    return table.assign(**{name: cell for name, cell in defaults.items() if name not in table})
+
+
+_BY_KIND = {
+    "comparison": _comparison,
+    "layer_errors": _layer_errors,
+    "placement": _placement,
+    "profile": _profile,
+    "advice": _advice,
+}

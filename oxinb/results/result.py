@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import pandas as pd
 
 from oxinb.errors import OxinbError
 from oxinb.lazy_views import view
 from oxinb.paths import PathLike, bundled, files_read, note_read, sparing, unquoted, user_path
-from oxinb.results import archive, migration
-from oxinb.results.findings import Audience, Finding, ordered
+from oxinb.results import archive
+from oxinb.results.findings import Audience, Finding, Kind, ordered
 from oxinb.results.provenance import Provenance
 from oxinb.results.summary import Summary
 from oxinb.wording import count, quoted
@@ -44,6 +44,7 @@ class Result(ABC):
 
     model: str
     provenance: Provenance
+    _outdated: str = ""  # why a result from an older file would come out otherwise today
     _read: tuple[Path, ...] = dataclasses.field(default_factory=files_read, metadata={"saved": False})
     _opened_from: tuple[Path, ...] = dataclasses.field(default=(), metadata={"saved": False})
 
@@ -103,15 +104,14 @@ class Result(ABC):
     @abstractmethod
     def _findings(self) -> Iterable[Finding]: ...
 
+    def _ordered_findings(self) -> list[Finding]:
+        return ordered([*self._findings(), Finding(Kind.CAVEAT, self._outdated)])
+
     def _sentences(self, audience: Audience = Audience.NOTEBOOK) -> list[str]:
-        return [each.words(audience) for each in ordered(self._findings())]
+        return [each.words(audience) for each in self._ordered_findings()]
 
     def _summary(self) -> Summary:
-        return Summary.of(ordered(self._findings()))
-
-    def _upgraded(self) -> Self:
-        """With the fields filled in that an older oxinb did not save."""
-        return self
+        return Summary.of(self._ordered_findings())
 
     def _plot(self, chart: str, ax: "Axes | None") -> "Axes":
         with self._blaming_the_file():
@@ -201,7 +201,5 @@ def _as_recorded(value: Any) -> Any:
         return {key: _as_recorded(each) for key, each in value.items()}
     if isinstance(value, Result):
         fields = {field.name: _as_recorded(getattr(value, field.name)) for field in dataclasses.fields(value)}
-        for name in fields.keys() & migration.BY_FIELD:
-            fields[name] = migration.BY_FIELD[name](fields[name])
-        return dataclasses.replace(value, **fields)._upgraded()
+        return dataclasses.replace(value, **fields)
     return value

@@ -8,7 +8,6 @@ from typing import Any
 from oxinb.errors import OxinbError
 from oxinb.paths import PathLike
 from oxinb.placement.result import Placement
-from oxinb.results.findings import ordered
 from oxinb.results.result import Result
 from oxinb.results.summary import Summary
 from oxinb.views import export
@@ -66,12 +65,12 @@ def save_report(path: PathLike, result: Result, *more: Result) -> Path:
 
 
 def _section(result: Result, graph: _Graph | None) -> dict[str, Any]:
-    placement, findings, raw = result._placed(), ordered(result._findings()), result._raw_tables()
+    placement, findings, raw = result._placed(), result._ordered_findings(), result._raw_tables()
     origins = [result._origin()]
     is_first = graph is not None and graph.first is result
     if placement and is_first:
         said = {each.text for each in findings}
-        findings += [each for each in ordered(placement._findings()) if each.text not in said]
+        findings += [each for each in placement._ordered_findings() if each.text not in said]
         origins.append(placement._origin())
     charts = (name for name, plot in result._charts().items() if is_first or not _is_method_of(plot, placement))
     return {

@@ -15,7 +15,7 @@ from oxinb.analyses.compare.result import Comparison
 from oxinb.backends.tables.target import target_names
 from oxinb.model.io.sources import sample_names
 from oxinb.placement.result import Placement
-from oxinb.results.findings import Audience, Finding, Kind, ordered
+from oxinb.results.findings import Audience, Finding, Kind
 from oxinb.results.result import RECORDED, Result, recording_names
 from oxinb.results.summary import Summary
 from oxinb.runtime.engine import DeviceRow
@@ -124,7 +124,7 @@ def _answer(tab: str, result: Result) -> Answer:
 def _findings(result: Result) -> list[Finding]:
     """Without a run's texts, which have a place of their own."""
     written = list(texts.findings(result._texts)) if isinstance(result, Comparison) else []
-    return ordered(each for each in result._findings() if each not in written)
+    return [each for each in result._ordered_findings() if each not in written]
 
 
 @lru_cache(4)

@@ -1,7 +1,5 @@
 """What must not pass, and what must not fail."""
 
-from dataclasses import replace
-
 import numpy as np
 import onnx
 import pytest
@@ -222,4 +220,3 @@ def test_float16_in_a_local_function_is_judged_as_float16():
 def test_a_comparison_of_version_1_keeps_its_measure_and_says_so():
     run = oxinb.load_run(FOLDER / "v1-comparison.oxinb")
     assert "An older oxinb measured this" in run.summary and list(run.errors["at_fault"]) == [None]
-    assert replace(run, _precision="quantised").with_tolerance(None).errors["tolerance"][0] == 0.1

@@ -20,7 +20,7 @@ from oxinb.errors import OxinbWarning
 from oxinb.execution.benchmark import LatencyRow, note_memory, time_runs
 from oxinb.execution.experiment import Experiment, open_experiment
 from oxinb.execution.footprint import why_not_together
-from oxinb.execution.judging.judge import MEASURE, Judge
+from oxinb.execution.judging.judge import Judge
 from oxinb.execution.judging.metric import Metric, MetricLike
 from oxinb.execution.stages import Workloads, staged_engines, workloads_of
 from oxinb.execution.timing import taking_turns
@@ -181,7 +181,6 @@ def compare_in(
         _precision=judge.precision.coarsest,
         _finer=dict(judge.precision.among(graph.outputs).finer),
         _histograms=histograms,
-        _measure=MEASURE,
         _model_hash=content_hash(graph),
         _one_at_a_time=bool(crowded),
         _unreached=tuple(probes.unreached),

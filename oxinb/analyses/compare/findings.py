@@ -9,7 +9,6 @@ from oxinb.analyses.compare import step_findings, texts
 from oxinb.analyses.compare.verdict import absences, outputs_of, providers_of, tested
 from oxinb.execution import memory_findings, statistics
 from oxinb.execution.benchmark import LatencyRow
-from oxinb.execution.judging.judge import MEASURE, OLD_MEASURE
 from oxinb.placement.findings import headline
 from oxinb.results.findings import Finding, Kind, Remedy, all_of, context, software_caveat
 from oxinb.rows import grouped
@@ -38,7 +37,6 @@ def findings(run: "Comparison") -> Iterator[Finding]:
         yield Finding(Kind.FALLBACK if len(run.placement.causes) else Kind.DETAIL, headline(run.placement))
     yield from _output_remarks(run)
     yield from _timing_remarks(run)
-    yield Finding(Kind.CAVEAT, OLD_MEASURE if run._measure < MEASURE and tested(run) else "")
     yield from context(run.inputs, run._model_notes)
 
 

@@ -1,11 +1,10 @@
 """The result of `compare`."""
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -17,10 +16,9 @@ from oxinb.analyses.compare.steps import StepRow
 from oxinb.analyses.compare.texts import Text, TextRow, text_rows
 from oxinb.analyses.compare.verdict import Verdict, verdict_on
 from oxinb.execution.benchmark import Benchmark, LatencyRow
-from oxinb.execution.judging.judge import MEASURE, Judge
+from oxinb.execution.judging.judge import Judge
 from oxinb.execution.judging.metric import Metric
-from oxinb.execution.judging.precision import HALVED, TOLERANCES, Precision
-from oxinb.execution.statistics import FEWEST_ROUNDS_FOR_A_WINNER
+from oxinb.execution.judging.precision import Precision
 from oxinb.graph.values import Array
 from oxinb.lazy_views import view
 from oxinb.paths import PathLike, sparing, user_path
@@ -65,12 +63,11 @@ class Comparison(Result, kind="comparison"):
     _threshold: float = 0.0
     _overruled: bool = False  # the metric, by a tolerance
     _exempt: tuple[str, ...] = ()  # from the metric
-    _least: float = 0.0  # of version 2: the tolerance of a conversion to float16
     _originals: dict[str, str] = field(default_factory=dict)  # of two files: the first's label by the second's
     _pictures: tuple[PicturePair, ...] = field(default=(), metadata={"saved": False})
     _sounds: Sounds | None = field(default=None, metadata={"saved": False})
     _model_notes: tuple[str, ...] = ()
-    _measure: int = 1
+    _fewest_rounds: int = 0  # that give a winner, however far apart the times are
     _model_hash: str = ""
     _one_at_a_time: bool = False
     _unreached: tuple[str, ...] = ()
@@ -87,9 +84,7 @@ class Comparison(Result, kind="comparison"):
         """
         if self._texts:
             return step_findings.winner(self)
-        if self._measure < MEASURE and self.samples["round"].nunique() < FEWEST_ROUNDS_FOR_A_WINNER:
-            return None  # as it was when it was saved
-        if findings.is_within_drift(self):
+        if findings.is_within_drift(self) or self.samples["round"].nunique() < self._fewest_rounds:
             return None
         return Benchmark(self._latencies, self.samples).winner
 
@@ -183,13 +178,6 @@ class Comparison(Result, kind="comparison"):
     @cached_property
     def _errors(self) -> list[ErrorRow]:
         return rows_of(ErrorRow, self.errors)
-
-    def _upgraded(self) -> Self:
-        nobody = pd.Series([None] * len(self.errors), dtype=object)
-        added: dict[str, Any] = {"noise_tolerance": math.nan, "at_fault": nobody, "opinion": "", "score": math.nan}
-        errors = self.errors.assign(**{k: v for k, v in (added | {"where": ""}).items() if k not in self.errors})
-        precision = HALVED if self._least > TOLERANCES.get(self._precision, math.inf) else self._precision
-        return replace(self, errors=errors, _precision=precision, _least=0.0)
 
     def _tables(self) -> dict[str, pd.DataFrame]:
         tables = super()._tables() | ({"steps": self.steps} if len(self.steps) else {})

@@ -8,7 +8,7 @@ import pandas as pd
 
 from oxinb.analyses.layers.damage import first_bad
 from oxinb.analyses.layers.rows import OF_THE_REFERENCE, TensorRow
-from oxinb.execution.judging.judge import MEASURE, OLD_MEASURE, Untested
+from oxinb.execution.judging.judge import Untested
 from oxinb.graph.values import FLOAT16_MAX
 from oxinb.results.findings import Finding, Kind, Remedy, all_of, context
 from oxinb.rows import rows_of
@@ -43,7 +43,6 @@ def findings(layers: "LayerErrors") -> Iterator[Finding]:
             Kind.DETAIL, "Random nodes are not tested: every provider is given the reference's random values."
         )
     yield from all_of(Kind.DETAIL, layers._notes)
-    yield Finding(Kind.CAVEAT, OLD_MEASURE if layers._measure < MEASURE and table["error"].notna().any() else "")
     yield from context(layers.inputs, layers._model_notes)
 
 
@@ -61,7 +60,7 @@ def headline(layers: "LayerErrors") -> str:
         if fused := _only_when_fused(layers):
             who = layers._reference if layers.at_fault not in (None, *table["ran_on"]) else listing(fused)
             text = f"{who} is wrong only when fused: run node by node, it is right."
-        return f"{text} {next(filter(None, wrong.get('opinion', ())), '')}".strip()
+        return f"{text} {next(filter(None, wrong['opinion']), '')}".strip()
     if tested.empty and table["finding"].eq(Untested.COULD_NOT_RUN.value).any():
         return "No tensors were compared."
     if tested.empty:

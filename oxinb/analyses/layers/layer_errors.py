@@ -10,7 +10,7 @@ from oxinb.analyses.layers.two_files import ORIGINAL, changed_tensors
 from oxinb.errors import OxinbError
 from oxinb.execution.benchmark import STAND_IN
 from oxinb.execution.experiment import Experiment, open_experiment
-from oxinb.execution.judging.judge import MEASURE, Judge
+from oxinb.execution.judging.judge import Judge
 from oxinb.execution.judging.precision import Precision
 from oxinb.execution.steps import with_later_steps
 from oxinb.execution.workload import Workload
@@ -75,7 +75,6 @@ def layer_errors(
             at_fault=next(filter(None, [*worst.outputs["at_fault"], on_node]), None),
             _node_at_fault=on_node,
             _opinion=worst.opinion.text if worst.opinion else "",
-            _measure=MEASURE,
             _absences=worst.absences,
             _notes=(*which[: len(workload.sets) - 1], *worst.notes),
         )

@@ -42,7 +42,6 @@ class LayerErrors(Result, kind="layer_errors"):
     at_fault: str | None = None
     _node_at_fault: str | None = None
     _opinion: str = ""  # on the first bad node
-    _measure: int = 1
     _reference: str
     _precision: str
     _finer: dict[str, str] = field(default_factory=dict)

@@ -25,13 +25,7 @@ from oxinb.model.inputs.roles import is_mask
 from oxinb.model.model import Model, graph_of
 from oxinb.runtime.session import Outputs
 
-_SAVED_TOLERANCES = TOLERANCES | {"quantised": 1e-1}  # version 1 had one figure for every quantised model
 _EIGHT_BIT_FLOATS = 0.25
-MEASURE = 2  # counts changes to how errors are measured. A saved result keeps the figures of its own.
-OLD_MEASURE = (
-    "An older oxinb measured this against each output's mean magnitude, which a mask or large values can make too "
-    "lenient, and took the reference to be right. Run it again for today's verdict."
-)
 _SMALLEST_FLOAT16 = float(np.finfo(np.float16).smallest_normal)  # adapters may flush what is smaller to zero
 _NARROW_INTEGERS = ("int8", "uint8", "int16", "uint16")
 _DROWNED = 0.1
@@ -171,7 +165,7 @@ class Judge:
     def _default(self, type: str, name: str) -> float:
         if "float" not in type:
             return 0.0
-        return max(TOLERANCES.get(type, _EIGHT_BIT_FLOATS), _SAVED_TOLERANCES[self.precision[name]])
+        return max(TOLERANCES.get(type, _EIGHT_BIT_FLOATS), TOLERANCES[self.precision[name]])
 
 
 def _is_scattered(off: Any) -> bool:

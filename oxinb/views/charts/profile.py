@@ -49,7 +49,7 @@ def _bars(run: Profile, ax: Axes | None, table: pd.DataFrame, labels: list[str],
     if shown.empty:
         frame.nothing_to_draw(ax, "No kernel ran.")
     else:
-        work = shown["gpu_ms"].fillna(0) if "gpu_ms" in shown else 0 * shown["ms"]
+        work = shown["gpu_ms"].fillna(0)
         if work.any():
             ax.barh(shown.index, work, 0.7, color=device_colour(DIRECTML), label=f"{DIRECTML}: GPU work")
         for (device, measures), rows in shown.groupby(["device", "measures"]):
