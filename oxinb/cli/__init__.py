@@ -13,6 +13,7 @@ from oxinb.cli import machine, models, scan, survey
 from oxinb.cli.common import BAD_INPUT, INTERRUPTED, check_outputs
 from oxinb.errors import OxinbError
 from oxinb.paths import sparing
+from oxinb.remedies import Audience, reworded
 from oxinb.wording import printable
 
 _PIPE_CLOSED = 141  # as a shell reports it
@@ -40,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would complain
         return _PIPE_CLOSED
     except OxinbError as error:
-        print(f"oxinb: {printable(str(error))}", file=sys.stderr)
+        print(f"oxinb: {printable(reworded(str(error), Audience.COMMAND))}", file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED

@@ -10,7 +10,7 @@ import pandas as pd
 
 from oxinb.errors import OxinbError
 from oxinb.paths import check_replaceable, user_path
-from oxinb.results.findings import Audience
+from oxinb.remedies import Audience
 from oxinb.results.result import Result
 from oxinb.wording import printable, shorten
 

@@ -14,14 +14,13 @@ from oxinb.model.model import Model
 from oxinb.placement.place import place_on, placing_engine
 from oxinb.placement.result import Placement
 from oxinb.placement.rows import NodeRow
-from oxinb.results.findings import Remedy
+from oxinb.remedies import Remedy
 from oxinb.rows import grouped, rows_of
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, Stage, WorkerLost, is_over_ceiling
 from oxinb.runtime.providers import CPU, DIRECTML, Provider
 from oxinb.wording import listing, shorten
 
-_ADVISE = "oxinb.advise(model), or the command 'oxinb advise', looks for a cure and verifies it."
 _MOST_FAULTS = 3
 
 
@@ -47,13 +46,13 @@ class Explainer:
             said = [text for each in placements for text in _refusals(each, named, only_named=True)]
             taken = [row for each in placements for row in _named(each, named) if row.device == DIRECTML]
             if said or not taken or error.stage is Stage.RUN:
-                said.append(_ADVISE)
+                said.append(Remedy.ADVISE.words())
             else:
                 said.append(f"DirectML has a kernel for {taken[0].op} '{shorten(taken[0].name, 50)}': run it there.")
         else:
             said = [text for each in placements for text in (*_refusals(each, named), *_without_kernel(each, error))]
             error.is_foreseen = bool(said)
-            said.append(_ADVISE if said or isinstance(self.graph, StagedGraph) else Remedy.ISOLATE.words())
+            said.append(str(Remedy.ADVISE if said or isinstance(self.graph, StagedGraph) else Remedy.ISOLATE))
         error.args = (" ".join([str(error), *said]),)
 
     def _placements(self, shapes: Mapping[str, Shape]) -> list[Placement]:

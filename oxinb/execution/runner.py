@@ -10,6 +10,7 @@ from oxinb.execution.routed_session import RoutedSession
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import Shape
 from oxinb.model.inputs.given import Feeds
+from oxinb.remedies import Remedy
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, Stage, WorkerLost
 from oxinb.runtime.providers import CPU
@@ -83,7 +84,7 @@ class Runner:
             session = self._open(self.engine)
             if self.engine.runs_on != CPU and session.devices_used == {CPU}:
                 session.close()
-                nothing = f"{self.engine.title} takes none of the model's nodes. oxinb.place() says why."
+                nothing = f"{self.engine.title} takes none of the model's nodes. {Remedy.PLACE}"
                 raise RuntimeFailure(nothing, stage=Stage.PLACEMENT)
         except (RuntimeFailure, WorkerLost) as error:
             if explain:

@@ -8,11 +8,11 @@ from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.identity import standard_domain, text
 from oxinb.graph.operators import NEWEST_IR_VERSION, NEWEST_OPSETS
+from oxinb.remedies import Remedy
 from oxinb.wording import quoted, shorten
 
 RUNTIME = "ONNX Runtime 1.24"
 
-LOWER_THE_OPSET = "oxinb.advise(model) lowers the opset where it can; otherwise export at an older one."
 _ORIGINAL_FAILS = "the file itself will not load, but one from model.save() will"
 
 
@@ -48,7 +48,7 @@ def duplicate_names(model: ModelProto) -> list[str]:
 def newer_opsets(graph: ModelGraph) -> list[str]:
     return [
         f"The model has {domain or 'ai.onnx'} opset {version}, and {RUNTIME} is older: it runs up to opset "
-        f"{NEWEST_OPSETS[domain]}. {'Export at an older one.' if domain else LOWER_THE_OPSET}"
+        f"{NEWEST_OPSETS[domain]}. {'Export at an older one.' if domain else Remedy.LOWER_THE_OPSET}"
         for domain, version in graph.opsets.items()
         if _is_too_new(domain, version)
     ]

@@ -9,7 +9,8 @@ from oxinb.backends.protocol import Effect, Reason, WarningRow
 from oxinb.backends.tables.target import NOT_STATED
 from oxinb.placement.memory import MemoryRow
 from oxinb.placement.rows import CauseRow
-from oxinb.results.findings import Finding, Kind, Remedy, all_of
+from oxinb.remedies import Remedy
+from oxinb.results.findings import Finding, Kind, all_of
 from oxinb.rows import rows_of, table_of
 from oxinb.runtime.providers import CPU
 from oxinb.runtime.usage import MB

@@ -32,6 +32,7 @@ from oxinb.placement.rows import NodeRow, Source, TransferRow, ValueRow, WiringR
 from oxinb.placement.sizes import measured_sizes
 from oxinb.placement.stages import joined_placement
 from oxinb.placement.transfers import find_transfers
+from oxinb.remedies import Remedy
 from oxinb.results.provenance import Provenance
 from oxinb.rows import table_of
 from oxinb.runtime.engine import Engine
@@ -211,7 +212,7 @@ def place_on(
         transfers=table_of(TransferRow, transfers),
         warnings=table_of(WarningRow, backend.warnings(graph, taken, names)),
         shapes=sizes.shapes,
-        notes=(*notes, f"{sized} Pass shapes= to change that.") if sized else tuple(notes),
+        notes=(*notes, f"{sized} {Remedy.SET_SHAPES}") if sized else tuple(notes),
         _failure=placer.failure(source, placed),
         _chosen_sizes=sized,
         _device=backend.device,

@@ -1,4 +1,4 @@
-"""What a result has to say. One rule orders every summary, and each audience is told a remedy in its own terms."""
+"""What a result has to say. One rule orders every summary."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from enum import Enum, IntEnum, auto
 import pandas as pd
 
 from oxinb.model.inputs.request import InputRow, ShapeSource, ValueSource
+from oxinb.remedies import Audience, Remedy, reworded
 from oxinb.results.provenance import Provenance
 from oxinb.rows import rows_of
 from oxinb.wording import listing
@@ -49,40 +50,6 @@ class Kind(Enum):
     NOTE = "note", Severity.NOTE
 
 
-class Audience(Enum):
-    NOTEBOOK = auto()
-    COMMAND = auto()
-    WIDGET = auto()
-
-
-class Remedy(Enum):
-    """A sentence for each Audience, in their order."""
-
-    SET_SHAPES = (
-        "Pass shapes= to change them.",
-        "Pass --shape to change them.",
-        "Change them under Options.",
-    )
-    GIVE_INPUTS = (
-        "Pass inputs= to use your own.",
-        "Pass --inputs to use your own.",
-        "Give your own under Options, Inputs.",
-    )
-    ISOLATE = (
-        "oxinb.isolate(model) finds the nodes that are to blame.",
-        "In Python, oxinb.isolate(model) finds the nodes that are to blame.",
-        "Isolate the fault, under Is it right?, finds the nodes that are to blame.",
-    )
-    MORE_SECONDS = (
-        "Pass more seconds= for a steadier figure.",
-        "Pass more --seconds for a steadier figure.",
-        "Raise Seconds under Options for a steadier figure.",
-    )
-
-    def words(self, audience: Audience = Audience.NOTEBOOK) -> str:
-        return self.value[list(Audience).index(audience)]
-
-
 @dataclass(frozen=True)
 class Finding:
     """`nodes` are the ids of those that it is about."""
@@ -97,7 +64,8 @@ class Finding:
         return self.kind.value[1]
 
     def words(self, audience: Audience = Audience.NOTEBOOK) -> str:
-        return f"{self.text} {self.remedy.words(audience)}" if self.remedy else self.text
+        text = reworded(self.text, audience)
+        return f"{text} {self.remedy.words(audience)}" if self.remedy else text
 
 
 SOFTWARE_CAVEAT = "The adapter is software, not a GPU: its outputs count, but its timings do not."

@@ -15,8 +15,9 @@ import pandas as pd
 from oxinb.errors import OxinbError
 from oxinb.lazy_views import view
 from oxinb.paths import PathLike, bundled, files_read, note_read, sparing, unquoted, user_path
+from oxinb.remedies import Audience
 from oxinb.results import archive
-from oxinb.results.findings import Audience, Finding, Kind, ordered
+from oxinb.results.findings import Finding, Kind, ordered
 from oxinb.results.provenance import Provenance
 from oxinb.results.summary import Summary
 from oxinb.wording import count, quoted

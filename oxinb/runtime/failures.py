@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import TypeVar
 
 from oxinb.errors import OxinbError
-from oxinb.model.notes import LOWER_THE_OPSET
+from oxinb.remedies import Remedy
 from oxinb.wording import shorten
 
 _NOISE = re.compile(
@@ -103,7 +103,7 @@ def explain(raw: str, node_names: Mapping[str, str] | None = None, meaning: str 
     """The runtime's message with the user's node names and without source paths, after its `meaning`."""
     if found := _NEWER_OPSET.search(raw):
         opset, domain, newest = found.groups()
-        remedy = LOWER_THE_OPSET if domain == "ai.onnx" else "Export at an older one."
+        remedy = Remedy.LOWER_THE_OPSET if domain == "ai.onnx" else "Export at an older one."
         return f"The runtime is older than the file: it runs {domain} up to opset {newest}, not {opset}. {remedy}"
     if found := _UNREGISTERED.search(raw):
         return (

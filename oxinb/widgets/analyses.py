@@ -24,6 +24,17 @@ _SWEEP_FACTORS = (1, 2, 4, 8)
 
 
 @dataclass(frozen=True)
+class SizeOf:
+    input: str
+
+    def __str__(self) -> str:
+        return f"size of '{self.input}'"
+
+
+Fact = str | SizeOf  # an argument's name, or an input's size
+
+
+@dataclass(frozen=True)
 class Analysis:
     """`rejudged`: a tolerance changes its verdict without a run. `whole`: it takes a pipeline too."""
 
@@ -33,12 +44,12 @@ class Analysis:
     rejudged: bool = False
     whole: bool = False
 
-    def facts(self, choice: Choice, sizing: Sizing) -> dict[str, Any]:
+    def facts(self, choice: Choice, sizing: Sizing) -> dict[Fact, Any]:
         """The settings that its result depends on. They are read off the call, so that none can be forgotten."""
         call = self.call(choice, sizing)
         ignored = ("shapes", "seconds", *["tolerance"] * self.rejudged)
-        arguments = {name: each for name, each in call.keywords.items() if name not in ignored}
-        sizes = {f"size of '{name}'": list(each) for name, each in sizing.sizes.items()}
+        arguments: dict[Fact, Any] = {name: each for name, each in call.keywords.items() if name not in ignored}
+        sizes: dict[Fact, Any] = {SizeOf(name): list(each) for name, each in sizing.sizes.items()}
         return {**arguments, "sweep": call.over, **sizes}
 
 

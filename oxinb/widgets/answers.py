@@ -11,7 +11,7 @@ from oxinb.analyses.compare import findings, step_findings
 from oxinb.analyses.compare.result import Comparison
 from oxinb.backends.protocol import Effect
 from oxinb.placement.result import Placement
-from oxinb.results.findings import Audience
+from oxinb.remedies import Audience
 from oxinb.widgets.analyses import ADVICE, PLACEMENT, RUN
 from oxinb.wording import count, duration, ratio, size
 
@@ -84,11 +84,7 @@ def _change(advice: Advice) -> Answer:
         return Answer(advice._headlines()["best"], detail, GOOD)
     if advice.untried and (advice._seconds_needed or not best.stays_on_cpu):
         return Answer("Nothing so far", detail)
-    return (
-        Answer("Stay on the CPU", detail.removeprefix("Stay on the CPU: "))
-        if best.stays_on_cpu
-        else Answer("Nothing", detail)
-    )
+    return Answer("Stay on the CPU" if best.stays_on_cpu else "Nothing", detail)
 
 
 def leaves_as_it_is(advice: Advice) -> bool:

@@ -47,16 +47,16 @@ def stage_options(model: Model | Pipeline, stage: str, settings: Settings) -> di
 def with_settings(model: Candidate | Pipeline, settings: Settings) -> Candidate | Pipeline:
     """A copy of the fix whose code has the options that are on show."""
     if isinstance(model, Candidate):
-        return _on(model, replace(model.provider, **stage_options(model, "", settings)))
+        return _on(model, replace(model.provider, threads=settings.threads, **stage_options(model, "", settings)))
     other, providers = copy.copy(model), {}
     for name, own in _providers(model).items():
         if name in settings.on_cpu:
             providers[name] = own if own._kind == CPU else Provider(CPU, max_length=own.max_length)
         elif own._kind == CPU:
             options = {each: getattr(settings, each) for each in OPTIONS}
-            providers[name] = Provider(DIRECTML, max_length=own.max_length, **options)
+            providers[name] = Provider(DIRECTML, threads=settings.threads, max_length=own.max_length, **options)
         else:
-            providers[name] = replace(own, **stage_options(model, name, settings))
+            providers[name] = replace(own, threads=settings.threads, **stage_options(model, name, settings))
     other.stages = model.stages | {name: _on(model.stages[name], each) for name, each in providers.items()}
     other.provider = model.provider | providers
     return other

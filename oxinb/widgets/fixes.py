@@ -1,17 +1,20 @@
 """A fixed model as the user takes it away: its file, and the code that opens that file."""
 
 import shutil
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from oxinb.advice.candidate import Candidate
 from oxinb.advice.result import Advice
 from oxinb.errors import OxinbError
+from oxinb.graph.values import Shape
 from oxinb.model.model import Model, graph_of
 from oxinb.model.pipeline import Pipeline
 from oxinb.widgets.choice import Choice
 from oxinb.widgets.fix_options import with_settings
 from oxinb.widgets.subject import file_name
+from oxinb.wording import listing, shorten
 
 _CODE_FILES = {"python": "open.py", "csharp": "Open.cs", "cpp": "open.cpp"}
 
@@ -23,14 +26,25 @@ def candidate_of(advice: Advice, name: str) -> Candidate | Pipeline:
 
 @dataclass(frozen=True)
 class Fix:
+    """Its file declares the `pinned` sizes. `note` says how it differs from the model that was verified."""
+
     model: Candidate | Pipeline
     stem: str
+    pinned: Mapping[str, Shape] | None = None
+    note: str = ""
 
     @classmethod
     def of(cls, choice: Choice) -> "Fix":
         model = choice.subject.model
         assert isinstance(model, Candidate | Pipeline)
-        return cls(with_settings(model, choice.settings), choice.version.stem)
+        fix = cls(with_settings(model, choice.settings), choice.version.stem)
+        if not choice.settings.pin:
+            return fix
+        if isinstance(model, Pipeline) or choice.has_cache:
+            return replace(fix, note="Pin shapes is not in it. Advise with fixed sizes or a fixed cache allowed.")
+        sizes = choice.sizing().sizes
+        shapes = listing(f"'{shorten(name, 40)}' {list(shape)}" for name, shape in sizes.items())
+        return replace(fix, stem=f"{fix.stem}-pinned", pinned=sizes, note=f"Its inputs are pinned to {shapes}.")
 
     @classmethod
     def offered(cls, advice: Advice, name: str, stem: str) -> "Fix":
@@ -65,7 +79,10 @@ class Fix:
         if isinstance(self.model, Pipeline) or self._is_folder:
             self.model.save(folder)
         else:
-            Model.save(self.model, file := folder / self.model_file)
+            model = self.model._copy()
+            if self.pinned:
+                model._take(graph_of(model).pinned(self.pinned))
+            Model.save(model, file := folder / self.model_file)
             if self.is_one_file:
                 return file
             for each in {"python", language}:

@@ -10,6 +10,7 @@ import traitlets
 
 from oxinb.errors import OxinbError
 from oxinb.placement.result import Placement
+from oxinb.remedies import Audience, reworded
 from oxinb.views.graph.colouring import ARITHMETIC, DEVICE, MEMORY, REASON, Columns, colourings
 from oxinb.views.graph.details import node_details
 from oxinb.views.graph.excerpt import in_view
@@ -18,7 +19,6 @@ from oxinb.views.graph.network import Network
 from oxinb.views.graph.payload import nodes_data, scene_data, script, static, texts_data, to_json
 from oxinb.views.graph.scene import make_scene
 from oxinb.views.graph.svg import picture
-from oxinb.widgets.prose import for_the_explorer
 from oxinb.wording import quoted
 
 _NEIGHBOURHOOD_STEPS = 2
@@ -48,7 +48,7 @@ class _View:
 
     def complete(self, columns: Columns) -> None:
         """Add the texts and the colourings. Equal errors may have other tolerances, so only the same objects count."""
-        self.texts = self.texts or to_json(texts_data(self.network, for_the_explorer))
+        self.texts = self.texts or to_json(texts_data(self.network, Audience.WIDGET))
         is_same = [(t, id(each)) for t, each in columns.items()] == [(t, id(each)) for t, each in self.columns.items()]
         if not (is_same and self.colourings):
             self.colourings, self.columns = to_json(colourings(self.network, columns)), dict(columns)
@@ -136,7 +136,8 @@ class GraphWidget(anywidget.AnyWidget):
         node = view.network.position.get(view.selected)
         sections = [] if node is None else node_details(view.network, node, view.columns)
         sections = [
-            (title, [(key, text if key else for_the_explorer(text)) for key, text in rows]) for title, rows in sections
+            (title, [(key, text if key else reworded(text, Audience.WIDGET)) for key, text in rows])
+            for title, rows in sections
         ]
         with self.hold_sync():
             self._scene, self._details = view.scene, to_json({"id": view.selected, "sections": sections})

@@ -3,23 +3,25 @@
 import base64
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import pandas as pd
 
 from oxinb.advice.candidate import ORIGINAL
+from oxinb.advice.move import PERMISSION_WORDS
 from oxinb.advice.result import Advice
 from oxinb.analyses.compare import texts
 from oxinb.analyses.compare.result import Comparison
 from oxinb.backends.tables.target import target_names
 from oxinb.model.io.sources import sample_names
 from oxinb.placement.result import Placement
-from oxinb.results.findings import Audience, Finding, Kind
+from oxinb.remedies import Audience, reworded
+from oxinb.results.findings import Finding, Kind
 from oxinb.results.result import RECORDED, Result, recording_names
 from oxinb.results.summary import Summary
 from oxinb.runtime.engine import DeviceRow
-from oxinb.runtime.providers import CPU, DIRECTML, WINDOWSML, Provider, title_of
+from oxinb.runtime.providers import CPU, DIRECTML, Provider, in_runtime, title_of
 from oxinb.views.graph.svg import graph_svg
 from oxinb.views.html import templates
 from oxinb.views.links import Links
@@ -31,7 +33,6 @@ from oxinb.widgets.copies import Parting, parting_of
 from oxinb.widgets.fix_options import changed_options
 from oxinb.widgets.fixes import Fix
 from oxinb.widgets.outputs import needs_rate, sounds_of, texts_of
-from oxinb.widgets.prose import ALLOWING, for_the_explorer
 from oxinb.widgets.settings import LISTS, Settings
 from oxinb.widgets.state import SAVED, VARIANTS, Paging, State
 from oxinb.widgets.subject import Subject
@@ -99,15 +100,16 @@ class Section:
 
     def pieces(self, finding: Finding) -> list[tuple[str, str]]:
         """Split a finding's words into pieces, each with the id of the node that it leads to, if any."""
-        return self.links.split(for_the_explorer(finding.words(Audience.WIDGET)))
+        return self.links.split(finding.words(Audience.WIDGET))
 
 
 @dataclass(frozen=True)
 class Code:
-    """`opens` says which file that is."""
+    """`opens` says which file that is, and `note` what else is to be known of it."""
 
     text: str
     opens: str
+    note: str = ""
 
 
 @lru_cache(64)
@@ -147,12 +149,13 @@ class Pages:
     busy: list[str]
 
     def draw(self, template: str) -> str:
-        names = {"questions": QUESTIONS, "analyses": ANALYSES, "lists": LISTS, "titles": TITLES, "allowing": ALLOWING}
+        names = {"questions": QUESTIONS, "analyses": ANALYSES, "lists": LISTS, "titles": TITLES}
         own = {
             "page": self,
             "state": self.state,
             "settings": self.settings,
-            "reworded": for_the_explorer,
+            "reworded": partial(reworded, audience=Audience.WIDGET),
+            "allowing": PERMISSION_WORDS,
             "words": words,
         }
         outputs = {"texts_of": texts_of, "sounds_of": sounds_of, "needs_rate": needs_rate}
@@ -187,8 +190,9 @@ class Pages:
 
     @property
     def is_as_verified(self) -> bool:
-        """False once the session options of a fix have been changed."""
-        return not (self.state.choice and changed_options(self.state.choice.subject.model, self.settings))
+        """False once the session options of a fix have been changed, or its shapes pinned."""
+        choice, own = self.state.choice, self.settings
+        return not (choice and (changed_options(choice.subject.model, own) or own.threads or own.pin))
 
     @property
     def changes(self) -> list[str]:
@@ -210,11 +214,8 @@ class Pages:
         return list(target_names())
 
     def switch_label(self, name: str) -> str:
-        row = self.devices[name]
-        provider = Provider(name)
-        parts = ("CPU" if name == CPU else title_of(provider._kind), provider.name.partition(":")[2])
-        title = " ".join(filter(None, (*parts, "in Windows ML" * (provider.runtime == WINDOWSML))))
-        return title + (" (unavailable)" if not row.usable else " (software)" * row.software)
+        row, title = self.devices[name], _provider_title(name)
+        return f"{title} (unavailable)" if not row.usable else f"{title} (software)" if row.software else title
 
     @property
     def options_set(self) -> int:
@@ -243,7 +244,7 @@ class Pages:
             return f"A saved result: open its model to run it here. {state.saved._origin()}"
         device = self.devices.get(self.settings.provider)
         if device and device.why_not:
-            return f"{self.switch_label(self.settings.provider).partition(' (')[0]} cannot run here. {device.why_not}"
+            return f"{_provider_title(self.settings.provider)} cannot run here. {device.why_not}"
         fed = [f"{shorten(name, 24)} {list(each)}" for name, each in sizing.sizes.items()] if sizing else []
         original = state.choice and state.choice.version.original
         values = "your values" if sizing and sizing.own else "made-up values"
@@ -259,8 +260,6 @@ class Pages:
         shown = self.state.shown.get(QUESTIONS[tab].analyses[0])
         if self.parting and tab == "change" and (shown or self.applied):
             return Answer("Mend the copy", str(self.parting), BAD)
-        if self.parting and tab == "right" and shown and self.applied:  # its run holds it only against itself
-            return Answer("No, the copy differs", str(self.parting), BAD)
         if tab == "change" and self.applied and (self.is_finished or not shown):
             run = self.state.current.get(RUN)
             if run and run.passed is False:
@@ -331,9 +330,8 @@ class Pages:
             if result.first_bad_step is not None:
                 wanted = ["steps", *(each for each in wanted if each != "steps")]
                 charts = chosen(charts)
-        if self.parting and (name in (ISOLATION, ADVICE) or (name == RUN and state.tab == "right" and self.applied)):
-            alone = " What follows holds this version only against itself."
-            found.insert(0, Finding(Kind.WRONG_VALUES, f"{self.parting}{alone}"))
+        if self.parting and name in (ISOLATION, ADVICE):
+            found.insert(0, Finding(Kind.WRONG_VALUES, self.parting.warning))
         chart = picked if (picked := state.charts.get(f"{state.tab} {name}", "")) in charts else ""
         chart = chart or (charts[0] if charts and name not in (PLACEMENT, VARIANTS) else "")
         pages = {
@@ -365,8 +363,10 @@ class Pages:
                     own = Fix.of(choice).model_file if self.applied else choice.subject.file
                 return Code(fix.code(self.settings.language, own), own)
         if fix.is_one_file:
-            return Code(fix.code(self.settings.language, path), path or fix.file)
-        return Code(fix.code(self.settings.language), f"{path or fix.file}, from the folder that you unzip it into")
+            return Code(fix.code(self.settings.language, path), path or fix.file, fix.note)
+        return Code(
+            fix.code(self.settings.language), f"{path or fix.file}, from the folder that you unzip it into", fix.note
+        )
 
     def table_names(self, result: Result) -> list[str]:
         return list(result._tables() | result._raw_tables())
@@ -380,6 +380,12 @@ class Pages:
     def _links(self) -> Links:
         shown = self.state.shown.get(PLACEMENT)
         return _links(shown and shown.result, shown.kept.choice.subject if shown and shown.kept else None)
+
+
+def _provider_title(name: str) -> str:
+    provider = Provider(name)
+    title = "CPU" if name == CPU else title_of(provider._kind)
+    return in_runtime(title if provider._device_id is None else f"{title} {provider._device_id}", provider.runtime)
 
 
 def _judged_steps(run: Comparison) -> pd.DataFrame:

@@ -9,15 +9,22 @@ from oxinb.analyses.compare.result import Comparison
 from oxinb.analyses.side_by_side.side_by_side import side_by_side
 from oxinb.results.result import Result
 from oxinb.views.graph.colouring import Columns
-from oxinb.widgets.analyses import ANALYSES, PLACEMENT, RUN
+from oxinb.widgets.analyses import ANALYSES, PLACEMENT, RUN, Fact, SizeOf
 from oxinb.widgets.calls import Call, words
 from oxinb.widgets.choice import Choice, Sizing
+from oxinb.widgets.copies import as_fix_of, parting_of
 from oxinb.widgets.outputs import with_rate
 from oxinb.widgets.settings import Settings
+from oxinb.widgets.versions import Origin
 from oxinb.wording import listing
 
 VARIANTS, SAVED = "side_by_side", "saved"
-_CONTROLS = {"providers": "provider", "isolated": "each on its own", "allow": "allowed", "max_length": "fixed cache"}
+_CONTROLS: dict[Fact, str] = {
+    "providers": "provider",
+    "isolated": "each on its own",
+    "allow": "allowed",
+    "max_length": "fixed cache",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +33,7 @@ class Kept:
     choice: Choice
     call: Call
     sizing: Sizing
-    facts: Mapping[str, Any]
+    facts: Mapping[Fact, Any]
     result: Result
     _judged: dict[float | None, Result] = field(default_factory=dict)
 
@@ -144,7 +151,7 @@ class State:
 
     @property
     def runs(self) -> dict[str, Any]:
-        return {label: each.judged(self.settings.tolerance) for label, each in self.kept_runs.items()}
+        return {label: self._judged(each) for label, each in self.kept_runs.items()}
 
     @cached_property
     def kept_runs(self) -> dict[str, Kept]:
@@ -171,6 +178,17 @@ class State:
         first = [*original.loading, "original = model"] if original else []
         return "\n".join(["import oxinb\n", *unwritten, *first, *self.choice.subject.loading, *calls])
 
+    def current_result(self, name: str) -> Any:
+        """One entry of `current`, or None, without working out the others."""
+        return shown.result if (shown := self._shown(name)) and not shown.old else None
+
+    def _judged(self, kept: Kept) -> Result:
+        """By the tolerance on show. A fix's run cannot see that the copy which it came from is wrong, so it is told."""
+        result = kept.judged(self.settings.tolerance)
+        is_run_of_fix = kept.name == RUN and kept.choice.version.origin is Origin.ADVICE
+        parting = parting_of(replace(self, choice=kept.choice)) if is_run_of_fix else None
+        return as_fix_of(result, parting) if parting else result
+
     def _shown(self, name: str) -> Shown | None:
         """The nearest is of the same provider if it can be, then differs in the fewest settings, then is the latest."""
         if not (choice := self.choice):
@@ -187,23 +205,23 @@ class State:
         if not (nearest := min(own, key=distance, default=None)):
             return None
         is_current = self.sizing and nearest.facts == wanted[nearest]
-        result = nearest.judged(self.settings.tolerance)
+        result = self._judged(nearest)
         result = with_rate(result, self.settings.rate) if isinstance(result, Comparison) else result
         return Shown(result, "" if is_current else _made_with(nearest, wanted[nearest]), nearest)
 
 
-def _short(fact: str) -> str:
-    return fact.removeprefix("size of ").strip("'")
+def _short(fact: Fact) -> str:
+    return fact.input if isinstance(fact, SizeOf) else fact
 
 
-def _differing(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+def _differing(then: Mapping[Fact, Any], now: Mapping[Fact, Any]) -> list[Fact]:
     return [name for name in {**then, **now} if then.get(name) != now.get(name)]
 
 
-def _made_with(kept: Kept, now: Mapping[str, Any]) -> str:
+def _made_with(kept: Kept, now: Mapping[Fact, Any]) -> str:
     """Where nothing is known to differ, the new sizes have not been worked out yet."""
     parts = []
-    for name in _differing(kept.facts, now) or [name for name in now if _short(name) in kept.sizing.sizes]:
+    for name in _differing(kept.facts, now) or [name for name in now if isinstance(name, SizeOf)]:
         before = words(kept.facts.get(name))
         is_rewritten = kept.facts.get(name) != now.get(name) and before == words(now.get(name))
         parts.append(f"{_CONTROLS.get(name, name)}: {before}{' as it was then' if is_rewritten else ''}")

@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
+from oxinb.remedies import Audience, reworded
 from oxinb.views.html import cell
 from oxinb.views.links import Links
-from oxinb.widgets.prose import for_the_explorer
 from oxinb.widgets.state import Paging
 
 ROWS = 10
@@ -104,4 +104,4 @@ def _cells(shown: pd.DataFrame, column: str, links: Links) -> Iterator[Cell]:
         text = f"cpu, in place of {text}" if column == "provider" and stands_in else text
         node = (links.by_id(id) if id else links.by_name(text)) if column in _NODE_NAMES else ""
         is_number = isinstance(value, int | float) and not isinstance(value, bool)
-        yield Cell(for_the_explorer(text) if column in _SENTENCES and not node else text, node, is_number)
+        yield Cell(reworded(text, Audience.WIDGET) if column in _SENTENCES and not node else text, node, is_number)

@@ -116,3 +116,11 @@ def test_a_run_that_judged_nothing_does_not_differ_in_tolerance():
     assert not {"model", "tolerance"} & set(both.differences["aspect"])
     assert both.overview[["run", "verdict"]].to_numpy().tolist() == [["alone", "no verdict"], ["twice", "agrees"]]
     assert "tolerance" in set(oxinb.side_by_side(twice, twice.with_tolerance(0.5)).differences["aspect"])
+
+
+def test_a_long_label_is_drawn_whole(saved):
+    labels = [f"directml (no fusion) copy half.onnx, after lower-opset + pin + {last}" for last in ("gelu", "narrow")]
+    both = oxinb.side_by_side(saved, saved, labels=labels)
+    for ax in (both.plot_latency(), both.plot_error()):
+        drawn = {"".join(each.get_text().partition("\n")[2].split()) for each in ax.get_yticklabels()}
+        assert drawn == {label.replace(" ", "") for label in labels}

@@ -7,7 +7,7 @@ import pytest
 import oxinb
 from oxinb.backends.directml.faults import FAULTS
 from oxinb.cli import main
-from oxinb.results.findings import Remedy
+from oxinb.remedies import Remedy
 from tests.helpers import parse
 
 ALLOWZERO = next(each.detail for each in FAULTS if each.name == "reshape-allowzero")

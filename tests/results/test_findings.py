@@ -1,6 +1,7 @@
 import oxinb
 from oxinb.cli import main
-from oxinb.results.findings import Audience, Finding, Kind, Remedy, ordered
+from oxinb.remedies import Audience, Remedy
+from oxinb.results.findings import Finding, Kind, ordered
 from tests.helpers import parse
 
 DYNAMIC = "g (float[N, 4] x) => (float[N, 4] y) { y = Relu(x) }"
@@ -15,7 +16,9 @@ def test_one_rule_orders_findings_and_keeps_ties_in_place():
 def test_each_audience_gets_the_remedy_in_its_own_terms(tmp_path, capsys, no_directml):
     assert all(len({remedy.words(each) for each in Audience}) == len(Audience) for remedy in Remedy)
     oxinb.load(parse(DYNAMIC)).save(file := tmp_path / "model.onnx")
-    assert "Pass shapes= " in oxinb.place(file).summary
-    assert main(["place", str(file)]) == 0 and "Pass --shape " in capsys.readouterr().out
+    assert Remedy.SET_SHAPES.words() in oxinb.place(file).summary
+    assert main(["place", str(file)]) == 0 and Remedy.SET_SHAPES.words(Audience.COMMAND) in capsys.readouterr().out
+    assert main(["compare", str(file), "--shape", f"N={2**31 - 1}"]) == 2  # an error's too
+    assert Remedy.SMALLER_SHAPES.words(Audience.COMMAND) in capsys.readouterr().err
     (explorer := oxinb.explore(file))._redraw()  # the first paint has no body
-    assert "Change them under Options" in explorer._body.html
+    assert Remedy.SET_SHAPES.words(Audience.WIDGET) in explorer._body.html

@@ -1,6 +1,5 @@
 """The explorer's Python side. A Press is what a control sends."""
 
-import inspect
 import re
 import shutil
 import zipfile
@@ -12,9 +11,7 @@ import onnx
 import pytest
 
 import oxinb
-from oxinb.advice.move import PERMISSIONS
 from oxinb.results.result import RECORDED, recording_names
-from oxinb.widgets import prose
 from oxinb.widgets.analyses import ANALYSES
 from oxinb.widgets.downloads import file_for
 from oxinb.widgets.html_page import Press
@@ -179,26 +176,6 @@ def test_numbers_as_people_type_them(name, text, value, no_directml):
     explorer = oxinb.explore("sample:cnn")
     assert bool(press(explorer, "set", name, text)) == (value is None)
     assert getattr(explorer._state.choice.settings, name) == (value or ())
-
-
-def test_the_names_that_stand_for_controls_are_those_of_the_library():
-    arguments = {name for each in (oxinb.advise, oxinb.Provider) for name in inspect.signature(each).parameters}
-    assert prose.ARGUMENTS.keys() <= arguments and prose.FUNCTIONS.keys() <= set(oxinb.__all__)
-    assert set(prose.ALLOWING) == set(PERMISSIONS)
-
-
-@pytest.mark.parametrize(
-    ("text", "shown"),
-    [
-        ("Pass smaller shapes={...}.", "Pass smaller sizes (under Options)."),
-        ("It needs allow=('pin', 'float16').", "It needs Allow: fixed sizes and float16."),
-        ("oxinb.advise(model) lowers it; .table says why.", "Advise lowers it; the table says why."),
-        ("Node 'a.table' reads 'inputs=1' and /x/shapes={}.", None),
-        ("'my steps=3 .table' needs steps=4.", "'my steps=3 .table' needs Steps (under Options) of 4."),
-    ],
-)
-def test_code_in_a_sentence_becomes_the_name_of_its_control(text, shown):
-    assert prose.for_the_explorer(text) == (shown or text)
 
 
 def test_a_scalar_input_and_one_without_a_rank(no_directml):

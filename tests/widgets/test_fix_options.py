@@ -9,6 +9,7 @@ import pytest
 import oxinb
 from oxinb.advice.candidate import Candidate
 from oxinb.widgets.choice import Choice
+from oxinb.widgets.downloads import file_for
 from oxinb.widgets.fix_options import verified_settings
 from oxinb.widgets.fixes import Fix
 from oxinb.widgets.settings import Settings
@@ -71,3 +72,28 @@ def test_each_stage_keeps_the_options_that_advice_gave_it(tmp_path, moved, fused
     assert [each.fusion for each in (run_on.values() if isinstance(run_on, dict) else [run_on] * 2)] == fused
     plan = json.loads(zipfile.ZipFile(Fix.of(choice).write(tmp_path / "fix", "python")).read("pipeline.json"))
     assert [NO_FUSION not in each["config"] for each in plan["stages"]] == fused
+
+
+def test_threads_and_pinned_sizes_that_are_set_after_apply_are_in_the_download(tmp_path):
+    explorer = applied(tmp_path)
+    for action, name, value in (("set", "threads", "2"), ("size", "N", "3"), ("set", "pin", "true")):
+        assert press(explorer, action, name, value) == ""
+    assert press(explorer, "take", "version") == "" and not explorer._pages.is_as_verified
+    (download,) = map(zipfile.ZipFile, tmp_path.glob("*.zip"))
+    assert "intra_op_num_threads = 2" in download.read("open.py").decode()
+    (name,) = (each for each in download.namelist() if each.endswith(".onnx"))
+    assert oxinb.load(download.read(name)).inputs["shape"][0] == "[3, 4]" != explorer.model.inputs["shape"][0]
+
+
+@pytest.mark.parametrize(("op", "passed"), [("Tanh", False), ("Sin", True)])
+def test_a_fix_of_a_copy_has_the_copys_verdict_everywhere(tmp_path, op, passed):
+    original, copy = (parse(f"g (float[N, 4] x) => (float[N, 4] y) {{ y = {each}(x) }}", 22) for each in ("Sin", op))
+    onnx.save(copy, tmp_path / "copy.onnx")
+    explorer = quick(original)
+    press(explorer, "set", "threads", "1")  # so that the fix has something to be compared with
+    assert press(explorer, "changed", "", str(tmp_path / "copy.onnx")) == press(explorer, "start", "advice") == ""
+    assert press(explorer, "apply", explorer.results["advice"]._best.candidate) == ""
+    press(explorer, "set", "provider", "cpu")
+    assert explorer.measure().passed is passed and list(explorer.runs.values())[-1].passed is passed
+    assert explorer.results["side_by_side"].overview["verdict"].iloc[-1] == ("agrees" if passed else "disagrees")
+    assert ("outputs agree" in file_for(explorer._state, "run", "report", explorer._graph)[1].decode()) is passed

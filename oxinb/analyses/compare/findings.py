@@ -10,7 +10,8 @@ from oxinb.analyses.compare.verdict import absences, outputs_of, providers_of, t
 from oxinb.execution import memory_findings, statistics
 from oxinb.execution.benchmark import LatencyRow
 from oxinb.placement.findings import headline
-from oxinb.results.findings import Finding, Kind, Remedy, all_of, context, software_caveat
+from oxinb.remedies import Remedy
+from oxinb.results.findings import Finding, Kind, all_of, context, software_caveat
 from oxinb.rows import grouped
 from oxinb.wording import duration, listing, ratio
 

@@ -72,6 +72,7 @@ class Comparison(Result, kind="comparison"):
     _one_at_a_time: bool = False
     _unreached: tuple[str, ...] = ()
     _gaps: tuple[str, ...] = ()  # what could hide a fault, and could not be tested
+    _known_wrong: str = ""  # why the model is wrong, whatever this run measured
     _precision: str
     _finer: dict[str, str] = field(default_factory=dict)
     _histograms: Array  # a row for each row of `errors`

@@ -26,8 +26,8 @@ from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, label
 from oxinb.wording import quoted
 
 _BY_SIMILARITY = (
-    "The changed file is quantised, so single values are bound to differ. It is judged by its similarity: the cosine, "
-    "less for a change of size. That can miss a fault in a few small values: pass your task's own metric=."
+    "The changed file is quantised, so it is judged by its similarity to the original (1 is equal), not value by "
+    "value. That can miss a fault in a few small values, which your task's own metric would show."
 )
 
 

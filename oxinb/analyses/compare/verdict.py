@@ -9,7 +9,8 @@ from oxinb.analyses.compare import step_findings
 from oxinb.analyses.compare.agreement import ErrorRow
 from oxinb.execution.judging.judge import Untested
 from oxinb.model.inputs.request import InputRow
-from oxinb.results.findings import Finding, Kind, Remedy, all_of
+from oxinb.remedies import Remedy
+from oxinb.results.findings import Finding, Kind, all_of
 from oxinb.rows import grouped, rows_of
 from oxinb.runtime.providers import CPU, title_of
 from oxinb.wording import count, listing, quoted, shorten
@@ -55,11 +56,11 @@ class Verdict:
 def verdict_on(run: "Comparison") -> Verdict:
     """A disagreement outranks a gap in the testing, and the outputs agree only where there is neither."""
     rows = tested(run)
-    wrong = [_disagreement(run, [row for row in rows if not row.passed]), step_findings.failure(run)]
+    wrong = [run._known_wrong, _disagreement(run, [row for row in rows if not row.passed]), step_findings.failure(run)]
     found = [*_with_stages(run, list(filter(None, wrong))), *_gaps(run)]
     if rows and not found:
         return Verdict((Finding(Kind.AGREEMENT, f"{_agreement(run, rows)} {step_findings.agreement(run)}".strip()),))
-    if rows and all(row.passed for row in rows) and not run._metric:
+    if rows and all(row.passed for row in rows) and not (run._metric or run._known_wrong):
         text = f"In a single call, what was tested is within the tolerance: the largest error is {_largest(rows):.2g}."
         found.append(Finding(Kind.DETAIL, text))
     return Verdict(tuple(found))

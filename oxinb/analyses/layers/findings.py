@@ -10,7 +10,8 @@ from oxinb.analyses.layers.damage import first_bad
 from oxinb.analyses.layers.rows import OF_THE_REFERENCE, TensorRow
 from oxinb.execution.judging.judge import Untested
 from oxinb.graph.values import FLOAT16_MAX
-from oxinb.results.findings import Finding, Kind, Remedy, all_of, context
+from oxinb.remedies import Remedy
+from oxinb.results.findings import Finding, Kind, all_of, context
 from oxinb.rows import rows_of
 from oxinb.wording import count, listing, shorten
 

@@ -21,7 +21,7 @@ from oxinb.execution.judging.noise import Noise
 from oxinb.execution.judging.opinion import Arbiter, Opinion, Side
 from oxinb.model.inputs.request import Inputs
 from oxinb.model.model import graph_of
-from oxinb.results.findings import Remedy
+from oxinb.remedies import Remedy
 from oxinb.rows import rows_of, table_of
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, WorkerLost

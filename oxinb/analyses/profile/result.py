@@ -11,6 +11,7 @@ import pandas as pd
 
 from oxinb.placement.result import Placement
 from oxinb.placement.rows import REMOVED
+from oxinb.remedies import Remedy
 from oxinb.results.columns import FusedInto
 from oxinb.results.findings import SOFTWARE_CAVEAT, Finding, Kind, all_of, context
 from oxinb.results.result import Result
@@ -39,7 +40,7 @@ class Part(StrEnum):
 _REMEDIES = {
     Part.UPLOAD: "Feed smaller inputs, or keep them on the device.",
     Part.GPU: "Fusion and float16 can shorten it.",
-    Part.CPU: "oxinb.place() says why they are there.",
+    Part.CPU: f"DirectML does not take them. {Remedy.PLACE}",
     Part.DISPATCH: "That is handing nodes to the GPU one by one, which fusion mostly saves.",
     Part.DOWNLOAD: "Drop the outputs that you do not read, or keep them on the device.",
 }
@@ -183,9 +184,9 @@ class Profile(Result, kind="profile"):
             )
             text = (
                 f"{count(len(rows), 'node falls', 'nodes fall')} back to the CPU, where {self._title} waits and cannot "
-                f"fuse: {names}. That takes {cost}. oxinb.advise(model) tries fixes."
+                f"fuse: {names}. That takes {cost}."
             )
-            yield Finding(Kind.SPEED, text, tuple(rows["id"]))
+            yield Finding(Kind.SPEED, text, tuple(rows["id"]), Remedy.ADVISE)
 
     def _accounting(self) -> Iterator[Finding]:
         if parts := rows_of(PartTime, self.parts):

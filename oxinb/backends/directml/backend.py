@@ -16,6 +16,7 @@ from oxinb.backends.protocol import Backend, Effect, Refusal, WarningRow
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.site import Site
+from oxinb.remedies import Remedy
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.providers import AT_RUN_TIME, DEFAULT, WINDOWSML
 from oxinb.wording import count, listing
@@ -92,7 +93,7 @@ class DirectML(Backend):
                 remedy = (
                     "The inputs are static already: these sizes follow from the data, or cannot be inferred."
                     if graph.is_static
-                    else "Pin the shapes (pin=True), if your inputs allow it."
+                    else Remedy.PIN_SHAPES
                 )
                 detail = (
                     f"Dynamic shapes keep DirectML from fusing {len(dynamic):,} of its {count(len(sites), 'node')}, "

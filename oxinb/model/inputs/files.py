@@ -26,6 +26,7 @@ from oxinb.model.inputs.formats import (
 )
 from oxinb.model.io.limits import check_input_bytes
 from oxinb.paths import note_read
+from oxinb.remedies import Remedy
 from oxinb.wording import count, quoted
 
 _FORMS = "an .npy, .npz or .pb file, a test_data_set folder or the folder that holds those, pictures or sound"
@@ -111,7 +112,7 @@ def _numpy_file(path: Path, inputs: Mapping[str, ValueType]) -> Any:
 
 def _why_no_arrays(file: Path) -> str:
     if format_of(file) is Format.TEXT:
-        return "It is text, which needs the name of the input that takes it, as in inputs={'input_ids': PATH}."
+        return f"It is text. {Remedy.NAME_THE_INPUT}"
     return "numpy did not write it." if format_of(file) is Format.ARRAY else "Its format is not one that oxinb knows."
 
 

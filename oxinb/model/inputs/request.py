@@ -23,6 +23,7 @@ from oxinb.model.inputs.special_values import positions_by_mask
 from oxinb.model.inputs.state import state_of, token_input
 from oxinb.model.io.limits import check_input_bytes
 from oxinb.model.spill import Spilled
+from oxinb.remedies import Remedy
 from oxinb.rows import table_of
 from oxinb.wording import count
 
@@ -95,7 +96,7 @@ class Inputs:
     def hint(self) -> str:
         """What to try when a run fails, if oxinb made any of this up."""
         fed = "; ".join(f"'{row.name}' {row.shape}, {row.values}" for row in self.generated)
-        return fed and f"oxinb fed {fed}. Pass shapes={{...}} or inputs={{...}} that the model accepts."
+        return fed and f"oxinb fed {fed}. {Remedy.FEED_OTHERWISE}"
 
     def spilled(self) -> "Inputs":
         """A copy whose `feeds` are on disk while nobody holds them."""
@@ -172,7 +173,7 @@ class InputRequest:
             if name in own:
                 feeds[name], (how, values_from) = own[name], _describe_own(own, name)
             elif shape is None:
-                raise OxinbError(f"The file declares no shape for input '{name}'. Pass shapes={{'{name}': (...)}}.")
+                raise OxinbError(f"The file declares no shape for input '{name}'. {Remedy.GIVE_SHAPE}")
             else:
                 feeds[name], how = positions_by_mask(name, value, shape, own) or generator.value(name, value, shape)
             chooser = ShapeSource.OXINB if name in sizes.chosen else ShapeSource.USER
@@ -223,6 +224,6 @@ def shapes_of(feeds: Feeds) -> dict[str, Shape]:
 
 def _bytes(name: str, declared: ValueType, shape: Shape) -> int:
     if type_name(declared.element) == "unknown":
-        raise OxinbError(f"The file declares no type that oxinb can make for input '{name}'. Pass inputs={{...}}.")
+        raise OxinbError(f"The file declares no type that oxinb can make for input '{name}'. {Remedy.GIVE_INPUTS}")
     items = SEQUENCE_ITEMS if declared.kind == "sequence" else 1
     return items * math.prod(max(size, 1) for size in shape) * numpy_type(declared.element).itemsize

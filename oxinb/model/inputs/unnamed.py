@@ -17,6 +17,7 @@ from oxinb.model.inputs.roles import CACHE, is_mask, says
 from oxinb.model.inputs.state import state_of, token_input
 from oxinb.model.inputs.tokens import is_sequence, names_a_path, takes_ids
 from oxinb.paths import unquoted, user_path
+from oxinb.remedies import Remedy
 from oxinb.wording import quoted
 
 _CLEARLY_A_PATH = re.compile(r"\w[/\\]|[/\\]\w")
@@ -72,7 +73,7 @@ def data_input(graph: ModelGraph) -> str:
     ]
     names = [name for name in names if not is_mask(name) and not says(name, CACHE)] or names
     if len(graph.inputs) > 1 and len(names) != 1:
-        raise OxinbError(f"Say which input takes the file, as in inputs={{NAME: PATH}}: {quoted(graph.inputs)}.")
+        raise OxinbError(f"The file could go to {quoted(graph.inputs)}. {Remedy.NAME_THE_INPUT}")
     return next(iter(names or graph.inputs), "")
 
 

@@ -7,6 +7,7 @@ from onnx import ModelProto, NodeProto
 
 from oxinb.errors import OxinbError
 from oxinb.graph import walk
+from oxinb.remedies import Remedy
 
 MOST_NODES = 1_000_000  # with subgraphs, and with every call of a function expanded
 MOST_NESTING = 30  # protobuf itself stops a little deeper
@@ -22,7 +23,7 @@ def check_input_bytes(total: int) -> None:
     """Refuse one set of inputs of this size, before it is made."""
     if total > MOST_INPUT_BYTES:
         raise OxinbError(
-            f"The inputs would take {total:,} bytes; the limit is {MOST_INPUT_BYTES:,}. Pass smaller shapes={{...}}."
+            f"The inputs would take {total:,} bytes; the limit is {MOST_INPUT_BYTES:,}. {Remedy.SMALLER_SHAPES}"
         )
 
 

@@ -57,10 +57,15 @@ def axes_for(ax: Axes | None, rows: float) -> Axes:
 
 
 def label_rows(ax: Axes, labels: Sequence[str]) -> None:
-    """Name rows 0, 1, 2... from the top down."""
-    short = ["\n".join(shorten(line, _LABEL_LETTERS) for line in label.split("\n")[:2]) for label in labels]
-    ax.set_yticks(range(len(short)), short, fontsize=9, **as_text())
-    ax.set_ylim(max(len(short), 1) - 0.4, -0.6)
+    """Name rows 0, 1, 2... from the top down. A label's second line, such as a run's name, is wrapped and not cut."""
+    rows = [
+        [shorten(first, _LABEL_LETTERS), *textwrap.wrap(shorten(rest, 5 * _LABEL_LETTERS), _LABEL_LETTERS)]
+        for first, _, rest in (label.partition("\n") for label in labels)
+    ]
+    ax.set_yticks(range(len(rows)), ["\n".join(lines) for lines in rows], fontsize=9, **as_text())
+    if (tallest := max(map(len, rows), default=0)) > 2:
+        _make_taller(ax, 0.17 * (tallest - 2) * len(rows))
+    ax.set_ylim(max(len(rows), 1) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
     ax.grid(axis="x", color=MUTED, alpha=0.25)
 
@@ -79,8 +84,13 @@ def legend(ax: Axes) -> None:
         drawn = ax.legend(ncols=columns, frameon=False, fontsize=9, columnspacing=1.2, handletextpad=0.4, **place)
         for text in drawn.get_texts():
             text.set(**as_text())
-        if isinstance(ax.figure, Figure) and ax.figure.get_label() == OWN_FIGURE:
-            ax.figure.set_figheight(ax.figure.get_figheight() + 0.22 * math.ceil(len(labels) / columns))
+        _make_taller(ax, 0.22 * math.ceil(len(labels) / columns))
+
+
+def _make_taller(ax: Axes, inches: float) -> None:
+    """Make room for text, unless the figure is the caller's."""
+    if isinstance(ax.figure, Figure) and ax.figure.get_label() == OWN_FIGURE:
+        ax.figure.set_figheight(ax.figure.get_figheight() + inches)
 
 
 def finish(ax: Axes, finding: str, result: Result | str, caveat: str = "") -> Axes:
@@ -91,8 +101,7 @@ def finish(ax: Axes, finding: str, result: Result | str, caveat: str = "") -> Ax
     inches = figure.bbox.width / figure.dpi / (1 if alone else 1.3 * len({a.bbox.x0 for a in figure.axes}))
     title = textwrap.fill(finding, max(30, int(inches * 10.5)))
     lines = [line for each in (caveat, *origin.split("\n")) for line in textwrap.wrap(each, max(40, int(inches * 16)))]
-    if isinstance(figure, Figure) and figure.get_label() == OWN_FIGURE:  # long texts must not squeeze the chart
-        figure.set_figheight(figure.get_figheight() + 0.12 * max(len(lines) - 3, 0) + 0.2 * title.count("\n"))
+    _make_taller(ax, 0.12 * max(len(lines) - 3, 0) + 0.2 * title.count("\n"))
     if alone:
         figure.suptitle(title, x=0.01, ha="left", fontsize=11, **as_text())
         figure.supxlabel("\n".join(lines), x=0.01, ha="left", fontsize=7, color=MUTED, **as_text())

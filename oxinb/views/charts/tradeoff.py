@@ -29,7 +29,9 @@ def plot_tradeoff(advice: Advice, ax: Axes | None = None) -> Axes:
     if timed := [each for each in named if each[1].median_ms > 0 and not each[1].stays_on_cpu]:
         ax = _points(ax, timed, [row.median_ms for _, row, _ in named if row.stays_on_cpu and row.median_ms > 0])
         left_out = len(timed) > _MOST_POINTS or any(row.status is Status.REJECTED for _, row, _ in named)
-        return frame.finish(ax, advice._sentences()[0], advice, ".table has the other candidates." if left_out else "")
+        return frame.finish(
+            ax, advice._sentences()[0], advice, "The table has the other candidates." if left_out else ""
+        )
     ax = _bars(ax, [each for each in named if not each[1].stays_on_cpu])
     return frame.finish(ax, advice._sentences()[0], advice, "No GPU was measured, so this shows the files' sizes.")
 

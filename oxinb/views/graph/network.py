@@ -10,7 +10,7 @@ from oxinb.backends.protocol import WarningRow
 from oxinb.graph.walk import MAIN
 from oxinb.placement.findings import fallback_costs
 from oxinb.placement.result import Placement
-from oxinb.placement.rows import REMOVED, NodeRow, TransferRow, ValueRow, WiringRow
+from oxinb.placement.rows import REMOVED, NodeRow, TransferRow, ValueRow, WiringRow, directions
 from oxinb.rows import grouped, rows_of
 from oxinb.runtime.providers import CPU
 
@@ -111,9 +111,9 @@ class Network:
     def _flow(self, value: ValueKey, reader: str) -> Flow:
         target = self.position.get(reader)
         graph, device = (MAIN, CPU) if target is None else (self.rows[target].graph, self.rows[target].device)
-        copy = None
+        copy, (_, download) = None, directions(self.placement._device)
         for each in self._copies.get(value[1], ()):
-            arrives = each.direction.endswith(CPU) == (device == CPU) or (reader and each.cause_id == reader)
+            arrives = (each.direction == download) == (device == CPU) or (reader and each.cause_id == reader)
             if arrives and graph in (each.graph, each.graph.rpartition("/")[0]):
                 copy = each
         return Flow(self.position.get(self._producers.get(value, "")), target, value, copy)

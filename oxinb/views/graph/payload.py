@@ -1,11 +1,11 @@
 """What the browser is given: the script, the style sheet, and the graph as plain data."""
 
 import json
-from collections.abc import Callable
 from functools import cache
 from importlib import resources
 from typing import Any
 
+from oxinb.remedies import Audience
 from oxinb.runtime.providers import CPU
 from oxinb.views.graph.network import Network
 from oxinb.views.graph.scene import Scene
@@ -45,9 +45,9 @@ def nodes_data(network: Network) -> dict[str, Any]:
     }
 
 
-def texts_data(network: Network, reword: Callable[[str], str] = str) -> dict[str, Any]:
+def texts_data(network: Network, audience: Audience = Audience.NOTEBOOK) -> dict[str, Any]:
     """What the first picture can do without."""
-    return {"findings": [reword(each) for each in network.placement._sentences()], "tensors": _tensors(network)}
+    return {"findings": network.placement._sentences(audience), "tensors": _tensors(network)}
 
 
 def scene_data(network: Network, scene: Scene) -> dict[str, Any]:
