@@ -20,6 +20,11 @@ def quoted(names: Iterable[object], *, most: int = 8) -> str:
     return listing((f"'{name}'" for name in names), most=most)
 
 
+def as_subject(label: str) -> str:
+    """Quote a provider's label if its punctuation would derail a sentence, as a pipeline's does."""
+    return f"'{label}'" if ": " in label else label
+
+
 def printable(text: str) -> str:
     """Names come from the user's file. A terminal would obey their control characters, and XML forbids them."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", lambda found: repr(found[0])[1:-1], text)

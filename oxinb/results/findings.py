@@ -47,6 +47,8 @@ class Kind(Enum):
     NOTICE = "notice", Severity.WARNING  # what oxinb changed in the model, or noticed about it
     DETAIL = "detail", Severity.DETAIL
     CHOSEN_INPUTS = "chosen inputs", Severity.NOTE
+    OUTPUT_DETAIL = "output detail", Severity.NOTE
+    TIMING_DETAIL = "timing detail", Severity.NOTE
     NOTE = "note", Severity.NOTE
 
 

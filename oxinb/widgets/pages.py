@@ -64,8 +64,8 @@ _ON_A_TAB = {
     ("change", ADVICE): "candidates tradeoff table",
 }
 _NOT_ON_A_TAB = {
-    "right": (Kind.SPEED, Kind.NOISY_TIMING, Kind.MEMORY),
-    "fast": (Kind.AGREEMENT, Kind.WEAK_TEST, Kind.HAZARD, Kind.CAUSE, Kind.WRONG_VALUES),
+    "right": (Kind.SPEED, Kind.NOISY_TIMING, Kind.TIMING_DETAIL, Kind.MEMORY),
+    "fast": (Kind.AGREEMENT, Kind.WEAK_TEST, Kind.HAZARD, Kind.CAUSE, Kind.WRONG_VALUES, Kind.OUTPUT_DETAIL),
 }
 _NO_OPTIONS = (
     "provider",

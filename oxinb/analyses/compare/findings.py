@@ -13,7 +13,7 @@ from oxinb.placement.findings import headline
 from oxinb.remedies import Remedy
 from oxinb.results.findings import Finding, Kind, all_of, context, software_caveat
 from oxinb.rows import grouped
-from oxinb.wording import duration, listing, ratio
+from oxinb.wording import as_subject, duration, listing, ratio
 
 if TYPE_CHECKING:
     from oxinb.analyses.compare.result import Comparison
@@ -36,9 +36,9 @@ def findings(run: "Comparison") -> Iterator[Finding]:
     yield from _weak_tests(run)
     if run.placement:
         yield Finding(Kind.FALLBACK if len(run.placement.causes) else Kind.DETAIL, headline(run.placement))
-    yield from _output_remarks(run)
-    yield from _timing_remarks(run)
     yield from context(run.inputs, run._model_notes)
+    yield from _timing_remarks(run)
+    yield from _output_remarks(run)
 
 
 def _speeds(run: "Comparison") -> Iterator[Finding]:
@@ -46,7 +46,7 @@ def _speeds(run: "Comparison") -> Iterator[Finding]:
     one_call = f"{speed(run)} {_the_rest(run)}".strip()
     if rates := step_findings.rates(run):
         yield Finding(Kind.SPEED, rates)
-        yield Finding(Kind.DETAIL, f"For a single call: {one_call}")
+        yield Finding(Kind.TIMING_DETAIL, f"For a single call: {one_call}")
     else:
         yield Finding(Kind.SPEED, one_call)
     yield software_caveat(run.provenance)
@@ -72,7 +72,7 @@ def is_within_drift(run: "Comparison") -> bool:
 def speed(run: "Comparison") -> str:
     best, *others = sorted(measured(run), key=lambda row: row.median_ms)
     if not others:
-        return f"{best.label} takes {duration(best.median_ms)} a call."
+        return f"{as_subject(best.label)} takes {duration(best.median_ms)} a call."
     by_label = {row.provider: row for row in (best, *others)}
     pairs = [(by_label[a], by_label[b]) for a, b in run._originals.items() if {a, b} <= by_label.keys()]
     return " ".join(_faster(run, *sorted(pair, key=lambda row: row.median_ms)) for pair in pairs or [(best, others[0])])
@@ -99,14 +99,15 @@ def _unlike(run: "Comparison") -> str:
 def _faster(run: "Comparison", best: LatencyRow, second: LatencyRow) -> str:
     rounds = statistics.round_medians(run.samples)
     times = f"{duration(best.median_ms)} a call against {duration(second.median_ms)}"
+    faster, slower = as_subject(best.provider), as_subject(second.provider)
     factor, low, high = statistics.speedup(rounds, second.provider, best.provider)
     if statistics.clear_winner(rounds[[best.provider, second.provider]]) == best.provider and not is_within_drift(run):
         interval = f"the ratio's 95% interval is {ratio(low)} to {ratio(high)}"
-        return f"{best.provider} is {ratio(factor)} times as fast as {second.provider}: {times} ({interval})."
+        return f"{faster} is {ratio(factor)} times as fast as {slower}: {times} ({interval})."
     if factor > _FAR_APART:
         doubt = "but the rounds are too few or too uneven to be sure"
-        return f"{best.provider} seems faster than {second.provider}, {times}, {doubt}."
-    return f"No clear winner: {best.provider} takes {times} for {second.provider}."
+        return f"{faster} seems faster than {slower}, {times}, {doubt}."
+    return f"No clear winner: {faster} takes {times} for {slower}."
 
 
 def _stages(run: "Comparison") -> Iterator[Finding]:
@@ -134,10 +135,12 @@ def _output_remarks(run: "Comparison") -> Iterator[Finding]:
     if floors := [row.noise_floor for row in rows if row.noise_floor >= 0]:
         change = "change" if (floor := max(floors)) else "stay the same"
         size = f" by up to {floor:.2g}" if 0 < floor < math.inf else ""
-        yield Finding(Kind.DETAIL, f"For scale, the CPU's own outputs {change}{size} with its optimisations off.")
+        yield Finding(
+            Kind.OUTPUT_DETAIL, f"For scale, the CPU's own outputs {change}{size} with its optimisations off."
+        )
     if scores := [row for row in rows if not math.isnan(row.top1)]:
         yield Finding(
-            Kind.DETAIL,
+            Kind.OUTPUT_DETAIL,
             f"If {outputs_of(scores)} holds class scores, {min(row.top1 for row in scores):.0%} of the best classes "
             f"are the same, and {min(row.top5 for row in scores):.0%} of the best five.",
         )
@@ -153,12 +156,12 @@ def _timing_remarks(run: "Comparison") -> Iterator[Finding]:
         if not math.isnan(row.on_device_ms):
             cost = f"about {duration(row.transfer_ms)}" if row.transfer_ms > 0 else "too little to measure"
             kept = f"With inputs and outputs kept on the device, {row.label} takes {duration(row.on_device_ms)}"
-            yield Finding(Kind.DETAIL, f"{kept}: copying them costs {cost}.")
+            yield Finding(Kind.TIMING_DETAIL, f"{kept}: copying them costs {cost}.")
     noise = [(row.label, sign) for row in measured(run) for sign in _signs_of_noise(row)]
     if noise:
         text = f"The timing of {listing(dict(noise), most=3)} is noisy, as when other programs are busy."
         yield Finding(Kind.NOISY_TIMING, text, remedy=Remedy.MORE_SECONDS)
-    yield from (Finding(Kind.DETAIL, f"{label} {sign}.") for label, sign in noise)
+    yield from (Finding(Kind.TIMING_DETAIL, f"{label} {sign}.") for label, sign in noise)
 
 
 def _signs_of_noise(row: LatencyRow) -> Iterator[str]:

@@ -10,7 +10,7 @@ from oxinb.backends.directml.faults import FAULTS
 from oxinb.placement.hazards import hazards_of
 from oxinb.results.findings import Finding, Kind, all_of
 from oxinb.rows import grouped
-from oxinb.wording import count, duration, listing, ratio, shorten
+from oxinb.wording import as_subject, count, duration, listing, ratio, shorten
 
 if TYPE_CHECKING:
     from oxinb.analyses.compare.result import Comparison
@@ -28,22 +28,23 @@ def findings(run: "Comparison") -> Iterator[Finding]:
         yield from all_of(Kind.CAUSE, (words for name, words in known.items() if name in _HIDDEN))
     reference, *others = by_provider.values() or [[]]
     if not run._texts and (text := "".join(row.text for row in reference)):
-        yield Finding(Kind.DETAIL, f"{reference[0].provider} goes on with '{shorten(text, 200)}'.")
+        yield Finding(Kind.DETAIL, f"{as_subject(reference[0].provider)} goes on with '{shorten(text, 200)}'.")
     for rows in others:
         if pair := first_other_token(reference, rows):
             picks = (f"'{shorten(row.text, 30)}'" if row.text.strip() else f"{row.token:.0f}" for row in pair)
-            text = f"The tokens first differ at step {pair[0].step}: {pair[0].provider} picks"
+            one, other = (as_subject(row.provider) for row in pair)
+            text = f"The tokens first differ at step {pair[0].step}: {one} picks"
             kind = Kind.CAUSE if first_bad(run) else Kind.HAZARD
-            yield Finding(kind, f"{text} {next(picks)}, and {pair[1].provider} {next(picks)}.")
+            yield Finding(kind, f"{text} {next(picks)}, and {other} {next(picks)}.")
             if _is_right_on_device(run, *pair):
                 text = (
-                    f"The text of {pair[1].provider} is right at step {pair[0].step} because it was written with the "
+                    f"The text of {other} is right at step {pair[0].step} because it was written with the "
                     "cache left on the device. The fault shows when the cache is copied between calls."
                 )
                 yield Finding(Kind.CAVEAT, text)
         elif rows[0].token >= 0 and not run._texts:
             same = count(sum(row.token >= 0 for row in rows), "token")
-            yield Finding(Kind.DETAIL, f"{rows[0].provider} picks the same {same} as {reference[0].provider}.")
+            yield Finding(Kind.DETAIL, f"{as_subject(rows[0].provider)} picks the same {same} as the reference.")
 
 
 def _is_right_on_device(run: "Comparison", wanted: StepRow, row: StepRow) -> bool:
@@ -71,10 +72,10 @@ def rates(run: "Comparison") -> str:
     if not (speeds := [(label, 1e3 / median(ms)) for label, ms in token_times(run).items()]):
         return ""
     (best, fastest), *others = speeds
-    text = f"{best} writes {ratio(fastest)} tokens per second"
+    text = f"{as_subject(best)} writes {ratio(fastest)} tokens per second"
     if not others:
         return f"{text}."
-    text += f", against {listing(f'{ratio(rate)} for {label}' for label, rate in others)}"
+    text += f", against {listing(f'{ratio(rate)} for {as_subject(label)}' for label, rate in others)}"
     return f"{text}: {ratio(fastest / others[0][1])} times as many." if winner(run) else f"{text}: no clear winner."
 
 
@@ -103,12 +104,12 @@ def failure(run: "Comparison") -> str:
         return ""
     cache = f", with {count(row.cache, 'position')} in its cache" if row.cache else ""
     if not row.output:
-        return f"{row.provider} fails at step {row.step}{cache}. {row.finding}"
+        return f"{as_subject(row.provider)} fails at step {row.step}{cache}. {row.finding}"
     size = f"the error is {row.error:.2g}, and the tolerance {row.tolerance:.2g}"
     how = f"in '{shorten(row.output, 40)}', {row.finding if math.isinf(row.error) else size}"
     if run._metric and not math.isnan(row.score):
         how = run._metric.words(row.score)
-    opening = f"{row.provider} disagrees with {run._latencies[0].provider} from step {row.step}{cache}"
+    opening = f"{as_subject(row.provider)} disagrees with {run._latencies[0].provider} from step {row.step}{cache}"
     return f"{opening}: {how}. {row.opinion}".strip()
 
 
@@ -119,11 +120,11 @@ def _speed(rows: list[StepRow]) -> str:
     kept = [row.on_device_ms for row in later if 0 < row.on_device_ms != row.ms]
     if first.token >= 0:
         rates = " and ".join(f"{ratio(1e3 / row.ms)} after {row.cache:,} tokens" for row in later[:1] + later[1:][-1:])
-        prompt = f"{first.provider} reads the prompt of {count(later[0].cache, 'token')} in {duration(first.ms)}"
-        text = f"{prompt}. Its tokens per second are then {rates}"
+        prompt = f"the prompt of {count(later[0].cache, 'token')} in {duration(first.ms)}"
+        text = f"{as_subject(first.provider)} reads {prompt}. Its tokens per second are then {rates}"
         on_device = " and ".join(ratio(1e3 / ms) for ms in kept[:1] + kept[1:][-1:])
         text += f"; with the cache left on the device, {on_device}" if kept else ""
     else:
-        text = f"A step takes {duration(median(row.ms for row in later))} on {first.provider}"
+        text = f"A step takes {duration(median(row.ms for row in later))} on {as_subject(first.provider)}"
         text += f", and {duration(median(kept))} with its state left on the device" if kept else ""
     return f"{text}. A step that goes wrong may skip work." if any(row.at_fault for row in rows) else f"{text}."

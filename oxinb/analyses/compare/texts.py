@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from oxinb.results.findings import Finding, Kind
-from oxinb.wording import count, listing, printable
+from oxinb.wording import as_subject, count, listing, printable
 
 MARK = ">>>"
 _MOST_SHOWN = 1500  # characters
@@ -56,7 +56,7 @@ def findings(texts: Sequence[Text]) -> Iterator[Finding]:
     agreed = {each: _in_common(reference.text, each.text) for each in steps}
     for tokens in dict.fromkeys(each.tokens for each in texts):
         own, *same = [each for each in texts if each.tokens == tokens]
-        writers = listing(each.provider for each in (own, *same)) + (" write" if same else " writes")
+        writers = listing(as_subject(each.provider) for each in (own, *same)) + (" write" if same else " writes")
         how = f", and differs from step {steps[own]:,} on, at {MARK}" if own in steps else ""
         mark = min(agreed.values(), default=None) if own is reference else agreed.get(own)
         length = f"{'the same ' if same else ''}{count(len(tokens), 'token')}"

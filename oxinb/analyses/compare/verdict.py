@@ -13,7 +13,7 @@ from oxinb.remedies import Remedy
 from oxinb.results.findings import Finding, Kind, all_of
 from oxinb.rows import grouped, rows_of
 from oxinb.runtime.providers import CPU, title_of
-from oxinb.wording import count, listing, quoted, shorten
+from oxinb.wording import as_subject, count, listing, quoted, shorten
 
 if TYPE_CHECKING:
     from oxinb.analyses.compare.result import Comparison
@@ -81,7 +81,7 @@ def not_tested(rows: Iterable[tuple[str, str | None]]) -> str:
 
 
 def providers_of(rows: list[ErrorRow]) -> str:
-    return listing(dict.fromkeys(row.provider for row in rows))
+    return listing(dict.fromkeys(as_subject(row.provider) for row in rows))
 
 
 def outputs_of(rows: list[ErrorRow]) -> str:
@@ -120,7 +120,7 @@ def _disagreement(run: "Comparison", failed: list[ErrorRow]) -> str:
     if run._metric and (scored := [row for row in failed if not math.isnan(row.score)]):
         lowest = min(scored, key=lambda row: (row.score, row.at_fault is None))
         score = run._metric.words(lowest.score)
-        return f"{lowest.provider} disagrees with {reference}{where}: {score}. {lowest.opinion}".strip()
+        return f"{as_subject(lowest.provider)} disagrees with {reference}{where}: {score}. {lowest.opinion}".strip()
     size = f"the error is {worst.error:.2g}, and the tolerance {worst.tolerance:.2g}"
     blamed = [row for row in failed if row.at_fault and row.provider != worst.provider]
     outputs = f"'{shorten(worst.output, 40)}'"
