@@ -15,7 +15,7 @@ _OPENING = """# Known DirectML faults
 Nodes that ONNX Runtime {runtime} places on DirectML, and that DirectML then refuses or gets wrong. A few look like
 that, but it is the CPU that is wrong; their entries say so.
 `oxinb.place` warns of each, with no DirectML present. `oxinb.advise` tries the fix that is named, or else
-[the general cure](advice.md#the-general-cure). Each example is in ONNX's text syntax.
+[the general cure](fixes.md#the-general-cure). Each example is in ONNX's text syntax.
 `python -m scripts.make_fault_page` writes this page, and `python -m scripts.try_faults` tries each on your adapter.
 """
 _BY_RUNTIME = """## By runtime

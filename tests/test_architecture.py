@@ -1,4 +1,4 @@
-"""The rules of docs/architecture.md that the import linter cannot see."""
+"""The rules of docs/reference/architecture.md that the import linter cannot see."""
 
 import ast
 import inspect
