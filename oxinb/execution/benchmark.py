@@ -1,4 +1,4 @@
-"""The latencies of providers that have been started, measured against each other."""
+"""Times providers that have been started against each other, and builds the table of latencies."""
 
 import math
 from collections.abc import Sequence
@@ -61,23 +61,24 @@ class LatencyRow:
 
     @property
     def label(self) -> str:
-        """Never the name of a provider that did not do the work."""
+        """The name to show. It is never that of a provider that did not do the work."""
         return f"{self.provider} (rewritten)" if self.rewritten else STAND_IN if self.fell_back else self.provider
 
 
 STAND_IN = "cpu (fallback)"
-_REWRITTEN = "It cannot run this file. Its values are those of a rewritten copy, which is not timed."
+_REWRITTEN = "The CPU cannot run this file, so its values come from a rewritten copy, which is not timed."
 
 
 @dataclass(frozen=True)
 class Benchmark:
-    """`samples` are the plain calls, copies included."""
+    """The latencies of several providers. `samples` has each ordinary call, with its copies in and out."""
 
     rows: list[LatencyRow]
     samples: pd.DataFrame
 
     @property
     def winner(self) -> str | None:
+        """The provider that is clearly fastest. None if there is none, or one did not run as asked."""
         if any(row.fell_back or row.rewritten or not row.ran_on for row in self.rows):
             return None
         return statistics.clear_winner(statistics.round_medians(self.samples))
@@ -92,26 +93,29 @@ def time_runs(
     pace: float = 0,
     on_device: bool = False,
 ) -> Benchmark:
-    """Speed-ups are over the first. `on_device`: also time a GPU with its inputs and outputs left in its memory."""
-    plain = {each.label: TimedSession(each.label, each.session) for each in runs if each.session and not each.plain}
+    """Time each run for about `seconds`, with speed-ups over the first.
 
-    def timed(*sessions: TimedSession) -> pd.DataFrame:
+    on_device: also time a GPU with its inputs and outputs left in its memory.
+    """
+    plain = {run.label: TimedSession(run.label, run.session) for run in runs if run.session and not run.plain}
+
+    def time_together(*sessions: TimedSession) -> pd.DataFrame:
         bound = []
-        for each in sessions:
-            if on_device and each.session.engine.execution.keeps_values_on_device:
+        for timed in sessions:
+            if on_device and timed.session.engine.execution.keeps_values_on_device:
                 with suppress(RuntimeFailure):
-                    each.session.bind()
-                    bound.append(TimedSession(each.label, each.session, on_device=True))
+                    timed.session.bind()
+                    bound.append(TimedSession(timed.label, timed.session, on_device=True))
         return time_in_rounds([*sessions, *bound], seconds, seed, report, pace)
 
-    apart, rows = [], [LatencyRow(run.label) for run in runs]
+    timed_alone, rows = [], [LatencyRow(run.label) for run in runs]
     for run, row in zip(runs, rows, strict=True):
         if run.session and run.kept and not run.plain:
             run.session.run(run.kept[0][0])
-            apart.append(timed(plain[run.label]))
+            timed_alone.append(time_together(plain[run.label]))
             note_memory([row], [run])
             run.session.unload()
-    calls = _in_common_rounds(apart) if apart else timed(*plain.values())
+    calls = _with_common_rounds(timed_alone) if timed_alone else time_together(*plain.values())
     samples = calls[~calls["on_device"]].drop(columns="on_device").reset_index(drop=True)
     rounds, bound_rounds = statistics.round_medians(samples), statistics.round_medians(calls[calls["on_device"]])
 
@@ -127,7 +131,7 @@ def time_runs(
             row.runtime = Runtime.of([engine]).name
             row.ran_on, row.routing, row.settled = engine.runs_on, run.session.routing, plain[label].settled
             row.create_ms, row.first_ms = run.session.create_ms, run.first_ms
-            _steady_state(row, rounds, samples["ms"][samples["provider"] == label].to_numpy(), runs[0].label)
+            _fill_in_times(row, rounds, samples["ms"][samples["provider"] == label].to_numpy(), runs[0].label)
         if label in bound_rounds:
             row.on_device_ms = bound_rounds[label].median()
             cost, at_least, _ = statistics.median_interval((rounds[label] - bound_rounds[label]).to_numpy())
@@ -143,13 +147,14 @@ def note_memory(rows: Sequence[LatencyRow], runs: Sequence[ProviderRun]) -> None
                 setattr(row, name, float(np.fmax(getattr(row, name), amount)))
 
 
-def _in_common_rounds(apart: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """Sessions that were timed alone get different numbers of rounds, so neighbouring ones are joined."""
-    fewest = min(each["round"].nunique() for each in apart)
-    return pd.concat([each.assign(round=each["round"] * fewest // each["round"].nunique()) for each in apart])
+def _with_common_rounds(timed_alone: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Join the calls of sessions that were timed alone, merging rounds until all have as many."""
+    fewest = min(calls["round"].nunique() for calls in timed_alone)
+    return pd.concat([calls.assign(round=calls["round"] * fewest // calls["round"].nunique()) for calls in timed_alone])
 
 
-def _steady_state(row: LatencyRow, rounds: pd.DataFrame, times: Array, reference: str) -> None:
+def _fill_in_times(row: LatencyRow, rounds: pd.DataFrame, times: Array, reference: str) -> None:
+    """Fill in the row's latencies, their stability, and its speed-up over the `reference`."""
     own = rounds[row.provider].to_numpy()
     row.median_ms, row.low_ms, row.high_ms = statistics.median_interval(own)
     row.p90_ms, row.p99_ms = np.maximum(np.quantile(times, [0.9, 0.99]), row.median_ms)

@@ -1,4 +1,4 @@
-"""Which branches of a model's If nodes its inputs reach, and how to force the others."""
+"""Finds which branches of a model's If nodes its inputs reach, and forces the others."""
 
 from collections import ChainMap
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -22,11 +22,11 @@ from oxinb.runtime.host import local_host
 from oxinb.runtime.session import WorkerSession
 from oxinb.wording import shorten
 
-_DEEPEST = 3
+_MOST_OUTER_IFS = 3
 
 
 def branches_taken(graph: ModelGraph, sets: Iterable[Feeds]) -> list[list[Branch]]:
-    """For each set of inputs. A set on which the CPU cannot work the conditions out takes none."""
+    """List the branches that each set of inputs takes. None, where the CPU cannot work out the conditions."""
     sets = list(sets)
     taken: list[list[Branch]] = [[] for _ in sets]
     if standard_nodes(graph, "If"):
@@ -40,13 +40,17 @@ def branches_taken(graph: ModelGraph, sets: Iterable[Feeds]) -> list[list[Branch
 
 
 def steerable(file: ModelGraph, holders: Collection[str] | None = None) -> tuple[ModelGraph, dict[str, NodeProto]]:
-    """Give the model a switch for each of `holders`, by default for each of its If nodes. Also returns those nodes."""
+    """Add an input that inverts the condition of each If in `holders`, by default of all.
+
+    Returns the new graph, and the model's If nodes.
+    """
     ifs = open_ifs(graph := as_inlined(file))
     holders = ifs if holders is None else holders
     return switchable(graph, holders) if ifs and holders else graph, ifs
 
 
 def switches_off(holders: Collection[str]) -> Feeds:
+    """Return the feeds that leave these If nodes' conditions as they are."""
     return {switch_name(name): np.array(False) for name in holders}
 
 
@@ -63,13 +67,15 @@ def missed_branches(
     """
     ifs, missed, seen = open_ifs(graph), list[Branch](), set[Branch]()
     off = switches_off(holders)
-    frontier = [cast(Feeds, ChainMap(off, cast(Feeds, feeds))) for feeds in sets if ifs]  # each is read when it is run
-    wanted = [(Branch(name, "other branch"), frontier[0], own) for name, own in _in_loops(graph, holders)]
+    frontier = [cast(Feeds, ChainMap(off, cast(Feeds, feeds))) for feeds in sets if ifs]  # read from disk when run
+    wanted = [(Branch(name, "other branch"), frontier[0], own) for name, own in _ifs_in_loops(graph, holders)]
     while frontier:
         taken = branches_taken(graph, frontier)
         seen.update(*taken)
-        others = {each.other: feeds for feeds, own in zip(frontier, taken, strict=True) for each in own}
-        wanted += ((each, feeds, ()) for each, feeds in others.items() if each.holder in ifs and each not in seen)
+        others = {branch.other: feeds for feeds, own in zip(frontier, taken, strict=True) for branch in own}
+        wanted += (
+            (branch, feeds, ()) for branch, feeds in others.items() if branch.holder in ifs and branch not in seen
+        )
         seen.update(others)
         frontier = []
         for branch, before, around in wanted:
@@ -82,22 +88,27 @@ def missed_branches(
     return missed
 
 
-def _in_loops(graph: ModelGraph, holders: Collection[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """Which way an If inside a loop goes is not seen. So yield it with each choice of the Ifs around it to turn too."""
+def _ifs_in_loops(graph: ModelGraph, holders: Collection[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Yield each If inside a loop, with each choice of the Ifs around it to invert too.
+
+    The branch that such an If takes cannot be observed, so every choice has to be tried.
+    """
     ifs = open_ifs(graph)
     paths = {name: graph.file_nodes[ifs[name].name].graph for name in holders if name in ifs}
-    for name, path in ((name, path) for name, path in paths.items() if ":body" in path):
-        around = [other for other in paths if f"/{ifs[other].name}:" in path][-_DEEPEST:]
-        yield from ((name, each) for size in range(len(around) + 1) for each in combinations(around, size))
+    for name, path in paths.items():
+        if ":body" in path:
+            around = [other for other in paths if f"/{ifs[other].name}:" in path][-_MOST_OUTER_IFS:]
+            yield from ((name, chosen) for size in range(len(around) + 1) for chosen in combinations(around, size))
 
 
 def nodes_in(holder: NodeProto, branch: Branch) -> list[NodeProto]:
-    """The nodes of that branch of the If, at any depth; of both, if it names neither."""
+    """List the nodes of a branch of the If, at any depth; of both branches, if it names neither."""
     bodies = dict(walk.bodies(holder))
     chosen = [bodies[branch.attribute]] if branch.attribute in bodies else bodies.values()
     return [node for body in chosen for _, node in walk.nodes(body)]
 
 
 def branch_label(graph: ModelGraph, branch: Branch) -> str:
+    """Name a branch for a message, as in "then_branch of 'choose'"."""
     node = graph.producers[branch.holder]
     return f"{branch.attribute} of '{shorten(graph.file_names.get(origin(node)) or branch.holder, 50)}'"

@@ -1,4 +1,4 @@
-"""One set of inputs with a model's outputs on it, kept on disk for as long as other runs are checked against it."""
+"""One set of inputs with a model's outputs on it, kept on disk while other runs are checked against it."""
 
 from oxinb.execution.judging.noise import Noise
 from oxinb.graph.graph import ModelGraph
@@ -8,7 +8,10 @@ from oxinb.runtime.session import Outputs
 
 
 class Example:
-    """`where` ends a sentence about it. `switches` are the If nodes that it turns round.
+    """Inputs, the outputs that are expected of them, and their noise.
+
+    where: the end of a sentence about it, such as " at 'x' [2, 3]".
+    switches: the If nodes whose conditions it inverts.
 
     `feeds` and `outputs` read their arrays back at each use, so keep them no longer than they are needed.
     """

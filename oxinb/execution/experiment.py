@@ -1,4 +1,4 @@
-"""The one path from a model, a workload and providers to outputs. Every analysis that runs a model is a use of it."""
+"""Runs a model's workload on providers. Every analysis that runs a model goes through it."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -29,8 +29,8 @@ from oxinb.runtime.session import Outputs, PlainForm, WorkerSession, plain_form_
 class ProviderRun:
     """A provider after its first call. It has no session where it failed and had nothing to fall back to.
 
-    `refusal` is what made it fail, or fall back after it had been tried. `kept` are the workload's inputs with their
-    outputs, where the session is not to stay in memory.
+    refusal: the failure that stopped it, or that made it fall back after it had been tried.
+    kept: the workload's inputs with their outputs, where the session does not stay in memory.
     """
 
     engine: Engine
@@ -48,12 +48,12 @@ class ProviderRun:
 
     @property
     def credited(self) -> Engine:
-        """Its engine, without an adapter that gave no result."""
+        """The engine to name in results: without its adapter, if that gave no result."""
         return self.engine if self.session else replace(self.engine, adapter=None)
 
     @property
     def plain(self) -> PlainForm | None:
-        """What it runs in place of a file that the CPU cannot run."""
+        """The rewritten copy that it runs in place of a file that the CPU cannot run."""
         return self.session.plain if self.session else None
 
     @property
@@ -62,7 +62,7 @@ class ProviderRun:
         return str(self.refusal or self.engine.fell_back or "")
 
     def run(self, feeds: Feeds) -> Outputs:
-        """A further call, which never falls back. Raises RuntimeFailure."""
+        """Make a further call, which never falls back. Raises RuntimeFailure."""
         if self.session is None:
             raise self.refusal or AssertionError
         for outputs in (outputs for fed, outputs in self.kept if fed is feeds):
@@ -74,17 +74,19 @@ class ProviderRun:
         except WorkerLost as lost:
             if not self.survives_crash:
                 raise
-            self.session, self.outputs, self.refusal = None, None, _as_failure(self.engine, lost)
+            self.session, self.outputs, self.refusal = None, None, _crash_as_failure(self.engine, lost)
             raise self.refusal from lost
 
     def attempt(self, feeds: Feeds) -> Outputs | RuntimeFailure:
+        """Make a call as `run` does, but return a failure instead of raising it."""
         try:
             return self.run(feeds)
         except RuntimeFailure as failure:
             return failure
 
 
-def _as_failure(engine: Engine, lost: WorkerLost) -> RuntimeFailure:
+def _crash_as_failure(engine: Engine, lost: WorkerLost) -> RuntimeFailure:
+    """Turn a worker's crash into the provider's failure. Any other loss of the worker is raised."""
     if lost.ending is not Ending.CRASHED:
         raise lost
     return RuntimeFailure(f"{engine.title} crashed. {lost}")
@@ -92,7 +94,10 @@ def _as_failure(engine: Engine, lost: WorkerLost) -> RuntimeFailure:
 
 @dataclass
 class Experiment:
-    """A context manager. It has its workers to itself, and closes the sessions that it started."""
+    """A model, a workload and the engines to run them on.
+
+    As a context manager it reserves its workers, and closes the sessions that it started.
+    """
 
     model: Model
     workload: Workload
@@ -100,7 +105,7 @@ class Experiment:
     fallback: bool = True
     report: Report = silent
     others: Mapping[str, Model] = field(default_factory=dict)  # by label: providers that run another file
-    keeps_results: bool = False  # of the other devices, when the CPU or a plug-in crashes
+    keeps_results: bool = False  # a crash of the CPU or a plug-in does not lose the other providers' results
     one_at_a_time: bool = False  # a session runs the whole workload when it is started, and is then unloaded
     as_is: bool = False  # no reference is needed, so the CPU runs the file or fails
     explains: bool = True  # a failure gets what `place` knows, and the next step
@@ -108,9 +113,9 @@ class Experiment:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            for host in sorted(
-                {each.host for each in self.engines}, key=lambda h: (h.command, h.variables)
-            ):  # no deadlock
+            hosts = {engine.host for engine in self.engines}
+            # Always in one order, so that two experiments cannot deadlock.
+            for host in sorted(hosts, key=lambda host: (host.command, host.variables)):
                 stack.enter_context(host.reserved())
             self._stack = stack.pop_all()
         return self
@@ -124,8 +129,10 @@ class Experiment:
         Without `fallback`, a provider other than the CPU raises if it fails.
         """
         fed, graph = self.workload.first, graph_of(model or self.others.get(engine.provider.label, self.model))
-        is_aside = engine.runs_on == CPU and any(each.runs_on != CPU for each in self.engines)
-        survives_crash = self.keeps_results and (is_aside or (engine.execution.is_plugin and self.fallback))
+        is_only_the_reference = engine.runs_on == CPU and any(other.runs_on != CPU for other in self.engines)
+        survives_crash = self.keeps_results and (
+            is_only_the_reference or (engine.execution.is_plugin and self.fallback)
+        )
         try:
             runner = Runner(engine, graph, fed.shapes, fallback=self.fallback, as_is=self.as_is, explains=self.explains)
             self._stack.enter_context(runner)
@@ -137,16 +144,17 @@ class Experiment:
         except WorkerLost as lost:
             if not survives_crash:
                 raise
-            return ProviderRun(engine, graph, refusal=_as_failure(engine, lost))
-        check_room("outputs", sum(getattr(each, "nbytes", 0) for each in outputs.values()))
+            return ProviderRun(engine, graph, refusal=_crash_as_failure(engine, lost))
+        check_room("outputs", sum(getattr(output, "nbytes", 0) for output in outputs.values()))
         run = ProviderRun(runner.engine, graph, runner.session, outputs, first_ms, runner.refusal, survives_crash)
         if self.one_at_a_time:
-            run.kept = [(each.feeds, run.attempt(each.feeds)) for each in reversed(self.workload.sets)][::-1]
+            # The first set runs last, which leaves the session ready to be timed on it.
+            run.kept = [(inputs.feeds, run.attempt(inputs.feeds)) for inputs in reversed(self.workload.sets)][::-1]
             runner.session.unload()
         return run
 
     def start_all(self, engines: Sequence[Engine] = ()) -> list[ProviderRun]:
-        """`engines` are the experiment's own, with other options. Raises if none can run the file itself."""
+        """Start every engine, or the given variants of them. Raises if none can run the file itself."""
         runs = []
         for engine in engines or self.engines:
             self.report(f"Creating a session on {engine.provider.label}", 0)
@@ -154,24 +162,27 @@ class Experiment:
                 runs.append(self.start(engine))
             except RuntimeFailure as failure:
                 if not failure.is_foreseen:
-                    failure.args = (self._message(runs, [(engine, failure)]),)
+                    failure.args = (self._failure_message(runs, [(engine, failure)]),)
                 raise
-        if not any(each.session and not each.plain for each in runs):
-            failures = ((each.engine, each.plain.failure if each.plain else each.refusal) for each in runs)
-            raise OxinbError(self._message(runs, [(engine, failure) for engine, failure in failures if failure]))
+        if not any(run.session and not run.plain for run in runs):
+            failures = ((run.engine, run.plain.failure if run.plain else run.refusal) for run in runs)
+            raise OxinbError(
+                self._failure_message(runs, [(engine, failure) for engine, failure in failures if failure])
+            )
         self.revive(runs)
         return runs
 
-    def _message(self, runs: list[ProviderRun], failures: list[tuple[Engine, RuntimeFailure]]) -> str:
-        """Each failure once. Other inputs are suggested only where they could help, and nothing has run these."""
+    def _failure_message(self, runs: list[ProviderRun], failures: list[tuple[Engine, RuntimeFailure]]) -> str:
+        """Join the distinct failures, and suggest other inputs if those could help and nothing has run these."""
         texts = dict.fromkeys(str(failure) for _, failure in failures)
-        said = [text for text in texts if not any(text in other for other in texts.keys() - {text})]
-        doubted = (
-            each.may_come_of_inputs or (engine.provider.pin and each.is_about_model) for engine, each in failures
+        sentences = [text for text in texts if not any(text in other for other in texts.keys() - {text})]
+        may_be_the_inputs = (
+            failure.may_come_of_inputs or (engine.provider.pin and failure.is_about_model)
+            for engine, failure in failures
         )
-        if any(doubted) and not any(each.session for each in runs):
-            said.append(self.workload.first.hint())
-        return " ".join(said).strip()
+        if any(may_be_the_inputs) and not any(run.session for run in runs):
+            sentences.append(self.workload.first.hint())
+        return " ".join(sentences).strip()
 
     def revive(self, runs: Iterable[ProviderRun]) -> None:
         """Make sessions ready to be timed again, if a later refusal or crash has replaced their worker."""
@@ -182,10 +193,13 @@ class Experiment:
     def about(
         self, ran: Iterable[Engine], fed: Inputs | None = None, placement: Placement | None = None
     ) -> dict[str, Any]:
-        """The fields that a result has about its experiment. It places the model, unless `placement` is at hand."""
+        """Return the fields that every result has about its experiment.
+
+        It places the model, unless given `placement`.
+        """
         self.report("Placing the nodes", 1)
         fed = fed or self.workload.first
-        rewritten = dict.fromkeys(plain_form_note(graph_of(each)) for each in (self.model, *self.others.values()))
+        rewritten = dict.fromkeys(plain_form_note(graph_of(model)) for model in (self.model, *self.others.values()))
         return {
             "model": self.model.name,
             "provenance": Provenance.of(ran),
@@ -203,7 +217,7 @@ def open_experiment(
     *,
     fallback: bool = True,
 ) -> Iterator[Experiment]:
-    """On the user's providers, with a progress bar."""
+    """Open an experiment on the user's providers, with a progress bar."""
     with progress() as report:
         report("Starting the worker", 0)
         with Experiment(model, workload, engines_for(providers), fallback, report) as experiment:

@@ -26,13 +26,13 @@ _MOST_FAULTS = 3
 
 @dataclass(frozen=True)
 class Explainer:
-    """For the sessions of one graph on one engine. Placement is predicted, since the device has just failed."""
+    """Explains failures of one graph on one engine. It predicts the placement, as the device has just failed."""
 
     engine: Engine
     graph: ModelGraph
 
     def __call__(self, error: RuntimeFailure | WorkerLost, shapes: Mapping[str, Shape]) -> None:
-        """Changes the error's message. `shapes` are those of the inputs."""
+        """Add the likely cause and the next step to the error's message, in place. `shapes` are the inputs'."""
         on_cpu = self.engine.runs_on == CPU
         if isinstance(error, WorkerLost):
             if on_cpu or is_over_ceiling(error) or error.stage is None:
@@ -41,52 +41,58 @@ class Explainer:
             return
         placements, named = self._placements(shapes), error.nodes if isinstance(error, RuntimeFailure) else set()
         if error.stage is Stage.PLACEMENT:
-            said = [detail for each in placements for detail in each.causes["detail"][:1]]
+            sentences = [detail for placement in placements for detail in placement.causes["detail"][:1]]
         elif on_cpu:
-            said = [text for each in placements for text in _refusals(each, named, only_named=True)]
-            taken = [row for each in placements for row in _named(each, named) if row.device == DIRECTML]
-            if said or not taken or error.stage is Stage.RUN:
-                said.append(Remedy.ADVISE.words())
-            else:
-                said.append(f"DirectML has a kernel for {taken[0].op} '{shorten(taken[0].name, 50)}': run it there.")
+            sentences = _after_cpu_failure(placements, named, error.stage)
         else:
-            said = [text for each in placements for text in (*_refusals(each, named), *_without_kernel(each, error))]
-            error.is_foreseen = bool(said)
-            said.append(str(Remedy.ADVISE if said or isinstance(self.graph, StagedGraph) else Remedy.ISOLATE))
-        error.args = (" ".join([str(error), *said]),)
+            sentences = []
+            for placement in placements:
+                sentences += (*_known_refusals(placement, named), *_missing_kernel(placement, error))
+            error.is_foreseen = bool(sentences)
+            sentences.append(str(Remedy.ADVISE if sentences or isinstance(self.graph, StagedGraph) else Remedy.ISOLATE))
+        error.args = (" ".join([str(error), *sentences]),)
 
     def _placements(self, shapes: Mapping[str, Shape]) -> list[Placement]:
-        """Of each graph that is meant for DirectML, or for the CPU if that is what failed."""
+        """Predict the placement of each graph that is meant for DirectML, or of every graph if the CPU failed."""
         engine, found = self.engine, []
         parts = [(engine, self.graph, shapes)]
         if isinstance(self.graph, StagedGraph):
-            parts = [(engine.stages.get(each.name, engine), each.graph, each.graph.shapes) for each in self.graph.parts]
+            parts = [(engine.stages.get(part.name, engine), part.graph, part.graph.shapes) for part in self.graph.parts]
         for own, graph, fed in parts:
             if own.runs_on == DIRECTML or engine.runs_on == CPU:
                 meant = replace(own.provider, target=None) if own.runs_on == DIRECTML else Provider(DIRECTML)
                 with suppress(OxinbError):
-                    sizes = InputRequest(graph, {}, {n: each for n, each in fed.items() if n in graph.inputs}).sizes()
+                    sizes = InputRequest(graph, {}, {n: shape for n, shape in fed.items() if n in graph.inputs}).sizes()
                     found.append(place_on(placing_engine(meant, observe=False), Model("model", graph), sizes))
         return found
 
 
-def _named(placement: Placement, ids: set[str]) -> list[NodeRow]:
-    """The placed nodes that come from these nodes of the file."""
+def _after_cpu_failure(placements: list[Placement], named: set[str], stage: Stage | None) -> list[str]:
+    """Suggest DirectML if it would take the `named` node that the CPU cannot create; otherwise suggest advice."""
+    refusals = [text for placement in placements for text in _known_refusals(placement, named, only_named=True)]
+    taken = [row for placement in placements for row in _placed_nodes(placement, named) if row.device == DIRECTML]
+    if refusals or not taken or stage is Stage.RUN:
+        return [*refusals, str(Remedy.ADVISE)]
+    return [f"DirectML has a kernel for {taken[0].op} '{shorten(taken[0].name, 50)}': run it there."]
+
+
+def _placed_nodes(placement: Placement, ids: set[str]) -> list[NodeRow]:
+    """List the placed nodes that come from these nodes of the file."""
     return [row for row in rows_of(NodeRow, placement.nodes) if ids.intersection(row.sources)]
 
 
-def _refusals(placement: Placement, named: set[str], *, only_named: bool = False) -> Iterator[str]:
-    """The warnings of a refusal: first those for a node that the failure names."""
-    ids = {row.id for row in _named(placement, named)}
+def _known_refusals(placement: Placement, named: set[str], *, only_named: bool = False) -> Iterator[str]:
+    """Yield a sentence for each known fault that makes DirectML refuse the model, those of `named` nodes first."""
+    ids = {row.id for row in _placed_nodes(placement, named)}
     rows = [row for row in rows_of(WarningRow, placement.warnings) if row.kind is Effect.REFUSED]
     rows = sorted((row for row in rows if row.id in ids or not only_named), key=lambda row: row.id not in ids)
     for detail, same in list(grouped(rows, lambda row: row.detail).items())[:_MOST_FAULTS]:
         names = listing((f"{row.op} '{shorten(row.name, 50)}'" for row in same), most=2)
-        yield f"A known fault fits {names}: {detail}"
+        yield f"A known fault may be the cause, in {names}: {detail}"
 
 
-def _without_kernel(placement: Placement, error: RuntimeFailure | WorkerLost) -> list[str]:
-    """Why DirectML left a node to the CPU, which has no kernel for it either."""
+def _missing_kernel(placement: Placement, error: RuntimeFailure | WorkerLost) -> list[str]:
+    """Say why DirectML left a node to the CPU, if the failure is that the CPU has no kernel for it either."""
     if not (isinstance(error, RuntimeFailure) and error.lacks_kernel):
         return []
-    return [f"{row.detail} The CPU has no kernel for it either." for row in _named(placement, error.nodes)[:1]]
+    return [f"{row.detail} The CPU has no kernel for it either." for row in _placed_nodes(placement, error.nodes)[:1]]

@@ -1,4 +1,4 @@
-"""Greedy generation on a provider: which session does it, and how far it may go."""
+"""Greedy generation on a provider: chooses the session, checks the prompt, and limits the length."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,14 +38,17 @@ class Generation:
 
 
 def open_generator(engine: Engine, graph: ModelGraph, feeds: Feeds, max_tokens: int) -> WorkerSession:
-    """A session for `generate`, with a fixed cache if the provider asks for one. Raises CannotFix or RuntimeFailure."""
+    """Create a session to generate in, with a fixed cache if asked for. Raises CannotFix or RuntimeFailure."""
     if fixed := fixed_cache_for(engine, graph, state_of(graph), feeds, max_tokens):
         return FixedSession(engine, graph, fixed, feeds)
     return open_session(engine, graph, as_is=True)
 
 
 def check_prompt(graph: ModelGraph, state: State, feeds: Feeds) -> None:
-    """Past the end of a table of words or of positions, DirectML would take its last row."""
+    """Raise unless `feeds` hold one prompt that fits the model's vocabulary and positions.
+
+    Past the end of either table, DirectML would silently take its last row.
+    """
     ids, vocabulary = feeds[state.tokens], (graph.outputs[state.logits].dims or (None,))[-1]
     if not ids.size or ids.size != ids.shape[-1]:
         raise OxinbError(f"generate() takes one prompt of at least one token, and '{state.tokens}' is {ids.shape}.")
@@ -76,7 +79,7 @@ def check_cache_works(session: WorkerSession, graph: ModelGraph) -> None:
 def write(
     session: WorkerSession, graph: ModelGraph, state: State, feeds: Feeds, max_tokens: int, opening: Sequence[int] = ()
 ) -> Generation:
-    """Up to an end token. `opening` are the last tokens of the prompt, where those count as the model's own."""
+    """Generate up to an end token or `max_tokens`. `opening` are the prompt's last tokens that count as output."""
     end = companions.end_tokens(graph)
     found = session.generate(state, feeds, max(max_tokens - len(opening), 1), end=end)
     tokens = [*opening, *found.tokens][:max_tokens]
@@ -86,7 +89,7 @@ def write(
 
 
 def room(graph: ModelGraph, state: State, feeds: Feeds) -> tuple[int, int] | None:
-    """How many steps the model's positions allow from this first call on, and how many positions it has."""
+    """Return how many steps the model's positions allow from this first call on, and its number of positions."""
     if not (limit := position_limit(graph, state)):
         return None
     carrier = carrier_of(state)

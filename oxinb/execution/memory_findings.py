@@ -1,4 +1,4 @@
-"""What measured memory has to say, for every result that has it."""
+"""The findings on measured memory, for every result that has it."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +12,7 @@ from oxinb.runtime.usage import MB, Usage
 from oxinb.wording import size
 
 _NEAR_BUDGET = 0.8
-KEEPS_BUFFERS = "A session keeps buffers of each size that it has met, so pad the inputs to a few sizes."
+KEEPS_BUFFERS = "A session keeps buffers for every input size that it has run, so pad the inputs to a few sizes."
 
 
 def usage_in(row: object) -> Usage:
@@ -21,13 +21,13 @@ def usage_in(row: object) -> Usage:
 
 
 def amounts(usage: Usage) -> str:
-    """Such as "80.0 MB of GPU memory and 12.0 MB of host memory". Empty if neither was measured."""
-    known = {"GPU": usage.gpu_mb, "host": usage.host_mb}
-    return " and ".join(f"{size(mb * MB)} of {where} memory" for where, mb in known.items() if mb > 0)
+    """Word the peaks, as in "80.0 MB of GPU memory and 12.0 MB of RAM". Empty if neither was measured."""
+    known = {"GPU memory": usage.gpu_mb, "RAM": usage.host_mb}
+    return " and ".join(f"{size(mb * MB)} of {memory}" for memory, mb in known.items() if mb > 0)
 
 
 def of_providers(rows: Sequence[LatencyRow], provenance: Provenance) -> Iterator[Finding]:
-    """Each provider's peak, and the warnings."""
+    """Yield each provider's peak, and any warnings."""
     usages = {row.label: usage_in(row) for row in rows}
     peaks = [f"{label} takes {text}" for label, usage in usages.items() if (text := amounts(usage))]
     yield Finding(Kind.MEMORY, f"At its peak, {'; '.join(peaks)}." if peaks else "")
@@ -36,18 +36,18 @@ def of_providers(rows: Sequence[LatencyRow], provenance: Provenance) -> Iterator
 
 
 def warnings(usages: Mapping[str, Usage]) -> Iterator[Finding]:
-    """Leaks, growth and nearness to the budget. A key is the subject of its sentences."""
+    """Yield warnings of leaks, growth and a nearly spent budget. Each key is the subject of its sentences."""
     for name, usage in usages.items():
-        for where, leak, growth in (
-            ("GPU", usage.gpu_leak_mb, usage.gpu_growth_mb),
-            ("host", usage.host_leak_mb, usage.host_growth_mb),
+        for memory, leak, growth in (
+            ("GPU memory", usage.gpu_leak_mb, usage.gpu_growth_mb),
+            ("RAM", usage.host_leak_mb, usage.host_growth_mb),
         ):
             if leak > 0:
-                text = f"{name} leaks {where} memory: each call with the same inputs adds {size(leak * MB)}."
+                text = f"{name} leaks {memory}: each call with the same inputs adds {size(leak * MB)}."
                 yield Finding(Kind.MEMORY_GROWTH, text)
             elif growth > 0:
                 text = (
-                    f"{name} took {size(growth * MB)} more {where} memory from one shape or step to the next, and it "
+                    f"{name} took {size(growth * MB)} more {memory} from one shape or step to the next, and it "
                     f"was still growing. {KEEPS_BUFFERS}"
                 )
                 yield Finding(Kind.MEMORY_GROWTH, text)
@@ -60,10 +60,10 @@ def warnings(usages: Mapping[str, Usage]) -> Iterator[Finding]:
 
 
 def uncounted(on_directml: Sequence[Usage], provenance: Provenance) -> Finding:
-    """Say how to get the GPU's figure, where sessions on DirectML have only the host's."""
+    """Say how to get the GPU's figure, if sessions on DirectML have only that of RAM."""
     is_missing = any(usage.host_mb > 0 and math.isnan(usage.gpu_mb) for usage in on_directml)
     text = (
         "GPU memory was not measured, because this Wine set-up is from an older oxinb. "
         "Run 'oxinb setup wine' to update it, and pack it again if it is a packed one."
     )
-    return Finding(Kind.NOTE, text if is_missing and any(each.wine for each in provenance.runtimes) else "")
+    return Finding(Kind.NOTE, text if is_missing and any(runtime.wine for runtime in provenance.runtimes) else "")

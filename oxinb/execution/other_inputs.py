@@ -1,4 +1,4 @@
-"""Makes inputs beside the workload's, on which a fault may show that the workload hides."""
+"""Makes inputs beyond the workload's, to show faults that the workload hides."""
 
 import math
 from collections.abc import Collection, Iterable, Iterator
@@ -29,15 +29,15 @@ from oxinb.wording import listing, shorten
 MOST_GROWTH = 4e9  # bytes; a made-up input can be a shape, and ask for any amount
 Resizing = tuple[Collection[str], int, int]  # the dimensions that change, a factor, and what is then added
 _STRIDES = (1, 2, 4, 8, 16, 32)  # a size deep in a model changes only when the input's grows by a whole stride
-_MOST_ALONE = 6
+_MOST_SINGLE_AXES = 6  # axes that are resized by themselves
 _FACTORS = (1, 3, 10, 30, 100, 0.1, 1000)
-_SETTING = 8  # an input with no more floats than this may be a scale, such as that of a model's noise
-_REPEATS = 1e-3
+_MOST_SETTING_ELEMENTS = 8  # an input with no more floats than this may be a scale, such as that of a model's noise
+_REPEAT_TOLERANCE = 1e-3  # between two sessions that count as giving the same
 _MOST_ELEMENTS = 2**22
 
 
 def free_dimensions(graph: ModelGraph, fed: Inputs) -> dict[tuple[str, int], str]:
-    """The label of each dynamic axis that does not follow from the model's state."""
+    """Label each dynamic axis, by input and position, that does not follow from the model's state."""
     free = _free_shapes(graph, fed)
     return {at: label for at, label in dimension_labels(graph.inputs).items() if at[0] in free}
 
@@ -45,7 +45,7 @@ def free_dimensions(graph: ModelGraph, fed: Inputs) -> dict[tuple[str, int], str
 def larger(graph: ModelGraph, fed: Inputs, *, every_stride: bool = True) -> Iterator[Feeds]:
     """Yield inputs of other sizes, the nearest first: a larger batch, each axis by itself, then longer sides."""
     batch, sides = _batch_and_sides(graph, fed)
-    alone = list(dict.fromkeys(free_dimensions(graph, fed).values()))[:_MOST_ALONE]
+    alone = list(dict.fromkeys(free_dimensions(graph, fed).values()))[:_MOST_SINGLE_AXES]
     steps: list[Resizing] = [(batch, 1, 1), *(({label}, 1, 1) for label in alone)]
     steps += [(sides, 1, more) for more in (_STRIDES if every_stride else _STRIDES[:1])]
     steps += [(sides, 2, 0), (batch | sides, 1, 1), *(({label}, 2, 0) for label in alone), (alone, 2, 0)]
@@ -58,7 +58,7 @@ def longer(graph: ModelGraph, fed: Inputs, most: float) -> Iterator[Feeds]:
     steps = [(batch | sides, 16, 0), (batch | sides, 4, 0), (sides, 16, 0), (sides, 4, 0), (sides, 2, 0), (batch, 4, 0)]
 
     def fits(shapes: dict[str, Shape]) -> bool:
-        growth = max(math.prod(shapes[name]) / max(math.prod(each), 1) for name, each in before.items())
+        growth = max(math.prod(shapes[name]) / max(math.prod(shape), 1) for name, shape in before.items())
         return 4 <= growth <= most and sum(map(math.prod, shapes.values())) <= _MOST_ELEMENTS
 
     return at_sizes(graph, fed, filter(fits, resized_shapes(graph, fed, steps)))
@@ -114,17 +114,17 @@ def is_well_defined(engine: Engine, graph: ModelGraph, feeds: Feeds, outputs: Ou
                 session.run(feeds)
     except (RuntimeFailure, WorkerLost):
         return False
-    return not any(difference(value, again[name]).error > _REPEATS for name, value in outputs.items())
+    return not any(difference(value, again[name]).error > _REPEAT_TOLERANCE for name, value in outputs.items())
 
 
 def data_inputs(graph: ModelGraph, fed: Inputs) -> list[str]:
-    """The inputs that may hold any values, unlike masks, positions, lengths and switches."""
+    """List the inputs that may hold any values, unlike masks, positions, lengths and switches."""
     sizes, state = InputRequest(graph, {}, fed.shapes).sizes(), state_of(graph)
 
     def is_data(name: str, value: Any) -> bool:
         if not isinstance(value, np.ndarray):
             return True
-        if is_float(value.dtype) and (value.size > _SETTING or name in state.carry):
+        if is_float(value.dtype) and (value.size > _MOST_SETTING_ELEMENTS or name in state.carry):
             return bool(value.size)
         return bool(value.size) and name not in state.filled and special_value(graph, name, sizes) is None
 
@@ -133,11 +133,12 @@ def data_inputs(graph: ModelGraph, fed: Inputs) -> list[str]:
 
 def other_values(graph: ModelGraph, fed: Inputs, data: Collection[str]) -> Iterator[tuple[float, Feeds]]:
     """Yield inputs with new `data` of the same sizes, ever further from the usual range, each with its factor."""
-    request = InputRequest(graph, {name: each for name, each in fed.feeds.items() if name not in data}, fed.shapes)
+    request = InputRequest(graph, {name: value for name, value in fed.feeds.items() if name not in data}, fed.shapes)
     for seed, (factor, sign) in enumerate(product(_FACTORS, (0, 1, -1, 0, 0, 0)), 1000):
         feeds, random = request.make(seed, Guess(style=seed % 2)).feeds, np.random.default_rng(seed)
-        for name in (each for each in data if isinstance(feeds[each], np.ndarray)):
-            value = feeds[name]
+        for name in data:
+            if not isinstance(value := feeds[name], np.ndarray):
+                continue
             is_amount = value.dtype.kind == "i" and value.itemsize > 1 and not Usage(graph).index_limit(name)
             if is_float(value.dtype) or (is_amount and factor > 1):
                 normal = random.standard_normal(value.shape, np.float32) * np.float32(factor)
@@ -146,12 +147,13 @@ def other_values(graph: ModelGraph, fed: Inputs, data: Collection[str]) -> Itera
 
 
 def _batch_and_sides(graph: ModelGraph, fed: Inputs) -> tuple[set[str], set[str]]:
-    """The labels of the batch's axes, and of all others whose size the weights do not fix."""
+    """Return the labels of the batch's axes, and of all other axes whose size the weights do not fix."""
     labels = free_dimensions(graph, fed)
     batch, fixed = ({label for at, label in labels.items() if fed.sizes.roles.get(at) == r} for r in (BATCH, CHANNELS))
     return batch, set(labels.values()) - batch - fixed
 
 
 def _free_shapes(graph: ModelGraph, fed: Inputs) -> dict[str, Shape]:
+    """Return the shapes of the inputs that do not follow from the model's state."""
     following = state_of(graph).filled  # a mask that does not fit its cache can crash the CPU
     return {name: shape for name, shape in fed.shapes.items() if name not in following}

@@ -1,6 +1,6 @@
-"""The feeds of a language model's first call, from what the user gave. Nothing is run to make them."""
+"""Builds the feeds of a language model's first call from what the user gave, without running anything."""
 
-from typing import Any
+from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -19,23 +19,25 @@ from oxinb.model.inputs.usage import Usage
 from oxinb.model.io import companions
 from oxinb.wording import quoted
 
-MASK = "attention_mask"  # a decoder is given its encoder's again
+_MASK, _ENCODER_MASK = "attention_mask", "encoder_attention_mask"
 
 _POSITIONS = ("context_length", "max_target_positions", "max_position_embeddings", "n_positions")
-_guesses: WeakKeyDictionary[ModelGraph, Guess] = WeakKeyDictionary()  # each takes as long as dozens of tokens
+_guesses: WeakKeyDictionary[ModelGraph, Guess] = WeakKeyDictionary()  # making one costs dozens of tokens
 
 
 def first_feeds(graph: ModelGraph, state: State, given: Feeds, *, made_up: bool = False) -> Feeds:
-    """`given`, with empty caches, masks and positions. Missing data is an error, unless it may be `made_up`."""
-    feeds, missing, masks = dict(given), list[str](), list[Any]()
-    for part in (each for each in parts_in(graph) if each.when != LATER):
-        own = {name: feeds[whole] for name, whole in part.inputs.items() if whole in feeds}
-        if masks and f"encoder_{MASK}" in part.inputs:
-            own.setdefault(f"encoder_{MASK}", masks[0])
+    """Complete `given` with empty caches, masks and positions. Missing data is an error, unless `made_up`."""
+    feeds, missing, earlier = dict(given), list[str](), list[Feeds]()
+    for part in parts_in(graph):
+        if part.when == LATER:
+            continue
+        own = encoder_mask(part, earlier) | {
+            name: feeds[whole] for name, whole in part.inputs.items() if whole in feeds
+        }
         if part.graph not in _guesses:
             _guesses[part.graph] = first_guess(part.graph)
         fed = InputRequest(part.graph, own, None).make(0, _guesses[part.graph])
-        masks += [fed.feeds[MASK]] if MASK in fed.feeds else []
+        earlier.append(fed.feeds)
         for name, whole in part.inputs.items():
             if whole not in graph.inputs or whole in feeds:
                 continue
@@ -44,22 +46,28 @@ def first_feeds(graph: ModelGraph, state: State, given: Feeds, *, made_up: bool 
                 missing.append(whole)
     if missing and not made_up:
         raise OxinbError(f"The model also needs the input {quoted(missing)}.")
-    return unread_feeds(graph, feeds) | feeds
+    return placeholder_feeds(graph, feeds) | feeds
 
 
-def only_later(whole: StagedGraph, later: Part) -> dict[str, str]:
-    """The inputs of the later of a pair of decoders that the first does not have, with the whole's names."""
+def encoder_mask(part: Part, earlier: Iterable[Feeds]) -> Feeds:
+    """Return the feed that gives a decoder its encoder's attention mask, from the `earlier` stages' feeds."""
+    masks = [feeds[_MASK] for feeds in earlier if _MASK in feeds]
+    return {_ENCODER_MASK: masks[0]} if masks and _ENCODER_MASK in part.inputs else {}
+
+
+def later_only_inputs(whole: StagedGraph, later: Part) -> dict[str, str]:
+    """Map the inputs that only the later of a pair of decoders has to their names in the whole."""
     shared = {name for part in whole.parts if part.when == FIRST for name in part.inputs.values()}
     return {own: name for own, name in later.inputs.items() if name in whole.inputs and name not in shared}
 
 
-def unread_feeds(graph: ModelGraph, feeds: Feeds) -> Feeds:
-    """What only the later of a pair of decoders takes, as it stands before the first has read the prompt."""
+def placeholder_feeds(graph: ModelGraph, feeds: Feeds) -> Feeds:
+    """Make the feeds that only the later of a pair of decoders reads, as they stand before the prompt."""
     if not (isinstance(graph, StagedGraph) and (later := [part for part in graph.parts if part.when == LATER])):
         return {}
     state, unread = state_of(graph), {}
     batch, length = feeds[state.tokens].shape if state.tokens in feeds else (1, 1)
-    for name in only_later(graph, later[0]).values():
+    for name in later_only_inputs(graph, later[0]).values():
         dims, dtype = graph.inputs[name].dims or (), numpy_type(graph.inputs[name].element)
         if name in state.positions:
             unread[name] = np.tile(np.arange(length, dtype=dtype), (batch, 1)[-len(dims) :])
@@ -71,13 +79,13 @@ def unread_feeds(graph: ModelGraph, feeds: Feeds) -> Feeds:
 
 
 def stated_positions(graph: ModelGraph) -> int | None:
-    """How many positions the model has, if its configs say."""
+    """Return the model's number of positions, if its configs state it."""
     config = companions.model_settings(graph)
     return next((config[key] for key in _POSITIONS if type(config.get(key)) is int and config[key] > 0), None)
 
 
 def position_limit(graph: ModelGraph, state: State) -> int | None:
-    """The fewest positions that the configs state, or that a table has which an input of positions indexes."""
+    """Return the model's number of positions: the least of its configs' and its position tables' lengths."""
     found = (
         Usage(part.graph).index_limit(name)
         for part in parts_in(graph)

@@ -1,4 +1,4 @@
-"""A model on a provider, with oxinb's own fallback to the CPU in place of the runtime's silent one."""
+"""Runs a model on a provider, with oxinb's own fallback to the CPU in place of the runtime's silent one."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Self, TypeVar
@@ -21,11 +21,13 @@ _Reply = TypeVar("_Reply")
 
 
 class Runner:
-    """Creates its session at once. `engine` changes when the work falls back, and `refusal` is then why.
+    """A session that falls back to the CPU. It is created at once.
 
-    `as_is`: the CPU fails on a model that it cannot run, rather than run its plain form.
-    `explains`: a failure gets what `place` knows, and the next step.
-    `opens`: makes the session for an engine, in place of the usual one.
+    `engine` changes when the work falls back, and `refusal` is then why.
+
+    as_is: the CPU fails on a model that it cannot run, rather than run its plain form.
+    explains: a failure gets what `place` knows, and the next step.
+    opens: makes the session for an engine, in place of the usual one.
     """
 
     def __init__(
@@ -51,8 +53,8 @@ class Runner:
             self.engine, self.refusal = self.session.engine, failure
 
     def run(self, feeds: Feeds, kept: Collection[str] | None = None) -> tuple[Outputs, float]:
-        """With `kept` it is a step, as in `WorkerSession.step`."""
-        holds_state = any(isinstance(each, Kept) for each in feeds.values())
+        """Return the outputs and the call's milliseconds. With `kept` it is a step, as in `WorkerSession.step`."""
+        holds_state = any(isinstance(value, Kept) for value in feeds.values())
         return self.call(lambda own: own.run(feeds) if kept is None else own.step(feeds, kept), holds_state)
 
     def call(self, call: Callable[[WorkerSession], _Reply], holds_state: bool = False) -> _Reply:
@@ -67,7 +69,7 @@ class Runner:
             result = call(replacement)
         except BaseException as error:
             replacement.close()  # the CPU fails too, so the inputs may be at fault: stay where we are
-            _put_first(refusal, error)
+            _prefix_known_refusal(refusal, error)
             raise
         self.session.close()
         self.session, self.engine, self.refusal = replacement, replacement.engine, refusal
@@ -80,6 +82,7 @@ class Runner:
         self.session.__exit__(error_type)
 
     def _open_as_asked(self, explain: Explainer | None, shapes: Mapping[str, Shape]) -> WorkerSession:
+        """Create the session on the provider itself. It fails if the provider takes no node at all."""
         try:
             session = self._open(self.engine)
             if self.engine.runs_on != CPU and session.devices_used == {CPU}:
@@ -100,23 +103,25 @@ class Runner:
         return opened(engine, self._graph, as_is=self._as_is)
 
     def _open_on_cpu(self, failure: RuntimeFailure) -> WorkerSession:
+        """Create the CPU's session in place of one that failed, or raise `failure` if there is no fallback."""
         if self.engine.runs_on == CPU or not self._fallback:
             raise failure
         try:
             return self._open(self.engine.on_cpu(str(failure)))
         except RuntimeFailure as error:
-            _put_first(failure, error)
+            _prefix_known_refusal(failure, error)
             raise
 
 
 def check_usable(engine: Engine, fallback: bool) -> None:
+    """Raise if the provider's target is invalid, or if the provider is absent and may not fall back."""
     if engine.provider.target:
         load_target(engine.provider.target)  # a wrong one is an error also where DirectML is absent
     if engine.fell_back and not fallback:
         raise OxinbError(f"'{engine.provider.label}' cannot be used here. {engine.fell_back}")
 
 
-def _put_first(refusal: RuntimeFailure, error: BaseException) -> None:
-    """The CPU's failure must not hide a refusal whose cause is known."""
+def _prefix_known_refusal(refusal: RuntimeFailure, error: BaseException) -> None:
+    """Put a refusal whose cause is known before the message of the CPU's failure, which would hide it."""
     if refusal.is_foreseen and isinstance(error, RuntimeFailure):
         error.args = (f"{refusal} {error}",)

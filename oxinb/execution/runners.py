@@ -14,7 +14,7 @@ from oxinb.runtime.engine import Engine
 
 
 class Runners:
-    """`shapes` are those for a provider that pins them."""
+    """Opens and holds a Session's runners. `shapes` are those for a provider that pins them."""
 
     def __init__(self, engine: Engine, graph: ModelGraph, shapes: Mapping[str, Shape], *, fallback: bool) -> None:
         check_usable(engine, fallback)
@@ -25,12 +25,12 @@ class Runners:
 
     @property
     def engine(self) -> Engine:
-        """That of the runner which was last asked for."""
+        """The engine of the runner that was last asked for."""
         return self._latest.engine if self._latest else self._asked
 
     @property
     def is_fixed(self) -> bool:
-        """Whether that runner has a fixed cache."""
+        """Whether the runner that was last asked for has a fixed cache."""
         return self._latest is not self._plain
 
     @property
@@ -38,12 +38,13 @@ class Runners:
         return self._plain.session.routing if self._plain else ""
 
     def plain(self) -> Runner:
+        """Return the runner for the model as it is."""
         self._plain = self._plain or Runner(self._asked, self._graph, self._shapes, fallback=self._fallback, as_is=True)
         self._latest = self._plain
         return self._plain
 
     def for_steps(self, state: State, feeds: Feeds, steps: int) -> Runner:
-        """The one for a language model's steps from a first call on. A fixed cache is kept for as long as it suits."""
+        """Return the runner for a language model's `steps` from `feeds` on, reusing a fixed cache that suits."""
         held = self._fixed.session if self._fixed else None
         if not (self._fixed and isinstance(held, FixedSession) and held.suits(state, feeds, steps)):
             try:

@@ -15,7 +15,7 @@ from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError, OxinbWarning
 from oxinb.execution.fixed_session import FixedSession, max_length_of, pins
 from oxinb.execution.generation import Generation, check_cache_works, check_prompt, room, write
-from oxinb.execution.prompts import first_feeds, only_later, position_limit, unread_feeds
+from oxinb.execution.prompts import first_feeds, later_only_inputs, placeholder_feeds, position_limit
 from oxinb.execution.runner import Runner
 from oxinb.execution.runners import Runners
 from oxinb.execution.stages import staged_engines, workloads_of
@@ -85,18 +85,18 @@ class Session:
         unsplit = model._unsplit if isinstance(model, Pipeline) else None
         self._graph = graph_of(unsplit or self._model)
         self._state = Workload.planned(self._graph, None, carry or False).state
-        self._kept = list(self._state.carry.values()) * bool(on_device)
+        self._kept_on_device = list(self._state.carry.values()) if on_device else []
         self._shares_buffer = bool(self._state.carry) and any(map(shared_cache, graphs_in(self._graph)))
-        self._last: tuple[Feeds, Outputs] | None = None
-        self._later: list[int] = []  # the tokens since the prompt, with a fixed cache
+        self._last_call: tuple[Feeds, Outputs] | None = None
+        self._later_tokens: list[int] = []  # the tokens since the prompt, with a fixed cache
         self._length, self._limit = 0, position_limit(self._graph, self._state)
         self._closed = self._warned = False
         self._runners = Runners(engine, graph_of(self._model), pinned, fallback=fallback)
         if not max_length_of(engine):
             self._runner()
-        elif all("float" not in each.name or n in self._language.filled for n, each in self._graph.inputs.items()):
-            # The sizes of a sound or a picture are known only with the first one.
-            self._runners.for_steps(self._language, first_feeds(self._graph, self._language, {}, made_up=True), 1)
+        elif self._takes_only_tokens():  # the sizes of a sound or a picture are known only with the first one
+            state = self._language_state
+            self._runners.for_steps(state, first_feeds(self._graph, state, {}, made_up=True), 1)
         self._warn_once()
 
     @property
@@ -115,14 +115,15 @@ class Session:
         return self._runners.routing or None
 
     def run(self, inputs: Given = None) -> dict[str, Any]:
-        """The outputs by name. Without `inputs`, seeded ones are made up."""
+        """Run the model, and return its outputs by name. Without `inputs`, seeded ones are made up."""
         self._check_open()
-        feeds, graph = self._made_up() if inputs is None else self._given(inputs), graph_of(self._model)
+        feeds, graph = self._made_up_feeds() if inputs is None else self._given_feeds(inputs), graph_of(self._model)
         state, filled = self._state, self._state.filled
         if not state.carry:
-            feeds = unread_feeds(graph, feeds) | feeds
+            feeds = placeholder_feeds(graph, feeds) | feeds
         # A language model's other inputs, such as an encoder's, are those of its first call.
-        needed = [state.tokens] if state.tokens else [n for n, each in graph.inputs.items() if each.kind != "optional"]
+        required = [name for name, declared in graph.inputs.items() if declared.kind != "optional"]
+        needed = [state.tokens] if state.tokens else required
         if missing := [name for name in needed if name not in feeds and name not in filled]:
             raise OxinbError(f"The model also needs the input {quoted(missing)}.")
         if inputs is None:
@@ -143,8 +144,9 @@ class Session:
         is one, and the decoder then begins with its start tokens. It forgets the state that `run` has carried.
         """
         self._check_open()
-        graph, state, max_tokens = self._graph, self._language, whole_number("max_tokens", max_tokens, MOST_POSITIONS)
-        given, start = self._given(prompt, only_one=True), list[int]()
+        graph, state = self._graph, self._language_state
+        max_tokens = whole_number("max_tokens", max_tokens, MOST_POSITIONS)
+        given, start = self._given_feeds(prompt, only_one=True), list[int]()
         if state.tokens not in given and (start := companions.start_tokens(graph)):
             given[state.tokens] = np.array([start], graph.inputs[state.tokens].name)
         feeds = first_feeds(graph, state, given)
@@ -165,7 +167,7 @@ class Session:
 
     def reset(self) -> None:
         """Forget the state that is carried, as for a new prompt or recording."""
-        self._last, self._later, self._length = None, [], 0
+        self._last_call, self._later_tokens, self._length = None, [], 0
 
     def close(self) -> None:
         """Free the session's memory now. Otherwise that happens some time after the object is dropped."""
@@ -181,15 +183,17 @@ class Session:
     def __repr__(self) -> str:
         engine = self._runners.engine
         where = f"{self.ran_on} ({engine.adapter.name})" if engine.adapter else self.ran_on
-        return f"Session of '{self._model.name}' on {where}" + (
-            f", fell back: {engine.fell_back}" if engine.fell_back else f". {self.routing}" if self.routing else ""
-        )
+        text = f"Session of '{self._model.name}' on {where}"
+        if engine.fell_back:
+            return f"{text}, fell back: {engine.fell_back}"
+        return f"{text}. {self.routing}" if self.routing else text
 
     def _runner(self) -> Runner:
         return self._runners.plain()
 
     @cached_property
-    def _language(self) -> State:
+    def _language_state(self) -> State:
+        """The state of the model as a language model. Raises if it is not one."""
         if not (state := self._state if self._state.tokens else state_of(self._graph)).tokens:
             raise OxinbError(
                 "To generate, a model must take tokens and a cache, and give logits and the cache. "
@@ -197,21 +201,26 @@ class Session:
             )
         return state
 
+    def _takes_only_tokens(self) -> bool:
+        """Whether every input of floats is part of the language model's state."""
+        filled = self._language_state.filled
+        return all("float" not in declared.name or name in filled for name, declared in self._graph.inputs.items())
+
     def _check_open(self) -> None:
         if self._closed:
             raise OxinbError("This session is closed. Make a new one.")
 
-    def _made_up(self) -> Feeds:
+    def _made_up_feeds(self) -> Feeds:
         if isinstance(self._subject, Pipeline):
             return workloads_of(self._subject, None, self._shapes).whole.first.feeds
         request = InputRequest(graph_of(self._model), {}, self._shapes)
         return request.make(0, working_guess(request)).feeds
 
-    def _given(self, inputs: Given, *, only_one: bool = False) -> Feeds:
-        """The first of the user's sets. With `only_one`, a second is an error."""
+    def _given_feeds(self, inputs: Given, *, only_one: bool = False) -> Feeds:
+        """Return the first of the user's sets of inputs as feeds. With `only_one`, a second set is an error."""
 
         def first(sets: Iterator[_Set]) -> _Set:
-            found, *more = islice(sets, 1 + only_one)
+            found, *more = islice(sets, 2 if only_one else 1)
             if more:
                 raise OxinbError("generate() takes one prompt, and was given several. Call it for each.")
             return found
@@ -220,8 +229,10 @@ class Session:
             whole = self._subject._joined
             given = by_stage(whole, first(each_source(whole, inputs)))
             shapes = by_stage(whole, self._shapes, dimensions=True)
-            for part in (each for each in whole.parts if each.when == LATER):  # its twin checks what they share
-                given[part.name] = {n: each for n, each in given[part.name].items() if n in only_later(whole, part)}
+            for part in whole.parts:
+                if part.when == LATER:  # the first decoder checks the inputs that they share
+                    own_names = later_only_inputs(whole, part)
+                    given[part.name] = {name: value for name, value in given[part.name].items() if name in own_names}
             found = [(p.inputs, first(each_set(p.graph, given[p.name], shapes[p.name]))) for p in whole.parts]
         else:
             found = [({}, first(each_set(graph_of(self._model), inputs, self._shapes)))]
@@ -230,36 +241,40 @@ class Session:
         return {names.get(name, name): value for names, own in found for name, value in own.items()}
 
     def _step(self, given: Feeds) -> Outputs:
-        state, (before, earlier) = self._state, self._last or ({}, {})
+        """Run one step of a model whose state is carried, and remember it for the next."""
+        state, (before, earlier) = self._state, self._last_call or ({}, {})
         # By value, and as copies: a caller may fill the same buffer again.
         own = {
-            name: before[name] if is_same(before.get(name), each) else copy.copy(each) for name, each in given.items()
+            name: before[name] if is_same(before.get(name), value) else copy.copy(value)
+            for name, value in given.items()
         }
-        if self._last and self._runners.is_fixed:
+        if self._last_call and self._runners.is_fixed:
             return self._fixed_step(before, own[state.tokens])
-        if self._last:
+        if self._last_call:
             feeds = carrier_of(state).next_feeds(before, earlier, own)
-            feeds = {n: each for n, each in feeds.items() if state.tokens or n in own or n in state.filled}
+            feeds = {n: value for n, value in feeds.items() if state.tokens or n in own or n in state.filled}
             check_lengths(graph_of(self._model), feeds)
             self._check_one_token(feeds)
         elif state.tokens:
             feeds = first_feeds(self._graph, state, own)
-            if self._kept and isinstance(self._runners.for_steps(state, feeds, 1).session, FixedSession):
+            if self._kept_on_device and isinstance(self._runners.for_steps(state, feeds, 1).session, FixedSession):
                 return self._fixed_step(feeds, np.empty((1, 0), int))
         else:
             feeds = InputRequest(graph_of(self._model), own, None).make(0).feeds
             feeds |= {name: np.zeros_like(feeds[name]) for name in state.carry.keys() - own.keys()}
-        outputs = earlier | self._runner().run(feeds, self._kept)[0]  # a stage with the same inputs is not run again
-        self._last = feeds, outputs
-        return {name: copy.copy(value) for name, value in outputs.items() if name not in self._kept}
+        # A stage with the same inputs is not run again, so its earlier outputs stand.
+        outputs = earlier | self._runner().run(feeds, self._kept_on_device)[0]
+        self._last_call = feeds, outputs
+        return {name: copy.copy(value) for name, value in outputs.items() if name not in self._kept_on_device}
 
     def _fixed_step(self, first: Feeds, ids: Any) -> Outputs:
+        """Add `ids` to the text that began with the `first` call, and return the logits from the fixed cache."""
         if ids.size != ids.shape[-1]:
             raise OxinbError(f"A cache of fixed length holds one text, and '{self._state.tokens}' is {ids.shape}.")
-        state, later = self._state, [*self._later, *ids.ravel().tolist()]
+        state, later = self._state, [*self._later_tokens, *ids.ravel().tolist()]
         runner, declared = self._runners.for_steps(state, first, len(later) + 1), self._graph.outputs[state.logits]
         scores = runner.call(lambda session: cast(FixedSession, session).scores_after(state, first, later))
-        self._last, self._later = (first, {}), later
+        self._last_call, self._later_tokens = (first, {}), later
         return {state.logits: np.array(scores, declared.name, ndmin=len(declared.dims) if declared.dims else 3)}
 
     def _check_one_token(self, feeds: Feeds) -> None:

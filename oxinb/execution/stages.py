@@ -1,4 +1,4 @@
-"""A pipeline's workloads and engines: those of each stage, and those of the whole."""
+"""Builds a pipeline's workloads and engines: those of each stage, and those of the whole."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -9,7 +9,7 @@ import numpy as np
 
 from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError
-from oxinb.execution.prompts import MASK, only_later, unread_feeds
+from oxinb.execution.prompts import encoder_mask, later_only_inputs, placeholder_feeds
 from oxinb.execution.workload import Workload
 from oxinb.graph.staged import FIRST, LATER, Part, StagedGraph
 from oxinb.model.inputs.given import Feeds, Given, Own, each_source
@@ -31,7 +31,7 @@ from oxinb.wording import quoted
 
 @dataclass(frozen=True)
 class Workloads:
-    """Each stage is fed what those before it give on the CPU. `model` is the whole, with its stages' sizes."""
+    """The workloads of a pipeline as a whole and of its stages. `model` is the whole, with its stages' sizes."""
 
     model: Model
     whole: Workload
@@ -39,8 +39,12 @@ class Workloads:
 
 
 @dataclass(frozen=True)
-class _Set:
-    """One set of inputs on its way through the stages."""
+class _Progress:
+    """One set of inputs on its way through the stages.
+
+    given, fed: by stage, what the user gave it, and all that it was fed.
+    linked: the outputs so far, by their names in the whole.
+    """
 
     given: Mapping[str, Mapping[str, Any]]
     fed: Mapping[str, Inputs]
@@ -56,100 +60,108 @@ def workloads_of(
     steps: int | None = None,
     carry: Carry = None,
 ) -> Workloads:
+    """Build a pipeline's workloads. Each stage is fed what those before it give on the CPU."""
     whole = pipeline._joined
     if pipeline._unsplit:  # inputs that are made up must fit each other across the stages
         plan = Workload.of(pipeline._unsplit, given, shapes, seed, trials, steps, carry)
-        given, shapes = [{name: each.feeds[name] for name in whole.inputs} for each in plan.sets], None
+        given, shapes = [{name: fed.feeds[name] for name in whole.inputs} for fed in plan.sets], None
     else:
         plan = Workload.planned(whole, steps, carry)
     sizes, taken = by_stage(whole, shapes, dimensions=True), {name for p in whole.parts for name in p.inputs.values()}
-    sources = (by_stage(whole, each) for each in each_source(whole, given))
-    sets = [_Set({stage: Spilled(values) for stage, values in each.items()}, {}, {}) for each in sources]
+    sources = (by_stage(whole, source) for source in each_source(whole, given))
+    sets = [_Progress({stage: Spilled(values) for stage, values in source.items()}, {}, {}) for source in sources]
     for part in whole.parts:
         model, before, sets = pipeline.stages[part.name], sets, []
         wanted = {own: name for own, name in part.outputs.items() if name in taken or part.when == FIRST}
         try:
             with ExitStack() as stack:
                 session = stack.enter_context(WorkerSession(Engine.cpu(local_host()), part.graph)) if wanted else None
-                for number, each in enumerate(before):
-                    linked = {own: each.linked[name] for own, name in part.inputs.items() if name in each.linked}
-                    masks = [fed.feeds[MASK] for fed in each.fed.values() if MASK in fed.feeds]
-                    shared = {name: masks[0] for name in [f"encoder_{MASK}"] if masks and name in part.inputs}
+                for number, done in enumerate(before):
+                    linked = {
+                        own: done.linked[name] for own, name in part.inputs.items() if name in done.linked
+                    }
+                    shared = encoder_mask(part, (fed.feeds for fed in done.fed.values()))
                     own = Own(
-                        {**shared, **each.given[part.name], **linked},
+                        {**shared, **done.given[part.name], **linked},
                         {name: f"'{part.inputs[name]}' on the CPU" for name in linked},
                     )
                     if part.when == FIRST and not sizes[part.name]:
                         own = _with_start_tokens(part, own)
                     elif part.when == LATER:
-                        own, sizes[part.name] = _second_call(whole, part, each), {}
-                    for fed in Workload.of(
-                        model, own, sizes[part.name], seed + number, 1 if before[1:] else trials
-                    ).sets:
+                        own, sizes[part.name] = _second_call_inputs(whole, part, done), {}
+                    own_trials = trials if len(before) == 1 else 1
+                    for fed in Workload.of(model, own, sizes[part.name], seed + number, own_trials).sets:
                         outputs = session.run(fed.feeds)[0] if session else {}
                         made = {name: outputs[own] for own, name in wanted.items()}
-                        kept = {**each.fed, part.name: fed.spilled() if sets else fed}
-                        sets.append(_Set(each.given, kept, Spilled({**each.linked, **made})))
+                        kept = {**done.fed, part.name: fed.spilled() if sets else fed}
+                        sets.append(_Progress(done.given, kept, Spilled({**done.linked, **made})))
         except OxinbError as error:
-            raise (RuntimeFailure if isinstance(error, RuntimeFailure) else OxinbError)(
-                f"Stage '{part.name}': {error}"
-            ) from error
-    stages = {part.name: _of_stage(part, [each.fed[part.name] for each in sets], plan) for part in whole.parts}
+            kind = RuntimeFailure if isinstance(error, RuntimeFailure) else OxinbError
+            raise kind(f"Stage '{part.name}': {error}") from error
+    stages = {
+        part.name: _stage_workload(part, [done.fed[part.name] for done in sets], plan) for part in whole.parts
+    }
     if not plan.sets:
-        others = (_of_whole(pipeline, each).spilled() for each in sets[1:])
-        plan = replace(plan, sets=with_all_cuts([_of_whole(pipeline, sets[0]), *others]))
+        others = (_whole_inputs(pipeline, done).spilled() for done in sets[1:])
+        plan = replace(plan, sets=with_all_cuts([_whole_inputs(pipeline, sets[0]), *others]))
     return Workloads(sized_whole(pipeline, stages), plan, stages)
 
 
 def _with_start_tokens(part: Part, own: Own) -> Own:
-    """The first of a pair of decoders has no cache, so by itself it is not known for a language model."""
+    """Add the start tokens for the first of a pair of decoders.
+
+    It has no cache, so by itself it is not recognised as a language model.
+    """
     name = token_input(part.graph.inputs)
     if name in own or not (tokens := start_tokens(part.graph)):
         return own
-    batch = next((len(each) for each in own.values() if np.ndim(each) > 1), 1)
+    batch = next((len(value) for value in own.values() if np.ndim(value) > 1), 1)
     how = {**own.how, name: f"{tokens} (the start tokens of its configs)"}
     return Own({**own, name: [tokens] * batch}, how, own.cuts)
 
 
-def _second_call(whole: StagedGraph, part: Part, done: _Set) -> Own:
-    """What the later of a pair of decoders is fed, once the first has read the prompt."""
-    if given := only_later(whole, part).keys() & done.given[part.name].keys():
+def _second_call_inputs(whole: StagedGraph, part: Part, done: _Progress) -> Own:
+    """Return what the later of a pair of decoders is fed, once the first has read the prompt."""
+    if given := later_only_inputs(whole, part).keys() & done.given[part.name].keys():
         raise OxinbError(
             f"A pair of decoders fills {quoted(sorted(given), most=2)} itself. To give it, use this stage alone."
         )
     carrier, feeds = carrier_of(state := state_of(whole)), _feeds_so_far(whole, done)
-    feeds = unread_feeds(whole, feeds) | feeds
+    feeds = placeholder_feeds(whole, feeds) | feeds
     token = carrier.with_token(feeds, carrier.last_scores(done.linked).argmax(-1)) if state.tokens else {}
     feeds = carrier.next_feeds(feeds, done.linked, token)
     own = {name: feeds[link] if link in feeds else done.linked[link] for name, link in part.inputs.items()}
     return Own(own, dict.fromkeys(own, "as in the step after the prompt, on the CPU"))
 
 
-def _feeds_so_far(whole: StagedGraph, done: _Set) -> Feeds:
+def _feeds_so_far(whole: StagedGraph, done: _Progress) -> Feeds:
+    """Collect the feeds of the stages that have run, by their names in the whole."""
     parts = (part for part in whole.parts if part.name in done.fed and part.when != LATER)
     return {part.inputs[name]: value for part in parts for name, value in done.fed[part.name].feeds.items()}
 
 
 def sized_whole(pipeline: Pipeline, stages: Mapping[str, Workload]) -> Model:
-    """The whole, in which a provider that pins finds each stage's sizes."""
+    """Return the pipeline as one model, in which a provider that pins finds each stage's sizes."""
     graph = pipeline._joined.with_parts(lambda p: replace(p, graph=p.graph.with_shapes(stages[p.name].first.shapes)))
     return Model(pipeline.name, graph, files=pipeline._whole._files)
 
 
-def _of_stage(part: Part, sets: list[Inputs], whole: Workload) -> Workload:
+def _stage_workload(part: Part, sets: list[Inputs], whole: Workload) -> Workload:
+    """Build a stage's workload, with the part of the whole's state that stays inside it."""
     outputs, carry = {name: own for own, name in part.outputs.items()}, whole.state.carry
     own = {own: outputs[carry[name]] for own, name in part.inputs.items() if carry.get(name) in outputs}
     return replace(whole, sets=sets, state=state_of(part.graph, own), steps=whole.steps if own else 1)
 
 
-def _of_whole(pipeline: Pipeline, each: _Set) -> Inputs:
+def _whole_inputs(pipeline: Pipeline, done: _Progress) -> Inputs:
+    """Join the stages' inputs into those of the whole pipeline."""
     whole, free = pipeline._joined, pipeline._joined.inputs
     parts = [part for part in whole.parts if part.when != LATER]
-    rows = [(p.inputs[row.name], row, each.fed[p.name]) for p in parts for row in each.fed[p.name].rows]
-    feeds = {name: value for name, value in _feeds_so_far(whole, each).items() if name in free}
+    rows = [(p.inputs[row.name], row, done.fed[p.name]) for p in parts for row in done.fed[p.name].rows]
+    feeds = {name: value for name, value in _feeds_so_far(whole, done).items() if name in free}
     cuts = {name: fed.cuts.get(row.name, ()) for name, row, fed in rows}
     own_rows = tuple(replace(row, name=name) for name, row, _ in rows if name in free)
-    for name, value in unread_feeds(whole, feeds).items():
+    for name, value in placeholder_feeds(whole, feeds).items():
         feeds[name] = value
         own_rows += (InputRow(name, free[name].name, str([*value.shape]), ShapeSource.OXINB, "unread until step 1"),)
     return Inputs(feeds, own_rows, Sizes({}, frozenset()), cuts=cuts)
@@ -158,14 +170,14 @@ def _of_whole(pipeline: Pipeline, each: _Set) -> Inputs:
 def staged_engines(
     pipeline: Pipeline, providers: ProviderLike | StageProviders | Sequence[ProviderLike | StageProviders]
 ) -> list[Engine]:
-    """One for each way to run the whole. Each has its stages' own, and falls back if one of those does."""
+    """Build an engine for each way to run the whole. It holds its stages' engines, and falls back if one does."""
     given = [providers] if isinstance(providers, str | Provider | Mapping) else list(providers)
-    plans = [stage_providers(pipeline.stages, each) for each in given]
+    plans = [stage_providers(pipeline.stages, provider) for provider in given]
     named = (
         Provider(CPU, label=", ".join(f"{stage}: {one.label}" for stage, one in plan.items()))
-        if isinstance(each, Mapping)
-        else each
-        for each, plan in zip(given, plans, strict=True)
+        if isinstance(provider, Mapping)
+        else provider
+        for provider, plan in zip(given, plans, strict=True)
     )
     labels, distinct = labelled(list(named)), list(dict.fromkeys(one for plan in plans for one in plan.values()))
     bound = dict(zip(distinct, engines_for(distinct), strict=True))
@@ -173,16 +185,18 @@ def staged_engines(
     for whole, plan in zip(labels, plans, strict=True):
         stages = {stage: bound[one] for stage, one in plan.items()}
         leading = max(
-            stages.values(), key=lambda each: (bool(each.fell_back), each.runs_on != CPU, each.provider.runtime)
+            stages.values(), key=lambda engine: (bool(engine.fell_back), engine.runs_on != CPU, engine.provider.runtime)
         )
         engines.append(replace(leading.with_options(label=whole.label), stages=_in_one_worker(stages, leading)))
     return engines
 
 
 def _in_one_worker(stages: dict[str, Engine], leading: Engine) -> dict[str, Engine]:
-    """The CPU's stages join the others, whichever runtime those are in."""
-    follow = {name for name, each in stages.items() if each.provider._kind == CPU and each.provider.runtime == DEFAULT}
+    """Move the CPU's stages into the `leading` engine's worker. Raises if others are in different runtimes."""
+    follow = {
+        name for name, engine in stages.items() if engine.provider._kind == CPU and engine.provider.runtime == DEFAULT
+    }
     if not leading.fell_back and any(stages[name].host is not leading.host for name in stages.keys() - follow):
-        labels = quoted(dict.fromkeys(each.provider.label for name, each in stages.items() if name not in follow))
+        labels = quoted(dict.fromkeys(engine.provider.label for name, engine in stages.items() if name not in follow))
         raise OxinbError(f"A pipeline's stages run in one runtime, so they cannot be on {labels}.")
-    return {name: replace(each, host=leading.host) if name in follow else each for name, each in stages.items()}
+    return {name: replace(engine, host=leading.host) if name in follow else engine for name, engine in stages.items()}

@@ -1,4 +1,4 @@
-"""A workload's steps: the reference chooses each step's inputs, and every provider carries its own state."""
+"""Runs a workload's steps. The reference chooses each step's inputs, and every provider carries its own state."""
 
 from collections.abc import Generator, Iterator
 from contextlib import suppress
@@ -22,11 +22,11 @@ from oxinb.runtime.host import local_host
 from oxinb.runtime.session import Outputs, WorkerSession, carrier_of
 from oxinb.wording import quoted
 
-_STRENGTHS = (0, 1, 1, 1, 1)
+_STRENGTHS = (0, 1, 1, 1, 1)  # of the jitter, in each of the runs that measure the noise
 
 
 class Step(NamedTuple):
-    """`cached` counts the positions that were fed before it."""
+    """One call of the reference. `cached` counts the positions that were fed before it."""
 
     number: int
     feeds: Feeds
@@ -35,11 +35,11 @@ class Step(NamedTuple):
 
 
 class StepFailure(OxinbError):
-    """The reference cannot go on."""
+    """The reference cannot run a further step."""
 
 
 def lead(graph: ModelGraph, session: WorkerSession, workload: Workload) -> Iterator[Step]:
-    """Raises StepFailure."""
+    """Run the workload's steps in the reference's session, and yield each. Raises StepFailure."""
     state, feeds = workload.state, workload.first.feeds
     cached = (carrier := carrier_of(state)).cached(feeds)
     if workload.asked:
@@ -64,11 +64,12 @@ def lead(graph: ModelGraph, session: WorkerSession, workload: Workload) -> Itera
 
 
 def has_room(graph: ModelGraph, workload: Workload) -> bool:
-    """False if the first call already takes the model's last position."""
+    """Whether the model has positions left for a step after the first call."""
     return not (found := room(graph, workload.state, workload.first.feeds)) or found[0] > 1
 
 
 def _check_room(graph: ModelGraph, workload: Workload) -> None:
+    """Raise StepFailure if the steps would go past the model's last position."""
     if (found := room(graph, workload.state, workload.first.feeds)) and workload.steps > found[0]:
         raise StepFailure(
             f"{workload.steps:,} steps would take the cache past the model's limit of {found[1]:,} positions. "
@@ -77,7 +78,7 @@ def _check_room(graph: ModelGraph, workload: Workload) -> None:
 
 
 def _next_data(workload: Workload, number: int, feeds: Feeds, outputs: Outputs) -> Feeds:
-    """A language model is fed its best token. Any other takes its data from each set in turn, as from a stream."""
+    """Choose a step's new data: a language model's best token, or else the next set's, as from a stream."""
     if (state := workload.state).tokens:
         return (carrier := carrier_of(state)).with_token(feeds, carrier.last_scores(outputs).argmax(-1))
     other, shapes = workload.sets[number % len(workload.sets)].feeds, shapes_of(feeds)
@@ -91,13 +92,13 @@ def _next_data(workload: Workload, number: int, feeds: Feeds, outputs: Outputs) 
 
 
 def with_later_steps(graph: ModelGraph, workload: Workload) -> Workload:
-    """With a further set of inputs for each later step, as the CPU gets there."""
+    """Add to the workload a set of inputs for each later step, with the state that the CPU has there."""
     later: list[Inputs] = []
     if workload.steps > 1:
         first = workload.first
         try:
             with WorkerSession(Engine.cpu(local_host()), graph) as session:
-                for step in (each for each in lead(graph, session, workload) if each.number):
+                for step in (step for step in lead(graph, session, workload) if step.number):
                     shapes, how = shapes_of(step.feeds), f"as in step {step.number}"
                     rows = (
                         row
@@ -114,7 +115,7 @@ def with_later_steps(graph: ModelGraph, workload: Workload) -> Workload:
 
 
 class Drift:
-    """Rounding adds up over the steps, so a step's noise is that of jittered runs that carry their own state."""
+    """Measures the noise of each step, by jittered runs that carry their own state, since rounding adds up."""
 
     def __init__(self, graph: ModelGraph, state: State) -> None:
         self._graph, self._state = graph, state
@@ -123,20 +124,27 @@ class Drift:
         self._started, self._runs = False, list[list[Any]]()
 
     def noise(self, step: Step) -> Noise:
-        """Call it for each step in turn. Nothing is run until a noise is asked for, which must be the latest."""
-        own = {name: each for name, each in step.feeds.items() if not (self._started and name in self._state.carry)}
+        """Return a step's noise, which runs nothing until it is used.
+
+        Call it for each step in turn, and use only the latest noise.
+        """
+        own = {name: value for name, value in step.feeds.items() if not (self._started and name in self._state.carry)}
         self._waiting.append(own)
         self._started = True
         return _StepNoise(self, self._graph, step)
 
     def catch_up(self) -> list[list[Any]]:
+        """Run the jittered model up to the latest step.
+
+        Returns each run's outputs there, the first and last unjittered.
+        """
         if self._waiting:
             waiting, self._waiting, self._runs = self._waiting, [], []
             with suppress(OxinbError), jittered_session(self._graph) as run:
                 for shared in waiting:
                     feeds = [shared | own for own in self._carried]
                     runs = list(map(run, feeds, _STRENGTHS))
-                    outputs = (dict(zip(self._graph.outputs, each, strict=True)) for each in runs)
+                    outputs = (dict(zip(self._graph.outputs, values, strict=True)) for values in runs)
                     self._carried = list(map(carrier_of(self._state).carried, feeds, outputs))
                 self._runs = [*runs, runs[0]]
         if not self._runs:
@@ -145,6 +153,8 @@ class Drift:
 
 
 class _StepNoise(Noise):
+    """The noise of one step, with the rounding of the steps before it."""
+
     def __init__(self, drift: Drift, graph: ModelGraph, step: Step) -> None:
         super().__init__(graph, step.feeds)
         self._drift = drift

@@ -16,34 +16,38 @@ from oxinb.runtime.session import WorkerSession
 
 _STOP_SPINNING = "session.force_spinning_stop"
 _ENOUGH_SECONDS_TO_WAIT = 1
-_SHORT_BLOCKS, _LONG_BLOCKS = 200, 40  # in a budget; the shorter, the more alike the noise that a round's blocks meet
+_SHORT_BLOCKS, _LONG_BLOCKS = 200, 40  # per budget; short blocks in one round meet more nearly the same noise
 _LONGEST_BLOCK_SECONDS = 0.25
 _FEWEST_ROUNDS = 3
 _OVERTIME = 3  # times the budget, to reach enough rounds for a winner
 _WARM_UP_SHARE = 0.3
-_STILL_FALLING = 0.9
+_STILL_FALLING = 0.9  # a block below this share of a recent one's time is still warming up
 _SLOW_CALL_MS = 50  # beside such a call a cold start does not count
 
 
 def without_spinning(engine: Engine) -> Engine:
-    """Its threads stop spinning when a call returns, rather than some 40 ms into another session's turn."""
+    """Return the engine with threads that stop spinning when a call returns.
+
+    Otherwise they go on for some 40 ms, into another session's turn.
+    """
     stopped = engine.with_options(config={_STOP_SPINNING: "1", **engine.provider.config})
-    return replace(stopped, stages={name: without_spinning(each) for name, each in engine.stages.items()})
+    return replace(stopped, stages={name: without_spinning(stage) for name, stage in engine.stages.items()})
 
 
 def taking_turns(engines: Sequence[Engine], seconds: float) -> list[Engine]:
-    """Waiting out the spinning keeps a session as a user's would be, but leaves few rounds.
+    """Prepare engines to be timed in turn, by stopping their threads' spinning where that is fair or needed.
 
-    Stopping it adds a few percent to a short call, which is fair between two CPU providers, and needed in a hurry.
+    Waiting out the spinning keeps a session as a user's would be, but leaves few rounds. Stopping it adds a few percent
+    to a short call, which is fair between two CPU providers, and needed when time is short.
     """
-    on_cpu = sum(each.runs_on == CPU for each in engines)
+    on_cpu = sum(engine.runs_on == CPU for engine in engines)
     hurried = len(engines) > 1 and seconds < _ENOUGH_SECONDS_TO_WAIT
-    return [without_spinning(each) if on_cpu > 1 or hurried else each for each in engines]
+    return [without_spinning(engine) if on_cpu > 1 or hurried else engine for engine in engines]
 
 
 @dataclass
 class TimedSession:
-    """A session that has been run, which gives it its feeds, and one way of calling it."""
+    """A session to time, and the way to call it. It must have been run once, which gives it its feeds."""
 
     label: str
     session: WorkerSession
@@ -52,39 +56,46 @@ class TimedSession:
     warm_ms: float = np.inf
 
     def time(self, seconds: float, pace: float) -> Array:
+        """Call it for about `seconds`, and return each call's milliseconds."""
         return self.session.time(seconds, pace=pace, lead_in=self.warm_ms < _SLOW_CALL_MS, on_device=self.on_device)
 
 
 def time_in_rounds(
     sessions: Sequence[TimedSession], seconds: float, seed: int, report: Report, pace: float = 0
 ) -> pd.DataFrame:
-    """A row for each call, in run order: provider, on_device, round, ms. `seconds` is for each provider."""
-    start, budget = time.monotonic(), seconds * len({each.label for each in sessions})
-    spinning = [each for each in sessions if each.session.engine.provider.config.get(_STOP_SPINNING) != "1"]
+    """Time the sessions in rounds, for `seconds` a provider.
+
+    Returns a row for each call, in running order: provider, on_device, round, ms.
+    """
+    start, budget = time.monotonic(), seconds * len({timed.label for timed in sessions})
+    spinning = [timed for timed in sessions if timed.session.engine.provider.config.get(_STOP_SPINNING) != "1"]
     block = min(seconds / (_LONG_BLOCKS if spinning else _SHORT_BLOCKS), _LONGEST_BLOCK_SECONDS)
-    for each in sessions:
-        report(f"Warming up {each.label}", 0)
-        _warm_up(each, min(seconds / _LONG_BLOCKS, _LONGEST_BLOCK_SECONDS), budget * _WARM_UP_SHARE / len(sessions))
+    for timed in sessions:
+        report(f"Warming up {timed.label}", 0)
+        _warm_up(timed, min(seconds / _LONG_BLOCKS, _LONGEST_BLOCK_SECONDS), budget * _WARM_UP_SHARE / len(sessions))
     # Each gets as long as the slowest, or a GPU would idle through most of the run and lower its clocks.
-    block = min(max(block, *(each.warm_ms / 1e3 for each in sessions)), _LONGEST_BLOCK_SECONDS, seconds / 10)
+    block = min(max(block, *(timed.warm_ms / 1e3 for timed in sessions)), _LONGEST_BLOCK_SECONDS, seconds / 10)
     random, previous = np.random.default_rng(seed), sessions[-1]
     blocks, number = [], 0
-    while number < _FEWEST_ROUNDS or time.monotonic() - start < budget * (
-        _OVERTIME if number < FEWEST_ROUNDS_FOR_A_WINNER else 1
-    ):
-        for each in (sessions[index] for index in random.permutation(len(sessions))):
-            if previous in spinning and previous.session is not each.session:
+    while _needs_another_round(number, time.monotonic() - start, budget):
+        for timed in (sessions[index] for index in random.permutation(len(sessions))):
+            if previous in spinning and previous.session is not timed.session:
                 previous.session.engine.host.call("rest")
-            previous = each
-            calls = {"provider": each.label, "on_device": each.on_device, "round": number}
-            blocks.append(calls | {"ms": each.time(block, pace)})
+            previous = timed
+            calls = {"provider": timed.label, "on_device": timed.on_device, "round": number}
+            blocks.append(calls | {"ms": timed.time(block, pace)})
             report("Timing", (time.monotonic() - start) / max(budget, 1e-9))
         number += 1
     return pd.concat(map(pd.DataFrame, blocks), ignore_index=True)
 
 
+def _needs_another_round(done: int, elapsed: float, budget: float) -> bool:
+    allowed = budget * _OVERTIME if done < FEWEST_ROUNDS_FOR_A_WINNER else budget
+    return done < _FEWEST_ROUNDS or elapsed < allowed
+
+
 def _warm_up(timed: TimedSession, block: float, seconds: float) -> None:
-    """Until three blocks in a row show no gain, or the time is up."""
+    """Call a session until three blocks in a row show no gain, or the time is up."""
     deadline = time.monotonic() + seconds
     medians: list[float] = []
     while not timed.settled and (len(medians) < 2 or time.monotonic() < deadline):

@@ -34,16 +34,17 @@ from oxinb.wording import quoted
 
 TRIALS, _MOST_TRIALS = 3, 1000
 STEPS, _MOST_STEPS = 4, 10_000
-_SECONDS = 30  # no further guess is started after this long
+_SEARCH_SECONDS = 30  # no further guess is started after this long
 
-_found: WeakKeyDictionary[ModelGraph, dict[Hashable, Guess]] = WeakKeyDictionary()
+_working_guesses: WeakKeyDictionary[ModelGraph, dict[Hashable, Guess]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
 class Workload:
-    """Sets of inputs. Values are judged on all of them, and the first is timed. The others wait on disk.
+    """The sets of inputs that a model is run on, and the steps that follow the first.
 
-    From the first, `state` is carried over `steps` calls. Unless those were `asked` for, they may be cut short.
+    Values are judged on all sets, and the first is timed; the others wait on disk. From the first, `state` is carried
+    over `steps` calls. Unless the user `asked` for those, they may be cut short.
     """
 
     sets: Sequence[Inputs]
@@ -62,7 +63,7 @@ class Workload:
         steps: int | None = None,
         carry: Carry = None,
     ) -> "Workload":
-        """Each of the user's sets; or, where values are made up, `trials` sets."""
+        """Build a workload from each of the user's sets of inputs, or from `trials` sets if values are made up."""
         seed = as_seed(seed)
         trials, graph = whole_number("trials", trials, _MOST_TRIALS), graph_of(model)
         plan = cls.planned(graph, steps, carry)
@@ -80,7 +81,7 @@ class Workload:
         if varies := len(sets) == 1 and not first.is_complete:
             for _ in range(trials - 1):
                 add(first)
-        if varies and sets[1:] and all(is_same(each, sets[1].feeds[name]) for name, each in sets[0].feeds.items()):
+        if varies and sets[1:] and all(is_same(value, sets[1].feeds[name]) for name, value in sets[0].feeds.items()):
             del sets[1:]  # all that was made up is masks and empty caches
         sets[0] = _from_start_tokens(first, plan.state, shapes, seed) or sets[0]
         is_stream = steps is None and plan.state.carry and not plan.state.tokens
@@ -88,7 +89,7 @@ class Workload:
 
     @classmethod
     def planned(cls, graph: ModelGraph, steps: int | None, carry: Carry) -> "Workload":
-        """Without its sets."""
+        """Build a workload with state and a step count, but no inputs."""
         state = state_of(graph, carry)
         count = whole_number("steps", (STEPS if state.carry else 1) if steps is None else steps, _MOST_STEPS)
         if not state.carry and (count > 1 or carry is True):
@@ -104,20 +105,24 @@ class Workload:
 
 
 def is_same(one: Any, other: Any) -> bool:
+    """Whether two values are one object, or equal arrays."""
     return one is other or (isinstance(one, np.ndarray) and np.array_equal(one, other))
 
 
 def _from_start_tokens(request: InputRequest, state: State, shapes: Shapes | None, seed: int) -> Inputs | None:
-    """None where the user has said anything about the tokens, or no settings beside the model do."""
-    graph, said = request.graph, {*request.own, *(shapes or ())}
+    """Make the inputs again, with the start tokens from the model's configs as its prompt.
+
+    Returns None if the user has said anything about the tokens, or the configs have none.
+    """
+    graph, mentioned = request.graph, {*request.own, *(shapes or ())}
     length = (graph.inputs[state.tokens].dims or (1,))[-1] if state.tokens else 1
-    if isinstance(length, int) or said & {state.tokens, length, *state.masks, *state.positions}:
+    if isinstance(length, int) or mentioned & {state.tokens, length, *state.masks, *state.positions}:
         return None
     if not (tokens := start_tokens(graph)) or max(tokens) >= (Usage(graph).index_limit(state.tokens) or math.inf):
         return None
     shape = (*request.sizes().shapes[state.tokens][:-1], len(tokens))
     ids = np.broadcast_to(tokens, shape).astype(graph.inputs[state.tokens].name)
-    how, cuts = (getattr(request.own, each, {}) for each in ("how", "cuts"))
+    how, cuts = getattr(request.own, "how", {}), getattr(request.own, "cuts", {})
     started = InputRequest(graph, Own({**request.own, state.tokens: ids}, how, cuts), shapes)
     fed = started.make(seed, working_guess(started))
     words = f"{tokens} (the start tokens of its configs)"
@@ -128,13 +133,16 @@ def _from_start_tokens(request: InputRequest, state: State, shapes: Shapes | Non
 
 
 def working_guess(request: InputRequest) -> Guess:
-    """The first guess with finite outputs; failing that the first that runs; failing that the first."""
+    """Find the first guess at the inputs that gives finite outputs, or else that runs, or else the first.
+
+    It tries them on the CPU, and remembers the answer.
+    """
     if request.is_complete:
         return Guess()
-    found = _found.setdefault(request.graph, {})
+    found = _working_guesses.setdefault(request.graph, {})
     if request.key not in found:
         try:
-            found[request.key] = _search(request)
+            found[request.key] = _search_for_guess(request)
         except WorkerLost as lost:
             if not is_over_ceiling(lost):
                 found[request.key] = first_guess(request.graph)  # so that asking again does not crash or hang again
@@ -143,18 +151,18 @@ def working_guess(request: InputRequest) -> Guess:
 
 
 def known_guess(request: InputRequest) -> Guess | None:
-    """The working guess, if it has been found. It runs nothing."""
-    return _found.get(request.graph, {}).get(request.key)
+    """Return the working guess if it has been found already, without running anything."""
+    return _working_guesses.get(request.graph, {}).get(request.key)
 
 
-def _search(request: InputRequest) -> Guess:
-    candidates = _distinct(request)
+def _search_for_guess(request: InputRequest) -> Guess:
+    candidates = _distinct_guesses(request)
     first = next(candidates)
     ran: Guess | None = None
     engine = replace(Engine.cpu(local_host(), "basic"), reuses_buffers=False, purpose="try its made-up inputs")
     # If the CPU cannot create the session, the real run will say so.
     with suppress(RuntimeFailure), WorkerSession(engine, request.graph) as session:
-        deadline = time.monotonic() + _SECONDS
+        deadline = time.monotonic() + _SEARCH_SECONDS
         for guess, fed in chain([first], candidates):
             if ran and guess.sizes != ran.sizes:
                 break  # other sizes do not cure a NaN
@@ -168,7 +176,8 @@ def _search(request: InputRequest) -> Guess:
     return ran or first[0]
 
 
-def _distinct(request: InputRequest) -> Iterator[tuple[Guess, Inputs]]:
+def _distinct_guesses(request: InputRequest) -> Iterator[tuple[Guess, Inputs]]:
+    """Yield each guess that gives new inputs, with those inputs."""
     seen: set[Hashable] = set()
     for guess in guesses(request.graph):
         plan = guess.style, tuple(request.sizes(guess).shapes.items())
@@ -185,6 +194,7 @@ def _distinct(request: InputRequest) -> Iterator[tuple[Guess, Inputs]]:
 
 
 def all_finite(value: Any) -> bool:
+    """Whether an array, or every array in a list or dict, is free of NaN and Inf."""
     if isinstance(value, Mapping | list):
         return all(map(all_finite, value.values() if isinstance(value, Mapping) else value))
     array = np.asarray(value)

@@ -91,6 +91,7 @@ class Pieces:
         return known if known.key else replace(known, dims=None)
 
     def _bytes(self, node: NodeProto, limit: float) -> float:
+        """Estimate the bytes of a node's weights and outputs."""
         weights = [name for name in walk.reads(node) if name in self.graph.weights]
         types = [self.graph.sized.get(name, UNKNOWN) for name in (*weights, *node.output) if name]
         guess = max(self._largest, limit / _MOST_UNKNOWN_SIZES)

@@ -1,1 +1,1 @@
-"""Whether values agree, and whose fault it is if they do not."""
+"""Decides whether values agree, and whose fault it is if they do not."""

@@ -1,7 +1,7 @@
-"""The runtime's own operators in plain numpy, for a third opinion. ONNX's reference evaluator has none of them.
+"""ONNX Runtime's own operators in plain numpy, for a third opinion. ONNX's reference evaluator has none of them.
 
-Each takes the node's inputs in order and its attributes by name. One that it does not take raises, so that no answer
-comes from ignoring it.
+Each takes the node's inputs in order and its attributes by name. An attribute that it does not know raises an error, so
+that no answer comes from ignoring one.
 """
 
 import math
@@ -12,7 +12,7 @@ import numpy as np
 
 from oxinb.graph.values import Array
 
-_Maybe = Array | None
+_Optional = Array | None
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 
 
@@ -21,7 +21,7 @@ def _gelu(x: Array, bias: Any = None) -> Array:
     return np.asarray(x / 2 * (1 + _erf(x / math.sqrt(2))))
 
 
-def _fast_gelu(x: Array, bias: _Maybe = None) -> Array:
+def _fast_gelu(x: Array, bias: _Optional = None) -> Array:
     x = x if bias is None else x + bias
     return np.asarray(x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))))
 
@@ -35,21 +35,29 @@ def _rms_norm(x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, 
     return np.asarray(x / np.sqrt(np.mean(x * x, axes, keepdims=True) + epsilon) * scale)
 
 
-def _skip_rms_norm(x: Array, skip: Array, scale: Array, bias: _Maybe = None, *, epsilon: float = 1e-12) -> list[_Maybe]:
+def _skip_rms_norm(
+    x: Array, skip: Array, scale: Array, bias: _Optional = None, *, epsilon: float = 1e-12
+) -> list[_Optional]:
     total = x + skip.reshape(skip.shape[-x.ndim :]) + (0 if bias is None else bias)
     return [_rms_norm(total, scale, epsilon=epsilon), None, None, total]
 
 
 def _skip_norm(
-    x: Array, skip: Array, scale: Array, shift: _Maybe = None, bias: _Maybe = None, *, epsilon: float = 1e-12
-) -> list[_Maybe]:
+    x: Array, skip: Array, scale: Array, shift: _Optional = None, bias: _Optional = None, *, epsilon: float = 1e-12
+) -> list[_Optional]:
     total = x + skip.reshape(skip.shape[-x.ndim :]) + (0 if bias is None else bias)
     normal = _rms_norm(total - total.mean(-1, keepdims=True), scale, epsilon=epsilon)
     return [normal + (0 if shift is None else shift), None, None, total]
 
 
 def _matmul_nbits(
-    x: Array, packed: Array, scales: Array, zeros: _Maybe = None, groups: Any = None, bias: _Maybe = None, **given: int
+    x: Array,
+    packed: Array,
+    scales: Array,
+    zeros: _Optional = None,
+    groups: Any = None,
+    bias: _Optional = None,
+    **given: int,
 ) -> Array:
     columns, bits = given["N"], given.get("bits", 4)
 
@@ -64,16 +72,16 @@ def _matmul_nbits(
     return np.asarray(x @ weights.T + (0 if bias is None else bias))
 
 
-def _heads(x: Array, heads: int) -> Array:
-    """From batch, position, width to batch, head, position, width."""
+def _split_heads(x: Array, heads: int) -> Array:
+    """Reshape [batch, position, width] to [batch, head, position, width]."""
     return x if x.ndim == 4 else x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2)
 
 
 def _attend(
     query: Array, key: Array, value: Array, scale: float, added: Any, softcap: float = 0, sink: Any = -np.inf
 ) -> Array:
-    """`sink` is the score of a key that has no value, for each head."""
-    key, value = (np.repeat(each, query.shape[1] // each.shape[1], 1) for each in (key, value))
+    """Compute scaled dot-product attention. `sink` is, for each head, the score of a key that has no value."""
+    key, value = (np.repeat(side, query.shape[1] // side.shape[1], 1) for side in (key, value))
     scores = query @ key.swapaxes(2, 3) * (scale or query.shape[3] ** -0.5)
     scores = (softcap * np.tanh(scores / softcap) if softcap else scores) + added
     total = np.logaddexp(np.logaddexp.reduce(scores, -1, keepdims=True), np.reshape(sink, (-1, 1, 1)))
@@ -81,14 +89,14 @@ def _attend(
     return attended.reshape(*attended.shape[:2], -1)
 
 
-def _causal(positions: Array, keys: int, window: int = -1) -> Array:
-    """What to add to the scores of queries at these positions."""
+def _causal_mask(positions: Array, keys: int, window: int = -1) -> Array:
+    """Return the causal mask to add to the scores of queries at these positions."""
     behind = positions[..., None] - np.arange(keys)
     return np.where((behind >= 0) & ((behind < window) | (window < 0)), 0.0, -np.inf)
 
 
-def _seen(mask: Array, batch: int, keys: int) -> Array:
-    """Which keys a padding mask keeps. It has flags, or each row's end, which each row's start may follow."""
+def _unmasked_keys(mask: Array, batch: int, keys: int) -> Array:
+    """Return which keys a padding mask keeps. It holds flags, or each row's end and then perhaps each row's start."""
     if mask.ndim > 1:
         return mask.reshape(batch, 1, -1, mask.shape[-1]) > 0
     starts = mask[batch:] if len(mask) == 2 * batch else np.zeros(batch)
@@ -99,46 +107,46 @@ def _multi_head_attention(
     query: Array,
     key: Any = None,
     value: Any = None,
-    bias: _Maybe = None,
-    mask: _Maybe = None,
-    added: _Maybe = None,
-    past_key: _Maybe = None,
-    past_value: _Maybe = None,
+    bias: _Optional = None,
+    mask: _Optional = None,
+    added: _Optional = None,
+    past_key: _Optional = None,
+    past_value: _Optional = None,
     *,
     num_heads: int,
     scale: float = 0,
     unidirectional: int = 0,
     mask_filter_value: float = -1e4,
-) -> list[_Maybe]:
+) -> list[_Optional]:
     if value is None:  # packed: batch, position, head, part, width
         packed = query if key is None else key
-        parts = [each.reshape(*each.shape[:2], -1) for each in np.moveaxis(packed, 3, 0)]
+        parts = [part.reshape(*part.shape[:2], -1) for part in np.moveaxis(packed, 3, 0)]
         query, key, value = [query, *parts][-3:]
     if bias is not None:
         biases = np.split(bias, [query.shape[2], 2 * query.shape[2]])
         query, key, value = (
-            each + own if each.ndim == 3 else each for each, own in zip((query, key, value), biases, strict=True)
+            part + own if part.ndim == 3 else part for part, own in zip((query, key, value), biases, strict=True)
         )
-    query, key, value = (_heads(each, num_heads) for each in (query, key, value))
+    query, key, value = (_split_heads(part, num_heads) for part in (query, key, value))
     if past_key is not None and past_value is not None:
         key, value = np.concatenate([past_key, key], 2), np.concatenate([past_value, value], 2)
     keys, total = key.shape[2], 0 if added is None else added
     if unidirectional:
-        total = total + _causal(np.arange(keys - query.shape[2], keys), keys)
+        total = total + _causal_mask(np.arange(keys - query.shape[2], keys), keys)
     if mask is not None:
-        total = total + np.where(_seen(mask, len(query), keys), 0, mask_filter_value)
+        total = total + np.where(_unmasked_keys(mask, len(query), keys), 0, mask_filter_value)
     return [_attend(query, key, value, scale, total), key, value]
 
 
 def _attention(
     x: Array,
     weights: Array,
-    bias: _Maybe = None,
-    mask: _Maybe = None,
-    past: _Maybe = None,
-    added: _Maybe = None,
+    bias: _Optional = None,
+    mask: _Optional = None,
+    past: _Optional = None,
+    added: _Optional = None,
     **given: Any,
-) -> list[_Maybe]:
+) -> list[_Optional]:
     sizes = given.pop("qkv_hidden_sizes", None)
     query, key, value = np.split(x @ weights + (0 if bias is None else bias), np.cumsum(sizes)[:2] if sizes else 3, -1)
     y, *present = _multi_head_attention(query, key, value, None, mask, added, *(() if past is None else past), **given)
@@ -146,6 +154,7 @@ def _attention(
 
 
 def _rotated(x: Array, cos: Array, sin: Array, interleaved: int) -> Array:
+    """Rotate pairs of features, which are neighbours if `interleaved`, and else half a width apart."""
     half = cos.shape[-1]
     first, second = (
         (np.s_[..., : 2 * half : 2], np.s_[..., 1 : 2 * half : 2])
@@ -168,8 +177,8 @@ def _rotary_embedding(
     rotary_embedding_dim: int = 0,
     scale: float = 1,
 ) -> Array:
-    """`scale` is for making a cache, and has no part in one that is given."""
-    heads = _heads(x, num_heads or x.shape[-1] // (2 * cos.shape[1]))
+    """Compute RotaryEmbedding. `scale` is for making a cache, so it is ignored with one that is given."""
+    heads = _split_heads(x, num_heads or x.shape[-1] // (2 * cos.shape[1]))
     at = (positions.reshape(1, 1) + np.arange(heads.shape[2]) if positions.size == 1 else positions)[:, None]
     half = rotary_embedding_dim // 2 or cos.shape[1]
     result = _rotated(heads, cos[at, :half], sin[at, :half], interleaved)
@@ -178,17 +187,17 @@ def _rotary_embedding(
 
 def _group_query_attention(
     query: Array,
-    key: _Maybe,
-    value: _Maybe,
-    past_key: _Maybe,
-    past_value: _Maybe,
+    key: _Optional,
+    value: _Optional,
+    past_key: _Optional,
+    past_value: _Optional,
     last: Array,
     total: Array,
-    cos: _Maybe = None,
-    sin: _Maybe = None,
-    positions: _Maybe = None,
-    added: _Maybe = None,
-    sink: _Maybe = None,
+    cos: _Optional = None,
+    sin: _Optional = None,
+    positions: _Optional = None,
+    added: _Optional = None,
+    sink: _Optional = None,
     *,
     num_heads: int,
     kv_num_heads: int,
@@ -199,12 +208,16 @@ def _group_query_attention(
     softcap: float = 0,
     smooth_softmax: int = 0,
     qk_output: int = 0,
-) -> list[_Maybe]:
+) -> list[_Optional]:
     if key is None or value is None:
         query, key, value = np.split(
-            _heads(query, num_heads + 2 * kv_num_heads), [num_heads, num_heads + kv_num_heads], 1
+            _split_heads(query, num_heads + 2 * kv_num_heads), [num_heads, num_heads + kv_num_heads], 1
         )
-    query, key, value = _heads(query, num_heads), _heads(key, kv_num_heads), _heads(value, kv_num_heads)
+    query, key, value = (
+        _split_heads(query, num_heads),
+        _split_heads(key, kv_num_heads),
+        _split_heads(value, kv_num_heads),
+    )
     count, starts = query.shape[2], last.reshape(-1, 1, 1) + 1 - query.shape[2]
     if starts.min() < 0:
         raise NotImplementedError("what a prompt's padding gives is not defined")
@@ -212,7 +225,7 @@ def _group_query_attention(
     if do_rotary and cos is not None and sin is not None:
         at = places if positions is None else positions[:, None]
         at = at.flat[0] + places if count == total.item() else at  # of a first prompt, only the first position counts
-        query, key = (_rotated(each, cos[at], sin[at], rotary_interleaved) for each in (query, key))
+        query, key = (_rotated(side, cos[at], sin[at], rotary_interleaved) for side in (query, key))
     presents, keys = [], total.item()
     for past, new in ((past_key, key), (past_value, value)):
         present = np.zeros((*new.shape[:2], max(keys, 0 if past is None else past.shape[2]), new.shape[3]))
@@ -220,12 +233,15 @@ def _group_query_attention(
             present[row, :, :start] = 0 if past is None else past[row, :, :start]
             present[row, :, start : start + count] = new[row]
         presents.append(present)
-    mask = _causal(places, keys, local_window_size) + (0 if added is None else added[..., :keys])
-    lost = (0 if smooth_softmax > 0 else -np.inf) if sink is None else sink
-    return [_attend(query, presents[0][:, :, :keys], presents[1][:, :, :keys], scale, mask, softcap, lost), *presents]
+    mask = _causal_mask(places, keys, local_window_size) + (0 if added is None else added[..., :keys])
+    sink_score = (0 if smooth_softmax > 0 else -np.inf) if sink is None else sink
+    return [
+        _attend(query, presents[0][:, :, :keys], presents[1][:, :, :keys], scale, mask, softcap, sink_score),
+        *presents,
+    ]
 
 
-OPERATORS: dict[str, Callable[..., Array | list[_Maybe]]] = {
+OPERATORS: dict[str, Callable[..., Array | list[_Optional]]] = {
     "SimplifiedLayerNormalization": _rms_norm,
     "com.microsoft.Attention": _attention,
     "com.microsoft.BiasGelu": _gelu,

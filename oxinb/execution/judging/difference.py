@@ -1,4 +1,4 @@
-"""How far a value is from its reference. It only measures: verdicts are the judge's."""
+"""Measures how far a value is from its reference. The verdict is the judge's."""
 
 import math
 from collections.abc import Iterator
@@ -13,16 +13,17 @@ from oxinb.graph.values import Array, is_float
 # Histogram of the scaled error: bin 0 counts exact elements, the last those that are NaN or Inf on one side only.
 BIN_EDGES = 10.0 ** np.arange(-12, 4.25, 0.25)
 _BINS = len(BIN_EDGES) + 1
-_PIECE = 2**18
+_CHUNK_ELEMENTS = 2**18
 _FEWEST_LEVELS = 16  # below that, whole numbers are labels or switches rather than amounts
 
 
 @dataclass
 class Measures:
-    """`error` is the largest |actual - reference| / (|reference| + scale), with the scale of `Scale`.
+    """The figures that describe a difference.
 
-    So it is a relative error for large elements, and relative to the values around them for small ones.
-    It is infinite where no tolerance should pass: other shapes, other integers, NaN on one side.
+    `error` is the largest |actual - reference| / (|reference| + scale), with the scale of `Scale`. So it is a relative
+    error for large elements, and relative to the values around them for small ones. It is infinite where no tolerance
+    should pass: other shapes, other integers, NaN on one side.
     """
 
     type: str = ""
@@ -40,15 +41,17 @@ class Measures:
 
 @dataclass
 class Difference(Measures):
+    """The measures, with a histogram of the elements' errors over `BIN_EDGES`."""
+
     histogram: Array = field(default_factory=lambda: np.zeros(_BINS, np.int64))
 
     @property
     def measures(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(Measures)}
+        return {measure.name: getattr(self, measure.name) for measure in fields(Measures)}
 
 
 def as_tensor(value: Any) -> tuple[Array, object]:
-    """Any ONNX value as one array, with a description of its layout that must match for it to be comparable."""
+    """Return any ONNX value as one array, with its layout. Two values are comparable if their layouts are equal."""
     if isinstance(value, dict):
         keys = sorted(value)
         return np.array([value[key] for key in keys], np.float32 if _all_floats(value) else None), keys
@@ -63,7 +66,7 @@ def as_tensor(value: Any) -> tuple[Array, object]:
 
 
 def unreferenced(value: Any) -> Difference:
-    """What can be said of a value that has nothing to be compared with."""
+    """Describe a value that has no reference: its type, size, NaN and Inf, with NaN for the errors."""
     actual, _ = as_tensor(value)
     result = Difference(_type_of(actual), actual.size, math.nan, math.nan, math.nan)
     if is_float(actual.dtype) and not (finite := np.isfinite(actual)).all():
@@ -73,7 +76,7 @@ def unreferenced(value: Any) -> Difference:
 
 
 def tensors_of(value: Any) -> list[Array]:
-    """The items of a sequence of tensors, each of which has a scale of its own; any other value as one."""
+    """List the items of a sequence of tensors, each of which has its own scale. Any other value is one item."""
     is_sequence = isinstance(value, list) and value and isinstance(value[0], np.ndarray)
     return value if is_sequence else [as_tensor(value)[0]]
 
@@ -81,7 +84,11 @@ def tensors_of(value: Any) -> list[Array]:
 def difference(
     reference_value: Any, value: Any, *, local: bool = True, finest: float = 0, rounded: bool = False
 ) -> Difference:
-    """`local` and `finest` are those of `Scale`. `rounded` integers are amounts, held against their range."""
+    """Measure a value against its reference.
+
+    local, finest: as in `Scale.of`.
+    rounded: integers are amounts, whose error is a share of their range, rather than labels.
+    """
     (reference, expected_layout), (actual, layout) = as_tensor(reference_value), as_tensor(value)
     result = unreferenced(actual)
     if layout != expected_layout:
@@ -122,14 +129,18 @@ def _histogram(errors: Array) -> Array:
     return np.bincount(np.clip(bins, 1, _BINS - 2).astype(np.intp), minlength=_BINS)
 
 
-def _pieces(reference: Array, actual: Array, scale: Scale) -> Iterator[tuple[Array, Array, Array]]:
-    """Both sides and the scale in float64, a piece at a time, so that a large tensor is never widened whole."""
+def _float64_chunks(reference: Array, actual: Array, scale: Scale) -> Iterator[tuple[Array, Array, Array]]:
+    """Yield both sides and the scale in float64, a chunk at a time, so that no large tensor is widened whole."""
     arrays = [reference, actual, *scale.by_axis]
     types = [np.dtype(np.float64)] * len(arrays)
     with np.nditer(
-        arrays, ["external_loop", "buffered", "zerosize_ok"], op_dtypes=types, casting="unsafe", buffersize=_PIECE
-    ) as pieces:
-        for wanted, got, *by_axis in pieces:
+        arrays,
+        ["external_loop", "buffered", "zerosize_ok"],
+        op_dtypes=types,
+        casting="unsafe",
+        buffersize=_CHUNK_ELEMENTS,
+    ) as chunks:
+        for wanted, got, *by_axis in chunks:
             yield wanted, got, np.broadcast_to(scale.at(*by_axis), wanted.shape)
 
 
@@ -137,6 +148,7 @@ def _pieces(reference: Array, actual: Array, scale: Scale) -> Iterator[tuple[Arr
 def _measure_floats(
     references: list[Array], actuals: list[Array], result: Difference, local: bool, finest: float
 ) -> None:
+    """Fill in the errors, cosine and histogram of `result`."""
     pairs = [
         (reference, actual, Scale.of(reference, local=local, finest=finest))
         for reference, actual in zip(references, actuals, strict=True)
@@ -145,7 +157,7 @@ def _measure_floats(
     result.scale = sum(scale.whole * reference.size for reference, _, scale in pairs) / result.elements
     result.error = result.max_abs = result.max_rel = 0.0
     products = np.zeros(3)
-    for wanted, got, floor in (piece for pair in pairs for piece in _pieces(*pair)):
+    for wanted, got, floor in (chunk for pair in pairs for chunk in _float64_chunks(*pair)):
         both_finite = np.isfinite(wanted) & np.isfinite(got)
         if not both_finite.all():
             same = (wanted == got) | (np.isnan(wanted) & np.isnan(got))
@@ -173,7 +185,7 @@ def _measure_floats(
 
 
 def magnitude(value: Any) -> float:
-    """The largest finite one."""
+    """Return the largest finite absolute value. NaN for a value that is not numeric."""
     array = as_tensor(value)[0]
     if not (is_float(array.dtype) or array.dtype.kind in "iu"):
         return math.nan

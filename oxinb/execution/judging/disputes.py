@@ -1,4 +1,4 @@
-"""Nodes on whose result independent sources differ. Nobody is blamed for one, and no answer is called the right one."""
+"""Recognises nodes on whose result independent sources differ. Nobody is blamed for such a node."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,14 +14,20 @@ _POOLS = ("AveragePool", "LpPool", "MaxPool", "com.microsoft.QLinearAveragePool"
 
 
 def dispute(site: Site, values: Mapping[str, Any] | None = None) -> str:
-    """A sentence on how the sources differ, or nothing. Without `values`, it goes by what the graph knows."""
+    """Say how sources differ on the node's result; empty if they agree.
+
+    Without `values`, it uses the graph's shapes.
+    """
     fed = [(values or {}).get(name) for name in (*site.node.input, "", "")[:2]]
-    first, second = (each.shape if isinstance(each, np.ndarray) else site.input(at).dims for at, each in enumerate(fed))
-    how = _how(site, first or (), second or (), fed[1])
-    return how and f"Independent sources differ on {node_label(site)}: {how}."
+    first, second = (
+        value.shape if isinstance(value, np.ndarray) else site.input(at).dims for at, value in enumerate(fed)
+    )
+    how = _how_sources_differ(site, first or (), second or (), fed[1])
+    return how and f"Independent sources differ on what {node_label(site)} should give: {how}."
 
 
-def _how(site: Site, first: _Dims, second: _Dims, setting: Any) -> str:
+def _how_sources_differ(site: Site, first: _Dims, second: _Dims, setting: Any) -> str:
+    """Describe the dispute, given the first two inputs' dimensions and the second one's value."""
     key, mode = site.key, site.get("mode")
     if key in _POOLS and shifts_windows(site, first):
         return (
@@ -42,7 +48,7 @@ def _how(site: Site, first: _Dims, second: _Dims, setting: Any) -> str:
         return "ONNX does not say how interpolated integers are rounded, and its evaluator and ONNX Runtime differ"
     if key == "Pad" and mode == "reflect" and _reflects_what_it_crops(site, first, setting):
         return "ONNX's evaluator crops an axis before it reflects it, and PyTorch afterwards"
-    if key == "com.microsoft.MultiHeadAttention" and site.get("unidirectional") and _is_oblong(first, second):
+    if key == "com.microsoft.MultiHeadAttention" and site.get("unidirectional") and _has_unequal_lengths(first, second):
         return (
             "with unequal numbers of queries and new keys, ONNX Runtime's tests end the causal mask at the last key, "
             "PyTorch starts it at the first, and the CPU mixes the two"
@@ -51,11 +57,13 @@ def _how(site: Site, first: _Dims, second: _Dims, setting: Any) -> str:
 
 
 def _has_gaps(site: Site, dims: _Dims) -> bool:
+    """Whether a ConvTranspose with auto_pad=SAME has a stride longer than its kernel."""
     gaps = (axis.reach + axis.output_padding < axis.stride for axis in window_axes(site, dims))
     return pads_same(site) and not site.get("output_shape") and any(gaps)
 
 
 def _reflects_what_it_crops(site: Site, dims: _Dims, fed: Any) -> bool:
+    """Whether a Pad crops one end of an axis, and reflects from the other as far as the cropped part."""
     pads = site.get("pads") or site.constant(1) or ([] if fed is None else fed.tolist())
     ends = np.reshape(pads, (2, -1)).T
     sides = (dims[axis] for axis in site.constant(3) or range(len(dims)) if dims)
@@ -65,7 +73,9 @@ def _reflects_what_it_crops(site: Site, dims: _Dims, fed: Any) -> bool:
     )
 
 
-def _is_oblong(query: _Dims, key: _Dims) -> bool:
-    """One query sees every key, by all of ONNX Runtime's own accounts."""
+def _has_unequal_lengths(query: _Dims, key: _Dims) -> bool:
+    """Whether there are several queries, and not as many new keys. ONNX Runtime lets one query see every key."""
     lengths = [*query[1:2], *(key[2:3] if len(key) == 4 else key[1:2])]
-    return len(lengths) == 2 and all(isinstance(each, int) for each in lengths) and lengths[0] not in (1, lengths[1])
+    return (
+        len(lengths) == 2 and all(isinstance(length, int) for length in lengths) and lengths[0] not in (1, lengths[1])
+    )

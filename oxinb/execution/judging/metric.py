@@ -1,4 +1,4 @@
-"""The task's own measure of two sets of outputs, in place of a tolerance. Higher is better."""
+"""Scores two sets of outputs by the task's own measure, in place of a tolerance. Higher is better."""
 
 import math
 import numbers
@@ -25,7 +25,10 @@ _THRESHOLDS = {"top1": 0.99, "cosine": 0.99, "psnr": 40.0, "spectrum": 10.0}
 
 @dataclass(frozen=True)
 class Metric:
-    """The outputs that are `exempt` are left to the tolerance."""
+    """A named measure or the user's `function`, and the least score that passes.
+
+    The outputs that are `exempt` are left to the tolerance.
+    """
 
     name: str
     threshold: float
@@ -34,6 +37,7 @@ class Metric:
 
     @classmethod
     def of(cls, metric: MetricLike, threshold: float | None) -> "Metric | None":
+        """Check the user's arguments, and build their metric. None if they gave neither."""
         if metric is None and threshold is None:
             return None
         if not (callable(metric) or (isinstance(metric, str) and metric in _THRESHOLDS)):
@@ -51,45 +55,48 @@ class Metric:
         return cls(getattr(metric, "__name__", "<").partition("<")[0] or "metric", float(threshold), metric)
 
     def score(self, expected: Outputs, actual: Outputs, state: Collection[str] = ()) -> float:
-        """That of the worst output that is no `state`. NaN where there is nothing to measure."""
+        """Return the score of the worst output, leaving out those that are `state`. NaN if there is none."""
         if self.function:
-            return self._called(expected, actual)
+            return self._call_function(expected, actual)
         names = expected.keys() & actual.keys() - {*self.exempt}
         names = names - {*state} or (names if self.name == SIMILARITY else set())
         pairs = {name: (expected[name], actual[name]) for name in names}
-        if any(_is_broken(*each) for each in pairs.values()):
+        if any(_has_new_nan(*pair) for pair in pairs.values()):
             return -math.inf
         if self.name == "spectrum":
-            return min((_spectrum(name, *each) for name, each in pairs.items()), default=math.nan)
+            return min((_spectrum(name, *pair) for name, pair in pairs.items()), default=math.nan)
         if self.name == "top1":
-            pairs = {name: each for name, each in pairs.items() if as_scores(name, each[0]) is not None} or pairs
+            pairs = {name: pair for name, pair in pairs.items() if as_scores(name, pair[0]) is not None} or pairs
         return min(
-            (_score(self.name, *each) for each in pairs.values() if as_tensor(each[0])[0].size), default=math.nan
+            (_score(self.name, *pair) for pair in pairs.values() if as_tensor(pair[0])[0].size), default=math.nan
         )
 
     def pooled(self, scores: Sequence[float]) -> float:
-        """Over several inputs: a share is their mean, and any other figure their worst."""
-        known = [each for each in scores if not math.isnan(each)] or [math.nan]
+        """Combine the scores of several inputs: the mean for top1, which is a share, and otherwise the worst."""
+        known = [score for score in scores if not math.isnan(score)] or [math.nan]
         return float(np.mean(known)) if self.name == "top1" and not self.function else min(known)
 
     def passed(self, score: float) -> bool | None:
         return None if math.isnan(score) else score >= self.threshold
 
     def words(self, score: float) -> str:
+        """Word a score and the threshold, as part of a sentence."""
         return f"{self.name} {score:.5g}, where {self.threshold:g} or more passes"
 
-    def _called(self, expected: Outputs, actual: Outputs) -> float:
+    def _call_function(self, expected: Outputs, actual: Outputs) -> float:
         assert self.function
         # Copies, because such functions often work in place.
-        score: Any = self.function(*({name: _copy(each) for name, each in side.items()} for side in (expected, actual)))
+        score: Any = self.function(
+            *({name: _copy(value) for name, value in side.items()} for side in (expected, actual))
+        )
         if np.size(score) != 1 or np.asarray(score).dtype.kind not in "biuf":
             raise OxinbError(f"A metric returns one number, where higher is better; not {type(score).__name__}.")
         return float(np.nan_to_num(np.ravel(score).astype(float)[0], nan=-math.inf, posinf=math.inf, neginf=-math.inf))
 
 
-def _is_broken(reference: Any, value: Any) -> bool:
-    """Whether only the other side has NaN. No measure of its other outputs makes up for that."""
-    wanted, got = (as_tensor(each)[0] for each in (reference, value))
+def _has_new_nan(reference: Any, value: Any) -> bool:
+    """Whether the value has NaN and the reference has none. No score of the other outputs makes up for that."""
+    wanted, got = (as_tensor(side)[0] for side in (reference, value))
     return is_float(got.dtype) and is_float(wanted.dtype) and bool(np.isnan(got).any() > np.isnan(wanted).any())
 
 
@@ -99,20 +106,16 @@ def _copy(value: Any) -> Any:
 
 @np.errstate(all="ignore")
 def _score(name: str, reference: Any, value: Any) -> float:
+    """Score one output by the metric of this name."""
     (wanted, layout), (got, other_layout) = as_tensor(reference), as_tensor(value)
     if layout != other_layout:
         return -math.inf
     if name == SIMILARITY and len(items := tensors_of(reference)) > 1:
         return min(
-            (_score(name, *each) for each in zip(items, tensors_of(value), strict=True) if each[0].size), default=1.0
+            (_score(name, *pair) for pair in zip(items, tensors_of(value), strict=True) if pair[0].size), default=1.0
         )
     if name == "top1":
-        return _top1(
-            *(
-                each if (each := as_scores("scores", side)) is not None else as_tensor(side)[0]
-                for side in (reference, value)
-            )
-        )
+        return _top1(_scores_or_tensor(reference), _scores_or_tensor(value))
     if not (is_float(wanted.dtype) or wanted.dtype.kind in "biu"):
         return math.inf if np.array_equal(wanted, got) else -math.inf
     if name != "psnr" and wanted.dtype in (np.int32, np.int64, np.bool_):  # labels are not near each other
@@ -151,13 +154,20 @@ def _spectrum(name: str, reference: Any, value: Any) -> float:
     return signal_db(wanted, got) if waves is None else spectrum_db(wanted, got)
 
 
+def _scores_or_tensor(value: Any) -> Array:
+    return as_tensor(value)[0] if (scores := as_scores("scores", value)) is None else scores
+
+
 def _top1(wanted: Array, got: Array) -> float:
-    """Labels must be equal. Scores have their classes along the last axis, or in a picture's channels."""
+    """Return the share of decisions that agree.
+
+    Labels must be equal. Scores have their classes along the last axis, or in a picture's channels.
+    """
     if not is_float(wanted.dtype):
         return float(np.mean(wanted == got))
     axis = 1 if wanted.ndim > 3 else -1
     if wanted.ndim == 0 or wanted.shape[axis] == 1:  # one probability, or one logit
         middle = 0.5 if 0 <= wanted.min() <= wanted.max() <= 1 else 0
         return float(np.mean(((wanted > middle) == (got > middle)) & ~np.isnan(got)))
-    rows = (np.moveaxis(each, axis, -1).reshape(-1, each.shape[axis]).astype(np.float32) for each in (wanted, got))
+    rows = (np.moveaxis(side, axis, -1).reshape(-1, side.shape[axis]).astype(np.float32) for side in (wanted, got))
     return top_agreement(next(rows), next(rows), 1)

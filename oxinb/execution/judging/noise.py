@@ -1,4 +1,4 @@
-"""A model's own noise: how far its outputs move when only the rounding changes."""
+"""Measures a model's own noise: how far its outputs move when only the rounding changes."""
 
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
@@ -25,7 +25,9 @@ from oxinb.runtime.host import local_host
 from oxinb.runtime.session import Outputs
 from oxinb.runtime.staged_session import open_session
 
-_RUNS, _FEWEST_RUNS, _SECONDS, _SLOW_SECONDS = 8, 3, 20, 2
+_RUNS, _FEWEST_RUNS = 8, 3
+_SECONDS = 20  # after this long, no run beyond the fewest is started
+_SLOW_SECONDS = 2  # after this long, runs stop once they explain the error
 REPEATABLE = 1e-4  # two runs whose threads add up in another order differ by less than this
 _TIMES_THE_NOISE = 3
 # Where noise is in every slice, and each mean is over enough elements, a slice is held to its own.
@@ -40,10 +42,12 @@ Enough = Callable[[Pairs], bool]
 
 
 class Noise:
-    """Of one model on one set of inputs. It is measured on the CPU, when it is first asked for."""
+    """The noise of one model on one set of inputs. It is measured on the CPU, when it is first asked for.
+
+    Where the feeds are kept on disk, the measurements are too.
+    """
 
     def __init__(self, graph: ModelGraph, feeds: Feeds | Spilled) -> None:
-        """With feeds that are kept on disk, the measurements are too."""
         self.graph, self._feeds = graph, feeds
         self._pairs: Mapping[str, Pairs] = {}
         self._is_complete = False
@@ -53,7 +57,7 @@ class Noise:
         return self._feeds.load() if isinstance(self._feeds, Spilled) else self._feeds
 
     def of(self, name: str, enough: Enough = lambda _: False) -> Pairs:
-        """Pairs of the output's values that differ only through rounding. Empty where that cannot be measured.
+        """Return pairs of the output's values that differ only through rounding. Empty if that cannot be measured.
 
         A slow model is run only until there are `enough`.
         """
@@ -66,24 +70,27 @@ class Noise:
         return list(self._pairs.get(name, ()))
 
     def _measure(self, name: str, enough: Enough) -> dict[str, Pairs]:
+        """Measure the pairs of every output, stopping early for a slow model if those of `name` are `enough`."""
         start, names = time.monotonic(), list(self.graph.outputs)
         with closing(self._jittered_runs()) as runs:
             steady, again = (dict(zip(names, next(runs), strict=True)) for _ in range(2))
-            # An output that differs from itself is random, or comes of unwritten memory. That is no rounding.
-            pairs = {each: Pairs() for each in names if difference(steady[each], again[each]).error <= REPEATABLE}
+            # An output that differs from itself is random, or reads unwritten memory. That is no rounding.
+            pairs = {
+                output: Pairs() for output in names if difference(steady[output], again[output]).error <= REPEATABLE
+            }
             for run in runs:
-                for each, value in zip(names, run, strict=True):
-                    pairs.get(each, []).append((steady[each], value))
+                for output, value in zip(names, run, strict=True):
+                    pairs.get(output, []).append((steady[output], value))
                 if time.monotonic() - start > _SLOW_SECONDS and name in pairs and enough(pairs[name]):
                     return pairs
-        for each, value in (self._optimised() if is_quantised(self.graph) else {}).items():
-            if each in pairs and _is_close(steady[each], value, pairs[each]):
-                pairs[each].append((steady[each], value))
+        for output, value in (self._optimised_outputs() if is_quantised(self.graph) else {}).items():
+            if output in pairs and _is_only_rounding(steady[output], value, pairs[output]):
+                pairs[output].append((steady[output], value))
         self._is_complete = True
         return pairs
 
     def _jittered_runs(self) -> Generator[list[Any], None, None]:
-        """The first two are without jitter."""
+        """Yield the outputs of two runs without jitter, and then of several with it."""
         feeds = self.feeds
         with jittered_session(self.graph) as run:
             yield run(feeds, 0)
@@ -94,37 +101,38 @@ class Noise:
                     with suppress(RuntimeFailure):
                         yield run(feeds, 1)
 
-    def _optimised(self) -> Outputs:
+    def _optimised_outputs(self) -> Outputs:
         with open_session(Engine.cpu(local_host()), self.graph) as session:
             return session.run(self.feeds)[0]
 
 
 @contextmanager
 def jittered_session(graph: ModelGraph) -> Iterator[Callable[[Feeds, float], list[Any]]]:
-    """A way to get the outputs, in their order, with jitter of a given strength."""
+    """Yield a function that runs the model with jitter of a given strength, and lists its outputs."""
 
-    def shaken(part: Part) -> Part:
+    def jittered_part(part: Part) -> Part:
         own = jittered(part.graph)
         outputs = dict(zip(own.outputs, part.outputs.values(), strict=True))
         return Part(part.name, own, {**part.inputs, STRENGTH: STRENGTH}, outputs)
 
     engine = replace(Engine.cpu(local_host(), "none"), reuses_buffers=False)
-    with open_session(
-        engine, graph.with_parts(shaken) if isinstance(graph, StagedGraph) else jittered(graph)
-    ) as session:
+    with_jitter = graph.with_parts(jittered_part) if isinstance(graph, StagedGraph) else jittered(graph)
+    with open_session(engine, with_jitter) as session:
         yield lambda feeds, strength: [*session.run({**feeds, STRENGTH: np.array(strength, np.float32)})[0].values()]
 
 
 def is_quantised(graph: ModelGraph) -> bool:
-    return any(quantises(node) for each in graphs_in(graph) for node in walk.every_node(each.proto))
+    """Whether any node rounds what the model computes to a few bits."""
+    return any(quantises(node) for part in graphs_in(graph) for node in walk.every_node(part.proto))
 
 
-def _is_close(first: Any, second: Any, jitter: list[tuple[Any, Any]]) -> bool:
+def _is_only_rounding(first: Any, second: Any, jitter: list[tuple[Any, Any]]) -> bool:
+    """Whether the optimised value, `second`, is near enough to the unoptimised one to count as noise."""
     (one, layout), (other, other_layout) = as_tensor(first), as_tensor(second)
     if layout != other_layout or not one.size or not (is_float(one.dtype) or one.dtype.kind in "iu"):
         return False
     gaps, sizes = _gaps(one, other), _gaps(one, np.zeros(()))
-    moved = [_gaps(one, each).max() for each, own in (as_tensor(pair[1]) for pair in jitter) if own == layout]
+    moved = [_gaps(one, value).max() for value, own in (as_tensor(pair[1]) for pair in jitter) if own == layout]
     most = max(
         _TIMES_THE_JITTER * max(moved, default=0),
         _A_FEW_STEPS * np.ptp(np.nan_to_num(one.astype(float), posinf=0, neginf=0)),
@@ -133,7 +141,7 @@ def _is_close(first: Any, second: Any, jitter: list[tuple[Any, Any]]) -> bool:
 
 
 def excess(reference: Any, value: Any, noise: list[tuple[Any, Any]], tolerance: float, finest: float) -> float:
-    """The largest error as a share of what the noise, or else the tolerance, allows: up to 1, it is only rounding.
+    """Return the largest error as a share of what noise or tolerance allows. Up to 1, it is only rounding.
 
     Single elements are held against the worst noise. That would hide a wrong channel, so each slice's mean is too.
     """
@@ -141,18 +149,19 @@ def excess(reference: Any, value: Any, noise: list[tuple[Any, Any]], tolerance: 
     moved = [
         list(zip(*map(tensors_of, pair), strict=True))
         for pair in noise
-        if all(as_tensor(each)[1] == layout for each in pair)
+        if all(as_tensor(value)[1] == layout for value in pair)
     ]
     shares = []
     for at, (wanted, got) in enumerate(zip(tensors_of(reference), tensors_of(value), strict=True)):
         if wanted.size:
-            shares += _shares(wanted, _gaps(wanted, got), [each[at] for each in moved], tolerance, finest)
+            shares += _error_shares(wanted, _gaps(wanted, got), [pair[at] for pair in moved], tolerance, finest)
     return max(shares)
 
 
-def _shares(
+def _error_shares(
     reference: Array, gaps: Array, noise: list[tuple[Array, Array]], tolerance: float, finest: float
 ) -> list[float]:
+    """Return the error as a share of what is allowed: for the elements, each axis's slices, and the whole."""
     sizes, counted = np.full(reference.shape, 1.0), np.ones(reference.shape, bool)
     if is_float(reference.dtype):
         scale = Scale.of(reference, finest=finest)
@@ -163,15 +172,14 @@ def _shares(
     all_axes = tuple(range(reference.ndim))
 
     def views(array: Array) -> list[Array]:
+        """List the elements, the means of the slices along each axis, and the mean of the whole."""
         return [array, *(np.mean(array * counted, axes) for axes in (*slicings(reference.shape), all_axes))]
 
     worst = views(np.zeros(reference.shape))
     for pair in noise:
         worst = list(map(np.maximum, worst, views(_gaps(*pair))))
     shares = []
-    for gap, size, moved in zip(
-        *([each.ravel() for each in side] for side in (views(gaps), views(sizes), worst)), strict=True
-    ):
+    for gap, size, moved in zip(*(map(np.ravel, side) for side in (views(gaps), views(sizes), worst)), strict=True):
         explained, usual = _TIMES_THE_NOISE * _envelope(size, moved), np.median(moved)
         if reference.size >= _STEADY_MEAN * gap.size and usual > _EVERYWHERE * moved.max():
             explained = np.minimum(explained, _TIMES_ITS_OWN * (moved + usual))
@@ -182,7 +190,7 @@ def _shares(
 
 
 def _envelope(sizes: Array, noise: Array) -> Array:
-    """For each value the worst noise among those of about its size or less, so that boxes lend none to scores."""
+    """Give each value the worst noise among those of about its size or less, so that boxes lend none to scores."""
     exponents = np.frexp(sizes)[1]
     classes = exponents - exponents.min()
     worst = np.zeros(classes.max() + 1 + _LARGER_TOO)
@@ -193,4 +201,5 @@ def _envelope(sizes: Array, noise: Array) -> Array:
 
 @np.errstate(all="ignore")
 def _gaps(first: Array, second: Array) -> Array:
+    """Return the absolute differences in float64, with 0 where they are not finite."""
     return np.asarray(np.nan_to_num(np.abs(first.astype(np.float64) - second.astype(np.float64)), nan=0, posinf=0))

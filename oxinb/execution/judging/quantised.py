@@ -1,4 +1,4 @@
-"""Which outputs come of quantised values, and how those are judged by default."""
+"""Finds the outputs that depend on quantised values, and the metric that judges them by default."""
 
 from oxinb.execution.judging.metric import SIMILARITY, Metric
 from oxinb.graph import flow
@@ -11,7 +11,7 @@ SIMILAR = 0.99
 
 
 def by_similarity(changed: ModelGraph, original: ModelGraph | None = None, least: float = SIMILAR) -> Metric | None:
-    """The metric for the quantised outputs, but for those that are so in the `original` too. None if there are none."""
+    """Build the similarity metric for outputs that are quantised in `changed` but not in `original`, if any."""
     new = _quantised_outputs(changed) - (_quantised_outputs(original) if original else set())
     exempt = (original or changed).outputs.keys() - new
     return Metric(SIMILARITY, least, exempt=tuple(sorted(exempt))) if new else None

@@ -20,14 +20,14 @@ def _linear(distance: Array) -> Array:
 
 
 def _taps(at: Array, kernel: Callable[[Array], Array], shrink: float = 1) -> tuple[Array, Array]:
-    """The pixels around each position, along a new last axis, and their weights."""
+    """Return the pixels around each position, along a new last axis, and their weights."""
     radius = math.ceil(2 / shrink)
     pixels = np.floor(at).astype(np.int64)[..., None] + np.arange(1 - radius, radius + 1)
     return pixels, kernel(np.abs(pixels - at[..., None]) * shrink)
 
 
 def interpolated(x: Array, roi: Any, scales: Any = None, sizes: Any = None, *, mode: str, **given: Any) -> Array:
-    """A linear or cubic Resize. The evaluator can take the wrong pixels where a position is all but whole."""
+    """Compute a linear or cubic Resize. The evaluator can take the wrong pixels at a nearly whole position."""
     kernel = _linear if mode == "linear" else partial(_cubic, a=given.get("cubic_coeff_a", -0.75))
     for index, axis in enumerate(given.get("axes", range(x.ndim))):
         side = x.shape[axis]
@@ -52,7 +52,10 @@ def interpolated(x: Array, roi: Any, scales: Any = None, sizes: Any = None, *, m
 
 
 def bicubic_within_border(x: Array, grid: Array, *, mode: str, padding_mode: str, align_corners: int = 0) -> Array:
-    """A GridSample. Each of the 16 pixels is moved inside the image; the evaluator moves the position itself."""
+    """Compute a bicubic GridSample with border padding.
+
+    Each of the 16 pixels is moved inside the image, where the evaluator moves the position itself.
+    """
     (rows, row_weights), (columns, column_weights) = (
         _taps((at + 1) / 2 * (side - align_corners) - (1 - align_corners) / 2, _cubic)
         for at, side in zip((grid[..., 1], grid[..., 0]), x.shape[2:], strict=True)

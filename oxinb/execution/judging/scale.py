@@ -26,9 +26,11 @@ _FINEST_SHARE = 1e-5  # of the tensor's scale
 
 @dataclass(frozen=True)
 class Scale:
-    """`whole` is the mean magnitude, without what is `masked`: values from that size up, and those not finite.
+    """The size against which a tensor's errors are measured.
 
-    `by_axis` has the scale of each slice along an axis, where some are far smaller than the whole; or that of each
+    whole: the mean magnitude, without the masked values.
+    masked: values from this size up count as a mask, as do those that are not finite.
+    by_axis: the scale of each slice along an axis, where some are far smaller than the whole; or that of each
     probability.
     """
 
@@ -39,7 +41,7 @@ class Scale:
     @classmethod
     @np.errstate(all="ignore")
     def of(cls, reference: Array, *, local: bool = True, finest: float = 0) -> "Scale":
-        """No slice's scale falls below `finest`."""
+        """Measure a reference's scale. With `local`, slices get their own, though none below `finest`."""
         sizes = np.abs(reference if reference.dtype in (np.float32, np.float64) else reference.astype(np.float64))
         masked, counted = math.inf, None
         if not sizes.max() < 2 ** (_SMALLEST_MASK - 1):
@@ -55,28 +57,29 @@ class Scale:
             own = np.where(
                 mean > 0, np.maximum(mean * _SLICE_SLACK, max(whole * _FINEST_SHARE, finest, _FINEST)), whole
             )
-            by_axis += [own] if own.min() < whole else []
+            if own.min() < whole:
+                by_axis.append(own)
         if local and sizes.size <= _FEW_RECORDS and whole > _PIXELS:
             by_axis.append(np.where(sizes <= 1, 1, whole))
         return cls(whole, masked, tuple(by_axis))
 
     def at(self, *by_axis: Array) -> Any:
-        """For elements with these entries of `by_axis`. Against all zeros there is only the absolute error."""
+        """Return the scale of elements with these entries of `by_axis`. It is 1 for a reference of all zeros."""
         smallest: Any = self.whole or 1.0
-        for each in by_axis:
-            smallest = np.minimum(smallest, each)
+        for own in by_axis:
+            smallest = np.minimum(smallest, own)
         return smallest
 
 
 def slicings(shape: Shape) -> Iterator[tuple[int, ...]]:
-    """For each axis whose slices are large enough to have a scale, the other axes."""
+    """Yield the other axes, for each axis whose slices are large enough to have a scale."""
     for axis, length in enumerate(shape):
         if length > 1 and math.prod(shape) >= length * _FEWEST_IN_A_SLICE:
             yield tuple(other for other in range(len(shape)) if other != axis)
 
 
 def _is_distribution(values: Array, counted: Array | None) -> bool:
-    """Whether it has probabilities along its last axis, as after a Softmax. Masks may have covered some."""
+    """Whether the values are probabilities along the last axis, as after a Softmax. Some may be masked."""
     shown = values if counted is None else np.where(counted, values, 0)
     if shown.ndim == 0 or shown.shape[-1] < 2 or not shown.min() >= 0:
         return False
@@ -85,7 +88,10 @@ def _is_distribution(values: Array, counted: Array | None) -> bool:
 
 
 def _smallest_mask(sizes: Array, *, negative: bool) -> float:
-    """Masks are large values of about one size, with a wide gap between them and all the rest."""
+    """Return the size from which values count as a mask; infinite if none do.
+
+    Masks are large values of about one size, with a wide gap between them and all the rest.
+    """
     exponents = np.where(sizes > 0, np.frexp(sizes)[1], _ZERO)
     used, found = (np.flatnonzero(np.bincount(exponents - _ZERO)) + _ZERO).tolist(), math.inf
     while gaps := [at for at in range(1, len(used)) if used[at] - used[at - 1] > _GAP_BELOW_A_MASK]:

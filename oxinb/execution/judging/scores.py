@@ -1,4 +1,4 @@
-"""Whether two sets of class scores pick the same classes."""
+"""Measures whether two sets of class scores pick the same classes."""
 
 import re
 from typing import Any
@@ -12,12 +12,12 @@ _OTHER_NAMES = re.compile(r"embed|hidden|feature|state|pool|box|present|audio|wa
 
 
 def may_be_scores(name: str) -> bool:
-    """Whether an output's name leaves it open."""
+    """Whether an output's name suggests class scores, or at least nothing else."""
     return bool(_SCORE_NAMES.search(name) or not _OTHER_NAMES.search(name))
 
 
 def as_scores(name: str, value: Any) -> Array | None:
-    """The value with a row for each decision and a column for each class, if it looks like scores."""
+    """Return the value with a row for each decision and a column for each class, if it looks like scores."""
     if isinstance(value, list) and value and isinstance(value[0], dict):  # as scikit-learn's classifiers give them
         return np.array([[row[key] for key in sorted(row)] for row in value])
     if not isinstance(value, np.ndarray) or not is_float(value.dtype) or not value.size:
@@ -31,7 +31,7 @@ def as_scores(name: str, value: Any) -> Array | None:
 
 
 def top_agreement(reference: Array, actual: Array, k: int) -> float:
-    """The share of the top `k` classes that are also in the reference's top `k`, ties included."""
+    """Return the share of the top `k` classes that are also in the reference's top `k`, ties included."""
     k = min(k, reference.shape[1])
     picked = np.argpartition(actual, -k, axis=1)[:, -k:]
     hits = np.take_along_axis(reference, picked, 1) >= np.partition(reference, -k, axis=1)[:, -k, None]
@@ -39,7 +39,7 @@ def top_agreement(reference: Array, actual: Array, k: int) -> float:
 
 
 def top_answers(name: str, reference: Any, value: Any) -> tuple[float, float] | None:
-    """The agreement on the top 1 and on the top 5; None unless both values are scores."""
+    """Return the agreement on the top 1 and on the top 5; None unless both values are scores."""
     wanted, got = as_scores(name, reference), as_scores(name, value)
     if wanted is None or got is None or wanted.shape != got.shape:
         return None

@@ -1,4 +1,4 @@
-"""How alike two sounds are, whatever their phase."""
+"""Scores how alike two sounds are, whatever their phase."""
 
 import math
 
@@ -17,7 +17,7 @@ _LOUDNESS = 5  # how much more an error of the whole's level counts: phase canno
 
 
 def as_waves(name: str, value: object) -> Array | None:
-    """The value as [clips, channels, samples] with full scale at 1, if it has the form of sound."""
+    """Return the value as [clips, channels, samples] with full scale at 1, if it has the form of sound."""
     if not isinstance(value, np.ndarray) or not (is_float(value.dtype) or value.dtype == np.int16):
         return None
     if not value.ndim or not value.size or max(value.shape) < _SHORTEST or says(name, _NO_SOUND):
@@ -30,20 +30,20 @@ def as_waves(name: str, value: object) -> Array | None:
 
 
 def power(wave: Array, window: int = WINDOW) -> Array:
-    """The spectrogram of one channel, as [frames, frequencies]. Frame n is centred on sample n * window / 4."""
+    """Return one channel's spectrogram, as [frames, frequencies]. Frame n is centred on sample n * window / 4."""
     padded = np.pad(wave.astype(np.float64), window // 2)
     frames = np.lib.stride_tricks.sliding_window_view(padded, window)[:: window // 4]
     return np.abs(np.fft.rfft(frames * np.hanning(window))) ** 2
 
 
 def spectrum_db(wanted: Array, got: Array) -> float:
-    """By how many dB the spectrogram exceeds its error, in the worst moment or band of the worst channel."""
+    """Return by how many dB the spectrogram exceeds its error, in the worst moment or band of any channel."""
     pairs = zip(*(side.reshape(-1, side.shape[-1]) for side in (wanted, got)), strict=True)
     return _decibels(max(_error(first, second) for first, second in pairs))
 
 
 def signal_db(wanted: Array, got: Array) -> float:
-    """By how many dB values that are no sound exceed their error."""
+    """Return by how many dB the values exceed their error, for an output that is not sound."""
     return _decibels(float(np.linalg.norm(wanted - got) / max(np.linalg.norm(wanted), np.linalg.norm(got))))
 
 
@@ -52,6 +52,7 @@ def _decibels(error: float) -> float:
 
 
 def _error(wanted: Array, got: Array) -> float:
+    """Return one channel's worst relative error: in a band, in a moment, at either end, or in loudness."""
     if np.array_equal(wanted, got):
         return 0.0
     levels = _level(wanted), _level(got)
@@ -66,7 +67,7 @@ def _error(wanted: Array, got: Array) -> float:
 
 
 def _end_error(wanted: Array, got: Array, level: float) -> float:
-    """Judge a stretch that is faded out of the spectrogram. Phase can raise its peak; a click adds energy too."""
+    """Return the error at an end, which the spectrogram fades out. Phase can raise a peak; a click adds energy too."""
 
     def gap(first: Array, second: Array) -> float:
         return float(abs(first - second) / max(float(first), float(second), _QUIET_MOMENT * level))
@@ -76,27 +77,32 @@ def _end_error(wanted: Array, got: Array, level: float) -> float:
 
 
 def _level(values: Array) -> Array:
+    """Return the root mean square along the last axis."""
     return np.asarray(np.sqrt(np.mean(values**2, axis=-1)))
 
 
 def _relative(gaps: Array, sizes: Array, quiet: float) -> float:
+    """Return the largest gap as a share of its size, where no size counts as less than `quiet` times their level."""
     return float((gaps / np.maximum(sizes, quiet * _level(sizes))).max())
 
 
 def _faded(wave: Array) -> Array:
-    """An abrupt start or end is a click, whose size depends on the phase there."""
+    """Fade a wave in and out. An abrupt start or end is a click, whose size depends on the phase there."""
     from_an_end = np.minimum(np.arange(len(wave)), np.arange(len(wave))[::-1]) + 1
     return np.asarray(wave * np.sin(np.pi / 2 * np.minimum(from_an_end / min(_END, len(wave) / 4), 1)) ** 2)
 
 
 def _in_bands(powers: Array, number: int) -> Array:
-    """The magnitudes in bands that overlap, and widen with their frequency as the ear's do."""
+    """Sum powers into magnitudes, in bands that overlap and that widen with frequency as the ear's do."""
     bins, nearly_even = np.arange(powers.shape[-1]), WINDOW // 16
     centres = np.geomspace(nearly_even, nearly_even + bins[-1], number) - nearly_even
     return np.asarray(np.sqrt(powers @ np.stack([np.interp(bins, centres, band) for band in np.eye(number)], axis=1)))
 
 
 def _beyond_neighbours(frames: Array, others: Array) -> Array:
-    """How far each of `others` lies outside the range of its frame and those beside it. Phase can be a small delay."""
+    """Return how far each of `others` lies outside the range of its frame and the two beside it.
+
+    The neighbours count because a change of phase can be a small delay.
+    """
     near = np.lib.stride_tricks.sliding_window_view(np.pad(frames, ((1, 1), (0, 0)), "edge"), 3, axis=0)
     return np.asarray(np.abs(others - np.clip(others, near.min(axis=-1), near.max(axis=-1))))

@@ -28,7 +28,7 @@ def _taps(
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
 ) -> tuple[Array, Array, Array]:
-    """Each window's places in a flattened channel, and which of them lie in the input, and in the padded input.
+    """Return each window's places in a flattened channel, and which lie in the input, and in the padded input.
 
     The last axis is the window's. With ceil_mode, a window may overhang the padding, but starts before the input ends.
     """
@@ -36,7 +36,7 @@ def _taps(
     places: Any = 0
     inside = padded = np.array(True)
     for axis, (side, kernel) in enumerate(zip(x.shape[2:], kernel_shape, strict=True)):
-        stride, dilation = (each[axis] if each else 1 for each in (strides, dilations))
+        stride, dilation = (setting[axis] if setting else 1 for setting in (strides, dilations))
         reach, (before, after) = (kernel - 1) * dilation + 1, pads[axis::rank] or (0, 0)
         if auto_pad.startswith("SAME"):
             total = max(reach - 1 - (side - 1) % stride, 0)
@@ -47,7 +47,7 @@ def _taps(
         if last < 0:
             raise ValueError("The window is larger than the padded input.")
         at = np.arange(0, last + 1, stride)[:, None] + np.arange(0, reach, dilation) - before
-        at = np.expand_dims(at, [each for each in range(2 * rank) if each % rank != axis])
+        at = np.expand_dims(at, [other for other in range(2 * rank) if other % rank != axis])
         if np.size(places) * at.size > _MOST_TAPS:
             raise MemoryError
         places = places * side + at.clip(0, side - 1)
@@ -57,7 +57,7 @@ def _taps(
 
 
 def _by_channel(x: Array, places: Array, reduce: Callable[[Array], Any]) -> Array:
-    """One channel at a time, because windows that overlap take many times its memory."""
+    """Reduce the windows a channel at a time, because windows that overlap take many times its memory."""
     found = [reduce(channel[places]) for channel in x.reshape(-1, math.prod(x.shape[2:]))]
     return np.reshape(found, (*x.shape[:2], *places.shape[:-1]))
 
@@ -84,8 +84,8 @@ def _max_pool(x: Array, *, storage_order: int = 0, **window: Any) -> list[Array]
     return [x.ravel()[channels + at], channels + stored]
 
 
-def _reflected(x: Array, pads: Any, value: Any = None, axes: Any = None, *, mode: str) -> Array:
-    """The evaluator refuses to reflect more than once. ONNX defines the mode by numpy's, which goes on."""
+def _reflect_pad(x: Array, pads: Any, value: Any = None, axes: Any = None, *, mode: str) -> Array:
+    """Compute a reflecting Pad. ONNX defines it by numpy's, which can reflect repeatedly; the evaluator cannot."""
     widths = np.zeros((x.ndim, 2), np.int64)
     widths[slice(None) if axes is None else axes] = np.reshape(pads, (2, -1)).T
     kept = (slice(start, size - end) for size, (start, end) in zip(x.shape, np.maximum(-widths, 0), strict=True))
@@ -93,7 +93,7 @@ def _reflected(x: Array, pads: Any, value: Any = None, axes: Any = None, *, mode
 
 
 def _slice(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Array:
-    """Going backwards from before the first element, ONNX starts at that element, where numpy takes nothing."""
+    """Compute a Slice. Going backwards from before the first element, ONNX takes that element, and numpy none."""
     cuts = [slice(None)] * x.ndim
     for at, axis in enumerate(range(len(starts)) if axes is None else axes):
         cuts[axis] = slice(max(int(starts[at]), -x.shape[axis]), ends[at], 1 if steps is None else steps[at])
@@ -101,13 +101,15 @@ def _slice(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None
 
 
 def _batch_norm(x: Array, *by_channel: Array, epsilon: float = 1e-5, momentum: float = 0, spatial: int = 1) -> Array:
-    """At opsets 9 to 13 the evaluator mixes in the batch's own statistics, as in training."""
-    scale, bias, mean, variance = (each.reshape(each.shape + (1,) * (x.ndim - 1 - each.ndim)) for each in by_channel)
+    """Compute BatchNormalization. At opsets 9 to 13 the evaluator mixes in the batch's own statistics."""
+    scale, bias, mean, variance = (
+        values.reshape(values.shape + (1,) * (x.ndim - 1 - values.ndim)) for values in by_channel
+    )
     return np.asarray((x - mean) / np.sqrt(variance + epsilon) * scale + bias)
 
 
-def _over_rows(op: str, x: Array, *, axis: int = 1) -> Array:
-    """Before opset 13, Softmax and its kin work over all the axes from `axis` on. The evaluator takes only that one."""
+def _flattened_softmax(op: str, x: Array, *, axis: int = 1) -> Array:
+    """Compute Softmax or its kin before opset 13: over all axes from `axis` on. The evaluator takes only that one."""
     rows = x.reshape(*x.shape[:axis], -1)
     if op == "Hardmax":
         return np.reshape(np.arange(rows.shape[-1]) == rows.argmax(-1, keepdims=True), x.shape).astype(x.dtype)
@@ -115,7 +117,7 @@ def _over_rows(op: str, x: Array, *, axis: int = 1) -> Array:
     return np.asarray(logs if op == "LogSoftmax" else np.exp(logs))
 
 
-_ALWAYS: dict[str, Callable[..., Any]] = {
+_IN_EVERY_FORM: dict[str, Callable[..., Any]] = {
     "AveragePool": _average_pool,
     "LpPool": _lp_pool,
     "MaxPool": _max_pool,
@@ -124,20 +126,21 @@ _ALWAYS: dict[str, Callable[..., Any]] = {
 
 
 def _is_plain_resize(site: Site) -> bool:
+    """Whether a Resize has the inputs of opset 11, and neither crops nor keeps the aspect ratio."""
     crops = site.get("coordinate_transformation_mode", "").startswith("tf_")
     return len(site.node.input) > 2 and not crops and site.get("keep_aspect_ratio_policy", "stretch") == "stretch"
 
 
-def version_of(site: Site) -> Callable[..., Any] | None:
-    """None where the evaluator serves."""
+def numpy_version_of(site: Site) -> Callable[..., Any] | None:
+    """Return the numpy function for a node. None where ONNX's evaluator is right."""
     if site.key in ("Hardmax", "LogSoftmax", "Softmax") and site.opset < _FIRST_OPSET_WITH_ONE_AXIS:
-        return partial(_over_rows, site.key)
+        return partial(_flattened_softmax, site.key)
     if site.key == "BatchNormalization" and len(site.node.output) == 1 and "training_mode" not in site.attributes:
         return _batch_norm
     if site.key == "Pad" and site.get("mode") == "reflect":
-        return _reflected
+        return _reflect_pad
     if site.key == "GridSample" and "cubic" in site.get("mode", "") and site.get("padding_mode") == "border":
         return bicubic_within_border
     if site.key == "Resize" and site.get("mode") in ("linear", "cubic") and _is_plain_resize(site):
         return interpolated
-    return _ALWAYS.get(site.key)
+    return _IN_EVERY_FORM.get(site.key)
