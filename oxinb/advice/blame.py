@@ -40,10 +40,10 @@ def find_blame(
     """Look among the nodes that do not make the values `on_cpu`, and first at the one that makes `suspect`."""
     parts = Parts(whole, Fault(Symptom.VALUES), examiner, 0)
     alone = [at for at, node in enumerate(parts.nodes) if suspect and suspect in node.output]
-    if alone and (case := parts.case(alone)) and examiner.examine(case):
+    if alone and (case := parts.model_of(alone)) and examiner.examine(case):
         return Blame(case, whole.graph, _in_the_whole(case.graph, whole.graph), examiner)
     rest = [at for at, node in enumerate(parts.nodes) if not any(name in on_cpu for name in node.output)]
-    if (case := parts.case(rest) if on_cpu else whole) and (fault := examiner.examine(case)):
+    if (case := parts.model_of(rest) if on_cpu else whole) and (fault := examiner.examine(case)):
         shrinker = Shrinker(examiner, (case, fault), True, 0, report)
         if shrinker.repeats(case) and 0 < len((small := shrinker.shrunk((case, fault))[0]).graph.main_nodes) <= _MOST:
             return Blame(small, whole.graph, _in_the_whole(small.graph, whole.graph), examiner)

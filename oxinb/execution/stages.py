@@ -77,9 +77,7 @@ def workloads_of(
             with ExitStack() as stack:
                 session = stack.enter_context(WorkerSession(Engine.cpu(local_host()), part.graph)) if wanted else None
                 for number, done in enumerate(before):
-                    linked = {
-                        own: done.linked[name] for own, name in part.inputs.items() if name in done.linked
-                    }
+                    linked = {own: done.linked[name] for own, name in part.inputs.items() if name in done.linked}
                     shared = encoder_mask(part, (fed.feeds for fed in done.fed.values()))
                     own = Own(
                         {**shared, **done.given[part.name], **linked},
@@ -98,9 +96,7 @@ def workloads_of(
         except OxinbError as error:
             kind = RuntimeFailure if isinstance(error, RuntimeFailure) else OxinbError
             raise kind(f"Stage '{part.name}': {error}") from error
-    stages = {
-        part.name: _stage_workload(part, [done.fed[part.name] for done in sets], plan) for part in whole.parts
-    }
+    stages = {part.name: _stage_workload(part, [done.fed[part.name] for done in sets], plan) for part in whole.parts}
     if not plan.sets:
         others = (_whole_inputs(pipeline, done).spilled() for done in sets[1:])
         plan = replace(plan, sets=with_all_cuts([_whole_inputs(pipeline, sets[0]), *others]))

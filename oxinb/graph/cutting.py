@@ -61,5 +61,6 @@ def cut_into_stages(
 
 
 def _outside_reads(nodes: Sequence[NodeProto]) -> list[str]:
+    """List the values that the nodes read and do not make."""
     produced = {name for node in nodes for name in node.output}
     return list(dict.fromkeys(name for node in nodes for name in walk.reads(node) if name not in produced))

@@ -1,4 +1,4 @@
-"""Follows something through a model, from the values that have it to those that are computed from them."""
+"""Follows a property through a model, from the values that have it to those that are computed from them."""
 
 from collections.abc import Callable, Collection, Mapping
 
@@ -24,21 +24,22 @@ def spread(graph: ModelGraph, given: Mapping[str, int], transfer: Transfer = lam
             own = spread(part.graph, {name: levels.get(link, 0) for name, link in part.inputs.items()}, transfer)
             levels |= {link: own.get(name, 0) for name, link in part.outputs.items()}
     else:
-        _through(graph, graph.proto.graph, levels, transfer)
+        _spread_through(graph, graph.proto.graph, levels, transfer)
     return levels
 
 
 def computed_from(graph: ModelGraph, inputs: Collection[str]) -> set[str]:
-    """The values that depend on the elements of these inputs, and not only on their shapes."""
+    """Return the values that depend on the elements of these inputs, and not only on their shapes."""
     return {name for name, level in spread(graph, dict.fromkeys(inputs, 1)).items() if level}
 
 
-def _through(graph: ModelGraph, scope: GraphProto, levels: Levels, transfer: Transfer) -> None:
+def _spread_through(graph: ModelGraph, scope: GraphProto, levels: Levels, transfer: Transfer) -> None:
+    """Add the levels of the values that one graph computes to `levels`."""
     for node in scope.node:
         read = max((levels.get(name, 0) for name in _elements_read(node)), default=0)
         if bodies := [body for _, body in walk.bodies(node)]:
             found = [_through_body(graph, node, body, levels, transfer) or [read] * len(node.output) for body in bodies]
-            levels |= {name: max(each) for name, *each in zip(node.output, *found, strict=False) if name}
+            levels |= {name: max(body_levels) for name, *body_levels in zip(node.output, *found, strict=False) if name}
         else:
             levels |= {name: transfer(graph.site(node), name, read) for name in node.output if name}
 
@@ -46,7 +47,7 @@ def _through(graph: ModelGraph, scope: GraphProto, levels: Levels, transfer: Tra
 def _through_body(
     graph: ModelGraph, node: NodeProto, body: GraphProto, levels: Levels, transfer: Transfer
 ) -> list[int]:
-    """The level of each of the node's outputs. A loop's variables come back as its inputs, each by itself."""
+    """Return the level of each of the node's outputs. A loop's variables are fed back until none rises."""
     given = [levels.get(name, 0) for name in node.input]
     control = {"If": 1, "Loop": 2}.get(node.op_type, 0)
     carried = {"Loop": len(given) - 1, "Scan": len(given) - graph.site(node).get("num_scan_inputs")}.get(
@@ -56,15 +57,16 @@ def _through_body(
         given = [max(given, default=0)] * max(len(body.input), control)
     first = 1 if node.op_type == "Loop" else 0  # the counter does not come back
     while True:
-        levels |= {each.name: level for each, level in zip(body.input, given, strict=False)}
-        _through(graph, body, levels, transfer)
-        made = [levels.get(each.name, 0) for each in body.output]
+        levels |= {value.name: level for value, level in zip(body.input, given, strict=False)}
+        _spread_through(graph, body, levels, transfer)
+        made = [levels.get(value.name, 0) for value in body.output]
         before = list(given)
         given[first : first + carried] = map(max, given[first : first + carried], made)
         if given == before:
             outputs = [*given[first : first + carried], *made[carried:]][first:]
-            return [max([each, *given[:control]]) for each in outputs]
+            return [max([level, *given[:control]]) for level in outputs]
 
 
 def _elements_read(node: NodeProto) -> list[str]:
+    """List the inputs whose elements the node reads, rather than only their shape or type."""
     return [] if node.op_type in _READ_NO_ELEMENT else list(node.input[: 1 if node.op_type == "CastLike" else None])

@@ -14,7 +14,7 @@ from oxinb.graph.values import declaration
 
 
 def expanded(graph: ModelGraph, wanted: Callable[[Site], bool]) -> ModelProto | None:
-    """An edited copy in which each wanted node that has a body is replaced by it; None where there is no such node."""
+    """Return a copy in which each `wanted` node that has a body is replaced by it; None if there is no such node."""
     if not any(wanted(graph.site(node)) for node in graph.nodes):
         return None
 
@@ -29,12 +29,15 @@ def expanded(graph: ModelGraph, wanted: Callable[[Site], bool]) -> ModelProto | 
 
 
 def runtime_can_expand(site: Site) -> bool:
-    """The runtime uses a fixed body only if none of its operators has been revised since it was written."""
+    """Whether ONNX Runtime can replace the node by its function body.
+
+    It uses a fixed body only if none of its operators has been revised since the body was written.
+    """
     schema: Any = site.schema
     function = _function(site)
     if function is None or schema.has_context_dependent_function:
         return function is not None
-    written_for = _nearest(schema.function_opset_versions, site.opset)
+    written_for = _version_for(schema.function_opset_versions, site.opset)
     return all(
         len({onnx.defs.get_schema(node.op_type, opset).since_version for opset in (written_for, site.opset)}) == 1
         for node in function.node
@@ -42,7 +45,7 @@ def runtime_can_expand(site: Site) -> bool:
 
 
 def body_of(site: Site) -> GraphProto | None:
-    """Nodes and constants that compute the node's outputs from its inputs, at the model's opset."""
+    """Return nodes and constants that compute the node's outputs from its inputs, at the model's opset."""
     function = _function(site)
     if function is None or site.schema is None:
         return None
@@ -50,7 +53,9 @@ def body_of(site: Site) -> GraphProto | None:
     call.domain = function.domain = "oxinb.call"
     defaults = site.schema.attributes
     call.attribute.extend(
-        each.default_value for name, each in defaults.items() if name not in site.attributes and each.default_value.name
+        attribute.default_value
+        for name, attribute in defaults.items()
+        if name not in site.attributes and attribute.default_value.name
     )
     # The runtime reads a body at the model's opset, whichever it was written for.
     del function.opset_import[:]
@@ -71,17 +76,18 @@ def body_of(site: Site) -> GraphProto | None:
 
 
 def _function(site: Site) -> FunctionProto | None:
+    """Return the function that ONNX defines for the node at the model's opset, if there is one."""
     schema: Any = site.schema  # its functions have no type stubs
     if schema is None:
         return None
     if schema.has_context_dependent_function:
         types = [declaration(name, site.type_of(name)).type if name else TypeProto() for name in site.node.input]
-        version = _nearest(schema.context_dependent_function_opset_versions, site.opset)
+        version = _version_for(schema.context_dependent_function_opset_versions, site.opset)
         data = schema.get_context_dependent_function_with_opset_version(
-            version, site.node.SerializeToString(), [each.SerializeToString() for each in types]
+            version, site.node.SerializeToString(), [declared.SerializeToString() for declared in types]
         )
     elif schema.has_function and any(version <= site.opset for version in schema.function_opset_versions):
-        data = schema.get_function_with_opset_version(_nearest(schema.function_opset_versions, site.opset))
+        data = schema.get_function_with_opset_version(_version_for(schema.function_opset_versions, site.opset))
     else:
         return None
     function = FunctionProto.FromString(data)
@@ -89,5 +95,6 @@ def _function(site: Site) -> FunctionProto | None:
     return function if function.node else None
 
 
-def _nearest(versions: list[int], opset: int) -> int:
+def _version_for(versions: list[int], opset: int) -> int:
+    """Return the newest of the versions that is not past the opset, or else the oldest."""
     return max((version for version in versions if version <= opset), default=min(versions))

@@ -53,17 +53,17 @@ class ModelGraph:
 
     @cached_property
     def inputs(self) -> dict[str, ValueType]:
-        """What must be fed. Weights that are also listed as inputs are left out."""
+        """The inputs that must be fed. Weights that are also listed as inputs are left out."""
         weights = set(walk.weight_names(self.proto.graph))
-        return {each.name: ValueType.of(each.type) for each in self.proto.graph.input if each.name not in weights}
+        return {value.name: ValueType.of(value.type) for value in self.proto.graph.input if value.name not in weights}
 
     @cached_property
     def outputs(self) -> dict[str, ValueType]:
-        return {each.name: ValueType.of(each.type) for each in self.proto.graph.output}
+        return {value.name: ValueType.of(value.type) for value in self.proto.graph.output}
 
     @cached_property
     def opsets(self) -> dict[str, int]:
-        return {each.domain: each.version for each in self.proto.opset_import}
+        return {opset.domain: opset.version for opset in self.proto.opset_import}
 
     @property
     def opset(self) -> int:
@@ -71,7 +71,7 @@ class ModelGraph:
 
     @property
     def is_static(self) -> bool:
-        return all(each.shape is not None for each in self.inputs.values())
+        return all(declared.shape is not None for declared in self.inputs.values())
 
     @cached_property
     def scopes(self) -> dict[str, GraphProto]:
@@ -88,7 +88,7 @@ class ModelGraph:
 
     @cached_property
     def nodes(self) -> list[NodeProto]:
-        """In running order; a node comes just before those of its bodies."""
+        """All nodes in running order. A node comes just before those of its bodies."""
         return [node for _, node in walk.nodes(self.proto.graph)]
 
     @cached_property
@@ -97,7 +97,7 @@ class ModelGraph:
 
     @cached_property
     def file_nodes(self) -> dict[str, FileNode]:
-        """By id, with the names that users know them by."""
+        """The nodes by id, with the names that users know them by."""
         return {
             n.name: FileNode(
                 n.name, self.file_names.get(n.name) or f"{n.op_type} ({n.name})", n.op_type, n.domain, path
@@ -113,29 +113,32 @@ class ModelGraph:
         return walk.producers(self.proto.graph)
 
     def consumers(self, name: str) -> list[tuple[NodeProto, int]]:
-        """The nodes that have the value as an input, each with its position there."""
+        """List the nodes that have the value as an input, each with its position there."""
         return self._consumers.get(name, [])
 
     def is_output(self, name: str) -> bool:
-        """Of the main graph or of a body."""
+        """Whether the value is an output of the main graph or of a body."""
         return name in self._all_outputs
 
     def is_read(self, name: str) -> bool:
         return self.is_output(name) or name in self._consumers
 
     def only_consumer(self, name: str) -> NodeProto | None:
+        """Return the node that reads the value, if nothing else does and it is no output."""
         found = self.consumers(name)
         return found[0][0] if len(found) == 1 and not self.is_output(name) else None
 
     @cached_property
     def weights(self) -> dict[str, TensorProto]:
         """The dense initializers."""
-        return {each.name: each for _, scope in walk.graphs(self.proto.graph) for each in scope.initializer}
+        return {weight.name: weight for _, scope in walk.graphs(self.proto.graph) for weight in scope.initializer}
 
     @cached_property
     def sparse_weights(self) -> dict[str, SparseTensorProto]:
         return {
-            each.values.name: each for _, scope in walk.graphs(self.proto.graph) for each in scope.sparse_initializer
+            weight.values.name: weight
+            for _, scope in walk.graphs(self.proto.graph)
+            for weight in scope.sparse_initializer
         }
 
     @cached_property
@@ -147,7 +150,7 @@ class ModelGraph:
     @cached_property
     def defaults(self) -> set[str]:
         """The weights that a caller may override. Before IR version 4 every weight was listed as an input."""
-        return {each.name for each in self.proto.graph.input if self.proto.ir_version >= 4} - self.inputs.keys()
+        return {value.name for value in self.proto.graph.input if self.proto.ir_version >= 4} - self.inputs.keys()
 
     @cached_property
     def constants(self) -> set[str]:
@@ -155,7 +158,7 @@ class ModelGraph:
         return self.folded(lambda _: False)
 
     def folded(self, has_known_shape: Callable[[str], bool]) -> set[str]:
-        """`constants`, and what follows from the Shape or Size of a value that `has_known_shape`."""
+        """Return `constants`, and all that follows from the Shape or Size of a value that `has_known_shape`."""
         found = {*self.weights, *self.sparse_weights}
         for node in self.nodes:
             measures = node.op_type in ("Shape", "Size") and all(map(has_known_shape, node.input))
@@ -169,25 +172,25 @@ class ModelGraph:
         return sorted({entry.value for _, entry in walk.external_tensors(self.proto)})
 
     def weights_stamp(self) -> list[tuple[int, int]]:
-        """Changes when a file of weights is written. Hashing gigabytes would take too long. Raises OSError."""
+        """Return the size and time of each weights file, as hashing gigabytes would be slow. Raises OSError."""
         stats = (Path(self.weights_folder or "", name).stat() for name in self.weight_files)
-        return [(each.st_size, each.st_mtime_ns) for each in stats]
+        return [(stat.st_size, stat.st_mtime_ns) for stat in stats]
 
     def read(self, tensor: TensorProto) -> Array:
-        """A stored tensor's values, from its external file if it has one."""
+        """Read a stored tensor's values, from its external file if it has one."""
         own = TensorProto()
         own.CopyFrom(tensor)  # reading external data changes the tensor
         return numpy_helper.to_array(own, str(self.weights_folder or ""))
 
     def constant(self, name: str) -> Array | None:
-        """A stored value, if it is small and in the model's own file."""
+        """Return a stored value, if it is small and in the model's own file."""
         tensor = None if self.for_rewriting and name in self.defaults else self.stored.get(name)
         if tensor is None or tensor.data_location == TensorProto.EXTERNAL or _is_large(tensor):
             return None
         return numpy_helper.to_array(tensor)
 
     def elements(self, name: str) -> list[Any]:
-        """Those of a `constant`; empty for any other value."""
+        """List the elements of a `constant`; empty for any other value."""
         return [] if (value := self.constant(name)) is None else list(value.ravel().tolist())
 
     @cached_property
@@ -201,68 +204,70 @@ class ModelGraph:
         return sized_types(self.without_weights.pinned(self.shapes).proto, self.declared)
 
     def edit(self) -> ModelProto:
+        """Return a copy of the proto that may be changed."""
         proto = ModelProto()
         proto.CopyFrom(self.proto)
         return proto
 
     def derive(self, proto: ModelProto) -> Self:
-        """Another graph with the same external weights and names. It takes `proto` over."""
+        """Make a graph of `proto`, with the same external weights and names. The caller must not change it again."""
         return replace(self, proto=proto)
 
     def with_shapes(self, shapes: Mapping[str, Shape]) -> Self:
-        """The same graph, with `sized` for these inputs."""
+        """Return the same graph, with `sized` worked out for inputs of these shapes."""
         other = replace(self, shapes=shapes)
         vars(other).update((name, index) for name, index in vars(self).items() if name not in ("shapes", "sized"))
         return other
 
     def pinned(self, shapes: Mapping[str, Sequence[Dimension]]) -> Self:
-        """With inputs declared in these shapes. The runtime's overrides go by names, which files lack or repeat."""
+        """Return a copy whose inputs are declared with these shapes.
+
+        The runtime's own overrides go by the names of dimensions, which files lack or repeat.
+        """
         proto = self.edit()
-        for each in proto.graph.input:
-            if each.name in shapes and each.type.HasField("tensor_type"):
-                each.type.CopyFrom(helper.make_tensor_type_proto(each.type.tensor_type.elem_type, shapes[each.name]))
+        for value in proto.graph.input:
+            if value.name in shapes and value.type.HasField("tensor_type"):
+                value.type.CopyFrom(helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shapes[value.name]))
         return self.derive(proto)
 
     def with_sizes(self, measured: Mapping[str, Shape]) -> Self:
-        """The same graph, with these shapes from a run in `sized`."""
+        """Return the same graph, with these shapes from a run in `sized`."""
         other = self.with_shapes(self.shapes)
         vars(other)["sized"] = self.sized | {name: replace(self.sized[name], dims=measured[name]) for name in measured}
         return other
 
     def as_sized(self) -> Self:
-        """The same graph, read as if it declared every size that follows from its `shapes`."""
+        """Return the same graph, read as if it declared every size that follows from its `shapes`."""
         return self.with_types(self.sized)
 
     def with_types(self, types: dict[str, ValueType]) -> Self:
-        """The same graph, read as if it declared these types, and no others."""
+        """Return the same graph, read as if it declared these types and no others."""
         other = self.with_shapes(self.shapes)
         vars(other)["declared"] = vars(other)["sized"] = types
         return other
 
     def without_stale_shapes(self) -> Self:
-        """Less the declared sizes that inference does not bear out. A rewrite must not build on those."""
+        """Return a copy without the declared shapes that inference contradicts, for a rewrite to build on."""
         light = self.without_weights.edit()
         forget_shapes(*_declarations(light))
         inferred, proto = declared_types(light), self.edit()
         for value in _declarations(proto):
             claimed, found = ValueType.of(value.type).dims or (), inferred.get(value.name, UNKNOWN).dims
             pairs = zip(claimed, found or (), strict=False)
-            if claimed and (
-                found is not None
-                and (len(found) != len(claimed) or any(isinstance(a, int) and a != b for a, b in pairs))
-            ):
+            contradicts = any(isinstance(size, int) and size != other for size, other in pairs)
+            if claimed and found is not None and (len(found) != len(claimed) or contradicts):
                 forget_shapes(value)
         return self.derive(proto)
 
     def as_loaded(self) -> Self:
-        """With Constant nodes as initializers, as every runtime loads it."""
+        """Return a copy with its Constant nodes as initializers, as every runtime loads it."""
         proto = self.edit()
         walk.constants_to_initializers(proto.graph)
         return self.derive(proto)
 
     @cached_property
     def without_weights(self) -> Self:
-        """The larger tensors keep only their type and shape."""
+        """A copy in which large tensors keep only their type and shape."""
         proto = self.edit()
         for tensor in filter(_is_large, walk.stored_tensors(proto)):
             tensor.CopyFrom(TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims))
@@ -281,14 +286,15 @@ class ModelGraph:
 
     @cached_property
     def _all_outputs(self) -> set[str]:
-        return {each.name for _, scope in walk.graphs(self.proto.graph) for each in scope.output}
+        return {value.name for _, scope in walk.graphs(self.proto.graph) for value in scope.output}
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without the indexes, each of which would copy the nodes or weights again."""
-        return {each.name: getattr(self, each.name) for each in fields(self)}
+        """Leave out the indexes, each of which would copy the nodes or weights again."""
+        return {declared.name: getattr(self, declared.name) for declared in fields(self)}
 
 
 def serialised(model: ModelProto) -> bytes:
+    """Return the model's bytes, or raise an error if they pass protobuf's limit."""
     with suppress(EncodeError):
         if len(data := model.SerializeToString()) <= MOST_FILE_BYTES:
             return data

@@ -12,17 +12,17 @@ from oxinb.wording import quoted
 
 
 def text(name: str | bytes) -> str:
-    """Protobuf hands over bytes where a name is not UTF-8."""
+    """Return a name as text. Protobuf hands over bytes where it is not UTF-8."""
     return name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
 
 
 def standard_domain(domain: str) -> str:
-    """The default domain has two spellings."""
+    """Spell the default domain as "", which files may also call "ai.onnx"."""
     return "" if domain == "ai.onnx" else domain
 
 
 def identify(model: ModelProto) -> dict[str, str]:
-    """Rewrite `model` in place, and return the file's name for each new node id."""
+    """Sort the nodes and give them ids, and make value names unique, in place. Returns the file's name for each id."""
     undecodable: dict[Any, str] = {name: text(name) for name in _value_names(model.graph) if isinstance(name, bytes)}
     if undecodable:
         walk.rename_values(model.graph, undecodable)
@@ -37,19 +37,19 @@ def identify(model: ModelProto) -> dict[str, str]:
     for function in model.functions:
         for index, node in enumerate(walk.function_nodes(function)):
             node.name, node.domain = f"f{index}", standard_domain(node.domain)
-    for opset in (*model.opset_import, *(each for function in model.functions for each in function.opset_import)):
+    for opset in (*model.opset_import, *(opset for function in model.functions for opset in function.opset_import)):
         if opset.domain:
             opset.domain = standard_domain(opset.domain)
     return names
 
 
 def make_values_unique(graph: GraphProto) -> None:
-    """Sibling bodies may reuse a name. Without that, one flat table can describe every value."""
+    """Rename, in place, values whose name another body uses too, so that one table can describe all."""
     taken = set(_value_names(graph))
     seen: set[str] = set()
     last_suffix: Counter[str] = Counter()
-    for _, each in walk.graphs(graph):
-        defined = walk.defined(each)
+    for _, scope in walk.graphs(graph):
+        defined = walk.defined(scope)
         new_names = {}
         for name in defined & seen:
             while (fresh := f"{name}_{last_suffix[name] + 2}") in taken:
@@ -57,15 +57,16 @@ def make_values_unique(graph: GraphProto) -> None:
             taken.add(fresh)
             new_names[name] = fresh
         if new_names:
-            walk.rename_values(each, new_names)
+            walk.rename_values(scope, new_names)
         seen |= defined | set(new_names.values())
 
 
 def _value_names(graph: GraphProto) -> list[str]:
-    return [name for _, each in walk.graphs(graph) for name in walk.defined(each)]
+    return [name for _, scope in walk.graphs(graph) for name in walk.defined(scope)]
 
 
 def label(node: NodeProto) -> str:
+    """Name a node for a message: by its own name, or else by its operator and outputs."""
     return text(node.name) or f"{text(node.op_type)} -> {', '.join(map(text, node.output))}"
 
 
@@ -75,6 +76,7 @@ def sort_nodes(graph: GraphProto) -> None:
 
 
 def _sort(graph: GraphProto, outer: set[str]) -> None:
+    """Sort one graph and its bodies. `outer` has the names in scope. Raises OxinbError if the wiring is broken."""
     nodes = list(graph.node)
     producer: dict[str, int] = {}
     for index, node in enumerate(nodes):

@@ -16,6 +16,7 @@ for _library in ("onnx_ir", "onnx_shape_inference"):
 
 
 def declared_types(proto: ModelProto) -> dict[str, ValueType]:
+    """Infer the type of each value from what the model declares."""
     types = _all_types(_standard_inference(proto, data_prop=False))
     outputs = (name for _, node in walk.nodes(proto.graph) for name in node.output if name)
     if any(not types.get(name, UNKNOWN).element for name in outputs):  # ONNX knows no com.microsoft operator
@@ -26,7 +27,7 @@ def declared_types(proto: ModelProto) -> dict[str, ValueType]:
 
 
 def sized_types(pinned: ModelProto, declared: Mapping[str, ValueType]) -> dict[str, ValueType]:
-    """`declared`, with the sizes that follow from the inputs of `pinned`, which is changed."""
+    """Return `declared`, with the sizes that follow from the inputs of `pinned`. It changes `pinned`."""
     for _, graph in walk.graphs(pinned.graph):
         forget_shapes(*graph.value_info, *graph.output)
     types = dict(declared)
@@ -39,17 +40,18 @@ def sized_types(pinned: ModelProto, declared: Mapping[str, ValueType]) -> dict[s
 
 
 def forget_shapes(*values: ValueInfoProto) -> None:
-    """What files declare about computed values is often stale."""
+    """Clear the values' shapes in place. What files declare about computed values is often stale."""
     for value in values:
         if value.type.HasField("tensor_type"):
             value.type.tensor_type.ClearField("shape")
 
 
 def _all_types(proto: ModelProto) -> dict[str, ValueType]:
-    return {name: each for _, graph in walk.graphs(proto.graph) for name, each in value_types(graph).items()}
+    return {name: declared for _, graph in walk.graphs(proto.graph) for name, declared in value_types(graph).items()}
 
 
 def _standard_inference(proto: ModelProto, *, data_prop: bool) -> ModelProto:
+    """Run ONNX's own inference, or return the model as it is if that fails."""
     try:
         return onnx.shape_inference.infer_shapes(proto, data_prop=data_prop)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
@@ -57,6 +59,7 @@ def _standard_inference(proto: ModelProto, *, data_prop: bool) -> ModelProto:
 
 
 def _symbolic_inference(proto: ModelProto) -> ModelProto:
+    """Run the inference that follows shape arithmetic and knows the runtime's operators, or else ONNX's."""
     import onnx_ir
     from onnx_shape_inference import infer_symbolic_shapes
 

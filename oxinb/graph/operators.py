@@ -27,7 +27,7 @@ RANDOM_OPERATORS = (
 )
 SHAPE_OPERATORS = ("Shape", "Size", "SequenceLength", "OptionalHasElement")  # they read no element of their input
 
-
+# These copy or select elements, and compute nothing.
 MOVES = (
     *("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Expand", "Tile"),
     *("Concat", "Split", "Slice", "Gather", "Where", "Pad"),
@@ -36,12 +36,13 @@ _QUANTISING = ("QuantizeLinear", "DynamicQuantize", "QLinear", "QGemm", "QAttent
 
 
 def quantises(node: NodeProto) -> bool:
-    """Whether it rounds what the model computes to a few bits."""
+    """Whether the node rounds what the model computes to a few bits."""
     in_int8 = node.op_type == "MatMulNBits" and walk.attributes(node).get("accuracy_level") == 4
     return in_int8 or node.op_type.startswith(_QUANTISING)
 
 
 def operator_key(domain: str, op: str) -> str:
+    """Name an operator, with its domain unless that is the default, as in "com.microsoft.Gelu"."""
     return f"{domain}.{op}" if domain else op
 
 
@@ -56,5 +57,5 @@ def schema_at(op: str, opset: int, domain: str = "") -> onnx.defs.OpSchema | Non
 def is_random(node: NodeProto) -> bool:
     """Whether the node, or one in its bodies, can give other values on each run."""
     training = node.op_type == "Dropout" and any(node.input[2:])
-    inner = (each for _, body in walk.bodies(node) for each in body.node)
+    inner = (nested for _, body in walk.bodies(node) for nested in body.node)
     return node.op_type in RANDOM_OPERATORS or training or any(map(is_random, inner))

@@ -48,30 +48,35 @@ class Site:
         return index < len(self.node.output) and bool(self.node.output[index])
 
     def type_of(self, name: str) -> ValueType:
+        """Return a value's type as the runtime sees it when it creates a session."""
         return self.graph.declared.get(name, UNKNOWN)
 
     def input(self, index: int) -> ValueType:
-        """With the sizes that will be fed."""
+        """Return an input's type, with the sizes that will be fed."""
         return self.graph.sized.get(self.node.input[index], UNKNOWN) if self.has_input(index) else UNKNOWN
 
     def output(self, index: int = 0) -> ValueType:
+        """Return an output's type, with the sizes that follow from those that will be fed."""
         return self.graph.sized.get(self.node.output[index], UNKNOWN) if self.has_output(index) else UNKNOWN
 
     def rank(self, index: int = 0) -> int:
-        """Of an input; 0 where it is not known."""
+        """Return an input's rank; 0 where it is not known."""
         return len(self.input(index).dims or ())
 
     def lasting_dims(self, index: int = 0) -> tuple[Dimension, ...] | None:
-        """What holds on every call. A rank found from the fed shapes does, unless a model input's own rank is open."""
+        """Return the dimensions that an input has on every call.
+
+        A rank that follows from the fed shapes counts too, unless some input of the model has no declared rank.
+        """
         declared, fed = self.type_of(self.node.input[index]).dims, self.input(index).dims
-        if declared is None and fed is not None and all(each.dims is not None for each in self.graph.inputs.values()):
+        if declared is None and fed is not None and all(value.dims is not None for value in self.graph.inputs.values()):
             return (None,) * len(fed)
         return declared
 
     def fixed_shape(self, name: str) -> Shape:
-        """A value's shape on every call; empty where that is not known. What a loop's body declares may not hold."""
+        """Return a value's shape on every call. Empty if unknown, or in a body, whose declarations may not hold."""
         return self.type_of(name).shape or () if self.node.name in self.graph.main_ids else ()
 
     def constant(self, index: int) -> list[Any]:
-        """The elements of a constant input; empty where it is computed."""
+        """List the elements of a constant input; empty where it is computed."""
         return self.graph.elements(self.node.input[index]) if self.has_input(index) else []

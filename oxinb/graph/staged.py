@@ -12,7 +12,7 @@ FIRST, LATER = "first", "later"
 
 @dataclass(frozen=True)
 class Part:
-    """`inputs` and `outputs` give the whole's name for each of the graph's own.
+    """One stage. `inputs` and `outputs` give the whole's name for each of the graph's own.
 
     Of a pair of decoders only one runs in a call: `when` is "first" for the one without a cache, and else "later".
     """
@@ -31,13 +31,13 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class StagedGraph(ModelGraph):
-    """Its own proto declares the whole's inputs and outputs, and has no nodes. `parts` are in running order."""
+    """A graph made of `parts`, in running order. Its own proto has no nodes, only the inputs and outputs."""
 
     parts: Sequence[Part] = ()
     cache: Sequence[str] = ()  # the inputs that choose between a pair of decoders, by being empty or not
 
     def pinned(self, shapes: Mapping[str, Sequence[Dimension]]) -> Self:
-        """Each part is pinned by its own provider, to its graph's `shapes`."""
+        """Return the graph unchanged: each part is pinned by its own provider, to its graph's `shapes`."""
         return self
 
     def with_parts(self, change: Callable[[Part], Part]) -> Self:
@@ -45,11 +45,12 @@ class StagedGraph(ModelGraph):
 
 
 def graphs_in(graph: ModelGraph) -> list[ModelGraph]:
-    return [each.graph for each in graph.parts] if isinstance(graph, StagedGraph) else [graph]
+    """List the graph of each stage. A single model is its own only stage."""
+    return [part.graph for part in graph.parts] if isinstance(graph, StagedGraph) else [graph]
 
 
 def parts_in(graph: ModelGraph) -> list[Part]:
-    """Its stages. A single model is one, with its own names."""
+    """List the stages. A single model is its own only stage."""
     if isinstance(graph, StagedGraph):
         return list(graph.parts)
     return [Part.with_own_names("", graph)]

@@ -1,4 +1,4 @@
-"""What follows about a value from the nodes that make it."""
+"""Works out facts about a value from the nodes that make it."""
 
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
@@ -13,7 +13,7 @@ _KEEP_ELEMENTS = ("Concat", "Unsqueeze", "Squeeze", "Reshape", "Identity", "Cast
 
 
 def shape_values(graph: ModelGraph) -> set[str]:
-    """The values that are computed from shapes and small constants alone."""
+    """Return the values that are computed from shapes and small constants alone."""
 
     def is_small(name: str, most: int) -> bool:
         elements = graph.declared[name].elements if name in graph.declared else None
@@ -21,7 +21,7 @@ def shape_values(graph: ModelGraph) -> set[str]:
 
     constants = {name for name in graph.weights if is_small(name, SMALL_CONSTANT)}
     # A single integer that is fed, such as a length or a loop's counter, is as good as a shape.
-    fed = (each.name for inner in graph.scopes.values() for each in inner.input)
+    fed = (value.name for inner in graph.scopes.values() for value in inner.input)
     counters = {name for name in fed if is_small(name, 1) and "int" in type_name(graph.declared[name].element)}
     shapes: set[str] = set()
     for node in graph.nodes:
@@ -59,14 +59,14 @@ def is_rounded(graph: ModelGraph, name: str) -> bool:
         if quantises(node) or (node.op_type == "Resize" and site.get("mode") in ("linear", "cubic")):
             return True
         if node.op_type in ("Cast", "CastLike") and "float" in site.type_of(node.input[0]).name:
-            return not _is_whole(graph, node.input[0])
+            return not _holds_only_integers(graph, node.input[0])
         if node.op_type not in (*MOVES, "Cast", "Clip", "DepthToSpace", "MaxPool", "Resize") or node.op_type == "Where":
             break
         name = node.input[0]
     return False
 
 
-def _is_whole(graph: ModelGraph, name: str) -> bool:
+def _holds_only_integers(graph: ModelGraph, name: str) -> bool:
     """Whether a float only carries integers, such as labels."""
     while (
         (node := graph.producers.get(name)) and node.op_type in (*MOVES, "Cast", "Resize") and node.op_type != "Where"
@@ -80,9 +80,9 @@ def _is_whole(graph: ModelGraph, name: str) -> bool:
 
 
 def may_be_random(graph: ModelGraph) -> bool:
-    """An operator from someone's own library may do anything."""
+    """Whether two runs may differ by design. An operator from a custom library counts, as it may do anything."""
     graphs = graphs_in(graph)
-    nodes = (node for each in graphs for node in walk.every_node(each.proto))
-    return any(each.custom_ops for each in graphs) or any(
+    nodes = (node for part in graphs for node in walk.every_node(part.proto))
+    return any(part.custom_ops for part in graphs) or any(
         is_random(node) or node.op_type in _RANDOM_CONTRIB for node in nodes
     )

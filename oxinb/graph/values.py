@@ -28,7 +28,7 @@ _TYPE_NAMES = {number: _RENAMED.get(number, name.lower()) for name, number in Te
 
 
 def type_name(element: int) -> str:
-    """ONNX's element types in numpy's spelling."""
+    """Name one of ONNX's element types as numpy does."""
     return _TYPE_NAMES.get(element, "unknown")
 
 
@@ -37,13 +37,18 @@ def numpy_type(element: int) -> np.dtype[Any]:
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
-    """True also for bfloat16 and the 8-bit floats, which numpy does not count as floating."""
+    """Whether it is a type of float, including bfloat16 and the 8-bit floats, which numpy does not count."""
     return "float" in dtype.name
 
 
 @dataclass(frozen=True)
 class ValueType:
-    """`kind` is tensor, sequence, map, optional or unknown; `dims` is None where the rank is not declared."""
+    """A value's type and dimensions.
+
+    kind: tensor, sequence, map, optional or unknown.
+    dims: None where the rank is not declared.
+    key: the type of a map's keys.
+    """
 
     kind: str = "unknown"
     element: int = TensorProto.UNDEFINED
@@ -116,8 +121,8 @@ def _dimension(dim: onnx.TensorShapeProto.Dimension) -> Dimension:
 
 
 def value_types(graph: onnx.GraphProto) -> dict[str, ValueType]:
-    """What the graph itself declares about its values; its bodies are not included."""
-    types = {each.name: ValueType.of(each.type) for each in (*graph.value_info, *graph.input)}
+    """Return what the graph itself declares about its values; its bodies are not included."""
+    types = {value.name: ValueType.of(value.type) for value in (*graph.value_info, *graph.input)}
     for output in graph.output:
         declared = ValueType.of(output.type)
         if declared.dims is not None or output.name not in types:
@@ -127,7 +132,7 @@ def value_types(graph: onnx.GraphProto) -> dict[str, ValueType]:
 
 
 def declaration(name: str, value_type: ValueType | None) -> ValueInfoProto:
-    """A value's declaration. Without a type it is by name only, which is enough for an output."""
+    """Declare a value. Without a type it has only its name, which is enough for an output."""
     if value_type is None or not value_type.element:
         return ValueInfoProto(name=name)
     declared = helper.make_tensor_type_proto(value_type.element, value_type.dims)

@@ -12,14 +12,14 @@ MAIN = "main"
 
 
 def bodies(node: NodeProto) -> Iterator[tuple[str, GraphProto]]:
-    """The graphs that a node holds, each with the name of its attribute."""
+    """Yield the graphs that a node holds, each with the name of its attribute."""
     for attribute in node.attribute:
         if attribute.type == AttributeProto.GRAPH:
             yield attribute.name, attribute.g
 
 
 def graphs(graph: GraphProto, path: str = MAIN) -> Iterator[tuple[str, GraphProto]]:
-    """Every graph, outermost first, with a path such as `main/n3:body`."""
+    """Yield every graph, outermost first, with a path such as `main/n3:body`."""
     yield path, graph
     for node in graph.node:
         for name, body in bodies(node):
@@ -27,7 +27,7 @@ def graphs(graph: GraphProto, path: str = MAIN) -> Iterator[tuple[str, GraphProt
 
 
 def nodes(graph: GraphProto, path: str = MAIN) -> Iterator[tuple[str, NodeProto]]:
-    """Every node with the path of its graph; a node comes just before those of its bodies."""
+    """Yield every node with the path of its graph. A node comes just before those of its bodies."""
     for node in graph.node:
         yield path, node
         for name, body in bodies(node):
@@ -35,36 +35,39 @@ def nodes(graph: GraphProto, path: str = MAIN) -> Iterator[tuple[str, NodeProto]
 
 
 def owner(path: str) -> str | None:
-    """The id of the node that holds the graph at `path`."""
+    """Return the id of the node that holds the graph at `path`."""
     return None if path == MAIN else path.rpartition("/")[2].partition(":")[0]
 
 
 def given(graph: GraphProto) -> list[str]:
-    """The names that exist before any node of the graph has run."""
+    """List the names that exist before any node of the graph has run: its inputs and weights."""
     return [*(value.name for value in graph.input), *weight_names(graph)]
 
 
 def defined(graph: GraphProto) -> set[str]:
-    """Every name that the graph itself defines; those of its bodies are not included."""
+    """Return every name that the graph itself defines, without those of its bodies."""
     return {*given(graph), *(name for node in graph.node for name in node.output if name)}
 
 
 def defined_anywhere(graph: GraphProto) -> set[str]:
-    """Every name that the graph or any of its bodies defines."""
-    return {name for _, each in graphs(graph) for name in defined(each)}
+    """Return every name that the graph or any of its bodies defines."""
+    return {name for _, scope in graphs(graph) for name in defined(scope)}
 
 
 def producers(graph: GraphProto) -> dict[str, NodeProto]:
-    """The node that makes each value, in the graph and its bodies."""
+    """Map each value of the graph and its bodies to the node that makes it."""
     return {name: node for _, node in nodes(graph) for name in node.output if name}
 
 
 def weight_names(graph: GraphProto) -> list[str]:
-    return [*(each.name for each in graph.initializer), *(each.values.name for each in graph.sparse_initializer)]
+    return [
+        *(weight.name for weight in graph.initializer),
+        *(sparse.values.name for sparse in graph.sparse_initializer),
+    ]
 
 
 def captured(node: NodeProto) -> list[str]:
-    """The outer values that a node's bodies read."""
+    """List the outer values that a node's bodies read."""
     names: dict[str, None] = {}
     for _, body in bodies(node):
         local = defined(body)
@@ -74,7 +77,7 @@ def captured(node: NodeProto) -> list[str]:
 
 
 def reads(node: NodeProto) -> list[str]:
-    """Every value that a node needs, including those that only its bodies name."""
+    """List every value that a node needs, including those that only its bodies name."""
     return [*filter(None, node.input), *captured(node)]
 
 
@@ -85,16 +88,16 @@ def function_nodes(function: onnx.FunctionProto) -> Iterator[NodeProto]:
 
 
 def every_node(model: onnx.ModelProto) -> Iterator[NodeProto]:
-    """Those of the graph, of its bodies and of the local functions."""
+    """Yield the nodes of the graph, of its bodies and of the local functions."""
     yield from (node for _, node in nodes(model.graph))
     for function in model.functions:
         yield from function_nodes(function)
 
 
 def stored_tensors(model: onnx.ModelProto, *, sparse: bool = False) -> Iterator[TensorProto]:
-    """Initializers and tensor attributes, wherever they are. `sparse` adds the two parts of each sparse one."""
+    """Yield all initializers and tensor attributes. `sparse` adds the values and indices of sparse ones."""
     every_graph, sparse_tensors = [model.graph], []
-    for attribute in (each for node in every_node(model) for each in node.attribute):
+    for attribute in (attribute for node in every_node(model) for attribute in node.attribute):
         if attribute.type == AttributeProto.GRAPH:
             every_graph.append(attribute.g)
         elif attribute.type == AttributeProto.TENSOR and not attribute.ref_attr_name:
@@ -105,28 +108,28 @@ def stored_tensors(model: onnx.ModelProto, *, sparse: bool = False) -> Iterator[
         yield from graph.initializer
         sparse_tensors += graph.sparse_initializer
     if sparse:
-        yield from (part for each in sparse_tensors for part in (each.values, each.indices))
+        yield from (part for tensor in sparse_tensors for part in (tensor.values, tensor.indices))
 
 
 def attributes(node: NodeProto) -> dict[str, Any]:
-    """A node's attributes as Python values, with text decoded."""
+    """Return a node's attributes as Python values, with text decoded."""
 
     def decoded(value: Any) -> Any:
         if isinstance(value, list):
             return [decoded(item) for item in value]
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
-    return {each.name: decoded(onnx.helper.get_attribute_value(each)) for each in node.attribute}
+    return {attribute.name: decoded(onnx.helper.get_attribute_value(attribute)) for attribute in node.attribute}
 
 
 def rename_values(graph: GraphProto, new_names: Mapping[str, str]) -> None:
     """Rename values, in place, wherever this graph and its bodies name them."""
-    for _, each in graphs(graph):
-        named: list[ValueInfoProto | TensorProto] = [*each.input, *each.output, *each.value_info, *each.initializer]
-        for value in named + [sparse.values for sparse in each.sparse_initializer]:
+    for _, scope in graphs(graph):
+        named: list[ValueInfoProto | TensorProto] = [*scope.input, *scope.output, *scope.value_info, *scope.initializer]
+        for value in named + [sparse.values for sparse in scope.sparse_initializer]:
             if value.name in new_names:
                 value.name = new_names[value.name]
-        for node in each.node:
+        for node in scope.node:
             for names in (node.input, node.output):
                 for index, name in enumerate(names):
                     if name in new_names:
@@ -141,7 +144,7 @@ def replace_nodes(graph: GraphProto, new_nodes: Sequence[NodeProto]) -> None:
 
 
 def constant_value(node: NodeProto) -> TensorProto | None:
-    """The dense tensor that a Constant node holds; None for any other node."""
+    """Return the dense tensor that a Constant node holds; None for any other node."""
     if node.op_type != "Constant" or node.domain or len(node.attribute) != 1 or len(node.output) != 1:
         return None
     value = onnx.helper.get_attribute_value(node.attribute[0])
@@ -155,16 +158,16 @@ def constant_value(node: NodeProto) -> TensorProto | None:
 
 def constants_to_initializers(graph: GraphProto) -> None:
     """Turn Constant nodes into initializers, in place, as the runtime does when it loads a model."""
-    for _, each in graphs(graph):
-        for index in reversed(range(len(each.node))):
-            if (tensor := constant_value(each.node[index])) is not None:
-                each.initializer.append(tensor)
-                each.initializer[-1].name = each.node[index].output[0]
-                del each.node[index]
+    for _, scope in graphs(graph):
+        for index in reversed(range(len(scope.node))):
+            if (tensor := constant_value(scope.node[index])) is not None:
+                scope.initializer.append(tensor)
+                scope.initializer[-1].name = scope.node[index].output[0]
+                del scope.node[index]
 
 
 def connected_groups(size: int, pairs: Iterable[tuple[int, int]]) -> list[int]:
-    """For items 0 to size - 1, the smallest item that each is connected to through `pairs`."""
+    """Give each item from 0 to size - 1 the smallest item that it is connected to through `pairs`."""
     leader = list(range(size))
 
     def find(item: int) -> int:
@@ -180,13 +183,13 @@ def connected_groups(size: int, pairs: Iterable[tuple[int, int]]) -> list[int]:
 
 
 def external_tensors(model: ModelProto) -> list[tuple[TensorProto, StringStringEntryProto]]:
-    """Each external tensor with the entry that names its file."""
-    external = (each for each in stored_tensors(model, sparse=True) if each.data_location == TensorProto.EXTERNAL)
-    return [(each, entry) for each in external for entry in each.external_data if entry.key == "location"]
+    """List each external tensor with the entry that names its file."""
+    external = (tensor for tensor in stored_tensors(model, sparse=True) if tensor.data_location == TensorProto.EXTERNAL)
+    return [(tensor, entry) for tensor in external for entry in tensor.external_data if entry.key == "location"]
 
 
 def needed(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> tuple[list[NodeProto], set[str]]:
-    """The nodes that the outputs depend on, in order, and all that is read."""
+    """Return the nodes that the outputs depend on, in order, and the outputs with all that those nodes read."""
     read, kept = set(outputs), []
     for node in reversed(nodes):
         if not read.isdisjoint(node.output):
@@ -209,7 +212,7 @@ def substitute(graph: GraphProto, replacement: Callable[[NodeProto, GraphProto],
 
 
 def remove(entries: Any, unwanted: Callable[[Any], object]) -> None:
-    """Delete from a repeated field, in place."""
+    """Delete the `unwanted` entries from a repeated field, in place."""
     for index in reversed([index for index, entry in enumerate(entries) if unwanted(entry)]):
         del entries[index]
 
@@ -222,14 +225,14 @@ def copy_of(node: NodeProto, inputs: Iterable[str] | None = None) -> NodeProto:
 
 
 def fresh_name(base: str, taken: set[str]) -> str:
-    """`base`, or else `base_2` and so on. The name is added to `taken`."""
+    """Return `base`, or else `base_2` and so on, and add the name to `taken`."""
     names = itertools.chain([base], (f"{base}_{number}" for number in itertools.count(2)))
-    taken.add(name := next(each for each in names if each not in taken))
+    taken.add(name := next(candidate for candidate in names if candidate not in taken))
     return name
 
 
 def connected(nodes: Sequence[NodeProto], through: Callable[[str], object] = bool) -> list[list[NodeProto]]:
-    """The groups of these nodes that feed each other, by values for which `through` holds."""
+    """Group the nodes that feed each other, counting only the values for which `through` holds."""
     producer = {name: at for at, node in enumerate(nodes) for name in node.output if through(name)}
     pairs = ((at, producer[name]) for at, node in enumerate(nodes) for name in reads(node) if name in producer)
     groups = defaultdict(list)
@@ -239,7 +242,7 @@ def connected(nodes: Sequence[NodeProto], through: Callable[[str], object] = boo
 
 
 def allow_unlisted_weights(model: ModelProto) -> None:
-    """In place. Before IR version 4 every weight had to be an input too."""
+    """Raise the IR version to 4 in place, from which a weight need not be an input too."""
     if model.ir_version < 4:
         model.ir_version = 4
         for _, graph in graphs(model.graph):
@@ -247,4 +250,4 @@ def allow_unlisted_weights(model: ModelProto) -> None:
 
 
 def remove_named(entries: Any, names: Collection[str]) -> None:
-    remove(entries, lambda each: each.name in names)
+    remove(entries, lambda entry: entry.name in names)

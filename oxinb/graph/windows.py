@@ -1,4 +1,4 @@
-"""How the windows of a convolution or a pooling fit its input."""
+"""Works out how the windows of a convolution or a pooling fit its input."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Axis:
 
     @property
     def same_padding(self) -> int:
-        """What auto_pad=SAME adds. It is negative where the windows stop short of the end."""
+        """The padding that auto_pad=SAME adds. It is negative where the windows stop short of the end."""
         return (self.side - 1) // self.stride * self.stride + self.reach - self.side
 
     @property
@@ -35,19 +35,25 @@ class Axis:
 
 
 def pads_same(site: Site) -> bool:
+    """Whether auto_pad is SAME_UPPER or SAME_LOWER."""
     return str(site.get("auto_pad")).startswith("SAME")
 
 
 def window_axes(site: Site, sides: Sequence[object]) -> Iterator[Axis]:
-    """For an input of these dimensions. A side that is not known stands for a large one of each remainder."""
+    """Yield each spatial axis for an input of these dimensions.
+
+    An unknown side yields several: one for each remainder that the stride can leave.
+    """
     kernel = site.get("kernel_shape") or [size if isinstance(size, int) else 1 for size in site.input(1).dims or ()][2:]
     defaults = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
-    strides, dilations, pads, added = (site.get(name) or [each] * 2 * len(kernel) for name, each in defaults.items())
+    strides, dilations, pads, added = (
+        site.get(name) or [default] * 2 * len(kernel) for name, default in defaults.items()
+    )
     first = 1 if site.get("channels_last") else 2
     for at, size in enumerate(kernel):
         reach, side = (size - 1) * dilations[at] + 1, sides[first + at] if sides else None
-        for each in [side] if isinstance(side, int) else range(reach, reach + min(strides[at], 64)):
-            yield Axis(each, size, reach, strides[at], pads[at], pads[at + len(kernel)], added[at])
+        for length in [side] if isinstance(side, int) else range(reach, reach + min(strides[at], 64)):
+            yield Axis(length, size, reach, strides[at], pads[at], pads[at + len(kernel)], added[at])
 
 
 def shifts_windows(site: Site, sides: Sequence[object]) -> bool:

@@ -1,4 +1,4 @@
-"""A fault in words, for someone who has neither oxinb nor the original model."""
+"""Writes a fault up for someone who has neither oxinb nor the original model."""
 
 import json
 import textwrap
@@ -31,7 +31,7 @@ _MOST_LINES, _LONGEST_LINE, _SHOWN_VALUES = 60, 300, 6
 
 
 def describe(fault: Fault, engine: Engine, names: Mapping[str, str]) -> str:
-    """It holds no values, because it is saved."""
+    """Describe a fault in a sentence or two. It quotes no values of the user's, because it is saved."""
     doing = "creating a session" if fault.stage == Stage.CREATION else "running the model"
     if fault.kind in (Symptom.CRASH, Symptom.HANG):
         return f"{engine.title} {'crashed' if fault.kind == Symptom.CRASH else 'hung'} while {doing} ({fault.raw})."
@@ -43,15 +43,16 @@ def describe(fault: Fault, engine: Engine, names: Mapping[str, str]) -> str:
 
 
 def bug_report(bundle: Bundle, message: str, notes: list[str], origin: Provenance, at_fault: str | None) -> str:
+    """Write the report, in Markdown."""
     fault, session = bundle.fault, bundle.settings["session"]
     operators = listing(dict.fromkeys(bundle.model.nodes["op"]), most=5)
     expected, actual = (
-        _values(fault, at_fault == CPU != short_name(session["provider"]))
+        _sample_values(fault, at_fault == CPU != short_name(session["provider"]))
         if fault.wrong
         else ("The session is created, and the model runs.", "")
     )
     shapes = [
-        f"{name}: {each.dtype} {list(each.shape)}" for name, each in bundle.feeds.items() if hasattr(each, "shape")
+        f"{name}: {value.dtype} {list(value.shape)}" for name, value in bundle.feeds.items() if hasattr(value, "shape")
     ]
     machine = [
         f"{listing(origin._runtime_names())}, Python {origin.python}, oxinb {origin.oxinb}",
@@ -74,17 +75,17 @@ def bug_report(bundle: Bundle, message: str, notes: list[str], origin: Provenanc
         "Notes": "\n".join(notes),
     }
     provider = "CPUExecutionProvider" if at_fault == CPU else session["provider"]
-    title = f"# {provider}: {_TITLES.get(fault.kind, 'wrong values')}\n\n{_literal(f'Operators: {operators}')}\n"
-    return title + "".join(f"\n## {heading}\n\n{_literal(body)}\n" for heading, body in sections.items())
+    title = f"# {provider}: {_TITLES.get(fault.kind, 'wrong values')}\n\n{_as_code_block(f'Operators: {operators}')}\n"
+    return title + "".join(f"\n## {heading}\n\n{_as_code_block(body)}\n" for heading, body in sections.items())
 
 
-def _literal(text: str) -> str:
-    """Indented, so that Markdown interprets none of the user's names."""
+def _as_code_block(text: str) -> str:
+    """Indent text, so that Markdown interprets none of the user's names."""
     return textwrap.indent(text.strip(), "    ")
 
 
-def _values(fault: Fault, cpu_is_wrong: bool) -> tuple[str, str]:
-    """A few elements of each side, from the one that differs most."""
+def _sample_values(fault: Fault, cpu_is_wrong: bool) -> tuple[str, str]:
+    """Show a few expected and actual elements, from the one that differs most."""
     name = next(iter(fault.wrong))
     expected, actual = (as_tensor(side[name])[0].ravel() for side in (fault.expected, fault.actual))
     start = 0
@@ -96,20 +97,20 @@ def _values(fault: Fault, cpu_is_wrong: bool) -> tuple[str, str]:
             gap[(expected == actual) | (np.isnan(expected) & np.isnan(actual))] = 0
         start = int(gap.argmax())
     shown = slice(start, start + _SHOWN_VALUES)
-    on_cpu, other = (f"'{name}', flattened, from element {start}: {each[shown]}" for each in (expected, actual))
+    on_cpu, other = (f"'{name}', flattened, from element {start}: {side[shown]}" for side in (expected, actual))
     if cpu_is_wrong:
         return f"The other provider's values. {other}", f"The CPU's values. {on_cpu}"
     return f"The CPU's values. {on_cpu}", other
 
 
 def _model_text(model: Model) -> str:
-    """Weights are shown by their type and shape only."""
+    """Print the model in ONNX's text syntax, with only the type and shape of each weight."""
     proto = model.to_proto()
-    hidden = {each.name: ValueType.of_stored(each) for each in weights(proto)}
+    hidden = {weight.name: ValueType.of_stored(weight) for weight in weights(proto)}
     for _, graph in walk.graphs(proto.graph):
         graph.value_info.extend(
             declaration(w.name, hidden[w.name]) for w in reversed(graph.initializer) if w.name in hidden
         )
         walk.remove_named(graph.initializer, hidden)
     lines = [line[:_LONGEST_LINE] for line in onnx.printer.to_text(proto).splitlines()]
-    return "\n".join(lines[:_MOST_LINES] + ["..."] * (len(lines) > _MOST_LINES))
+    return "\n".join([*lines[:_MOST_LINES], "..."] if len(lines) > _MOST_LINES else lines)

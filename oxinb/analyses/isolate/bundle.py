@@ -1,4 +1,4 @@
-"""The files of a reproducer. Names and options go into JSON, so the script is the same for every model."""
+"""Writes the files of a reproducer. Names and options go into JSON, so the script is the same for every model."""
 
 import json
 import os
@@ -39,14 +39,16 @@ _UNRECORDED_SCRIPTS = ("b5ac0d08c612aa89", "0e04859de6dc1ec7", "12a079c0d7b0f488
 
 @dataclass(frozen=True)
 class Bundle:
+    """A reproducer: the model, its inputs, its fault, and the settings for reproduce.json."""
+
     model: Model
     feeds: Feeds
     fault: Fault
     settings: dict[str, Any]
 
     @classmethod
-    def of(cls, model: Model, case: FedModel, fault: Fault, examiner: Examiner) -> "Bundle":
-        setup = examiner.engine.setup(case.graph)
+    def of(cls, model: Model, reproducer: FedModel, fault: Fault, examiner: Examiner) -> "Bundle":
+        setup = examiner.engine.setup(reproducer.graph)
         session = {key: setup[key] for key in _SESSION_SETTINGS}
         if "plugin" in setup:  # without its library's path, which is this machine's
             session["plugin"] = {key: setup["plugin"][key] for key in ("name", "package", "device")}
@@ -56,14 +58,17 @@ class Bundle:
             "fault": fault.kind,
             "code": fault.code,
             "seconds": time_limit(),
-            "tolerances": {name: each.tolerance for name, each in fault.wrong.items()},
+            "tolerances": {name: judgement.tolerance for name, judgement in fault.wrong.items()},
         }
-        return cls(model, case.feeds, fault, settings)
+        return cls(model, reproducer.feeds, fault, settings)
 
     def write(self, folder: Path, report: str) -> list[Path]:
-        """inputs.npz has the tensors under their inputs' names, and reproduce.npz whatever else the script needs."""
+        """Write the reproducer's folder, and list its files.
+
+        inputs.npz has the tensors under their inputs' names, and reproduce.npz whatever else the script needs.
+        """
         arrays: dict[str, Any] = {}
-        named = {name: each for name, each in self.feeds.items() if _fits_npz(name, each)}
+        named = {name: value for name, value in self.feeds.items() if _fits_npz(name, value)}
         inputs = {
             name: {"input": name} if name in named and _is_portable(name, value) else _stored(value, arrays)
             for name, value in self.feeds.items()
@@ -95,47 +100,49 @@ def _looks_saved(file: Path) -> bool:
 
 
 def _fits_npz(name: str, value: Any) -> bool:
-    """zipfile cuts a name at a null character, and on Windows it changes backslashes."""
+    """Whether an .npz can hold it under this name. zipfile cuts at a null, and on Windows changes backslashes."""
     return isinstance(value, np.ndarray) and "\0" not in name and name == name.replace(os.sep, "/")
 
 
 def _is_portable(name: str, value: Array) -> bool:
     """Whether the script can feed it straight from inputs.npz, on any system."""
-    return "\\" not in name and not _is_beyond_numpy(value)
+    return "\\" not in name and not _is_ml_dtype(value)
 
 
-def _is_beyond_numpy(value: Array) -> bool:
+def _is_ml_dtype(value: Array) -> bool:
     return value.dtype.type.__module__ == "ml_dtypes"
 
 
 def _write_npz(file: Path, arrays: dict[str, Array]) -> None:
-    """np.savez takes the names as keywords, and so fails on an input called "file"."""
+    """Write arrays under any names. np.savez takes them as keywords, and so fails on an input called "file"."""
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, value in arrays.items():
-            plain = np.float32 if _is_beyond_numpy(value) else str if value.dtype.kind == "O" else value.dtype
+            plain = np.float32 if _is_ml_dtype(value) else str if value.dtype.kind == "O" else value.dtype
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                 np.save(entry, value.astype(plain), allow_pickle=False)
 
 
 def _scales(value: Any) -> Array:
-    """What each element's error is held against, flattened and rounded so as to tell little of the values."""
+    """Return what each element's error is held against, flattened, and rounded to tell little of the values."""
     found = [np.zeros(0)]
-    for each in (each for each in tensors_of(value) if each.size and is_float(each.dtype)):
-        scale = Scale.of(each)
-        found.append(np.broadcast_to(2 ** np.floor(np.log2(scale.at(*scale.by_axis))), each.shape).ravel())
+    for tensor in tensors_of(value):
+        if not (tensor.size and is_float(tensor.dtype)):
+            continue
+        scale = Scale.of(tensor)
+        found.append(np.broadcast_to(2 ** np.floor(np.log2(scale.at(*scale.by_axis))), tensor.shape).ravel())
     return np.concatenate(found)
 
 
 def _stored(value: Any, arrays: dict[str, Array]) -> Any:
-    """Adds the value's arrays to `arrays`, and returns how the script puts it together again."""
+    """Add the value's arrays to `arrays`, and return how the script puts it together again."""
     if value is None:
         return None
     if isinstance(value, list):
         return [_stored(item, arrays) for item in value]
     if isinstance(value, dict):
-        return {"map": [[np.asarray(each).item() for each in pair] for pair in value.items()]}
+        return {"map": [[np.asarray(item).item() for item in pair] for pair in value.items()]}
     key = f"array{len(arrays)}"
-    if _is_beyond_numpy(value):
+    if _is_ml_dtype(value):
         arrays[key] = value.view(f"u{value.itemsize}")
         return {"array": key, "onnx_type": helper.np_dtype_to_tensor_dtype(value.dtype)}
     arrays[key] = value

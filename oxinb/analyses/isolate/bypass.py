@@ -8,9 +8,9 @@ from oxinb.graph.cutting import cut
 from oxinb.model.inputs.request import shapes_of
 
 
-def bypassed(case: FedModel) -> Iterator[FedModel]:
-    """For each inner node that keeps its input's type and shape, the model with that input wired past it."""
-    graph = case.graph.with_shapes(shapes_of(case.feeds))
+def bypassed(fed: FedModel) -> Iterator[FedModel]:
+    """Yield the model without one node, for each inner node whose output has its input's type and shape."""
+    graph = fed.graph.with_shapes(shapes_of(fed.feeds))
     for index, node in enumerate(graph.main_nodes):
         if len(node.output) != 1 or (result := node.output[0]) in graph.outputs:
             continue
@@ -22,8 +22,8 @@ def bypassed(case: FedModel) -> Iterator[FedModel]:
             proto = graph.edit()
             del proto.graph.node[index]
             walk.rename_values(proto.graph, {result: source})
-            read = {name for each in proto.graph.node for name in walk.reads(each)}
+            read = {name for other in proto.graph.node for name in walk.reads(other)}
             if (graph.producers.keys() & walk.reads(node)) - read - graph.outputs.keys():
                 continue  # a result that nothing reads can itself make DirectML refuse a graph
-            shorter = case.graph.derive(cut(graph, list(proto.graph.node), graph.outputs, graph.inputs | graph.outputs))
-            yield FedModel(shorter, {name: case.feeds[name] for name in shorter.inputs})
+            shorter = fed.graph.derive(cut(graph, list(proto.graph.node), graph.outputs, graph.inputs | graph.outputs))
+            yield FedModel(shorter, {name: fed.feeds[name] for name in shorter.inputs})

@@ -19,7 +19,7 @@ from oxinb.runtime.session import Outputs, WorkerSession
 
 _WINDOWS_CODE = re.compile(r"(?<![\w(])(?:0x)?(8[08][0-9A-F]{6})\b")
 _STATUS = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+")
-_PARTICULARS = re.compile(r"'[^']*'|\{[^}]*\}|[^A-Za-z]")
+_PARTICULARS = re.compile(r"'[^']*'|\{[^}]*\}|[^A-Za-z]")  # names, shapes and numbers
 _REPEATS = 4
 
 
@@ -33,7 +33,7 @@ class Symptom(StrEnum):
 
 @dataclass(frozen=True)
 class FedModel:
-    """A model with what it is fed."""
+    """A model with its inputs."""
 
     graph: ModelGraph
     feeds: Feeds
@@ -41,7 +41,12 @@ class FedModel:
 
 @dataclass(frozen=True)
 class Fault:
-    """`raw` is the runtime's message, or how a lost worker ended. `stage` is how far the trial came."""
+    """What went wrong in a trial.
+
+    stage: how far the trial came.
+    raw: the runtime's message, or how a lost worker ended.
+    wrong, expected, actual: for wrong values, the failing outputs and both sides' values.
+    """
 
     kind: Symptom
     stage: Stage = Stage.RUN
@@ -59,13 +64,16 @@ class Fault:
 
     @property
     def signature(self) -> tuple[str, str, str]:
-        """Equal for faults of one kind. A status such as FAIL says too little, so then the words count."""
+        """A key that is equal for faults of one kind.
+
+        A status such as FAIL says too little, so then the words count.
+        """
         innermost = self.raw.rpartition("while running ")[2]  # a body's message follows that of its holder
         return self.kind, self.stage, self.code if self.code.isalnum() else _PARTICULARS.sub("", innermost)
 
 
 class Examiner:
-    """Holds every part of a model to the tolerance of the whole."""
+    """Tries models on one engine against the CPU. Every part of a model is held to the tolerance of the whole."""
 
     def __init__(self, engine: Engine, judge: Judge) -> None:
         self.engine, self.judge = engine, judge
@@ -74,52 +82,53 @@ class Examiner:
         self.trials = 0
         self.random_outputs: set[str] = set()
 
-    def examine(self, case: FedModel, *, values: bool = True) -> Fault | None:
+    def examine(self, fed: FedModel, *, values: bool = True) -> Fault | None:
+        """Run the model, and return its fault, if it has one. Without `values`, only failures count."""
         self.trials += 1
-        actual = _attempt(self.engine, case, as_is=True)
+        actual = _attempt(self.engine, fed, as_is=True)
         if isinstance(actual, Fault):
             return actual
-        if not values or (expected := self.on_cpu(case)) is None:
+        if not values or (expected := self.on_cpu(fed)) is None:
             return None
-        noise = Noise(case.graph, case.feeds)
+        noise = Noise(fed.graph, fed.feeds)
         arbiter = Arbiter(self.judge, noise, Side(self.reference, expected), Side(self.engine, actual[0]))
-        judged = {
-            name: arbiter.confirm(name, each) for name, each in self.judge.outputs(expected, actual[0], noise).items()
-        }
-        wrong = {name: each for name, each in judged.items() if each.passed is False}
+        unconfirmed = self.judge.outputs(expected, actual[0], noise)
+        judged = {name: arbiter.confirm(name, judgement) for name, judgement in unconfirmed.items()}
+        wrong = {name: judgement for name, judgement in judged.items() if judgement.passed is False}
         if (
             wrong
-            and may_be_random(case.graph)
-            and not isinstance(again := _attempt(self.reference, case, _REPEATS), Fault)
+            and may_be_random(fed.graph)
+            and not isinstance(again := _attempt(self.reference, fed, _REPEATS), Fault)
         ):
-            random = {name for each in again for name in random_outputs(case.graph, expected, each) if name in wrong}
+            random = {
+                name for outputs in again for name in random_outputs(fed.graph, expected, outputs) if name in wrong
+            }
             self.random_outputs |= random
-            wrong = {name: each for name, each in wrong.items() if name not in random}
+            wrong = {name: judgement for name, judgement in wrong.items() if name not in random}
         return Fault(Symptom.VALUES, wrong=wrong, expected=expected, actual=actual[0]) if wrong else None
 
-    def opinion(self, case: FedModel, fault: Fault) -> Opinion | None:
-        """Whose fault wrong values are."""
+    def opinion(self, fed: FedModel, fault: Fault) -> Opinion | None:
+        """Get a third opinion on who is to blame for wrong values. None for any other fault."""
+        if not fault.wrong:
+            return None
         sides = Side(self.reference, fault.expected), Side(self.engine, fault.actual)
-        return (
-            Arbiter(self.judge, Noise(case.graph, case.feeds), *sides).on(next(iter(fault.wrong)))
-            if fault.wrong
-            else None
-        )
+        return Arbiter(self.judge, Noise(fed.graph, fed.feeds), *sides).on(next(iter(fault.wrong)))
 
-    def on_cpu(self, case: FedModel) -> Outputs | None:
-        """None where the CPU cannot run it."""
-        outputs = _attempt(self.reference, case)
+    def on_cpu(self, fed: FedModel) -> Outputs | None:
+        """Return the reference's outputs; None where the CPU cannot run the model."""
+        outputs = _attempt(self.reference, fed)
         return None if isinstance(outputs, Fault) else outputs[0]
 
 
-def _attempt(engine: Engine, case: FedModel, runs: int = 1, *, as_is: bool = False) -> list[Outputs] | Fault:
-    engine.host.upload(case.graph)  # a worker that cannot be started or reached is not the model's fault
+def _attempt(engine: Engine, fed: FedModel, runs: int = 1, *, as_is: bool = False) -> list[Outputs] | Fault:
+    """Return the outputs of each of `runs` calls in one session, or the fault that stopped them."""
+    engine.host.upload(fed.graph)  # a worker that cannot be started or reached is not the model's fault
     try:
-        with WorkerSession(engine, case.graph, as_is=as_is) as session:
-            return [session.run(case.feeds)[0] for _ in range(runs)]
+        with WorkerSession(engine, fed.graph, as_is=as_is) as session:
+            return [session.run(fed.feeds)[0] for _ in range(runs)]
     except RuntimeFailure as failure:
-        folders = (engine.host.facts["folder"], case.graph.weights_folder, Path.home())
-        raw = _without_paths(failure.raw, [str(each) for each in folders if each])
+        folders = (engine.host.facts["folder"], fed.graph.weights_folder, Path.home())
+        raw = _without_paths(failure.raw, [str(folder) for folder in folders if folder])
         return Fault(Symptom(failure.stage), failure.stage, raw)
     except WorkerLost as lost:
         if is_over_ceiling(lost):

@@ -68,7 +68,8 @@ def isolate(
             first = examiner.examine(whole := FedModel(engine.declare(graph, fed.shapes), fed.feeds))
             cpu_failed = first and engine.runs_on == CPU and first.kind != Symptom.VALUES
             cpu_runs = not cpu_failed and examiner.on_cpu(whole) is not None
-            unchecked += [] if cpu_runs else [number]
+            if not cpu_runs:
+                unchecked.append(number)
             if first:
                 break
         about: dict[str, Any] = {"model": model.name, "provider": engine.provider.label, "total": len(graph.nodes)}
@@ -79,12 +80,12 @@ def isolate(
             if unchecked:
                 which = f" for input {listing(unchecked)} of {len(sets):,}" if len(sets) > 1 else ""
                 notes.append(f"The values were not checked{which}, because the CPU cannot run the model.")
-            notes += (each.words() for each in context(sets[0].table))
+            notes += (finding.words() for finding in context(sets[0].table))
             return Isolation(**about, provenance=Provenance.of([engine]), notes=tuple(notes), _nodes=model.nodes[:0])
 
         if fed.step:
             notes.append(f"The fault first shows in step {fed.step}, on the state that the CPU has there.")
-        elif len([each for each in sets if not each.step]) > 1:
+        elif len([other for other in sets if not other.step]) > 1:
             notes.append(f"Of {len(sets):,} sets of inputs, number {number:,} is the first that shows a fault.")
         if not cpu_runs:
             hint = fed.hint() if first.stage is Stage.RUN or engine.provider.pin else ""
@@ -92,12 +93,12 @@ def isolate(
         shrinker = Shrinker(examiner, (whole, first), cpu_runs, seed, experiment.report)
         found = shrinker.shrunk((whole, first)) if shrinker.repeats(whole) else (whole, first)
         generated = len(fed.generated) == len(fed.rows) and found[0] is whole and not fed.step
-        (case, fault), own_weights, own_data = shrinker.disguised(found, generated=generated)
-        message = describe(fault, engine, {each.id: each.name for each in graph.file_nodes.values()})
-        opinion = examiner.opinion(case, fault)
-        bundle = Bundle.of(model._derive(case.graph.edit(), "reproducer.onnx"), case, fault, examiner)
-        if plain_form_note(case.graph):  # so the script's own CPU cannot give them
-            bundle.settings["expected"] = {name: _as_text(fault.expected[name]) for name in fault.wrong}
+        (reproducer, fault), own_weights, own_data = shrinker.disguised(found, generated=generated)
+        message = describe(fault, engine, {node.id: node.name for node in graph.file_nodes.values()})
+        opinion = examiner.opinion(reproducer, fault)
+        bundle = Bundle.of(model._derive(reproducer.graph.edit(), "reproducer.onnx"), reproducer, fault, examiner)
+        if plain_form_note(reproducer.graph):  # so the script's own CPU cannot give them
+            bundle.settings["expected"] = {name: _as_base64(fault.expected[name]) for name in fault.wrong}
         return Isolation(
             **about,
             provenance=Provenance.of([engine]),
@@ -108,13 +109,13 @@ def isolate(
             has_data=own_data,
             trials=examiner.trials,
             notes=(*notes, *shrinker.notes),
-            _nodes=table_of(FileNode, (graph.file_nodes[node.name] for node in case.graph.nodes)),
+            _nodes=table_of(FileNode, (graph.file_nodes[node.name] for node in reproducer.graph.nodes)),
             _bundle=bundle,
         )
 
 
-def _as_text(value: Any) -> str | None:
-    """An array of numbers as an .npy file in base64."""
+def _as_base64(value: Any) -> str | None:
+    """Encode an array of numbers as an .npy file in base64. None for any other value."""
     if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf":
         return None
     np.save(stream := io.BytesIO(), value, allow_pickle=False)
@@ -124,7 +125,10 @@ def _as_text(value: Any) -> str | None:
 def _workload(
     model: Model, inputs: Given, shapes: Shapes | None, seed: int, steps: int | None, carry: Carry
 ) -> Workload:
-    """A crash or a hang in the search for inputs is what is to be isolated. Each happens once: it is remembered."""
+    """Build the workload, going on after a crash or a hang in the search for inputs: that is to be isolated.
+
+    The search remembers each one, so it happens at most once for a set of inputs.
+    """
     for _ in own_sets(graph_of(model), inputs, shapes):
         with suppress(WorkerLost):
             return Workload.of(model, inputs, shapes, seed, steps=steps, carry=carry)

@@ -18,14 +18,14 @@ from oxinb.runtime.failures import Stage
 
 
 class Parts:
-    """The nodes of the main graph go by their position in `nodes`. Constant nodes count as weights."""
+    """Cuts models out of a faulty one. Nodes go by their position in `nodes`, and Constant nodes count as weights."""
 
     def __init__(self, whole: FedModel, fault: Fault, examiner: Examiner, seed: int) -> None:
         self._graph = graph = whole.graph.as_loaded().with_shapes(shapes_of(whole.feeds))
         self._fault, self._examiner, self._seed = fault, examiner, seed
         self.nodes = graph.main_nodes
         self._reads = [walk.reads(node) for node in self.nodes]
-        self._maker = {name: index for index, node in enumerate(self.nodes) for name in node.output if name}
+        self._producer = {name: index for index, node in enumerate(self.nodes) for name in node.output if name}
         self._values: Feeds = dict(whole.feeds)
         self._unobtainable: set[str] = set()
         # With fixed inputs the runtime works out more sizes than ONNX does, unless it has to wait for the run.
@@ -34,22 +34,23 @@ class Parts:
         self._constants = graph.folded(lambda name: self._fixed or self._declared(name).shape is not None)
 
     def neighbours(self) -> list[set[int]]:
+        """List, for each node, the nodes that it reads from or that read from it."""
         found: list[set[int]] = [set() for _ in self.nodes]
         for index, names in enumerate(self._reads):
-            for maker in (self._maker[name] for name in names if name in self._maker):
-                found[index].add(maker)
-                found[maker].add(index)
+            for producer in (self._producer[name] for name in names if name in self._producer):
+                found[index].add(producer)
+                found[producer].add(index)
         return found
 
-    def case(self, chosen: Collection[int]) -> FedModel | None:
-        """None where there is nothing to feed the nodes with."""
+    def model_of(self, chosen: Collection[int]) -> FedModel | None:
+        """Make a model of the chosen nodes, with its inputs. None where there is nothing to feed them with."""
         nodes, inside = [self.nodes[index] for index in sorted(chosen)], set(chosen)
         wanted = {name for index, names in enumerate(self._reads) if index not in inside for name in names}
         wanted.update(self._graph.outputs)
         # Any further output would stop fusion, and could hide the fault.
         made = [name for node in nodes for name in node.output if name]
         outputs = [name for name in made if name in wanted] or made[-1:]
-        self._obtain(fed_values(self._graph, nodes))
+        self._compute_on_cpu(fed_values(self._graph, nodes))
         return self._cut(nodes, outputs, self._values)
 
     def matters(self, chosen: Collection[int], fault: Fault) -> bool:
@@ -64,13 +65,13 @@ class Parts:
                 rest.append(node)
         if not (outputs := [name for name in wrong if name in touched]):
             return False
-        self._obtain(name for name in fed_values(self._graph, rest) if name not in fault.actual)
-        case = self._cut(rest, outputs, self._values | fault.actual)
-        actual = self._examiner.on_cpu(case) if case else None
+        self._compute_on_cpu(name for name in fed_values(self._graph, rest) if name not in fault.actual)
+        fed = self._cut(rest, outputs, self._values | fault.actual)
+        actual = self._examiner.on_cpu(fed) if fed else None
         return actual is None or bool(self._examiner.judge.wrong(self._fault.expected, actual))
 
     def bodies(self, index: int) -> Iterator[FedModel]:
-        """The branch that an If takes, or the first turn of a Loop, as a model."""
+        """Yield the branch that an If takes, or the first turn of a Loop, as a model."""
         holder, values = self.nodes[index], dict(self._values)
         if holder.op_type not in ("If", "Loop"):
             return
@@ -82,20 +83,21 @@ class Parts:
             elif self._fault.stage != Stage.CREATION and np.any(given[0]) != (attribute == "then_branch"):
                 continue
             made = {name for node in body.node for name in node.output}
-            outputs = [each.name for each in body.output if each.name in made]
-            if case := self._cut(list(body.node), outputs, values):
-                yield case
+            outputs = [value.name for value in body.output if value.name in made]
+            if fed := self._cut(list(body.node), outputs, values):
+                yield fed
 
     def _cut(self, nodes: Sequence[NodeProto], outputs: list[str], values: Feeds) -> FedModel | None:
+        """Make a model of the nodes, fed from `values` or else with made-up inputs. None if that cannot be done."""
         needs = fed_values(self._graph, nodes)
         types = {name: self._input_type(name, values.get(name)) for name in needs}
-        if not outputs or not all(each.element for each in types.values()):
+        if not outputs or not all(declared.element for declared in types.values()):
             return None
         types.update((name, self._output_type(name)) for name in outputs)
         real = {name: values[name] for name in needs if name in values}
-        constants = {name: each for name, each in real.items() if name in self._constants and hasattr(each, "shape")}
+        constants = {name: value for name, value in real.items() if name in self._constants and hasattr(value, "shape")}
         part = self._graph.derive(cut(self._graph, nodes, outputs, types, constants))
-        feeds = {name: each for name, each in real.items() if name not in constants}
+        feeds = {name: value for name, value in real.items() if name not in constants}
         if missing := [name for name in needs if name not in real]:
             shapes = {name: shape for name in missing if (shape := self._sized(name).shape) is not None}
             try:
@@ -124,18 +126,18 @@ class Parts:
         )
         return ValueType("tensor", helper.np_dtype_to_tensor_dtype(value.dtype), tuple(sizes))
 
-    def _obtain(self, names: Iterable[str]) -> None:
-        """Only what a cut needs is computed, so a large model's tensors are never all held."""
+    def _compute_on_cpu(self, names: Iterable[str]) -> None:
+        """Compute these values on the CPU and keep them. No others are kept, as a large model's would not fit."""
         missing = [name for name in names if name not in self._values and name not in self._unobtainable]
-        makers: set[int] = set()
+        producers: set[int] = set()
         waiting = list(missing)
         while waiting:
             name = waiting.pop()
-            if name in self._maker and name not in self._values and self._maker[name] not in makers:
-                makers.add(self._maker[name])
-                waiting += self._reads[self._maker[name]]
-        case = self._cut([self.nodes[index] for index in sorted(makers)], missing, self._values)
-        if case and (found := self._examiner.on_cpu(case)) is not None:
+            if name in self._producer and name not in self._values and self._producer[name] not in producers:
+                producers.add(self._producer[name])
+                waiting += self._reads[self._producer[name]]
+        fed = self._cut([self.nodes[index] for index in sorted(producers)], missing, self._values)
+        if fed and (found := self._examiner.on_cpu(fed)) is not None:
             self._values.update(found)
         else:
             self._unobtainable.update(missing)

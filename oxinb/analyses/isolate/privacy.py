@@ -17,10 +17,10 @@ _MOST_BYTES = 2**30
 
 
 def stripped(graph: ModelGraph) -> ModelGraph:
-    """Without unused functions and weights, and without notes, in which exporters write source paths."""
+    """Return the graph without unused functions, and without notes, in which exporters write source paths."""
     proto = graph.as_loaded().proto
     nodes = [node for _, node in walk.nodes(proto.graph)]
-    unused = {(each.domain, each.name, each.overload): each for each in graph.proto.functions}
+    unused = {(function.domain, function.name, function.overload): function for function in graph.proto.functions}
     del proto.functions[:]
     for node in nodes:
         if (function := unused.pop((node.domain, node.op_type, node.overload), None)) is not None:
@@ -36,12 +36,15 @@ def _clear_notes(message: Any) -> None:
             message.ClearField(name)
         elif field.message_type:
             value = getattr(message, name)
-            for each in [value][: message.HasField(name)] if hasattr(value, "DESCRIPTOR") else value:
-                _clear_notes(each)
+            if not hasattr(value, "DESCRIPTOR"):  # a repeated field
+                for child in value:
+                    _clear_notes(child)
+            elif message.HasField(name):
+                _clear_notes(value)
 
 
 def weights(proto: ModelProto) -> Iterator[TensorProto]:
-    """The stored tensors, less small settings such as shapes, axes and a Resize's scales."""
+    """Yield the stored tensors, less small settings such as shapes, axes and a Resize's scales."""
     settings = set()
     for _, node in walk.nodes(proto.graph):
         settings.update(node.input[_FLOAT_SETTINGS.get(node.op_type, len(node.input)) :])
@@ -53,7 +56,7 @@ def weights(proto: ModelProto) -> Iterator[TensorProto]:
 
 
 def has_other_weights(proto: ModelProto) -> bool:
-    """Those that are not replaced: sparse ones, and attributes such as the coefficients of a tree or a regressor."""
+    """Whether it has weights that are not replaced: sparse ones, or attributes such as a tree's values."""
     nodes = [node for _, node in walk.nodes(proto.graph)]
     in_functions = [node for function in proto.functions for node in function.node]
     holding = (AttributeProto.TENSOR, AttributeProto.TENSORS, AttributeProto.SPARSE_TENSOR, AttributeProto.STRINGS)
@@ -62,7 +65,7 @@ def has_other_weights(proto: ModelProto) -> bool:
         or any(node.op_type == "Constant" or any(walk.bodies(node)) for node in in_functions)
         or any(
             node.domain == "ai.onnx.ml"
-            or any(each.type in holding and each.name != "activations" for each in node.attribute)
+            or any(attribute.type in holding and attribute.name != "activations" for attribute in node.attribute)
             for node in nodes + in_functions
             if node.op_type != "ConstantOfShape"
         )
@@ -70,9 +73,9 @@ def has_other_weights(proto: ModelProto) -> bool:
 
 
 def with_random_weights(graph: ModelGraph, seed: int) -> ModelGraph | None:
-    """None where some weight cannot be replaced."""
+    """Return a copy with random weights of about the same size. None if one cannot be replaced."""
     proto, random = graph.edit(), np.random.default_rng([seed, 1])
-    if sum(ValueType.of_stored(each).bytes or 0 for each in weights(proto)) > _MOST_BYTES:
+    if sum(ValueType.of_stored(weight).bytes or 0 for weight in weights(proto)) > _MOST_BYTES:
         return None
     for tensor in weights(proto):
         try:
@@ -86,14 +89,14 @@ def with_random_weights(graph: ModelGraph, seed: int) -> ModelGraph | None:
 
 
 def random_feeds(feeds: Feeds, seed: int) -> Feeds | None:
-    """None where some value cannot be replaced."""
+    """Return random inputs of about the same size. None if one cannot be replaced."""
     random = np.random.default_rng([seed, 2])
-    made = {name: _lookalike(each, random) if isinstance(each, np.ndarray) else None for name, each in feeds.items()}
-    return None if any(each is None for each in made.values()) else made
+    made = {name: _lookalike(value, random) if isinstance(value, np.ndarray) else None for name, value in feeds.items()}
+    return None if any(value is None for value in made.values()) else made
 
 
 def _lookalike(array: Array, random: np.random.Generator) -> Array | None:
-    """Keeps only the rough size of the values, and whether any is negative; of integers, the range."""
+    """Make a random array that keeps only the rough size and signs of floats, or the range of integers."""
     if not array.size:
         return array
     if array.dtype.kind == "b":

@@ -6,7 +6,10 @@ Fails = Callable[[Sequence[int]], bool]
 
 
 def shrink(neighbours: Sequence[set[int]], fails: Fails) -> list[int]:
-    """Nodes are in running order, and fail together. No single node of the result can be left out."""
+    """Return a failing set of nodes from which no single one can be left out.
+
+    The nodes are numbered in running order, and fail when all are together.
+    """
     prefix = _shortest_prefix(len(neighbours), fails)
     nearest = _by_distance(prefix - 1, neighbours)
     size = 1
@@ -16,7 +19,7 @@ def shrink(neighbours: Sequence[set[int]], fails: Fails) -> list[int]:
 
 
 def _shortest_prefix(count: int, fails: Fails) -> int:
-    """A prefix needs no values from elsewhere, so this works also where the CPU cannot run the model."""
+    """Find the fewest first nodes that fail. They need no values from the CPU, which may not run the model."""
     healthy, faulty = 0, count
     while faulty - healthy > 1:
         middle = (healthy + faulty) // 2
@@ -25,17 +28,17 @@ def _shortest_prefix(count: int, fails: Fails) -> int:
 
 
 def _by_distance(last: int, neighbours: Sequence[set[int]]) -> list[int]:
-    """The nodes up to `last`, those connected most closely to it first."""
+    """List the nodes up to `last`, those connected most closely to it first."""
     order, seen = [last], {last}
     for node in order:
-        further = sorted((each for each in neighbours[node] - seen if each < last), reverse=True)
+        further = sorted((other for other in neighbours[node] - seen if other < last), reverse=True)
         seen.update(further)
         order += further
-    return order + [each for each in reversed(range(last)) if each not in seen]
+    return order + [node for node in reversed(range(last)) if node not in seen]
 
 
 def _minimal(nodes: list[int], fails: Fails) -> list[int]:
-    """Delta debugging: leave out ever smaller runs of nodes."""
+    """Leave out ever smaller runs of nodes, for as long as the rest fails. This is delta debugging."""
     size = max(len(nodes) // 2, 1)
     while True:
         before, start = len(nodes), 0

@@ -56,14 +56,12 @@ def layer_errors(
     judge = Judge.of(model, tolerance)
     workload = with_later_steps(graph_of(model), Workload.of(model, inputs, shapes, seed, steps=steps, carry=carry))
     with open_experiment(model, workload, providers, fallback=fallback) as experiment:
-        number, worst = 1, _pass(experiment, 0, judge, float(memory), isolated)
+        number, worst = 1, _run_pass(experiment, 0, judge, float(memory), isolated)
         for index, fed in enumerate(workload.sets[1:], 1):
-            if fed.step and worst.badness[0]:
+            if fed.step and worst.has_failure:
                 break
-            if (found := _pass(experiment, index, judge, float(memory), isolated)).badness > worst.badness:
+            if (found := _run_pass(experiment, index, judge, float(memory), isolated)).badness > worst.badness:
                 number, worst = index + 1, found
-        which = [f"Of {len(workload.sets):,} sets of inputs, this is the worst: number {number:,}."]
-        which = [f"These are the inputs of step {step}."] if (step := workload.sets[number - 1].step) else which
         on_node = worst.opinion.at_fault if worst.opinion else None
         layers = LayerErrors(
             **experiment.about(worst.engines, workload.sets[number - 1]),
@@ -76,14 +74,23 @@ def layer_errors(
             _node_at_fault=on_node,
             _opinion=worst.opinion.text if worst.opinion else "",
             _absences=worst.absences,
-            _notes=(*which[: len(workload.sets) - 1], *worst.notes),
+            _notes=(*_which_inputs(workload, number), *worst.notes),
         )
-        if original is None or worst.badness[0]:
+        if original is None or worst.has_failure:
             return layers
-        return _against(graph_of(load(original)), layers, experiment, number - 1, tolerance, float(memory))
+        return _against_original(graph_of(load(original)), layers, experiment, number - 1, tolerance, float(memory))
 
 
-def _against(
+def _which_inputs(workload: Workload, number: int) -> list[str]:
+    """Say which set of inputs the result is for, if there were several. `number` counts from 1."""
+    if step := workload.sets[number - 1].step:
+        return [f"These are the inputs of step {step}."]
+    if len(workload.sets) > 1:
+        return [f"Of {len(workload.sets):,} sets of inputs, this is the worst: number {number:,}."]
+    return []
+
+
+def _against_original(
     original: ModelGraph,
     layers: LayerErrors,
     experiment: Experiment,
@@ -91,7 +98,7 @@ def _against(
     tolerance: float | None,
     memory: float,
 ) -> LayerErrors:
-    """Where the changed file parts from the original; or `layers` with a note, if it does not."""
+    """Return the result that shows where the changed file parts from the original; or `layers` with a note."""
     changed, cpu = graph_of(experiment.model), Engine.cpu(experiment.engines[0].host)
     precision = Precision(Precision.between(original, changed).coarsest)
     fed, judge = experiment.workload.sets[index], Judge(precision, tolerance)
@@ -103,7 +110,8 @@ def _against(
     return replace(layers, table=table, _reference=ORIGINAL, _precision=precision.coarsest, _finer={}, _notes=notes)
 
 
-def _pass(experiment: Experiment, index: int, judge: Judge, memory: float, isolated: bool) -> Pass:
+def _run_pass(experiment: Experiment, index: int, judge: Judge, memory: float, isolated: bool) -> Pass:
+    """Compare every tensor on one set of inputs."""
     sets = experiment.workload.sets
     try:
         return Lockstep(experiment, sets[index], judge).run(memory, isolated=isolated)

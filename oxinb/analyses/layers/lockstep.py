@@ -1,4 +1,4 @@
-"""The pass through a model's pieces."""
+"""Compares providers tensor by tensor, in one pass through a model's pieces."""
 
 import math
 from collections.abc import Iterator
@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from oxinb.analyses.layers.damage import first_bad
-from oxinb.analyses.layers.rows import OF_THE_REFERENCE, Rows, TensorRow, judge_tensors
-from oxinb.analyses.layers.whole import run_whole
+from oxinb.analyses.layers.rows import OF_THE_REFERENCE, RowBuilder, TensorRow, judge_tensors
+from oxinb.analyses.layers.whole import WholeRun, run_whole
 from oxinb.errors import OxinbError
 from oxinb.execution.experiment import Experiment
 from oxinb.execution.exposing.float32 import has_float16
@@ -47,7 +47,7 @@ class OutputRow:
 
 @dataclass(frozen=True)
 class Pass:
-    """What one set of inputs showed, judged."""
+    """The judged result of one set of inputs. `absences` say what could not be tested."""
 
     engines: list[Engine]
     table: pd.DataFrame
@@ -57,10 +57,22 @@ class Pass:
     opinion: Opinion | None  # on the first bad node
 
     @property
+    def has_failure(self) -> bool:
+        return any(table["passed"].eq(False).any() for table in (self.table, self.outputs))
+
+    @property
     def badness(self) -> tuple[bool, bool, float]:
-        wrong = any(each["passed"].eq(False).any() for each in (self.table, self.outputs))
+        """A key by which the worst pass is the largest."""
         errors = self.table["significant_error"].mask(self.table["turns_non_finite"], math.inf)
-        return wrong, bool(self.absences), max([0.0, *errors.dropna(), *self.outputs["error"].dropna()])
+        return self.has_failure, bool(self.absences), max([0.0, *errors.dropna(), *self.outputs["error"].dropna()])
+
+
+def _why_untested(whole: WholeRun, reference: WholeRun) -> Untested | None:
+    if whole.cause:
+        return Untested.FELL_BACK
+    if reference.cause:
+        return Untested.NO_REFERENCE
+    return Untested.ONLY_PROVIDER if whole is reference else None
 
 
 class Lockstep:
@@ -72,60 +84,54 @@ class Lockstep:
         self._pieces = pieces = Pieces(file := graph_of(experiment.model), fed.shapes)
         first, self._noise = wholes[0], Noise(file, fed.feeds)
         self._arbiters = {
-            each.engine.provider.label: Arbiter(
-                judge, self._noise, Side(first.engine, first.outputs), Side(each.engine, each.outputs)
+            whole.engine.provider.label: Arbiter(
+                judge, self._noise, Side(first.engine, first.outputs), Side(whole.engine, whole.outputs)
             )
-            for each in wholes[1:]
+            for whole in wholes[1:]
         }
         self._reference = Track(first.engine, pieces, fed.feeds)
-        self._wide = None
+        self._float32_track = None
         if has_float16(pieces.graph.proto):
-            self._wide = Track(Engine.cpu(first.engine.host), pieces, fed.feeds, in_float32=True)
-        self._rows = []
-        for each in wholes[1:] or wholes:
-            track = None if each is first or each.cause else Track(each.engine, pieces, fed.feeds)
-            untested = (
-                Untested.FELL_BACK
-                if each.cause
-                else Untested.NO_REFERENCE
-                if first.cause
-                else None
-                if track
-                else Untested.ONLY_PROVIDER
-            )
-            self._rows.append(Rows(judge, self._noise, each.engine, track, self._reference, untested))
-        self._others = [each.track for each in self._rows if each.track] + ([self._wide] if self._wide else [])
+            self._float32_track = Track(Engine.cpu(first.engine.host), pieces, fed.feeds, in_float32=True)
+        self._builders = []
+        for whole in wholes[1:] or wholes:
+            track = None if whole is first or whole.cause else Track(whole.engine, pieces, fed.feeds)
+            untested = _why_untested(whole, first)
+            self._builders.append(RowBuilder(judge, self._noise, whole.engine, track, self._reference, untested))
+        self._others = [*filter(None, (*(builder.track for builder in self._builders), self._float32_track))]
         self._exposed_errors: dict[tuple[str, str], float] = {}
 
     def run(self, memory: float, *, isolated: bool) -> Pass:
-        table, outputs = judge_tensors(self._judge, self._table(memory, isolated)), self._judge.table(self._outputs())
+        """Compare every tensor and output, holding about `memory` bytes of tensors at a time."""
+        table = judge_tensors(self._judge, self._tensor_table(memory, isolated))
+        outputs = self._judge.table(self._output_table())
         opinion = None
         for row in rows_of(TensorRow, first_bad(table)):
             if row.error > 0 and row.finding not in OF_THE_REFERENCE:
                 opinion = self._arbiters[row.provider].on_tensor(row.tensor)
         return Pass(
-            [each.engine for each in self._wholes], table, outputs, (*self._absences(),), (*self._notes(),), opinion
+            [whole.engine for whole in self._wholes], table, outputs, (*self._absences(),), (*self._notes(),), opinion
         )
 
-    def _table(self, memory: float, isolated: bool) -> pd.DataFrame:
+    def _tensor_table(self, memory: float, isolated: bool) -> pd.DataFrame:
         rows: list[TensorRow] = []
         done, total = 0, len(self._pieces.nodes)
         for piece in self._walk(memory / (1 + len(self._others) + isolated + _COPIES_IN_WORKER)):
             self._report(f"Comparing node {done + 1:,} of {total:,}", done / total)
-            magnitudes = {name: magnitude(self._widest(name)) for name in piece.tensors}
+            magnitudes = {name: magnitude(self._most_exact_value(name)) for name in piece.tensors}
             isolating = isolated and not self._wholes[0].cause
-            by_provider = [each.of(piece, magnitudes, isolated=isolating) for each in self._rows]
+            by_provider = [builder.of(piece, magnitudes, isolated=isolating) for builder in self._builders]
             rows += [row for same_tensor in zip(*by_provider, strict=True) for row in same_tensor]
             self._compare_outputs(piece)
             done += len(piece.nodes)
         return table_of(TensorRow, rows)
 
-    def _outputs(self) -> pd.DataFrame:
+    def _output_table(self) -> pd.DataFrame:
         first, rows = self._wholes[0], []
-        for each in self._wholes[1:] or self._wholes:
-            label = each.engine.provider.label
-            comparable = each is not first and first.repeats and not (first.cause or each.cause)
-            judgements = self._judge.outputs(first.outputs, each.outputs, self._noise if comparable else None)
+        for whole in self._wholes[1:] or self._wholes:
+            label = whole.engine.provider.label
+            comparable = whole is not first and first.repeats and not (first.cause or whole.cause)
+            judgements = self._judge.outputs(first.outputs, whole.outputs, self._noise if comparable else None)
             for name, judgement in judgements.items():
                 judged = self._arbiters[label].confirm(name, judgement) if comparable else judgement
                 found, exposed = judged.found, self._exposed_errors.get((label, name), math.nan)
@@ -139,9 +145,11 @@ class Lockstep:
         return table_of(OutputRow, rows).assign(at_fault=pd.Series([row.at_fault for row in rows], dtype=object))
 
     def _absences(self) -> Iterator[str]:
-        for whole in (each for each in self._wholes if each.cause):
-            yield f"'{whole.engine.provider.label}' was not tested: it fell back to the CPU. {whole.cause}"
-        for track in (each.track for each in self._rows if each.track):
+        """Yield a sentence for each provider that was not tested, or only in part."""
+        for whole in self._wholes:
+            if whole.cause:
+                yield f"'{whole.engine.provider.label}' was not tested: it fell back to the CPU. {whole.cause}"
+        for track in (builder.track for builder in self._builders if builder.track):
             label = track.engine.provider.label
             if track.failure:
                 yield (
@@ -159,7 +167,7 @@ class Lockstep:
             )
         if not self._wholes[0].repeats:
             yield "The model is random, so the outputs of the unexposed model could not be compared."
-        if self._wide and self._wide.failure:
+        if self._float32_track and self._float32_track.failure:
             yield "The model could not be run in float32, so magnitudes beyond float16's may be missing."
 
     def _walk(self, limit: float) -> Iterator[Piece]:
@@ -174,13 +182,16 @@ class Lockstep:
         except (RuntimeFailure, WorkerLost) as error:
             raise OxinbError(f"The reference runs the model, but not with its tensors exposed. {error}") from error
 
-    def _widest(self, name: str) -> Any:
-        return (self._wide if self._wide and not self._wide.failure else self._reference).values[name]
+    def _most_exact_value(self, name: str) -> Any:
+        """Return a tensor from the run in float32 if there is one, or else from the reference."""
+        wide = self._float32_track
+        return (wide if wide and not wide.failure else self._reference).values[name]
 
     def _compare_outputs(self, piece: Piece) -> None:
+        """Note each output's error with the tensors exposed, to be set beside that of the model as it is."""
         wanted = self._wholes[0].outputs
-        for each in self._rows:
-            if each.track and not each.track.failure:
+        for builder in self._builders:
+            if builder.track and not builder.track.failure:
                 for name in wanted.keys() & piece.tensors:
-                    error = self._judge.output(name, wanted[name], each.track.values[name]).error
-                    self._exposed_errors[each.engine.provider.label, name] = error
+                    error = self._judge.output(name, wanted[name], builder.track.values[name]).error
+                    self._exposed_errors[builder.engine.provider.label, name] = error

@@ -11,16 +11,16 @@ from oxinb.graph.values import Array
 
 
 def begins_at(graph: ModelGraph, node: NodeProto, tensor: str, values: Values) -> bool:
-    """For a tensor that is not finite. An Inf that turns into NaN counts too."""
+    """Whether the node makes a tensor's NaN or Inf, rather than passes it on. Turning Inf into NaN counts."""
     made, names = as_tensor(values[tensor])[0], walk.reads(node)
-    stored = [graph.weights[name] for name in names if name in graph.weights] + _held_by(node)
-    given = [unreferenced(each) for each in (*map(values.get, names), *(_read(graph, each) for each in stored))]
-    if any(each.nan for each in given):
+    stored = [graph.weights[name] for name in names if name in graph.weights] + _tensors_held_by(node)
+    given = [unreferenced(value) for value in (*map(values.get, names), *(_read(graph, weight) for weight in stored))]
+    if any(found.nan for found in given):
         return False
     if np.isnan(made).any():
         return True
     is_mask = tensor in graph.constants and not (made == np.inf).any()
-    return not is_mask and not any(each.inf for each in given)
+    return not is_mask and not any(found.inf for found in given)
 
 
 def _read(graph: ModelGraph, stored: TensorProto) -> Array | None:
@@ -30,8 +30,9 @@ def _read(graph: ModelGraph, stored: TensorProto) -> Array | None:
         return None
 
 
-def _held_by(node: NodeProto) -> list[TensorProto]:
+def _tensors_held_by(node: NodeProto) -> list[TensorProto]:
+    """List the tensors in a node's attributes and bodies."""
     held = [attribute.t for attribute in node.attribute if attribute.HasField("t")]
     for _, body in walk.bodies(node):
-        held += [*body.initializer, *(each for inner in body.node for each in _held_by(inner))]
+        held += [*body.initializer, *(tensor for inner in body.node for tensor in _tensors_held_by(inner))]
     return held

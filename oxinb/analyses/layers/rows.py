@@ -1,4 +1,4 @@
-"""The rows of `LayerErrors.table`, measured a piece at a time."""
+"""Builds the rows of `LayerErrors.table`, a piece at a time."""
 
 import math
 from dataclasses import dataclass, replace
@@ -23,11 +23,14 @@ from oxinb.graph.values import FLOAT16_MAX, is_float
 from oxinb.rows import table_of
 from oxinb.runtime.engine import Engine
 
-OF_THE_REFERENCE = (Untested.FELL_BACK, Untested.COULD_NOT_RUN, Untested.ONLY_PROVIDER)  # whose values such a row has
+# A row with one of these findings describes the reference's values.
+OF_THE_REFERENCE = (Untested.FELL_BACK, Untested.COULD_NOT_RUN, Untested.ONLY_PROVIDER)
 
 
 @dataclass(frozen=True)
 class TensorRow:
+    """A row of `LayerErrors.table`."""
+
     provider: str
     ran_on: str
     id: str
@@ -51,6 +54,7 @@ class TensorRow:
 
 
 def judge_tensors(judge: Judge, table: pd.DataFrame) -> pd.DataFrame:
+    """Return the table with `tolerance` and `passed` set, from each tensor's significant error."""
     errors = table["significant_error"].mask(table["turns_non_finite"], math.inf)
     # Integers have an error short of infinite only where they stand for quantised real numbers.
     quantised = table["type"].str.contains("int") & (errors > 0) & (errors < math.inf)
@@ -59,8 +63,8 @@ def judge_tensors(judge: Judge, table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(tolerance=verdicts["tolerance"], passed=verdicts["passed"])
 
 
-def _compared(reference: Any, value: Any) -> Difference:
-    """Equal tensors are common, and far quicker to recognise than to measure."""
+def _tensor_difference(reference: Any, value: Any) -> Difference:
+    """Measure a tensor's difference, with a shortcut for equal tensors, which are common."""
     if isinstance(value, np.ndarray) and is_float(value.dtype) and value.size and np.array_equal(reference, value):
         found = unreferenced(value)
         if not found.inf:
@@ -76,18 +80,18 @@ def _scale(value: Any) -> float:
 
 
 def _own_error(node: NodeProto, found: Difference) -> float:
-    """In a quantised model one step spreads through all that follows, so only what a node adds itself counts."""
+    """Return the error that a node adds by itself. A quantising node may be one step off."""
     return 0.0 if quantises(node) and "int" in found.type and found.max_abs <= 1 else found.error
 
 
-def _shape(value: Any) -> str:
+def _shape_text(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return str(list(value.shape))
     return "none" if value is None else f"{'map' if isinstance(value, dict) else 'sequence'} of {len(value)}"
 
 
-class Rows:
-    """For one provider. Without a `track` it is `untested`, and has the reference's values."""
+class RowBuilder:
+    """Builds one provider's rows. Without a `track` the provider is `untested`, and has the reference's values."""
 
     def __init__(
         self,
@@ -107,6 +111,10 @@ class Rows:
         self._significance = Significance(scales, quantised=self._quantised)
 
     def of(self, piece: Piece, magnitudes: dict[str, float], *, isolated: bool) -> list[TensorRow]:
+        """Build the rows of the piece that the tracks are at.
+
+        In a quantised model one step spreads through all that follows, so nodes are always run isolated too.
+        """
         alone = (
             self.track.run_isolated(piece, self._reference.values)
             if self.track and (isolated or self._quantised) and not piece.random
@@ -130,7 +138,7 @@ class Rows:
             return rows
         wanted, alone = self._reference.values, self.track.run_isolated(piece, self._reference.values)
         rows = [
-            replace(row, isolated_error=_compared(wanted[row.tensor], alone[row.tensor]).error)
+            replace(row, isolated_error=_tensor_difference(wanted[row.tensor], alone[row.tensor]).error)
             if has_failed and row.tensor in alone
             else row
             for row, has_failed in zip(rows, failed, strict=True)
@@ -146,13 +154,13 @@ class Rows:
         elif untested:
             found = replace(unreferenced(track.values[tensor]), finding=untested)
         else:
-            found = _compared(wanted, track.values[tensor])
+            found = _tensor_difference(wanted, track.values[tensor])
         significant = self._significance.of(node, tensor, found, largest)
-        own = _compared(wanted, alone[tensor]) if tensor in alone else None
+        own = _tensor_difference(wanted, alone[tensor]) if tensor in alone else None
         if own and self._quantised and not math.isnan(significant):
             significant = min(significant, _own_error(node, own))
         elif tensor in self._file.outputs:
-            significant = self._beyond_noise(tensor, found, track)
+            significant = self._error_beyond_noise(tensor, found, track)
         return TensorRow(
             provider=self.engine.provider.label,
             ran_on=track.engine.runs_on,
@@ -161,7 +169,7 @@ class Rows:
             op=node.op_type,
             tensor=tensor,
             type=found.type,
-            shape=_shape(wanted),
+            shape=_shape_text(wanted),
             error=found.error,
             isolated_error=own.error if own else math.nan,
             significant_error=significant,
@@ -174,8 +182,8 @@ class Rows:
             finding=found.finding,
         )
 
-    def _beyond_noise(self, output: str, found: Difference, track: Track) -> float:
-        """An output's error. Where the model's own rounding explains it, that share of the usual tolerance."""
+    def _error_beyond_noise(self, output: str, found: Difference, track: Track) -> float:
+        """Return an output's error. If the model's own rounding explains it, it is scaled to the usual tolerance."""
         judge = replace(self._judge, tolerance=None)
         if not found.error > (usual := judge.limit(found.type, name=output)):
             return found.error

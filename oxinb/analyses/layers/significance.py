@@ -1,4 +1,4 @@
-"""How much of a tensor's error is significant. Where a sum cancels, what is left is mostly rounding."""
+"""Works out how much of a tensor's error is significant. Where a sum cancels, what is left is mostly rounding."""
 
 import math
 
@@ -14,7 +14,7 @@ _QUANTISED = ("int8", "uint8", "int32")
 
 
 class Significance:
-    """Follows one provider, in graph order."""
+    """Discounts the errors of one provider's tensors, which it must be given in graph order."""
 
     def __init__(self, scales: dict[str, float], *, quantised: bool) -> None:
         self._scales = dict(scales)
@@ -22,6 +22,7 @@ class Significance:
         self._discounted: dict[str, tuple[float, float]] = {}
 
     def of(self, node: NodeProto, tensor: str, found: Difference, largest: float) -> float:
+        """Return the tensor's error, less what a cancelling sum here or before explains."""
         self._scales[tensor] = found.scale
         if self._quantised and found.type in _QUANTISED and found.mismatches:
             return found.max_abs / max(largest, 1)  # a step either way is rounding too

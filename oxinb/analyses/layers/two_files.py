@@ -1,4 +1,4 @@
-"""Holds each tensor of a changed file against the original's tensor of the same name, both on the CPU."""
+"""Compares each tensor of a changed file with the original's tensor of the same name, both on the CPU."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -29,11 +29,11 @@ ORIGINAL, CHANGED = "the original", "the changed file"
 def changed_tensors(
     original: ModelGraph, changed: ModelGraph, fed: Inputs, cpu: Engine, judge: Judge, memory: float, report: Report
 ) -> pd.DataFrame:
-    """Rows of `LayerErrors.table`, for the changed file's nodes. They end where either file turns random."""
+    """Build `LayerErrors.table` for the changed file's nodes. It ends where either file turns random."""
     own = Track(cpu, Pieces(changed, fed.shapes), fed.feeds)
-    feeds = _for_the_original(original, changed, fed.feeds)
+    feeds = _feeds_for_original(original, changed, fed.feeds)
     reference = Track(cpu, Pieces(original, shapes_of(feeds)), feeds)
-    shared = _made(own.pieces) & _made(reference.pieces)
+    shared = _tensor_names(own.pieces) & _tensor_names(reference.pieces)
     ahead, expected = _shared_values(reference, shared, memory / 2), dict[str, Any]()
     rows: list[TensorRow] = []
     for piece in _walk_until_random(own, memory / 2):
@@ -42,17 +42,20 @@ def changed_tensors(
             stop_if_cancelled()
             while tensor not in expected and (further := next(ahead, None)) is not None:
                 expected |= further
-            if _are_alike(wanted := expected.pop(tensor, None), value := own.values[tensor]):
+            if _are_comparable(wanted := expected.pop(tensor, None), value := own.values[tensor]):
                 rows.append(_row(changed, node.name, tensor, wanted, value, cpu))
     return judge_tensors(judge, table_of(TensorRow, rows))
 
 
-def _made(pieces: Pieces) -> set[str]:
+def _tensor_names(pieces: Pieces) -> set[str]:
     return {name for node in pieces.nodes for name in node.output if name}
 
 
-def _for_the_original(original: ModelGraph, changed: ModelGraph, feeds: Mapping[str, Any]) -> dict[str, Any]:
-    """In its names and types. One input that is left over on each side is the same, as in `compare_models`."""
+def _feeds_for_original(original: ModelGraph, changed: ModelGraph, feeds: Mapping[str, Any]) -> dict[str, Any]:
+    """Convert feeds to the original's names and types.
+
+    If one input is left over on each side, the two are taken to be the same, as in `compare_models`.
+    """
     missing, extra = original.inputs.keys() - feeds.keys(), changed.inputs.keys() - original.inputs.keys()
     if len(missing) > 1 or len(missing) != len(extra):
         raise OxinbError("The two files have different inputs, so their tensors cannot be held against each other.")
@@ -75,8 +78,8 @@ def _shared_values(track: Track, shared: set[str], memory: float) -> Iterator[di
         yield {name: track.values[name] for name in piece.tensors if name in shared}
 
 
-def _are_alike(wanted: Any, value: Any) -> bool:
-    """A name that holds another shape or kind of number has been given to something else."""
+def _are_comparable(wanted: Any, value: Any) -> bool:
+    """Whether two values have one shape and kind of number. If not, the name has been given to something else."""
     are_arrays = isinstance(wanted, np.ndarray) and isinstance(value, np.ndarray)
     return bool(are_arrays and wanted.shape == value.shape and is_float(wanted.dtype) == is_float(value.dtype))
 

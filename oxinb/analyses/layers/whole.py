@@ -16,8 +16,8 @@ from oxinb.runtime.session import Outputs
 
 
 @dataclass(frozen=True)
-class Whole:
-    """`cause` says why the provider fell back. `repeats` is false where a second run gives other values."""
+class WholeRun:
+    """A run of the model as it is. `cause` says why the provider fell back; `repeats` is false if it is random."""
 
     engine: Engine
     outputs: Outputs
@@ -25,19 +25,19 @@ class Whole:
     repeats: bool
 
 
-def run_whole(experiment: Experiment, engine: Engine, fed: Inputs) -> Whole:
+def run_whole(experiment: Experiment, engine: Engine, fed: Inputs) -> WholeRun:
+    """Run the model on one engine, twice if it may be random. Raises OxinbError if it fails."""
     experiment.report(f"Running the whole model on {engine.provider.label}", 0)
     try:
         with replace(experiment, workload=Workload([fed])) as alone:  # one session at a time
             run = alone.start(engine)
             outputs = run.outputs or run.run(fed.feeds)
-            random = may_be_random(graph := graph_of(alone.model)) and random_outputs(
-                graph, outputs, run.run(fed.feeds)
-            )
+            graph = graph_of(alone.model)
+            random = may_be_random(graph) and random_outputs(graph, outputs, run.run(fed.feeds))
     except (RuntimeFailure, WorkerLost) as error:
         if is_over_ceiling(error):
             raise
-        doubted = engine.runs_on == CPU and (not isinstance(error, RuntimeFailure) or error.may_come_of_inputs)
-        remedy = fed.hint() if doubted else ""
+        may_be_the_inputs = not isinstance(error, RuntimeFailure) or error.may_come_of_inputs
+        remedy = fed.hint() if engine.runs_on == CPU and may_be_the_inputs else ""
         raise OxinbError(f"{error} {remedy}".strip()) from error
-    return Whole(run.engine, outputs, run.cause, not random)
+    return WholeRun(run.engine, outputs, run.cause, not random)

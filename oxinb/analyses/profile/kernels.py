@@ -1,4 +1,4 @@
-"""The kernels of a run, as the runtime's profiler recorded them."""
+"""Records the kernels of a run, with the runtime's profiler."""
 
 import math
 from dataclasses import dataclass
@@ -31,12 +31,12 @@ class Call:
 
     @property
     def bytes(self) -> int:
-        return sum(each.bytes or 0 for each in (*self.inputs, *self.outputs))
+        return sum(tensor.bytes or 0 for tensor in (*self.inputs, *self.outputs))
 
 
 @dataclass
 class Kernel:
-    """`sources` are the ids of the file's nodes behind it, and `ms` has its time on the CPU in each run."""
+    """One kernel that ran. `sources` are the ids of the file's nodes behind it, and `ms` its CPU time in each run."""
 
     op: str
     device: str
@@ -56,7 +56,7 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Recording:
-    """`file` is the model that was given `feeds`, and `ran` what the runtime made of it."""
+    """The profiler's record. `file` is the model that was given `feeds`, and `ran` what the runtime made of it."""
 
     kernels: list[Kernel]
     run_ms: Array
@@ -66,6 +66,7 @@ class Recording:
 
 
 def record(engine: Engine, model: Model, fed: Inputs, runs: int) -> Recording:
+    """Profile `runs` runs with fusion off, and link each kernel to the file's nodes."""
     graph, renamed = plainly_named(engine.declare(graph_of(model), fed.shapes))
     feeds = {renamed.get(name, name): value for name, value in fed.feeds.items()}
     try:
@@ -87,7 +88,7 @@ def record(engine: Engine, model: Model, fed: Inputs, runs: int) -> Recording:
     ran = ModelProto.FromString(recorded["graph"])
     linked = kernel_nodes(graph, ran.graph, listed)
     ms, calls = recorded["own"].reshape(shape) / 1e3, recorded["calls"].reshape(shape).mean(axis=1)
-    sizes = [[Call(_types(fed), _types(made), times) for (fed, made), times in each] for each in recorded["sizes"]]
+    sizes = [[Call(_types(fed), _types(made), times) for (fed, made), times in seen] for seen in recorded["sizes"]]
     kernels = [
         Kernel(op, short_name(device), *linked[i], ms[i], calls[i], sizes[i])
         for i, (_, _, op, _, device) in enumerate(listed)

@@ -20,7 +20,7 @@ Linked = tuple[NodeProto | None, list[str]]
 
 
 def plainly_named(graph: ModelGraph) -> tuple[ModelGraph, dict[str, str]]:
-    """A copy without awkward value names, and the new names. The profiler writes names into JSON unescaped."""
+    """Return a copy with plain value names, and the new names. The profiler writes names into JSON unescaped."""
     names = sorted(walk.defined_anywhere(graph.proto.graph))
     new = {name: f"oxinb_value_{index}" for index, name in enumerate(names) if not _PLAIN.fullmatch(name)}
     if not new:
@@ -31,7 +31,10 @@ def plainly_named(graph: ModelGraph) -> tuple[ModelGraph, dict[str, str]]:
 
 
 def kernel_nodes(file: ModelGraph, ran: GraphProto, kernels: Sequence[Sequence[Any]]) -> list[Linked]:
-    """For each kernel its node, and the ids of the file's nodes whose work it does; none in doubt. Changes `ran`."""
+    """Give each kernel its node, and the ids of the file's nodes whose work it does, unless in doubt.
+
+    It changes `ran`.
+    """
     nodes = list(walk.nodes(ran))
     names = [node.name for _, node in nodes]
     make_values_unique(ran)
@@ -49,7 +52,7 @@ def kernel_nodes(file: ModelGraph, ran: GraphProto, kernels: Sequence[Sequence[A
     known = set(names)
     profiled = defaultdict(list)
     for position, (holders, name, op, _, _) in enumerate(kernels):
-        *outer, own = (each if each in known else "" for each in (*holders, name))
+        *outer, own = (label if label in known else "" for label in (*holders, name))
         profiled[tuple(outer), own, op].append(position)
     found: list[Linked] = [(None, []) for _ in kernels]
     for key, positions in profiled.items():
@@ -65,17 +68,22 @@ def kernel_nodes(file: ModelGraph, ran: GraphProto, kernels: Sequence[Sequence[A
 
 
 def _restore_values(file: ModelGraph, nodes: list[NodeProto]) -> None:
-    """The CPU's change to a blocked layout renames values, but leaves the old names in those of its nodes."""
+    """Give values their names from the file again, in place.
+
+    The CPU's change to a blocked layout renames values, but leaves the old names in those of its nodes.
+    """
 
     def after(value: str, op: str) -> str:
-        """The value that comes of `op`, where that is the next step."""
+        """Return the output of `op` if that is the value's only reader; otherwise the value itself."""
         step = file.consumers(value)
         while len(step) == 1 and step[0][0].op_type == "Identity":
             step = file.consumers(step[0][0].output[0])
         return str(step[0][0].output[0]) if len(step) == 1 and step[0][0].op_type.replace("Sum", "Add") == op else value
 
     old_names = {}
-    for node in (each for each in nodes if each.output and each.output[0].startswith("reorder")):
+    for node in nodes:
+        if not (node.output and node.output[0].startswith("reorder")):
+            continue
         if node.name in file.by_id and file.by_id[node.name].op_type == node.op_type:
             old_names[node.output[0]] = file.by_id[node.name].output[0]
         elif node.domain == _BLOCKED_DOMAIN and (value := _BLOCKED_SUFFIX.sub("", node.name)) in file.producers:

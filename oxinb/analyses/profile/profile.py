@@ -58,7 +58,7 @@ def profile(
                 plainly.start_all()
             raise
         kernels, run_ms = recording.kernels, recording.run_ms
-        on_gpu = any(each.device == DIRECTML for each in kernels)
+        on_gpu = any(kernel.device == DIRECTML for kernel in kernels)
         breakdown = break_down(engine, recording, budget, experiment.report) if on_gpu else None
         return Profile(
             **experiment.about([engine]),
@@ -69,48 +69,49 @@ def profile(
             operators=_ranked(OperatorTime, _by_operator(kernels)),
             runs=len(run_ms),
             run_ms=float(np.median(run_ms)),
-            kernel_share=float(np.median(sum(each.ms for each in kernels) / np.maximum(run_ms, 1e-3))),
+            kernel_share=float(np.median(sum(kernel.ms for kernel in kernels) / np.maximum(run_ms, 1e-3))),
             parts=table_of(PartTime, breakdown.parts if breakdown else ()),
             unfused_ms=breakdown.unfused_ms if breakdown else math.nan,
         )
 
 
 def _by_node(graph: ModelGraph, kernels: list[Kernel]) -> Iterator[NodeTime]:
-    for (head, device), group in grouped(kernels, lambda each: (_head(graph, each), each.device)).items():
-        node = graph.file_nodes.get(head) or FileNode("", head, "", "", "")
+    for (key, device), group in grouped(kernels, lambda kernel: (_row_key(graph, kernel), kernel.device)).items():
+        node = graph.file_nodes.get(key) or FileNode("", key, "", "", "")
         yield NodeTime(
             **shared_fields(node, NodeTime),
-            **_time(device, group),
-            calls=max(each.calls for each in group),
-            kernels=", ".join(dict.fromkeys(each.op for each in group)),
-            sources=list(dict.fromkeys(source for each in group for source in each.sources if node.id)),
+            **_time_columns(device, group),
+            calls=max(kernel.calls for kernel in group),
+            kernels=", ".join(dict.fromkeys(kernel.op for kernel in group)),
+            sources=list(dict.fromkeys(source for kernel in group for source in kernel.sources if node.id)),
         )
 
 
-def _head(graph: ModelGraph, kernel: Kernel) -> str:
-    """The row that a kernel counts towards. Of fused nodes it is the one most like the kernel, or the first."""
+def _row_key(graph: ModelGraph, kernel: Kernel) -> str:
+    """Return the id of the row that a kernel counts towards: of fused nodes the one most like it, or the first."""
     if kernel.is_copy:
         return COPIES
-    ops = {each: graph.by_id[each].op_type for each in kernel.sources}
-    return min(ops, key=lambda each: (not kernel.op.endswith(ops[each]), ops[each] in _MOVES), default=UNLINKED)
+    ops = {source: graph.by_id[source].op_type for source in kernel.sources}
+    return min(ops, key=lambda source: (not kernel.op.endswith(ops[source]), ops[source] in _MOVES), default=UNLINKED)
 
 
 def _by_operator(kernels: list[Kernel]) -> Iterator[OperatorTime]:
-    for (op, device), group in sorted(grouped(kernels, lambda each: (each.op, each.device)).items()):
-        yield OperatorTime(op, **_time(device, group), calls=sum(each.calls for each in group))
+    for (op, device), group in sorted(grouped(kernels, lambda kernel: (kernel.op, kernel.device)).items()):
+        yield OperatorTime(op, **_time_columns(device, group), calls=sum(kernel.calls for kernel in group))
 
 
-def _time(device: str, kernels: list[Kernel]) -> dict[str, Any]:
-    ms = float(np.median(sum(each.ms for each in kernels)))
+def _time_columns(device: str, kernels: list[Kernel]) -> dict[str, Any]:
+    ms = float(np.median(sum(kernel.ms for kernel in kernels)))
     measures = "CPU time" if device == CPU else "submission time"
-    if not math.isnan(copy_ms := sum(each.copy_ms for each in kernels)):
+    if not math.isnan(copy_ms := sum(kernel.copy_ms for kernel in kernels)):
         ms, measures = copy_ms, "copy time"
-    timed = [each.gpu_ms for each in kernels if not math.isnan(each.gpu_ms)]
+    timed = [kernel.gpu_ms for kernel in kernels if not math.isnan(kernel.gpu_ms)]
     gpu_ms = sum(timed) if timed else math.nan
     return {"device": device, "ms": ms, "share": math.nan, "measures": measures, "gpu_ms": gpu_ms}
 
 
 def _ranked(kind: type[Any], rows: Iterable[Any]) -> pd.DataFrame:
+    """Build the table, slowest first, with each row's share of the total."""
     table = table_of(kind, sorted(rows, key=lambda row: -row.total_ms))
     total = table["ms"] + table["gpu_ms"].fillna(0)
     return table.assign(share=total / (total.sum() or 1))

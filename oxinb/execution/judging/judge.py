@@ -1,4 +1,4 @@
-"""The one judge: tolerances, and the verdicts that they give."""
+"""Sets the tolerances, and gives the verdicts. Every analysis uses this one judge."""
 
 import itertools
 import math
@@ -25,11 +25,11 @@ from oxinb.model.inputs.roles import is_mask
 from oxinb.model.model import Model, graph_of
 from oxinb.runtime.session import Outputs
 
-_EIGHT_BIT_FLOATS = 0.25
+_EIGHT_BIT_FLOATS = 0.25  # their tolerance
 _SMALLEST_FLOAT16 = float(np.finfo(np.float16).smallest_normal)  # adapters may flush what is smaller to zero
 _NARROW_INTEGERS = ("int8", "uint8", "int16", "uint16")
-_DROWNED = 0.1
-_A_CHANNEL = 256  # elements, at least
+_LARGE_ERROR = 0.1  # noise that excuses more than this could excuse a fault
+_CHANNEL_SIZE = 256  # a slice of fewer elements can be all off by chance
 
 
 class Untested(StrEnum):
@@ -49,7 +49,7 @@ class Untested(StrEnum):
 
 @dataclass(frozen=True)
 class Judgement:
-    """`noise_tolerance` is the error that rounding alone explains, where that was looked into."""
+    """A difference and its tolerance. `noise_tolerance` is the error that rounding explains, if that was measured."""
 
     found: Difference
     tolerance: float
@@ -61,12 +61,13 @@ class Judgement:
 
     @property
     def passed(self) -> bool | None:
+        """None where there is no verdict."""
         return _passed(self.error, self.tolerance)
 
     @property
     def is_drowned(self) -> bool:
         """Whether it passes only because the model's noise is about as large as its values."""
-        return self.tolerance == self.noise_tolerance and _DROWNED < self.error <= self.tolerance
+        return self.tolerance == self.noise_tolerance and _LARGE_ERROR < self.error <= self.tolerance
 
     @property
     def description(self) -> str:
@@ -79,7 +80,7 @@ def _passed(error: float, tolerance: float) -> bool | None:
 
 @dataclass(frozen=True)
 class Judge:
-    """For a model of this `precision`. The user's `tolerance` replaces the defaults for floats.
+    """Judges the values of a model of this `precision`. The user's `tolerance` replaces the defaults for floats.
 
     steps: by how much integers may differ; without it they must be equal.
     metric: decides in place of the tolerances, where there is one.
@@ -107,22 +108,20 @@ class Judge:
         return cls(Precision.of(graph_of(model), carry), tolerance, metric=metric)
 
     def metric_for(self, name: str) -> Metric | None:
-        """The metric, if it decides the verdict on this output."""
+        """Return the metric, if it decides the verdict on this output."""
         return self.metric if self.metric and name not in self.metric.exempt else None
 
     def limit(self, type: str, noise_tolerance: float = math.nan, name: str = "") -> float:
-        """The largest error that passes. A value without a `name` is allowed the model's coarsest arithmetic."""
+        """Return the largest error that passes. A value without a `name` is allowed the model's coarsest arithmetic."""
         if "float" in type and self.tolerance is not None:
             return self.tolerance
-        return float(np.fmax(self._default(type, name), noise_tolerance))
+        return float(np.fmax(self._default_tolerance(type, name), noise_tolerance))
 
     def output(self, name: str, reference: Any, value: Any, noise: Noise | None = None) -> Judgement:
-        """An error beyond the default tolerance is held against the `noise` of the reference's model and inputs."""
+        """Judge one value against its reference. An error past the default tolerance is held against the `noise`."""
         kind = unreferenced(reference).type
-        default, in_float16 = (
-            self._default(kind, name),
-            kind == "float16" or self.precision[name] in ("float16", HALVED),
-        )
+        default = self._default_tolerance(kind, name)
+        in_float16 = kind == "float16" or self.precision[name] in ("float16", HALVED)
         finest = _SMALLEST_FLOAT16 / default if default and in_float16 else 0
         rounded = bool(noise and "int" in kind and is_rounded(noise.graph, name))
         found, explained = difference(reference, value, finest=finest, rounded=rounded), math.nan
@@ -139,13 +138,15 @@ class Judge:
         return Judgement(found, self.limit(kind, explained, name), explained)
 
     def outputs(self, expected: Outputs, actual: Outputs, noise: Noise | None = None) -> dict[str, Judgement]:
-        """Of the outputs that both have."""
+        """Judge each output that both sides have."""
         return {
-            name: self.output(name, expected[name], each, noise) for name, each in actual.items() if name in expected
+            name: self.output(name, expected[name], value, noise) for name, value in actual.items() if name in expected
         }
 
     def wrong(self, expected: Outputs, actual: Outputs, noise: Noise | None = None) -> dict[str, Judgement]:
-        return {name: each for name, each in self.outputs(expected, actual, noise).items() if each.passed is False}
+        """Return the judgements of the outputs that fail."""
+        judgements = self.outputs(expected, actual, noise)
+        return {name: judgement for name, judgement in judgements.items() if judgement.passed is False}
 
     def table(self, errors: pd.DataFrame) -> pd.DataFrame:
         """Set `tolerance` and `passed` from `output`, `type` and `error`, and any `noise_tolerance` or `score`."""
@@ -162,33 +163,38 @@ class Judge:
             passed=pd.Series(passed, errors.index, object if None in passed else bool),
         )
 
-    def _default(self, type: str, name: str) -> float:
+    def _default_tolerance(self, type: str, name: str) -> float:
         if "float" not in type:
             return 0.0
         return max(TOLERANCES.get(type, _EIGHT_BIT_FLOATS), TOLERANCES[self.precision[name]])
 
 
 def _is_scattered(off: Any) -> bool:
-    """Rounding against truncating moves half of the values, and not all of a channel."""
+    """Whether the elements that are `off` by one are spread as rounding would leave them.
+
+    Rounding against truncating moves about half of the values, and never all of a channel.
+    """
     off = np.asarray(off)
-    slices = (off.mean(axes) for axes in slicings(off.shape) if math.prod(off.shape[at] for at in axes) >= _A_CHANNEL)
-    return bool(off.mean() <= 2 / 3) and all(each.max() <= 0.9 for each in slices)
+    slices = (
+        off.mean(axes) for axes in slicings(off.shape) if math.prod(off.shape[at] for at in axes) >= _CHANNEL_SIZE
+    )
+    return bool(off.mean() <= 2 / 3) and all(shares.max() <= 0.9 for shares in slices)
 
 
 def why_untested(found: Difference, feeds: Feeds) -> Untested | None:
-    """Why it means nothing that a value equals its reference, if that is so."""
+    """Return the reason why this agreement proves nothing, if there is one."""
     if found.error == math.inf:
         return None
     if not found.elements:
         return Untested.EMPTY
-    halves = ((name, each) for name, each in feeds.items() if getattr(each, "dtype", None) == np.float16)
-    if any((np.isposinf(each) if is_mask(name) else np.isinf(each)).any() for name, each in halves):
+    halves = ((name, value) for name, value in feeds.items() if getattr(value, "dtype", None) == np.float16)
+    if any((np.isposinf(value) if is_mask(name) else np.isinf(value)).any() for name, value in halves):
         return Untested.INFINITE_INPUT
     return Untested.NOT_FINITE if found.nan + found.inf == found.elements else None
 
 
 def random_outputs(graph: ModelGraph, first: Outputs, again: Outputs) -> list[str]:
-    """Those in which two runs on the same inputs differ, because the model means them to. They can have no verdict."""
+    """List the outputs of a random model that differ between two runs on the same inputs. They get no verdict."""
     if not may_be_random(graph):
         return []
     return [name for name, value in first.items() if difference(value, again[name], local=False).error > REPEATABLE]
