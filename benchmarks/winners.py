@@ -11,7 +11,7 @@ import oxinb
 from oxinb.backends.registry import engines_for
 from oxinb.execution.benchmark import Benchmark, time_runs
 from oxinb.execution.experiment import Experiment
-from oxinb.execution.timing import taking_turns, without_spinning
+from oxinb.execution.timing import prepared_for_timing, without_spinning
 from oxinb.execution.workload import Workload
 from scripts.public_models import PUBLIC_MODELS
 
@@ -33,7 +33,7 @@ def _busy_process() -> Iterator[None]:
 
 def _same_against_same(model: oxinb.Model, seed: int) -> Benchmark:
     workload = Workload.of(model, shapes=PUBLIC_MODELS["ocr_classifier"].shapes)
-    with Experiment(model, workload, taking_turns(engines_for(["cpu", "cpu"]), SECONDS)) as experiment:
+    with Experiment(model, workload, prepared_for_timing(engines_for(["cpu", "cpu"]), SECONDS)) as experiment:
         return time_runs(experiment.start_all(), SECONDS, seed)
 
 

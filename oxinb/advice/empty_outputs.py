@@ -9,7 +9,7 @@ from itertools import islice, product
 import numpy as np
 
 from oxinb.advice.data_sizes import data_sized, settings_of
-from oxinb.execution.judging.difference import unreferenced
+from oxinb.execution.judging.difference import without_reference
 from oxinb.execution.other_inputs import at_sizes, free_dimensions, resized_shapes
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import UNKNOWN
@@ -35,14 +35,14 @@ def filling_inputs(
     most = {name: 0 for name in outputs if 0 not in (inferred.get(name, UNKNOWN).dims or ())}
     settings = settings_of(graph)
     selected = data_sized(graph, fixed=settings)
-    if any(name in selected or unreferenced(outputs[name]).elements for name in most):
+    if any(name in selected or without_reference(outputs[name]).elements for name in most):
         return None
     found, begun, was_slow = dict[str, tuple[Feeds, Outputs]](), time.monotonic(), False
     for feeds in _larger_and_varied_inputs(graph, fed, settings) if most else ():
         start = time.monotonic()
         with suppress(RuntimeFailure):
             given = run(feeds)
-            fuller = {name: size for name in most if (size := unreferenced(given[name]).elements) > most[name]}
+            fuller = {name: size for name in most if (size := without_reference(given[name]).elements) > most[name]}
             most, found = most | fuller, found | dict.fromkeys(fuller, (feeds, given))
         now = time.monotonic()
         is_slow = now - start > _LONGEST_RUN  # once may be a busy machine

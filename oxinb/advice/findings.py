@@ -13,7 +13,7 @@ from oxinb.advice.rows import CandidateRow, Status
 from oxinb.advice.start_up import start_up_sentence
 from oxinb.advice.trial import OnDevice
 from oxinb.execution.judging.metric import SIMILARITY
-from oxinb.execution.memory_findings import amounts, uncounted, usage_in, warnings
+from oxinb.execution.memory_findings import gpu_not_measured, peaks_in_words, usage_in, warnings
 from oxinb.execution.statistics import NOISE_BAND
 from oxinb.results.findings import Finding, Kind, Severity, all_of, context
 from oxinb.wording import count, duration, listing
@@ -193,9 +193,9 @@ def _fastest_first(advice: "Advice") -> list[CandidateRow]:
 def _memory(advice: "Advice") -> Iterator[Finding]:
     """Give the best's peak memory, and any warnings about that or the original's."""
     usage = usage_in(best := advice._best)
-    yield Finding(Kind.DETAIL, f"At its peak the model takes {taken}." if (taken := amounts(usage)) else "")
+    yield Finding(Kind.DETAIL, f"At its peak the model takes {taken}." if (taken := peaks_in_words(usage)) else "")
     yield from warnings({f"'{row.candidate}'": usage_in(row) for row in (advice._rows[0], best)})
-    yield uncounted([usage] if best.directml is OnDevice.AGREES else [], advice.provenance)
+    yield gpu_not_measured([usage] if best.directml is OnDevice.AGREES else [], advice.provenance)
 
 
 def _cost_of_new_shapes(row: CandidateRow) -> str:

@@ -13,9 +13,9 @@ from oxinb.advice.data_sizes import settings_of
 from oxinb.advice.empty_outputs import filling_inputs
 from oxinb.errors import OxinbError
 from oxinb.execution import other_inputs
-from oxinb.execution.coverage import branch_label, missed_branches, steerable
+from oxinb.execution.coverage import branch_label, missed_branches, with_branch_switches
 from oxinb.execution.example import Example
-from oxinb.execution.judging.difference import unreferenced
+from oxinb.execution.judging.difference import without_reference
 from oxinb.execution.judging.judge import random_outputs, why_untested
 from oxinb.execution.workload import Workload
 from oxinb.graph.graph import ModelGraph
@@ -93,7 +93,7 @@ class Reference:
     @cached_property
     def switched(self) -> tuple[list[Example], list[Branch]]:
         """On the branches that the workload misses; and those on which the original itself fails."""
-        graph, ifs = steerable(self.graph)
+        graph, ifs = with_branch_switches(self.graph)
         examples, missed = list[Example](), list[Branch]()
         if not ifs:
             return examples, missed
@@ -123,9 +123,9 @@ class Reference:
         names = list(self.examples[0].outputs)
         for each in self.examples:
             outputs = each.outputs
-            names = [name for name in names if not unreferenced(outputs[name]).elements]
+            names = [name for name in names if not without_reference(outputs[name]).elements]
         others = [each.outputs for each in self.switched[0]] if names else []
-        return [name for name in names if not any(unreferenced(each[name]).elements for each in others)]
+        return [name for name in names if not any(without_reference(each[name]).elements for each in others)]
 
     def drop_if_ill_defined(self, example: Example | None) -> bool:
         """Forget an example of another size if the original does not repeat its answer. Returns whether it did so."""
@@ -185,7 +185,7 @@ def running(engine: Engine, graph: ModelGraph, *, or_evaluator: bool) -> Iterato
 
 def _has_values(example: Example) -> bool:
     feeds = example.feeds
-    return not all(why_untested(unreferenced(value), feeds) for value in example.outputs.values())
+    return not all(why_untested(without_reference(value), feeds) for value in example.outputs.values())
 
 
 def _where(feeds: Feeds, settings: Collection[str] = ()) -> str:

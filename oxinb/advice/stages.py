@@ -16,7 +16,7 @@ from oxinb.errors import OxinbError
 from oxinb.execution.experiment import Experiment
 from oxinb.execution.judging.judge import Judge
 from oxinb.execution.judging.precision import Precision
-from oxinb.execution.judging.quantised import by_similarity
+from oxinb.execution.judging.quantised import similarity_metric
 from oxinb.execution.stages import Workloads, sized_whole, staged_engines
 from oxinb.execution.workload import Workload
 from oxinb.model.model import Model
@@ -65,7 +65,7 @@ def advise_stages(
         judge = replace(judge, precision=Precision.between(pipeline._joined, best._joined, carry))
         is_quantised = any(each._is_quantised for each in bests.values())
         if is_quantised and not judge.metric and judge.tolerance is None:
-            judge = replace(judge, metric=by_similarity(best._joined))
+            judge = replace(judge, metric=similarity_metric(best._joined))
         engines = staged_engines(pipeline, [CPU, best.provider])
         engines = [
             each.with_options(label=label) for each, label in zip(engines, ("original on cpu", "best"), strict=True)

@@ -16,13 +16,13 @@ from oxinb.advice.candidate import Candidate
 from oxinb.advice.move import FLOAT16, OUTPUTS, QUANTISED
 from oxinb.advice.reference import Reference, Run, running
 from oxinb.advice.trial import Outcome
-from oxinb.execution.coverage import branch_label, nodes_in, steerable
+from oxinb.execution.coverage import branch_label, nodes_in, with_branch_switches
 from oxinb.execution.example import Example
 from oxinb.execution.judging.judge import Judge, Judgement
 from oxinb.execution.judging.metric import SIMILARITY, Metric
 from oxinb.execution.judging.opinion import Arbiter, Side
 from oxinb.execution.judging.precision import HALVED, Precision
-from oxinb.execution.judging.quantised import SIMILAR, by_similarity
+from oxinb.execution.judging.quantised import SIMILAR, similarity_metric
 from oxinb.execution.judging.scores import top_agreement, top_answers
 from oxinb.execution.workload import Workload
 from oxinb.graph.graph import ModelGraph
@@ -117,7 +117,7 @@ class Verifier:
         """Go on with the branches that the workload misses. Raises RuntimeFailure if there is no session for them."""
         if so_far.objection or not self._ifs or not (switched := self.reference.switched[0]):
             return so_far
-        graph, ifs = steerable(graph_of(candidate), self._ifs)
+        graph, ifs = with_branch_switches(graph_of(candidate), self._ifs)
         if not (examples := [each for each in switched if each.switches <= ifs.keys() and takes(graph, each.feeds)]):
             return so_far
         staged, model = as_run(candidate, engine, graph)
@@ -162,7 +162,7 @@ class Verifier:
                     sides = Side(self.reference.engine, expected), Side(engine, actual)
                     judged = judged if candidate.fixes else Arbiter(judge, noise, *sides).confirm(name, judged)
                 errors.append(judged.error)
-                if judged.is_drowned and candidate.fixes:
+                if judged.passes_by_large_noise and candidate.fixes:
                     found = replace(found, caveat=_DROWNED.format(shorten(name, 40)))
                 # A metric is for the workload. On other sizes and branches, a rewrite must still be what it claims.
                 counts = not metric or (example.where and (not is_halved or judged.error == math.inf))
@@ -193,7 +193,7 @@ class Verifier:
         if self.judge.metric or self.judge.tolerance is not None or not candidate._is_quantised:
             return self.judge.metric
         graph = graph_of(candidate)  # whose own weights may be floats, after a stage that is quantised
-        metric = by_similarity(graph, least=self.similar) or Metric(SIMILARITY, self.similar)
+        metric = similarity_metric(graph, least=self.similar) or Metric(SIMILARITY, self.similar)
         # A wrong class hardly lowers the similarity of all the scores, so a reduced output may differ only at a tie.
         exempt = {*metric.exempt, *candidate._reduced}
         return replace(metric, exempt=tuple(exempt)) if graph.outputs.keys() - exempt else None
@@ -215,7 +215,7 @@ class Verifier:
                 f"Only the shape of {quoted(empty, most=3)} was compared: no input that was tried gives it an element."
             )
         if self._ifs and (unreachable := self.reference.switched[1]):
-            graph, ifs = steerable(graph_of(candidate), ())
+            graph, ifs = with_branch_switches(graph_of(candidate), ())
             changed = [
                 branch_label(graph, each)
                 for each in unreachable
@@ -228,7 +228,7 @@ class Verifier:
 
     @cached_property
     def _ifs(self) -> dict[str, NodeProto]:
-        return steerable(self.reference.graph, ())[1]
+        return with_branch_switches(self.reference.graph, ())[1]
 
 
 def as_run(candidate: Candidate, engine: Engine, graph: ModelGraph | None = None) -> tuple[Engine, Model]:

@@ -39,7 +39,9 @@ def branches_taken(graph: ModelGraph, sets: Iterable[Feeds]) -> list[list[Branch
     return taken
 
 
-def steerable(file: ModelGraph, holders: Collection[str] | None = None) -> tuple[ModelGraph, dict[str, NodeProto]]:
+def with_branch_switches(
+    file: ModelGraph, holders: Collection[str] | None = None
+) -> tuple[ModelGraph, dict[str, NodeProto]]:
     """Add an input that inverts the condition of each If in `holders`, by default of all.
 
     Returns the new graph, and the model's If nodes.

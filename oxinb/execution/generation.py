@@ -76,7 +76,7 @@ def check_cache_works(session: WorkerSession, graph: ModelGraph) -> None:
         )
 
 
-def write(
+def generate_in(
     session: WorkerSession, graph: ModelGraph, state: State, feeds: Feeds, max_tokens: int, opening: Sequence[int] = ()
 ) -> Generation:
     """Generate up to an end token or `max_tokens`. `opening` are the prompt's last tokens that count as output."""
@@ -88,7 +88,7 @@ def write(
     return Generation(tokens, text, tokens[-1] in end, found.prompt_ms, found.step_ms)
 
 
-def room(graph: ModelGraph, state: State, feeds: Feeds) -> tuple[int, int] | None:
+def steps_and_positions(graph: ModelGraph, state: State, feeds: Feeds) -> tuple[int, int] | None:
     """Return how many steps the model's positions allow from this first call on, and its number of positions."""
     if not (limit := position_limit(graph, state)):
         return None

@@ -20,7 +20,7 @@ def usage_in(row: object) -> Usage:
     return Usage(**shared_fields(row, Usage))
 
 
-def amounts(usage: Usage) -> str:
+def peaks_in_words(usage: Usage) -> str:
     """Word the peaks, as in "80.0 MB of GPU memory and 12.0 MB of RAM". Empty if neither was measured."""
     known = {"GPU memory": usage.gpu_mb, "RAM": usage.host_mb}
     return " and ".join(f"{size(mb * MB)} of {memory}" for memory, mb in known.items() if mb > 0)
@@ -29,10 +29,10 @@ def amounts(usage: Usage) -> str:
 def of_providers(rows: Sequence[LatencyRow], provenance: Provenance) -> Iterator[Finding]:
     """Yield each provider's peak, and any warnings."""
     usages = {row.label: usage_in(row) for row in rows}
-    peaks = [f"{label} takes {text}" for label, usage in usages.items() if (text := amounts(usage))]
+    peaks = [f"{label} takes {text}" for label, usage in usages.items() if (text := peaks_in_words(usage))]
     yield Finding(Kind.MEMORY, f"At its peak, {'; '.join(peaks)}." if peaks else "")
     yield from warnings(usages)
-    yield uncounted([usage_in(row) for row in rows if row.ran_on == DIRECTML], provenance)
+    yield gpu_not_measured([usage_in(row) for row in rows if row.ran_on == DIRECTML], provenance)
 
 
 def warnings(usages: Mapping[str, Usage]) -> Iterator[Finding]:
@@ -59,7 +59,7 @@ def warnings(usages: Mapping[str, Usage]) -> Iterator[Finding]:
             yield Finding(Kind.MEMORY_BUDGET, text)
 
 
-def uncounted(on_directml: Sequence[Usage], provenance: Provenance) -> Finding:
+def gpu_not_measured(on_directml: Sequence[Usage], provenance: Provenance) -> Finding:
     """Say how to get the GPU's figure, if sessions on DirectML have only that of RAM."""
     is_missing = any(usage.host_mb > 0 and math.isnan(usage.gpu_mb) for usage in on_directml)
     text = (

@@ -31,9 +31,8 @@ def first_feeds(graph: ModelGraph, state: State, given: Feeds, *, made_up: bool 
     for part in parts_in(graph):
         if part.when == LATER:
             continue
-        own = encoder_mask(part, earlier) | {
-            name: feeds[whole] for name, whole in part.inputs.items() if whole in feeds
-        }
+        own = {name: feeds[whole] for name, whole in part.inputs.items() if whole in feeds}
+        own |= {name: mask for name, mask in encoder_mask(part, earlier).items() if name not in own}
         if part.graph not in _guesses:
             _guesses[part.graph] = first_guess(part.graph)
         fed = InputRequest(part.graph, own, None).make(0, _guesses[part.graph])

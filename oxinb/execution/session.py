@@ -14,7 +14,7 @@ from oxinb.arguments import whole_number
 from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError, OxinbWarning
 from oxinb.execution.fixed_session import FixedSession, max_length_of, pins
-from oxinb.execution.generation import Generation, check_cache_works, check_prompt, room, write
+from oxinb.execution.generation import Generation, check_cache_works, check_prompt, generate_in, steps_and_positions
 from oxinb.execution.prompts import first_feeds, later_only_inputs, placeholder_feeds, position_limit
 from oxinb.execution.runner import Runner
 from oxinb.execution.runners import Runners
@@ -152,12 +152,12 @@ class Session:
         feeds = first_feeds(graph, state, given)
         check_prompt(graph, state, feeds)
         self.reset()
-        most, limit = room(graph, state, feeds) or (max_tokens, 0)
+        most, limit = steps_and_positions(graph, state, feeds) or (max_tokens, 0)
         most = min(most + len(start[1:]), max_tokens)
 
         def written(session: WorkerSession) -> Generation:
             check_cache_works(session, graph)
-            return write(session, graph, state, feeds, most, start[1:])
+            return generate_in(session, graph, state, feeds, most, start[1:])
 
         found = most and self._runners.for_steps(state, feeds, max(most - len(start[1:]), 1)).call(written)
         self._warn_once()

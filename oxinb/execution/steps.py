@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oxinb.errors import OxinbError
-from oxinb.execution.generation import room
+from oxinb.execution.generation import steps_and_positions
 from oxinb.execution.judging.noise import Noise, jittered_session
 from oxinb.execution.workload import Workload
 from oxinb.graph.graph import ModelGraph
@@ -38,7 +38,7 @@ class StepFailure(OxinbError):
     """The reference cannot run a further step."""
 
 
-def lead(graph: ModelGraph, session: WorkerSession, workload: Workload) -> Iterator[Step]:
+def reference_steps(graph: ModelGraph, session: WorkerSession, workload: Workload) -> Iterator[Step]:
     """Run the workload's steps in the reference's session, and yield each. Raises StepFailure."""
     state, feeds = workload.state, workload.first.feeds
     cached = (carrier := carrier_of(state)).cached(feeds)
@@ -63,14 +63,14 @@ def lead(graph: ModelGraph, session: WorkerSession, workload: Workload) -> Itera
         feeds = carrier.next_feeds(feeds, outputs, _next_data(workload, number + 1, feeds, outputs))
 
 
-def has_room(graph: ModelGraph, workload: Workload) -> bool:
+def has_room_for_a_step(graph: ModelGraph, workload: Workload) -> bool:
     """Whether the model has positions left for a step after the first call."""
-    return not (found := room(graph, workload.state, workload.first.feeds)) or found[0] > 1
+    return not (found := steps_and_positions(graph, workload.state, workload.first.feeds)) or found[0] > 1
 
 
 def _check_room(graph: ModelGraph, workload: Workload) -> None:
     """Raise StepFailure if the steps would go past the model's last position."""
-    if (found := room(graph, workload.state, workload.first.feeds)) and workload.steps > found[0]:
+    if (found := steps_and_positions(graph, workload.state, workload.first.feeds)) and workload.steps > found[0]:
         raise StepFailure(
             f"{workload.steps:,} steps would take the cache past the model's limit of {found[1]:,} positions. "
             f"After this prompt there is room for {found[0]:,}."
@@ -98,7 +98,7 @@ def with_later_steps(graph: ModelGraph, workload: Workload) -> Workload:
         first = workload.first
         try:
             with WorkerSession(Engine.cpu(local_host()), graph) as session:
-                for step in (step for step in lead(graph, session, workload) if step.number):
+                for step in (step for step in reference_steps(graph, session, workload) if step.number):
                     shapes, how = shapes_of(step.feeds), f"as in step {step.number}"
                     rows = (
                         row
@@ -114,7 +114,7 @@ def with_later_steps(graph: ModelGraph, workload: Workload) -> Workload:
     return replace(workload, sets=[*workload.sets, *later])
 
 
-class Drift:
+class AccumulatedNoise:
     """Measures the noise of each step, by jittered runs that carry their own state, since rounding adds up."""
 
     def __init__(self, graph: ModelGraph, state: State) -> None:
@@ -155,10 +155,10 @@ class Drift:
 class _StepNoise(Noise):
     """The noise of one step, with the rounding of the steps before it."""
 
-    def __init__(self, drift: Drift, graph: ModelGraph, step: Step) -> None:
+    def __init__(self, accumulated: AccumulatedNoise, graph: ModelGraph, step: Step) -> None:
         super().__init__(graph, step.feeds)
-        self._drift = drift
+        self._accumulated = accumulated
 
     def _jittered_runs(self) -> Generator[list[Any], None, None]:
-        steady, *others, again = self._drift.catch_up()
+        steady, *others, again = self._accumulated.catch_up()
         yield from (steady, again, *others)

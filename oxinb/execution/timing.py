@@ -34,7 +34,7 @@ def without_spinning(engine: Engine) -> Engine:
     return replace(stopped, stages={name: without_spinning(stage) for name, stage in engine.stages.items()})
 
 
-def taking_turns(engines: Sequence[Engine], seconds: float) -> list[Engine]:
+def prepared_for_timing(engines: Sequence[Engine], seconds: float) -> list[Engine]:
     """Prepare engines to be timed in turn, by stopping their threads' spinning where that is fair or needed.
 
     Waiting out the spinning keeps a session as a user's would be, but leaves few rounds. Stopping it adds a few percent

@@ -13,7 +13,7 @@ import pandas as pd
 from oxinb.errors import OxinbError
 from oxinb.execution.experiment import Experiment, ProviderRun
 from oxinb.execution.fixed_session import pins
-from oxinb.execution.judging.difference import Measures, as_tensor, difference, unreferenced
+from oxinb.execution.judging.difference import Measures, as_tensor, difference, without_reference
 from oxinb.execution.judging.judge import Judge, Judgement, Untested, random_outputs, why_untested
 from oxinb.execution.judging.metric import SIMILARITY
 from oxinb.execution.judging.noise import Noise
@@ -238,7 +238,7 @@ class Agreement:
         if isinstance(actual, RuntimeFailure):
             self._scores[run.label].append(-math.inf)
             for name in names:
-                found = replace(unreferenced(expected[name]), error=math.inf, finding=str(actual))
+                found = replace(without_reference(expected[name]), error=math.inf, finding=str(actual))
                 self._tallies[run.label, name].add(Judgement(found, 0), None, probe, has_failed=True)
             return False
         arbiter = arbiter_for(self._judge, noise, reference, expected, run, actual)
@@ -267,7 +267,7 @@ class Agreement:
     def _row(self, run: ProviderRun, name: str, value: Any, is_constant: bool) -> tuple[ErrorRow, Array]:
         if (tally := self._tallies.get((run.label, name))) is None or tally.worst is None:
             untested = Untested.NO_REFERENCE if self._reference.outputs is None else Untested.FELL_BACK
-            found = replace(unreferenced(value), finding=untested)
+            found = replace(without_reference(value), finding=untested)
             return ErrorRow(**found.measures, provider=run.label, output=name), found.histogram
         worst = tally.arbiter.confirm(name, tally.worst) if tally.arbiter else tally.worst
         row = ErrorRow(**worst.found.measures, provider=run.label, output=name, inputs=self._inputs + tally.inputs)

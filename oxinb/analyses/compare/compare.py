@@ -23,7 +23,7 @@ from oxinb.execution.footprint import why_not_together
 from oxinb.execution.judging.judge import Judge
 from oxinb.execution.judging.metric import Metric, MetricLike
 from oxinb.execution.stages import Workloads, staged_engines, workloads_of
-from oxinb.execution.timing import taking_turns
+from oxinb.execution.timing import prepared_for_timing
 from oxinb.execution.workload import TRIALS, Workload
 from oxinb.model.inputs.given import Given
 from oxinb.model.inputs.sizes import Shapes
@@ -148,7 +148,7 @@ def compare_in(
         warnings.warn(f"{crowded} They are run one after the other.", OxinbWarning, 4)
     # Its sessions are closed before the model is placed.
     with replace(experiment, keeps_results=True, one_at_a_time=bool(crowded)) as running:
-        runs = running.start_all(taking_turns(experiment.engines, seconds))
+        runs = running.start_all(prepared_for_timing(experiment.engines, seconds))
         running.report("Comparing the outputs", 0)
         # Of two files, the first is only timed on the other providers.
         judged = [runs[0], *(each for each in runs[1:] if each.label in running.others or not running.others)]

@@ -6,7 +6,7 @@ from functools import cached_property
 from oxinb.analyses.compare.texts import Text
 from oxinb.execution.experiment import Experiment, ProviderRun
 from oxinb.execution.fixed_session import FixedSession, fixed_cache_for, max_length_of
-from oxinb.execution.generation import room, write
+from oxinb.execution.generation import generate_in, steps_and_positions
 from oxinb.graph.staged import graphs_in
 from oxinb.model.inputs.one_buffer import shared_cache
 from oxinb.model.inputs.roles import is_mask
@@ -82,7 +82,7 @@ class Generators(ExitStack):
         ]
         if given and not workload.asked:
             most = _TRANSCRIPT if any("float" in row.type for row in given) else _AFTER_A_PROMPT
-        found = room(graph_of(self._experiment.model), self._state, self._fed.feeds)
+        found = steps_and_positions(graph_of(self._experiment.model), self._state, self._fed.feeds)
         return min(most, found[0]) if found else most
 
     def _text(self, run: ProviderRun, most: int) -> Text | None:
@@ -90,7 +90,7 @@ class Generators(ExitStack):
         if fixed := self.fixed.get(run.label):
             most = min(most, fixed.max_length - self._fed.feeds[self._state.tokens].shape[-1] + 1)
         try:
-            found = write(self.session(run), run.graph, self._state, self._fed.feeds, max(most, 1))
+            found = generate_in(self.session(run), run.graph, self._state, self._fed.feeds, max(most, 1))
         except (RuntimeFailure, WorkerLost, DoesNotFit) as failure:
             if isinstance(failure, WorkerLost) and failure.ending is not Ending.CRASHED:
                 raise

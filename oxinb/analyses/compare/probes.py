@@ -10,9 +10,9 @@ from functools import cache
 from oxinb.analyses.compare.agreement import Agreement, Probe, is_flat
 from oxinb.errors import OxinbError
 from oxinb.execution import other_inputs
-from oxinb.execution.coverage import branch_label, missed_branches, nodes_in, steerable, switches_off
+from oxinb.execution.coverage import branch_label, missed_branches, nodes_in, switches_off, with_branch_switches
 from oxinb.execution.experiment import Experiment, ProviderRun
-from oxinb.execution.judging.difference import difference, unreferenced
+from oxinb.execution.judging.difference import difference, without_reference
 from oxinb.execution.judging.judge import why_untested
 from oxinb.execution.workload import TRIALS, Workload, all_finite
 from oxinb.graph import flow, walk
@@ -73,7 +73,7 @@ class Probes:
 
         holders = {name for name in ifs if is_two_files or hazards_in(Branch(name, ""))}
         holders &= open_ifs(as_inlined(self._original)).keys() if holders else holders
-        graph, failures = steerable(self._placed, holders)[0], dict[Branch, str]()
+        graph, failures = with_branch_switches(self._placed, holders)[0], dict[Branch, str]()
         with ExitStack() as stack:
             started = cache(lambda: stack.enter_context(self._sessions(holders)))
 
@@ -151,7 +151,7 @@ class Probes:
         self._experiment.report("Trying further inputs", 0)
         first = Workload([replace(self._fed, feeds=self._fed.feeds | switches_off(holders))])
         models = {
-            graph: Model(self._experiment.model.name, steerable(graph, holders)[0] if holders else graph)
+            graph: Model(self._experiment.model.name, with_branch_switches(graph, holders)[0] if holders else graph)
             for graph in {run.graph for run in self._agreement.runs}
         }
         with replace(self._experiment, workload=first, fallback=False, keeps_results=True) as experiment:
@@ -165,4 +165,4 @@ class Probes:
 def _tells(before: Outputs, outputs: Outputs) -> bool:
     """Whether forcing a branch has given some output values that a fault would spoil."""
     changed = (value for name, value in outputs.items() if difference(before[name], value).error)
-    return any(not (is_flat(value) or why_untested(unreferenced(value), {})) for value in changed)
+    return any(not (is_flat(value) or why_untested(without_reference(value), {})) for value in changed)

@@ -18,7 +18,7 @@ from oxinb.execution.experiment import Experiment, ProviderRun
 from oxinb.execution.fixed_session import FixedSession, max_length_of, pins
 from oxinb.execution.judging.judge import Judge, Judgement, why_untested
 from oxinb.execution.judging.noise import Noise
-from oxinb.execution.steps import Drift, Step, StepFailure, has_room, lead
+from oxinb.execution.steps import AccumulatedNoise, Step, StepFailure, has_room_for_a_step, reference_steps
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.request import shapes_of
 from oxinb.model.io.companions import decode
@@ -144,7 +144,7 @@ class Stepping:
     def _led(self) -> Iterator[Step]:
         assert self._reference.session
         try:
-            for step in lead(self._reference.graph, self._reference.session, self._workload):
+            for step in reference_steps(self._reference.graph, self._reference.session, self._workload):
                 self._experiment.report(f"Step {step.number + 1:,}", step.number / self._workload.steps)
                 before = (self._last.feeds, self._last.outputs) if self._last else ({}, {})
                 self._script.append(change_between(*before, step.feeds))
@@ -156,12 +156,12 @@ class Stepping:
                 raise
             ran = count(len(self._script), "time") if self._script[1:] else "once"
             # With no room for a further position, there is no next step that could go wrong.
-            is_gap = len(self._script) < 2 and has_room(self._reference.graph, self._workload)
+            is_gap = len(self._script) < 2 and has_room_for_a_step(self._reference.graph, self._workload)
             (self.gaps if is_gap else self.notes).append(f"It looks stateful, but was run {ran}. {failure}")
 
     def _followed(self, run: ProviderRun, steps: Iterator[Step], is_judged: bool) -> Iterator[StepRow]:
         assert run.session
-        own, drift = Feeds(), Drift(run.graph, self._state)
+        own, accumulated = Feeds(), AccumulatedNoise(run.graph, self._state)
         fixed, later = self._generators.fixed.get(run.label), list[int]()
         for step in steps:
             if pins(run.engine) and not fixed and shapes_of(step.feeds) != self._workload.first.shapes:
@@ -191,7 +191,7 @@ class Stepping:
                 yield replace(row, finding=str(failure), at_fault=blame)
                 break
             own, row = {} if fixed else self._carrier.carried(feeds, outputs), self._row(run, step, outputs)
-            noise = None if run.label in self._wrong else drift.noise(step)
+            noise = None if run.label in self._wrong else accumulated.noise(step)
             if is_judged and not self._judge_step(row, run, step, outputs, noise):
                 self._wrong.add(run.label)
             yield row

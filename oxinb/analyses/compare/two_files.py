@@ -11,7 +11,7 @@ from oxinb.execution.experiment import open_experiment
 from oxinb.execution.judging.judge import Judge
 from oxinb.execution.judging.metric import Metric, MetricLike
 from oxinb.execution.judging.precision import Precision
-from oxinb.execution.judging.quantised import by_similarity
+from oxinb.execution.judging.quantised import similarity_metric
 from oxinb.execution.workload import TRIALS, Workload
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
@@ -58,7 +58,7 @@ def compare_models(
     second = _in_the_names_of(graph_of(first), load(changed))
     graphs, by_default = (graph_of(first), graph_of(second)), metric is None and tolerance is None and threshold is None
     workload = Workload.of(first, inputs, shapes, seed, trials, steps, carry)
-    similarity = by_similarity(graphs[1], graphs[0]) if by_default else None
+    similarity = similarity_metric(graphs[1], graphs[0]) if by_default else None
     precision = Precision.between(*graphs, workload.state.carry)
     judge = Judge(precision, tolerance, metric=similarity or Metric.of(metric, threshold))
     chosen, originals = [Provider(CPU, label=f"original on {CPU}")], {}

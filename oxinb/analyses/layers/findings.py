@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from oxinb.analyses.layers.damage import first_bad
-from oxinb.analyses.layers.rows import OF_THE_REFERENCE, TensorRow
+from oxinb.analyses.layers.rows import WITH_REFERENCE_VALUES, TensorRow
 from oxinb.execution.judging.judge import Untested
 from oxinb.graph.values import FLOAT16_MAX
 from oxinb.remedies import Remedy
@@ -76,7 +76,7 @@ def headline(layers: "LayerErrors") -> str:
 
 def _first_bad(row: TensorRow, reference: str, at_fault: str | None) -> str:
     where, other = row.provider, reference
-    if row.finding in OF_THE_REFERENCE or at_fault not in (None, row.ran_on):
+    if row.finding in WITH_REFERENCE_VALUES or at_fault not in (None, row.ran_on):
         where, other = reference, row.provider
     if row.turns_non_finite:
         numbers = (f"{number:,} {kind}" for kind, number in (("NaN", row.nan), ("Inf", row.inf)) if number)

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from oxinb.analyses.layers.damage import first_bad
-from oxinb.analyses.layers.rows import OF_THE_REFERENCE, RowBuilder, TensorRow, judge_tensors
+from oxinb.analyses.layers.rows import WITH_REFERENCE_VALUES, RowBuilder, TensorRow, judge_tensors
 from oxinb.analyses.layers.whole import WholeRun, run_whole
 from oxinb.errors import OxinbError
 from oxinb.execution.experiment import Experiment
@@ -107,7 +107,7 @@ class Lockstep:
         outputs = self._judge.table(self._output_table())
         opinion = None
         for row in rows_of(TensorRow, first_bad(table)):
-            if row.error > 0 and row.finding not in OF_THE_REFERENCE:
+            if row.error > 0 and row.finding not in WITH_REFERENCE_VALUES:
                 opinion = self._arbiters[row.provider].on_tensor(row.tensor)
         return Pass(
             [whole.engine for whole in self._wholes], table, outputs, (*self._absences(),), (*self._notes(),), opinion

@@ -4,17 +4,19 @@ import numpy as np
 from onnx import NodeProto, TensorProto, checker
 
 from oxinb.execution.exposing.pieces import Values
-from oxinb.execution.judging.difference import as_tensor, unreferenced
+from oxinb.execution.judging.difference import as_tensor, without_reference
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import Array
 
 
-def begins_at(graph: ModelGraph, node: NodeProto, tensor: str, values: Values) -> bool:
+def makes_non_finite(graph: ModelGraph, node: NodeProto, tensor: str, values: Values) -> bool:
     """Whether the node makes a tensor's NaN or Inf, rather than passes it on. Turning Inf into NaN counts."""
     made, names = as_tensor(values[tensor])[0], walk.reads(node)
     stored = [graph.weights[name] for name in names if name in graph.weights] + _tensors_held_by(node)
-    given = [unreferenced(value) for value in (*map(values.get, names), *(_read(graph, weight) for weight in stored))]
+    given = [
+        without_reference(value) for value in (*map(values.get, names), *(_read(graph, weight) for weight in stored))
+    ]
     if any(found.nan for found in given):
         return False
     if np.isnan(made).any():

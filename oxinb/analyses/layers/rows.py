@@ -10,11 +10,11 @@ from onnx import NodeProto
 
 from oxinb.activity import stop_if_cancelled
 from oxinb.analyses.layers.damage import is_leap
-from oxinb.analyses.layers.origins import begins_at
+from oxinb.analyses.layers.origins import makes_non_finite
 from oxinb.analyses.layers.significance import Significance
 from oxinb.execution.exposing.pieces import Piece, Values
 from oxinb.execution.exposing.tracks import Track
-from oxinb.execution.judging.difference import Difference, difference, unreferenced
+from oxinb.execution.judging.difference import Difference, difference, without_reference
 from oxinb.execution.judging.judge import Judge, Untested
 from oxinb.execution.judging.noise import Noise, is_quantised
 from oxinb.execution.judging.scale import Scale
@@ -24,7 +24,7 @@ from oxinb.rows import table_of
 from oxinb.runtime.engine import Engine
 
 # A row with one of these findings describes the reference's values.
-OF_THE_REFERENCE = (Untested.FELL_BACK, Untested.COULD_NOT_RUN, Untested.ONLY_PROVIDER)
+WITH_REFERENCE_VALUES = (Untested.FELL_BACK, Untested.COULD_NOT_RUN, Untested.ONLY_PROVIDER)
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def judge_tensors(judge: Judge, table: pd.DataFrame) -> pd.DataFrame:
 def _tensor_difference(reference: Any, value: Any) -> Difference:
     """Measure a tensor's difference, with a shortcut for equal tensors, which are common."""
     if isinstance(value, np.ndarray) and is_float(value.dtype) and value.size and np.array_equal(reference, value):
-        found = unreferenced(value)
+        found = without_reference(value)
         if not found.inf:
             found.error = found.max_abs = 0.0
             found.scale = _scale(value)
@@ -150,9 +150,9 @@ class RowBuilder:
         stop_if_cancelled()
         track, wanted = self.track or self._reference, self._reference.values[tensor]
         if tensor not in track.values:
-            found = Difference(unreferenced(wanted).type, 0, math.nan, math.nan, finding=Untested.COULD_NOT_RUN)
+            found = Difference(without_reference(wanted).type, 0, math.nan, math.nan, finding=Untested.COULD_NOT_RUN)
         elif untested:
-            found = replace(unreferenced(track.values[tensor]), finding=untested)
+            found = replace(without_reference(track.values[tensor]), finding=untested)
         else:
             found = _tensor_difference(wanted, track.values[tensor])
         significant = self._significance.of(node, tensor, found, largest)
@@ -176,7 +176,8 @@ class RowBuilder:
             max_abs=found.max_abs,
             nan=found.nan,
             inf=found.inf,
-            turns_non_finite=bool(found.nan or found.inf) and begins_at(track.pieces.graph, node, tensor, track.values),
+            turns_non_finite=bool(found.nan or found.inf)
+            and makes_non_finite(track.pieces.graph, node, tensor, track.values),
             magnitude=largest,
             exceeds_float16="float" in found.type and largest > FLOAT16_MAX,
             finding=found.finding,

@@ -9,7 +9,7 @@ from oxinb.analyses.compare.verdict import not_tested
 from oxinb.analyses.sweep.rows import ReshapeRow, SweepRow
 from oxinb.execution import memory_findings
 from oxinb.execution.benchmark import STAND_IN
-from oxinb.execution.memory_findings import amounts, usage_in
+from oxinb.execution.memory_findings import peaks_in_words, usage_in
 from oxinb.execution.statistics import NOISE_BAND
 from oxinb.results.findings import Finding, Kind, all_of, context, software_caveat
 from oxinb.rows import grouped, rows_of
@@ -81,14 +81,16 @@ def headline(run: "Sweep") -> str:
 
 def with_memory(run: "Sweep") -> dict[str, list[SweepRow]]:
     """The rows whose memory was measured, by provider."""
-    return grouped((row for row in rows_of(SweepRow, measured(run)) if amounts(usage_in(row))), lambda r: r.provider)
+    return grouped(
+        (row for row in rows_of(SweepRow, measured(run)) if peaks_in_words(usage_in(row))), lambda r: r.provider
+    )
 
 
 def memory(run: "Sweep") -> str:
     """Each provider's memory at the largest point that it ran."""
     last = grouped((rows[-1] for rows in with_memory(run).values()), lambda row: row.point)
     return " ".join(
-        f"At {point}, {'; '.join(f'{row.provider} takes {amounts(usage_in(row))}' for row in rows)}."
+        f"At {point}, {'; '.join(f'{row.provider} takes {peaks_in_words(usage_in(row))}' for row in rows)}."
         for point, rows in last.items()
     )
 
@@ -109,7 +111,7 @@ def _memory_warnings(run: "Sweep") -> Iterator[Finding]:
                     )
                     yield Finding(Kind.MEMORY_GROWTH, f"{text} {memory_findings.KEEPS_BUFFERS}")
     on_directml = [usage_in(row) for rows in with_memory(run).values() for row in rows if row.ran_on == DIRECTML]
-    yield memory_findings.uncounted(on_directml, run.provenance)
+    yield memory_findings.gpu_not_measured(on_directml, run.provenance)
 
 
 def _other_challengers(run: "Sweep") -> Iterator[str]:

@@ -12,7 +12,7 @@ from oxinb.errors import OxinbError
 from oxinb.execution import statistics
 from oxinb.execution.benchmark import time_runs
 from oxinb.execution.experiment import Experiment
-from oxinb.execution.timing import taking_turns
+from oxinb.execution.timing import prepared_for_timing
 from oxinb.execution.workload import Workload
 from oxinb.model.inputs.request import InputRequest, Inputs
 from oxinb.model.inputs.sizes import Guess
@@ -87,7 +87,7 @@ class Sweeper:
     def measure(self, engines: Sequence[Engine], point: Point) -> list[SweepRow]:
         """In fresh sessions."""
         try:
-            with self._experiment(taking_turns(engines, self.seconds), point, fallback=True) as experiment:
+            with self._experiment(prepared_for_timing(engines, self.seconds), point, fallback=True) as experiment:
                 result = time_runs(experiment.start_all(), self.seconds, self.seed)
         except (OxinbError, MemoryError) as error:
             providers, cause = (each.provider for each in engines), describe_error(error)

@@ -65,7 +65,7 @@ def as_tensor(value: Any) -> tuple[Array, object]:
     return array, array.shape
 
 
-def unreferenced(value: Any) -> Difference:
+def without_reference(value: Any) -> Difference:
     """Describe a value that has no reference: its type, size, NaN and Inf, with NaN for the errors."""
     actual, _ = as_tensor(value)
     result = Difference(_type_of(actual), actual.size, math.nan, math.nan, math.nan)
@@ -90,7 +90,7 @@ def difference(
     rounded: integers are amounts, whose error is a share of their range, rather than labels.
     """
     (reference, expected_layout), (actual, layout) = as_tensor(reference_value), as_tensor(value)
-    result = unreferenced(actual)
+    result = without_reference(actual)
     if layout != expected_layout:
         result.error, result.finding = math.inf, f"shape {layout}, where the reference has {expected_layout}"
     elif not actual.size:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from oxinb.arguments import amount
 from oxinb.errors import OxinbError
-from oxinb.execution.judging.difference import Difference, difference, unreferenced
+from oxinb.execution.judging.difference import Difference, difference, without_reference
 from oxinb.execution.judging.metric import Metric
 from oxinb.execution.judging.noise import REPEATABLE, Noise, excess
 from oxinb.execution.judging.precision import HALVED, TOLERANCES, Precision
@@ -65,7 +65,7 @@ class Judgement:
         return _passed(self.error, self.tolerance)
 
     @property
-    def is_drowned(self) -> bool:
+    def passes_by_large_noise(self) -> bool:
         """Whether it passes only because the model's noise is about as large as its values."""
         return self.tolerance == self.noise_tolerance and _LARGE_ERROR < self.error <= self.tolerance
 
@@ -119,7 +119,7 @@ class Judge:
 
     def output(self, name: str, reference: Any, value: Any, noise: Noise | None = None) -> Judgement:
         """Judge one value against its reference. An error past the default tolerance is held against the `noise`."""
-        kind = unreferenced(reference).type
+        kind = without_reference(reference).type
         default = self._default_tolerance(kind, name)
         in_float16 = kind == "float16" or self.precision[name] in ("float16", HALVED)
         finest = _SMALLEST_FLOAT16 / default if default and in_float16 else 0

@@ -16,7 +16,7 @@ from oxinb.execution.coverage import branches_taken
 from oxinb.execution.exposing.float32 import has_float16
 from oxinb.execution.exposing.pieces import Piece, Pieces, Values
 from oxinb.execution.exposing.tracks import Track
-from oxinb.execution.judging.difference import as_tensor, difference, magnitude, unreferenced
+from oxinb.execution.judging.difference import as_tensor, difference, magnitude, without_reference
 from oxinb.execution.judging.disputes import dispute
 from oxinb.execution.judging.evaluator import evaluate, is_resize_tie
 from oxinb.execution.judging.judge import Judge, Judgement
@@ -119,7 +119,7 @@ class Arbiter:
 
     def confirm(self, output: str, judgement: Judgement) -> Judgement:
         """Withdraw a pass that rests on noise as large as the values, if a node behind the output is wrong."""
-        if judgement.is_drowned and self.on_tensor(output).at_fault:
+        if judgement.passes_by_large_noise and self.on_tensor(output).at_fault:
             return Judgement(judgement.found, self._judge.limit(judgement.found.type))
         return judgement
 
@@ -190,7 +190,9 @@ class Arbiter:
             return False
         judgements = self._judged_both_ways(1 - variant.side, output, value)
         # A node that reads unwritten memory makes the noise so large that any values would match.
-        return all(found.passed and not (found.is_drowned and self._wrong_node(output)) for found in judgements)
+        return all(
+            found.passed and not (found.passes_by_large_noise and self._wrong_node(output)) for found in judgements
+        )
 
     def _is_repeatable(self, variant: _Variant, output: str) -> bool:
         """Whether, in new sessions, the side is wrong in the same way again and the variant is right again."""
@@ -307,7 +309,7 @@ class Arbiter:
             return Opinion(None, text, Evidence.TIE, node.name)
         if how := dispute(site, values):
             return Opinion(None, f"Neither can be called wrong. {how}", Evidence.DISPUTE, node.name)
-        reads_nan = any(unreferenced(values.get(read)).nan for read in node.input)
+        reads_nan = any(without_reference(values.get(read)).nan for read in node.input)
         if not reads_nan and (right := evaluate(site, values).get(name)) is not None:
             right = right.astype(answers[0].dtype) if isinstance(answers[0], np.ndarray) else right
             gaps = [self._gap(node, right, answer) for answer in answers]

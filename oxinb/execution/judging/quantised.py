@@ -10,7 +10,7 @@ from oxinb.rewrites.opsets.inlining import as_inlined
 SIMILAR = 0.99
 
 
-def by_similarity(changed: ModelGraph, original: ModelGraph | None = None, least: float = SIMILAR) -> Metric | None:
+def similarity_metric(changed: ModelGraph, original: ModelGraph | None = None, least: float = SIMILAR) -> Metric | None:
     """Build the similarity metric for outputs that are quantised in `changed` but not in `original`, if any."""
     new = _quantised_outputs(changed) - (_quantised_outputs(original) if original else set())
     exempt = (original or changed).outputs.keys() - new

@@ -12,7 +12,7 @@ from oxinb.graph.values import Array
 
 def _cubic(distance: Array, a: float = -0.75) -> Array:
     near, far = ((a + 2) * distance - (a + 3)) * distance**2 + 1, a * (distance - 1) * (distance - 2) ** 2
-    return np.asarray(np.where(distance < 1, near, far * (distance < 2)))
+    return np.asarray(np.select([distance < 1, distance < 2], [near, far]))
 
 
 def _linear(distance: Array) -> Array:
@@ -39,7 +39,7 @@ def interpolated(x: Array, roi: Any, scales: Any = None, sizes: Any = None, *, m
         at = {
             "half_pixel": centres,
             "half_pixel_symmetric": centres + (side - length / scale) / 2,
-            "pytorch_half_pixel": centres * (length > 1),
+            "pytorch_half_pixel": centres if length > 1 else np.zeros(length),
             "asymmetric": np.arange(length) / scale,
             "align_corners": np.linspace(0, side - 1, length),
         }[given.get("coordinate_transformation_mode", "half_pixel")]

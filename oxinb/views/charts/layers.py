@@ -7,7 +7,7 @@ from matplotlib.ticker import MaxNLocator
 from oxinb.analyses.layers.damage import first_bad
 from oxinb.analyses.layers.findings import headline, shown_errors
 from oxinb.analyses.layers.result import LayerErrors
-from oxinb.analyses.layers.rows import OF_THE_REFERENCE
+from oxinb.analyses.layers.rows import WITH_REFERENCE_VALUES
 from oxinb.views.charts import frame
 from oxinb.views.charts.error import ErrorScale
 from oxinb.views.palette import CATEGORY_COLOURS, FAILED, MUTED, device_colour
@@ -31,7 +31,7 @@ def _draw(ax: Axes, rows: pd.DataFrame, tensors: int, reference: str, first: pd.
     size = 24 if tensors < 60 else 7
     for index, (provider, own) in enumerate(rows.groupby("provider", sort=False)):
         colour = CATEGORY_COLOURS[1:][(index - 1) % 7] if index else device_colour(own["ran_on"].iloc[0])
-        label = reference if own["finding"].iloc[0] in OF_THE_REFERENCE else shorten(str(provider), 24)
+        label = reference if own["finding"].iloc[0] in WITH_REFERENCE_VALUES else shorten(str(provider), 24)
         ax.scatter(own["x"], scale.position(own["error"]), size, colour, label=f"{label}, accumulated", zorder=3)
         alone = own[own["isolated_error"].notna()]
         if len(alone):
