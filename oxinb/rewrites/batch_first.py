@@ -26,6 +26,6 @@ RULE = Rule(
     "batch-first",
     "LSTM GRU RNN",
     _replacement,
-    "Transpose round the batch-first recurrent layers ({}).",
+    "Run the batch-first recurrent layers time-first, between Transposes ({}).",
     lambda site: site.get("layout") and any(site.node.output),
 )

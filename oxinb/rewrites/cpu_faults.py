@@ -15,14 +15,21 @@ from oxinb.rewrites.slicing import add_size, add_slice
 
 
 class CpuFault(NamedTuple):
-    """`rule` matches the nodes that may have it. `shows` is given the first input's sizes and the second's values."""
+    """A kind of node that the CPU gets wrong.
+
+    `rule` matches and rewrites the nodes that may have the fault. `shows` says whether a node does have it, given the
+    first input's sizes and the second input's values.
+    """
 
     rule: Rule
     shows: Callable[[Site, Sequence[object], list[int]], bool]
 
 
-def _real_transforms(patch: Patch) -> None:
-    """That of a + ib is A + iB. The padding keeps it right where a dynamic signal is fed as a real one."""
+def _transform_parts(patch: Patch) -> None:
+    """Transform a signal's real and imaginary parts separately: the STFT of a + ib is A + iB.
+
+    The padding keeps it right where a dynamic signal is fed as a real one.
+    """
     site, node = patch.site, patch.site.node
     signal = patch.add("Pad", node.input[0], patch.constant([0, 0, 0, 0, 0, 1]))
     real, imaginary = (
@@ -34,7 +41,7 @@ def _real_transforms(patch: Patch) -> None:
     patch.add("Add", real, times_i, to=node.output[0])
 
 
-def _at_least_one(patch: Patch) -> None:
+def _raise_zero_lengths(patch: Patch) -> None:
     (data, lengths), zero = patch.site.node.input, patch.constant(0)
     has_steps = patch.add("Greater", add_size(patch, data, patch.site.get("time_axis")), zero)
     is_raised = patch.add("And", patch.add("Equal", lengths, zero), has_steps)
@@ -46,33 +53,34 @@ def _stated_axes(site: Site) -> list[int]:
     return [site.get("axis")] if site.key.startswith("Arg") else list(site.get("axes", ()))
 
 
-def _from_the_front(patch: Patch) -> None:
-    """By the rank that holds at every size. Where there is none, an attribute cannot be changed."""
+def _make_axes_positive(patch: Patch) -> None:
+    """Count the axes from the front. Those in an attribute are left alone unless the input's rank is declared."""
     site, data = patch.site, patch.site.node.input[0]
     rank, stored = len(site.type_of(data).dims or ()), site.constant(1)
     if site.has_input(1):
         if rank and stored:
-            axes = patch.constant([each % rank for each in stored])
+            axes = patch.constant([axis % rank for axis in stored])
         else:
             axes = patch.add("Mod", site.node.input[1], patch.add("Size", patch.add("Shape", data)))
         patch.keep().input[1] = axes
     elif rank and site.key.startswith("Arg"):
         patch.keep(axis=site.get("axis") % rank)
     elif rank:
-        patch.keep(axes=[each % rank for each in _stated_axes(site)])
+        patch.keep(axes=[axis % rank for axis in _stated_axes(site)])
 
 
 def _may_reduce_an_empty_tensor(site: Site) -> bool:
     if not site.key.startswith(("Reduce", "Arg")) or site.input(0).elements:
         return False
     axes = (site.constant(1) or [-1]) if site.has_input(1) else _stated_axes(site)
-    return any(each < 0 for each in axes)
+    return any(axis < 0 for axis in axes)
 
 
 def _pools_wrongly(site: Site, dims: Sequence[object]) -> bool:
-    """With auto_pad=SAME, the CPU leaves the dilation out.
+    """Whether the CPU pools an input of these sizes wrongly.
 
-    From opset 19, its AveragePool counts the padding as if `pads` had each axis' start and end side by side.
+    With auto_pad=SAME, it leaves the dilation out. From opset 19, its AveragePool counts the padding as if `pads` had
+    each axis' start and end side by side.
     """
     axes, rank = list(window_axes(site, dims)), len(site.get("kernel_shape"))
     if pads_same(site) and any(axis.reach > axis.kernel for axis in axes):
@@ -92,9 +100,9 @@ def _pools_wrongly(site: Site, dims: Sequence[object]) -> bool:
     return False
 
 
-def _cut_cache(patch: Patch) -> None:
+def _narrow_caches(patch: Patch) -> None:
     half = patch.site.get("rotary_embedding_dim") // 2
-    caches = [add_slice(patch, each, [0], [half], [1]) for each in patch.site.node.input[2:]]
+    caches = [add_slice(patch, cache, [0], [half], [1]) for cache in patch.site.node.input[2:]]
     patch.keep().input[2:] = caches
 
 
@@ -103,7 +111,7 @@ def _has_wide_cache(site: Site) -> bool:
     return isinstance(width, int) and 0 < site.get("rotary_embedding_dim") < 2 * width
 
 
-def _with_presents(patch: Patch) -> None:
+def _add_presents(patch: Patch) -> None:
     outputs = patch.keep().output
     outputs[1:3] = [patch.fresh("present_key"), patch.fresh("present_value")]
 
@@ -111,34 +119,35 @@ def _with_presents(patch: Patch) -> None:
 _REAL_STFT = Rule(
     "real-stft",
     "STFT",
-    _real_transforms,
+    _transform_parts,
     "Transform a complex signal as two real ones ({}): the CPU's STFT misreads it, and DirectML refuses it.",
     lambda site: (site.input(0).dims or ())[2:] != (1,),
 )
 _NO_ZERO_LENGTH = Rule(
     "no-zero-length",
     "ReverseSequence",
-    _at_least_one,
-    "Take a length of 0 as 1, which reverses nothing either ({}): the CPU leaves such a sequence unwritten.",
+    _raise_zero_lengths,
+    "Give ReverseSequence a length of 1 in place of 0, which means the same ({}): with 0, the CPU leaves the "
+    "sequence unwritten.",
 )
 _POSITIVE_AXES = Rule(
     "positive-axes",
     "",
-    _from_the_front,
+    _make_axes_positive,
     "Count a reduction's axes from the front ({}): the CPU ignores a negative axis of an empty tensor.",
     _may_reduce_an_empty_tensor,
 )
 _ROTARY_CACHE = Rule(
     "rotary-cache",
     "com.microsoft.RotaryEmbedding",
-    _cut_cache,
-    "Cut the cos and sin caches to the width that is rotated ({}): the CPU reads a wider one at the wrong positions.",
+    _narrow_caches,
+    "Cut RotaryEmbedding's cos and sin caches to the width that is rotated ({}): the CPU misreads wider ones.",
     _has_wide_cache,
 )
 _PRESENTS = Rule(
     "attention-presents",
     "com.microsoft.MultiHeadAttention",
-    _with_presents,
+    _add_presents,
     "Give MultiHeadAttention its present key and value ({}): without those outputs, the CPU ignores the past.",
     lambda site: site.has_input(6) and not (site.has_output(1) or site.has_output(2)),
 )

@@ -1,6 +1,6 @@
-"""Takes away declarations by which dimensions of different sizes have one name.
+"""Removes the declarations that give one name to dimensions of different sizes.
 
-The runtime lets two tensors share a buffer when their declared shapes are equal, and fails when their sizes are not.
+ONNX Runtime lets two tensors share a buffer when their declared shapes are equal, and fails when their sizes are not.
 """
 
 from onnx import ModelProto, TensorShapeProto, ValueInfoProto
@@ -14,7 +14,10 @@ DISTINCT_NAMES = "Delete the declared shapes (value_info), and give dimensions o
 
 
 def with_distinct_names(graph: ModelGraph) -> ModelProto:
-    """An input keeps a name that has one size in `graph.shapes`, and an output one that inference gives it too."""
+    """Return the model without inner shapes, and with new names for the dimensions that may clash.
+
+    An input keeps a name that has one size in `graph.shapes`, and an output one that inference gives it too.
+    """
     proto, sizes = graph.edit(), dict[str, int]()
     for value in proto.graph.input:
         for axis, (dim, size) in enumerate(zip(_dims(value), graph.shapes.get(value.name, ()), strict=False)):
@@ -22,9 +25,9 @@ def with_distinct_names(graph: ModelGraph) -> ModelProto:
                 dim.dim_param = f"{value.name}_{axis}"
     for path, scope in walk.graphs(proto.graph):
         forget_shapes(*scope.value_info, *(scope.output if path != walk.MAIN else ()))
-    light = graph.derive(proto).without_weights.edit()
-    forget_shapes(*light.graph.output)
-    inferred = graph.derive(light).declared
+    weightless = graph.derive(proto).without_weights.edit()
+    forget_shapes(*weightless.graph.output)
+    inferred = graph.derive(weightless).declared
     for value in proto.graph.output:
         found = dict(enumerate(inferred.get(value.name, UNKNOWN).dims or ()))
         for axis, dim in enumerate(_dims(value)):

@@ -1,4 +1,4 @@
-"""Hands a model's empty outputs over through the CPU, by a Compress that keeps every row. DirectML has none."""
+"""Passes a model's empty outputs through the CPU, by a Compress that keeps every row. DirectML has no Compress."""
 
 import numpy as np
 from onnx import numpy_helper
@@ -12,14 +12,18 @@ from oxinb.rewrites.slicing import add_slice
 
 
 def _empty_outputs(site: Site) -> list[int]:
-    """Those that are empty on the sizes that are fed, or a constant without elements in some branch."""
+    """The positions of the node's outputs that are empty outputs of the model, if another output has elements.
+
+    One counts if it is empty at the sizes that are fed, or if a branch gives a constant without elements for it.
+    """
     graph, found = site.graph, []
     for at in (at for at, name in enumerate(site.node.output) if name in graph.outputs and len(graph.outputs) > 1):
         given = (body.output[at].name for _, body in walk.bodies(site.node) if site.key == "If" and body.output[at:])
         constants = (graph.stored[name].dims for name in given if name in graph.stored)
-        found += [at] * any(0 in each for each in (site.output(at).dims or (), *constants))
+        if any(0 in dims for dims in (site.output(at).dims or (), *constants)):
+            found.append(at)
     computed = (graph.sized.get(name, UNKNOWN) for name in graph.outputs if name not in graph.weights)
-    return found if found and any(0 not in (each.dims or ()) for each in computed) else []
+    return found if found and any(0 not in (value.dims or ()) for value in computed) else []
 
 
 def _replacement(patch: Patch) -> None:

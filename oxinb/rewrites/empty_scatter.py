@@ -1,4 +1,4 @@
-"""Passes the data on where a scatter has no indices."""
+"""Skips a ScatterND that has no indices, and gives its data unchanged."""
 
 from oxinb.graph.site import Site
 from oxinb.rewrites.patch import Patch
@@ -6,6 +6,7 @@ from oxinb.rewrites.rule import Rule
 
 
 def _is_unguarded(site: Site) -> bool:
+    """True unless this rewrite's Where already follows the node."""
     reader = site.graph.only_consumer(site.node.output[0])
     return not (reader and reader.op_type == "Where" and reader.input[1:] == [site.node.input[0], site.node.output[0]])
 

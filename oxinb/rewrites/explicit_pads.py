@@ -2,28 +2,21 @@
 
 import numpy as np
 
-from oxinb.graph.site import Site
 from oxinb.graph.values import numpy_type
-from oxinb.graph.windows import Axis, pads_same, window_axes
+from oxinb.graph.windows import pads_same, window_axes
 from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.rule import Rule
-from oxinb.rewrites.slicing import END, add_slice
-
-_FIRST_OPSET_WITH_PADS_AS_INPUT = 11
+from oxinb.rewrites.slicing import END, FIRST_OPSET_WITH_PADS_INPUT, add_slice
 
 
-def _axes(site: Site) -> list[Axis]:
-    """For their settings. The rewrite holds at any size."""
-    return list(window_axes(site, [1] * (2 + len(site.get("kernel_shape")))))
-
-
-def _ends(patch: Patch, sides: str) -> tuple[str, str, str]:
-    """The padding before and after each axis, and the overhang that the last window may have beyond that."""
-    axes = _axes(patch.site)
+def _add_padding(patch: Patch, sides: str) -> tuple[str, str, str]:
+    """Add the padding before and after each axis, and the overhang that the last window may have beyond that."""
+    any_sizes = [1] * (2 + len(patch.site.get("kernel_shape")))  # only the axes' settings are read
+    axes = list(window_axes(patch.site, any_sizes))
     if not pads_same(patch.site):
         # Rounding up adds less than a stride, and no window starts past the input.
         spare = (max(min(axis.stride, axis.reach - axis.after) - 1, 0) for axis in axes)
-        overhang = [each * patch.site.get("ceil_mode") for each in spare]
+        overhang = list(spare) if patch.site.get("ceil_mode") else [0] * len(axes)
         before, after = (patch.constant([getattr(axis, end) for axis in axes]) for end in ("before", "after"))
         return before, after, patch.constant(overhang)
     zeros, strides = patch.constant([0] * len(axes)), patch.constant([axis.stride for axis in axes])
@@ -38,16 +31,16 @@ def _ends(patch: Patch, sides: str) -> tuple[str, str, str]:
 def _replacement(patch: Patch) -> None:
     site, node, dtype = patch.site, patch.site.node, numpy_type(patch.site.input(0).element)
     sides = add_slice(patch, patch.add("Shape", node.input[0]), [2], [END], [0])
-    before, after, overhang = _ends(patch, sides)
-    end, none = patch.add("Add", after, overhang), patch.constant([0, 0])
-    own = {name: site.get(name) for name in ("kernel_shape", "strides", "dilations", "p") if site.get(name)}
+    before, after, overhang = _add_padding(patch, sides)
+    end, no_pads = patch.add("Add", after, overhang), patch.constant([0, 0])
+    window = {name: site.get(name) for name in ("kernel_shape", "strides", "dilations", "p") if site.get(name)}
 
     def pooled(data: str, starts: str, ends: str, to: str = "") -> str:
         lowest = np.iinfo(dtype).min if np.issubdtype(dtype, np.integer) else -np.inf
-        pads = patch.add("Concat", none, starts, none, ends, axis=0)
+        pads = patch.add("Concat", no_pads, starts, no_pads, ends, axis=0)
         padded = patch.add("Pad", data, pads, patch.constant(lowest if site.key == "MaxPool" else 0, dtype))
         # VALID keeps ONNX Runtime from folding the Pad back into the pooling.
-        return patch.add(site.key, padded, to=to, auto_pad="VALID", **own)
+        return patch.add(site.key, padded, to=to, auto_pad="VALID", **window)
 
     if site.key != "AveragePool":
         pooled(node.input[0], before, end, node.output[0])
@@ -65,9 +58,9 @@ RULE = Rule(
     "explicit-pads",
     "AveragePool LpPool MaxPool",
     _replacement,
-    "Write a pooling's padding and ceil_mode as a Pad before it ({}).",
+    "Move a pooling's padding, and what ceil_mode adds to it, into a separate Pad ({}).",
     lambda site: (
-        site.opset >= _FIRST_OPSET_WITH_PADS_AS_INPUT
+        site.opset >= FIRST_OPSET_WITH_PADS_INPUT
         and site.input(0).element
         and site.get("kernel_shape")
         and not site.has_output(1)

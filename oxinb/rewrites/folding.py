@@ -32,7 +32,7 @@ def through_onnx_ir(graph: ModelGraph, transform: Callable[["onnx_ir.Model"], No
     import onnx_ir
 
     proto = graph.as_loaded().proto
-    _undeclare(proto.graph)
+    _forget_declared_shapes(proto.graph)
     walk.allow_unlisted_weights(proto)
     try:
         model = onnx_ir.from_proto(proto)
@@ -51,7 +51,7 @@ def through_onnx_ir(graph: ModelGraph, transform: Callable[["onnx_ir.Model"], No
     del result.graph.value_info[:]
     for holder in result.graph.node:
         for _, body in walk.bodies(holder):
-            _undeclare(body)
+            _forget_declared_shapes(body)
     return result
 
 
@@ -72,8 +72,11 @@ def _fold(model: "onnx_ir.Model") -> None:
 
 
 def _should_fold(node: "onnx_ir.Node") -> bool | None:
-    """None leaves it to the library, which spares quantisation, but also every ConstantOfShape."""
-    if any(each.const_value.size > _MOST_ELEMENTS for each in node.inputs if each and each.const_value is not None):
+    """Whether to fold a node: not if it is large. None leaves the choice to the library.
+
+    The library spares quantisation, but also every ConstantOfShape, so a small one of those is folded here.
+    """
+    if any(value.const_value.size > _MOST_ELEMENTS for value in node.inputs if value and value.const_value is not None):
         return False
     shape = node.outputs[0].shape
     if shape is not None and shape.is_static():
@@ -84,7 +87,7 @@ def _should_fold(node: "onnx_ir.Node") -> bool | None:
     return None
 
 
-def _undeclare(main: GraphProto) -> None:
+def _forget_declared_shapes(main: GraphProto) -> None:
     for _, graph in walk.graphs(main):
         del graph.value_info[:]
         forget_shapes(*graph.output)
@@ -100,5 +103,5 @@ def _declare_outputs(graph: GraphProto, before: GraphProto) -> None:
         declared = ValueType.of(old.type).dims
         if declared is None or len(declared) != len(found):
             declared = (None,) * len(found)
-        dims = [new if isinstance(new, int) else had for new, had in zip(found, declared, strict=True)]
+        dims = [new if isinstance(new, int) else previous for new, previous in zip(found, declared, strict=True)]
         output.type.CopyFrom(helper.make_tensor_type_proto(old.type.tensor_type.elem_type, dims))

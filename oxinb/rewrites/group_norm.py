@@ -7,7 +7,7 @@ from oxinb.rewrites.rule import Rule
 
 
 def _replacement(patch: Patch) -> None:
-    """In float32 whatever the node's type, because a sum of squares soon overflows float16."""
+    """Normalise in float32 whatever the node's type, because a sum of squares soon overflows float16."""
     site, groups = patch.site, patch.site.get("groups")
     element, rank = site.input(0).element, site.rank() or 4
     x, gamma, beta = (
@@ -30,7 +30,7 @@ def _replacement(patch: Patch) -> None:
         y = patch.add("Mul", y, patch.add("Sigmoid", y))
     if element != TensorProto.FLOAT:
         patch.add("Cast", y, to_=element)
-    patch.nodes[-1].output[0] = site.node.output[0]
+    patch.finish()
 
 
 RULE = Rule(

@@ -5,17 +5,18 @@ from onnx import TensorProto
 from oxinb.graph.site import Site
 from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.rule import Rule
+from oxinb.rewrites.slicing import add_size
 
-_AXIS_IS_AN_INPUT = 20
+_FIRST_OPSET_WITH_AXIS_INPUT = 20
 
 
 def is_inverse_rfft(site: Site) -> bool:
     return bool(site.get("inverse") and site.get("onesided"))
 
 
-def _axis(site: Site) -> int | None:
-    """Counted from the end. None where that is not known."""
-    if site.opset < _AXIS_IS_AN_INPUT:
+def _negative_axis(site: Site) -> int | None:
+    """The transformed axis, counted from the end. None where that is not known."""
+    if site.opset < _FIRST_OPSET_WITH_AXIS_INPUT:
         axis = site.get("axis", 1)
     else:
         axis = next(iter(site.constant(2)), None) if site.has_input(2) else -2
@@ -25,15 +26,18 @@ def _axis(site: Site) -> int | None:
 
 
 def _replacement(patch: Patch) -> None:
-    """A bin and its missing mirror image add up to twice its real part, and the DFT fills the rest with zeros."""
+    """Double the inner bins, and take the real part of a complex inverse DFT.
+
+    A bin and its missing mirror image add up to twice its real part, and the DFT fills the rest with zeros.
+    """
     site, x = patch.site, patch.site.node.input[0]
-    if (axis := _axis(site)) is None or not (element := site.input(0).element):
+    if (axis := _negative_axis(site)) is None or not (element := site.input(0).element):
         return
     zero, one, two = map(patch.constant, range(3))
     if (dims := site.lasting_dims()) and isinstance(dims[axis], int):
         bins = patch.constant(dims[axis])
     else:
-        bins = patch.add("Gather", patch.add("Shape", x), patch.constant(axis))
+        bins = add_size(patch, x, axis)
     length = site.node.input[1] if site.has_input(1) else patch.add("Mul", patch.add("Sub", bins, one), two)
     index = patch.add("Range", zero, bins, one)
     to_middle = patch.add("Sub", patch.add("Cast", length, to_=TensorProto.INT64), patch.add("Mul", index, two))

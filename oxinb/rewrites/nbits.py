@@ -1,20 +1,19 @@
-"""Leaves a MatMulNBits only the product, over whole blocks."""
+"""Takes out of a MatMulNBits what DirectML cannot do: a bias, a partial block, or zero points that are floats."""
 
 from oxinb.graph.site import Site
 from oxinb.graph.values import numpy_type
 from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.rule import Rule
-from oxinb.rewrites.slicing import add_with_axes
+from oxinb.rewrites.slicing import FIRST_OPSET_WITH_PADS_INPUT, add_with_axes
 
 _SCALES, _ZEROS, _GROUPS, _BIAS = 2, 3, 4, 5
-_FIRST_OPSET_WITH_PADS_INPUT = 11
 
 
-def _replacement(patch: Patch) -> None:
+def _pad_and_split_off_bias(patch: Patch) -> None:
     site, node = patch.site, patch.site.node
     data, missing = node.input[0], -site.get("K") % site.get("block_size")
     if missing:  # the weights already fill their last block, and zeros cancel what they hold there
-        if not site.rank() or site.graph.opset < _FIRST_OPSET_WITH_PADS_INPUT:
+        if not site.rank() or site.graph.opset < FIRST_OPSET_WITH_PADS_INPUT:
             return
         data = patch.add("Pad", data, patch.constant([0] * (2 * site.rank() - 1) + [missing]))
     product = patch.keep(K=site.get("K") + missing)
@@ -24,17 +23,19 @@ def _replacement(patch: Patch) -> None:
         patch.add("Add", product.output[0], node.input[_BIAS], to=node.output[0])
 
 
-def _zeros_apart(patch: Patch) -> None:
-    """Without zero points the middle value is taken. The difference times the sum of each block makes up for that."""
+def _apply_zeros_separately(patch: Patch) -> None:
+    """Drop the zero points, and add a correction for them to the product.
+
+    Without them the kernel takes the middle value. The difference times the sum of each block makes up for that.
+    """
     site, node, block = patch.site, patch.site.node, patch.site.get("block_size")
     middle = patch.constant(2 ** (site.get("bits", 4) - 1), numpy_type(site.input(_ZEROS).element))
     scales, zeros = (
         patch.add("Reshape", node.input[at], patch.constant([site.get("N"), -1])) for at in (_SCALES, _ZEROS)
     )
     shares = patch.add("Transpose", patch.add("Mul", patch.add("Sub", middle, zeros), scales))
-    blocks = patch.add(
-        "Reshape", node.input[0], patch.constant([0] * (site.rank() - 1) + [site.get("K") // block, block])
-    )
+    by_block = [0] * (site.rank() - 1) + [site.get("K") // block, block]
+    blocks = patch.add("Reshape", node.input[0], patch.constant(by_block))
     sums = add_with_axes(patch, "ReduceSum", blocks, [site.rank()])
     correction = patch.add("MatMul", add_with_axes(patch, "Squeeze", sums, [site.rank()]), shares)
     product = patch.keep()
@@ -50,14 +51,14 @@ def _has_float_zeros(site: Site) -> bool:
 FLOAT_ZEROS = Rule(
     "nbits-zeros-apart",
     "com.microsoft.MatMulNBits",
-    _zeros_apart,
-    "Apply the float zero points of MatMulNBits apart from it ({}).",
+    _apply_zeros_separately,
+    "Apply the float zero points of MatMulNBits in separate nodes ({}).",
     _has_float_zeros,
 )
 RULE = Rule(
     "plain-nbits",
     "com.microsoft.MatMulNBits",
-    _replacement,
-    "Give MatMulNBits whole blocks, and add its bias apart ({}).",
+    _pad_and_split_off_bias,
+    "Pad the input of MatMulNBits to whole blocks, and add its bias in a separate node ({}).",
     lambda site: site.get("block_size") and (site.has_input(_BIAS) or site.get("K") % site.get("block_size")),
 )

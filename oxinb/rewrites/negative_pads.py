@@ -1,23 +1,21 @@
-"""Crops with Slice, and leaves Pad only what it adds."""
+"""Writes the negative pads of a Pad as a Slice, so that the Pad only adds."""
 
 from onnx import TensorProto
 
 from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.rule import Rule
-from oxinb.rewrites.slicing import END, Indices, add_slice
-
-_FIRST_OPSET_WITH_PADS_INPUT = 11
+from oxinb.rewrites.slicing import END, FIRST_OPSET_WITH_PADS_INPUT, Indices, add_slice
 
 
 def _split_stored(pads: list[int]) -> tuple[Indices, Indices, Indices]:
-    """The pads that add, and the starts and ends that crop."""
+    """Split constant pads into the pads that add, and the starts and ends that crop."""
     before, after = pads[: len(pads) // 2], pads[len(pads) // 2 :]
-    added = [max(each, 0) for each in pads]
-    return added if any(added) else [], [max(-each, 0) for each in before], [min(each, 0) or END for each in after]
+    added = [max(pad, 0) for pad in pads]
+    return added if any(added) else [], [max(-pad, 0) for pad in before], [min(pad, 0) or END for pad in after]
 
 
 def _split_computed(patch: Patch, pads: str, axes: int) -> tuple[Indices, Indices, Indices]:
-    """The same in nodes, which the runtime folds. PyTorch computes even constant pads."""
+    """Split computed pads likewise, in nodes that the runtime folds. PyTorch computes even constant pads."""
     zero = patch.constant([0])
     crops = patch.add("Less", pads, zero)
     added = patch.add("Where", crops, zero, pads)
@@ -26,9 +24,9 @@ def _split_computed(patch: Patch, pads: str, axes: int) -> tuple[Indices, Indice
     return added, starts, ends
 
 
-def _pad(patch: Patch, data: str, added: Indices, to: str = "") -> str:
+def _add_pad(patch: Patch, data: str, added: Indices, to: str = "") -> str:
     site = patch.site
-    if site.opset < _FIRST_OPSET_WITH_PADS_INPUT:
+    if site.opset < FIRST_OPSET_WITH_PADS_INPUT:
         return patch.add("Pad", data, to=to, **site.attributes | {"pads": added})
     pads = added if isinstance(added, str) else patch.constant(added)
     return patch.add("Pad", data, pads, *site.node.input[2:], to=to, **site.attributes)
@@ -48,9 +46,9 @@ def _replacement(patch: Patch) -> None:
     if not added:
         add_slice(patch, data, starts, ends, axes, output)
     elif site.get("mode", "constant") == "constant":  # a crop may reach into what the other side adds
-        add_slice(patch, _pad(patch, data, added), starts, ends, axes, output)
+        add_slice(patch, _add_pad(patch, data, added), starts, ends, axes, output)
     else:  # the runtime reflects, wraps or repeats what is left after the crop
-        _pad(patch, add_slice(patch, data, starts, ends, axes), added, output)
+        _add_pad(patch, add_slice(patch, data, starts, ends, axes), added, output)
 
 
 RULE = Rule("negative-pads", "Pad", _replacement, "Crop with Slice instead of negative pads ({}).")

@@ -1,8 +1,9 @@
 """Stores weights in 8 or 4 bits, in forms that DirectML runs. The arithmetic stays in floats.
 
 Each weight is kept once, in the layout of MatMulNBits, whatever reads it. Products take it as it is, a table's rows are
-widened after they are looked up, and any other weight is widened on each call. That starts with a DequantizeLinear,
-which the runtime never folds, and whose scale is 1, because DirectML gets scales for each axis or block wrong.
+dequantised after they are looked up, and any other weight is dequantised on each call. That starts with a
+DequantizeLinear, which the runtime never folds, and whose scale is 1, because DirectML gets scales for each axis or
+block wrong.
 """
 
 import math
@@ -11,19 +12,25 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, numpy_helper
+from onnx import ModelProto, TensorProto, numpy_helper
 
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.site import Site
 from oxinb.graph.values import Array, numpy_type
 from oxinb.rewrites.patch import Patch, patched
-from oxinb.rewrites.slicing import add_reshape, add_slice, add_with_axes
+from oxinb.rewrites.slicing import (
+    FIRST_OPSET_WITH_PADS_INPUT,
+    FIRST_OPSET_WITH_WHERE,
+    add_reshape,
+    add_slice,
+    add_with_axes,
+)
 
 _FEWEST_ELEMENTS, _SMALLEST_BLOCK = 1024, 16
 _LARGEST_BLOCK = {8: 128, 4: 32}  # weights that share a scale
 _HIGHEST_INDEX_RANK = 2  # DirectML dequantises no more than four axes
-_FIRST_OPSET_WITH_WHERE, _FIRST_OPSET_WITH_DEQUANTIZE, _FIRST_OPSET_WITH_PADS_INPUT = 9, 10, 11
+_FIRST_OPSET_WITH_DEQUANTIZE = 10
 # The inputs that take a layer's weights.
 _READERS = {
     **dict.fromkeys(("MatMul", "Gemm", "Einsum", "ms.FusedMatMul"), (0, 1)),
@@ -78,12 +85,12 @@ class Weight:
         return int(math.prod(self.tensor.dims) // self.rows)
 
     def block(self, bits: int) -> int:
-        """The largest size that divides a row. Where none does, rows are padded."""
+        """The largest block size that divides a row. Where none does, rows are padded."""
         sizes = (size for size in (128, 64, 32, 16) if size <= _LARGEST_BLOCK[bits] and not self.length % size)
         return next(sizes, 32)
 
     def size(self, bits: int | None = None) -> int:
-        """Its bytes in that many bits, with the scales; or as it is."""
+        """Its size in bytes when packed in that many bits, with the scales; without `bits`, as it is stored now."""
         width = np.dtype(numpy_type(self.tensor.data_type)).itemsize
         if bits is None:
             return self.rows * self.length * width
@@ -91,7 +98,10 @@ class Weight:
 
 
 def packable(graph: ModelGraph) -> dict[str, Weight]:
-    """The float weights that only layers read, in running order; not small ones, nor those a caller may override."""
+    """Find the float weights that only layers read, in running order.
+
+    Small ones are left out, and those that a caller may override.
+    """
     found = []
     for name, tensor in graph.stored.items():
         is_large = len(tensor.dims) > 1 and math.prod(tensor.dims) >= _FEWEST_ELEMENTS
@@ -105,14 +115,17 @@ def packable(graph: ModelGraph) -> dict[str, Weight]:
 
 
 def _uses(graph: ModelGraph, name: str, is_matrix: bool, is_transposed: bool) -> Iterator[Use | None]:
-    """Yield None for a reader that is no layer. Exporters tie weights with an Identity or a Transpose."""
+    """Yield each use of a weight, and None for a reader that is no layer.
+
+    It looks through Identity and Transpose, with which exporters tie weights.
+    """
     if graph.is_output(name):
         yield None
     for node, position in graph.consumers(name):
         site = graph.site(node)
         if site.key == "Identity" or (site.key == "Transpose" and is_matrix):
-            turns = site.key == "Transpose" and list(site.get("perm", [1, 0])) == [1, 0]
-            yield from _uses(graph, node.output[0], is_matrix, is_transposed ^ turns)
+            swaps_axes = site.key == "Transpose" and list(site.get("perm", [1, 0])) == [1, 0]
+            yield from _uses(graph, node.output[0], is_matrix, is_transposed ^ swaps_axes)
         else:
             yield Use(site, position, is_transposed) if position in _READERS.get(site.key, ()) else None
 
@@ -120,34 +133,37 @@ def _uses(graph: ModelGraph, name: str, is_matrix: bool, is_transposed: bool) ->
 def with_packed(graph: ModelGraph, bits: Mapping[str, int]) -> ModelProto:
     """Return the model with these weights of `packable` in 8 or 4 bits. One with a NaN or an Inf stays as it is."""
     taken, weights = walk.defined_anywhere(graph.proto.graph), packable(graph)
-    packs, readers = dict[str, _Pack](), dict[str, list[tuple[Use, _Pack]]]()
+    packs, readers = dict[str, _PackedWeight](), dict[str, list[tuple[Use, _PackedWeight]]]()
     for name, width in bits.items():
         if np.isfinite(values := graph.read(weights[name].tensor)).all():
-            packs[name] = pack = _Pack.of(weights[name], values, width, taken)
+            packs[name] = pack = _PackedWeight.of(weights[name], values, width, taken)
             for use in pack.weight.uses:
                 readers.setdefault(use.site.node.name, []).append((use, pack))
     nodes = [graph.by_id[node_id] for node_id in readers]
     after, _ = patched(graph, nodes, lambda patch: _replacement(patch, readers[patch.site.node.name]))
     proto = after.proto if packs else graph.edit()
     walk.allow_unlisted_weights(proto)
-    gone = set(packs)
+    removed = set(packs)
     for node in graph.nodes:
-        if graph.site(node).key in ("Identity", "Transpose") and node.input[0] in gone:
-            gone.update(node.output)
+        if graph.site(node).key in ("Identity", "Transpose") and node.input[0] in removed:
+            removed.update(node.output)
     for _, scope in list(walk.graphs(proto.graph)):
-        own = walk.defined(scope)
-        walk.remove(scope.node, lambda node: not gone.isdisjoint(node.output))
-        walk.remove_named(scope.initializer, gone)
-        walk.remove_named(scope.value_info, gone)
+        defined = walk.defined(scope)
+        walk.remove(scope.node, lambda node: not removed.isdisjoint(node.output))
+        walk.remove_named(scope.initializer, removed)
+        walk.remove_named(scope.value_info, removed)
         scope.initializer.extend(
-            part for name in packs if name in own for part in (packs[name].steps, packs[name].scales)
+            part for name in packs if name in defined for part in (packs[name].steps, packs[name].scales)
         )
     return proto
 
 
 @dataclass(frozen=True)
-class _Pack:
-    """`steps` are [rows, blocks, bytes], counted from the middle of their range. `scales` are [rows, blocks]."""
+class _PackedWeight:
+    """A quantised weight.
+
+    `steps` are [rows, blocks, bytes], counted from the middle of their range. `scales` are [rows, blocks].
+    """
 
     weight: Weight
     bits: int
@@ -155,7 +171,7 @@ class _Pack:
     scales: TensorProto
 
     @classmethod
-    def of(cls, weight: Weight, values: Array, bits: int, taken: set[str]) -> "_Pack":
+    def of(cls, weight: Weight, values: Array, bits: int, taken: set[str]) -> "_PackedWeight":
         # The kernels behind MatMulNBitsQuantizer, whose module turns on logging for the whole notebook.
         from onnxruntime.capi._pybind_state import quantize_matmul_4bits, quantize_matmul_8bits
 
@@ -177,27 +193,29 @@ class _Pack:
         return patch.constant(value, numpy_type(self.scales.data_type))
 
 
-def _replacement(patch: Patch, reads: list[tuple[Use, _Pack]]) -> None:
+def _replacement(patch: Patch, reads: list[tuple[Use, _PackedWeight]]) -> None:
     site, (use, pack) = patch.site, reads[0]
-    fits = not reads[1:] and len(pack.weight.tensor.dims) == 2 and use.axis == int(not pack.weight.is_by_column)
-    can_pad = site.rank() and site.graph.opset >= _FIRST_OPSET_WITH_PADS_INPUT
-    if fits and site.key == "Gather":
+    reads_as_packed = (
+        not reads[1:] and len(pack.weight.tensor.dims) == 2 and use.axis == int(not pack.weight.is_by_column)
+    )
+    can_pad = site.rank() and site.graph.opset >= FIRST_OPSET_WITH_PADS_INPUT
+    if reads_as_packed and site.key == "Gather":
         _look_up(patch, pack)
-    elif fits and (can_pad or pack.padded_length == pack.weight.length):
+    elif reads_as_packed and (can_pad or pack.padded_length == pack.weight.length):
         _multiply(patch, pack)
     else:
-        one = _late_one(patch, {use.position for use, _ in reads})
-        inputs = {use.position: _whole(patch, pack, use, one) for use, pack in reads}
+        one = _add_delayed_one(patch, {use.position for use, _ in reads})
+        inputs = {use.position: _dequantise_weight(patch, pack, use, one) for use, pack in reads}
         node = patch.keep()
         for position, name in inputs.items():
             node.input[position] = name
 
 
-def _multiply(patch: Patch, pack: _Pack) -> None:
-    """DirectML takes a MatMulNBits only with whole blocks and no bias."""
+def _multiply(patch: Patch, pack: _PackedWeight) -> None:
+    """Replace a product by a MatMulNBits, with whole blocks and no bias, as DirectML requires."""
     site, node, weight = patch.site, patch.site.node, pack.weight
     data, dims = node.input[0], site.lasting_dims() or ()
-    # It would widen the weight once for each item of a batch, so batches become further rows.
+    # It would dequantise the weight once for each item of a batch, so batches become further rows.
     is_batched = any(size != 1 for size in dims[:-2])
     if is_batched:
         data = patch.add("Flatten", data, axis=site.rank() - 1)
@@ -215,26 +233,30 @@ def _multiply(patch: Patch, pack: _Pack) -> None:
     if site.has_input(2):
         beta, bias = site.get("beta", 1), node.input[2]
         patch.add("Add", product, bias if beta == 1 else patch.add("Mul", bias, pack.constant(patch, beta)))
-    _finish(patch, node)
+    patch.finish()
 
 
-def _look_up(patch: Patch, pack: _Pack) -> None:
+def _look_up(patch: Patch, pack: _PackedWeight) -> None:
+    """Gather the packed rows and their scales, and dequantise only those."""
     node, dims = patch.site.node, patch.site.input(1).dims
     dims = None if dims and len(dims) > _HIGHEST_INDEX_RANK else dims
     indices = node.input[1] if dims is not None else patch.add("Reshape", node.input[1], patch.constant([-1]))
     steps, scales = (patch.add("Gather", part.name, indices) for part in (pack.steps, pack.scales))
-    rows = _widened(patch, pack, steps, scales, patch.constant(1, np.float32), 1 if dims is None else len(dims))
+    rows = _dequantise_rows(patch, pack, steps, scales, patch.constant(1, np.float32), 1 if dims is None else len(dims))
     if dims is None:
         shape = patch.add("Concat", patch.add("Shape", node.input[1]), patch.constant([pack.weight.length]), axis=0)
         patch.add("Reshape", rows, shape)
-    _finish(patch, node)
+    patch.finish()
 
 
-def _late_one(patch: Patch, weights: set[int]) -> str:
-    """Add a 1 that waits for the layer's data. DirectML would otherwise widen every weight first, and hold them all."""
+def _add_delayed_one(patch: Patch, weights: set[int]) -> str:
+    """Add a scale of 1 that depends on the layer's data.
+
+    DirectML would otherwise dequantise every weight at the start of a call, and hold them all.
+    """
     site, one = patch.site, patch.constant(1, np.float32)
     at = 1 if 0 in weights else 0
-    if at in weights or not site.has_input(at) or not site.rank(at) or site.graph.opset < _FIRST_OPSET_WITH_WHERE:
+    if at in weights or not site.has_input(at) or not site.rank(at) or site.graph.opset < FIRST_OPSET_WITH_WHERE:
         return one
     axes = list(range(site.rank(at)))
     corner = add_slice(patch, site.node.input[at], [0] * len(axes), [1] * len(axes), axes)
@@ -242,14 +264,15 @@ def _late_one(patch: Patch, weights: set[int]) -> str:
     return patch.add("Where", patch.add("Greater", value, value), one, one)
 
 
-def _whole(patch: Patch, pack: _Pack, use: Use, one: str) -> str:
-    rows = _widened(patch, pack, pack.steps.name, pack.scales.name, one, 1)
+def _dequantise_weight(patch: Patch, pack: _PackedWeight, use: Use, one: str) -> str:
+    """Add the nodes that give the whole weight as floats, in the layout that this use reads."""
+    rows = _dequantise_rows(patch, pack, pack.steps.name, pack.scales.name, one, 1)
     if len(dims := pack.weight.tensor.dims) > 2:
         return patch.add("Reshape", rows, patch.constant(dims))
     return patch.add("Transpose", rows) if pack.weight.is_by_column != use.is_transposed else rows
 
 
-def _widened(patch: Patch, pack: _Pack, steps: str, scales: str, one: str, outer: int) -> str:
+def _dequantise_rows(patch: Patch, pack: _PackedWeight, steps: str, scales: str, one: str, outer: int) -> str:
     """Add the nodes that turn rows into floats. They come after `outer` axes."""
     domain = "" if patch.site.graph.opset >= _FIRST_OPSET_WITH_DEQUANTIZE else "com.microsoft."
     middle = 2 ** (pack.bits - 1)
@@ -266,10 +289,5 @@ def _widened(patch: Patch, pack: _Pack, steps: str, scales: str, one: str, outer
         values = patch.add("Sub", pairs, pack.constant(patch, middle))
     values = patch.add("Mul", values, add_with_axes(patch, "Unsqueeze", scales, [outer + 1]))
     rows = patch.add("Reshape", values, patch.constant([0] * outer + [pack.padded_length]))
-    return (
-        rows if pack.padded_length == pack.weight.length else add_slice(patch, rows, [0], [pack.weight.length], [outer])
-    )
-
-
-def _finish(patch: Patch, node: NodeProto) -> None:
-    patch.nodes[-1].output[0] = node.output[0]
+    is_padded = pack.padded_length > pack.weight.length
+    return add_slice(patch, rows, [0], [pack.weight.length], [outer]) if is_padded else rows

@@ -20,14 +20,14 @@ class Patch:
         self._taken = taken
 
     def fresh(self, hint: str) -> str:
-        """A value name that the model does not have yet."""
+        """Make a value name that the model does not have yet."""
         return walk.fresh_name(f"{next(filter(None, self.site.node.output))}/{hint}", self._taken)
 
     def keep(self, *, without: tuple[str, ...] = (), **attributes: Any) -> NodeProto:
         """Add the node itself, less those attributes and with these, for the caller to edit."""
         self.nodes.append(node := walk.copy_of(self.site.node))
         walk.remove_named(node.attribute, (*without, *attributes))
-        node.attribute.extend(helper.make_attribute(*each) for each in attributes.items())
+        node.attribute.extend(helper.make_attribute(*attribute) for attribute in attributes.items())
         return node
 
     def add(self, op: str, *inputs: str, to: str | list[str] = "", **attributes: Any) -> str:
@@ -42,9 +42,16 @@ class Patch:
     def constant(self, value: Any, dtype: Any = np.int64) -> str:
         return self.add("Constant", value=numpy_helper.from_array(np.asarray(value, dtype)))
 
+    def finish(self) -> None:
+        """Make the node that was added last produce the replaced node's first output."""
+        self.nodes[-1].output[0] = self.site.node.output[0]
+
 
 def patched(graph: ModelGraph, nodes: Iterable[NodeProto], rewrite: Callable[[Patch], None]) -> tuple[ModelGraph, int]:
-    """A graph with `rewrite` applied to those nodes, and how many it replaced. It declines by adding nothing."""
+    """Apply `rewrite` to those nodes. Return the new graph, and how many were replaced.
+
+    `rewrite` declines a node by adding nothing.
+    """
     if not (ids := {node.name for node in nodes}):
         return graph, 0
     proto, taken = graph.edit(), walk.defined_anywhere(graph.proto.graph)
@@ -57,7 +64,7 @@ def patched(graph: ModelGraph, nodes: Iterable[NodeProto], rewrite: Callable[[Pa
 
     replaced = walk.substitute(proto.graph, replacement)
     added = {node.domain for _, node in walk.nodes(proto.graph)} - {node.domain for node in graph.nodes}
-    proto.opset_import.extend(helper.make_opsetid(each, 1) for each in added - graph.opsets.keys() - {""})
+    proto.opset_import.extend(helper.make_opsetid(domain, 1) for domain in added - graph.opsets.keys() - {""})
     return graph.derive(proto) if replaced else graph, replaced
 
 
@@ -69,7 +76,7 @@ def set_inputs(node: NodeProto, names: Mapping[int, str]) -> None:
 
 
 def standard_nodes(graph: ModelGraph, *operators: str) -> list[NodeProto]:
-    """Those of the default domain; of these operators, if any is named."""
+    """The nodes of the default domain; only those of these operators, if any is named."""
     return [node for node in graph.nodes if not node.domain and (not operators or node.op_type in operators)]
 
 
@@ -79,4 +86,5 @@ def origin(node: NodeProto) -> str:
 
 
 def node_label(site: Site) -> str:
+    """Name a node for a message, by its operator and its name in the file."""
     return f"{site.node.op_type} '{site.graph.file_names.get(origin(site.node)) or origin(site.node)}'"

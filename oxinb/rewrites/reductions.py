@@ -12,22 +12,24 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import UNKNOWN, Array, Dimension, numpy_type
 from oxinb.rewrites.patch import Patch
 
-_FIRST_OPSET_WITH_BOUNDS, _WHITE = 11, 255
+_FIRST_OPSET_WITH_CLIP_INPUTS, _WHITE = 11, 255
 
 
 class Reduction(Protocol):
+    """A smaller form of an output, computed inside the model."""
+
     word: ClassVar[str]  # by which a user asks for it
 
     @property
     def description(self) -> str: ...
 
     def add(self, patch: Patch, value: str, element: int) -> int:
-        """Add the nodes that reduce a value of this element type, and return the result's."""
+        """Add the nodes that reduce a value of this element type, and return the result's element type."""
 
     def dims(self, dims: tuple[Dimension, ...]) -> tuple[Dimension, ...]: ...
 
     def restored(self, original: Array, reduced: Array) -> Array:
-        """Change the original's output as little as makes it reduce to `reduced`.
+        """Return the values nearest to the `original` output that reduce to `reduced`.
 
         The usual tolerance then tells a near tie from a fault.
         """
@@ -35,7 +37,7 @@ class Reduction(Protocol):
 
 @dataclass(frozen=True)
 class Classes:
-    """`count` is None where the number of classes may depend on the inputs."""
+    """Reduces scores to the best class along an axis. `count` is None where it may depend on the inputs."""
 
     word: ClassVar[str] = "classes"
     axis: int
@@ -58,11 +60,11 @@ class Classes:
         return *dims[: self.axis], *dims[self.axis + 1 :]
 
     def rows(self, scores: Array) -> Array:
-        """A row for each decision, and a column for each class."""
+        """Reshape the scores to a row for each decision, and a column for each class."""
         return np.moveaxis(scores, self.axis, -1).reshape(-1, scores.shape[self.axis])
 
     def restored(self, original: Array, reduced: Array) -> Array:
-        """The chosen class and the best one change places."""
+        """Swap the scores of the chosen class and the best one."""
         if reduced.shape != self.dims(original.shape) or ((reduced < 0) | (reduced >= original.shape[self.axis])).any():
             return reduced
         chosen, best = np.expand_dims(reduced, self.axis), original.argmax(self.axis, keepdims=True)
@@ -74,7 +76,7 @@ class Classes:
 
 @dataclass(frozen=True)
 class Picture:
-    """The values that stand for black and for white."""
+    """Reduces floats to 8-bit pixels, with `low` as black and `high` as white."""
 
     word: ClassVar[str] = "picture"
     low: float
@@ -87,13 +89,13 @@ class Picture:
     def add(self, patch: Patch, value: str, element: int) -> int:
         if element == TensorProto.DOUBLE:  # for which few versions of Clip have a kernel
             value, element = patch.add("Cast", value, to_=TensorProto.FLOAT), TensorProto.FLOAT
-        kind, scale = numpy_type(element), _WHITE / (self.high - self.low)
-        scaled = patch.add("Mul", value, patch.constant(scale, kind))
-        scaled = patch.add("Add", scaled, patch.constant(0.5 - self.low * scale, kind))  # since Cast rounds down
-        if patch.site.graph.opset < _FIRST_OPSET_WITH_BOUNDS:
+        dtype, scale = numpy_type(element), _WHITE / (self.high - self.low)
+        scaled = patch.add("Mul", value, patch.constant(scale, dtype))
+        scaled = patch.add("Add", scaled, patch.constant(0.5 - self.low * scale, dtype))  # since Cast rounds down
+        if patch.site.graph.opset < _FIRST_OPSET_WITH_CLIP_INPUTS:
             clipped = patch.add("Clip", scaled, min=0.0, max=float(_WHITE))
         else:
-            clipped = patch.add("Clip", scaled, patch.constant(0, kind), patch.constant(_WHITE, kind))
+            clipped = patch.add("Clip", scaled, patch.constant(0, dtype), patch.constant(_WHITE, dtype))
         patch.add("Cast", clipped, to_=TensorProto.UINT8)
         return TensorProto.UINT8
 
@@ -110,9 +112,9 @@ class Picture:
 
 
 def reduced(graph: ModelGraph, reductions: Mapping[str, Reduction]) -> ModelProto:
-    """Each output keeps its name and its place. A node must make it."""
+    """Return the model with these outputs reduced. Each keeps its name and its place, and a node must make it."""
     proto, taken = graph.edit(), walk.defined_anywhere(graph.proto.graph)
-    for output in (each for each in proto.graph.output if each.name in reductions):
+    for output in (value for value in proto.graph.output if value.name in reductions):
         name, reduction = output.name, reductions[output.name]
         patch, before = Patch(graph.site(graph.producers[name]), taken), graph.declared.get(name, UNKNOWN)
         walk.rename_values(proto.graph, {name: (whole := patch.fresh("whole"))})

@@ -12,12 +12,12 @@ from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.rule import Rule
 from oxinb.rewrites.slicing import add_slice
 
-_SHORTEST, _LONGEST, _LONG = 150, 512, 640  # the rows that gain, and what they are to become
+_SHORTEST, _LONGEST, _TARGET_LENGTH = 150, 512, 640  # the lengths of rows that gain, and their new length
 _MOST_ROWS = 1200  # more keep the GPU busy as they are
 _FIRST_OPSET_WITH_LAST_AXIS = 13
 
 
-def _fits(site: Site) -> bool:
+def _has_few_short_rows(site: Site) -> bool:
     shape, others = site.fixed_shape(site.node.input[0]), filter(None, site.node.input[1:])
     is_last = shape and site.get("axis", -1) in (-1, len(shape) - 1) and site.opset >= _FIRST_OPSET_WITH_LAST_AXIS
     if not (shape and is_last and len(site.node.output) == 1):
@@ -29,14 +29,22 @@ def _fits(site: Site) -> bool:
 def _replacement(patch: Patch) -> None:
     site, row = patch.site, patch.site.type_of(patch.site.node.input[0])
     *outer, length = row.shape or ()
-    copies = math.ceil(_LONG / length)
+    copies = math.ceil(_TARGET_LENGTH / length)
     inputs = [name and patch.add("Concat", *[name] * copies, axis=-1) for name in site.node.input]
     result = add_slice(patch, patch.add(site.key, *inputs, **site.attributes), [0], [length], [len(outer)])
     if site.key == "Softmax":  # whose copies share the sum of 1
         patch.add("Mul", result, patch.constant(copies, numpy_type(row.element)))
-    patch.nodes[-1].output[0] = site.node.output[0]
+    patch.finish()
 
 
-_WHY = "so that DirectML shares each among many threads ({})."
-NORMS = Rule("long-norms", "LayerNormalization", _replacement, f"Repeat the rows of small norms, {_WHY}", _fits)
-SOFTMAXES = Rule("long-softmax", "Softmax", _replacement, f"Repeat the rows of Softmax, {_WHY}", _fits)
+_WHY = "because DirectML spreads only long rows over many threads ({})."
+NORMS = Rule(
+    "long-norms",
+    "LayerNormalization",
+    _replacement,
+    f"Repeat the short rows of LayerNormalization, {_WHY}",
+    _has_few_short_rows,
+)
+SOFTMAXES = Rule(
+    "long-softmax", "Softmax", _replacement, f"Repeat the short rows of Softmax, {_WHY}", _has_few_short_rows
+)

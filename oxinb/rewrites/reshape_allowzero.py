@@ -6,7 +6,7 @@ from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.rule import Rule
 
 
-def _is_needless(site: Site) -> bool:
+def _has_needless_allowzero(site: Site) -> bool:
     return bool(site.get("allowzero")) and always_holds(site.graph, site.node.input[1], -1)
 
 
@@ -14,4 +14,10 @@ def _replacement(patch: Patch) -> None:
     patch.add("Reshape", *patch.site.node.input, to=patch.site.node.output[0])
 
 
-RULE = Rule("reshape-allowzero", "Reshape", _replacement, "Drop allowzero from Reshape with a -1 ({}).", _is_needless)
+RULE = Rule(
+    "reshape-allowzero",
+    "Reshape",
+    _replacement,
+    "Drop allowzero from Reshape where the shape holds a -1 ({}).",
+    _has_needless_allowzero,
+)

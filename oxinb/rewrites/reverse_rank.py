@@ -16,13 +16,13 @@ def _replacement(patch: Patch) -> None:
     result = add_reshape(patch, patch.add("ReverseSequence", *columns), shape)
     if swap:
         patch.add("Transpose", result, perm=swap)
-    patch.nodes[-1].output[0] = site.node.output[0]
+    patch.finish()
 
 
 RULE = Rule(
     "reverse-rank",
     "ReverseSequence",
     _replacement,
-    "Reverse the columns of a matrix instead of a tensor of higher rank ({}).",
+    "Reshape the input of ReverseSequence to a matrix, and its result back ({}).",
     lambda site: len(site.lasting_dims() or ()) > 2,
 )

@@ -20,10 +20,12 @@ class CannotFix(OxinbError):
 
 @dataclass(frozen=True)
 class Change:
-    """`proto` is an edited copy of a graph: a node that keeps its id keeps its name, and "n7/Erf" becomes "NAME/Erf".
+    """A change to a model, or to how it is run.
 
-    `options` are fields of Provider. The nodes that make the values `on_cpu` are to run in stages of their own.
-    `reduced` are the outputs that change their form.
+    proto: an edited copy of a graph. A node that keeps its id keeps its name, and "n7/Erf" becomes "NAME/Erf".
+    options: fields of Provider.
+    on_cpu: values whose producers are to run on the CPU, in stages of their own.
+    reduced: the outputs that change their form.
     """
 
     description: str
@@ -35,7 +37,10 @@ class Change:
 
 @dataclass(frozen=True)
 class Rule:
-    """`replacement` may decline a node by adding nothing. `description` has `{}` for the number of nodes."""
+    """A rewrite of each node of these `operators` that meets the `condition`.
+
+    `replacement` may decline a node by adding nothing. `description` has `{}` for the number of nodes.
+    """
 
     name: str
     operators: str
@@ -47,7 +52,7 @@ class Rule:
         return (not self.operators or site.key in self.operators.split()) and bool(self.condition(site))
 
     def apply(self, graph: ModelGraph, ids: Collection[str] | None = None) -> Change | None:
-        """To the matching nodes, or to those of them that have these ids. None if nothing changes."""
+        """Rewrite the matching nodes, or only those that have these ids. Return None if nothing changes."""
         sites = (graph.site(node) for node in graph.nodes if ids is None or node.name in ids or origin(node) in ids)
         matching = [site.node for site in sites if self.matches(site)]
         after, replaced = patched(graph, matching, self.replacement)

@@ -26,11 +26,8 @@ def siblings(graph: ModelGraph) -> list[list[NodeProto]]:
     by_input, position = defaultdict[str, list[NodeProto]](list), dict[str, int]()
     for at, node in enumerate(graph.main_nodes):
         position |= dict.fromkeys(node.output, at)
-        if (
-            (site := graph.site(node)).key == "MatMul"
-            and has_weight_matrix(site)
-            and len(site.lasting_dims() or ()) > 1
-        ):
+        site = graph.site(node)
+        if site.key == "MatMul" and has_weight_matrix(site) and len(site.lasting_dims() or ()) > 1:
             group = by_input[node.input[0]]
             # The merged product stands where the first one did, so a computed weight must be there by then.
             if not group or position.get(node.input[1], -1) < position[group[0].output[0]]:
@@ -39,17 +36,17 @@ def siblings(graph: ModelGraph) -> list[list[NodeProto]]:
 
 
 def merged(graph: ModelGraph) -> Change | None:
-    """The runtime joins the weights when it loads the model."""
+    """Merge each group of siblings into one product and Slices. The runtime joins the weights as it loads them."""
     groups, products = siblings(graph), dict[str, str]()
     group_of = {node.name: group for group in groups for node in group}
 
     def replacement(patch: Patch) -> None:
         node, group = patch.site.node, group_of[patch.site.node.name]
-        weights, data = [each.input[1] for each in group], node.input[0]
+        weights, data = [member.input[1] for member in group], node.input[0]
         if data not in products:
             products[data] = patch.add("MatMul", data, patch.add("Concat", *weights, axis=1))
         edges = [0, *accumulate((graph.declared[name].shape or ())[1] for name in weights)]
-        at = [each.name for each in group].index(node.name)
+        at = [member.name for member in group].index(node.name)
         add_slice(patch, products[data], [edges[at]], [edges[at + 1]], [patch.site.rank() - 1], to=node.output[0])
 
     after, replaced = patched(graph, (node for group in groups for node in group), replacement)

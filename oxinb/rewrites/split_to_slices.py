@@ -4,11 +4,11 @@ from itertools import accumulate, pairwise
 
 from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.rule import Rule
-from oxinb.rewrites.slicing import FIRST_OPSET_WITH_INPUTS, Indices, add_slice
+from oxinb.rewrites.slicing import FIRST_OPSET_WITH_SLICE_INPUTS, Indices, add_slice
 
 
 def _bounds(patch: Patch) -> list[Indices]:
-    """Where each part starts, and where the last ends; empty where the opset cannot say it."""
+    """List where each part starts, and where the last ends. Empty where the opset cannot express it."""
     site, node = patch.site, patch.site.node
     parts, axis = len(node.output), site.get("axis")
     sizes = site.constant(1) if site.has_input(1) else site.get("split", [])
@@ -16,8 +16,8 @@ def _bounds(patch: Patch) -> list[Indices]:
     if not sizes and not site.has_input(1) and dims and isinstance(length := dims[axis], int):
         sizes = [-(-length // parts)] * parts  # Slice stops the last part at the end
     if sizes:
-        return [[each] for each in accumulate(sizes, initial=0)]
-    if site.opset < FIRST_OPSET_WITH_INPUTS:
+        return [[edge] for edge in accumulate(sizes, initial=0)]
+    if site.opset < FIRST_OPSET_WITH_SLICE_INPUTS:
         return []
     if site.has_input(1):
         computed = [patch.add("Gather", node.input[1], patch.constant([part])) for part in range(parts)]

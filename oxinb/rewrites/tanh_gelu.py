@@ -15,31 +15,36 @@ def adds_one(site: Site) -> bool:
     graph, reader = site.graph, site.graph.only_consumer(site.node.output[0])
     if not (reader and reader.op_type == "Mul" and site.output().name == "float32"):
         return False
-    tanh = graph.producers.get(site.node.input[_curve(site)])
-    if not (tanh and tanh.op_type == "Tanh" and site.constant(1 - _curve(site)) == [1]):
+    tanh = graph.producers.get(site.node.input[_tanh_position(site)])
+    if not (tanh and tanh.op_type == "Tanh" and site.constant(1 - _tanh_position(site)) == [1]):
         return False
-    outer = _made_by(graph, [tanh], "Mul")
-    cubed = _made_by(graph, _made_by(graph, _made_by(graph, outer, "Add"), "Mul"), "Pow")
+    outer = _producers(graph, [tanh], "Mul")
+    cubed = _producers(graph, _producers(graph, _producers(graph, outer, "Add"), "Mul"), "Pow")
     # The runtime knows two forms: with Pow, and with the factor on x itself. It leaves x * x * x alone.
-    scaled = outer if cubed else _made_by(graph, outer, "Mul")
-    factors = (graph.elements(name) for each in scaled for name in each.input)
-    return any(len(each) == 1 and math.isclose(each[0], math.sqrt(2 / math.pi), rel_tol=1e-4) for each in factors)
+    scaled = outer if cubed else _producers(graph, outer, "Mul")
+    factors = (graph.elements(name) for node in scaled for name in node.input)
+    return any(len(factor) == 1 and math.isclose(factor[0], math.sqrt(2 / math.pi), rel_tol=1e-4) for factor in factors)
 
 
-def _made_by(graph: ModelGraph, readers: list[NodeProto], op: str) -> list[NodeProto]:
-    makers = (graph.producers.get(name) for each in readers for name in each.input)
-    return [each for each in makers if each and each.op_type == op]
+def _producers(graph: ModelGraph, readers: list[NodeProto], op: str) -> list[NodeProto]:
+    """The nodes of this operator that feed any of the readers."""
+    makers = (graph.producers.get(name) for reader in readers for name in reader.input)
+    return [node for node in makers if node and node.op_type == op]
 
 
-def _curve(site: Site) -> int:
+def _tanh_position(site: Site) -> int:
     return int(site.constant(0) == [1])
 
 
-def _subtract(patch: Patch) -> None:
-    node, curve = patch.site.node, _curve(patch.site)
-    patch.add("Sub", node.input[curve], patch.add("Neg", node.input[1 - curve]), to=node.output[0])
+def _replacement(patch: Patch) -> None:
+    node, at = patch.site.node, _tanh_position(patch.site)
+    patch.add("Sub", node.input[at], patch.add("Neg", node.input[1 - at]), to=node.output[0])
 
 
 RULE = Rule(
-    "unfused-gelu", "Add", _subtract, "Subtract -1 in Gelu's tanh formula, so that it is not fused ({}).", adds_one
+    "unfused-gelu",
+    "Add",
+    _replacement,
+    "Subtract -1 instead of adding 1 in Gelu's tanh formula, so that it is not fused into FastGelu ({}).",
+    adds_one,
 )

@@ -16,7 +16,7 @@ from oxinb.advice.runs import Runs
 from oxinb.advice.trial import OnDevice, Trial
 from oxinb.model.model import graph_of
 from oxinb.rewrites import tanh_gelu
-from oxinb.rewrites.fixed_cache.attention import Attending
+from oxinb.rewrites.fixed_cache.attention import AttentionBuilder
 from oxinb.rewrites.rule import Change
 from oxinb.runtime.host import directml_host
 from tests.advice.test_code import attempt
@@ -72,8 +72,8 @@ def test_a_fault_that_shows_only_in_a_full_cache_is_found(monkeypatch):
     def hides_the_oldest_place(self):
         return self.add("Or", hidden(self), self.array(np.arange(self.max_length) == 0))
 
-    hidden = Attending._hidden_from_right
-    monkeypatch.setattr(Attending, "_hidden_from_right", hides_the_oldest_place)
+    hidden = AttentionBuilder._right_aligned_mask
+    monkeypatch.setattr(AttentionBuilder, "_right_aligned_mask", hides_the_oldest_place)
     advice = advise("llama", max_length=LENGTH + 1, budget=1)
     assert advice.best.provider.max_length is None
     assert set(advice.table.loc[advice.table["costs"] == "max-length", "status"]) == {"rejected"}

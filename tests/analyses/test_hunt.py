@@ -12,13 +12,14 @@ from oxinb.backends.directml.kernels import directml_kernels
 from oxinb.backends.registry import engines_for
 from oxinb.results.findings import Kind
 from oxinb.rewrites import (
+    asinh,
     attention_inputs,
     causal_bias,
     einsum,
     grouped_attention,
     nbits,
     per_axis_scales,
-    small,
+    skip_norm,
     zero_points,
 )
 from oxinb.runtime.failures import WorkerLost
@@ -48,7 +49,7 @@ def test_one_choice_changes_alone():
     [
         ("com.microsoft.GroupQueryAttention", grouped_attention.RULE),
         ("com.microsoft.MultiHeadAttention", causal_bias.RULE),
-        ("com.microsoft.SkipLayerNormalization", small.SKIP_APART),
+        ("com.microsoft.SkipLayerNormalization", skip_norm.RULE),
         ("DequantizeLinear", per_axis_scales.RULE),
         ("QuantizeLinear", per_axis_scales.RULE),
         ("Einsum", einsum.RULE),
@@ -59,7 +60,7 @@ def test_one_choice_changes_alone():
         ("com.microsoft.QAttention", zero_points.RULE),
         ("com.microsoft.QLinearAdd", zero_points.RULE),
         ("QuantizeLinear", zero_points.RULE),
-        ("Asinh", small.ODD_ASINH),
+        ("Asinh", asinh.RULE),
     ],
 )
 def test_a_rewrite_keeps_the_values_of_random_models(op, rule):

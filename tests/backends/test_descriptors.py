@@ -109,9 +109,11 @@ def test_a_saved_placement_gives_the_same_by_name_or_id(tmp_path):
 @pytest.mark.parametrize(
     ("shape", "expected"), [("[2, max(a, min(b, c)), ?]", [1, 2, None, None]), ("[]", [1] * 4), ("unknown", None)]
 )
-def test_a_placement_saved_without_dims_has_its_sizes(shape, expected, tmp_path):
+def test_a_placement_saved_without_dims_has_its_sizes(shape, expected, tmp_path, monkeypatch):
     live = place("(float[2] x) => (float[2] y) { y = Relu(x) }")
-    replace(live, _values=live._values.drop(columns="dims").assign(shape=shape)).save(tmp_path / "p.oxinb")
+    with monkeypatch.context() as patch:
+        patch.setattr("oxinb.results.archive.VERSION", 2)
+        replace(live, _values=live._values.drop(columns="dims").assign(shape=shape)).save(tmp_path / "p.oxinb")
     assert sizes(oxinb.load_run(tmp_path / "p.oxinb").descriptor("n0"))["InputTensor"] == expected
 
 

@@ -25,15 +25,15 @@ from oxinb.model.inputs.roles import is_mask
 from oxinb.model.inputs.state import State
 from oxinb.model.inputs.usage import Usage
 from oxinb.rewrites.fixed_cache.call import Call
-from oxinb.rewrites.fixed_cache.decoder import Decoder, following, is_per_call
-from oxinb.rewrites.fixed_cache.positions import Lengths
-from oxinb.rewrites.fixed_cache.static import Static, assemble
+from oxinb.rewrites.fixed_cache.decoder import Decoder, dependents, is_per_call
+from oxinb.rewrites.fixed_cache.positions import LengthProbe
+from oxinb.rewrites.fixed_cache.static import StaticBuilder, assemble
 from oxinb.rewrites.fixed_cache.trace import Tracer
 from oxinb.rewrites.opsets.inlining import inlined
 from oxinb.rewrites.rule import CannotFix
 
-SHORTEST = 4
-_PIECE, _OLDEST_OPSET = 64, 11
+SHORTEST_CACHE = 4
+_PROMPT_PIECE, _OLDEST_OPSET = 64, 11
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class FixedCache:
     step_types: dict[str, ValueType]  # of the original decoder's values, in a step
 
     def replayed(self) -> "FixedCache":
-        """With the graph that copies a step's ids and position to the device, which a replay of the step needs."""
+        """Add the graph that copies a step's ids and position to the device, which a replay of the step needs."""
         ports = {name: self.graphs["step"].inputs[name] for name in ("ids", "position")}
         nodes = [helper.make_node("Identity", [f"new_{name}"], [name], f"n{at}") for at, name in enumerate(ports)]
         inputs, outputs = (
@@ -63,29 +63,31 @@ def fix_cache(graph: ModelGraph, state: State, max_length: int, feeds: Mapping[s
     """
     if not (state.tokens and state.carry):
         raise CannotFix("A cache of fixed length needs a model that takes token ids and a cache, and gives logits.")
-    if max_length < SHORTEST:
-        raise CannotFix(f"A cache of fixed length has at least {SHORTEST} places, not {max_length}.")
+    if max_length < SHORTEST_CACHE:
+        raise CannotFix(f"A cache of fixed length has at least {SHORTEST_CACHE} places, not {max_length}.")
     *encoders, last = parts_in(graph)
     if not {state.tokens, *state.carry} <= {*last.inputs.values()}:
         raise CannotFix("A cache of fixed length needs the decoder to be the last stage.")
     shapes = {name: np.shape(feeds[name]) for name in graph.inputs}
-    types, padded = _source(graph, state, shapes, max_length, [part.inputs for part in encoders if not part.when])
+    encoded = {name for part in encoders if not part.when for name in part.inputs.values()}
+    types, padded = _source_inputs(graph, state, shapes, max_length, encoded)
     source, graphs, taken = list(types), {}, {"cross", "step", "prompt"}
     read = {name for part in (*encoders, last) for name in part.inputs.values()}
     for part in encoders:
-        if found := _first_of_pair(part, state, types) if part.when else _pinned(part, types, read):
+        if found := _cross_cache_graph(part, state, types) if part.when else _static_encoder(part, types, read):
             graphs[fresh_name("encoder", taken)] = found
     fed = {own: shapes[name] for own, name in last.inputs.items() if name in shapes}
     names = {own: name for own, name in last.inputs.items() if name in types}
-    moving = replace(state, carry={past: present for past, present in state.carry.items() if past not in types})
-    decoder = Decoder(_readable(last.graph), _own_state(moving, last), fed, {own: types[names[own]] for own in names})
-    lengths = Lengths(decoder, max_length)
+    growing = replace(state, carry={past: present for past, present in state.carry.items() if past not in types})
+    own_types = {own: types[name] for own, name in names.items()}
+    decoder = Decoder(_checked_and_inlined(last.graph), _state_in_part(growing, last), fed, own_types)
+    lengths = LengthProbe(decoder, max_length)
     step, cross = Call(lengths, 1).graphs(names)
     graphs |= {"cross": cross, "step": step} if cross else {"step": step}
     piece = 0
     if not cross:  # a decoder with a source starts from a few tokens
         with suppress(CannotFix):  # then the step takes the prompt
-            graphs["prompt"], _ = Call(lengths, count := min(_PIECE, max_length // 2)).graphs(names)
+            graphs["prompt"], _ = Call(lengths, count := min(_PROMPT_PIECE, max_length // 2)).graphs(names)
             piece = count
     before = [name for name in graphs if name not in ("step", "prompt")]
     plan: dict[str, Any] = {
@@ -101,18 +103,21 @@ def fix_cache(graph: ModelGraph, state: State, max_length: int, feeds: Mapping[s
     return FixedCache(graphs, plan, lengths.last.types)
 
 
-def _readable(graph: ModelGraph) -> ModelGraph:
+def _checked_and_inlined(graph: ModelGraph) -> ModelGraph:
     if graph.opset < _OLDEST_OPSET:
         raise CannotFix(f"A cache of fixed length needs opset {_OLDEST_OPSET} or later, and this has {graph.opset}.")
     return inlined(graph)
 
 
-def _source(
-    graph: ModelGraph, state: State, shapes: Mapping[str, Shape], max_length: int, encoded: list[Mapping[str, str]]
+def _source_inputs(
+    graph: ModelGraph, state: State, shapes: Mapping[str, Shape], max_length: int, encoded: set[str]
 ) -> tuple[dict[str, ValueType], dict[str, int]]:
-    """The inputs that stay the same throughout a text; and the axis of those that a mask allows to be padded."""
+    """Find the inputs that stay the same throughout a text, as all do that an encoder reads (`encoded`).
+
+    Return their static types, and the padded axis of each one that a mask allows to be padded.
+    """
     inputs = graph.inputs
-    names = [name for name in inputs if not is_per_call(name, state) or any(name in each.values() for each in encoded)]
+    names = [name for name in inputs if name in encoded or not is_per_call(name, state)]
     masks = [name for name in names if is_mask(name) and len(shapes[name]) == 2]
     is_pinned = any(isinstance((inputs[name].dims or (None,))[-1], int) for name in masks)
     lengths = set() if is_pinned else {shapes[name][1] for name in masks}
@@ -127,33 +132,39 @@ def _source(
     return types, padded
 
 
-def _pinned(part: Part, types: dict[str, ValueType], read: set[str]) -> ModelGraph:
-    """A stage before the decoder, with the whole's names. It keeps the outputs that are `read`, which join `types`."""
+def _static_encoder(part: Part, types: dict[str, ValueType], read: set[str]) -> ModelGraph:
+    """Make the static graph of a stage before the decoder, with the pipeline's names.
+
+    It keeps the outputs that are `read`, and adds their types to `types`.
+    """
     part = replace(part, outputs={own: name for own, name in part.outputs.items() if name in read})
-    graph, inputs = _readable(part.graph), {own: types[name] for own, name in part.inputs.items()}
-    static = Static(Tracer(graph).trace(inputs, {}))
-    static.copy_for(part.outputs)
-    outputs = {own: replace(graph.outputs[own], dims=static.trace.shape(own)) for own in part.outputs}
+    graph, inputs = _checked_and_inlined(part.graph), {own: types[name] for own, name in part.inputs.items()}
+    builder = StaticBuilder(Tracer(graph).trace(inputs, {}))
+    builder.copy_for(part.outputs)
+    outputs = {own: replace(graph.outputs[own], dims=builder.trace.shape(own)) for own in part.outputs}
     types.update((part.outputs[own], found) for own, found in outputs.items())
-    return assemble(static.trace, static.nodes, inputs, outputs, {**part.inputs, **part.outputs})
+    return assemble(builder.trace, builder.nodes, inputs, outputs, {**part.inputs, **part.outputs})
 
 
-def _first_of_pair(part: Part, state: State, types: dict[str, ValueType]) -> ModelGraph | None:
-    """Of a decoder without a cache, what it computes from the source for its twin. That is added to `types`."""
+def _cross_cache_graph(part: Part, state: State, types: dict[str, ValueType]) -> ModelGraph | None:
+    """Cut the first of a pair of decoders down to the cache that it computes from the source.
+
+    The outputs' types are added to `types`. None if there is no such cache.
+    """
     source = {own: types[name] for own, name in part.inputs.items() if name in types}
-    trace = Decoder(_readable(part.graph), own_state := _own_state(state, part), {}, source).first
-    moving, pasts = following(trace, {own_state.tokens}), {present: past for past, present in state.carry.items()}
-    names = {own: pasts[name] for own, name in part.outputs.items() if name in pasts and own not in moving}
+    trace = Decoder(_checked_and_inlined(part.graph), own_state := _state_in_part(state, part), {}, source).first
+    from_tokens, pasts = dependents(trace, {own_state.tokens}), {present: past for past, present in state.carry.items()}
+    names = {own: pasts[name] for own, name in part.outputs.items() if name in pasts and own not in from_tokens}
     if not names:
         return None
-    (static := Static(trace)).copy_for(names)
+    (builder := StaticBuilder(trace)).copy_for(names)
     outputs = {own: trace.types[own] for own in names}
     types.update((names[own], found) for own, found in outputs.items())
-    return assemble(trace, static.nodes, source, outputs, {own: part.inputs[own] for own in source} | names)
+    return assemble(trace, builder.nodes, source, outputs, {own: part.inputs[own] for own in source} | names)
 
 
-def _own_state(state: State, part: Part) -> State:
-    """The state, by the decoder's names in place of the pipeline's."""
+def _state_in_part(state: State, part: Part) -> State:
+    """Translate the state from the pipeline's names to those of one of its parts."""
     inputs, outputs = ({name: own for own, name in ports.items()} for ports in (part.inputs, part.outputs))
     kinds = ("masks", "positions", "lengths", "switches")
     others: dict[str, Any] = {

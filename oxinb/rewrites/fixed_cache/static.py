@@ -16,8 +16,8 @@ from oxinb.rewrites.patch import Patch
 _RESHAPES = ("Reshape", "Expand", "Cast")
 
 
-class Static(Patch):
-    """The nodes of a traced call, with what follows from its shapes worked out."""
+class StaticBuilder(Patch):
+    """Collects the nodes of a traced call, with all that follows from its shapes as constants."""
 
     def __init__(self, trace: Trace, name: str = "fixed") -> None:
         owner = helper.make_node("Identity", [], [name], name)
@@ -29,7 +29,7 @@ class Static(Patch):
         return super().fresh(f"{hint}_{len(self.nodes)}")
 
     def once(self, key: Hashable, make: Callable[[], str]) -> str:
-        """A value that all layers share."""
+        """Make a value the first time that its key is asked for, so that all layers share it."""
         if key not in self._made:
             self._made[key] = make()
         return self._made[key]
@@ -42,11 +42,12 @@ class Static(Patch):
         return self.add("Reshape", value, self.constant(shape), to=to)
 
     def operand(self, node: NodeProto, name: str) -> str:
-        """What the node reads in place of one of its inputs."""
+        """The value that the node is to read for one of its inputs: a constant, if the call decides it."""
         trace = self.trace
         return self.once(trace.known[name], lambda: self.array(trace.value(name))) if name in trace.derived else name
 
     def copy(self, node: NodeProto) -> None:
+        """Add a traced node, in its simplest form at these shapes."""
         trace, source, output = self.trace, node.input[0] if node.input else "", node.output[0]
         shapes = [trace.shape(name) for name in node.output if name]
         if node.op_type in _RESHAPES and trace.types[source] == trace.types[output]:
@@ -73,7 +74,7 @@ def assemble(
     outputs: Mapping[str, ValueType],
     names: Mapping[str, str],
 ) -> ModelGraph:
-    """A model of the nodes that the outputs need, with the trace's weights. `names` renames inputs and outputs."""
+    """Make a model of the nodes that the outputs need, with the trace's weights. `names` renames its ports."""
     source, types = trace.graph, trace.types
     kept, read = walk.needed(nodes, outputs)
     proto = ModelProto(ir_version=max(source.proto.ir_version, 4), opset_import=source.proto.opset_import)
@@ -96,5 +97,5 @@ def assemble(
 
 
 def _file_names(proto: ModelProto, source: ModelGraph) -> dict[str, str]:
-    """Give the nodes their ids. One that was kept has the name that it had in the file."""
+    """Give the nodes their ids, and return each id's name: the file's, for a node that was kept."""
     return {id: source.file_names.get(name) or name for id, name in identify(proto).items()}

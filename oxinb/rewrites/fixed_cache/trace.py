@@ -32,7 +32,7 @@ class Tracer:
     inferred: dict[Hashable, list[ValueType]] = field(default_factory=dict)
 
     def trace(self, data: Mapping[str, ValueType], given: Mapping[str, Array]) -> "Trace":
-        """Of the inputs in `data` only the types and shapes are known."""
+        """Trace a call. Of the inputs in `data` only the types and shapes are known; those `given` have values."""
         trace = Trace(self, data, given)
         trace.follow(self.graph.main_nodes)
         return trace
@@ -42,9 +42,12 @@ class Tracer:
 
 
 class Trace:
-    """nodes: in order, with each If replaced by the branch that it takes.  types: where they could be found.
+    """The shapes of one call, and the values that need no data.
 
-    known: a number for each value that needs no data.  derived: those of them that follow from the call.
+    nodes: in running order, with each If replaced by the branch that it takes.
+    types: of each value whose shape could be found.
+    known: a number for each value that needs no data. Values with the same number are equal.
+    derived: the known values that follow from the call, and not from the weights alone.
     """
 
     def __init__(self, tracer: Tracer, data: Mapping[str, ValueType], given: Mapping[str, Array]) -> None:
@@ -55,7 +58,7 @@ class Trace:
         self.known = {name: tracer.number(name) for name in self.graph.stored}
         self.derived: set[str] = set()
         for name, value in given.items():
-            self._derive(name, value)
+            self._add_derived(name, value)
 
     def follow(self, nodes: Iterable[NodeProto]) -> None:
         for node in nodes:
@@ -69,10 +72,10 @@ class Trace:
             elif node.output[0] not in self.graph.stored:
                 self.nodes.append(node)
                 self.producers.update(dict.fromkeys(node.output, node))
-                self._step(node)
+                self._trace_node(node)
 
     def shape(self, name: str) -> Shape:
-        """Raises CannotFix, with the first node whose shapes could not be found."""
+        """Return a value's shape, or raise CannotFix with the first node whose shapes could not be found."""
         if (shape := self.types.get(name, UNKNOWN).shape) is not None:
             return shape
         unsized = (
@@ -82,7 +85,7 @@ class Trace:
         raise CannotFix(f"The shapes at {where} depend on the data, or do not fit this length.")
 
     def value(self, name: str) -> Array:
-        """Compute one that is `known`."""
+        """Compute a value that is `known`."""
         values, number = self._tracer.values, self.known[name]
         if number not in values and name in self.graph.stored:
             values[number] = self.graph.read(self.graph.stored[name])
@@ -93,20 +96,20 @@ class Trace:
                     values[self.known[output]] = value
         return values[number]
 
-    def _derive(self, name: str, value: Array) -> None:
-        self.known[name] = self._tracer.number(_identity(value))
+    def _add_derived(self, name: str, value: Array) -> None:
+        self.known[name] = self._tracer.number(_array_key(value))
         self._tracer.values[self.known[name]] = value
         self.types[name] = _type_of(value)
         self.derived.add(name)
 
-    def _step(self, node: NodeProto) -> None:
+    def _trace_node(self, node: NodeProto) -> None:
         inputs = [name for name in node.input if name]
         if any(name not in self.types for name in inputs) or any(walk.bodies(node)):
             return
         if node.op_type in ("Shape", "Size"):
             shape, attributes = self.shape(inputs[0]), walk.attributes(node)
             part = shape[attributes.get("start") : attributes.get("end")]
-            self._derive(node.output[0], np.array(part if node.op_type == "Shape" else math.prod(shape), np.int64))
+            self._add_derived(node.output[0], np.array(part if node.op_type == "Shape" else math.prod(shape), np.int64))
             return
         attributes_key = tuple(attribute.SerializeToString() for attribute in node.attribute)
         operation = node.domain, node.op_type, attributes_key, tuple(map(bool, node.output))
@@ -130,11 +133,14 @@ class Trace:
         return not node.domain and schema_at(node.op_type, self.graph.opset) is not None and not is_random(node)
 
     def _infer(self, node: NodeProto, operation: Hashable) -> list[ValueType]:
-        few = (name for name in node.input if name in self.known and math.prod(self.shape(name)) <= _MOST_SIZES)
-        sizes = {name: self.value(name) for name in few}
-        key = operation, tuple(_identity(sizes[name]) if name in sizes else self.types.get(name) for name in node.input)
+        small = (name for name in node.input if name in self.known and math.prod(self.shape(name)) <= _MOST_SIZES)
+        sizes = {name: self.value(name) for name in small}
+        key = (
+            operation,
+            tuple(_array_key(sizes[name]) if name in sizes else self.types.get(name) for name in node.input),
+        )
         if key not in self._tracer.inferred:
-            found = declared_types(self._alone(node, sizes))
+            found = declared_types(self._single_node_model(node, sizes))
             self._tracer.inferred[key] = [found.get(name, UNKNOWN) for name in node.output]
         return self._tracer.inferred[key]
 
@@ -144,11 +150,14 @@ class Trace:
         feeds = {name: self.value(name) for name in node.input if name}
         try:
             with np.errstate(all="ignore"):
-                return [np.asarray(value) for value in ReferenceEvaluator(self._alone(node, {})).run(None, feeds)]
+                return [
+                    np.asarray(value)
+                    for value in ReferenceEvaluator(self._single_node_model(node, {})).run(None, feeds)
+                ]
         except Exception as error:  # it is plain numpy, and raises whatever that does
             raise CannotFix(f"{node_label(self.graph.site(node))} fails at this length: {error}.") from error
 
-    def _alone(self, node: NodeProto, constants: Mapping[str, Array]) -> ModelProto:
+    def _single_node_model(self, node: NodeProto, constants: Mapping[str, Array]) -> ModelProto:
         fed = [
             declaration(name, self.types[name]) for name in dict.fromkeys(node.input) if name not in ("", *constants)
         ]
@@ -158,7 +167,7 @@ class Trace:
         return ModelProto(ir_version=10, opset_import=self.graph.proto.opset_import, graph=graph)
 
 
-def _identity(value: Array) -> Hashable:
+def _array_key(value: Array) -> Hashable:
     return value.dtype, value.shape, value.tobytes()
 
 

@@ -8,22 +8,25 @@ from oxinb.graph.site import Site
 
 
 def function_body(site: Site) -> GraphProto | None:
-    """None also for a body with branches, since the runtime fails on the branch that is not meant for the input."""
+    """Build ONNX's function body for a node. Return None if it has none, or only one with branches.
+
+    The runtime fails on the branch that is not meant for the input.
+    """
     try:
         body = body_of(site)
     except (ValueError, RuntimeError):  # ONNX cannot build some bodies without types or ranks
         return None
     if body is None or any(node.op_type == "If" for node in body.node):
         return None
-    _state_ranks(site, body)
+    _fold_ranks(site, body)
     if site.node.op_type == "RotaryEmbedding" and _rotates_whole_heads(site):
         _drop_empty_part(body)
     _drop_unused(site, body)
     return body
 
 
-def _state_ranks(site: Site, body: GraphProto) -> None:
-    """Bodies ask for a rank as Size(Shape(x)), which the runtime folds only where every size is fixed."""
+def _fold_ranks(site: Site, body: GraphProto) -> None:
+    """Replace Size(Shape(x)) by x's rank, since the runtime folds that only where every size is fixed."""
     shapes = {node.output[0]: node.input[0] for node in body.node if node.op_type == "Shape" and not node.attribute}
     for node in body.node:
         dims = site.type_of(shapes.get(node.input[0], "")).dims if node.op_type == "Size" else None
@@ -38,7 +41,7 @@ def _rotates_whole_heads(site: Site) -> bool:
 
 
 def _drop_empty_part(body: GraphProto) -> None:
-    """The body splits off what is not rotated, and DirectML fails or goes wrong when that is empty."""
+    """Remove the Split of what is not rotated. DirectML fails or goes wrong when that part is empty."""
     split = next(node for node in body.node if node.op_type == "Split")
     whole, empty = split.output
     split.CopyFrom(helper.make_node("Identity", split.input[:1], [whole]))
@@ -50,4 +53,4 @@ def _drop_empty_part(body: GraphProto) -> None:
 def _drop_unused(site: Site, body: GraphProto) -> None:
     kept, read = walk.needed(body.node, filter(None, site.node.output))
     walk.replace_nodes(body, kept)
-    walk.remove(body.initializer, lambda each: each.name not in read)
+    walk.remove(body.initializer, lambda weight: weight.name not in read)

@@ -1,4 +1,4 @@
-"""Gelu in simpler operators."""
+"""Writes Gelu in simpler operators."""
 
 import math
 
@@ -10,7 +10,10 @@ GELU_OPSET = 20
 
 
 def write_gelu(patch: Patch, opset: int) -> None:
-    """Below GELU_OPSET the runtime recognises the exact formula, and gives it to DirectML as one operator."""
+    """Replace a Gelu by its formula, in the form that suits the opset.
+
+    Below GELU_OPSET the runtime recognises the exact formula, and gives it to DirectML as one operator.
+    """
     (x,), (y,) = patch.site.node.input, patch.site.node.output
 
     def number(value: float) -> str:

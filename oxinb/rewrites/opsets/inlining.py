@@ -19,7 +19,10 @@ def expand(patch: Patch) -> None:
     """Replace the node by ONNX's function body, if it has one."""
     if (body := function_body(patch.site)) is None:
         return
-    nodes = [*(helper.make_node("Constant", [], [each.name], value=each) for each in body.initializer), *body.node]
+    nodes = [
+        *(helper.make_node("Constant", [], [weight.name], value=weight) for weight in body.initializer),
+        *body.node,
+    ]
     graph = GraphProto(node=nodes)
     _name_after(patch.site.node.name, list(graph.node))
     patch.nodes += graph.node
@@ -33,7 +36,7 @@ def _name_after(name: str, nodes: list[NodeProto]) -> None:
 
 
 def as_inlined(graph: ModelGraph) -> ModelGraph:
-    """Write the local functions out where that can be done, in each stage too. For reading a model."""
+    """Inline the local functions where that can be done, in each stage too. For reading a model: it never fails."""
     if isinstance(graph, StagedGraph):
         return graph.with_parts(lambda part: replace(part, graph=as_inlined(part.graph)))
     with suppress(CannotFix):
@@ -42,7 +45,7 @@ def as_inlined(graph: ModelGraph) -> ModelGraph:
 
 
 def inlined(file: ModelGraph) -> ModelGraph:
-    """With its local functions written out."""
+    """Inline the model's local functions, or raise CannotFix."""
     if not (model := file.proto).functions:
         return file
     try:

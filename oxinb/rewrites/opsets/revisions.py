@@ -18,30 +18,30 @@ Undo = Callable[[Patch, NodeProto], None]
 
 
 class Inexpressible(Exception):
-    """The message says why, as in "it does not take int4 there"."""
+    """A node cannot be written at the older opset. The message says why, as in "it does not take int4 there"."""
 
 
-def _set(node: NodeProto, name: str, value: Any = None) -> None:
-    """Without a value, remove the attribute."""
+def _set_attribute(node: NodeProto, name: str, value: Any = None) -> None:
+    """Set an attribute, or remove it if no value is given."""
     walk.remove_named(node.attribute, [name])
     if value is not None:
         node.attribute.append(helper.make_attribute(name, value))
 
 
 def _take_constant(patch: Patch, node: NodeProto, index: int) -> list[int]:
-    """Remove the node's last input, and give its elements."""
+    """Remove the node's last input, which must be a constant, and return its elements."""
     if patch.site.has_input(index) and patch.site.graph.constant(node.input[index]) is None:
         raise Inexpressible(f"its input {index} must be a constant there")
     del node.input[index:]
     return patch.site.constant(index)
 
 
-def _dims(patch: Patch) -> tuple[Dimension, ...]:
-    """Of the first input, whatever the model is fed."""
+def _declared_dims(patch: Patch) -> tuple[Dimension, ...]:
+    """The first input's dimensions as the file declares them."""
     return patch.site.type_of(patch.site.node.input[0]).dims or ()
 
 
-def _lacks(attribute: str, *values: str) -> Undo:
+def _refusing_values(attribute: str, *values: str) -> Undo:
     def undo(patch: Patch, node: NodeProto) -> None:
         if (value := patch.site.get(attribute)) in values:
             raise Inexpressible(f"it has no {attribute} '{value}' there")
@@ -49,23 +49,23 @@ def _lacks(attribute: str, *values: str) -> Undo:
     return undo
 
 
-def _reduce(patch: Patch, node: NodeProto) -> None:
+def _axes_to_attribute(patch: Patch, node: NodeProto) -> None:
     if axes := _take_constant(patch, node, 1):
-        _set(node, "axes", axes)
-        _set(node, "noop_with_empty_axes")
+        _set_attribute(node, "axes", axes)
+        _set_attribute(node, "noop_with_empty_axes")
 
 
-def _split(patch: Patch, node: NodeProto) -> None:
-    """Before, parts of unstated size had to be equal. Now the last may be smaller."""
-    _set(node, "num_outputs")
+def _state_split_sizes(patch: Patch, node: NodeProto) -> None:
+    """Give the sizes of the parts. Before opset 18, parts of unstated size had to be equal."""
+    _set_attribute(node, "num_outputs")
     if patch.site.has_input(1):
         return
-    parts, axis, dims = len(node.output), patch.site.get("axis"), _dims(patch)
+    parts, axis, dims = len(node.output), patch.site.get("axis"), _declared_dims(patch)
     del node.input[1:]
     if dims and isinstance(length := dims[axis], int):
-        each = -(-length // parts)
+        size = -(-length // parts)
         if length % parts:
-            node.input.append(patch.constant([each] * (parts - 1) + [length - each * (parts - 1)]))
+            node.input.append(patch.constant([size] * (parts - 1) + [length - size * (parts - 1)]))
         return
     whole = patch.add("Gather", patch.add("Shape", node.input[0]), patch.constant([axis]))
     part = patch.add("Div", patch.add("Add", whole, patch.constant([parts - 1])), patch.constant([parts]))
@@ -73,7 +73,7 @@ def _split(patch: Patch, node: NodeProto) -> None:
     node.input.append(patch.add("Concat", *[part] * (parts - 1), last, axis=0))
 
 
-def _pad_axes(patch: Patch, node: NodeProto) -> None:
+def _pad_every_axis(patch: Patch, node: NodeProto) -> None:
     if not (axes := _take_constant(patch, node, 3)):
         return
     if not (rank := patch.site.rank()):
@@ -85,35 +85,37 @@ def _pad_axes(patch: Patch, node: NodeProto) -> None:
     node.input[1] = patch.add("Gather", padded, patch.constant(order))
 
 
-def _grid_sample(patch: Patch, node: NodeProto) -> None:
+def _rename_sampling_mode(patch: Patch, node: NodeProto) -> None:
     if 4 not in (patch.site.rank(0), patch.site.rank(1)):
         raise Inexpressible("it takes only images of rank 4 there")
     mode = patch.site.get("mode", "linear")
-    _set(node, "mode", {"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode))
+    _set_attribute(node, "mode", {"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode))
 
 
-def _dft(patch: Patch, node: NodeProto) -> None:
+def _axis_to_attribute(patch: Patch, node: NodeProto) -> None:
     (axis,) = _take_constant(patch, node, 2) or [-2]
-    _set(node, "axis", axis + patch.site.rank() if axis < 0 else axis)
+    _set_attribute(node, "axis", axis + patch.site.rank() if axis < 0 else axis)
 
 
-def _dilations(patch: Patch, node: NodeProto) -> None:
+def _drop_unit_dilations(patch: Patch, node: NodeProto) -> None:
     if set(patch.site.get("dilations", [])) == {1}:
-        _set(node, "dilations")
+        _set_attribute(node, "dilations")
 
 
-def _ceil_mode(patch: Patch, node: NodeProto) -> None:
-    """From 22, a last window that would start in the padding is left out."""
+def _match_ceil_mode(patch: Patch, node: NodeProto) -> None:
+    """Turn ceil_mode off if that gives the same windows, or raise if neither setting does.
+
+    From opset 22, a last window that would start in the padding is left out.
+    """
     site = patch.site
     if not site.get("ceil_mode"):
         return
     kernel = site.get("kernel_shape")
     ones, count = [1] * len(kernel), len(kernel)
-    pads, sizes = site.get("pads", [0] * 2 * count), _dims(patch)[2:] or (None,) * count
+    pads, sizes = site.get("pads", [0] * 2 * count), _declared_dims(patch)[2:] or (None,) * count
     left_out, rounded_up = False, False
-    for axis, (size, stride, dilation) in enumerate(
-        zip(sizes, site.get("strides", ones), site.get("dilations", ones), strict=True)
-    ):
+    strides, dilations = site.get("strides", ones), site.get("dilations", ones)
+    for axis, (size, stride, dilation) in enumerate(zip(sizes, strides, dilations, strict=True)):
         window, before, after = (kernel[axis] - 1) * dilation + 1, pads[axis], pads[axis + count]
         if isinstance(size, int):
             steps, rest = divmod(size + before + after - window, stride)
@@ -126,72 +128,72 @@ def _ceil_mode(patch: Patch, node: NodeProto) -> None:
     if left_out and rounded_up:
         raise Inexpressible("ceil_mode may add a window there")
     if left_out:
-        _set(node, "ceil_mode")
+        _set_attribute(node, "ceil_mode")
 
 
-def _only_for(attribute: str, element: str) -> Undo:
-    """The attribute has no effect unless the output's type has that name."""
+def _dropping_unless_output_is(attribute: str, element: str) -> Undo:
+    """Make an undo that drops the attribute, unless the output's type is the one that it affects."""
 
     def undo(patch: Patch, node: NodeProto) -> None:
         if not type_name(patch.site.type_of(node.output[0]).element).startswith(element):
-            _set(node, attribute)
+            _set_attribute(node, attribute)
 
     return undo
 
 
-def _cast_rounding(patch: Patch, node: NodeProto) -> None:
+def _drop_round_mode(patch: Patch, node: NodeProto) -> None:
     if "fnuz" in patch.site.type_of(node.output[0]).name and patch.site.get("saturate", 1):
         raise Inexpressible("it turns infinity into NaN there")
-    _only_for("round_mode", "float8e8m0")(patch, node)
+    _dropping_unless_output_is("round_mode", "float8e8m0")(patch, node)
 
 
-def _implied_by_scale(attribute: str) -> Undo:
+def _dropping_if_type_of_scale(attribute: str) -> Undo:
     def undo(patch: Patch, node: NodeProto) -> None:
         if patch.site.get(attribute) == patch.site.type_of(node.input[1]).element:
-            _set(node, attribute)
+            _set_attribute(node, attribute)
 
     return undo
 
 
-def _quantized_type(patch: Patch, node: NodeProto) -> None:
+def _drop_implied_type(patch: Patch, node: NodeProto) -> None:
     if patch.site.has_input(2) or patch.site.get("output_dtype") == TensorProto.UINT8:
-        _set(node, "output_dtype")
+        _set_attribute(node, "output_dtype")
 
 
-def _mod(patch: Patch, node: NodeProto) -> None:
+def _require_fmod(patch: Patch, node: NodeProto) -> None:
     if "float" in patch.site.type_of(node.input[0]).name and not patch.site.get("fmod"):
         raise Inexpressible("it needs fmod=1 for floats there")
 
 
-def _gemm(patch: Patch, node: NodeProto) -> None:
+def _require_matrices(patch: Patch, node: NodeProto) -> None:
     if patch.site.rank() != 2:
         raise Inexpressible("it takes only matrices there")
 
 
-def _other_coefficients(patch: Patch, node: NodeProto) -> None:
+def _refuse_new_coefficients(patch: Patch, node: NodeProto) -> None:
     raise Inexpressible("it has other coefficients there")
 
 
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
 REVISIONS: dict[tuple[str, int], Undo] = {
-    **{(f"Reduce{name}", 18): _reduce for name in _REDUCTIONS},
-    **{(op, 18): _lacks("reduction", "max", "min") for op in ("ScatterElements", "ScatterND")},
-    ("Split", 18): _split,
-    ("Pad", 18): _pad_axes,
-    ("LpPool", 18): _dilations,
-    ("AveragePool", 19): _dilations,
-    ("Pad", 19): _lacks("mode", "wrap"),
-    ("Resize", 19): _lacks("coordinate_transformation_mode", "half_pixel_symmetric"),
-    **{(op, 19): _only_for("saturate", "float8") for op in ("Cast", "CastLike", "QuantizeLinear")},
-    ("GridSample", 20): _grid_sample,
-    ("DFT", 20): _dft,
-    ("QuantizeLinear", 21): _quantized_type,
-    **{(op, 22): _ceil_mode for op in ("AveragePool", "LpPool", "MaxPool")},
-    ("QuantizeLinear", 23): _implied_by_scale("precision"),
-    ("DequantizeLinear", 23): _implied_by_scale("output_dtype"),
-    **{(op, 24): _cast_rounding for op in ("Cast", "CastLike")},
-    **{(op, 29): _lacks("reduction", "mean") for op in ("ScatterElements", "ScatterND")},
-    ("Mod", 28): _mod,
-    ("Gemm", 29): _gemm,
-    ("HammingWindow", 29): _other_coefficients,
+    **{(f"Reduce{name}", 18): _axes_to_attribute for name in _REDUCTIONS},
+    **{(op, 18): _refusing_values("reduction", "max", "min") for op in ("ScatterElements", "ScatterND")},
+    ("Split", 18): _state_split_sizes,
+    ("Pad", 18): _pad_every_axis,
+    ("LpPool", 18): _drop_unit_dilations,
+    ("AveragePool", 19): _drop_unit_dilations,
+    ("Pad", 19): _refusing_values("mode", "wrap"),
+    ("Resize", 19): _refusing_values("coordinate_transformation_mode", "half_pixel_symmetric"),
+    **{(op, 19): _dropping_unless_output_is("saturate", "float8") for op in ("Cast", "CastLike", "QuantizeLinear")},
+    ("GridSample", 20): _rename_sampling_mode,
+    ("DFT", 20): _axis_to_attribute,
+    ("QuantizeLinear", 21): _drop_implied_type,
+    **{(op, 22): _match_ceil_mode for op in ("AveragePool", "LpPool", "MaxPool")},
+    ("QuantizeLinear", 23): _dropping_if_type_of_scale("precision"),
+    ("DequantizeLinear", 23): _dropping_if_type_of_scale("output_dtype"),
+    **{(op, 24): _drop_round_mode for op in ("Cast", "CastLike")},
+    **{(op, 29): _refusing_values("reduction", "mean") for op in ("ScatterElements", "ScatterND")},
+    ("Mod", 28): _require_fmod,
+    ("Gemm", 29): _require_matrices,
+    ("HammingWindow", 29): _refuse_new_coefficients,
 }

@@ -13,9 +13,9 @@ _REQUIRED = OpSchema.FormalParameterOption.Single
 
 
 def is_revised(op: str, opset: int, other: int) -> bool:
-    """False also for the operators that the runtime adds to the standard domain."""
-    one, two = schema_at(op, opset), schema_at(op, other)
-    return one is not None and (two is None or one.since_version != two.since_version)
+    """Whether the operator's version differs between two opsets. False for one that ONNX does not define."""
+    schema, other_schema = schema_at(op, opset), schema_at(op, other)
+    return schema is not None and (other_schema is None or schema.since_version != other_schema.since_version)
 
 
 def restate(patch: Patch, opset: int) -> None:
@@ -36,12 +36,13 @@ def restate(patch: Patch, opset: int) -> None:
         while len(names) > most:
             if names.pop():
                 raise Inexpressible(f"it has no {kind} {len(names)} there")
-    if sum(map(bool, node.input)) < sum(each.option == _REQUIRED for each in target.inputs):
+    if sum(map(bool, node.input)) < sum(parameter.option == _REQUIRED for parameter in target.inputs):
         raise Inexpressible("it needs more inputs there")
     _check_types(site, node, target)
 
 
 def _fit_attributes(node: NodeProto, source: OpSchema, target: OpSchema) -> None:
+    """Drop the attributes that the target lacks if they have their default, and state the defaults that differ."""
     for index, attribute in reversed(list(enumerate(node.attribute))):
         if attribute.name not in target.attributes:
             known = source.attributes.get(attribute.name)
@@ -63,13 +64,13 @@ def _check_types(site: Site, node: NodeProto, schema: OpSchema) -> None:
             parameter, value = parameters[min(index, len(parameters) - 1)], site.type_of(name)
             if not value.element or value.key:
                 continue
-            if not _spellings(value) & set(parameter.types):
+            if not _schema_type_names(value) & set(parameter.types):
                 raise Inexpressible(f"it does not take {value.name} there")
             if parameter.is_homogeneous and bound.setdefault(parameter.type_str, value).element != value.element:
                 raise Inexpressible(f"it cannot mix {bound[parameter.type_str].name} and {value.name} there")
 
 
-def _spellings(value: ValueType) -> set[str]:
+def _schema_type_names(value: ValueType) -> set[str]:
     tensor = f"tensor({TensorProto.DataType.Name(value.element).lower()})"
     if value.kind == "optional":
         return {f"optional({tensor})", f"optional(seq({tensor}))"}

@@ -1,4 +1,4 @@
-"""Faults in the runtime's own operators for attention."""
+"""Faults in ONNX Runtime's own operators for attention."""
 
 from oxinb.backends.directml.faults.entry import DIFFERS, REFUSED, KnownFault, declared_dims, differ, dims
 from oxinb.graph.site import Site
@@ -12,12 +12,15 @@ _ONE_HEAD = "ms.GroupQueryAttention <num_heads = 1, kv_num_heads = 1"
 
 
 def _has_cache(site: Site) -> bool:
-    """By what is declared, because an empty cache is only the first step."""
+    """Whether the node can be given a cache, going by its declared shape. The first step's cache is always empty."""
     return site.has_input(3) and declared_dims(site, 3)[2:3] != [0]
 
 
-def _loses_its_cache(site: Site) -> bool:
-    """Even in one buffer, a call of several tokens starts from the first position."""
+def _mishandles_cache(site: Site) -> bool:
+    """Whether DirectML will misread the node's cache.
+
+    It does unless past and present share one buffer. Even then, a call of several tokens starts at position 0.
+    """
     if not ((shared := shared_cache(site.graph)) and site.has_input(3) and site.node.input[3] in shared.pairs):
         return _has_cache(site)
     cached, new = dims(site, 3)[2:3], dims(site)[1:2]
@@ -28,13 +31,13 @@ def _has_one_token(site: Site) -> bool:
     return declared_dims(site)[1:2] == [1]
 
 
-def _ignores_an_option(site: Site) -> bool:
+def _has_ignored_option(site: Site) -> bool:
     has_any = site.get("local_window_size") > 0 or site.get("do_rotary") or site.get("softcap")
     return has_any and (_has_cache(site) or not _has_one_token(site))
 
 
 def _has_mask_and_bias(site: Site) -> bool:
-    """A single key gets all the weight, whatever is added."""
+    """Whether it has a padding mask and a bias, and more than one key. A single key gets all the weight anyway."""
     return has_mask_of_keys(site) and site.has_input(5) and declared_dims(site, mask_position(site))[-1:] != [1]
 
 
@@ -44,7 +47,8 @@ def _has_mask_and_cache(site: Site) -> bool:
     return site.rank(4) == 2 and site.has_input(6)
 
 
-def _changes_the_softmax(site: Site) -> bool:
+def _has_softmax_extras(site: Site) -> bool:
+    """Whether it has an attention_bias that matters, a head_sink or smooth_softmax."""
     has_bias = site.has_input(10) and (_has_cache(site) or not _has_one_token(site))
     return has_bias or site.has_input(11) or site.get("smooth_softmax") > 0
 
@@ -59,10 +63,10 @@ FAULTS = (
         "gqa-cache",
         DIFFERS,
         _GROUPED,
-        _loses_its_cache,
-        "DirectML's GroupQueryAttention is wrong with a growing cache. It works with past and present bound to one "
-        "buffer, and one token a call after the prompt: past_present_share_buffer in a genai_config.json has oxinb run "
-        "it so. Otherwise use plain operators.",
+        _mishandles_cache,
+        "DirectML's GroupQueryAttention is wrong with a growing cache. It works only with past and present bound to "
+        "one buffer, and one token a call after the prompt. oxinb runs it that way if the model's genai_config.json "
+        "sets past_present_share_buffer. Otherwise write it in standard operators.",
         f"({_QKV}, float[1,1,2,16] p) => (y, a, b) <int32[1] last = {{4}}, int32 n = {{5}}> "
         f"{{y, a, b = {_ONE_HEAD}> (q, k, v, p, p, last, n)}}",
         grouped_attention.RULE,
@@ -72,8 +76,9 @@ FAULTS = (
         "gqa-options",
         DIFFERS,
         _GROUPED,
-        _ignores_an_option,
-        "DirectML's GroupQueryAttention ignores local_window_size, do_rotary and softcap. Use plain operators.",
+        _has_ignored_option,
+        "DirectML's GroupQueryAttention ignores local_window_size, do_rotary and softcap. Write it in standard "
+        "operators.",
         f"({_QKV}) => (y, a, b) <int32[1] last = {{2}}, int32 n = {{3}}> "
         f'{{y, a, b = {_ONE_HEAD}, local_window_size = 1> (q, k, v, "", "", last, n)}}',
         grouped_attention.RULE,
@@ -82,8 +87,9 @@ FAULTS = (
         "gqa-packed",
         REFUSED,
         _GROUPED,
-        lambda n: not n.has_input(1),
-        "DirectML refuses GroupQueryAttention with packed query, key and value, or crashes. Use plain operators.",
+        lambda site: not site.has_input(1),
+        "DirectML refuses GroupQueryAttention with packed query, key and value, or crashes. Write it in standard "
+        "operators.",
         "(float[1,3,48] x) => (y, a, b) <int32[1] last = {2}, int32 n = {3}> "
         f'{{y, a, b = {_ONE_HEAD}> (x, "", "", "", "", last, n)}}',
         grouped_attention.RULE,
@@ -92,7 +98,7 @@ FAULTS = (
         "mha-causal",
         DIFFERS,
         _MULTI_HEAD,
-        lambda n: n.get("unidirectional") and not _has_one_token(n),
+        lambda site: site.get("unidirectional") and not _has_one_token(site),
         "DirectML's MultiHeadAttention ignores unidirectional=1. Pass the causal mask as attention_bias.",
         f"({_QKV}) => (y) {{y = ms.MultiHeadAttention <num_heads = 1, unidirectional = 1> (q, k, v)}}",
         causal_bias.RULE,
@@ -121,7 +127,7 @@ FAULTS = (
         "attention-bias",
         REFUSED,
         "ms.Attention ms.QAttention",
-        lambda n: n.has_input(2) and n.type_of(n.node.input[2]).shape is None,
+        lambda site: site.has_input(2) and site.type_of(site.node.input[2]).shape is None,
         "With dynamic shapes, DirectML can refuse this operator when its bias is not a stored weight.",
         "(float[1,3,16] x, float[16,48] w, float[B] b) => (y) {y = ms.Attention <num_heads = 1> (x, w, b)}",
     ),
@@ -140,9 +146,9 @@ FAULTS = (
         "mha-by-head",
         REFUSED,
         _MULTI_HEAD,
-        lambda n: n.rank(1) == 4,
-        "DirectML refuses MultiHeadAttention whose keys and values have an axis for the heads, as cached "
-        "cross-attention does. Merge the heads.",
+        lambda site: site.rank(1) == 4,
+        "DirectML refuses MultiHeadAttention whose keys and values have an axis for the heads, as "
+        "in cached cross-attention. Reshape them to [batch, length, hidden].",
         "(float[1,3,32] q, float[1,2,5,16] k) => (y) {y = ms.MultiHeadAttention <num_heads = 2> (q, k, k)}",
         attention_inputs.MERGED_HEADS,
     ),
@@ -150,8 +156,9 @@ FAULTS = (
         "gqa-softmax",
         DIFFERS,
         _GROUPED,
-        _changes_the_softmax,
-        "DirectML's GroupQueryAttention ignores attention_bias, head_sink and smooth_softmax. Use plain operators.",
+        _has_softmax_extras,
+        "DirectML's GroupQueryAttention ignores attention_bias, head_sink and smooth_softmax. Write it in standard "
+        "operators.",
         f"({_QKV}) => (y, a, b) <int32[1] last = {{2}}, int32 n = {{3}}> "
         f'{{y, a, b = {_ONE_HEAD}, smooth_softmax = 1> (q, k, v, "", "", last, n)}}',
     ),
@@ -159,7 +166,7 @@ FAULTS = (
         "gqa-scores",
         REFUSED,
         _GROUPED,
-        lambda n: n.has_output(3),
+        lambda site: site.has_output(3),
         "DirectML's GroupQueryAttention does not make output_qk, so the run fails. Remove that output.",
         f"({_QKV}) => (y, a, b, s) <int32[1] last = {{2}}, int32 n = {{3}}> "
         f'{{y, a, b, s = {_ONE_HEAD}, qk_output = 1> (q, k, v, "", "", last, n)}}',

@@ -1,4 +1,4 @@
-"""One known fault, and what the conditions of several have in common."""
+"""The entry for one known fault, and the tests of a node that several conditions share."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +16,8 @@ _ACTIVATIONS = ("Relu", "Tanh", "Sigmoid", "LeakyRelu", "Elu", "Selu", "HardSigm
 
 
 class When(Enum):
+    """Which sessions show a fault."""
+
     ALWAYS = auto()
     FUSED = auto()  # only in a fused graph
     FUSED_WITH_PRODUCER = auto()  # and only where the node's first input is made in that graph too
@@ -23,12 +25,14 @@ class When(Enum):
 
 @dataclass(frozen=True)
 class KnownFault:
-    """`operators` is empty for any, and `ms.` stands for com.microsoft. Without a `cure`, the general one is tried.
+    """A kind of node that DirectML refuses or gets wrong: how to recognise it, what to tell the user, and its cure.
 
-    example: the smallest model, in ONNX's text syntax.
-    by_chance: it leaves memory as it was, which may hold the right values, so a run that agrees proves nothing.
-    on_some_inputs: nor does one here, since other values or sizes may show it.
-    on_large_values: it is an overflow that most models never come near, so a run that agrees is taken at its word.
+    operators: their keys, with `ms.` for com.microsoft; empty for any operator.
+    example: the smallest model that shows it, in ONNX's text syntax.
+    cure: the rewrite that avoids it. Without one, advice tries its general cure.
+    by_chance: it leaves memory unwritten, which may hold the right values, so a run that agrees proves nothing.
+    on_some_inputs: only some values or sizes show it, so a run that agrees proves nothing either.
+    on_large_values: it is an overflow that most models never come near, so a run that agrees is believed.
     """
 
     name: str
@@ -59,21 +63,23 @@ class KnownFault:
 
     @property
     def model(self) -> onnx.ModelProto:
-        imports = f'"" : {self.opset}' + ', "com.microsoft" : 1' * ("com.microsoft" in self.example)
+        contrib = ', "com.microsoft" : 1' if "com.microsoft" in self.example else ""
+        imports = f'"" : {self.opset}{contrib}'
         return onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> example {self.example}")
 
 
 def dims(site: Site, index: int = 0) -> list[int | None]:
-    """Of an input, as it will be fed. Empty where the rank is not known."""
-    return [each if isinstance(each, int) else None for each in site.input(index).dims or ()]
+    """The sizes of an input as it will be fed, with None for an unknown one. Empty where the rank is not known."""
+    return [dim if isinstance(dim, int) else None for dim in site.input(index).dims or ()]
 
 
 def declared_dims(site: Site, index: int = 0) -> list[int | None]:
-    """Of an input, as the file has it: None on a dynamic axis."""
-    return [each if isinstance(each, int) else None for each in site.type_of(site.node.input[index]).dims or ()]
+    """The sizes of an input as the file declares them, with None on a dynamic axis."""
+    return [dim if isinstance(dim, int) else None for dim in site.type_of(site.node.input[index]).dims or ()]
 
 
 def differ(one: int | None, other: int | None) -> bool:
+    """Whether two sizes are both known, and unequal."""
     return None not in (one, other) and one != other
 
 
@@ -81,8 +87,8 @@ def has_empty_input(site: Site) -> bool:
     return any(0 in dims(site, at) for at in range(len(site.node.input)))
 
 
-def has_output(site: Site) -> bool:
-    """DirectML skips a node whose result is empty."""
+def has_nonempty_output(site: Site) -> bool:
+    """Whether the node's result has any elements. DirectML skips a node whose result has none."""
     return 0 not in (site.output().dims or ())
 
 

@@ -13,7 +13,7 @@ RIGHT, UNCHECKED = "right", "unchecked"
 
 @dataclass(frozen=True)
 class FaultRun:
-    """`runtime` is as in Provider, and `build` says which it was. `outcomes` are by the fault's name."""
+    """The outcome of each fault's example, by the fault's name, on one adapter and one `build` of a `runtime`."""
 
     runtime: str
     software: bool
@@ -24,11 +24,11 @@ class FaultRun:
 
 @cache
 def fault_runs() -> tuple[FaultRun, ...]:
-    return tuple(FaultRun(**each) for each in json.loads(FILE.read_text("utf-8")))
+    return tuple(FaultRun(**run) for run in json.loads(FILE.read_text("utf-8")))
 
 
 @cache
 def cured_in(runtime: str) -> frozenset[str]:
     """The faults whose example was right on every adapter that this runtime was tried on."""
-    runs = [each.outcomes for each in fault_runs() if each.runtime == runtime != DEFAULT]
-    return frozenset(name for each in runs for name in each if all(run.get(name, RIGHT) == RIGHT for run in runs))
+    runs = [run.outcomes for run in fault_runs() if run.runtime == runtime != DEFAULT]
+    return frozenset(name for name in set().union(*runs) if all(run.get(name, RIGHT) == RIGHT for run in runs))

@@ -9,7 +9,7 @@ from oxinb.backends.directml.faults.entry import (
     declared_dims,
     dims,
     has_empty_input,
-    has_output,
+    has_nonempty_output,
 )
 from oxinb.graph.site import Site
 from oxinb.graph.windows import Axis, pads_same, shifts_windows, window_axes
@@ -20,23 +20,27 @@ _POOLS = "AveragePool LpPool MaxPool ms.QLinearAveragePool"
 
 
 def _possible_axes(site: Site) -> Iterator[Axis]:
-    """By what is declared, because the next image may have another size."""
+    """Yield the spatial axes at every size that the file allows, because the next image may have another size."""
     return window_axes(site, declared_dims(site))
 
 
-def _outgrows_input(site: Site) -> bool:
+def _has_window_larger_than_input(site: Site) -> bool:
     return not pads_same(site) and any(axis.side and axis.room < 0 for axis in window_axes(site, dims(site)))
 
 
 def _adds_a_window(site: Site) -> bool:
+    """Whether ceil_mode can start a last window past the input."""
     if not site.get("ceil_mode"):
         return False
     return any(axis.same_padding < 0 if pads_same(site) else axis.has_window_outside for axis in _possible_axes(site))
 
 
 def _miscounts_padding(site: Site) -> bool:
-    """DirectML counts an overhang as padding. The CPU reads `pads` as pairs of a start and an end."""
-    if site.opset < 19 or not site.get("count_include_pad") or not has_output(site):
+    """Whether DirectML and the CPU can count an AveragePool's padding differently.
+
+    DirectML counts an overhang as padding. The CPU reads `pads` as pairs of a start and an end.
+    """
+    if site.opset < 19 or not site.get("count_include_pad") or not has_nonempty_output(site):
         return False
     if pads_same(site):
         totals = {max(axis.same_padding, 0) for axis in _possible_axes(site)}
@@ -47,14 +51,20 @@ def _miscounts_padding(site: Site) -> bool:
     return overhangs or any(read < end for read, end in zip(pads[1::2], pads[len(pads) // 2 :], strict=True))
 
 
-def _pads_otherwise(site: Site) -> bool:
-    """The CPU leaves the dilation out, and moves the first window inwards by its half of a negative padding."""
+def _same_padding_differs(site: Site) -> bool:
+    """Whether DirectML and the CPU can pad a pooling differently for auto_pad=SAME.
+
+    The CPU leaves the dilation out, and moves the first window inwards by its half of a negative padding.
+    """
     is_dilated = pads_same(site) and any(axis.reach > axis.kernel for axis in _possible_axes(site))
-    return is_dilated or (has_output(site) and shifts_windows(site, declared_dims(site)))
+    return is_dilated or (has_nonempty_output(site) and shifts_windows(site, declared_dims(site)))
 
 
-def _crops_otherwise(site: Site) -> bool:
-    """DirectML takes off what SAME would add to a Conv of this input."""
+def _same_cropping_differs(site: Site) -> bool:
+    """Whether DirectML can crop a ConvTranspose wrongly for auto_pad=SAME.
+
+    It takes off what SAME would add to a Conv of this input.
+    """
     if not pads_same(site) or site.get("output_shape"):
         return False
     # A fixed side must also equal ONNX's inference, which leaves output_padding out.
@@ -71,7 +81,7 @@ FAULTS = (
         "conv-axes",
         REFUSED,
         "Conv",
-        lambda n: n.rank() > 5,
+        lambda site: site.rank() > 5,
         "DirectML refuses Conv with more than three spatial axes.",
         "(float[1,1,2,2,2,2] x, float[1,1,1,1,1,1] w) => (y) {y = Conv(x, w)}",
     ),
@@ -79,7 +89,7 @@ FAULTS = (
         "three-axes",
         REFUSED,
         "ConvInteger QLinearConv MaxUnpool",
-        lambda n: n.rank() > 4 and has_output(n),
+        lambda site: site.rank() > 4 and has_nonempty_output(site),
         "DirectML refuses this operator with three spatial axes.",
         "(uint8[1,1,2,2,2] x, uint8[1,1,1,1,1] w) => (y) {y = ConvInteger(x, w)}",
     ),
@@ -87,8 +97,8 @@ FAULTS = (
         "convtranspose-1d",
         REFUSED,
         "ConvTranspose",
-        lambda n: n.rank(1) == 3 and n.get("output_padding"),
-        "DirectML refuses a 1-D ConvTranspose with output_padding, even of 0. The same layer as 2-D runs.",
+        lambda site: site.rank(1) == 3 and site.get("output_padding"),
+        "DirectML refuses a 1-D ConvTranspose with output_padding, even of 0. Write it as a 2-D one of height 1.",
         "(float[1,1,4] x, float[1,1,3] w) => (y) {y = ConvTranspose <strides = [2], output_padding = [1]> (x, w)}",
         convtranspose_1d.RULE,
     ),
@@ -96,9 +106,9 @@ FAULTS = (
         "convtranspose-same",
         DIFFERS,
         _TRANSPOSED,
-        _crops_otherwise,
-        "With auto_pad=SAME and strides, DirectML's ConvTranspose can have another size, or be refused. State the "
-        "pads.",
+        _same_cropping_differs,
+        "With auto_pad=SAME and strides, DirectML can give ConvTranspose's output the wrong size, or refuse the node. "
+        "Give explicit pads instead.",
         "(float[1,1,4,4] x, float[1,1,3,3] w) => (y) "
         '{y = ConvTranspose <output_padding = [1, 1], strides = [2, 2], auto_pad = "SAME_UPPER"> (x, w)}',
     ),
@@ -106,7 +116,7 @@ FAULTS = (
         "dynamic-pads",
         REFUSED,
         "ms.ConvTransposeWithDynamicPads",
-        lambda n: (n.has_input(3) or n.rank() != 4) and not has_empty_input(n),
+        lambda site: (site.has_input(3) or site.rank() != 4) and not has_empty_input(site),
         "DirectML refuses ConvTransposeWithDynamicPads with a bias, or unless it is 2-D. Use ConvTranspose.",
         "(float[1,1,4,4] x, float[1,1,3,3] w, float[1] b) => (y) <int64[4] p = {0, 0, 0, 0}> "
         "{y = ms.ConvTransposeWithDynamicPads(x, w, p, b)}",
@@ -117,7 +127,7 @@ FAULTS = (
         _POOLS,
         _adds_a_window,
         "Where ceil_mode would start a window past the input, as with padding or a stride longer than the window, "
-        "DirectML gives one row or column too many, or refuses. Pad explicitly.",
+        "DirectML gives one row or column too many, or refuses the node. Pad in a separate Pad node.",
         "(float[1,1,5] x) => (y) {y = MaxPool <kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1> (x)}",
         explicit_pads.RULE,
     ),
@@ -127,7 +137,7 @@ FAULTS = (
         "AveragePool",
         _miscounts_padding,
         "From opset 19, with count_include_pad, DirectML's average is too small where ceil_mode lets a window "
-        "overhang the padding. Where the pads are uneven, it is the CPU that miscounts. Pad explicitly.",
+        "overhang the padding. Where the pads are uneven, it is the CPU that miscounts. Pad in a separate Pad node.",
         "(float[1,1,5] x) => (y) "
         "{y = AveragePool <kernel_shape = [2], strides = [2], ceil_mode = 1, count_include_pad = 1> (x)}",
         explicit_pads.RULE,
@@ -137,17 +147,17 @@ FAULTS = (
         "pool-same",
         DIFFERS,
         _POOLS,
-        _pads_otherwise,
-        "With auto_pad=SAME and dilations, the CPU is wrong, and pools to another size than DirectML. The two also "
-        "place the windows differently where the stride is much longer than they are, as ONNX and TensorFlow do. "
-        "State the pads.",
+        _same_padding_differs,
+        "With auto_pad=SAME and dilations, the CPU is wrong, and its output has another size than DirectML's. Where "
+        "the stride is much longer than the window, the two also place the windows differently, as ONNX and "
+        "TensorFlow do. Give explicit pads instead.",
         '(float[1,1,6] x) => (y) {y = MaxPool <kernel_shape = [3], dilations = [2], auto_pad = "SAME_UPPER"> (x)}',
     ),
     KnownFault(
         "pool-window",
         REFUSED,
         _POOLS,
-        _outgrows_input,
+        _has_window_larger_than_input,
         "DirectML refuses a pooling window that is larger than its padded input. Feed a larger input.",
         "(float[1,1,2] x) => (y) {y = MaxPool <kernel_shape = [3], strides = [3]> (x)}",
     ),

@@ -1,4 +1,4 @@
-"""Faults in the operators that move values."""
+"""Faults in the operators that reshape, pad, slice, gather or split."""
 
 from oxinb.backends.directml.faults.entry import (
     DIFFERS,
@@ -8,7 +8,7 @@ from oxinb.backends.directml.faults.entry import (
     declared_dims,
     differ,
     dims,
-    has_output,
+    has_nonempty_output,
     highest_rank,
 )
 from oxinb.graph.site import Site
@@ -18,8 +18,8 @@ from oxinb.rewrites import (
     negative_pads,
     reshape_allowzero,
     reverse_rank,
+    scalar_transpose,
     slice_axes,
-    small,
     split_to_slices,
     trilu_rank,
 )
@@ -30,41 +30,49 @@ def _pads(site: Site) -> list[int]:
 
 
 def _cropped_sizes(site: Site, shape: list[int | None]) -> list[int | None]:
-    """What negative pads leave of each padded axis."""
+    """The size of each padded axis after the negative pads have cropped it."""
     sizes = [shape[axis] for axis in site.constant(3)] if shape and site.constant(3) else shape
-    crops = [min(each, 0) for each in _pads(site)]
+    crops = [min(pad, 0) for pad in _pads(site)]
     ends = zip(sizes, crops, crops[len(crops) // 2 :], strict=False)
     return [size and size + before + after for size, before, after in ends]
 
 
 def _crops_leading_edge(site: Site) -> bool:
     pads = site.constant(1)
-    is_spared = site.get("mode") == "reflect" or 0 in _cropped_sizes(site, declared_dims(site))
-    return min(pads[: len(pads) // 2], default=0) < 0 and has_output(site) and not is_spared
+    is_unaffected = site.get("mode") == "reflect" or 0 in _cropped_sizes(site, declared_dims(site))
+    return min(pads[: len(pads) // 2], default=0) < 0 and has_nonempty_output(site) and not is_unaffected
 
 
-def _fills_float16(site: Site) -> bool:
+def _pads_float16_with_nonzero(site: Site) -> bool:
     fills = site.get("value") and site.get("mode", "constant") == "constant" and max(_pads(site)) > 0
-    return fills and site.input(0).name == "float16" and has_output(site)
+    return fills and site.input(0).name == "float16" and has_nonempty_output(site)
 
 
-def _reflects_twice(site: Site) -> bool:
+def _reflects_past_the_end(site: Site) -> bool:
     pairs = zip(_pads(site), _cropped_sizes(site, dims(site)) * 2, strict=False)
-    return site.get("mode") == "reflect" and has_output(site) and any(size and 1 < size <= pad for pad, size in pairs)
+    return (
+        site.get("mode") == "reflect"
+        and has_nonempty_output(site)
+        and any(size and 1 < size <= pad for pad, size in pairs)
+    )
 
 
 def _has_fewer_indices(site: Site) -> bool:
     pairs = enumerate(zip(dims(site, 0), dims(site, 1), strict=False))
-    return any(differ(*pair) for at, pair in pairs if at != site.get("axis") % site.rank()) and has_output(site)
+    return any(differ(*pair) for at, pair in pairs if at != site.get("axis") % site.rank()) and has_nonempty_output(
+        site
+    )
 
 
-def _reverses_badly(site: Site) -> bool:
+def _is_empty_or_not_a_matrix(site: Site) -> bool:
+    """Whether a ReverseSequence has an empty batch, or axes beyond time and batch that matter."""
     sizes, batch = dims(site), site.get("batch_axis", 1)
     is_plain = len(sizes) == 2 or (batch and (sizes[0] == 0 or set(declared_dims(site)[2:]) == {1}))
     return sizes[batch] == 0 or not is_plain
 
 
 def _may_hold_minus_one(site: Site) -> bool:
+    """Whether a Reshape has allowzero=1, and a shape that holds a -1 or is an input of the model."""
     is_fed = site.get("allowzero") and site.node.input[1] in site.graph.inputs
     return bool(is_fed or reshape_allowzero.RULE.condition(site))
 
@@ -74,8 +82,8 @@ def _has_an_empty_part(site: Site) -> bool:
     return any(is_empty) and not all(is_empty)
 
 
-def _gates_itself(site: Site) -> bool:
-    """One part times the Sigmoid of another, which DirectML seems to take for x * Sigmoid(x)."""
+def _gates_one_part_by_another(site: Site) -> bool:
+    """Whether one part is multiplied by the Sigmoid of another. DirectML seems to take that for x * Sigmoid(x)."""
     for part in site.node.output:
         others = set(site.node.output) - {part}
         for gate in (node.output[0] for node, _ in site.graph.consumers(part) if node.op_type == "Sigmoid"):
@@ -85,8 +93,8 @@ def _gates_itself(site: Site) -> bool:
     return False
 
 
-def _drops_parts(site: Site) -> bool:
-    """Only one part is used, it is contiguous, and neither it nor the whole is needed elsewhere."""
+def _has_one_used_part(site: Site) -> bool:
+    """Whether only one part is used, it is contiguous, and neither it nor the whole is needed elsewhere."""
     read = [part for part in site.node.output if site.graph.is_read(part)]
     return (
         len(site.node.output) > len(read) == 1
@@ -101,18 +109,18 @@ FAULTS = (
         "rank",
         REFUSED,
         "",
-        lambda n: highest_rank(n) > 8,
-        "DirectML refuses tensors above rank 8. Merge axes.",
+        lambda site: highest_rank(site) > 8,
+        "DirectML refuses tensors above rank 8. Merge axes with Reshape.",
         "(float[2,1,2,1,2,1,2,1,2] x) => (y) {y = Transpose(x)}",
     ),
     KnownFault(
         "scalar-transpose",
         REFUSED,
         "Transpose",
-        small.SCALAR_TRANSPOSE.condition,
+        scalar_transpose.RULE.condition,
         "DirectML refuses to transpose a scalar. Leave the node out.",
         "(float x) => (y) {y = Transpose(x)}",
-        small.SCALAR_TRANSPOSE,
+        scalar_transpose.RULE,
     ),
     KnownFault(
         "reshape-allowzero",
@@ -128,7 +136,7 @@ FAULTS = (
         DIFFERS,
         "Pad",
         _crops_leading_edge,
-        "Pad with negative leading pads has been seen to give all zeros on DirectML. Crop with Slice.",
+        "With a negative pad at the start of an axis, DirectML's Pad can give all zeros. Crop with Slice instead.",
         "(float[4] x) => (y) <int64[2] p = {-1, 0}> {y = Pad(x, p)}",
         negative_pads.RULE,
     ),
@@ -136,16 +144,16 @@ FAULTS = (
         "pad-reflect",
         DIFFERS,
         "Pad",
-        _reflects_twice,
-        "Where Pad reflects as far as the input is long, the CPU is wrong and will differ from DirectML: it reads "
-        "outside the tensor. Pad twice.",
+        _reflects_past_the_end,
+        "Where a reflecting Pad adds as many values as the axis has, or more, the CPU is wrong and will differ from "
+        "DirectML: it reads outside the tensor. Pad in two smaller steps.",
         '(float[4,2] x) => (y) <int64[4] p = {4, 4, 4, 4}> {y = Pad <mode = "reflect"> (x, p)}',
     ),
     KnownFault(
         "pad-empty",
         DIFFERS,
         "Pad",
-        lambda n: 0 in dims(n) and has_output(n) and n.get("mode", "constant") == "constant",
+        lambda site: 0 in dims(site) and has_nonempty_output(site) and site.get("mode", "constant") == "constant",
         "With an empty input, DirectML's Pad does not write the padding. Avoid the empty tensor.",
         "(float[2,0] x) => (y) <int64[4] p = {0, 1, 0, 1}, float v = {7}> {y = Pad(x, p, v)}",
         by_chance=True,
@@ -154,8 +162,9 @@ FAULTS = (
         "pad-float16",
         DIFFERS,
         "Pad",
-        _fills_float16,
-        "Before opset 11, a float16 Pad with a value other than 0 is filled differently. Export at opset 11 or later.",
+        _pads_float16_with_nonzero,
+        "Before opset 11, DirectML and the CPU fill a float16 Pad differently if its value is not 0. Export at opset "
+        "11 or later.",
         "(float16[4] x) => (y) {y = Pad <pads = [1, 1], value = 2.0> (x)}",
         opset=10,
     ),
@@ -172,7 +181,7 @@ FAULTS = (
         "trilu-rank",
         REFUSED,
         "Trilu",
-        lambda n: n.rank() > 4,
+        lambda site: site.rank() > 4,
         "DirectML refuses Trilu above rank 4. Merge the batch axes with Reshape.",
         "(float[2,2,2,3,3] x) => (y) {y = Trilu(x)}",
         trilu_rank.RULE,
@@ -182,15 +191,16 @@ FAULTS = (
         REFUSED,
         "GatherElements ScatterElements",
         _has_fewer_indices,
-        "DirectML refuses indices that are smaller than the data on another axis than `axis`. Slice the data first.",
+        "DirectML refuses this operator when its indices are shorter than its data on an axis that is not indexed. "
+        "Slice the data first.",
         "(float[2,3] x) => (y) <int64[1,2] i = {0, 2}> {y = GatherElements <axis = 1> (x, i)}",
     ),
     KnownFault(
         "empty-scatter",
         DIFFERS,
         "ScatterND",
-        lambda n: 0 in dims(n, 1) and has_output(n) and empty_scatter.RULE.condition(n),
-        "With no indices, DirectML's ScatterND leaves its output unwritten. Pass the data on in that case.",
+        lambda site: 0 in dims(site, 1) and has_nonempty_output(site) and empty_scatter.RULE.condition(site),
+        "With no indices, DirectML's ScatterND leaves its output unwritten. Skip the node in that case.",
         "(float[2,3] x, int64[0,1] i, float[0,3] u) => (y) {y = ScatterND(x, i, u)}",
         empty_scatter.RULE,
         by_chance=True,
@@ -210,8 +220,8 @@ FAULTS = (
         "reverse-sequence",
         DIFFERS,
         "ReverseSequence",
-        _reverses_badly,
-        "DirectML's ReverseSequence gives wrong values, or is refused, from rank 3. Reshape its input to a matrix.",
+        _is_empty_or_not_a_matrix,
+        "From rank 3, DirectML gets ReverseSequence wrong, or refuses it. Reshape its input to a matrix.",
         "(float[3,2,2] x) => (y) <int64[2] n = {3, 2}> {y = ReverseSequence(x, n)}",
         reverse_rank.RULE,
         on_some_inputs=True,
@@ -230,8 +240,8 @@ FAULTS = (
         "fused-split",
         DIFFERS,
         "Split",
-        _gates_itself,
-        "In a fused graph, one part of a Split times the Sigmoid of another gives wrong values. "
+        _gates_one_part_by_another,
+        "In a fused graph, DirectML is wrong where one part of a Split is multiplied by the Sigmoid of another. "
         "Use Slice nodes, or turn graph fusion off.",
         "(float[2,4] x) => (y) {a, b = Split <axis = 1> (x) s = Sigmoid(b) y = Mul(a, s)}",
         split_to_slices.RULE,
@@ -241,7 +251,7 @@ FAULTS = (
         "unread-split",
         REFUSED,
         "Split",
-        _drops_parts,
+        _has_one_used_part,
         "In a fused graph, DirectML can refuse a Split of which only one part is used. Turn graph fusion off.",
         "(float[1,4] x) => (y) {r = Relu(x) a, b = Split <axis = 1> (r) y = Neg(a)}",
         when=When.FUSED_WITH_PRODUCER,
