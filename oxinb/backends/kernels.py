@@ -17,14 +17,14 @@ _OPEN_ENDED = 2**31 - 1
 
 
 def type_key(value: ValueType) -> str:
-    """A type as the tables spell it: `float32`, `seq(int64)`."""
+    """Spell a type as the tables do: `float32`, `seq(int64)`."""
     element = f"map({type_name(value.key)},{type_name(value.element)})" if value.key else type_name(value.element)
     return {"sequence": f"seq({element})", "optional": f"optional({element})"}.get(value.kind, element)
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """`inputs` and `outputs` name each parameter's type constraint; `types` lists what each constraint accepts."""
+    """One kernel. `inputs` and `outputs` name each parameter's type constraint, and `types` what each accepts."""
 
     version: int
     inputs: list[str]
@@ -32,7 +32,7 @@ class Kernel:
     types: dict[str, list[str]]
 
     def refused_type(self, site: Site) -> tuple[str, list[str]] | None:
-        """A type of the node's that the kernel does not accept, with those that it would."""
+        """Find a type of the node's that the kernel does not accept, and those that it would. None if all fit."""
         bound: dict[str, str] = {}
         for constraints, names in ((self.inputs, site.node.input), (self.outputs, site.node.output)):
             for constraint, name in zip(constraints, names, strict=False):
@@ -44,7 +44,7 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Operator:
-    """`versions` are all that the runtime has a schema for, with a kernel or without."""
+    """An operator's kernels. `versions` are all that the runtime has a schema for, with a kernel or without."""
 
     versions: list[int]
     kernels: list[Kernel]
@@ -67,13 +67,13 @@ class KernelTable:
 
     def matches(self, site: Site) -> bool:
         operator = self.find(site)
-        return operator is not None and any(not each.refused_type(site) for each in operator.kernels_at(site.opset))
+        return operator is not None and any(not kernel.refused_type(site) for kernel in operator.kernels_at(site.opset))
 
     @classmethod
     def from_json(cls, table: Mapping[str, Any]) -> "KernelTable":
         operators = {
-            key: Operator(each["versions"], [Kernel(**kernel) for kernel in each["kernels"]])
-            for key, each in table["operators"].items()
+            key: Operator(entry["versions"], [Kernel(**kernel) for kernel in entry["kernels"]])
+            for key, entry in table["operators"].items()
         }
         return cls(table["runtime"], operators)
 
@@ -84,7 +84,7 @@ def cpu_kernels(host: Host) -> KernelTable:
 
 
 def read_kernels(host: Host, provider: str) -> dict[str, Any]:
-    """The table of a provider in a worker's runtime, in the form of the JSON file."""
+    """Ask a worker's runtime for a provider's kernels, and return them in the form of the JSON file."""
     listed = host.call("kernels", "listing kernels", provider=provider)
     schemas: dict[str, dict[int, dict[str, list[str]]]] = {}
     for domain, op, version, inputs, outputs in listed["schemas"]:
@@ -92,17 +92,17 @@ def read_kernels(host: Host, provider: str) -> dict[str, Any]:
     operators: dict[str, Any] = {key: {"versions": sorted(schemas[key]), "kernels": []} for key in sorted(schemas)}
     for domain, op, (first, last), constraints in listed["kernels"]:
         key = operator_key(domain, op)
-        types = {name: sorted(map(_respelled, accepted)) for name, accepted in sorted(constraints.items())}
+        types = {name: sorted(map(_to_type_key, accepted)) for name, accepted in sorted(constraints.items())}
         for version, parameters in schemas.get(key, {}).items():
             # A kernel with no end version matches only the schema that it starts at.
             if version == first or first < version <= last < _OPEN_ENDED:
                 operators[key]["kernels"].append({"version": version, **parameters, "types": types})
-    for each in operators.values():
-        each["kernels"].sort(key=lambda kernel: (kernel["version"], str(kernel["types"])))
+    for operator in operators.values():
+        operator["kernels"].sort(key=lambda kernel: (kernel["version"], str(kernel["types"])))
     return {"runtime": host.facts["runtime"], "operators": {k: v for k, v in operators.items() if v["kernels"]}}
 
 
-def _respelled(runtime_type: str) -> str:
+def _to_type_key(runtime_type: str) -> str:
     def element(found: re.Match[str]) -> str:
         return type_name(TensorProto.DataType.Value(found[1].upper()))
 

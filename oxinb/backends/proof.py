@@ -25,7 +25,7 @@ proof (float[1, 4, 8, 8] x, float[6, 4, 3, 3] w, float[6, 5] m) => (float[1, 6, 
 
 @cache
 def why_unusable(engine: Engine) -> str:
-    """Empty if it computes the right values."""
+    """Run the proof, and say why the engine's adapter cannot be used. Empty if it computes the right values."""
     assert engine.adapter
     try:
         retried(lambda: prove(engine))
@@ -42,6 +42,7 @@ def why_unusable(engine: Engine) -> str:
 
 
 def prove(engine: Engine) -> None:
+    """Run a tiny model on the engine, and raise unless it gives numpy's values."""
     random = np.random.default_rng(0)
     shapes = {"x": (1, 4, 8, 8), "w": (6, 4, 3, 3), "m": (6, 5)}
     feeds = {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}

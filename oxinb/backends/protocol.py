@@ -59,21 +59,21 @@ class Backend(ABC):
 
     @abstractmethod
     def refusal(self, site: Site) -> Refusal | None:
-        """Why it does not take the node; None where it does."""
+        """Say why the back end does not take the node. None where it does."""
 
     @abstractmethod
     def notes(self, observed_on: str | None) -> list[str]:
-        """What a placement must say of these rules. `observed_on` is the runtime's version; None in a prediction."""
+        """List the caveats that a placement must show. `observed_on` is the runtime's version, if it was asked."""
 
     def unexplained(self) -> str:
-        """On a CPU node that no rule explains."""
+        """The reason to give for a CPU node that no rule explains."""
         return "The reason is unknown."
 
     def has_kernel(self, site: Site) -> bool:
         return self.refusal(site) is None
 
     def remark(self, site: Site) -> str:
-        """On a node that it takes."""
+        """The detail to show for a node that the back end takes."""
         return ""
 
     def level_unstated(self, site: Site) -> bool:
@@ -89,5 +89,5 @@ class Backend(ABC):
         return False
 
     def warnings(self, graph: ModelGraph, taken: Collection[str], names: Mapping[str, str]) -> list[WarningRow]:
-        """For the nodes whose ids are `taken`. `names` are those to show, by id."""
+        """Find the trouble to expect among the nodes whose ids are `taken`. `names` are those to show, by id."""
         return []

@@ -22,7 +22,10 @@ def opset_ranges(opsets: list[int]) -> str:
 
 
 def kernel_refusal(table: KernelTable, site: Site, title: str, remedies: Mapping[str, str]) -> Refusal | None:
-    """`remedies` are by operator, for those that have no kernel."""
+    """Say why no kernel takes the node: its operator, its opset or a type. None if one does.
+
+    `remedies` are by operator, for those that have no kernel.
+    """
     op, operator = site.node.op_type, table.find(site)
     if operator is None:
         if op in RANDOM_OPERATORS:
@@ -35,7 +38,7 @@ def kernel_refusal(table: KernelTable, site: Site, title: str, remedies: Mapping
         return Refusal(Reason.OPSET, _opset_detail(site, operator, title))
     if (mismatch := kernels[0].refused_type(site)) and not table.matches(site):
         found, accepted = mismatch
-        tensors = [each for each in accepted if "(" not in each]
+        tensors = [type_name for type_name in accepted if "(" not in type_name]
         nearest = "int32" if "int" in found and "int32" in tensors else "float32"
         remedy = f"Cast it to {nearest}." if nearest in tensors and found in _CASTABLE else ""
         remedy = remedy or "Use one of those, or move it out of the model."
@@ -47,8 +50,8 @@ def kernel_refusal(table: KernelTable, site: Site, title: str, remedies: Mapping
 
 def _opset_detail(site: Site, operator: Operator, title: str) -> str:
     op, opset = site.node.op_type, site.opset
-    supported = supported_opsets(operator) or [each.version for each in operator.kernels]
-    nearest = max((each for each in supported if each < opset), default=min(supported))
+    supported = supported_opsets(operator) or [kernel.version for kernel in operator.kernels]
+    nearest = max((candidate for candidate in supported if candidate < opset), default=min(supported))
     if opset > max(supported):
         has = f"{title}'s newest kernel is version {operator.version_at(nearest)} (opset {nearest} and below)"
     else:

@@ -58,9 +58,10 @@ def devices() -> pd.DataFrame:
 
 
 def other_runtimes() -> list[Provider]:
-    """What is installed beside DirectML's usual runtime, whether or not it works."""
+    """List the providers that are installed beside DirectML's usual runtime, whether or not they work."""
     has_windowsml = ADDONS[WINDOWSML].folder or os.environ.get(WINDOWSML_VARIABLE, "").strip()
-    return [Provider(DIRECTML, runtime=WINDOWSML)] * bool(has_windowsml) + list(map(Provider, sorted(installed())))
+    plugins = list(map(Provider, sorted(installed())))
+    return [Provider(DIRECTML, runtime=WINDOWSML), *plugins] if has_windowsml else plugins
 
 
 def execution_for(provider: Provider) -> ExecutionProvider:
@@ -90,24 +91,24 @@ def engines_for(providers: ProviderLike | Sequence[ProviderLike | StageProviders
     The CPU shares DirectML's usual worker wherever DirectML is asked for, so that both have one runtime build.
     """
     chosen = labelled(providers)
-    found = [_host_of(each) for each in chosen]
-    usual = _host_of(Provider(DIRECTML)) if any(each._kind == DIRECTML for each in chosen) else None
+    found = [_host_of(provider) for provider in chosen]
+    usual = _host_of(Provider(DIRECTML)) if any(provider._kind == DIRECTML for provider in chosen) else None
     shared = usual if isinstance(usual, Host) else local_host()
     return [
-        Engine(shared, each).on_cpu(host) if isinstance(host, str) else _bound(host or shared, each)
-        for each, host in zip(chosen, found, strict=True)
+        Engine(shared, provider).on_cpu(host) if isinstance(host, str) else _bind(host or shared, provider)
+        for provider, host in zip(chosen, found, strict=True)
     ]
 
 
 def _host_of(provider: Provider) -> Host | str | None:
-    """Or why it has none. None where any will do."""
+    """Find the worker that a provider needs. Return the reason if it has none, and None if any will do."""
     try:
         return (IN_WINDOWSML if provider.runtime == WINDOWSML else execution_for(provider)).find_host()
     except (ProviderAbsent, WorkerLost) as error:
         return str(error)
 
 
-def _bound(host: Host, provider: Provider) -> Engine:
+def _bind(host: Host, provider: Provider) -> Engine:
     execution = execution_for(provider)
     available = dict.fromkeys([CPU, DIRECTML, WEBGPU, *installed(), *map(short_name, host.facts["providers"])])
     if provider._kind not in available and not execution.is_plugin:

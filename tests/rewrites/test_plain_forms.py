@@ -12,7 +12,7 @@ import oxinb
 from oxinb.backends.cpu.other_types import retyping_for
 from oxinb.backends.cpu.plain_form import RULES, plain_form
 from oxinb.backends.directml.kernels import directml_kernels
-from oxinb.backends.kernels import _respelled, cpu_kernels
+from oxinb.backends.kernels import _to_type_key, cpu_kernels
 from oxinb.graph.operators import schema_at
 from oxinb.model.model import graph_of
 from oxinb.runtime.host import local_host
@@ -234,7 +234,7 @@ def test_every_kernel_that_only_directml_has_is_covered():
                     uncovered.add((key, kernel.version))
                 continue
             constraints = schema.type_constraints if schema else []
-            valid = {each.type_param_str: map(_respelled, each.allowed_type_strs) for each in constraints}
+            valid = {each.type_param_str: map(_to_type_key, each.allowed_type_strs) for each in constraints}
             for types in product(*({*listed} & {*valid.get(name, listed)} for name, listed in kernel.types.items())):
                 bound = dict(zip(kernel.types, types, strict=True))
                 if not retyping_for(bound, own, helper.make_node(op, [], [])):

@@ -1,4 +1,4 @@
-"""Where the published `basic` table and the real provider part ways."""
+"""Where the published `basic` table and the real provider differ."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,7 @@ def basic_differences() -> pd.DataFrame:
     `aspect` is one of names, types, levels, opsets, attributes and coverage.
     """
     rows = load_target("basic").rows
-    found = [(row.name, row.op or "", *each) for row in rows for each in _differences(row)]
+    found = [(row.name, row.op or "", *difference) for row in rows for difference in _differences(row)]
     listed = {operator_key(row.domain, row.op) for row in rows if row.op}
     others = sum(bool(support.kernels_of(key).kernels) for key in facts().categories if key not in listed)
     found.append(("", "", "coverage", f"{len(listed)} ONNX operators", f"kernels for {others} more"))
@@ -25,6 +25,7 @@ def basic_differences() -> pd.DataFrame:
 
 
 def _differences(row: Row) -> Iterator[tuple[str, str, str]]:
+    """Yield, for each difference in a row: the aspect, what the table says, and what the provider does."""
     if not row.op:
         yield "names", row.name, "no such operator in ONNX"
         return
@@ -32,13 +33,17 @@ def _differences(row: Row) -> Iterator[tuple[str, str, str]]:
     name = facts().names[key][0]
     if row.name != row.op:
         yield "names", row.name, f"{row.op} in ONNX, {name} in DirectML"
-    real = support.opsets_by_type(key)
-    if more := [each for each in real if each not in row.types]:
+    opsets_by_type = support.opsets_by_type(key)
+    if more := [type_name for type_name in opsets_by_type if type_name not in row.types]:
         yield "types", ", ".join(row.types), f"also {support.types_text(key, more)}"
-    everywhere = list(support.opset_states(key).values()).count(support.KERNEL)
-    for each in row.types:
-        if len(real.get(each, ())) < everywhere:
-            yield "types", each, f"only {support.types_text(key, [each])}" if each in real else f"no {each}"
+    opsets_with_kernel = list(support.opset_states(key).values()).count(support.KERNEL)
+    for type_name in row.types:
+        if len(opsets_by_type.get(type_name, ())) < opsets_with_kernel:
+            yield (
+                "types",
+                type_name,
+                f"only {support.types_text(key, [type_name])}" if type_name in opsets_by_type else f"no {type_name}",
+            )
     level = facts().levels.get(name)
     if row.level is not None and level and level != str(row.level).replace(".", "_"):
         yield "levels", f"level {row.level}", f"uses {name}, of feature level {level}"

@@ -16,11 +16,11 @@ from oxinb.rows import rows_of
 
 _FIRST_SENTENCE = re.compile(r"(?<=\.)\s+(?=[A-Z])|\n\s*\n")
 _FAMILY = re.compile(r"^(ELEMENT_WISE_(LOGICAL_)?|ACTIVATION_)")
-_PART = 4  # the best rank of a match that is not exact
+_FIRST_INEXACT_RANK = 4
 
 
 @dataclass(frozen=True)
-class _Searched:
+class _SearchRow:
     """The columns that a search reads."""
 
     op: str
@@ -42,19 +42,20 @@ def operators(search: str | None = None) -> pd.DataFrame:
     table = _table()
     if search is None or not search.strip():
         return table.copy()
-    ranks = pd.Series([_rank(search, row) for row in _searched()], dtype=float)
+    ranks = pd.Series([_rank(search, row) for row in _search_rows()], dtype=float)
     return table.loc[ranks.dropna().sort_values(kind="stable").index].reset_index(drop=True)
 
 
 def exact_keys(search: str) -> list[str]:
-    """The operators whose name this is; ONNX's own name outranks the others."""
-    ranks = {operator_key(row.domain, row.op): _rank(search, row) for row in _searched()}
-    best = min((rank for rank in ranks.values() if rank is not None and rank < _PART), default=-1)
+    """Find the operators that have exactly this name. ONNX's own name outranks the others."""
+    ranks = {operator_key(row.domain, row.op): _rank(search, row) for row in _search_rows()}
+    best = min((rank for rank in ranks.values() if rank is not None and rank < _FIRST_INEXACT_RANK), default=-1)
     return [key for key, rank in ranks.items() if rank == best]
 
 
-def _rank(search: str, row: _Searched) -> int | None:
-    wanted = _plain(search)
+def _rank(search: str, row: _SearchRow) -> int | None:
+    """Rank how well a row matches a search, 0 being the best. None if it does not match."""
+    wanted = _normalised(search)
     full = [name for name in row.dml_operator.split(", ") if name]
     short = [name.removeprefix(DML_PREFIX) for name in full]
     names = [
@@ -63,9 +64,9 @@ def _rank(search: str, row: _Searched) -> int | None:
         [row.table_name],
         [*full, *short, *(_FAMILY.sub("", name) for name in short), *(f"DML_{name}_OPERATOR_DESC" for name in short)],
     ]
-    spelt = [[_plain(name) for name in group if name] for group in names]
+    spelt = [[_normalised(name) for name in group if name] for group in names]
     # Every name of DirectML's holds "operator" and "desc", which must not match a part of them all.
-    parts = [*spelt[:3], [_plain(name) for name in (full if wanted.startswith("dml") else short)]]
+    parts = [*spelt[:3], [_normalised(name) for name in (full if wanted.startswith("dml") else short)]]
     tests = [
         *(wanted in group for group in spelt),
         *(bool(wanted) and any(wanted in name for name in group) for group in parts),
@@ -74,13 +75,13 @@ def _rank(search: str, row: _Searched) -> int | None:
     return tests.index(True) if any(tests) else None
 
 
-def _plain(name: str) -> str:
+def _normalised(name: str) -> str:
     return re.sub(r"[\s_.-]", "", name.casefold())
 
 
 @cache
-def _searched() -> list[_Searched]:
-    return rows_of(_Searched, _table())
+def _search_rows() -> list[_SearchRow]:
+    return rows_of(_SearchRow, _table())
 
 
 @cache

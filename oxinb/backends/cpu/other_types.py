@@ -16,7 +16,7 @@ from oxinb.rewrites.retyping import Swap, add_cast, keep_between_casts
 from oxinb.rewrites.rule import Change
 from oxinb.wording import count, listing
 
-# Each holds every value of the type, the best first.
+# For each type, those that hold all its values, the best first; and then those that hold most of them.
 _WIDER = {
     **dict.fromkeys(("bool", "int4", "uint4", "int8", "int16"), ("int32", "int64", "float32")),
     **dict.fromkeys(("uint8", "uint16"), ("int32", "uint32", "int64", "float32")),
@@ -45,7 +45,7 @@ class Retyping:
 
 
 def retyping_for(types: Mapping[str, str], kernels: Sequence[Kernel], node: NodeProto) -> Retyping | None:
-    """The least change to a node's `types`, which are by constraint, after which one of the kernels takes it."""
+    """Find the least change to a node's `types`, by constraint, after which one of the kernels takes it."""
     ranked, quantised = [], quantises(node) or "Integer" in node.op_type
     for kernel in kernels:
         swaps, distance = {}, 0
@@ -69,9 +69,11 @@ def in_other_types(graph: ModelGraph, sites: Sequence[Site], table: KernelTable,
         return None
     nodes = [graph.by_id[name] for name in chosen]
     after, _ = patched(graph, nodes, lambda patch: _add_casts(patch, chosen[patch.site.node.name]))
-    said = (f"{old} {node.op_type} in {new}" for node in nodes for old, new in chosen[node.name].swaps.values())
+    changes = (f"{old} {node.op_type} in {new}" for node in nodes for old, new in chosen[node.name].swaps.values())
     loss = "" if all(retyping.is_exact for retyping in chosen.values()) else ", which does not hold every value"
-    return Change(f"Compute {listing(dict.fromkeys(said), most=3)}{loss} ({count(len(nodes), 'node')}).", after.proto)
+    return Change(
+        f"Compute {listing(dict.fromkeys(changes), most=3)}{loss} ({count(len(nodes), 'node')}).", after.proto
+    )
 
 
 def _needed_retyping(site: Site, table: KernelTable) -> Retyping | None:

@@ -30,8 +30,8 @@ RULES = (*fused_operators.RULES, group_norm.RULE, inverse_rfft.RULE, batch_first
 def plain_form(
     file: ModelGraph, table: KernelTable, among: Callable[[Site], object] = lambda _: True, *, exact: bool = False
 ) -> Change | None:
-    """Rewrites the nodes that a CPU with these kernels cannot run. With `exact`, none gets a narrower type."""
-    graph, said = inlined(file), []
+    """Rewrite the nodes that a CPU with these kernels cannot run. With `exact`, none gets a narrower type."""
+    graph, descriptions = inlined(file), []
 
     def sites() -> list[Site]:
         return [site for site in map(graph.site, graph.nodes) if among(site)]
@@ -42,28 +42,28 @@ def plain_form(
         for rule in RULES:
             if (change := rule.apply(graph, {site.node.name for site in sites()})) and change.proto:
                 graph = graph.derive(change.proto)
-                said.append(change.description)
+                descriptions.append(change.description)
         if graph is before:
             break
     # The runtime would write these out, and may then lack a type in their bodies.
     functions = (site.node for site in sites() if not table.find(site) and runtime_can_expand(site))
     before, graph = graph, patched(graph, functions, expand)[0]
     if change := in_other_types(graph, sites(), table, exact=exact):
-        return Change(" ".join([*said, change.description]), change.proto)
-    return Change(" ".join(said), before.proto) if said else None
+        return Change(" ".join([*descriptions, change.description]), change.proto)
+    return Change(" ".join(descriptions), before.proto) if descriptions else None
 
 
 def plain_form_after(failure: RuntimeFailure, graph: ModelGraph, feeds: Feeds, host: Host) -> PlainForm | None:
-    """What the CPU may run in place of a graph on which it has failed."""
+    """Find what the CPU may run in place of a graph on which it has failed. None if there is nothing."""
     with suppress(CannotFix, ArithmeticError, LookupError, TypeError, ValueError):  # the failure says what is malformed
         if failure.stage is Stage.CREATION and (change := plain_form(graph, cpu_kernels(host))) and change.proto:
             return PlainForm(graph.derive(change.proto), (change.description,), failure)
         if failure.misplans_buffers:
-            return PlainForm(_renamed(graph.with_shapes(shapes_of(feeds))), (DISTINCT_NAMES,), failure)
+            return PlainForm(_with_distinct_names(graph.with_shapes(shapes_of(feeds))), (DISTINCT_NAMES,), failure)
     return None
 
 
-def _renamed(graph: ModelGraph) -> ModelGraph:
+def _with_distinct_names(graph: ModelGraph) -> ModelGraph:
     if isinstance(graph, StagedGraph):
-        return graph.with_parts(lambda part: replace(part, graph=_renamed(part.graph)))
+        return graph.with_parts(lambda part: replace(part, graph=_with_distinct_names(part.graph)))
     return graph.derive(with_distinct_names(graph))

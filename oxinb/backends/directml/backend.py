@@ -30,7 +30,7 @@ class DirectML(Backend):
 
     @classmethod
     def of(cls, engine: Engine, adapter_types: Collection[str] | None) -> "DirectML":
-        """For the engine's adapter if it has one, or else for an adapter with these types."""
+        """Make the rules for the engine's adapter if it has one, or else for an adapter with these types."""
         if engine.adapter:
             adapter_types = probes.adapter_types(engine.host, engine.adapter, EXECUTION)
         types = cls.adapter_types if adapter_types is None else tuple(adapter_types)
@@ -42,9 +42,8 @@ class DirectML(Backend):
     def notes(self, observed_on: str | None) -> list[str]:
         known = directml_kernels().runtime
         if self.runtime == WINDOWSML:  # its kernels are the same
-            return [f"Predicted for Windows ML's runtime, on an adapter with {listing(self.adapter_types)}."] * (
-                observed_on is None
-            )
+            note = f"Predicted for Windows ML's runtime, on an adapter with {listing(self.adapter_types)}."
+            return [note] if observed_on is None else []
         if observed_on is None:
             return [
                 f"Predicted by the rules of ONNX Runtime {known}, for an adapter with {listing(self.adapter_types)}."
@@ -68,8 +67,8 @@ class DirectML(Backend):
         return site.node.op_type in ("Shape", "Size", "SequenceLength")
 
     def warnings(self, graph: ModelGraph, taken: Collection[str], names: Mapping[str, str]) -> list[WarningRow]:
-        present = [each for each in FAULTS if each.name not in cured_in(self.runtime)]
-        rows, about = [], cache(lambda key: [each for each in present if each.is_about(key)])
+        present = [fault for fault in FAULTS if fault.name not in cured_in(self.runtime)]
+        rows, faults_of = [], cache(lambda key: [fault for fault in present if fault.is_about(key)])
         for path, scope in graph.scopes.items():
             sites = [graph.site(node) for node in scope.node if node.name in taken]
             holder = next((node for node in scope.node if any(walk.bodies(node))), None)
@@ -79,33 +78,27 @@ class DirectML(Backend):
             found = []
             for site in sites:
                 fused = bool(self.fusion) and not (holder and len(sites) > 1) and site.node.name not in dynamic
-                faults = (
-                    each for each in about(site.key) if each.applies(site) and _shows(each.when, site, fused, taken)
-                )
-                found += [(site.node, each.effect, each.name, each.detail) for each in faults]
-            if self.fusion == AT_RUN_TIME and path == walk.MAIN and (node := holder or self._copier(graph, taken)):
+                for fault in faults_of(site.key):
+                    if fault.applies(site) and _shows(fault.when, site, fused, taken):
+                        found.append((site.node, (fault.effect, fault.name, fault.detail)))
+            if (
+                self.fusion == AT_RUN_TIME
+                and path == walk.MAIN
+                and (node := holder or self._first_copying_node(graph, taken))
+            ):
                 why = "has control flow" if holder else "runs on the CPU, and needs a copy to or from the GPU"
                 detail = f"Fusion at run time cannot create a session, because '{names[node.name]}' {why}."
-                found.append((node, Effect.REFUSED, "runtime-fusion", detail))
+                found.append((node, (Effect.REFUSED, "runtime-fusion", detail)))
             elif self.fusion and len(sites) > 1 and holder:
-                found.append((holder, Effect.UNFUSED, "control-flow", _control_flow(holder, names, path, len(sites))))
+                detail = _control_flow_detail(holder, names, path, len(sites))
+                found.append((holder, (Effect.UNFUSED, "control-flow", detail)))
             elif self.fusion and len(sites) > 1 and dynamic:
-                remedy = (
-                    "The inputs are static already: these sizes follow from the data, or cannot be inferred."
-                    if graph.is_static
-                    else Remedy.PIN_SHAPES
-                )
-                detail = (
-                    f"Dynamic shapes keep DirectML from fusing {len(dynamic):,} of its {count(len(sites), 'node')}, "
-                    f"which can multiply the latency. {remedy}"
-                )
-                found.append((next(iter(dynamic.values())), Effect.UNFUSED, "dynamic-shapes", detail))
-            rows += [
-                WarningRow(n.name, names[n.name], n.op_type, effect, name, text) for n, effect, name, text in found
-            ]
+                detail = _dynamic_shapes_detail(graph, len(dynamic), len(sites))
+                found.append((next(iter(dynamic.values())), (Effect.UNFUSED, "dynamic-shapes", detail)))
+            rows += [WarningRow(node.name, names[node.name], node.op_type, *warning) for node, warning in found]
         return sorted(rows, key=lambda row: list(Effect).index(row.kind))
 
-    def _copier(self, graph: ModelGraph, taken: Collection[str]) -> NodeProto | None:
+    def _first_copying_node(self, graph: ModelGraph, taken: Collection[str]) -> NodeProto | None:
         """The first CPU node that shares a value with DirectML in the GPU's memory."""
         for node in graph.main_nodes:
             on_gpu = node.name in taken
@@ -118,6 +111,7 @@ class DirectML(Backend):
         return None
 
     def _is_dynamic(self, site: Site) -> bool:
+        """Whether DirectML cannot fuse the node, because a shape, or an input that it reads on the CPU, may vary."""
         node = site.node
         on_host = (node.input[index] for index in self.host_inputs(site) if site.has_input(index))
         shapes = (site.type_of(name).shape for name in (*node.input, *node.output) if name)
@@ -127,13 +121,22 @@ class DirectML(Backend):
 
 
 def _shows(when: When, site: Site, fused: bool, taken: Collection[str]) -> bool:
+    """Whether a fault that shows only in some sessions does so at this node."""
     if when is When.FUSED_WITH_PRODUCER:
         producer = site.graph.producers.get(site.node.input[0])
         return fused and producer is not None and producer.name in taken
     return fused or when is When.ALWAYS
 
 
-def _control_flow(holder: NodeProto, names: Mapping[str, str], path: str, taken: int) -> str:
+def _dynamic_shapes_detail(graph: ModelGraph, dynamic: int, taken: int) -> str:
+    no_remedy = "The inputs are static already: these sizes follow from the data, or cannot be inferred."
+    return (
+        f"Dynamic shapes keep DirectML from fusing {dynamic:,} of its {count(taken, 'node')}, "
+        f"which can multiply the latency. {no_remedy if graph.is_static else Remedy.PIN_SHAPES}"
+    )
+
+
+def _control_flow_detail(holder: NodeProto, names: Mapping[str, str], path: str, taken: int) -> str:
     where = "the main graph" if path == walk.MAIN else "its graph"
     remedy = (
         "Export only the branch that you use." if holder.op_type == "If" else "Unroll it, or loop outside the model."

@@ -46,7 +46,7 @@ class DirectMLExecution(ExecutionProvider):
         if self.runtime == WINDOWSML and not host.is_windowsml:
             remedy = "Run 'oxinb setup windowsml'."
             remedy = remedy if host.variables else f"Install it in the Python of {WINDOWSML_VARIABLE}."
-            raise ProviderAbsent(overwritten(host) or f"That Python has no {WINDOWSML_WHEEL}. {remedy}")
+            raise ProviderAbsent(_mixed_wheels_warning(host) or f"That Python has no {WINDOWSML_WHEEL}. {remedy}")
         list_adapters(host)
         return host
 
@@ -55,20 +55,25 @@ class DirectMLExecution(ExecutionProvider):
         if device_id is None:
             if default := default_adapter(host):
                 return default
-            raise ProviderAbsent(" ".join(dict.fromkeys(_why_unusable(host, each) for each in adapters)))
+            raise ProviderAbsent(" ".join(dict.fromkeys(_why_unusable(host, adapter) for adapter in adapters)))
         if device_id >= len(adapters):
-            choices = listing(f"'{DIRECTML}:{each.device_id}' ({each.name})" for each in adapters)
+            choices = listing(f"'{DIRECTML}:{adapter.device_id}' ({adapter.name})" for adapter in adapters)
             raise ProviderAbsent(f"There is no adapter {device_id}; these are available: {choices}.")
         if fault := _why_unusable(host, adapters[device_id]):
             raise ProviderAbsent(fault)
         return adapters[device_id]
 
     def device_id(self, host: Host, adapter: Adapter) -> int:
-        """Docking a laptop or resetting a driver renumbers the adapters, and changes their LUIDs too."""
-        same = [each for each in list_adapters(host) if (each.name, each.memory) == (adapter.name, adapter.memory)]
+        """Find the adapter's present number, by its name and memory.
+
+        Docking a laptop or resetting a driver renumbers the adapters, and changes their LUIDs too.
+        """
+        same = [
+            listed for listed in list_adapters(host) if (listed.name, listed.memory) == (adapter.name, adapter.memory)
+        ]
         if not same:
             raise RuntimeFailure(f"{adapter.name} is no longer there. 'oxinb doctor' lists the adapters.")
-        return min(same, key=lambda each: each.device_id != adapter.device_id).device_id
+        return min(same, key=lambda listed: listed.device_id != adapter.device_id).device_id
 
     def probe(self, engine: Engine) -> None:
         assert engine.adapter
@@ -88,20 +93,20 @@ class DirectMLExecution(ExecutionProvider):
         default = default_adapter(host)
         return [
             DeviceRow(
-                Provider(f"{DIRECTML}:{each.device_id}", runtime=self.runtime)._address,
-                each.name,
-                each.driver,
-                usable=not (why_not := _why_unusable(host, each)),
+                Provider(f"{DIRECTML}:{adapter.device_id}", runtime=self.runtime)._address,
+                adapter.name,
+                adapter.driver,
+                usable=not (why_not := _why_unusable(host, adapter)),
                 why_not=why_not,
-                software=each.software,
-                default=is_usual and each == default,
+                software=adapter.software,
+                default=is_usual and adapter == default,
                 through_wine=bool(host.facts["wine"]),
                 runtime=host.facts["runtime"],
-                types="" if why_not else ", ".join(adapter_types(host, each, EXECUTION)),
-                library=self.describe(host) + " of Windows ML" * host.is_windowsml,
-                warning=overwritten(host),
+                types="" if why_not else ", ".join(adapter_types(host, adapter, EXECUTION)),
+                library=self.describe(host) + (" of Windows ML" if host.is_windowsml else ""),
+                warning=_mixed_wheels_warning(host),
             )
-            for each in list_adapters(host)
+            for adapter in list_adapters(host)
         ]
 
     def session_config(self, provider: Provider) -> dict[str, str]:
@@ -119,16 +124,16 @@ EXECUTION, IN_WINDOWSML = DirectMLExecution(), DirectMLExecution(WINDOWSML)
 
 
 def verify_directml(command: Sequence[str]) -> str:
-    """The value check for a new set-up: returns the adapter's name, or raises."""
-    return _verified(host_for(command))
+    """Check the values that a new set-up of DirectML computes. Return the adapter's name, or raise."""
+    return _verify(host_for(command))
 
 
 def verify_windowsml(folder: Path) -> str:
-    """Likewise."""
-    return _verified(windowsml_host_in(folder))
+    """Check a new set-up of Windows ML's runtime in the same way."""
+    return _verify(windowsml_host_in(folder))
 
 
-def _verified(host: Host) -> str:
+def _verify(host: Host) -> str:
     try:
         return EXECUTION.choose_adapter(host, None).name
     finally:
@@ -137,22 +142,24 @@ def _verified(host: Host) -> str:
 
 
 def default_adapter(host: Host) -> Adapter | None:
-    """The high-performance one, if it works. Those after the first that works are not tried."""
-    ranked = sorted(list_adapters(host), key=lambda each: (each.software, not each.high_performance, -each.memory))
-    return next((each for each in ranked if not _why_unusable(host, each)), None)
+    """Find the best adapter that works: the high-performance one first, and software last. The rest are not tried."""
+    ranked = sorted(
+        list_adapters(host), key=lambda adapter: (adapter.software, not adapter.high_performance, -adapter.memory)
+    )
+    return next((adapter for adapter in ranked if not _why_unusable(host, adapter)), None)
 
 
 def list_adapters(host: Host) -> list[Adapter]:
     with host.reserved():
-        return _listed(host, host.generation)
+        return _list_adapters(host, host.generation)
 
 
 @lru_cache(8)
-def _listed(host: Host, _generation: int) -> list[Adapter]:
+def _list_adapters(host: Host, _generation: int) -> list[Adapter]:
     if DIRECTML not in map(short_name, host.facts["providers"]):
         raise ProviderAbsent(why_absent(host))
     try:
-        found = [Adapter(**each) for each in host.call("adapters", "listing adapters")]
+        found = [Adapter(**fields) for fields in host.call("adapters", "listing adapters")]
     except OxinbError as error:
         cause = EXECUTION.explain(error.raw) if isinstance(error, RuntimeFailure) else error
         raise ProviderAbsent(f"The display adapters could not be listed. {cause}") from error
@@ -167,12 +174,12 @@ def _why_unusable(host: Host, adapter: Adapter) -> str:
     return why_unusable(Engine(host, Provider(DIRECTML), adapter, EXECUTION))
 
 
-def overwritten(host: Host) -> str:
-    """What to do, if several wheels of the runtime are installed over each other."""
+def _mixed_wheels_warning(host: Host) -> str:
+    """Say what to do if several wheels of the runtime are installed over each other. Empty if they are not."""
     if len(wheels := host.facts["packages"]) < 2:
         return ""
     own = WINDOWSML_WHEEL if WINDOWSML_WHEEL in wheels and not host.is_local else "onnxruntime-directml==1.24.4"
-    apart = " 'oxinb setup windowsml' keeps that wheel apart." * (WINDOWSML_WHEEL in wheels and host.is_local)
+    apart = " 'oxinb setup windowsml' keeps that wheel apart." if WINDOWSML_WHEEL in wheels and host.is_local else ""
     return (
         f"{listing(wheels)} were installed over each other, so the runtime's files are a mix. "
         f"In that Python, run 'pip uninstall -y {' '.join(wheels)}', then 'pip install {own}'.{apart}"
@@ -180,8 +187,8 @@ def overwritten(host: Host) -> str:
 
 
 def why_absent(host: Host) -> str:
-    if {"onnxruntime-directml", WINDOWSML_WHEEL} & set(host.facts["packages"]) and overwritten(host):
-        return overwritten(host)
+    if {"onnxruntime-directml", WINDOWSML_WHEEL} & set(host.facts["packages"]) and _mixed_wheels_warning(host):
+        return _mixed_wheels_warning(host)
     if not host.is_local:
         return f"The Python in {COMMAND_VARIABLE} has no DirectML. Install onnxruntime-directml there."
     if sys.platform == "win32":

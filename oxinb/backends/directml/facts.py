@@ -13,7 +13,7 @@ _FAMILIES = {"EW": "ELEMENT_WISE", "ACT": "ACTIVATION"}
 
 @dataclass(frozen=True)
 class Facts:
-    """`names` are DirectML's, the usual one first; `levels` go by those names."""
+    """What operators.toml says. `names` are DirectML's, the usual one first; `levels` go by those names."""
 
     categories: dict[str, str]
     summaries: dict[str, str]

@@ -29,11 +29,12 @@ _NOT_DIRECTML = re.compile(
 
 
 def meaning(raw: str) -> str:
+    """Explain the runtime's error in plain words. Empty for one that is not known."""
     if "cannot use the graph capture feature" in raw:
         return "Fusion at run time takes no model with control flow, or with CPU nodes that do real work."
     return next((words for code, words in _CODES.items() if code in raw.upper()), "")
 
 
 def taints_process(raw: str) -> bool:
-    """After a refusal the next model in the process can crash or go wrong."""
+    """Whether the worker must be restarted: after a refusal, the next model in it can crash or go wrong."""
     return bool(_DEVICE_LOST.search(raw)) or ("[ONNXRuntimeError]" in raw and not _NOT_DIRECTML.search(raw))

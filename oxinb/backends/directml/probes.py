@@ -24,7 +24,7 @@ DEFAULT_ADAPTER_TYPES = ADAPTER_TYPES[:-1]
 
 @cache
 def adapter_types(host: Host, adapter: Adapter, execution: ExecutionProvider) -> tuple[str, ...]:
-    """Which of `ADAPTER_TYPES` the adapter has. The runtime does not say, so ask it to place a node of each."""
+    """Find which of `ADAPTER_TYPES` the adapter has. The runtime does not say, so it is asked to place one of each."""
     engine = Engine(host, Provider(DIRECTML, optimization="none"), adapter, execution)
 
     def takes(graph: str) -> bool:

@@ -9,7 +9,7 @@ from oxinb.graph.site import Site
 
 @dataclass(frozen=True)
 class Query:
-    """DirectML refuses these operators, from opset `since` to `until`, where `refuses` holds."""
+    """A support query: DirectML refuses these operators, from opset `since` to `until`, where `refuses` holds."""
 
     operators: str
     refuses: Callable[[Site], object]
@@ -29,11 +29,11 @@ _SKIP_NORMS = "com.microsoft.SkipLayerNormalization com.microsoft.SkipSimplified
 _PLAIN_ATTENTION = "Export attention unfused, or as MultiHeadAttention or GroupQueryAttention."
 # `what` may name the node's attributes in braces.
 QUERIES = (
-    Query("Resize", lambda n: n.get("mode") == "cubic", "mode=cubic", "Use linear or nearest.", since=11),
-    Query("Resize", lambda n: n.get("exclude_outside"), "exclude_outside=1", "Leave it at 0.", since=11),
+    Query("Resize", lambda site: site.get("mode") == "cubic", "mode=cubic", "Use linear or nearest.", since=11),
+    Query("Resize", lambda site: site.get("exclude_outside"), "exclude_outside=1", "Leave it at 0.", since=11),
     Query(
         "Resize",
-        lambda n: n.get("extrapolation_value"),
+        lambda site: site.get("extrapolation_value"),
         "extrapolation_value={extrapolation_value}",
         "Leave it at 0.",
         since=11,
@@ -41,71 +41,91 @@ QUERIES = (
     ),
     Query(
         "Pad",
-        lambda n: min(n.get("pads", [0]), default=0) < 0,
+        lambda site: min(site.get("pads", [0]), default=0) < 0,
         "negative pads {pads}",
         "Crop with Slice.",
         until=10,
         in_general="negative pads",
     ),
-    Query("MaxPool", lambda n: n.get("storage_order"), "storage_order=1", "Use row-major indices.", since=8),
+    Query("MaxPool", lambda site: site.get("storage_order"), "storage_order=1", "Use row-major indices.", since=8),
     Query(
-        "RNN GRU LSTM", lambda n: n.get("layout"), "layout=1 (batch first)", "Transpose to sequence first.", since=14
+        "RNN GRU LSTM",
+        lambda site: site.get("layout"),
+        "layout=1 (batch first)",
+        "Transpose to sequence first.",
+        since=14,
     ),
-    Query("BatchNormalization", lambda n: n.get("training_mode"), "training_mode=1", "Export in eval mode.", since=14),
+    Query(
+        "BatchNormalization",
+        lambda site: site.get("training_mode"),
+        "training_mode=1",
+        "Export in eval mode.",
+        since=14,
+    ),
     Query("BatchNormalization", _mixed_types, "inputs of mixed types", "Give all five one type.", since=14),
     Query(
         "LayerNormalization SimplifiedLayerNormalization",
-        lambda n: len(n.node.output) != 1,
+        lambda site: len(site.node.output) != 1,
         "the Mean or InvStdDev output",
-        "Remove those outputs, or compute them apart.",
+        "Remove those outputs, or compute them in separate nodes.",
     ),
-    Query(_SKIP_NORMS, lambda n: n.has_output(1) or n.has_output(2), "the mean or variance output", "Remove them."),
+    Query(
+        _SKIP_NORMS,
+        lambda site: site.has_output(1) or site.has_output(2),
+        "the mean or variance output",
+        "Remove them.",
+    ),
     Query(
         "Einsum",
-        lambda n: "..." in n.get("equation", ""),
+        lambda site: "..." in site.get("equation", ""),
         "the ellipsis in '{equation}'",
-        "Name every axis.",
+        "Write a letter for every axis.",
         in_general="the ellipsis",
     ),
-    Query("Einsum", lambda n: len(n.node.input) > 2, "three or more inputs", "Chain Einsums of two inputs."),
-    Query(_ATTENTION, lambda n: n.has_input(4) or n.has_input(6) or n.has_output(1), "a past state", _PLAIN_ATTENTION),
-    Query(_ATTENTION, lambda n: n.get("unidirectional"), "unidirectional=1", _PLAIN_ATTENTION),
+    Query("Einsum", lambda site: len(site.node.input) > 2, "three or more inputs", "Chain Einsums of two inputs."),
+    Query(
+        _ATTENTION,
+        lambda site: site.has_input(4) or site.has_input(6) or site.has_output(1),
+        "a past state",
+        _PLAIN_ATTENTION,
+    ),
+    Query(_ATTENTION, lambda site: site.get("unidirectional"), "unidirectional=1", _PLAIN_ATTENTION),
     Query(
         _Q_ATTENTION,
-        lambda n: n.get("unidirectional") and n.has_input(5),
+        lambda site: site.get("unidirectional") and site.has_input(5),
         "unidirectional=1 with a mask",
         _PLAIN_ATTENTION,
     ),
-    Query(f"{_ATTENTION} {_Q_ATTENTION}", lambda n: n.get("do_rotary"), "do_rotary=1", _PLAIN_ATTENTION),
+    Query(f"{_ATTENTION} {_Q_ATTENTION}", lambda site: site.get("do_rotary"), "do_rotary=1", _PLAIN_ATTENTION),
     Query(
         f"{_ATTENTION} {_Q_ATTENTION}",
-        lambda n: n.get("past_present_share_buffer"),
+        lambda site: site.get("past_present_share_buffer"),
         "a shared past buffer",
         _PLAIN_ATTENTION,
     ),
     Query(
         "com.microsoft.QLinearSigmoid",
-        lambda n: len(n.node.input) < 5,
+        lambda site: len(site.node.input) < 5,
         "a missing zero point",
         "Give both zero points.",
     ),
     Query(
         "com.microsoft.MatMulNBits",
-        lambda n: n.get("bits", 4) not in (4, 8),
+        lambda site: site.get("bits", 4) not in (4, 8),
         "bits={bits}",
         "Quantise to 4 or 8 bits.",
         in_general="bits other than 4 or 8",
     ),
     Query(
         "com.microsoft.MatMulNBits",
-        lambda n: n.get("K") % max(n.get("block_size"), 1),
+        lambda site: site.get("K") % max(site.get("block_size"), 1),
         "K={K} with block_size={block_size}",
         "Choose a block size that divides K.",
         in_general="a block_size that does not divide K",
     ),
     Query(
         "ScatterElements ScatterND",
-        lambda n: n.get("reduction", "none") != "none",
+        lambda site: site.get("reduction", "none") != "none",
         "reduction={reduction}",
         "If the indices are unique, gather, combine and scatter without a reduction.",
         since=16,
@@ -132,12 +152,12 @@ _HOST_INPUTS = {
 
 @cache
 def queries_for(key: str) -> list[Query]:
-    return [each for each in QUERIES if key in each.operators.split()]
+    return [query for query in QUERIES if key in query.operators.split()]
 
 
 def failed_query(site: Site) -> Query | None:
     queries = queries_for(site.key)
-    return next((each for each in queries if each.since <= site.opset <= each.until and each.refuses(site)), None)
+    return next((query for query in queries if query.since <= site.opset <= query.until and query.refuses(site)), None)
 
 
 def host_inputs(site: Site) -> tuple[int, ...]:

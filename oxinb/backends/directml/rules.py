@@ -61,9 +61,8 @@ def _type_refusal(site: Site, adapter_types: Collection[str]) -> Refusal | None:
             return Refusal(
                 Reason.TYPE, f"{node.op_type} has {value.name} here, which DirectML cannot hold. Use plain tensors."
             )
-        needed = (
-            "float16-shaders" if element == "float16" and node.op_type in _OWN_SHADERS else _ADAPTER_TYPE.get(element)
-        )
+        needs_shaders = element == "float16" and node.op_type in _OWN_SHADERS
+        needed = "float16-shaders" if needs_shaders else _ADAPTER_TYPE.get(element)
         if needed and needed not in adapter_types and name not in on_host:
             remedy = "Cast it to " + ("float32." if "float" in element else "int32.")
             return Refusal(Reason.TYPE, f"{node.op_type} has {element} here, and the adapter lacks {needed}. {remedy}")

@@ -21,7 +21,7 @@ OPSETS = range(7, NEWEST_OPSET + 1)  # the runtime guarantees nothing older
 def onnx_schemas() -> dict[str, list[defs.OpSchema]]:
     """The versions of each operator that the runtime knows, the oldest first."""
     found: dict[str, list[defs.OpSchema]] = {}
-    for schema in sorted(defs.get_all_schemas_with_history(), key=lambda each: each.since_version):
+    for schema in sorted(defs.get_all_schemas_with_history(), key=lambda schema: schema.since_version):
         if schema.since_version <= NEWEST_OPSET:
             found.setdefault(operator_key(schema.domain, schema.name), []).append(schema)
     return found
@@ -33,7 +33,7 @@ def kernels_of(key: str) -> Operator:
 
 
 def opset_states(key: str) -> dict[int, str]:
-    """For each opset of its own domain that has the operator."""
+    """What DirectML does with the operator, at each opset of its domain that has it."""
     if key == "Constant":  # it becomes a weight, and is never placed
         return {}
     operator = kernels_of(key)
@@ -63,20 +63,20 @@ def data_types(kernel: Kernel) -> list[str]:
     """The types of the first input; of the output where the input is only a condition or a shape."""
     ports = [kernel.types[name] for name in (*kernel.inputs[:1], *kernel.outputs) if name in kernel.types]
     chosen = next((types for types in ports if types not in (["bool"], ["int64"])), ports[0] if ports else [])
-    return chosen or sorted({each for types in kernel.types.values() for each in types})
+    return chosen or sorted({name for types in kernel.types.values() for name in types})
 
 
 def opsets_by_type(key: str) -> dict[str, list[int]]:
     """The opsets at which a kernel takes each type."""
     operator, found = kernels_of(key), dict[str, list[int]]()
     for opset in opset_states(key):
-        for name in {each for kernel in operator.kernels_at(opset) for each in data_types(kernel)}:
+        for name in {data_type for kernel in operator.kernels_at(opset) for data_type in data_types(kernel)}:
             found.setdefault(name, []).append(opset)
-    return dict(sorted(found.items(), key=lambda item: _natural(item[0])))
+    return dict(sorted(found.items(), key=lambda item: _natural_order(item[0])))
 
 
 def types_text(key: str, names: list[str] | None = None) -> str:
-    """Types that some kernels lack are followed by their opsets."""
+    """List the operator's types, or only these `names`. Those that some kernels lack are followed by their opsets."""
     everywhere, groups = opsets_where(key, KERNEL), dict[str, list[str]]()
     groups[everywhere] = []
     for name, opsets in opsets_by_type(key).items():
@@ -89,15 +89,15 @@ def types_text(key: str, names: list[str] | None = None) -> str:
     )
 
 
-def _natural(type_name: str) -> tuple[bool, str]:
+def _natural_order(type_name: str) -> tuple[bool, str]:
     return "(" in type_name, re.sub(r"(?<!\d)(?=\d\b)", "0", type_name)
 
 
 def refusals(key: str) -> str:
-    return "; ".join(map(_refusal, queries_for(key)))
+    return "; ".join(map(_describe_query, queries_for(key)))
 
 
-def _refusal(query: Query) -> str:
+def _describe_query(query: Query) -> str:
     what = query.in_general or query.what
     if query.until < NEWEST_OPSET:
         return f"{what} (to opset {query.until})"
@@ -105,4 +105,4 @@ def _refusal(query: Query) -> str:
 
 
 def hazards(key: str) -> str:
-    return " ".join(each.detail for each in FAULTS if key in each.operators.split())
+    return " ".join(fault.detail for fault in FAULTS if key in fault.operators.split())

@@ -18,7 +18,10 @@ from oxinb.runtime.providers import title_of
 
 
 def table_file(name: str, version: str) -> Path:
-    """ONNX Runtime 1.24 cannot list a plug-in's kernels, so `scripts.make_kernel_table` asks a newer one."""
+    """The file of a plug-in's kernels.
+
+    ONNX Runtime 1.24 cannot list those, so `scripts.make_kernel_table` asks a newer one.
+    """
     return bundled("data") / f"{name}_{version}_kernels.json"
 
 
@@ -29,7 +32,7 @@ def _kernels(file: Path) -> KernelTable | None:
 
 @dataclass(frozen=True)
 class Plugin(Backend):
-    """`kernels` is None where the list is not known, as for a provider that compiles whole graphs."""
+    """The rules of a plug-in. `kernels` is None where their list is not known, as when it compiles whole graphs."""
 
     device: str = field()
     kernels: KernelTable | None = None
@@ -55,7 +58,7 @@ class Plugin(Backend):
         return f"The runtime chose the CPU, and the reason is unknown: {title_of(self.device)} does not say."
 
     def host_inputs(self, site: Site) -> tuple[int, ...]:
-        """Those that describe the work, such as Reshape's shape, are the same for every GPU."""
+        """Give DirectML's: the inputs that describe the work, such as Reshape's shape, are the same on any GPU."""
         return host_inputs(site)
 
     def host_outputs(self, site: Site) -> bool:

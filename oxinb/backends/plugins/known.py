@@ -16,7 +16,12 @@ _PREFIX = "onnxruntime_ep_"
 
 @dataclass(frozen=True)
 class Traits:
-    """Of its options, `placing` keep the file's own nodes, `choosing` pick an adapter, and `naming` list nodes."""
+    """What oxinb knows of one plug-in's options.
+
+    placing: those that keep the file's own nodes while it is placed.
+    choosing: those that pick an adapter.
+    naming: those whose values list nodes by name.
+    """
 
     placing: Mapping[str, str] = field(default_factory=dict)
     choosing: tuple[str, ...] = ()
@@ -36,7 +41,7 @@ TRAITS = {
 
 @dataclass(frozen=True)
 class Library:
-    """`variables` are what a worker needs in its environment to load it."""
+    """A plug-in's file. `variables` are what a worker needs in its environment to load it."""
 
     path: str
     package: str = ""
@@ -44,7 +49,7 @@ class Library:
 
 
 def installed() -> dict[str, Library]:
-    """By name: the packages onnxruntime-ep-NAME in this environment, and what `oxinb setup` has added."""
+    """Find the plug-ins, by name: this environment's packages onnxruntime-ep-NAME, and what `oxinb setup` added."""
     folder = ADDONS[WEBGPU].folder
     return _from_packages() | ({WEBGPU: webgpu_in(folder)} if folder else {})
 
@@ -57,14 +62,14 @@ def webgpu_in(folder: Path) -> Library:
     package = folder / PACKAGES / f"{_PREFIX}{WEBGPU}"
     path = next(package.glob("*onnxruntime_providers_webgpu.*"), package / "onnxruntime_providers_webgpu")
     drivers = (folder / VULKAN).glob("share/vulkan/icd.d/*.json")
-    found = (("LD_LIBRARY_PATH", str(folder / VULKAN / "lib")), (SOFTWARE_DRIVER, ":".join(map(str, drivers))))
-    return Library(str(path), package.name, found * (folder / VULKAN).is_dir())
+    variables = (("LD_LIBRARY_PATH", str(folder / VULKAN / "lib")), (SOFTWARE_DRIVER, ":".join(map(str, drivers))))
+    return Library(str(path), package.name, variables if (folder / VULKAN).is_dir() else ())
 
 
 @cache
 def _from_packages() -> dict[str, Library]:
     found = {}
-    for name in (each.name for each in pkgutil.iter_modules() if each.name.startswith(_PREFIX)):
+    for name in (module.name for module in pkgutil.iter_modules() if module.name.startswith(_PREFIX)):
         try:
             path = importlib.import_module(name).get_library_path()
         except Exception:  # a broken package must not stop the other providers; asking for it says what is missing

@@ -33,22 +33,25 @@ class TableBackend(Backend):
     def remark(self, site: Site) -> str:
         row = self._match(site)
         assert isinstance(row, Row)
-        untyped = not _data_types(site) and not any(walk.bodies(site.node))
-        marks = self._table.marks(row) + ["the node's type is unknown, and taken to fit"] * untyped
-        return f"{self._who} lists {row.name}{': ' * bool(marks)}{'; '.join(marks)}."
+        marks = self._table.marks(row)
+        if not _data_types(site) and not any(walk.bodies(site.node)):
+            marks.append("the node's type is unknown, and taken to fit")
+        listed = f"{self._who} lists {row.name}"
+        return f"{listed}: {'; '.join(marks)}." if marks else f"{listed}."
 
     def level_unstated(self, site: Site) -> bool:
         return isinstance(row := self._match(site), Row) and self._table.level_unstated(row)
 
     def _match(self, site: Site) -> Row | Refusal:
+        """Find the row that takes the node, or the reason why none does."""
         op, who, table = site.key, self._who, self._table
         listed = table.rows_for(site.node.op_type, site.node.domain)
         if not listed:
             return Refusal(Reason.NO_KERNEL, f"{who} has no {op}. Build it from operators that the target has.")
         types = _data_types(site)
-        accepted = list(dict.fromkeys(each for row in listed for each in row.types))
-        if wrong := [each for each in types if each not in accepted]:
-            takes = listing(accepted, last="or") + " (assumed)" * all(row.assumed for row in listed)
+        accepted = list(dict.fromkeys(name for row in listed for name in row.types))
+        if wrong := [name for name in types if name not in accepted]:
+            takes = listing(accepted, last="or") + (" (assumed)" if all(row.assumed for row in listed) else "")
             detail = f"{who} takes {op} in {takes}, not {listing(wrong)}. Cast, if the values allow it."
             return Refusal(Reason.TYPE, detail)
         typed = [row for row in listed if not types or types[0] in row.types]
@@ -56,7 +59,7 @@ class TableBackend(Backend):
         fitting = [row for row in typed if row.spatial_axes in (None, axes)]
         if not fitting:
             return Refusal(Reason.ATTRIBUTE, f"{who} takes {op} only {_axes_detail(typed, axes)}")
-        needed = min(each.level or 0 for each in fitting)
+        needed = min(row.level or 0 for row in fitting)
         too_low = Refusal(Reason.LEVEL, f"{op} needs level {needed}, and target '{table.name}' is at {table.level}.")
         return next(filter(table.reaches, fitting), too_low)
 

@@ -22,6 +22,7 @@ class Contents:
 
 @contextmanager
 def at(place: str, joint: str = ": ") -> Iterator[None]:
+    """Put the place in the file before the message of any error that is raised inside."""
     try:
         yield
     except OxinbError as error:

@@ -1,4 +1,4 @@
-"""Reads a target's file: CSV as spreadsheets save it, or JSON. See docs/targets.md."""
+"""Reads a target's file: CSV as spreadsheets save it, or JSON. See docs/reference/targets.md."""
 
 import csv
 import io
@@ -34,16 +34,16 @@ def read_file(path: Path) -> Contents:
         raise OxinbError(f"'{path}' is not a text file. Save the table as CSV (UTF-8) or JSON.")
     with at(f"Target '{path}'", ", "):
         is_json = path.suffix.lower() == ".json" or text.lstrip().startswith(("[", "{"))
-        contents = read_json(text) if is_json else _csv(text)
+        contents = read_json(text) if is_json else _read_csv(text)
     if not contents.rows:
         raise OxinbError(f"Target '{path}' lists no supported operator. Write one a line, such as MatMul.")
     if contents.unread:
-        contents.notes.append(f"Not read from the file: {quoted(shorten(each, 40) for each in contents.unread)}.")
+        contents.notes.append(f"Not read from the file: {quoted(shorten(text, 40) for text in contents.unread)}.")
     return contents
 
 
-def _csv(text: str) -> Contents:
-    """The separator is the one under which a line reads best as a header."""
+def _read_csv(text: str) -> Contents:
+    """Read a table under the separator that gives the best header; without a header, read a list of names."""
     text, headers = unicodedata.normalize("NFKC", text), []
     for separator in "\t;,|":
         with suppress(OxinbError):  # quotation marks make sense only under the right separator
@@ -54,12 +54,13 @@ def _csv(text: str) -> Contents:
                 elif not keys and find_operator(cells[0]):
                     break
     if not headers:
-        return _bare_list(list(_lines(text, "\t")))
+        return _read_name_list(list(_lines(text, "\t")))
     *_, index, separator = max(headers)
-    return _table(list(_lines(text, separator))[-index:])
+    return _read_table(list(_lines(text, separator))[-index:])
 
 
 def _lines(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Yield the number and the cells of each line that is neither blank nor a comment."""
     reader = csv.reader(io.StringIO(f"{text}\n{_END}", newline=None), delimiter=separator, skipinitialspace=True)
     start = 1
     try:
@@ -73,12 +74,14 @@ def _lines(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
         raise OxinbError(f"line {start}: This is not CSV ({error}). Check its quotation marks.") from None
 
 
-def _table(lines: _Lines) -> Contents:
+def _read_table(lines: _Lines) -> Contents:
     (number, headings), *body = lines
     with at(f"line {number}"):
         keys = columns(headings)
-    contents = Contents(unread={each: None for each, key in zip(headings, keys, strict=True) if each and not key})
-    width = max(index for index, each in enumerate(headings) if each) + 1
+    contents = Contents(
+        unread={heading: None for heading, key in zip(headings, keys, strict=True) if heading and not key}
+    )
+    width = max(index for index, heading in enumerate(headings) if heading) + 1
     for number, cells in body:
         with at(f"line {number}"):
             if any(cells[width:]):
@@ -92,7 +95,7 @@ def _table(lines: _Lines) -> Contents:
     return contents
 
 
-def _bare_list(lines: _Lines) -> Contents:
+def _read_name_list(lines: _Lines) -> Contents:
     contents = Contents()
     for number, cells in lines:
         names = [name.strip('"') for name in operator_names(",".join(cells))]

@@ -26,26 +26,26 @@ def read_json(text: str) -> Contents:
         for key, value in about.items():
             with at(f"'{shorten(key, 40)}'"):
                 if plain(key) == "name":
-                    contents.name = shorten(_cell(value), 60)
+                    contents.name = shorten(_cell_text(value), 60)
                 elif plain(key) in ("note", "notes"):
-                    contents.notes += filter(None, map(_cell, value if isinstance(value, list) else [value]))
+                    contents.notes += filter(None, map(_cell_text, value if isinstance(value, list) else [value]))
                 elif plain(key) == "planned":
-                    contents.planned = _cell(value).lower() in ("true", "yes")
+                    contents.planned = _cell_text(value).lower() in ("true", "yes")
                 elif column(key) == "level":
-                    contents.level = parse_level(_cell(value)) if _cell(value) else None
+                    contents.level = parse_level(_cell_text(value)) if _cell_text(value) else None
                 elif column(key) in ("types", "domain"):
-                    shared[str(column(key))] = _cell(value)
+                    shared[str(column(key))] = _cell_text(value)
                 else:
                     contents.unread[key] = None
     elif isinstance(data, dict) and NAMING & set(map(column, data)):
         data = [data]
-    entries = [_named(*each) for each in data.items()] if isinstance(data, dict) else data
+    entries = [_entry_of(*pair) for pair in data.items()] if isinstance(data, dict) else data
     for number, entry in enumerate(entries if isinstance(entries, list) else [entries], 1):
         with at(f"entry {number}"):
             fields = entry if isinstance(entry, dict) else {"operator": entry}
             keys = dict(zip(fields, columns(list(fields)), strict=True))
-            contents.unread |= {each: None for each, key in keys.items() if not key}
-            contents.rows += make_rows(shared | {key: _cell(fields[each]) for each, key in keys.items() if key})
+            contents.unread |= {field: None for field, key in keys.items() if not key}
+            contents.rows += make_rows(shared | {key: _cell_text(fields[field]) for field, key in keys.items() if key})
     return contents
 
 
@@ -53,17 +53,17 @@ def _holds_operators(key: str, value: object) -> bool:
     return plain(key).removeprefix("supported") in ("operators", "ops", "rows") and isinstance(value, list | dict | str)
 
 
-def _named(name: str, value: object) -> dict[str, Any]:
+def _entry_of(name: str, value: object) -> dict[str, Any]:
     if isinstance(value, dict):
         return {"operator": name, **value}
     return {"operator": name, "supported" if isinstance(value, bool) else "types": value}
 
 
-def _cell(value: object) -> str:
+def _cell_text(value: object) -> str:
     items = value if isinstance(value, list) else [value]
-    if any(isinstance(each, list | dict) for each in items):
+    if any(isinstance(item, list | dict) for item in items):
         raise OxinbError('It is nested too deeply. Write an entry like {"operator": "Add", "types": ["float32"]}.')
-    return ", ".join(str(each).strip() for each in items if each is not None)
+    return ", ".join(str(item).strip() for item in items if item is not None)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -45,20 +45,20 @@ _TYPE_PREFIXES = {"fp": "float", "f": "float", "bf": "bfloat", "i": "int", "u": 
 
 
 def plain(word: str) -> str:
-    """Without letter case, spaces and punctuation."""
+    """Strip a word of letter case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", word.casefold())
 
 
 def suggestion(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
-    """A question that names the nearest choice, after a space; empty where none is near."""
-    spelt = {plain(each): each for each in choices}
+    """Ask whether the nearest choice was meant, after a space. Empty where none is near."""
+    spelt = {plain(choice): choice for choice in choices}
     near = difflib.get_close_matches(plain(word)[:80], spelt, 1, cutoff)
     return f" Did you mean '{spelt[near[0]]}'?" if near else ""
 
 
 @cache
 def known_operators() -> dict[str, dict[str, str]]:
-    """By domain, ONNX's own first, then by plain name."""
+    """All operators, by domain and then by `plain` name. ONNX's own domain comes first."""
     found = {"": {plain(name): op for name, op in _OTHER_NAMES.items()}}
     pairs = [(schema.domain, schema.name) for schema in onnx.defs.get_all_schemas()]
     for domain, op in [*pairs, *(key.rpartition(".")[::2] for key in directml_kernels().operators)]:
@@ -67,24 +67,29 @@ def known_operators() -> dict[str, dict[str, str]]:
 
 
 def find_operator(name: str, domain: str = "") -> tuple[str, str, int | None] | None:
-    """Domain, operator and spatial axes. The operator is empty for a well-known name that ONNX lacks."""
+    """Look a name up, and return its domain, operator and number of spatial axes. None if it is unknown.
+
+    The operator is empty for a well-known name that ONNX lacks.
+    """
     prefix, _, bare = name.replace("::", ".").replace(":", ".").rpartition(".")
     domain, word = (prefix or domain).strip(), plain(bare)
     standard = plain(domain) in ("aionnx", "onnx", "default")
     known = known_operators()
-    for each in [""] if standard else [domain.lower()] if domain else known:
-        operators = known.get(each, {})
+    for candidate in [""] if standard else [domain.lower()] if domain else known:
+        operators = known.get(candidate, {})
         if word in operators:
-            return each, operators[word], None
+            return candidate, operators[word], None
         if (sized := re.fullmatch(r"(.+)([1-9])d", word)) and operators.get(sized[1]) in SPATIAL:
-            return each, operators[sized[1]], int(sized[2])
+            return candidate, operators[sized[1]], int(sized[2])
     if not standard and re.fullmatch(r"[\w.-]+", domain) and re.fullmatch(r"\w+", bare):
         return domain, bare, None  # a custom operator
     return None
 
 
 def operator_suggestion(name: str, cutoff: float = 0.6) -> str:
-    keys = [operator_key(domain, op) for domain, each in known_operators().items() for op in each.values() if op]
+    keys = [
+        operator_key(domain, op) for domain, operators in known_operators().items() for op in operators.values() if op
+    ]
     return suggestion(name, [*keys, *_OTHER_NAMES, "Conv2D", "MaxPool2D", "AvgPool2D"], cutoff)
 
 

@@ -27,7 +27,7 @@ _HEADINGS = {
     "tier": "tier",
     "supported": "supported",
 }
-_SPELLINGS = {each + s: key for key, all_ in _HEADINGS.items() for each in all_.split(", ") for s in ("", "s")}
+_SPELLINGS = {word + s: key for key, words in _HEADINGS.items() for word in words.split(", ") for s in ("", "s")}
 _COLUMNS = {plain(spelling): key for spelling, key in _SPELLINGS.items()}
 _YES, _NO = ("yes", "y", "true", "1", "✓", "✔", "✅"), ("no", "n", "false", "0", "✗", "✘", "❌")
 _NOTHING = ("", "-", "\N{EN DASH}", "\N{EM DASH}", "n/a", "#n/a", "na", "none", "null", "not stated")
@@ -35,7 +35,10 @@ _NOTHING = ("", "-", "\N{EN DASH}", "\N{EM DASH}", "n/a", "#n/a", "na", "none", 
 
 @dataclass(frozen=True)
 class Row:
-    """`op` is empty where ONNX has no such operator. `assumed` is true where the table states no types."""
+    """One operator that a target takes.
+
+    `op` is empty where ONNX has no such operator. `assumed` is true where the table states no types.
+    """
 
     name: str
     op: str
@@ -54,31 +57,31 @@ def column(heading: str) -> str | None:
 
 
 def columns(headings: list[str]) -> list[str | None]:
-    """Other columns are the user's own, unless they look like a slip."""
-    found = [column(each) for each in headings]
+    """Find what each heading means. An unknown one gives None, unless it looks like a typing error, which raises."""
+    found = [column(heading) for heading in headings]
     for heading, key in zip(headings, found, strict=True):
         if key and found.count(key) > 1:
-            same = (f"'{each}'" for each in headings if column(each) == key)
+            same = (f"'{other}'" for other in headings if column(other) == key)
             raise OxinbError(f"{listing(same)} mean the same. Keep one of them.")
-        missing = (spelling for spelling, each in _SPELLINGS.items() if each not in found)
+        missing = (spelling for spelling, meaning in _SPELLINGS.items() if meaning not in found)
         if not key and (hint := suggestion(heading, missing, 0.8)):
             raise OxinbError(f"'{shorten(heading, 60)}' is not a heading that oxinb knows.{hint} If not, rename it.")
     return found
 
 
 def make_rows(cells: Mapping[str, str]) -> Iterator[Row]:
-    """`cells` are by `column`. One cell may name several operators, and a row that says no gives none."""
+    """Yield a row for each operator that a line names, or none if it says no. `cells` are by `column`."""
     given = {key: cell for key, cell in cells.items() if cell.casefold() not in _NOTHING}
-    ticks = {key: _ticked(key, given.get(key, "no")) for key in cells if key not in _HEADINGS}
-    if "supported" in cells and not _ticked("supported", given.get("supported", "no")):
+    ticks = {key: _is_ticked(key, given.get(key, "no")) for key in cells if key not in _HEADINGS}
+    if "supported" in cells and not _is_ticked("supported", given.get("supported", "no")):
         return
     types = (*type_list(given.get("types", "")), *(key for key, ticked in ticks.items() if ticked))
     if not (names := operator_names(given.get("operator") or given.get("onnx", ""))):
         raise OxinbError("The operator's name is missing. Fill it in, or remove the row.")
     for name in names:
-        domain, op, axes = _operator(name, cells, given)
+        domain, op, axes = _resolve_operator(name, cells, given)
         if "spatial_axes" in given:
-            axes = _axes(given["spatial_axes"], op, axes)
+            axes = _parse_axes(given["spatial_axes"], op, axes)
         if types or not ticks:
             yield Row(
                 name=op if plain(name) == plain(op) else name,
@@ -112,7 +115,7 @@ def parse_level(text: str) -> float:
     return float(f"{found[1]}.{found[2] or 0}")
 
 
-def _operator(name: str, cells: Mapping[str, str], given: Mapping[str, str]) -> tuple[str, str, int | None]:
+def _resolve_operator(name: str, cells: Mapping[str, str], given: Mapping[str, str]) -> tuple[str, str, int | None]:
     domain = given.get("domain", "")
     own = find_operator(name, domain)
     if "operator" in given and "onnx" in given:
@@ -127,7 +130,7 @@ def _operator(name: str, cells: Mapping[str, str], given: Mapping[str, str]) -> 
     )
 
 
-def _axes(text: str, op: str, in_name: int | None) -> int:
+def _parse_axes(text: str, op: str, in_name: int | None) -> int:
     if op not in SPATIAL:
         raise OxinbError(f"Spatial axes go with convolution and pooling, not with '{op}'. Leave the cell empty.")
     if not (found := re.fullmatch(r"(?i)([1-9])(?:[.,]0+|-?d)?", text)):
@@ -137,7 +140,7 @@ def _axes(text: str, op: str, in_name: int | None) -> int:
     return int(found[1])
 
 
-def _ticked(heading: str, cell: str) -> bool:
+def _is_ticked(heading: str, cell: str) -> bool:
     word = cell.casefold().rstrip("\N{VARIATION SELECTOR-16}")
     if word not in (*_YES, *_NO):
         raise OxinbError(f"'{shorten(cell, 60)}' under '{heading}' is not clear. Write yes or no.")

@@ -21,7 +21,10 @@ _OWN_NODES = "The file's own nodes are judged: no optimiser fuses or folds them 
 
 @dataclass(frozen=True, repr=False)
 class Target:
-    """`notes` are the caveats that every result must show. `rows` include those that need more than `level`."""
+    """A table of the operators that a back end takes.
+
+    `notes` are the caveats that every result must show. `rows` include those that need more than `level`.
+    """
 
     name: str
     rows: tuple[Row, ...]
@@ -33,6 +36,7 @@ class Target:
         return self._by_operator.get(("" if domain == "ai.onnx" else domain, op), [])
 
     def reaches(self, row: Row) -> bool:
+        """Whether the target's level is high enough for the row."""
         return row.level is None or self.level is None or row.level <= self.level
 
     def level_unstated(self, row: Row) -> bool:
@@ -40,24 +44,26 @@ class Target:
 
     def marks(self, row: Row) -> list[str]:
         """What the table leaves open about a row."""
-        return ["type assumed"] * row.assumed + [NOT_STATED] * self.level_unstated(row)
+        applies = {"type assumed": row.assumed, NOT_STATED: self.level_unstated(row)}
+        return [mark for mark in applies if applies[mark]]
 
     def says(self, op: str, domain: str = "") -> str:
-        """A few words on an operator, by ONNX's name, or by the table's where ONNX has none."""
+        """Say in a few words whether it takes an operator, given by ONNX's name, or the table's if ONNX has none."""
         if any(row.name == op and not row.op for row in self.rows):
             return "listed, but matches no ONNX operator"
         rows = self.rows_for(op, domain)
         if reached := [row for row in rows if self.reaches(row)]:
-            return " or ".join(dict.fromkeys(map(self._words, reached)))
+            return " or ".join(dict.fromkeys(map(self._describe_row, reached)))
         return f"no: needs level {min(row.level or 0 for row in rows)}" if rows else "no"
 
-    def _words(self, row: Row) -> str:
+    def _describe_row(self, row: Row) -> str:
         words = ["any type" if set(row.types) == set(TYPES) else ", ".join(row.types)]
         if row.spatial_axes:
             words.append(f"{row.spatial_axes}-D only")
         if row.level is not None and row.level > 1:
             words.append(f"from level {row.level}")
-        return "; ".join([*words, *self.marks(row), *["planned"] * self.planned])
+        words += self.marks(row)
+        return "; ".join([*words, "planned"] if self.planned else words)
 
     @cached_property
     def _by_operator(self) -> dict[tuple[str, str], list[Row]]:
@@ -97,12 +103,14 @@ def load_target(target: TargetLike) -> Target:
             contents = read_file(path)
             reserved = contents.name.lower() in (*_built_in(), DIRECTML, CPU, "")
             name = path.name if reserved else contents.name
-            return _target(f"{name}@{level}", contents, parse_level(level)) if level else _target(name, contents)
+            return (
+                _make_target(f"{name}@{level}", contents, parse_level(level)) if level else _make_target(name, contents)
+            )
     raise OxinbError(f"There is no target or file '{text}'.{suggestion(text, _built_in(), 0.7)} {choices}")
 
 
 def target_or_none(target: TargetLike | None) -> Target | None:
-    """None for the real provider, which may be given as "directml"."""
+    """Load a target. None stands for the real provider, which may also be given as "directml"."""
     if target is None or (isinstance(target, str) and target.strip().lower() == DIRECTML):
         return None
     return load_target(target)
@@ -113,14 +121,14 @@ def _built_in() -> dict[str, Target]:
     found = {}
     for name in _FILES:
         contents = read_file(bundled("data") / "targets" / f"{name}.json")
-        found[name] = _target(name, contents)
+        found[name] = _make_target(name, contents)
         if contents.level is not None:
             for tenths in range(10, round(10 * contents.level) + 1):
-                found[f"{name}-{tenths / 10}"] = _target(f"{name}-{tenths / 10}", contents, tenths / 10)
+                found[f"{name}-{tenths / 10}"] = _make_target(f"{name}-{tenths / 10}", contents, tenths / 10)
     return found
 
 
-def _target(name: str, contents: Contents, level: float | None = None) -> Target:
+def _make_target(name: str, contents: Contents, level: float | None = None) -> Target:
     rows, notes = tuple(dict.fromkeys(contents.rows)), [*contents.notes]
     if level is None:
         level = contents.level

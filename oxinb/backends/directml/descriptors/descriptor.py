@@ -15,9 +15,10 @@ _NEVER_NULL = ("AxisCount", "Axes", "Sizes")
 
 @dataclass(frozen=True, repr=False)
 class Descriptor:
-    """`fields` are in the struct's order, and empty where only the name is known.
+    """The DirectML operator that a node becomes, and the fields of its struct.
 
-    A tensor is a dict of DataType, DimensionCount, Sizes and Strides. None is a null pointer or an unknown number.
+    `fields` are in the struct's order, and empty where only the name is known. A tensor is a dict of DataType,
+    DimensionCount, Sizes and Strides. None is a null pointer or an unknown number.
     """
 
     operator: str
@@ -29,7 +30,7 @@ class Descriptor:
         return f"DML_{self.operator.removeprefix(DML_PREFIX)}_OPERATOR_DESC"
 
     def _rows(self) -> list[tuple[str, str]]:
-        return [(name, _shown(name, value)) for name, value in self.fields.items()]
+        return [(name, _field_text(name, value)) for name, value in self.fields.items()]
 
     def __repr__(self) -> str:
         fields = (f"    {name} = {text}" for name, text in self._rows())
@@ -37,7 +38,7 @@ class Descriptor:
 
 
 def derive(node: Node) -> Descriptor | None:
-    """None for an operator that has no DirectML operator, or none that is known."""
+    """Derive a node's descriptor. None for an operator that has no DirectML operator, or none that is known."""
     if node.key not in facts().names:
         return None
     fields = _FILLERS[node.key](node) if node.key in _FILLERS else {}
@@ -48,10 +49,10 @@ def derive(node: Node) -> Descriptor | None:
         "An activation that follows may be fused into it later." if node.key in _MAY_FUSE else "",
         facts().remarks.get(node.key, ""),
     ]
-    return Descriptor(_form(node), fields, tuple(filter(None, notes)))
+    return Descriptor(_operator_name(node), fields, tuple(filter(None, notes)))
 
 
-def _form(node: Node) -> str:
+def _operator_name(node: Node) -> str:
     usual, *others = facts().names[node.key]
     match node.key:
         case "Sum" | "Min" | "Max" | "Mean" if len(node.inputs) == 1:
@@ -61,26 +62,26 @@ def _form(node: Node) -> str:
         case "Mean" if len(node.inputs) > 2:
             return dml_name("EW_ADD")
         case "Pow":
-            other = node.input(1).constant and set(node.input(1).sizes or ()) <= {1}
+            takes_other_form = node.input(1).constant and set(node.input(1).sizes or ()) <= {1}
         case "Clip":
-            other = node.opset < 11
+            takes_other_form = node.opset < 11
         case "Mod":
-            other = bool(node.get("fmod"))
+            takes_other_form = bool(node.get("fmod"))
         case "QuantizeLinear" | "DequantizeLinear":
-            other = node.opset >= 21
+            takes_other_form = node.opset >= 21
         case "MaxPool" | "AveragePool" | "LpPool":
-            other = spatial.is_dilated(node) or spatial.has_indices(node)
+            takes_other_form = spatial.is_dilated(node) or spatial.has_indices(node)
         case _:
-            other = False
-    return others[0] if other else usual
+            takes_other_form = False
+    return others[0] if takes_other_form else usual
 
 
-def _shown(name: str, value: Any) -> str:
+def _field_text(name: str, value: Any) -> str:
     if isinstance(value, dict):
-        strides = f", Strides {_shown('Strides', value['Strides'])}" if value["Strides"] else ""
-        return f"{value['DataType']}, Sizes {_shown('Sizes', value['Sizes'])}{strides}"
+        strides = f", Strides {_field_text('Strides', value['Strides'])}" if value["Strides"] else ""
+        return f"{value['DataType']}, Sizes {_field_text('Sizes', value['Sizes'])}{strides}"
     if isinstance(value, list):
-        return f"[{', '.join('?' if each is None else str(each) for each in value)}]"
+        return f"[{', '.join('?' if item is None else str(item) for item in value)}]"
     if value is None:
         return "unknown" if name in _NEVER_NULL else "nullptr"
     return str(value).upper() if isinstance(value, bool) else str(value)

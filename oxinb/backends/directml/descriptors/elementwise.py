@@ -39,7 +39,10 @@ def _softmax(node: Node) -> Fields:
 
 
 def softmax_axes(node: Node) -> list[int] | None:
-    """One axis from opset 13; before it, that axis and all later ones. None where the rank is unknown."""
+    """List a Softmax's axes among DirectML's padded ones. None where the rank is unknown.
+
+    From opset 13 it has one axis; before that, that axis and all later ones.
+    """
     rank = len(node.input().sizes or ())
     if not rank:
         return None

@@ -6,7 +6,7 @@ from oxinb.backends.directml.descriptors.node import LEAST_RANK, Fields, Node, S
 
 
 def is_dilated(node: Node) -> bool:
-    return any(each != 1 for each in node.get("dilations", ()))
+    return any(dilation != 1 for dilation in node.get("dilations", ()))
 
 
 def has_indices(node: Node) -> bool:
@@ -14,7 +14,10 @@ def has_indices(node: Node) -> bool:
 
 
 def _window(node: Node, kernel: Sizes) -> Fields:
-    """DirectML has no window of one axis, so the provider puts one of size 1 in front."""
+    """Fill in the fields of a sliding window.
+
+    DirectML has no window of one axis, so the provider puts an axis of size 1 in front.
+    """
     axes = len(kernel)
     strides, dilations = node.get("strides") or [1] * axes, node.get("dilations") or [1] * axes
     pads, automatic = node.get("pads") or [0] * 2 * axes, node.get("auto_pad", "")
