@@ -1,1 +1,1 @@
-"""The search for a better model or set-up, and its verification."""
+"""The search for a better model or provider settings, and their verification."""

@@ -1,4 +1,4 @@
-"""`advise`: finds changes that help a model on DirectML, and proves them."""
+"""`advise`: finds the changes that help a model on DirectML, and verifies them."""
 
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +16,7 @@ from oxinb.advice.memo import Memo, fingerprint
 from oxinb.advice.move import MAX_LENGTH, NOISE, PERMISSIONS, PIN, SPLIT, STEADY_SHAPES
 from oxinb.advice.moves import outputs as output_moves
 from oxinb.advice.moves import reduce_outputs
-from oxinb.advice.moves.registry import moves_before_length, moves_for, moves_with_length
+from oxinb.advice.moves.registry import moves_for, moves_for_decoder, moves_for_encoder
 from oxinb.advice.noise_inputs import with_noise_as_inputs
 from oxinb.advice.report import advice_from
 from oxinb.advice.result import Advice
@@ -96,19 +96,19 @@ def advise(
     seconds: of timing for each candidate. The rest is as for `compare`. The model is not changed.
     A Pipeline gets advice for each stage, and `best` is the pipeline of their best, verified as a whole.
     """
-    seconds, allow, measure = (
+    seconds, allow, chosen_metric = (
         amount("seconds", seconds),
-        _among("allow", allow, PERMISSIONS),
+        _checked_names("allow", allow, PERMISSIONS),
         Metric.of(metric, threshold),
     )
     if goal not in list(Goal):
         raise OxinbError(f"goal is 'speed' or 'memory', not {goal!r}.")
-    spending = Budget(amount("budget", budget))
+    time_budget = Budget(amount("budget", budget))
     model = load(model)
     whole = load(model._whole if isinstance(model, Pipeline) else model)
-    labels = (label for each in graphs_in(graph_of(whole)) for label in dimension_labels(each.inputs).values())
-    keep = _among("keep_dynamic", keep_dynamic, dict.fromkeys(labels))
-    if PIN in allow and not keep:  # shapes that may be fixed are steady
+    labels = (label for graph in graphs_in(graph_of(whole)) for label in dimension_labels(graph.inputs).values())
+    dynamic_dims = _checked_names("keep_dynamic", keep_dynamic, dict.fromkeys(labels))
+    if PIN in allow and not dynamic_dims:  # shapes that may be fixed are steady
         allow |= {STEADY_SHAPES}
     if max_length is not None:
         max_length, allow = whole_number("max_length", max_length, MOST_POSITIONS), allow | {MAX_LENGTH}
@@ -118,41 +118,51 @@ def advise(
         if model._unsplit:
             raise OxinbError("advise made this pipeline of one model. Call it on that model instead.")
         workloads = workloads_of(model, inputs, shapes, seed, trials, steps, carry)
-        providers, judge = stage_providers(model.stages, provider), Judge.of(whole, tolerance, measure)
-        with Memo.renewed() as memo:
-            request = _Request(memo, allow - {SPLIT}, keep, seconds, Goal(goal), max_length=max_length, is_stage=True)
-            texts = _texts(graph_of(whole), workloads.whole, max_length)
-            return advise_stages(
-                model, workloads, providers, judge, seconds, spending, texts, partial(_advise, request)
+        providers, judge = stage_providers(model.stages, provider), Judge.of(whole, tolerance, chosen_metric)
+        with Memo.for_new_call() as memo:
+            request = _Request(
+                memo, allow - {SPLIT}, dynamic_dims, seconds, Goal(goal), max_length=max_length, is_stage=True
             )
-    kept = _among("outputs", graph_of(whole).outputs if outputs is None else outputs, graph_of(whole).outputs)
-    if not kept:
+            texts = _generation_check(graph_of(whole), workloads.whole, max_length)
+            return advise_stages(
+                model, workloads, providers, judge, seconds, time_budget, texts, partial(_advise, request)
+            )
+    kept_outputs = _checked_names(
+        "outputs", graph_of(whole).outputs if outputs is None else outputs, graph_of(whole).outputs
+    )
+    if not kept_outputs:
         raise OxinbError(f"outputs is empty; it can have {quoted(graph_of(whole).outputs)}.")
-    wishes = {name: each for name, each in outputs.items() if each is not None} if isinstance(outputs, Mapping) else {}
-    for name, wish in wishes.items():
-        reduce_outputs.check_wish(name, wish)
+    reductions = (
+        {name: reduction for name, reduction in outputs.items() if reduction is not None}
+        if isinstance(outputs, Mapping)
+        else {}
+    )
+    for name, reduction in reductions.items():
+        reduce_outputs.check_request(name, reduction)
     (chosen,) = labelled([provider])
-    with progress() as report, Memo.renewed() as memo, ThreadPoolExecutor(1) as beside:
-        beside.submit(copy_context().run, engines_for, [chosen])  # its worker takes seconds to start
+    with progress() as report, Memo.for_new_call() as memo, ThreadPoolExecutor(1) as background:
+        background.submit(copy_context().run, engines_for, [chosen])  # its worker takes seconds to start
         report("Preparing the inputs", 0)
-        whole, noise = memo.light(whole), ""
+        whole, noise = memo.with_detached_weights(whole), ""
         workload = Workload.of(whole, inputs, shapes, seed, trials, steps, carry)
-        judge = Judge.of(whole, tolerance, measure, workload.state.carry)
+        judge = Judge.of(whole, tolerance, chosen_metric, workload.state.carry)
         if lost := sorted(
-            {*workload.state.carry.values(), workload.state.logits} - (kept - wishes.keys()) - {"", None}
+            {*workload.state.carry.values(), workload.state.logits} - (kept_outputs - reductions.keys()) - {"", None}
         ):
             raise OxinbError(
                 f"The next step needs {quoted(lost, most=3)}. Keep that whole in outputs, or pass carry=False."
             )
         if NOISE in allow:
-            whole, workload, noise = with_noise_as_inputs(whole, kept, workload, seed)
-        request = _Request(memo, allow, keep, seconds, Goal(goal), kept, noise, tuple(wishes.items()), max_length)
-        texts = _texts(graph_of(whole), workload, max_length)
-        return _advise(request, whole, workload, chosen, judge, spending, report, texts)
+            whole, workload, noise = with_noise_as_inputs(whole, kept_outputs, workload, seed)
+        request = _Request(
+            memo, allow, dynamic_dims, seconds, Goal(goal), kept_outputs, noise, tuple(reductions.items()), max_length
+        )
+        texts = _generation_check(graph_of(whole), workload, max_length)
+        return _advise(request, whole, workload, chosen, judge, time_budget, report, texts)
 
 
-def _texts(graph: ModelGraph, workload: Workload, max_length: int | None) -> Texts | None:
-    """None unless it is a language model whose cache can be given a fixed length."""
+def _generation_check(graph: ModelGraph, workload: Workload, max_length: int | None) -> Texts | None:
+    """Return what verifies a language model by generating. None for a model without a cache that grows."""
     state = workload.state
     if state.tokens and any(graph.inputs[name].shape is None for name in state.carry):
         return Texts(graph, workload)
@@ -166,18 +176,21 @@ def _texts(graph: ModelGraph, workload: Workload, max_length: int | None) -> Tex
 
 @dataclass(frozen=True)
 class _Request:
-    """`outputs` are those to keep. `noise` says how the model's noise was made an input."""
+    """The arguments of `advise` that hold for every stage, after they have been checked.
+
+    outputs: those to keep.  noise: says how the model's noise was made an input.
+    """
 
     memo: Memo
     allow: frozenset[str]
-    keep: frozenset[str]
+    keep_dynamic: frozenset[str]
     seconds: float
     goal: Goal
     outputs: frozenset[str] | None = None
     noise: str = ""
     reductions: tuple[tuple[str, str], ...] = ()
     max_length: int | None = None
-    is_stage: bool = False  # which must stay one file, in the runtime of the others
+    is_stage: bool = False  # a stage must stay one file, in the runtime of the other stages
 
 
 def _advise(
@@ -190,6 +203,7 @@ def _advise(
     report: Report,
     texts: Texts | None,
 ) -> Advice:
+    """Search for the best form of one model or stage. It goes on from the last call's search, if that fits."""
     if chosen._kind != DIRECTML or chosen.pin or chosen.target:
         raise OxinbError(
             "advise() needs a DirectML provider with no target, and not pinned. To pin, pass allow=('pin',)."
@@ -197,18 +211,18 @@ def _advise(
     if chosen.max_length:
         raise OxinbError(f"Pass max_length={chosen.max_length} to advise() itself, and not to its provider.")
     report("Starting the worker", 0)
-    (engine,), model = engines_for([chosen]), request.memo.light(model)
+    (engine,), model = engines_for([chosen]), request.memo.with_detached_weights(model)
     device_id = engine.adapter.device_id if engine.adapter else chosen._device_id
     original = wanted = Candidate(model, replace(chosen, label=""), device_id)
     original._store = request.memo.store_of(model)
     if texts and not texts.stage:
         original._prompt = workload.state, texts.feeds
-    if request.outputs and (dropped := output_moves.keeping(graph_of(model), request.outputs)):
-        wanted = original._changed((output_moves.ASKED, dropped))
+    if request.outputs and (dropped := output_moves.keep_only(graph_of(model), request.outputs)):
+        wanted = original._changed((output_moves.REQUESTED, dropped))
     moves = moves_for(engine, may_change_runtime=not request.is_stage)
     if request.max_length:
-        moves = moves_with_length(request.max_length) if texts else moves_before_length()
-    settings = request.keep, request.seconds, request.outputs, request.reductions, judge.tolerance, judge.metric, moves
+        moves = moves_for_decoder(request.max_length) if texts else moves_for_encoder()
+    asked = request.keep_dynamic, request.seconds, request.outputs, request.reductions, request.goal
     others = [(graph_of(other).digest, other.provider) for other in texts.others.values()] if texts else []
     key = (
         fingerprint(model, workload),
@@ -216,21 +230,23 @@ def _advise(
         engine.adapter,
         engine.fell_back,
         original.provider,
-        settings,
-        request.goal,
+        asked,
+        judge.tolerance,
+        judge.metric,
+        moves,
         *others,
     )
     # What a function of the user's gives may have changed since the last call.
-    known = None if judge.metric and judge.metric.function else request.memo.search(key)
-    workload = known[0].verifier.workload if known else with_later_steps(graph_of(wanted), workload)
+    resumed = None if judge.metric and judge.metric.function else request.memo.search(key)
+    workload = resumed[0].verifier.workload if resumed else with_later_steps(graph_of(wanted), workload)
     with Experiment(wanted, workload, [engine], fallback=False, report=report, explains=False) as experiment:
-        if not known:
+        if not resumed:
             evaluator = Evaluator(
                 experiment,
                 original,
                 wanted,
                 judge,
-                request.keep,
+                request.keep_dynamic,
                 request.seconds,
                 dict(request.reductions),
                 request.goal,
@@ -238,19 +254,19 @@ def _advise(
             )
             if request.max_length and not texts and evaluator.on_cpu:  # an encoder is timed before it has fixed shapes
                 evaluator.on_cpu.timing = None
-            known = evaluator, Search(evaluator, moves, evaluator.start, request.goal)
-        evaluator, search = known
+            resumed = evaluator, Search(evaluator, moves, evaluator.start, request.goal)
+        evaluator, search = resumed
         evaluator.attach(experiment, budget)
         try:
             search.run(request.allow, budget)
-            limit = _largest_part(evaluator, search, budget)
+            limit = _bottleneck(evaluator, search, budget)
         finally:
             evaluator.runs.close()
     request.memo.keep(key, evaluator, search)
     return advice_from(evaluator, search, model.name, request.noise, limit)
 
 
-def _largest_part(evaluator: Evaluator, search: Search, budget: Budget) -> str:
+def _bottleneck(evaluator: Evaluator, search: Search, budget: Budget) -> str:
     """Say where the time goes, if nothing has helped and there is time to measure it."""
     best, start = search.best, search.start
     is_unchanged = best and (best is start or best.stays_on_cpu)
@@ -261,12 +277,13 @@ def _largest_part(evaluator: Evaluator, search: Search, budget: Budget) -> str:
         and budget.left > _PROFILE_TRIALS * start.seconds
     ):
         with suppress(OxinbError, OutOfTime), budget.enforced():
-            breakdown = evaluator.lab_of(start).on_directml[1]
+            breakdown = evaluator.lab_of(start).directml_profile[1]
             return largest_part(breakdown.parts, breakdown.unfused_ms)
     return ""
 
 
-def _among(argument: str, given: Collection[str], known: Collection[str]) -> frozenset[str]:
+def _checked_names(argument: str, given: Collection[str], known: Collection[str]) -> frozenset[str]:
+    """Return the names that an argument gives, as one or several. Raises if any is not `known`."""
     several = isinstance(given, Iterable) and not isinstance(given, str)
     names = frozenset(map(str, given if several else [] if given is None else [given]))
     if unknown := sorted(names.difference(known)):

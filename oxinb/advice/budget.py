@@ -11,7 +11,7 @@ _GRACE_SECONDS = 15  # for work that has begun
 
 @dataclass
 class Budget:
-    """Nothing new is started after `seconds`."""
+    """The time that a search may take. Nothing new is started after `seconds`, or after an interrupt."""
 
     seconds: float
     interrupted: bool = False
@@ -19,6 +19,7 @@ class Budget:
 
     @property
     def left(self) -> float:
+        """The seconds that remain."""
         return 0 if self.interrupted else max(self._start + self.seconds - time.monotonic(), 0)
 
     @property
@@ -29,5 +30,5 @@ class Budget:
         return seconds <= self.left + (_GRACE_SECONDS if with_grace else 0)
 
     def enforced(self, *, with_grace: bool = True) -> AbstractContextManager[None]:
-        """Work inside it raises OutOfTime once it has overrun."""
+        """Return a context in which work raises OutOfTime once the budget, and any grace, is over."""
         return until(self._start + self.seconds + (_GRACE_SECONDS if with_grace else 0))

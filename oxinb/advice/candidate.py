@@ -1,4 +1,4 @@
-"""A model that `advise` has made, with the options that it needs."""
+"""A model that `advise` has made, with the provider options that it needs."""
 
 import copy
 from dataclasses import replace
@@ -43,12 +43,12 @@ class Candidate(Model):
         self._fixes, self._changes, self._permissions = tuple[str, ...](), tuple[str, ...](), tuple[str, ...]()
         self._is_rounded = False
         self._device_id = device_id
-        self._first_name = model.name
-        self._on_cpu = frozenset[str]()  # values whose nodes are split off
+        self._original_name = model.name
+        self._on_cpu = frozenset[str]()  # values whose nodes run in stages of their own, on the CPU
         self._reduced = Change("").reduced
         self._prompt: tuple[State, Feeds] | None = None  # a language model's, from which its static graphs are made
-        self._weights: object = _stamp(model)
-        self._store: DetachedWeights | None = None  # which holds weights that belong in the file
+        self._weights_stamp: object = _weights_stamp_of(model)
+        self._store: DetachedWeights | None = None  # holds weights on disk that belong in the file
 
     @property
     def fixes(self) -> list[str]:
@@ -66,7 +66,7 @@ class Candidate(Model):
         return self._code("model.onnx")
 
     def code_for(self, language: str, *, on_device: bool = False) -> str:
-        """Code that runs it, saved as model.onnx, as it was verified: "python", "csharp" or "cpp".
+        """Return code that runs it, saved as model.onnx, as it was verified: "python", "csharp" or "cpp".
 
         on_device: in Python, leave the outputs in the GPU's memory, and take inputs from there too.
         With a cache of fixed length it is the loop that generates, from the folder that `save` writes.
@@ -91,10 +91,11 @@ class Candidate(Model):
 
     @property
     def _label(self) -> str:
+        """Its name in the table of advice."""
         return STAY_ON_CPU if self.provider._kind == CPU else " + ".join(self.fixes) or ORIGINAL
 
     def _changed(self, *made: tuple[Move, Change]) -> "Candidate":
-        """Return it after these moves, each of which was made on the result of the one before."""
+        """Return a copy with these changes, each of which was proposed on the result of the one before."""
         other = self._copy()
         for move, change in made:
             other.provider = replace(other.provider, **change.options)
@@ -105,16 +106,17 @@ class Candidate(Model):
         if proto := next((change.proto for _, change in reversed(made) if change.proto), None):
             graph = graph_of(self._derive(_with_metadata(proto, graph_of(self).proto), self.name))
             other._take(self._store.detach(graph) if self._store else graph)
-        other.name, other._address = f"{self._first_name} after {' + '.join(other.fixes)}", None
+        other.name, other._address = f"{self._original_name} after {' + '.join(other.fixes)}", None
         return other
 
     def _take(self, graph: ModelGraph) -> None:
-        """Weight files that stay the same keep their first stamp, so that a change since then still shows."""
+        """Replace the graph. Unchanged weight files keep their first stamp, so a later edit still shows."""
         before, self._graph = self._graph, graph
         if graph.weight_files != before.weight_files:
-            self._weights = _stamp(self)
+            self._weights_stamp = _weights_stamp_of(self)
 
-    def _on_the_cpu(self) -> "Candidate":
+    def _for_the_cpu(self) -> "Candidate":
+        """Return a copy whose provider is the CPU."""
         other = self._copy()
         other.provider = Provider(CPU)
         return other
@@ -125,13 +127,13 @@ class Candidate(Model):
         return other
 
     def _split(self, graph: ModelGraph) -> tuple[StagedGraph, dict[str, Provider]]:
-        """Its graph, or one that is derived from that, in stages; and each stage's provider."""
+        """Cut its graph, or one derived from that, into stages. Returns them, and each stage's provider."""
         whole = split(graph, self._on_cpu, (DIRECTML, CPU))
-        return whole, {each.name: Provider(CPU) if CPU in each.name else self.provider for each in whole.parts}
+        return whole, {part.name: Provider(CPU) if CPU in part.name else self.provider for part in whole.parts}
 
     @cached_property
     def _delivered(self) -> "Candidate | Pipeline":
-        """As the user gets it."""
+        """The form that the user gets: with its weights inside it again, and as a Pipeline if it is split."""
         if self._store:
             whole = self._copy()
             whole._store = None
@@ -141,24 +143,28 @@ class Candidate(Model):
 
     @property
     def _generator(self) -> Generator:
+        """What saves it as a folder and writes its code, if its cache has a fixed length."""
         if not (self._prompt and self.provider.max_length):
             raise OxinbError("This decoder generates as a part of its pipeline. Use the pipeline's advice.best.")
         return Generator(graph_of(self), [self], *self._prompt, self.provider.max_length)
 
     def _pipeline(self) -> Pipeline:
+        """Make a Pipeline of a candidate that keeps some nodes on the CPU."""
         whole, providers = self._split(graph_of(self))
-        models = {each.name: Model(each.name, each.graph, files=self._files) for each in whole.parts}
-        stages = {name: Candidate(each, providers[name], device_id=self._device_id) for name, each in models.items()}
+        models = {part.name: Model(part.name, part.graph, files=self._files) for part in whole.parts}
+        stages = {name: Candidate(model, providers[name], device_id=self._device_id) for name, model in models.items()}
         return Pipeline._cut_from(self, whole, stages)
 
     def _check_weights(self) -> None:
-        if _stamp(self) != self._weights:
+        """Raise if the weight files have changed since it was verified."""
+        if _weights_stamp_of(self) != self._weights_stamp:
             raise OxinbError(
-                f"The weights of '{self._first_name}' have changed on disk since this fix was verified. "
+                f"The weights of '{self._original_name}' have changed on disk since this fix was verified. "
                 "Load the model again, and call oxinb.advise on it."
             )
 
     def _saving_note(self, path: PathLike) -> str:
+        """Say what the saved file needs besides, with the code for that. Empty if it needs nothing."""
         if self._needs_one_buffer:
             need = "its cache in one buffer"
         elif self.provider._kind == CPU:
@@ -172,6 +178,7 @@ class Candidate(Model):
         return f"This model needs {need}, which an ONNX file cannot ask for. Open it like this:\n\n{self._code(path)}"
 
     def _settings(self) -> dict[str, object]:
+        """Describe its session for the code templates."""
         provider = self.provider
         adapter = {} if self._device_id is None else {"device_id": self._device_id}  # none: the fastest
         directml = ("DmlExecutionProvider", {**adapter, **provider._options})
@@ -187,6 +194,7 @@ class Candidate(Model):
         return settings | ({} if provider.runtime == DEFAULT else {"runtime": provider.runtime})
 
     def _code(self, path: PathLike, language: str = "python", on_device: bool = False) -> str:
+        """Write the code that opens it from `path`."""
         if self.provider.max_length:
             return self._generator.code_for(language)
         graph = graph_of(self)
@@ -198,10 +206,11 @@ class Candidate(Model):
 
     @property
     def _needs_one_buffer(self) -> bool:
+        """True if DirectML is right only when its past and present caches share a buffer."""
         return self.provider._kind == DIRECTML and not self.provider.max_length and bool(shared_cache(graph_of(self)))
 
 
-def _stamp(model: Model) -> object:
+def _weights_stamp_of(model: Model) -> object:
     try:
         return graph_of(model).weights_stamp()
     except OSError:
@@ -209,7 +218,7 @@ def _stamp(model: Model) -> object:
 
 
 def _with_metadata(proto: ModelProto, source: ModelProto) -> ModelProto:
-    """The libraries that rewrite models drop or overwrite these."""
+    """Copy the metadata and declarations of `source` into `proto`, since rewriting libraries lose them."""
     for name in ("producer_name", "producer_version", "domain", "model_version", "doc_string"):
         setattr(proto, name, getattr(source, name))
     proto.graph.name, proto.graph.doc_string = source.graph.name, source.graph.doc_string
@@ -217,14 +226,14 @@ def _with_metadata(proto: ModelProto, source: ModelProto) -> ModelProto:
         del new.metadata_props[:]
         new.metadata_props.extend(old.metadata_props)
     for values, before in ((proto.graph.input, source.graph.input), (proto.graph.output, source.graph.output)):
-        by_name = {each.name: each for each in before}
-        for value in (each for each in values if each.name in by_name):
+        by_name = {declared.name: declared for declared in before}
+        for value in (declared for declared in values if declared.name in by_name):
             _restore_declaration(value, by_name[value.name])
     return proto
 
 
 def _restore_declaration(value: ValueInfoProto, old: ValueInfoProto) -> None:
-    """All that was declared, such as denotations, but with any sizes that the fix has pinned or freed."""
+    """Restore an input's or output's old declaration, but keep the sizes that a fix pinned or freed."""
     new = ValueType.of(value.type)
     if new.name != ValueType.of(old.type).name:
         return

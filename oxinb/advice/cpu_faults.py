@@ -1,4 +1,4 @@
-"""Finds out whether a known fault of the CPU spoils the reference.
+"""Finds the known faults of the CPU that would spoil the reference, and avoids them.
 
 DirectML cannot stand in for it there: it often refuses the same nodes, or is right only by chance. The CPU's outputs
 do not tell either, since memory that it leaves unwritten may hold the right values. So the operands decide.
@@ -12,7 +12,7 @@ from onnx import TensorProto, helper
 
 from oxinb.advice.candidate import Candidate
 from oxinb.advice.move import Move, State
-from oxinb.advice.reference import Reference, running
+from oxinb.advice.reference import Reference, open_runner
 from oxinb.advice.trial import OnDevice, Trial
 from oxinb.errors import OxinbError
 from oxinb.execution.judging.disputes import dispute
@@ -25,13 +25,14 @@ from oxinb.runtime.engine import Engine
 from oxinb.runtime.host import local_host
 
 
-def mended(model: Candidate, reference: Reference, fed: Inputs) -> Candidate:
-    """Rewrite the nodes at which an input meets such a fault. Returns `model` itself if there are none."""
+def without_cpu_faults(model: Candidate, reference: Reference, fed: Inputs) -> Candidate:
+    """Rewrite the nodes at which an input meets a fault of the CPU. Returns `model` if there are none."""
     candidate, state = model, State(model, model.provider, None, fed)
     try:
         for rule, shows in CPU_FAULTS:
             sites = [site for site in map(state.inlined.site, state.inlined.nodes) if rule.matches(site)]
-            ids = {each[0].node.name for each in _operands(state.inlined, sites, reference) if shows(*each)}
+            operands = _operands(state.inlined, sites, reference)
+            ids = {site.node.name for site, shape, settings in operands if shows(site, shape, settings)}
             if ids and (change := rule.apply(state.inlined, ids)):
                 candidate = candidate._changed((Move(rule.name, lambda _: None), change))
                 state = State(candidate, model.provider, None, fed)
@@ -40,38 +41,41 @@ def mended(model: Candidate, reference: Reference, fed: Inputs) -> Candidate:
     return candidate
 
 
-def doubt(original: Trial, fed: Inputs) -> str:
-    """Say why the reference may not be the right answer, where DirectML was not seen to share it."""
+def reference_doubt(original: Trial, fed: Inputs) -> str:
+    """Say why the reference's values may be wrong. Empty if nothing suggests so, or DirectML gave the same."""
     if original.on_directml is OnDevice.AGREES:
         return ""
-    found = [original.opinion.text] if original.opinion and not original.opinion.settled else []
+    doubts = [original.opinion.text] if original.opinion and not original.opinion.settled else []
     with suppress(OxinbError):
         graph = State(original.candidate, original.candidate.provider, None, fed).inlined
-        found[:0] = filter(None, (dispute(graph.site(node)) for node in graph.nodes))
-    return found[0] if found else ""
+        doubts[:0] = filter(None, (dispute(graph.site(node)) for node in graph.nodes))
+    return doubts[0] if doubts else ""
 
 
 def _operands(
     graph: ModelGraph, sites: list[Site], reference: Reference
 ) -> Iterator[tuple[Site, Sequence[object], list[int]]]:
-    """The first input's sizes and the second's values, on each example. In a subgraph, only what is known unrun."""
+    """Yield each site with the shape of its first input and the values of its second, for each example.
+
+    Values inside a subgraph cannot be exposed, so there only declared shapes and constants are given.
+    """
     main = graph.main_ids
-    yield from ((each, each.input(0).dims or (), each.constant(1)) for each in sites if each.node.name not in main)
-    if not (sites := [each for each in sites if each.node.name in main]):
+    yield from ((site, site.input(0).dims or (), site.constant(1)) for site in sites if site.node.name not in main)
+    if not (sites := [site for site in sites if site.node.name in main]):
         return
     proto, taken = graph.edit(), walk.defined_anywhere(graph.proto.graph)
 
-    def exposed(op: str, name: str) -> str:
+    def expose(op: str, name: str) -> str:
         proto.graph.node.append(helper.make_node(op, [name], [own := walk.fresh_name(op, taken)]))
         return proto.graph.output.add(name=own).name
 
-    def settings(site: Site) -> str:
+    def expose_settings(site: Site) -> str:
         may_be_setting = site.has_input(1) and site.input(1).element in (TensorProto.INT64, TensorProto.UNDEFINED)
-        return exposed("Identity", site.node.input[1]) if may_be_setting else ""
+        return expose("Identity", site.node.input[1]) if may_be_setting else ""
 
-    names = [(exposed("Shape", each.node.input[0]), settings(each)) for each in sites]
+    names = [(expose("Shape", site.node.input[0]), expose_settings(site)) for site in sites]
     # Sizes are the same in every build of the runtime, and this one needs no model sent to it.
-    with running(Engine.cpu(local_host()), graph.derive(proto), or_evaluator=True) as (run, _):
-        for found in [run(example.feeds) for example in reference.examples]:
+    with open_runner(Engine.cpu(local_host()), graph.derive(proto), or_evaluator=True) as (run, _):
+        for outputs in [run(example.feeds) for example in reference.examples]:
             for site, (shape, second) in zip(sites, names, strict=True):
-                yield site, found[shape].tolist(), np.ravel(found.get(second, [])).tolist()
+                yield site, outputs[shape].tolist(), np.ravel(outputs.get(second, [])).tolist()

@@ -1,4 +1,4 @@
-"""Which sizes depend on the values that are fed, and not only on their shapes."""
+"""Finds the sizes that depend on the values that are fed, and not only on their shapes."""
 
 import math
 from collections.abc import Collection
@@ -11,21 +11,22 @@ from oxinb.graph.values import SMALL_ELEMENTS
 
 _SELECTING = ("NonZero", "NonMaxSuppression", "Compress", "Unique", "StringNormalizer", "StringSplit", "ImageDecoder")
 _KNOWN_DOMAINS = ("", "com.microsoft")
-_FEW_LAYERS = 0.4
+_LEAST_SHARE_OF_LAYERS = 0.4
 
 
-def settings_of(graph: ModelGraph) -> set[str]:
-    """The inputs that only describe the work, such as a Slice's ends or TopK's k."""
+def setting_inputs(graph: ModelGraph) -> set[str]:
+    """Name the inputs that only set how an operator works, such as a Slice's ends or TopK's k."""
     readers = {name: graph.consumers(name) for name in graph.inputs}
     return {
-        name for name, own in readers.items() if own and all(at in host_inputs(graph.site(node)) for node, at in own)
+        name for name, uses in readers.items() if uses and all(at in host_inputs(graph.site(node)) for node, at in uses)
     }
 
 
-def data_sized(graph: ModelGraph, *, opaque: bool = True, fixed: Collection[str] = ()) -> set[str]:
-    """The values of the main graph whose sizes may, where the inputs `fixed` keep their values.
+def sized_by_data(graph: ModelGraph, *, opaque: bool = True, fixed: Collection[str] = ()) -> set[str]:
+    """Name the values of the main graph whose sizes may depend on the inputs' values.
 
-    opaque: control flow and unknown operators may do anything.
+    opaque: count control flow and unknown operators as able to give any size.
+    fixed: inputs whose values are taken to stay the same.
     """
     data, sized = set(graph.inputs).difference(fixed), set[str]()
     for node in graph.main_nodes:
@@ -42,12 +43,16 @@ def data_sized(graph: ModelGraph, *, opaque: bool = True, fixed: Collection[str]
 
 
 def is_mostly_sized_by_data(graph: ModelGraph) -> bool:
-    """Judged by the layers, which are the nodes with weights. A detector's one large layer at the end is not enough."""
-    sized, layers = data_sized(graph, opaque=False), list[tuple[int, bool]]()
+    """True if most weights, in many of the layers, work on sizes that depend on the inputs' values.
+
+    A layer is a node with weights. A detector's one large layer at the end is not enough.
+    """
+    sized, layers = sized_by_data(graph, opaque=False), list[tuple[int, bool]]()
     for node in graph.main_nodes:
         weights = sum(math.prod(graph.stored[name].dims) for name in node.input if name in graph.stored)
-        dynamic = any(name in sized and graph.site(node).type_of(name).shape is None for name in node.output)
-        layers += [(weights, dynamic)] * (weights > SMALL_ELEMENTS)
-    dynamic_ones = [weights for weights, dynamic in layers if dynamic]
-    is_most = 2 * sum(dynamic_ones) > sum(weights for weights, _ in layers)
-    return is_most and len(dynamic_ones) > _FEW_LAYERS * len(layers)
+        is_dynamic = any(name in sized and graph.site(node).type_of(name).shape is None for name in node.output)
+        if weights > SMALL_ELEMENTS:
+            layers.append((weights, is_dynamic))
+    dynamic_weights = [weights for weights, is_dynamic in layers if is_dynamic]
+    has_most_weights = 2 * sum(dynamic_weights) > sum(weights for weights, _ in layers)
+    return has_most_weights and len(dynamic_weights) > _LEAST_SHARE_OF_LAYERS * len(layers)

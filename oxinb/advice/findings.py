@@ -154,7 +154,7 @@ def _better_if_allowed(advice: "Advice") -> Iterator[str]:
         return
     for row in _fastest_first(advice):
         if row.status is Status.NOT_ALLOWED and row.speedup_low > best.speedup_high and has_speed_gain(advice, row):
-            changes_outputs = {outputs.UNASKED.name, reduce_outputs.UNASKED.name} & {*row.fixes}
+            changes_outputs = {outputs.SUGGESTED.name, reduce_outputs.SUGGESTED.name} & {*row.fixes}
             cost = row.changes if changes_outputs else _cost_of_new_shapes(row)
             gain = f"{actions(row)} would make the model {speed_gain(advice, row)}."
             yield " ".join(filter(None, (gain, cost, row.why)))

@@ -15,6 +15,7 @@ from oxinb.model.code.render import generator_code
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.state import State
 from oxinb.model.io import companions
+from oxinb.model.io.detached import append_aligned, point_to_file
 from oxinb.model.io.saving import models_using
 from oxinb.model.model import Model
 from oxinb.model.pipeline import Pipeline
@@ -29,7 +30,10 @@ _LARGE_TENSOR, _ALIGNMENT = 1024, 4096  # bytes
 
 @dataclass(frozen=True)
 class Generator:
-    """`graph` is the whole, and `stages` are the Candidates of its parts. `feeds` give the shapes of a source."""
+    """Writes the files and the code of a model that generates with a cache of fixed length.
+
+    graph: the whole model.  stages: the Candidates of its parts.  feeds: give the shapes of an encoder's inputs.
+    """
 
     graph: ModelGraph
     stages: list[Any]
@@ -38,14 +42,14 @@ class Generator:
     max_length: int
 
     def code_for(self, language: str) -> str:
-        """Only Python replays the step."""
-        return generator_code(language, self._plan(self._fixed(may_replay=language == "python")))
+        """Write the loop that generates. Only Python's replays the step."""
+        return generator_code(language, self._plan(self._static_graphs(may_replay=language == "python")))
 
     def save(self, path: PathLike) -> list[Path]:
-        """The graphs share one file of weights."""
+        """Write the static graphs, one file of weights that they share, the plan and run.py. Returns the files."""
         for stage in self.stages:
             stage._check_weights()
-        folder, plan = user_path(path), self._plan(fixed := self._fixed())
+        folder, plan = user_path(path), self._plan(fixed := self._static_graphs())
         texts = {_PLAN: json.dumps(plan, indent=1), "run.py": generator_code("python", plan)}
         read = [file for stage in self.stages for file in stage._files]
         with sparing(read), whole_folder(folder, lambda _: False, one_set="generator", needed_by=models_using) as new:
@@ -57,18 +61,21 @@ class Generator:
                 (new / name).write_text(text, "utf-8", newline="\n")
         return [folder / name for name in (*(stage["file"] for stage in plan["stages"]), _WEIGHTS, *texts)]
 
-    def _fixed(self, *, may_replay: bool = True) -> FixedCache:
+    def _static_graphs(self, *, may_replay: bool = True) -> FixedCache:
         fixed = fix_cache(self.graph, self.state, self.max_length, self.feeds)
         return fixed.replayed() if may_replay and self.stages[-1].provider.fusion == AT_RUN_TIME else fixed
 
     def _plan(self, fixed: FixedCache) -> dict[str, Any]:
+        """Describe the sessions, inputs and special tokens, for the code templates and generator.json."""
         stages, shapes = [], dict[str, Any]()
         for at, (name, graph) in enumerate(fixed.graphs.items()):
             settings: dict[str, Any] = self.stages[at if name.startswith("encoder") else -1]._settings()
             if name != "step" or "upload" not in fixed.graphs:
                 settings["config"] = {key: value for key, value in settings["config"].items() if key != GRAPH_CAPTURE}
             stages.append({"name": name, "file": f"{name}.onnx", **settings})
-            shapes |= {own: f"{found.name} {found.shape_text}" for own, found in graph.inputs.items()}
+            shapes |= {
+                input_name: f"{declared.name} {declared.shape_text}" for input_name, declared in graph.inputs.items()
+            }
         source = [name for name in fixed.plan["source"] if name in shapes]
         start = companions.start_tokens(self.graph) or self.feeds[self.state.tokens].ravel().tolist()
         return fixed.plan | {
@@ -82,7 +89,7 @@ class Generator:
 
 
 class GeneratorPipeline(Pipeline):
-    """An encoder and a decoder with a cache of fixed length."""
+    """An encoder and a decoder whose cache has a fixed length."""
 
     def __init__(self, stages: Mapping[str, Model], links: Mapping[str, str], state: State, feeds: Feeds) -> None:
         super().__init__(stages, links)
@@ -103,9 +110,9 @@ class GeneratorPipeline(Pipeline):
 
 
 def memory_note(fixed: FixedCache) -> str:
-    """Say what the sessions and the cache hold."""
-    caches = [found for name, found in fixed.graphs["step"].inputs.items() if name.startswith("past.")]
-    note = f"The cache takes {size(2 * sum(found.bytes or 0 for found in caches))}, in two sets of buffers."
+    """Say how much memory the cache takes, and the second session that reads the prompt."""
+    caches = [declared for name, declared in fixed.graphs["step"].inputs.items() if name.startswith("past.")]
+    note = f"The cache takes {size(2 * sum(declared.bytes or 0 for declared in caches))}, in two sets of buffers."
     if "prompt" not in fixed.graphs:
         return note
     weights = sum(map(_bytes, fixed.graphs["prompt"].weights.values()))
@@ -121,21 +128,20 @@ def _bytes(tensor: TensorProto) -> int:
 
 
 def _with_weights_in(file: BinaryIO, offsets: dict[bytes, int], graph: ModelGraph) -> ModelProto:
-    """The model, with its large weights in the file. `offsets` has those that are there already, by digest."""
+    """Append the graph's large weights to the file, and return the model that points to them.
+
+    `offsets` has the weights that are there already, by digest, so that the graphs share them.
+    """
     proto = graph.edit()
     for tensor in proto.graph.initializer:
-        is_external, own = tensor.data_location == TensorProto.EXTERNAL, TensorProto()
-        own.CopyFrom(tensor)
+        is_external, loaded = tensor.data_location == TensorProto.EXTERNAL, TensorProto()
+        loaded.CopyFrom(tensor)
         if is_external:
-            external_data_helper.load_external_data_for_tensor(own, str(graph.weights_folder))
-        if len(data := own.raw_data) < _LARGE_TENSOR:
-            tensor.CopyFrom(own)
+            external_data_helper.load_external_data_for_tensor(loaded, str(graph.weights_folder))
+        if len(data := loaded.raw_data) < _LARGE_TENSOR:
+            tensor.CopyFrom(loaded)
             continue
         if (digest := hashlib.sha256(data).digest()) not in offsets:
-            offsets[digest] = file.seek(-file.tell() % _ALIGNMENT, 1)
-            file.write(data)
-        tensor.CopyFrom(TensorProto(name=own.name, data_type=own.data_type, dims=own.dims))
-        tensor.data_location = TensorProto.EXTERNAL
-        for key, value in {"location": _WEIGHTS, "offset": offsets[digest], "length": len(data)}.items():
-            tensor.external_data.add(key=key, value=str(value))
+            offsets[digest] = append_aligned(file, data, _ALIGNMENT)
+        point_to_file(tensor, location=_WEIGHTS, offset=offsets[digest], length=len(data))
     return proto

@@ -1,4 +1,4 @@
-"""What `advise` makes least: the time of a call, or memory."""
+"""What `advise` minimises: the time of a call, or memory."""
 
 import math
 from enum import StrEnum
@@ -11,12 +11,15 @@ class Goal(StrEnum):
     MEMORY = "memory"
 
     def cost(self, trial: Trial) -> float:
-        """Milliseconds, or megabytes: of a real GPU where those were measured, and else of the file."""
+        """Return what the goal minimises.
+
+        That is milliseconds; or megabytes, of a real GPU if measured, else of the file.
+        """
         if self is Goal.SPEED:
             return trial.ms
         return trial.file_mb if math.isnan(gpu_mb(trial)) else gpu_mb(trial)
 
 
 def gpu_mb(trial: Trial) -> float:
-    """Only a real GPU is timed, so a software adapter's figure never ranks."""
-    return trial.start.usage.gpu_mb if trial.timing else math.nan
+    """The trial's peak GPU memory; NaN unless it was timed, so that a software adapter's figure never ranks."""
+    return trial.start_up.usage.gpu_mb if trial.timing else math.nan

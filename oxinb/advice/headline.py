@@ -110,6 +110,7 @@ def _rounded_duration(seconds: float) -> str:
 
 
 def _stay_on_cpu(advice: "Advice") -> str:
+    """Say why the CPU is best: it is faster, or DirectML goes wrong and has no cure that is allowed and as fast."""
     best, rows = advice._best, advice._rows
     if not rows[0].is_faulty:
         if has_speed_gain(advice, best):
@@ -146,6 +147,7 @@ def _time_of(row: CandidateRow, against: str = "") -> str:
 
 
 def _placement_gain(advice: "Advice") -> str:
+    """Say what the fixes bring where nothing was timed, from the placements before and after."""
     before, after = advice.before, advice.after
     if not (before and after):
         return "lets the runtime load the model" if after else "keeps the outputs the same"

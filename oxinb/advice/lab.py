@@ -29,7 +29,7 @@ _SHARE_FOR_NODES = 0.15  # of what is left of the budget
 
 
 class TrialLab(Lab):
-    """Each is made once, when it is first asked for."""
+    """The Lab of a trial that was run. Each costly measurement is made once, when it is first asked for."""
 
     def __init__(self, evaluator: "Evaluator", trial: Trial) -> None:
         self._evaluator, self._trial = evaluator, trial
@@ -52,62 +52,61 @@ class TrialLab(Lab):
         return self._evaluator.verifier.reference.examples[0].outputs
 
     @property
-    def carried(self) -> set[str]:
+    def carried_outputs(self) -> set[str]:
         state = self._evaluator.verifier.workload.state
         return {*state.carry.values(), state.logits}
 
     @property
-    def before(self) -> State | None:
+    def parent(self) -> State | None:
         return self._evaluator.state_of(self._trial.parent) if self._trial.parent else None
 
     @property
     def is_curable(self) -> bool:
-        """Not if the CPU is the one at fault, nor if the remedy that made it left the fault as it was."""
+        """True if it is faulty, the CPU is not to blame, and the remedy that made it had some effect."""
         trial, parent = self._trial, self._trial.parent
         if not trial.is_faulty or (trial.opinion and trial.opinion.at_fault == CPU):
             return False
-        before = self._evaluator.lab_of(parent) if parent else None
-        if not (before and "_blame" in vars(before)):
+        parent_lab = self._evaluator.lab_of(parent) if parent else None
+        if not (parent_lab and "_blame" in vars(parent_lab)):
             return True
-        return bool(before._blame and self._blame and not self._blame.repeats(before._blame))
+        return bool(parent_lab._blame and self._blame and not self._blame.repeats(parent_lab._blame))
 
     @property
     def is_timed(self) -> bool:
         return self._evaluator.runs.is_timed(self._trial.candidate.provider)
 
     @property
-    def grows(self) -> bool:
+    def has_growing_inputs(self) -> bool:
         workload = self._evaluator.verifier.workload
-        sizes, carried = (
-            [fed.shapes for fed in workload.sets if fed.step or fed is workload.first][-2:],
-            workload.state.carry,
-        )
-        return any(sizes[0].get(name) != sizes[-1].get(name) for name in carried)
+        last_two = [fed.shapes for fed in workload.sets if fed.step or fed is workload.first][-2:]
+        return any(last_two[0].get(name) != last_two[-1].get(name) for name in workload.state.carry)
 
     @property
-    def generates(self) -> bool:
+    def has_growing_cache(self) -> bool:
         return self._evaluator.runs.texts is not None
 
     def fixed_cache(self, graph: ModelGraph, max_length: int) -> FixedCache:
         assert self._evaluator.runs.texts
-        return self._evaluator.runs.texts.fixed(graph, max_length)
+        return self._evaluator.runs.texts.static_graphs(graph, max_length)
 
     def blame(self) -> Blame | None:
         return self._blame
 
-    def longer(self) -> Feeds | None:
-        return next((each.feeds for each in self._evaluator.verifier.reference.longer(self._graph)), None)
+    def longer_inputs(self) -> Feeds | None:
+        return next((example.feeds for example in self._evaluator.verifier.reference.longer(self._graph)), None)
 
     def passes(self, move: Move, change: Change) -> bool:
         return self._evaluator.passes(self._trial, move, change)
 
     def profile(self) -> tuple[Recording, Recording, Breakdown]:
-        return self._record(Provider(CPU)), *self.on_directml
+        return self._record(Provider(CPU)), *self.directml_profile
 
     @cached_property
-    def on_directml(self) -> tuple[Recording, Breakdown]:
-        recording, engine = self._record(provider := self._trial.candidate.provider), self._evaluator.runs.engine_for
-        return recording, break_down(engine(provider), recording, self.seconds_left * _SHARE_FOR_NODES, silent)
+    def directml_profile(self) -> tuple[Recording, Breakdown]:
+        """Its profile on DirectML, and the parts of its call."""
+        recording = self._record(provider := self._trial.candidate.provider)
+        engine = self._evaluator.runs.engine_for(provider)
+        return recording, break_down(engine, recording, self.seconds_left * _SHARE_FOR_NODES, silent)
 
     def _record(self, provider: Provider) -> Recording:
         self._evaluator.report("Measuring where the time goes")
@@ -116,16 +115,15 @@ class TrialLab(Lab):
 
     @cached_property
     def _blame(self) -> Blame | None:
+        """The nodes to blame, on the input that went wrong. None if that forces a branch, or nothing is found."""
         trial, evaluator = self._trial, self._evaluator
         example = trial.directml.example or evaluator.verifier.reference.examples[0]
         if example.switches:
             return None
         evaluator.report("Looking for the nodes to blame")
         evaluator.runs.close()
-        engine, judge = (
-            evaluator.runs.engine_for(trial.candidate.provider),
-            evaluator.verifier.judge_of(trial.candidate),
-        )
+        engine = evaluator.runs.engine_for(trial.candidate.provider)
+        judge = evaluator.verifier.judge_of(trial.candidate)
         suspect = trial.opinion.value if trial.opinion and trial.opinion.at_fault else ""
         with suppress(OxinbError):
             whole = FedModel(self._graph, example.feeds)

@@ -1,10 +1,11 @@
-"""What a move is, and what it is given."""
+"""A move, which is one kind of change to a model; and the state and measurements that it is given."""
 
 import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from enum import Flag, auto
 from functools import cached_property
+from itertools import chain
 
 from oxinb.advice.blame import Blame
 from oxinb.analyses.profile.kernels import Recording
@@ -37,30 +38,30 @@ PERMISSION_WORDS = {
 PERMISSIONS = tuple(PERMISSION_WORDS)
 PIN, FLOAT16, NARROW, STEADY_SHAPES, SPLIT, NOISE, RUNTIME, INT8, INT4 = PERMISSIONS
 QUANTISED = frozenset({INT8, INT4})
-OUTPUTS = "outputs"  # a permission that only naming the outputs to keep gives
-MAX_LENGTH = "max-length"  # likewise, by naming a length
+OUTPUTS = "outputs"  # a permission that is given by naming the outputs to keep
+MAX_LENGTH = "max-length"  # a permission that is given by naming the cache's length
 
 
 class Role(Flag):
     """When the search tries a move."""
 
-    CURE = auto()  # of what placement foresees: all together, first, and again after each other move
-    REMEDY = auto()  # on a set-up that is still faulty, in order
-    SPEED = auto()  # on one that works, in every combination
+    CURE = auto()  # for a fault that placement foresees: all cures come first, together, and again after other moves
+    REMEDY = auto()  # on a candidate that is still faulty, one after another
+    SPEED = auto()  # on a candidate that works, in every combination
     ALONE = auto()  # on the original, to show what it does by itself
 
 
 class Lab:
-    """What has been measured of a set-up, and further measurements of it. This one has none."""
+    """The measurements of a candidate that a move may ask for. This base class has none, and runs nothing."""
 
     @property
     def ms(self) -> float:
-        """The time of its call."""
+        """The milliseconds of one call; NaN unless it was timed."""
         return math.nan
 
     @property
     def cpu_ms(self) -> float:
-        """The time of the original's call on the CPU."""
+        """The milliseconds of the original's call on the CPU."""
         return math.nan
 
     @property
@@ -69,17 +70,17 @@ class Lab:
 
     @property
     def outputs(self) -> Outputs:
-        """The original's, on the first inputs."""
+        """The original's outputs on the first inputs."""
         return {}
 
     @property
-    def carried(self) -> Collection[str]:
+    def carried_outputs(self) -> Collection[str]:
         """The outputs that a next step is made from."""
         return ()
 
     @property
-    def before(self) -> "State | None":
-        """What it was made from."""
+    def parent(self) -> "State | None":
+        """The state of the candidate that it was made from."""
         return None
 
     @property
@@ -93,29 +94,29 @@ class Lab:
         return False
 
     @property
-    def grows(self) -> bool:
+    def has_growing_inputs(self) -> bool:
         """Whether its inputs have other shapes at each step."""
         return False
 
     @property
-    def generates(self) -> bool:
-        """Whether it is a language model, or the decoder of one, with a cache that is not of fixed size."""
+    def has_growing_cache(self) -> bool:
+        """Whether it is a language model, or the decoder of one, whose cache grows."""
         return False
 
     def fixed_cache(self, graph: ModelGraph, max_length: int) -> FixedCache:
-        """Make the static graphs of a model that `generates`."""
+        """Make the static graphs of a model that `has_growing_cache`."""
         raise CannotFix("Nothing can be run here.")
 
     def blame(self) -> Blame | None:
         """Find the nodes that make it faulty."""
         return None
 
-    def longer(self) -> Feeds | None:
+    def longer_inputs(self) -> Feeds | None:
         """Find inputs that are several times as long, and that the original takes."""
         return None
 
     def passes(self, move: "Move", change: Change) -> bool:
-        """Try a change on the first inputs, without keeping it."""
+        """True if a change gives the right outputs on the workload. The candidate is not kept."""
         raise CannotFix("Nothing can be run here.")
 
     def profile(self) -> tuple[Recording, Recording, Breakdown]:
@@ -125,9 +126,9 @@ class Lab:
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """A model as it stands, perhaps after other moves.
+    """What a move is given: a model as it stands, perhaps after other moves.
 
-    placement: None where the runtime cannot load the model.  keep: the names of dimensions not to pin.
+    placement: None where the runtime cannot load the model.  fed: the first inputs.
     fixes: the names of the moves so far.  permissions: those that they need.
     """
 
@@ -135,25 +136,25 @@ class State:
     provider: Provider
     placement: Placement | None
     fed: Inputs
-    keep: frozenset[str] = frozenset()
+    keep_dynamic: frozenset[str] = frozenset()
     fixes: Collection[str] = ()
     permissions: Collection[str] = ()
     lab: Lab = field(default_factory=Lab)
-    placement_of: ModelGraph | None = None  # the graph that was placed, unless it is the model's own
+    placed_graph: ModelGraph | None = None  # the graph that was placed, unless it is the model's own
 
     @cached_property
     def graph(self) -> ModelGraph:
-        """With the sizes that are fed, and with nothing taken for granted that may not hold on another call."""
+        """The graph to rewrite: it knows the sizes that are fed, but assumes nothing that another call could break."""
         return replace(graph_of(self.model).without_stale_shapes(), shapes=self.fed.shapes, for_rewriting=True)
 
     @cached_property
     def inlined(self) -> ModelGraph:
-        """`graph` with its local functions written out. Every node's name still starts with an id of the file."""
+        """`graph` with its local functions inlined. Every node's name still starts with an id of the file."""
         return inlined(self.graph)
 
-    def as_run(self, graph: ModelGraph) -> ModelGraph:
-        """A form of the model, read as if it declared a step's sizes where its cache has a fixed length."""
-        if not (self.provider.max_length and self.lab.generates):
+    def with_step_shapes(self, graph: ModelGraph) -> ModelGraph:
+        """Give a form of the model the shapes of one step, if its cache has a fixed length. Else return it as it is."""
+        if not (self.provider.max_length and self.lab.has_growing_cache):
             return graph
         return graph.with_types(self.lab.fixed_cache(graph, self.provider.max_length).step_types)
 
@@ -162,27 +163,28 @@ class State:
         return self.placement._adapter_types if self.placement else DEFAULT_ADAPTER_TYPES
 
     def falling_back(self, *reasons: Reason) -> set[str]:
-        """The ids of the file's nodes behind the CPU nodes that have one of these reasons."""
+        """Return the ids of the file's nodes that run on the CPU for one of these reasons."""
         if self.placement is None:
             return set()
         nodes = self.placement.nodes
-        return self._ids(nodes.loc[nodes["reason"].isin(reasons), "sources"])
+        return self._file_ids(nodes.loc[nodes["reason"].isin(reasons), "sources"])
 
     def warned_of(self, *hazards: str) -> set[str]:
-        """The ids of the file's nodes behind the warnings with one of these names."""
+        """Return the ids of the file's nodes that have a warning with one of these names."""
         if self.placement is None:
             return set()
         nodes, warnings = self.placement.nodes, self.placement.warnings
         warned = nodes["id"].isin(warnings.loc[warnings["hazard"].isin(hazards), "id"])
-        return self._ids(nodes.loc[warned, "sources"])
+        return self._file_ids(nodes.loc[warned, "sources"])
 
-    def _ids(self, sources: Iterable[Iterable[str]]) -> set[str]:
-        """With a cache of fixed length, the placement is that of a step, whose nodes are known by what they make."""
-        ids = {each for own in sources for each in own}
-        if not (self.placement and self.placement_of):
+    def _file_ids(self, sources: Iterable[Iterable[str]]) -> set[str]:
+        """Turn the sources of placed nodes into ids of the file. A step's nodes are matched by their outputs."""
+        ids = set(chain.from_iterable(sources))
+        if not (self.placement and self.placed_graph):
             return ids
-        made, producers = (self.placement_of.by_id[each].output[0] for each in ids), graph_of(self.model).producers
-        return {origin(producers[name]) for name in made if name in producers}
+        outputs = (self.placed_graph.by_id[node_id].output[0] for node_id in ids)
+        producers = graph_of(self.model).producers
+        return {origin(producers[name]) for name in outputs if name in producers}
 
 
 @dataclass(frozen=True)
@@ -192,7 +194,7 @@ class Move:
     permission: one of PERMISSIONS, if it needs any.  rounds: it does not keep the values exactly.
     gain: for speed, how many times as fast it is expected to make a call; 0 where it does not fit. It runs nothing.
     shrink: how many times smaller it is expected to make the model, where it fits.
-    cost: about how many trials' time it takes.  otherwise: what to try in its place, if it is rejected.
+    cost: about how many trials' time it takes.  fallback: what to try in its place, if it is rejected.
     """
 
     name: str
@@ -202,5 +204,5 @@ class Move:
     rounds: bool = False
     gain: Callable[[State], float] = lambda _: 1.0
     cost: float = 1
-    otherwise: "Move | None" = None
+    fallback: "Move | None" = None
     shrink: Callable[[State], float] = lambda _: 1.0

@@ -16,73 +16,86 @@ from oxinb.rewrites.patch import Patch, patched, standard_nodes
 from oxinb.wording import count, listing
 
 _OPERATORS = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli")
-_POOL = 2**18  # values, where a tensor's size is known only at run time
+_POOL_SIZE = 2**18  # values of noise, where a tensor's size is known only at run time
 _FIRST_OPSET = 10  # whose Slice takes its ends as an input
 _ALLOWZERO_OPSET = 14
 
 
-class _Source(NamedTuple):
+class _NoiseInput(NamedTuple):
     shape: Shape
     is_normal: bool
 
     @property
-    def values(self) -> str:
+    def distribution(self) -> str:
         return "standard normal" if self.is_normal else "uniform from 0 to 1"
 
 
 def with_noise_as_inputs(
     model: Model, outputs: Collection[str], workload: Workload, seed: int
 ) -> tuple[Model, Workload, str]:
-    """And a sentence about the change. A node in a body is left, because each turn of a loop needs other noise."""
-    graph, sources = graph_of(model).without_stale_shapes(), dict[str, _Source]()
+    """Replace the random nodes that `outputs` need by new inputs.
+
+    Returns the model, the workload with noise for those inputs, and a sentence about the change. A node in a subgraph
+    stays, because each turn of a loop needs other noise.
+    """
+    graph, sources = graph_of(model).without_stale_shapes(), dict[str, _NoiseInput]()
     taken = walk.defined_anywhere(graph.proto.graph)
-    main = {node.name for node in walk.needed(graph.main_nodes, outputs)[0]}
+    needed_ids = {node.name for node in walk.needed(graph.main_nodes, outputs)[0]}
 
     def rewrite(patch: Patch) -> None:
-        node, given = patch.site.node, walk.attributes(patch.site.node)
-        like = patch.site.input(0) if node.input else ValueType("tensor", TensorProto.FLOAT, tuple(given["shape"]))
+        node, attributes = patch.site.node, walk.attributes(patch.site.node)
+        like = patch.site.input(0) if node.input else ValueType("tensor", TensorProto.FLOAT, tuple(attributes["shape"]))
         if node.input and graph.defaults:  # a caller may override what its size was inferred from
             like = replace(like, dims=None)
-        if not (element := given.get("dtype", like.element)) or (like.shape is None and graph.opset < _FIRST_OPSET):
+        if not (element := attributes.get("dtype", like.element)) or (
+            like.shape is None and graph.opset < _FIRST_OPSET
+        ):
             return
         noise = name = walk.fresh_name("noise", taken)
-        sources[name] = source = _Source((_POOL,) if like.shape is None else like.shape, "Normal" in node.op_type)
+        sources[name] = source = _NoiseInput(
+            (_POOL_SIZE,) if like.shape is None else like.shape, "Normal" in node.op_type
+        )
         if like.shape is None:
-            noise = _in_shape_of(patch, name, node.input[0])
+            noise = _tile_to_shape_of(patch, name, node.input[0])
         if node.op_type == "Bernoulli":
             value = patch.add("Less", noise, patch.add("Cast", node.input[0], to_=TensorProto.FLOAT))
         else:
-            low = given.get("mean" if source.is_normal else "low", 0)
-            scale = given.get("scale", 1) if source.is_normal else given.get("high", 1) - low
+            low = attributes.get("mean" if source.is_normal else "low", 0)
+            scale = attributes.get("scale", 1) if source.is_normal else attributes.get("high", 1) - low
             scaled = patch.add("Mul", noise, patch.constant(scale, np.float32))
             value = patch.add("Add", scaled, patch.constant(low, np.float32))
         patch.add("Cast", value, to=node.output[0], to_=element)
 
-    after, replaced = patched(graph, (n for n in standard_nodes(graph, *_OPERATORS) if n.name in main), rewrite)
+    random_nodes = (node for node in standard_nodes(graph, *_OPERATORS) if node.name in needed_ids)
+    after, replaced = patched(graph, random_nodes, rewrite)
     if not replaced:
         return model, workload, ""
-    for name, each in sources.items():
-        after.proto.graph.input.append(declaration(name, ValueType("tensor", TensorProto.FLOAT, each.shape)))
+    for name, source in sources.items():
+        after.proto.graph.input.append(declaration(name, ValueType("tensor", TensorProto.FLOAT, source.shape)))
     random = np.random.default_rng(seed)
-    fed = replace(workload, sets=[_with_noise(each, sources, random) for each in workload.sets])
-    inputs = listing(f"'{name}' {list(each.shape)}, {each.values}" for name, each in sources.items())
-    repeated = " A larger tensor repeats them." * any(each.shape == (_POOL,) for each in sources.values())
+    with_noise = replace(workload, sets=[_with_noise(fed, sources, random) for fed in workload.sets])
+    inputs = listing(f"'{name}' {list(source.shape)}, {source.distribution}" for name, source in sources.items())
     text = f"Take the noise of {count(replaced, 'node')} from float32 inputs, to be filled for each call: {inputs}."
-    return model._derive(after.proto, model.name), fed, text + repeated
+    if any(source.shape == (_POOL_SIZE,) for source in sources.values()):
+        text += " A larger tensor repeats them."
+    return model._derive(after.proto, model.name), with_noise, text
 
 
-def _in_shape_of(patch: Patch, pool: str, like: str) -> str:
+def _tile_to_shape_of(patch: Patch, pool: str, like: str) -> str:
+    """Add nodes that repeat or cut the values of `pool` to the shape of `like`."""
     size = patch.add("Reshape", patch.add("Size", like), patch.constant([1]))
-    times = patch.add("Add", patch.add("Div", size, patch.constant([_POOL])), patch.constant([1]))
+    times = patch.add("Add", patch.add("Div", size, patch.constant([_POOL_SIZE])), patch.constant([1]))
     values = patch.add("Slice", patch.add("Tile", pool, times), patch.constant([0]), size)
-    empty: dict[str, Any] = {"allowzero": 1} if patch.site.graph.opset >= _ALLOWZERO_OPSET else {}
-    return patch.add("Reshape", values, patch.add("Shape", like), **empty)
+    allow_zero: dict[str, Any] = {"allowzero": 1} if patch.site.graph.opset >= _ALLOWZERO_OPSET else {}
+    return patch.add("Reshape", values, patch.add("Shape", like), **allow_zero)
 
 
-def _with_noise(fed: Inputs, sources: dict[str, _Source], random: np.random.Generator) -> Inputs:
+def _with_noise(fed: Inputs, sources: dict[str, _NoiseInput], random: np.random.Generator) -> Inputs:
+    """Return the inputs with fresh noise for each source."""
     feeds, rows = dict(fed.feeds), list(fed.rows)
-    for name, each in sources.items():
-        feeds[name] = np.asarray((random.standard_normal if each.is_normal else random.random)(each.shape), np.float32)
-        rows.append(InputRow(name, "float32", str(list(each.shape)), ShapeSource.MODEL, each.values))
-    shapes = fed.sizes.shapes | {name: each.shape for name, each in sources.items()}
+    for name, source in sources.items():
+        draw = random.standard_normal if source.is_normal else random.random
+        feeds[name] = np.asarray(draw(source.shape), np.float32)
+        rows.append(InputRow(name, "float32", str(list(source.shape)), ShapeSource.MODEL, source.distribution))
+    shapes = fed.sizes.shapes | {name: source.shape for name, source in sources.items()}
     return replace(fed, feeds=feeds, rows=tuple(rows), sizes=replace(fed.sizes, shapes=shapes))

@@ -23,21 +23,24 @@ from oxinb.rewrites.rule import Change, Rule
 from oxinb.rewrites.slicing import FIRST_OPSET_WITH_EXPAND, add_with_axes
 from oxinb.wording import listing
 
-_FIRST_WITH_SEQUENCES, _FIRST_WITH_BOUNDS, _SMALL_WEIGHT = 11, 11, 100
+_OPSET_WITH_SEQUENCES, _OPSET_WITH_CLIP_INPUTS, _SMALL_WEIGHT = 11, 11, 100
 
 
-def _is_half(site: Site, name: str) -> bool:
-    """The runtime never takes float16 for shape arithmetic. The CPU would compute in float32 anyway."""
+def _is_float16(site: Site, name: str) -> bool:
+    """True for a value that must be cast first: the runtime never takes float16 for shape arithmetic.
+
+    That changes no result, since the CPU would compute in float32 anyway.
+    """
     return site.type_of(name).element == TensorProto.FLOAT16
 
 
 def _add_zero(patch: Patch, inputs: list[str]) -> str:
-    """One that the runtime cannot fold, and takes for a length.
+    """Add a zero that the runtime cannot fold, and takes for a length.
 
     A skipped input must come from the CPU too, and counts as such after a skipped output there.
     """
     graph = patch.site.graph
-    if graph.opset >= _FIRST_WITH_SEQUENCES:
+    if graph.opset >= _OPSET_WITH_SEQUENCES:
         zero = patch.add("SequenceLength", patch.add("SequenceEmpty"))
         return patch.add("Unique", zero, to=[patch.fresh("Unique"), ""]) if "" in inputs else zero
     size = patch.add("Size", next(name for name in patch.site.node.input if name and name not in graph.stored))
@@ -51,31 +54,40 @@ def _add_zero(patch: Patch, inputs: list[str]) -> str:
 
 
 def _add_default(patch: Patch, at: int) -> str:
-    """For a skipped input that DirectML would read on the CPU: no node with one is taken for shape arithmetic."""
+    """Add the default of a skipped input that DirectML would read on the CPU. Returns "" for any other.
+
+    A node with such an input skipped is never taken for shape arithmetic.
+    """
     site = patch.site
     if site.key == "Resize" and at in (1, 2):
         return patch.constant([], np.float32)
     if (site.key, at) not in (("Pad", 2), ("Clip", 1), ("Clip", 2)):
         return ""
-    own = numpy_type(site.input(0).element)
-    kind = np.float32 if _is_half(site, site.node.input[0]) else own
+    dtype = numpy_type(site.input(0).element)
+    constant_type = np.float32 if _is_float16(site, site.node.input[0]) else dtype
     if site.key == "Pad":
-        return patch.constant(0, kind)
-    limits = np.iinfo(own) if own.kind in "iu" else np.finfo(own)
-    return patch.constant(limits.min if at == 1 else limits.max, kind)
+        return patch.constant(0, constant_type)
+    limits = np.iinfo(dtype) if dtype.kind in "iu" else np.finfo(dtype)
+    return patch.constant(limits.min if at == 1 else limits.max, constant_type)
 
 
 def _replacement(patch: Patch, *, with_shapes: bool = True) -> None:
+    """Put helper nodes around the node that make it look like shape arithmetic.
+
+    with_shapes: declare its outputs' inferred shapes again afterwards, so that DirectML can fuse what follows.
+    """
     site, node = patch.site, patch.site.node
     # Clip's bounds default to its type's, which changes here for float16.
-    given = [*node.input, "", ""][:3] if site.key == "Clip" and site.graph.opset >= _FIRST_WITH_BOUNDS else node.input
+    given = (
+        [*node.input, "", ""][:3] if site.key == "Clip" and site.graph.opset >= _OPSET_WITH_CLIP_INPUTS else node.input
+    )
     inputs = [name or _add_default(patch, at) for at, name in enumerate(given)]
     while not inputs[-1]:
         inputs.pop()
     zero = patch.add("Cast", _add_zero(patch, inputs), to_=TensorProto.INT32)
     for at, name in enumerate(node.input):
         is_small = name in site.graph.stored and (site.type_of(name).elements or 0) <= _SMALL_WEIGHT
-        if _is_half(site, name):
+        if _is_float16(site, name):
             inputs[at] = patch.add("Cast", name, to_=TensorProto.FLOAT)
         if name and not is_small and at not in host_inputs(site):
             inputs[at] = add_with_axes(patch, "Squeeze", patch.add("com.microsoft.ExpandDims", inputs[at], zero), [0])
@@ -83,10 +95,10 @@ def _replacement(patch: Patch, *, with_shapes: bool = True) -> None:
     kept.input[:], kept.output[:] = inputs, [name and patch.fresh("cpu") for name in node.output]
     # The runtime's optimiser breaks on a second Reshape after one by a computed shape.
     ending, with_shapes = ("Expand", with_shapes) if site.graph.opset >= FIRST_OPSET_WITH_EXPAND else ("Reshape", False)
-    for own, name in ((own, name) for own, name in zip(kept.output, node.output, strict=True) if name):
+    for result, name in ((result, name) for result, name in zip(kept.output, node.output, strict=True) if name):
         is_read, shape = bool(site.graph.consumers(name)), site.type_of(name).shape
-        value = patch.add(ending, own, patch.add("Shape", own)) if is_read else patch.add("Identity", own)
-        if _is_half(site, name):
+        value = patch.add(ending, result, patch.add("Shape", result)) if is_read else patch.add("Identity", result)
+        if _is_float16(site, name):
             value = patch.add("Cast", value, to_=TensorProto.FLOAT16)
         if with_shapes and is_read and shape and 0 not in shape:  # or DirectML would fuse nothing after it
             patch.add("Reshape", value, patch.constant(shape))
@@ -99,16 +111,16 @@ RULE = Rule(
     _replacement,
     "Keep the faulty operator on the CPU ({}), with helper nodes that make ONNX Runtime place it there.",
 )
-# Where the fault is one of size, ONNX's inference may side with DirectML.
+# For a fault in an output's size, where ONNX's shape inference may make DirectML's mistake too.
 WITHOUT_SHAPES = replace(RULE, replacement=partial(_replacement, with_shapes=False))
 
 
 def split_off(graph: ModelGraph, ids: Collection[str]) -> Change:
-    """A node in a subgraph takes its holder along."""
+    """Move these nodes to stages of their own on the CPU. One in a subgraph takes its If or Loop along."""
     holders = [
         node
         for node in graph.main_nodes
-        if node.name in ids or any(own.name in ids for _, body in walk.bodies(node) for _, own in walk.nodes(body))
+        if node.name in ids or any(inner.name in ids for _, body in walk.bodies(node) for _, inner in walk.nodes(body))
     ]
     names = listing((node_label(graph.site(node)) for node in holders), most=3)
     values = frozenset(next(filter(None, node.output)) for node in holders)

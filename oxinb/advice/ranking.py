@@ -20,47 +20,56 @@ _AS_SMALL = 1.01  # within this of the least memory, speed and placement decide
 
 
 def choose(eligible: Sequence[Trial], goal: Goal = Goal.SPEED) -> Trial | None:
-    """`eligible` are the candidates that work and are allowed, with the original and the CPU if they do."""
-    on_cpu = next((each for each in eligible if each.stays_on_cpu), None)
-    on_directml = [each for each in eligible if each is not on_cpu]
-    if not on_directml or (on_cpu and all(each.on_directml == OnDevice.UNUSED for each in on_directml)):
+    """Pick the best of the trials that work and are allowed, which may include the original and the CPU.
+
+    Times that differ by less than the noise count as equal; then fewer permissions and a better placement decide.
+    """
+    on_cpu = next((trial for trial in eligible if trial.stays_on_cpu), None)
+    on_directml = [trial for trial in eligible if trial is not on_cpu]
+    if not on_directml or (on_cpu and all(trial.on_directml == OnDevice.UNUSED for trial in on_directml)):
         return on_cpu
-    fewest = min(map(unproven, on_directml))
-    on_directml = [each for each in on_directml if unproven(each) == fewest]
+    fewest = min(map(_unrefuted_warnings, on_directml))
+    on_directml = [trial for trial in on_directml if _unrefuted_warnings(trial) == fewest]
     if goal is Goal.MEMORY:
         on_cpu, on_directml = None, _smallest(on_directml)
-    if not (measured := [each for each in on_directml if each.timing]):
-        return min(on_directml, key=_by_placement)
-    unchanged = (each.ms for each in measured if not each.candidate.fixes)
-    slowest = min([min(each.ms for each in measured) * NOISE_BAND, *unchanged])
-    best = min((each for each in measured if each.ms <= slowest), key=lambda e: (len(e.permissions), *_by_placement(e)))
+    if not (measured := [trial for trial in on_directml if trial.timing]):
+        return min(on_directml, key=_rank_by_placement)
+    original_ms = (trial.ms for trial in measured if not trial.candidate.fixes)
+    slowest_tie_ms = min([min(trial.ms for trial in measured) * NOISE_BAND, *original_ms])
+    fastest = (trial for trial in measured if trial.ms <= slowest_tie_ms)
+    best = min(fastest, key=lambda trial: (len(trial.permissions), *_rank_by_placement(trial)))
     assert best.timing
     return on_cpu if on_cpu and on_cpu.timing and on_cpu.timing.high_ms * NOISE_BAND < best.timing.low_ms else best
 
 
 def _smallest(trials: Sequence[Trial]) -> list[Trial]:
-    """Those with the least memory. Where DirectML did not run them, a foreseen fault outweighs any size."""
-    doubts = {each: _trouble(each)[0] if each.on_directml is OnDevice.UNTESTED else 0 for each in trials}
-    sound = [each for each in trials if doubts[each] == min(doubts.values())]
-    sized = [each for each in sound if gpu_mb(each) > 0] or sound
-    least = min(map(Goal.MEMORY.cost, sized))
-    return [each for each in sized if Goal.MEMORY.cost(each) <= least * _AS_SMALL]
+    """Keep the trials with the least memory. Where DirectML did not run them, a foreseen fault outweighs any size."""
+    warnings = {
+        trial: _placement_problems(trial)[0] if trial.on_directml is OnDevice.UNTESTED else 0 for trial in trials
+    }
+    safest = [trial for trial in trials if warnings[trial] == min(warnings.values())]
+    comparable = [trial for trial in safest if gpu_mb(trial) > 0] or safest
+    least = min(map(Goal.MEMORY.cost, comparable))
+    return [trial for trial in comparable if Goal.MEMORY.cost(trial) <= least * _AS_SMALL]
 
 
-def unproven(trial: Trial) -> int:
+def _unrefuted_warnings(trial: Trial) -> int:
     """Count the faults that it is warned of, and that a run which agrees does not rule out."""
-    doubted = {each.name for each in FAULTS if each.by_chance or each.on_some_inputs}
+    doubted = {fault.name for fault in FAULTS if fault.by_chance or fault.on_some_inputs}
     original = trial
     while original.parent:
         original = original.parent
     if trial.candidate.provider.max_length and original.on_directml is OnDevice.DIFFERS:
         # Fixed shapes leave the arithmetic as it was, so such a fault has only stayed under the tolerance.
-        doubted |= original.hazards & {each.name for each in FAULTS if each.cure} - set(ON_LARGE_VALUES)
+        doubted |= original.hazards & {fault.name for fault in FAULTS if fault.cure} - set(ON_LARGE_VALUES)
     return len(doubted & trial.hazards)
 
 
-def _trouble(trial: Trial) -> tuple[float, ...]:
-    """Say what is wrong with its placement, the worst first; less is better."""
+def _placement_problems(trial: Trial) -> tuple[float, ...]:
+    """Score what is wrong with a trial's placement, the worst kind first. Less is better.
+
+    The kinds: foreseen faults, the cost of its fallbacks, their number, a lack of fusion, and CPU nodes.
+    """
     placement = trial.placement
     if placement is None:
         return (math.inf,)
@@ -81,9 +90,13 @@ def _trouble(trial: Trial) -> tuple[float, ...]:
     )
 
 
-def _by_placement(trial: Trial) -> tuple[Any, ...]:
-    """Rank without times. Whoever allows fewer bits wants them, and only fewer fallbacks justify another runtime."""
-    needs, wrong = trial.permissions, _trouble(trial)
+def _rank_by_placement(trial: Trial) -> tuple[Any, ...]:
+    """Return a sort key that needs no times; less is better.
+
+    Whoever allows fewer bits wants them, and only fewer faults or fallbacks justify another runtime.
+    """
+    needs, problems = trial.permissions, _placement_problems(trial)
+    faults_and_fallbacks, unfused, cpu_nodes = problems[:3], problems[3:4], problems[4:]
     changes = FLOAT16 not in needs, len(needs), STEADY_SHAPES in needs, len(trial.candidate.fixes)
     quantised_mb = float(f"{trial.file_mb:.1e}") if needs & QUANTISED else math.inf
-    return wrong[:3], RUNTIME in needs, wrong[3:4], quantised_mb, wrong[4:], *changes
+    return faults_and_fallbacks, RUNTIME in needs, unfused, quantised_mb, cpu_nodes, *changes

@@ -1,4 +1,4 @@
-"""What the original model answers, for candidates to be checked against."""
+"""The original model's outputs on many inputs, for candidates to be checked against."""
 
 import time
 from collections.abc import Callable, Collection, Hashable, Iterator
@@ -9,7 +9,7 @@ from itertools import islice, product
 
 import onnx
 
-from oxinb.advice.data_sizes import settings_of
+from oxinb.advice.data_sizes import setting_inputs
 from oxinb.advice.empty_outputs import filling_inputs
 from oxinb.errors import OxinbError
 from oxinb.execution import other_inputs
@@ -36,69 +36,73 @@ _LONGEST_MS = 1500  # that a call on longer inputs is expected to take
 
 
 class Reference:
-    """The original on `engine`, or on ONNX's reference evaluator where that cannot load it.
+    """The original's outputs on `engine`, or from ONNX's reference evaluator where that cannot load it.
 
-    examples: on the workload. The others are worked out when they are first needed.  random: the names of outputs.
-    always_empty: the outputs' shapes are all that there is to get right.
+    examples: those of the workload. The ones at other sizes and on other branches are made when first needed.
+    random_outputs: the names of the outputs that differ from run to run.
+    always_empty: no input gives the outputs an element, so their shapes are all that there is to get right.
     """
 
     def __init__(
         self, engine: Engine, graph: ModelGraph, workload: Workload, timer: Callable[[WorkerSession], object]
     ) -> None:
-        """`timer` is given the session after its first call, so that no other need be opened."""
+        """Run the workload. `timer` is given the session after its first calls, so that no other need be opened."""
         self.engine, self.graph, self._fed = engine, graph, workload.first
         self.has_size_hazard = False  # then sizes of every stride are tried
         self._longer: dict[Hashable, list[Example]] = {}
         first = workload.first
-        with running(replace(engine, purpose="get the original's outputs"), graph, or_evaluator=True) as (run, session):
-            self.evaluated = session is None
+        with open_runner(replace(engine, purpose="get the original's outputs"), graph, or_evaluator=True) as (
+            run,
+            session,
+        ):
+            self.uses_evaluator = session is None
             try:
                 self.examples = [Example(graph, first.feeds, outputs := run(first.feeds))]
             except RuntimeFailure as failure:
                 hint = first.hint() if failure.may_come_of_inputs and session else ""
                 raise OxinbError(f"No fix can be verified without the original's outputs. {failure} {hint}") from None
             start = time.monotonic()
-            self.random = random_outputs(graph, outputs, run(first.feeds))
+            self.random_outputs = random_outputs(graph, outputs, run(first.feeds))
             self._ms = (time.monotonic() - start) * 1e3
             if session:
                 timer(session)
             for fed in workload.sets[1:]:
                 with suppress(RuntimeFailure):
                     self.examples.append(Example(graph, fed.feeds, run(fed.feeds), step=fed.step))
-        self.always_empty = not any(map(_has_values, self.examples)) and self._fill(outputs)
+        self.always_empty = not any(map(_has_values, self.examples)) and self._add_filled_examples(outputs)
 
     @cached_property
-    def is_telling(self) -> bool:
+    def can_detect_errors(self) -> bool:
         """Whether a wrong rewrite could differ on `examples`."""
         return self.always_empty or any(map(_has_values, self.examples))
 
     @cached_property
     def resized(self) -> list[Example]:
-        """At larger sizes, the nearest first."""
+        """Examples at larger sizes, the nearest first."""
         sizes = other_inputs.larger(self.graph, self._fed, every_stride=self.has_size_hazard)
-        return self._examples(sizes, _MOST_RESIZED if self.has_size_hazard else _FEWEST_RESIZED)
+        return self._run_sizes(sizes, _MOST_RESIZED if self.has_size_hazard else _FEWEST_RESIZED)
 
     @cached_property
     def smallest(self) -> list[Example]:
-        """With every dynamic size at 1. No provider need run that, but a rewrite must not change it."""
-        return self._examples(other_inputs.smallest(self.graph, self._fed), 1)
+        """An example with every dynamic size at 1. No provider need run that, but a rewrite must not change it."""
+        return self._run_sizes(other_inputs.smallest(self.graph, self._fed), 1)
 
     def longer(self, graph: ModelGraph) -> list[Example]:
-        """On one input that is several times as long where `graph` is dynamic, if any is quick enough to run."""
+        """Return an example that is several times as long where `graph` is dynamic, if any is quick to run."""
         if (free := frozenset(other_inputs.free_dimensions(graph, self._fed))) not in self._longer:
             sizes = other_inputs.longer(graph, self._fed, _LONGEST_MS / max(self._ms, 1e-3))
-            self._longer[free] = self._examples(sizes, 1, most=1) if free else []
+            self._longer[free] = self._run_sizes(sizes, 1, most=1) if free else []
         return self._longer[free]
 
     @cached_property
-    def switched(self) -> tuple[list[Example], list[Branch]]:
-        """On the branches that the workload misses; and those on which the original itself fails."""
+    def forced_branches(self) -> tuple[list[Example], list[Branch]]:
+        """Examples that force the branches which the workload misses; and the branches that the original fails on."""
         graph, ifs = with_branch_switches(self.graph)
         examples, missed = list[Example](), list[Branch]()
         if not ifs:
             return examples, missed
         resized = self.resized
-        with suppress(RuntimeFailure), running(self.engine, graph, or_evaluator=True) as (run, _):
+        with suppress(RuntimeFailure), open_runner(self.engine, graph, or_evaluator=True) as (run, _):
 
             def attempt(branch: Branch, feeds: Feeds) -> bool:
                 switches = frozenset(name for name in ifs if feeds[switch_name(name)])
@@ -109,7 +113,7 @@ class Reference:
                         return True
                 return False
 
-            missed = missed_branches(graph, ifs, [each.spilled_feeds for each in self.examples], attempt)
+            missed = missed_branches(graph, ifs, [example.spilled_feeds for example in self.examples], attempt)
             sizes = resized[: None if self.has_size_hazard else _FEWEST_RESIZED]
             for forced, other in islice(product(list(examples), sizes), _MOST_SWITCHED):
                 feeds = forced.feeds | other.feeds
@@ -118,17 +122,17 @@ class Reference:
         return examples, missed
 
     @cached_property
-    def empty(self) -> list[str]:
+    def empty_outputs(self) -> list[str]:
         """The outputs that have no element in any example."""
         names = list(self.examples[0].outputs)
-        for each in self.examples:
-            outputs = each.outputs
+        for example in self.examples:
+            outputs = example.outputs
             names = [name for name in names if not without_reference(outputs[name]).elements]
-        others = [each.outputs for each in self.switched[0]] if names else []
-        return [name for name in names if not any(without_reference(each[name]).elements for each in others)]
+        on_branches = [example.outputs for example in self.forced_branches[0]] if names else []
+        return [name for name in names if not any(without_reference(outputs[name]).elements for outputs in on_branches)]
 
     def drop_if_ill_defined(self, example: Example | None) -> bool:
-        """Forget an example of another size if the original does not repeat its answer. Returns whether it did so."""
+        """Forget an example of another size if the original does not repeat its answer. True if it is dropped."""
         for examples in (*(vars(self).get(name, []) for name in ("resized", "smallest")), *self._longer.values()):
             if example and example in examples and not self._is_well_defined(example):
                 examples.remove(example)
@@ -136,42 +140,49 @@ class Reference:
         return False
 
     def _is_well_defined(self, example: Example) -> bool:
-        outputs = {name: each for name, each in example.outputs.items() if name not in self.random}
-        return self.evaluated or other_inputs.is_well_defined(self.engine, self.graph, example.feeds, outputs)
+        """True if a second session of the original gives the example's outputs again."""
+        outputs = {name: value for name, value in example.outputs.items() if name not in self.random_outputs}
+        return self.uses_evaluator or other_inputs.is_well_defined(self.engine, self.graph, example.feeds, outputs)
 
-    def _examples(self, sizes: Iterator[Feeds], fewest: int, most: int = _MOST_RESIZED) -> list[Example]:
-        """Run the sizes that the original takes. Beyond the `fewest`, only while there is time."""
-        found: list[Example] = []
+    def _run_sizes(self, sizes: Iterator[Feeds], fewest: int, most: int = _MOST_RESIZED) -> list[Example]:
+        """Make examples of the sizes that the original takes. Beyond the `fewest`, only while there is time."""
+        examples: list[Example] = []
         if (feeds := next(sizes, None)) is None:
-            return found
-        with suppress(RuntimeFailure, WorkerLost), running(self.engine, self.graph, or_evaluator=True) as (run, _):
+            return examples
+        with suppress(RuntimeFailure, WorkerLost), open_runner(self.engine, self.graph, or_evaluator=True) as (run, _):
             deadline = time.monotonic() + _RESIZING_SECONDS
-            while feeds is not None and len(found) < (most if time.monotonic() < deadline else fewest):
+            while feeds is not None and len(examples) < (most if time.monotonic() < deadline else fewest):
                 with suppress(RuntimeFailure), growing_at_most(other_inputs.MOST_GROWTH):
-                    found.append(Example(self.graph, feeds, run(feeds), _where(feeds)))
+                    examples.append(Example(self.graph, feeds, run(feeds), _describe_inputs(feeds)))
                 feeds = next(sizes, None)
-        return found
+        return examples
 
-    def _fill(self, outputs: Outputs) -> bool:
-        """Add examples whose outputs have values. Returns whether a search has shown that there are none."""
+    def _add_filled_examples(self, outputs: Outputs) -> bool:
+        """Add examples whose outputs have values. True if a search has shown that there are none."""
         filled: list[tuple[Feeds, Outputs]] | None = None
         with (
             suppress(WorkerLost),
             growing_at_most(other_inputs.MOST_GROWTH),
-            running(self.engine, self.graph, or_evaluator=True) as (run, _),
+            open_runner(self.engine, self.graph, or_evaluator=True) as (run, _),
         ):
             filled = filling_inputs(run, self.graph, self._fed, outputs)
-        fuller = (Example(self.graph, fed, own, _where(fed, settings_of(self.graph))) for fed, own in filled or ())
+        fuller = (
+            Example(self.graph, feeds, given, _describe_inputs(feeds, setting_inputs(self.graph)))
+            for feeds, given in filled or ()
+        )
         if not (found := list(filter(self._is_well_defined, fuller))):
-            others = (each for each in (*self.resized, *self.smallest) if _has_values(each))
+            others = (example for example in (*self.resized, *self.smallest) if _has_values(example))
             found = list(islice(filter(self._is_well_defined, others), 1))
         self.examples += found
         return filled == [] and not any(map(_has_values, found))
 
 
 @contextmanager
-def running(engine: Engine, graph: ModelGraph, *, or_evaluator: bool) -> Iterator[tuple[Run, WorkerSession | None]]:
-    """Yield a way to run the model, and its session. There is none where that way is ONNX's evaluator."""
+def open_runner(engine: Engine, graph: ModelGraph, *, or_evaluator: bool) -> Iterator[tuple[Run, WorkerSession | None]]:
+    """Yield a function that runs the model, and its session.
+
+    or_evaluator: if the engine cannot load it, use ONNX's reference evaluator. There is then no session.
+    """
     try:
         session = open_session(engine, graph)
     except RuntimeFailure as failure:
@@ -184,19 +195,22 @@ def running(engine: Engine, graph: ModelGraph, *, or_evaluator: bool) -> Iterato
 
 
 def _has_values(example: Example) -> bool:
+    """True if any output has finite elements to compare."""
     feeds = example.feeds
     return not all(why_untested(without_reference(value), feeds) for value in example.outputs.values())
 
 
-def _where(feeds: Feeds, settings: Collection[str] = ()) -> str:
-    said = (
+def _describe_inputs(feeds: Feeds, settings: Collection[str] = ()) -> str:
+    """Give the inputs' shapes, and the values of the `settings`, as the end of a sentence."""
+    parts = (
         f"{name} = {feeds[name].tolist()}" if name in settings else f"{name} {list(shape)}"
         for name, shape in shapes_of(feeds).items()
     )
-    return f" at {listing(said)}"
+    return f" at {listing(parts)}"
 
 
 def _evaluate(graph: ModelGraph, cpu_failure: str, feeds: Feeds) -> Outputs:
+    """Run the model with ONNX's reference evaluator. If that fails too, the error starts with `cpu_failure`."""
     from onnx.reference import ReferenceEvaluator
 
     try:

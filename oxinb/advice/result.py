@@ -41,18 +41,18 @@ class Advice(Result, kind="advice"):
     inputs: pd.DataFrame
     before: Placement | None
     after: Placement | None
-    _reference: str
+    _reference: str  # what gave the outputs that candidates are checked against
     _examples: int
-    _absence: str
-    _cpu_fault: str = ""
-    _mended: str = ""
+    _absence: str  # why there is no DirectML
+    _cpu_fault: str = ""  # why DirectML's values are the reference
+    _mended: str = ""  # the fix that avoids a known fault of the CPU, and so gives the reference
     _metric: str = ""
     _goal: str = Goal.SPEED.value
-    _noise: str = ""
-    _limit: str = ""
+    _noise: str = ""  # how random nodes were made inputs
+    _limit: str = ""  # where a call's time goes, if nothing helped
     _fixed: str = ""  # what a cache of fixed length costs
     _hint: str = ""
-    _doubt: str = ""
+    _doubt: str = ""  # why the reference may be wrong
     _interrupted: bool = False
     _seconds_needed: float = 0.0  # for what is untried, and could become the best
     untried: tuple[str, ...] = ()
@@ -66,23 +66,24 @@ class Advice(Result, kind="advice"):
         """Every Candidate that passed its checks, allowed or not, by its name in `table`. A split one is a Pipeline."""
         if self._pipeline:
             raise OxinbError("A pipeline's candidates are those of each of its .stages.")
-        return {name: each._delivered for name, each in self._models.items()}
+        return {name: candidate._delivered for name, candidate in self._models.items()}
 
     @property
     def best(self) -> Any:
-        """The best verified Candidate that is allowed; the original when nothing helps. Or a Pipeline, likewise."""
+        """The best verified Candidate that is allowed; the original if nothing helps. With stages, a Pipeline."""
         return self._pipeline or self._models[self._best.candidate]._delivered
 
     def plot_candidates(self, ax: "Axes | None" = None) -> "Axes":
-        """Each candidate's latency, or its CPU nodes where speed was not measured."""
+        """Plot each candidate's latency, or its CPU nodes where speed was not measured."""
         return self._plot("advice.plot_candidates", ax)
 
     def plot_tradeoff(self, ax: "Axes | None" = None) -> "Axes":
-        """Each candidate's time against its GPU memory, with its error. Without a GPU, the size of its file."""
+        """Plot each candidate's time against its GPU memory and error; without a GPU, the size of its file."""
         return self._plot("tradeoff.plot_tradeoff", ax)
 
     @property
     def _models(self) -> Mapping[str, Candidate]:
+        """The candidates by name. Raises for saved advice, which holds none."""
         if not self._candidates:
             raise OxinbError("Saved advice holds no models. Call oxinb.advise again, and save advice.best.")
         return self._candidates
@@ -97,10 +98,11 @@ class Advice(Result, kind="advice"):
 
     @property
     def _timed(self) -> bool:
+        """True if any candidate's speed was measured."""
         return bool(self.table["median_ms"].notna().any())
 
     def _headlines(self) -> dict[str, Any]:
-        stages = ", ".join(f"{name}: {each._best.candidate}" for name, each in self.stages.items())
+        stages = ", ".join(f"{name}: {stage._best.candidate}" for name, stage in self.stages.items())
         return {"best": stages or self._best.candidate, "speed_measured": self._timed}
 
     def _findings(self) -> Iterator[Finding]:

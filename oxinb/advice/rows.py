@@ -18,6 +18,8 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class CandidateRow:
+    """One candidate in `Advice.table`. Its fields are the columns, and so a part of the saved format."""
+
     candidate: str
     status: Status
     why: str
@@ -60,6 +62,7 @@ class CandidateRow:
 
     @property
     def outcome(self) -> OnDevice:
+        """What came of running it on its own provider, whether that is DirectML or a plug-in."""
         return self.directml if self.plugin is OnDevice.UNTESTED else self.plugin
 
     @property
@@ -68,6 +71,6 @@ class CandidateRow:
 
     @property
     def device(self) -> str:
-        """What to call what it runs on, unless that is the CPU."""
+        """The name of its provider and runtime in a sentence. For the CPU's row it is DirectML's."""
         kind, _, runtime = self.runs_on.partition("@")
         return in_runtime(title_of(DIRECTML if kind == CPU else kind), runtime)

@@ -35,40 +35,43 @@ def advise_stages(
     texts: Texts | None,
     advise_one: Callable[[Model, Workload, Provider, Judge, Budget, Report, Texts | None], Advice],
 ) -> Advice:
-    """A stage that is asked for on the CPU stays as it is. The metric is for a stage that gives the whole's outputs."""
+    """Advise on each stage that is for DirectML, and check the pipeline of their best against the original.
+
+    A stage that is asked for on the CPU stays as it is. The metric judges only a stage that gives the whole's outputs.
+    """
     stages: dict[str, Advice] = {}
     with progress() as report:
-        parts = [each for each in pipeline._joined.parts if providers[each.name]._kind != CPU]
+        parts = [part for part in pipeline._joined.parts if providers[part.name]._kind != CPU]
         for done, part in enumerate(parts):
             report(f"Advising on {part.name}", done / len(parts))
             model, is_last = pipeline.stages[part.name], list(part.outputs) == list(pipeline._joined.outputs)
-            own = Judge.of(model, judge.tolerance, judge.metric if is_last else None)
-            share = Budget(budget.left / (len(parts) - done), budget.interrupted)
-            generating = None
+            stage_judge = Judge.of(model, judge.tolerance, judge.metric if is_last else None)
+            stage_budget = Budget(budget.left / (len(parts) - done), budget.interrupted)
+            stage_texts = None
             if texts and part is pipeline._joined.parts[-1]:  # its texts are written with the best of those before it
                 others = {name: Candidate(other, providers[name]) for name, other in pipeline.stages.items()}
-                others |= {name: each.best for name, each in stages.items()}
+                others |= {name: advice.best for name, advice in stages.items()}
                 del others[part.name]
-                generating = Texts(texts.graph, texts.workload, part.name, others)
+                stage_texts = Texts(texts.graph, texts.workload, part.name, others)
             workload, provider = workloads.stages[part.name], providers[part.name]
-            stages[part.name] = advise_one(model, workload, provider, own, share, silent, generating)
-            budget.interrupted = share.interrupted
+            stages[part.name] = advise_one(model, workload, provider, stage_judge, stage_budget, silent, stage_texts)
+            budget.interrupted = stage_budget.interrupted
         if not stages:
             raise OxinbError("advise() needs a stage on DirectML.")
-        bests = {name: each.best for name, each in stages.items()}
+        bests = {name: advice.best for name, advice in stages.items()}
         best = Pipeline({**pipeline.stages, **bests}, pipeline.links)
-        if texts and any(each.provider.max_length for each in bests.values()):
-            models = {name: bests.get(name) or Candidate(each, providers[name]) for name, each in best.stages.items()}
+        if texts and any(candidate.provider.max_length for candidate in bests.values()):
+            models = {name: bests.get(name) or Candidate(stage, providers[name]) for name, stage in best.stages.items()}
             best = GeneratorPipeline(models, pipeline.links, texts.workload.state, texts.feeds)
-        best.provider = {**providers, **{name: each.provider for name, each in bests.items()}}
+        best.provider = {**providers, **{name: candidate.provider for name, candidate in bests.items()}}
         carry = workloads.whole.state.carry
         judge = replace(judge, precision=Precision.between(pipeline._joined, best._joined, carry))
-        is_quantised = any(each._is_quantised for each in bests.values())
+        is_quantised = any(candidate._is_quantised for candidate in bests.values())
         if is_quantised and not judge.metric and judge.tolerance is None:
             judge = replace(judge, metric=similarity_metric(best._joined))
         engines = staged_engines(pipeline, [CPU, best.provider])
         engines = [
-            each.with_options(label=label) for each, label in zip(engines, ("original on cpu", "best"), strict=True)
+            engine.with_options(label=label) for engine, label in zip(engines, ("original on cpu", "best"), strict=True)
         ]
         sized = {"best": sized_whole(best, workloads.stages)}
         whole = None
@@ -78,11 +81,11 @@ def advise_stages(
         except KeyboardInterrupt:
             budget.interrupted = True
     before, after = (
-        {name: placed for name, each in stages.items() if (placed := getattr(each, which))}
+        {name: placed for name, advice in stages.items() if (placed := getattr(advice, which))}
         for which in ("before", "after")
     )
-    step = next((each.after for each in stages.values() if each.best.provider.max_length), None)
-    table = pd.concat([each.table.assign(stage=name) for name, each in stages.items()], ignore_index=True)
+    step = next((advice.after for advice in stages.values() if advice.best.provider.max_length), None)
+    table = pd.concat([advice.table.assign(stage=name) for name, advice in stages.items()], ignore_index=True)
     return replace(
         next(iter(stages.values())),
         model=pipeline.name,
@@ -92,7 +95,7 @@ def advise_stages(
         after=step or (joined_placement(pipeline, after) if after else None),
         stages=stages,
         whole=whole,
-        untried=tuple(f"{name}: {work}" for name, each in stages.items() for work in each.untried),
+        untried=tuple(f"{name}: {work}" for name, advice in stages.items() for work in advice.untried),
         _interrupted=budget.interrupted,
         _candidates={},
         _pipeline=pipeline if whole and whole.passed is False else best,

@@ -1,4 +1,4 @@
-"""Sets the time that a candidate takes to start against what its later calls save."""
+"""Weighs the time that a candidate takes to start against what its later calls save."""
 
 import math
 from collections.abc import Sequence
@@ -10,26 +10,26 @@ from oxinb.wording import count, duration
 
 
 def baseline_of(rows: Sequence[CandidateRow]) -> CandidateRow | None:
-    """What speed-ups are over: the original, or the CPU where the original goes wrong."""
+    """Return the row that speed-ups are measured against: the original, or the CPU if that goes wrong."""
     return next((row for row in rows if row.median_ms > 0 and (row is rows[0] or row.stays_on_cpu)), None)
 
 
 def with_break_even(rows: Sequence[CandidateRow]) -> list[CandidateRow]:
-    """Fill in `pays_from`."""
+    """Return the rows with `pays_from` filled in."""
     baseline = baseline_of(rows)
     return [replace(row, pays_from=_pays_from(row, baseline)) if baseline else row for row in rows]
 
 
 def _pays_from(row: CandidateRow, baseline: CandidateRow) -> float:
-    """The number of calls from which it has taken no longer in all. NaN unless its calls are clearly faster."""
-    later = row.start_ms - baseline.start_ms
-    if math.isnan(later) or not row.median_ms * NOISE_BAND < baseline.median_ms:
+    """Count the calls after which its total time is no more than the baseline's. NaN unless clearly faster."""
+    extra_start_ms = row.start_ms - baseline.start_ms
+    if math.isnan(extra_start_ms) or not row.median_ms * NOISE_BAND < baseline.median_ms:
         return math.nan
-    return 1 + math.ceil(max(later, 0) / (baseline.median_ms - row.median_ms))
+    return 1 + math.ceil(max(extra_start_ms, 0) / (baseline.median_ms - row.median_ms))
 
 
 def start_up_sentence(row: CandidateRow, rows: Sequence[CandidateRow]) -> str:
-    """Say how soon a candidate starts, and from when it pays."""
+    """Say how long a candidate takes to start, and after how many calls it pays off."""
     if math.isnan(row.start_ms):
         return ""
     sentence = f"Creating the session and making the first call take {duration(row.start_ms)}"

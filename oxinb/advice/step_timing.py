@@ -17,26 +17,27 @@ _FEWEST_ROUNDS = 3
 
 
 def has_steps(workload: Workload) -> bool:
+    """True if the workload has later calls, which are fed state from the one before."""
     return any(fed.step for fed in workload.sets)
 
 
 def time_steps(session: WorkerSession, workload: Workload, seconds: float) -> LatencyRow:
-    """The row's median is that of the steps, and its `first_ms` that of the first call."""
+    """Time the workload's steps. The row's median is that of the later steps, and `first_ms` the first call."""
     state, first, later = workload.state, workload.first, [fed for fed in workload.sets if fed.step]
     if state.tokens:
         return time_tokens(session, state, first.feeds, 1 + len(later), seconds)
-    own = ({name: value for name, value in fed.feeds.items() if name not in state.carry} for fed in later)
-    script = [(first.feeds, {}), *((feeds, dict(state.carry)) for feeds in own)]
-    return _timed(session, lambda: session.time_steps(script, list(state.carry.values()))[0], seconds)
+    new_inputs = ({name: value for name, value in fed.feeds.items() if name not in state.carry} for fed in later)
+    script = [(first.feeds, {}), *((feeds, dict(state.carry)) for feeds in new_inputs)]
+    return _time_rounds(session, lambda: session.time_steps(script, list(state.carry.values()))[0], seconds)
 
 
 def time_tokens(session: WorkerSession, state: State, feeds: Feeds, steps: int, seconds: float) -> LatencyRow:
-    """Likewise for a language model, whose first call reads the prompt."""
-    return _timed(session, lambda: session.generate(state, feeds, steps).ms, seconds)
+    """Time the tokens of a language model. The row's `first_ms` is the call that reads the prompt."""
+    return _time_rounds(session, lambda: session.generate(state, feeds, steps).ms, seconds)
 
 
-def _timed(session: WorkerSession, one_round: Callable[[], Array], seconds: float) -> LatencyRow:
-    """Repeat a round of steps. Those within one are alike, so whole rounds are resampled where there are enough."""
+def _time_rounds(session: WorkerSession, one_round: Callable[[], Array], seconds: float) -> LatencyRow:
+    """Repeat a round of steps for `seconds`. With enough rounds the interval is over rounds, whose steps are alike."""
     rounds, deadline = list[Array](), time.monotonic() + seconds
     while not rounds or time.monotonic() < deadline:
         rounds.append(one_round())

@@ -9,8 +9,10 @@ import numpy as np
 
 from oxinb.advice.candidate import Candidate
 from oxinb.advice.move import QUANTISED
+from oxinb.advice.step_timing import time_tokens
 from oxinb.advice.trial import Outcome
 from oxinb.advice.verification import Verifier
+from oxinb.execution.benchmark import LatencyRow
 from oxinb.execution.example import Example
 from oxinb.execution.fixed_session import FixedSession
 from oxinb.execution.judging.difference import difference
@@ -35,23 +37,27 @@ from oxinb.wording import count
 
 _STEPS, _STEPS_TO_THE_END, _MOST_PROMPTS = 6, 16, 4
 _TIMES_THE_NOISE, _NOISY_RUNS = 3, 3
+_TIMED_TOKENS = 16
 
 
 class Text(Example):
-    """A prompt, the original's `tokens` after it, and its scores at each of those steps."""
+    """A prompt, the `tokens` that the original generates after it, and the original's scores at each step."""
 
     def __init__(self, graph: ModelGraph, feeds: Feeds, name: str, tokens: list[int], scores: Array, where: str):
         super().__init__(graph, feeds, {name: scores[None]}, where)
         self.tokens = tokens
-        self.noise = _Unmeasured(graph, {})
+        self.noise = _NoNoise(graph, {})
 
-    def judged(self, scores: Array, by: Verifier, candidate: Candidate, engine: Engine, so_far: Outcome) -> Outcome:
+    def check(
+        self, scores: Array, verifier: Verifier, candidate: Candidate, engine: Engine, so_far: Outcome
+    ) -> Outcome:
+        """Compare a candidate's scores with the original's."""
         ((name, expected),) = self.outputs.items()
-        return by.judged(candidate, engine, lambda _: {name: scores[None].astype(expected.dtype)}, [self], so_far)
+        return verifier.check(candidate, engine, lambda _: {name: scores[None].astype(expected.dtype)}, [self], so_far)
 
 
-class _Unmeasured(Noise):
-    """`Texts` allows for noise with one figure, since a jittered generation would take too long."""
+class _NoNoise(Noise):
+    """Measures nothing, since a jittered generation would take too long. `Texts` allows for noise itself."""
 
     def of(self, name: str, enough: Enough = lambda _: False) -> Pairs:
         return []
@@ -59,9 +65,10 @@ class _Unmeasured(Noise):
 
 @dataclass(eq=False)
 class Texts:
-    """`graph` is the original: a language model, or a pipeline of which the candidates are the `stage`.
+    """Builds, checks and times the candidates that have a cache of fixed length.
 
-    others: what stands for the pipeline's other stages.
+    graph: the original language model, or the pipeline whose `stage` the candidates are.
+    others: the candidates that stand for the pipeline's other stages.
     """
 
     graph: ModelGraph
@@ -73,72 +80,85 @@ class Texts:
 
     @cached_property
     def feeds(self) -> Feeds:
-        """Those of the first prompt alone."""
-        return self._feeds(self.workload.first.feeds)
+        """The first call for the first prompt."""
+        return self._first_call(self.workload.first.feeds)
 
-    def whole(self, graph: ModelGraph) -> ModelGraph:
-        """With the graph in its stage's place."""
+    def in_pipeline(self, graph: ModelGraph) -> ModelGraph:
+        """Return the pipeline with this graph as its stage; the graph itself if there is no pipeline."""
         if not isinstance(self.graph, StagedGraph):
             return graph
         graphs = {name: graph_of(other) for name, other in self.others.items()} | {self.stage: graph}
         return self.graph.with_parts(lambda part: replace(part, graph=graphs.get(part.name, part.graph)))
 
-    def fixed(self, graph: ModelGraph, max_length: int) -> FixedCache:
-        """Raises CannotFix."""
+    def static_graphs(self, graph: ModelGraph, max_length: int) -> FixedCache:
+        """Build the static graphs for a cache of this length. The latest are kept. Raises CannotFix."""
         if (needed := self.feeds[self.workload.state.tokens].size) >= max_length:
             raise CannotFix(f"A prompt of {count(needed, 'token')} fills the whole cache (max_length={max_length}).")
         if not (self._latest and self._latest[0].proto is graph.proto and self._latest[1] == max_length):
-            self._latest = graph, max_length, fix_cache(self.whole(graph), self.workload.state, max_length, self.feeds)
+            self._latest = (
+                graph,
+                max_length,
+                fix_cache(self.in_pipeline(graph), self.workload.state, max_length, self.feeds),
+            )
         return self._latest[2]
 
     def open(self, candidate: Candidate, engine: Engine) -> FixedSession:
-        """On the CPU's engine, every stage runs there."""
-        fixed = self.fixed(graph := graph_of(candidate), candidate.provider.max_length or 0)
+        """Open a session that generates with the candidate. On the CPU's engine, every stage runs there."""
+        fixed = self.static_graphs(graph := graph_of(candidate), candidate.provider.max_length or 0)
         if isinstance(self.graph, StagedGraph) and engine.runs_on != CPU:
             stages = {part.name: engine for part in self.graph.parts}
             for name, other in self.others.items():
                 is_cpu = other.provider._kind == CPU
                 stages[name] = Engine.cpu(engine.host) if is_cpu else replace(engine, provider=other.provider)
             engine = replace(engine, stages=stages)
-        return FixedSession(engine, self.whole(graph), fixed, self.feeds)
+        return FixedSession(engine, self.in_pipeline(graph), fixed, self.feeds)
 
-    def judged(self, candidate: Candidate, session: FixedSession, verifier: Verifier, *, thorough: bool) -> Outcome:
-        """On the first prompt. If `thorough`, that follows prompts of other lengths, and a full cache."""
-        state, engine, found = self.workload.state, session.engine, Outcome()
-        texts = self._of(candidate, verifier, thorough=False)
+    def time(self, session: FixedSession, seconds: float) -> LatencyRow:
+        """Time the tokens that follow the first prompt."""
+        state = self.workload.state
+        steps = min(_TIMED_TOKENS, session.max_length + 1 - self.feeds[state.tokens].size)
+        return time_tokens(session, state, self.feeds, steps, seconds)
+
+    def check(self, candidate: Candidate, session: FixedSession, verifier: Verifier, *, thorough: bool) -> Outcome:
+        """Feed the candidate the original's tokens, and compare its scores at each step.
+
+        It gets the first prompt. If `thorough`, prompts of other lengths and one that fills the cache come before that.
+        """
+        state, engine, outcome = self.workload.state, session.engine, Outcome()
+        texts = self._reference_texts(candidate, verifier, thorough=False)
         if thorough:
-            texts = [*self._of(candidate, verifier, thorough=True), *texts]
-        candidate = self._as_judged(candidate)
-        widened = self._widened(candidate, verifier)
+            texts = [*self._reference_texts(candidate, verifier, thorough=True), *texts]
+        candidate = self._with_stage_permissions(candidate)
+        more_lenient = self._lenient_verifiers(candidate, verifier)
         for text in texts:
             try:
-                own = session.generate(state, text.feeds, len(text.tokens), forced=text.tokens, scores=True)
+                generated = session.generate(state, text.feeds, len(text.tokens), forced=text.tokens, scores=True)
             except RuntimeFailure as failure:
-                return replace(found, objection=f"It fails{text.where}. {failure}", has_failed=True)
-            before, found = found, text.judged(own.scores, verifier, candidate, engine, found)
-            while found.objection and np.isfinite(own.scores).all() and (lenient := next(widened, None)):
+                return replace(outcome, objection=f"It fails{text.where}. {failure}", has_failed=True)
+            before, outcome = outcome, text.check(generated.scores, verifier, candidate, engine, outcome)
+            while outcome.objection and np.isfinite(generated.scores).all() and (lenient := next(more_lenient, None)):
                 verifier, why = lenient
-                found = text.judged(own.scores, verifier, candidate, engine, replace(before, caveat=why))
-            if found.objection:
-                return replace(found, example=None, output="")
+                outcome = text.check(generated.scores, verifier, candidate, engine, replace(before, caveat=why))
+            if outcome.objection:
+                return replace(outcome, example=None, output="")
         chosen = session.generate(state, text.feeds, len(text.tokens), forced=text.tokens).tokens
-        if chosen != own.tokens and not np.allclose(own.scores[range(len(chosen)), chosen], own.scores.max(-1), 1e-3):
-            return replace(found, objection="The token that it chooses is not the one with the best score.")
-        return found
+        if chosen != generated.tokens and not np.allclose(
+            generated.scores[range(len(chosen)), chosen], generated.scores.max(-1), 1e-3
+        ):
+            return replace(outcome, objection="The token that it chooses is not the one with the best score.")
+        return outcome
 
-    def _as_judged(self, candidate: Candidate) -> Candidate:
-        """If another stage is quantised, so are the scores."""
-        judged = candidate._copy()
-        judged._permissions += tuple(
-            QUANTISED & {need for other in self.others.values() for need in other._permissions}
-        )
-        return judged
+    def _with_stage_permissions(self, candidate: Candidate) -> Candidate:
+        """Return a copy that counts as quantised if another stage is, since its scores then are too."""
+        copy = candidate._copy()
+        copy._permissions += tuple(QUANTISED & {need for other in self.others.values() for need in other._permissions})
+        return copy
 
-    def _widened(self, candidate: Candidate, verifier: Verifier) -> Iterator[tuple[Verifier, str]]:
-        """Yield it with the tolerance that the other stages' rounding explains, then with the noise's; and say why."""
+    def _lenient_verifiers(self, candidate: Candidate, verifier: Verifier) -> Iterator[tuple[Verifier, str]]:
+        """Yield verifiers with wider tolerances, each with its caveat: for other stages' rounding, then for noise."""
         judge, state = verifier.judge, self.workload.state
         if judge.tolerance is None and not verifier.metric_of(candidate):
-            precision = Precision.between(self.graph, self.whole(graph_of(candidate)), state.carry)
+            precision = Precision.between(self.graph, self.in_pipeline(graph_of(candidate)), state.carry)
             usual = Judge(precision).limit(self.graph.outputs[state.logits].name)
             yield replace(verifier, judge=replace(judge, tolerance=usual)), ""
             if (allowed := _TIMES_THE_NOISE * self._noise) > usual:
@@ -147,32 +167,39 @@ class Texts:
 
     @cached_property
     def _noise(self) -> float:
+        """How far rounding alone moves the original's logits."""
         pairs = Noise(self.graph, self.feeds).of(self.workload.state.logits, lambda found: len(found) >= _NOISY_RUNS)
         errors = (difference(*pair).error for pair in pairs)
         return max((error for error in errors if np.isfinite(error)), default=0)
 
-    def _of(self, candidate: Candidate, verifier: Verifier, *, thorough: bool) -> list[Text]:
+    def _reference_texts(self, candidate: Candidate, verifier: Verifier, *, thorough: bool) -> list[Text]:
+        """Generate with the original, once: after the first prompt, or if `thorough` after the others."""
         length, state = candidate.provider.max_length or 0, self.workload.state
         if (length, thorough) not in self._texts:
-            prompts = self._others(self.fixed(graph_of(candidate), length)) if thorough else [(self.feeds, _STEPS, "")]
+            prompts = (
+                self._further_prompts(self.static_graphs(graph_of(candidate), length))
+                if thorough
+                else [(self.feeds, _STEPS, "")]
+            )
             name, texts = verifier.workload.state.logits or state.logits, list[Text]()
             dtype = np.dtype(self.graph.outputs[state.logits].name)
             with open_session(verifier.reference.engine, self.graph) as session:
                 for feeds, steps, where in prompts:
                     steps = min(steps, length + 1 - feeds[state.tokens].size)
-                    found = session.generate(state, feeds, steps, scores=True)
-                    texts.append(Text(self.graph, feeds, name, found.tokens, found.scores.astype(dtype), where))
+                    generated = session.generate(state, feeds, steps, scores=True)
+                    texts.append(Text(self.graph, feeds, name, generated.tokens, generated.scores.astype(dtype), where))
             self._texts[length, thorough] = texts
         return self._texts[length, thorough]
 
-    def _others(self, fixed: FixedCache) -> Iterator[tuple[Feeds, int, str]]:
-        """Further prompts, each with its steps and its description. The last fills the cache."""
+    def _further_prompts(self, fixed: FixedCache) -> Iterator[tuple[Feeds, int, str]]:
+        """Yield further prompts, each with its number of steps and its description. The last fills the cache."""
         tokens, length, padded = self.workload.state.tokens, fixed.plan["max_length"], fixed.plan["padded"]
         for fed in [fed for fed in self.workload.sets[1:] if not fed.step][:_MOST_PROMPTS]:
-            feeds = self._feeds(fed.feeds)
+            feeds = self._first_call(fed.feeds)
             sizes = (feeds[name].shape[axis] for name, axis in padded.items())
-            is_like = all(feeds[n].shape == self.feeds[n].shape for n in fixed.plan["source"] if n not in padded)
-            if is_like and max([feeds[tokens].size, *sizes]) <= length:
+            unpadded = (name for name in fixed.plan["source"] if name not in padded)
+            fits = all(feeds[name].shape == self.feeds[name].shape for name in unpadded)
+            if fits and max([feeds[tokens].size, *sizes]) <= length:
                 yield feeds, _STEPS, " on a further prompt"
         longest = max(length + 1 - _STEPS_TO_THE_END, 2)
         piece = fixed.graphs["prompt"].inputs["ids"].elements or 0 if "prompt" in fixed.graphs else 1
@@ -180,10 +207,14 @@ class Texts:
             given = {name: _resized(self.feeds[name], axis, source_size) for name, axis in padded.items()}
             given[tokens] = _resized(self.feeds[tokens], -1, size)
             where = f" after a prompt of {count(size, 'token')}"
-            yield self._feeds(self.feeds | given, masked=False), _STEPS_TO_THE_END if size == longest else _STEPS, where
+            yield (
+                self._first_call(self.feeds | given, masked=False),
+                _STEPS_TO_THE_END if size == longest else _STEPS,
+                where,
+            )
 
-    def _feeds(self, feeds: Feeds, *, masked: bool = True) -> Feeds:
-        """A first call with an empty cache, from the first row of these feeds, without its padding."""
+    def _first_call(self, feeds: Feeds, *, masked: bool = True) -> Feeds:
+        """Make a first call with an empty cache from the first row of these feeds, without its padding."""
         state, ids = self.workload.state, feeds[self.workload.state.tokens]
         row = np.atleast_2d(ids)[0]
         for name in (name for name in state.masks if masked and feeds[name].shape == ids.shape):
@@ -195,5 +226,5 @@ class Texts:
 
 
 def _resized(value: Array, axis: int, size: int) -> Array:
-    """Cut short, or repeated."""
+    """Cut or repeat an array to this size along an axis."""
     return value.take(range(size), axis, mode="wrap")

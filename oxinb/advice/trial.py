@@ -1,4 +1,4 @@
-"""What is known of one candidate."""
+"""What is known of one candidate: its placement, its outputs and its time."""
 
 import math
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ from oxinb.runtime.providers import CPU
 from oxinb.runtime.session import WorkerSession
 from oxinb.runtime.usage import Usage, usage_of
 
-BY_CHANCE = frozenset(each.name for each in FAULTS if each.by_chance)
+BY_CHANCE = frozenset(fault.name for fault in FAULTS if fault.by_chance)
 
 
 class OnDevice(StrEnum):
@@ -34,9 +34,10 @@ class OnDevice(StrEnum):
 
 @dataclass(frozen=True)
 class Outcome:
-    """`objection` is empty where the outputs are within their tolerance. It is no verdict unless they were `tested`.
+    """The result of checking a candidate's outputs on one provider.
 
-    `example` is the input on which it goes wrong, and `output` where.
+    objection: why it is wrong; empty if it is not. It is no verdict unless the outputs were `tested`.
+    example, output: the input on which it goes wrong, and the output that does.
     """
 
     error: float = math.nan
@@ -47,12 +48,12 @@ class Outcome:
     caveat: str = ""
     example: Example | None = None
     output: str = ""
-    has_failed: bool = False  # to run at all
+    has_failed: bool = False  # it did not run at all
 
 
 @dataclass(frozen=True)
 class StartUp:
-    """The time and the memory of creation and the first call, which has the same inputs for every candidate."""
+    """The time and memory of creating a session and making its first call, on inputs that all candidates share."""
 
     ms: float = math.nan
     usage: Usage = field(default_factory=Usage)
@@ -64,10 +65,12 @@ class StartUp:
 
 @dataclass(eq=False)
 class Trial:
-    """`cpu` says whether the rewrite is right, and `directml` whether its provider then gets it right too.
+    """A candidate, with all that has been found out about it.
 
-    Until it `is_verified`, both are about a few inputs only. `seconds` is how long it took to place and to try.
-    `waived` are permissions that measurement has shown it not to need. `parent` is what it was made from.
+    cpu: whether the rewrite is right.  directml: whether its provider then gets it right too. Until it `is_verified`,
+        both are about a few inputs only.
+    seconds: how long it took to place and to try.  parent: what it was made from.
+    waived: the permissions that measurement has shown it not to need.
     """
 
     candidate: Candidate
@@ -79,7 +82,7 @@ class Trial:
     opinion: Opinion | None = None
     caveat: str = ""
     timing: LatencyRow | None = None
-    start: StartUp = field(default_factory=StartUp)
+    start_up: StartUp = field(default_factory=StartUp)
     reshape_ms: float = math.nan
     waived: frozenset[str] = frozenset()
     seconds: float = 0
@@ -88,6 +91,10 @@ class Trial:
     @property
     def objection(self) -> str:
         return self.cpu.objection or self.directml.objection
+
+    @property
+    def awaits_verification(self) -> bool:
+        return not (self.is_verified or self.objection)
 
     @property
     def ms(self) -> float:
@@ -102,6 +109,7 @@ class Trial:
 
     @property
     def permissions(self) -> frozenset[str]:
+        """The permissions that the user must give for it."""
         return frozenset(self.candidate._permissions) - self.waived
 
     @property
@@ -110,6 +118,7 @@ class Trial:
 
     @property
     def hazards(self) -> set[str]:
+        """The names of the warnings in its placement."""
         return set(self.placement.warnings["hazard"]) if self.placement else set()
 
     @property
@@ -119,5 +128,5 @@ class Trial:
 
     @property
     def needs_remedy(self) -> bool:
-        """A node that leaves its memory unwritten needs one even if the run agreed."""
+        """True if it is faulty, or has a node that leaves memory unwritten and so may agree by chance."""
         return self.is_faulty or (not self.objection and not self.hazards.isdisjoint(BY_CHANCE))

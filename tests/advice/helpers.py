@@ -1,13 +1,6 @@
 import onnx
 
-from oxinb.results.findings import ordered
-
 CHAIN = "g (float[N, 8] x) => (float[N, 8] y) { a = Tanh(x) b = Mul(a, x) c = Sigmoid(b) y = Add(c, a) }"
-
-
-def kinds(advice):
-    """The kinds of its findings, in the order of the summary."""
-    return [finding.kind for finding in ordered(advice._findings())]
 
 
 def rows(advice):

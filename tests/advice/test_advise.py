@@ -15,7 +15,7 @@ from oxinb.model.inputs.request import make_inputs
 from oxinb.model.model import graph_of
 from oxinb.results.findings import Kind
 from oxinb.rewrites.rule import Change
-from tests.advice.helpers import kinds
+from tests.findings import kinds
 from tests.fixing import case_of
 from tests.helpers import CASES, case, parse
 

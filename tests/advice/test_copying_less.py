@@ -118,13 +118,13 @@ def timed_case(model, size):
 
 def test_a_large_output_is_offered_reduced_and_its_resize_goes_to_the_cpu():
     case = timed_case(segmenter(), 64)
-    assert reduce_outputs.UNASKED.gain(case) > 1 and ending_on_cpu.MOVE.gain(case) > 1
-    assert reduce_outputs.UNASKED.propose(case).reduced == {"y": reductions.Classes(1, 6)}
+    assert reduce_outputs.SUGGESTED.gain(case) > 1 and ending_on_cpu.MOVE.gain(case) > 1
+    assert reduce_outputs.SUGGESTED.propose(case).reduced == {"y": reductions.Classes(1, 6)}
     assert ending_on_cpu.MOVE.propose(case).on_cpu == {"large", "y"}
 
 
 def test_a_small_output_or_an_ending_that_enlarges_nothing_is_left():
-    assert not reduce_outputs.UNASKED.gain(small := timed_case(segmenter(), 8)) and not ending_on_cpu.MOVE.gain(small)
+    assert not reduce_outputs.SUGGESTED.gain(small := timed_case(segmenter(), 8)) and not ending_on_cpu.MOVE.gain(small)
     assert not ending_on_cpu.MOVE.gain(timed_case(painter("y = Sigmoid(c)"), 320))
 
 
@@ -154,4 +154,4 @@ def test_a_product_with_the_weights_first_does_not_show_the_axis():
 
 def test_features_are_not_offered_as_classes():
     model = weighted("g (float[N,3,H,W] x) => (features) {features = Conv(x, w)}", w=(64, 3, 1, 1))
-    assert not reduce_outputs.UNASKED.gain(timed_case(model, 80))
+    assert not reduce_outputs.SUGGESTED.gain(timed_case(model, 80))

@@ -6,7 +6,7 @@ import pytest
 import oxinb
 from oxinb.execution.judging.opinion import Arbiter, Opinion
 from oxinb.results.findings import Kind
-from tests.advice.helpers import kinds
+from tests.findings import kinds
 from tests.fixing import assert_same_outputs, case_of, outputs_of
 from tests.helpers import parse
 

@@ -8,7 +8,8 @@ import oxinb
 from oxinb.advice import headline
 from oxinb.advice.moves import registry
 from oxinb.results.findings import Kind
-from tests.advice.helpers import CHAIN, kinds
+from tests.advice.helpers import CHAIN
+from tests.findings import kinds
 from tests.helpers import parse
 
 
@@ -28,7 +29,7 @@ def test_a_faster_fix_that_is_not_allowed_follows_the_answer():
 
 
 def test_a_fix_that_costs_something_is_never_called_a_mere_rewrite():
-    moves = [*registry.MOVES, *filter(None, (move.otherwise for move in registry.MOVES))]
+    moves = [*registry.MOVES, *filter(None, (move.fallback for move in registry.MOVES))]
     assert {move.name for move in moves if move.permission} <= headline._ACTIONS.keys()
 
 

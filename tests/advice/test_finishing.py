@@ -9,7 +9,8 @@ from oxinb import progress_bar
 from oxinb.activity import Watcher, watched_by
 from oxinb.cli import main
 from oxinb.results.findings import Kind
-from tests.advice.helpers import CHAIN, kinds, rows, with_weights
+from tests.advice.helpers import CHAIN, rows, with_weights
+from tests.findings import kinds
 from tests.fixing import assert_same_outputs, outputs_of
 from tests.helpers import parse
 from tests.stateful import decoder

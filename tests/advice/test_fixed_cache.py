@@ -133,7 +133,7 @@ def test_a_generator_and_a_pipeline_do_not_replace_each_other(tmp_path):
 def test_a_fault_that_a_fixed_cache_only_keeps_under_the_tolerance_is_cured_in_the_best(original, cures):
     model = Candidate(oxinb.load(GENERATORS / "gpt2"), oxinb.Provider("directml"))
     start = Trial(model, oxinb.place(model, observe=False), on_directml=original)
-    fixed = model._changed((fixed_cache.UNASKED, Change("", options={"max_length": LENGTH})))
+    fixed = model._changed((fixed_cache.SUGGESTED, Change("", options={"max_length": LENGTH})))
     graph = graph_of(model).with_shapes(start.placement.shapes)
     cured = fixed._changed((everywhere(tanh_gelu.RULE), tanh_gelu.RULE.apply(graph)))
     placed = {each: oxinb.place(each, observe=False) for each in (fixed, cured)}

@@ -29,7 +29,7 @@ def test_the_file_becomes_static_and_keeps_its_names():
 @pytest.mark.parametrize(("keep", "shape", "other"), [("N", "[N, 3, 4]", (5, 3, 4)), ("x[1]", "[2, ?, 4]", (2, 7, 4))])
 def test_kept_dimensions_still_take_other_sizes(keep, shape, other):
     model = parse(TWO_AXES)
-    after = fixed(MOVE, case_of(model, {"x": (2, 3, 4)}, keep=frozenset([keep])))
+    after = fixed(MOVE, case_of(model, {"x": (2, 3, 4)}, keep_dynamic=frozenset([keep])))
     feeds = case_of(model, {"x": other}).fed.feeds
     assert list(after.inputs["shape"]) == [shape]
     assert_same_outputs(outputs_of(model, feeds), outputs_of(after, feeds))
@@ -37,7 +37,7 @@ def test_kept_dimensions_still_take_other_sizes(keep, shape, other):
 
 def test_nothing_to_pin():
     assert MOVE.propose(case_of(awkwardly_named())) is None
-    assert MOVE.propose(case_of(parse(TWO_AXES), keep=frozenset(["N", "x[1]"]))) is None
+    assert MOVE.propose(case_of(parse(TWO_AXES), keep_dynamic=frozenset(["N", "x[1]"]))) is None
 
 
 def test_a_branch_on_a_shape_goes_and_one_on_a_value_stays():

@@ -7,7 +7,8 @@ from oxinb.activity import Watcher, watched_by
 from oxinb.advice.moves import speed_split
 from oxinb.cli import main
 from oxinb.results.findings import Kind
-from tests.advice.helpers import CHAIN, kinds, rows, with_weights
+from tests.advice.helpers import CHAIN, rows, with_weights
+from tests.findings import kinds
 from tests.fixing import assert_same_outputs, outputs_of
 from tests.helpers import parse
 

@@ -51,7 +51,7 @@ class Fake:
         if self._fails_verification(set(trial.candidate.fixes)):
             trial.directml, trial.on_directml = Outcome(objection="It is wrong."), OnDevice.DIFFERS
 
-    def examine(self, trial):
+    def get_third_opinion(self, trial):
         pass
 
     def gain(self, trial, move):
@@ -130,7 +130,7 @@ def test_only_what_would_win_is_verified_while_time_is_short_and_never_is_the_be
 
 def test_a_move_that_is_rejected_gives_way_to_its_fallback():
     partly = Move("partly", None, Role.SPEED, "whole", rounds=True)
-    moves = [speed("whole", 2, otherwise=partly, rounds=True)]
+    moves = [speed("whole", 2, fallback=partly, rounds=True)]
     fake = Fake(product_of({"partly": 1.5}), is_right=lambda names: "whole" not in names)
     assert searched(fake, moves, ["whole"]).best.candidate.fixes == ["partly"]
 

@@ -201,7 +201,7 @@ def test_on_a_gpu_its_memory_decides_and_not_the_file_or_the_time():
             Candidate(oxinb.load("sample:cnn"), Provider(provider)),
             None,
             timing=timing,
-            start=StartUp(usage=Usage(gpu_mb)),
+            start_up=StartUp(usage=Usage(gpu_mb)),
         )
         made.on_directml, made.file_mb = OnDevice.AGREES, file_mb
         return made

@@ -9,7 +9,7 @@ import pytest
 
 import oxinb
 from oxinb.advice import evaluator
-from oxinb.advice.data_sizes import data_sized
+from oxinb.advice.data_sizes import sized_by_data
 from oxinb.advice.move import Move
 from oxinb.advice.moves import registry
 from oxinb.advice.reference import Reference
@@ -196,7 +196,7 @@ def test_where_nothing_gives_values_it_says_that_only_shapes_were_compared():
 )
 def test_sizes_that_follow_from_values_are_told_from_those_that_follow_from_shapes(body, sized):
     model = oxinb.load(parse(f"g (float[N] x, int64[1] n) => (float[?] y) {{ {body} }}"))
-    assert data_sized(graph_of(model)) == sized
+    assert sized_by_data(graph_of(model)) == sized
 
 
 @pytest.mark.directml

@@ -1,4 +1,4 @@
-"""Converts to float16 the nodes that can bear it."""
+"""Converts to float16 the nodes whose values allow it."""
 
 from collections import Counter
 
@@ -14,10 +14,11 @@ from oxinb.rewrites.rule import CannotFix, Change
 from oxinb.wording import count, listing
 
 _WORTH_CASTS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "LSTM", "GRU", "RNN", "Gather")
-_SHORTEST_RUN = 3
+_SMALLEST_GROUP = 3
 
 
 def _gain(state: State) -> float:
+    """Expect a gain only for a float32 model that is not quantised."""
     graph = graph_of(state.model)
     if float_types(graph) - {"float64"} != {"float32"} or is_quantised(graph):
         return 0
@@ -25,14 +26,15 @@ def _gain(state: State) -> float:
 
 
 def _propose(state: State) -> Change | None:
+    """Convert the safe nodes, but for small groups between float32 ones, which would only add casts."""
     if not _gain(state) or not (nodes := Float16Nodes.of(state)).sites:
         return None
     sites, kept = nodes.sites, dict(nodes.kept)
-    for run in walk.connected([site.node for each, site in sites.items() if each not in kept]):
-        if kept and len(run) < _SHORTEST_RUN and not any(node.op_type in _WORTH_CASTS for node in run):
-            kept |= {node.name: "would only add casts" for node in run}
+    for group in walk.connected([site.node for node_id, site in sites.items() if node_id not in kept]):
+        if kept and len(group) < _SMALLEST_GROUP and not any(node.op_type in _WORTH_CASTS for node in group):
+            kept |= {node.name: "would only add casts" for node in group}
     reasons = listing(f"{number:,} {reason}" for reason, number in Counter(kept.values()).most_common())
-    if not (converted := {each: site for each, site in sites.items() if each not in kept}):
+    if not (converted := {node_id: site for node_id, site in sites.items() if node_id not in kept}):
         raise CannotFix(f"No node can be converted to float16: {reasons}.")
     staying = f"Keep {count(len(kept), 'node')} in float32: {reasons}." if kept else "No node stays in float32."
     text = f"Convert {count(len(converted), 'node')} to float16.{nodes.margin(list(converted))} {staying}"
@@ -48,5 +50,5 @@ MOVE = Move(
     gain=_gain,
     shrink=lambda _: 2,
     cost=3,
-    otherwise=partly_float16.MOVE,
+    fallback=partly_float16.MOVE,
 )

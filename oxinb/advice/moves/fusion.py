@@ -1,4 +1,4 @@
-"""Fuses attention and norms. A vendor's kernels for those can win much, and DirectML's own can lose as much."""
+"""Fuses attention and norms. A vendor's kernels for those can gain much, and DirectML's own can lose as much."""
 
 from oxinb.advice.move import Move, Role, State
 from oxinb.advice.moves import products
@@ -8,7 +8,8 @@ from oxinb.rewrites.patch import standard_nodes
 
 
 def _gain(state: State) -> float:
-    if any(each.name in state.fixes for each in products.MOVES):  # whose reshapes the patterns do not expect
+    """Expect a small gain on a GPU, for a model with attention or layer normalisation."""
+    if any(move.name in state.fixes for move in products.MOVES):  # whose reshapes the patterns do not expect
         return 0
     graph = graph_of(state.model)
     has_attention = any(

@@ -8,21 +8,21 @@ from oxinb.backends.protocol import Reason
 from oxinb.rewrites import einsum, in_float32
 from oxinb.rewrites.rule import Change, Rule
 
-CURES = tuple(dict.fromkeys(each.cure for each in FAULTS if each.cure))
+CURES = tuple(dict.fromkeys(fault.cure for fault in FAULTS if fault.cure))
 
 
 def everywhere(rule: Rule) -> Move:
-    """Make a move of a rule that is for every node that it matches."""
+    """Make a move that applies a rule to every node that it matches."""
     return Move(rule.name, lambda state: rule.apply(state.inlined))
 
 
 def warned_for(rule: Rule, state: State) -> set[str]:
-    """The ids of the nodes that have a fault which the rule cures."""
-    return state.warned_of(*(each.name for each in FAULTS if each.cure is rule))
+    """Return the ids of the nodes that are warned of a fault which the rule cures."""
+    return state.warned_of(*(fault.name for fault in FAULTS if fault.cure is rule))
 
 
 def where_foreseen(rule: Rule, state: State) -> Change | None:
-    """Apply the rule to those nodes, and to the ones that DirectML leaves to the CPU for the same attribute."""
+    """Apply the rule to the nodes that are warned of its fault, or that fall back because of an attribute."""
     ids = warned_for(rule, state) | state.falling_back(Reason.ATTRIBUTE)
     return rule.apply(state.inlined, ids) if ids else None
 

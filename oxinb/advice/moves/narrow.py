@@ -18,38 +18,39 @@ from oxinb.rewrites.patch import Patch
 from oxinb.rewrites.rule import CannotFix, Change
 from oxinb.wording import count, listing
 
-_FAULTS = [each for each in FAULTS if each.name in ("reduce-float64", "reduce-int32")]
+_FAULTS = [fault for fault in FAULTS if fault.name in ("reduce-float64", "reduce-int32")]
 _FLOATS: dict[int, int] = {TensorProto.DOUBLE: TensorProto.FLOAT}
 _INTEGERS: dict[int, int] = {TensorProto.INT64: TensorProto.INT32, TensorProto.UINT64: TensorProto.UINT32}
 _AS_FLOATS: dict[int, int] = dict.fromkeys((TensorProto.INT64, TensorProto.INT32), TensorProto.FLOAT)
 _HIGHEST_POWER = 31
-_CHOICES = (_FLOATS, _INTEGERS, _FLOATS | _INTEGERS, _AS_FLOATS)  # the least change first
+_SWAPS = (_FLOATS, _INTEGERS, _FLOATS | _INTEGERS, _AS_FLOATS)  # the least change first
 
 
-def _suspects(state: State) -> set[str]:
-    return state.falling_back(Reason.TYPE) | state.warned_of(*(each.name for each in _FAULTS))
+def _affected_ids(state: State) -> set[str]:
+    """Return the ids of the nodes that fall back because of their type, or have a known fault in it."""
+    return state.falling_back(Reason.TYPE) | state.warned_of(*(fault.name for fault in _FAULTS))
 
 
 def _propose(state: State) -> Change | None:
+    """Give each affected node the least narrowing with which DirectML takes it. Shape arithmetic stays."""
     types = state.adapter_types
     nodes = state.graph.nodes
-    ids = _suspects(state)
+    ids = _affected_ids(state)
     if state.placement is None:
         ids = {node.name for node in nodes}
     if not ids:
         return None
     shapes, sites = shape_values(state.graph), {}
     for node in nodes:
-        if node.name in ids and shapes.isdisjoint(node.output) and not _runs(state.graph.site(node), types):
-            choices = (Retyped(node, state.graph, swaps) for swaps in _CHOICES)
-            if site := next((each for each in choices if _runs(each, types)), None):
+        if node.name in ids and shapes.isdisjoint(node.output) and not _runs_on_directml(state.graph.site(node), types):
+            choices = (Retyped(node, state.graph, swaps) for swaps in _SWAPS)
+            if site := next((choice for choice in choices if _runs_on_directml(choice, types)), None):
                 sites[node.name] = site
-    sites |= _between(state, nodes, sites, types)
+    sites |= _data_movers_between(state, nodes, sites, types)
     # Narrowing a cast by itself would only put another beside it.
-    useful = (
-        run for run in walk.connected([site.node for site in sites.values()]) if any(n.op_type != "Cast" for n in run)
-    )
-    sites = {node.name: sites[node.name] for run in useful for node in run}
+    groups = walk.connected([site.node for site in sites.values()])
+    useful = (group for group in groups if any(node.op_type != "Cast" for node in group))
+    sites = {node.name: sites[node.name] for group in useful for node in group}
     if not sites:
         return None
     swaps = {(state.graph.declared[name].element, new) for site in sites.values() for name, new in site.changed.items()}
@@ -60,7 +61,10 @@ def _propose(state: State) -> Change | None:
 
 
 def _multiply_out_powers(state: State, proto: ModelProto, sites: dict[str, Retyped]) -> None:
-    """DirectML takes an int32 Pow with one constant exponent, and then refuses it. In float32 it is inexact."""
+    """Replace in `proto` each narrowed integer Pow with one constant exponent by repeated Mul.
+
+    DirectML takes such an int32 Pow and then refuses it, and in float32 it would be inexact.
+    """
     stored = state.graph.derive(proto).stored
     taken = walk.defined_anywhere(proto.graph)
 
@@ -86,34 +90,34 @@ def _multiply_out_powers(state: State, proto: ModelProto, sites: dict[str, Retyp
     walk.substitute(proto.graph, replacement)
 
 
-def _runs(site: Site, types: Collection[str]) -> bool:
-    return not refusal(site, types) and not any(each.applies(site) for each in _FAULTS)
+def _runs_on_directml(site: Site, types: Collection[str]) -> bool:
+    return not refusal(site, types) and not any(fault.applies(site) for fault in _FAULTS)
 
 
-def _between(
+def _data_movers_between(
     state: State, nodes: list[NodeProto], sites: dict[str, Retyped], types: Collection[str]
 ) -> dict[str, Retyped]:
-    """Nodes that only move data from one narrowed node to another, and would otherwise cost two casts."""
-    made = {name: site.swaps for site in sites.values() for name in site.node.output if name in site.changed}
-    after = []
+    """Narrow the nodes that only move data from one narrowed node to another, which saves two casts each."""
+    narrowed = {name: site.swaps for site in sites.values() for name in site.node.output if name in site.changed}
+    downstream = []
     for node in nodes:
-        swaps = next((made[name] for name in node.input if name in made), _AS_FLOATS)
+        swaps = next((narrowed[name] for name in node.input if name in narrowed), _AS_FLOATS)
         if node.name not in sites and node.op_type in MOVES and swaps is not _AS_FLOATS:
             site = Retyped(node, state.graph, swaps)
-            if node.output[0] in site.changed and _runs(site, types):
-                after.append(site)
-                made |= dict.fromkeys(node.output, swaps)
+            if node.output[0] in site.changed and _runs_on_directml(site, types):
+                downstream.append(site)
+                narrowed |= dict.fromkeys(node.output, swaps)
     wanted = {name for site in sites.values() for name in site.node.input}
-    found = {}
-    for site in reversed(after):
+    between = {}
+    for site in reversed(downstream):
         if not wanted.isdisjoint(site.node.output):
-            found[site.node.name] = site
+            between[site.node.name] = site
             wanted.update(site.node.input)
-    return found
+    return between
 
 
 def _gain(state: State) -> float:
-    return 1.5 if state.placement is None or _suspects(state) else 0
+    return 1.5 if state.placement is None or _affected_ids(state) else 0
 
 
 MOVE = Move("narrow", _propose, Role.SPEED, NARROW, rounds=True, gain=_gain)

@@ -16,14 +16,14 @@ from oxinb.wording import count
 
 
 def _pinned_dims(state: State) -> dict[str, tuple[Dimension, ...]]:
-    """The new shape of each input that gets one."""
+    """Return the new shape of each input that pinning changes."""
     pinned, labels = {}, dimension_labels(state.graph.inputs)
     for name, shape in state.fed.shapes.items():
         declared = state.graph.inputs.get(name)
         if declared is None or declared.kind != "tensor":
             continue
         dims = tuple(
-            dim if labels.get((name, axis)) in state.keep else size
+            dim if labels.get((name, axis)) in state.keep_dynamic else size
             for axis, (dim, size) in enumerate(zip(declared.dims or [None] * len(shape), shape, strict=True))
         )
         if dims != declared.dims:
@@ -31,11 +31,12 @@ def _pinned_dims(state: State) -> dict[str, tuple[Dimension, ...]]:
     return pinned
 
 
-def _computing_nodes(proto: ModelProto) -> int:
+def _count_computing_nodes(proto: ModelProto) -> int:
     return sum(node.op_type != "Constant" for _, node in walk.nodes(proto.graph))
 
 
 def _propose(state: State) -> Change | None:
+    """Pin the inputs and fold constants. Raises CannotFix if most of the model would stay dynamic."""
     pinned = _pinned_dims(state)
     if not any(pinned.values()):
         return None
@@ -47,18 +48,22 @@ def _propose(state: State) -> Change | None:
     shapes = ", ".join(
         f"'{name}' to {replace(state.graph.inputs[name], dims=dims).shape_text}" for name, dims in pinned.items()
     )
-    fewer = _computing_nodes(state.graph.proto) - _computing_nodes(proto)
+    fewer = _count_computing_nodes(state.graph.proto) - _count_computing_nodes(proto)
     removed = f", which makes {count(fewer, 'node')} unnecessary" if fewer > 0 else ""
     return Change(f"Pin the shape of {shapes}{removed}.", proto)
 
 
 def _gain(state: State) -> float:
-    """DirectML fuses only nodes whose every size is known."""
-    if graph_of(state.model).is_static or state.provider.max_length or (state.lab.grows and not state.keep):
+    """Expect a large gain for a dynamic model, since DirectML fuses only nodes whose every size is known."""
+    if (
+        graph_of(state.model).is_static
+        or state.provider.max_length
+        or (state.lab.has_growing_inputs and not state.keep_dynamic)
+    ):
         return 0
     if is_mostly_sized_by_data(graph_of(state.model)):  # only folding can tell for sure, and that takes long
         return 1.01
-    return 1.2 if state.keep else 3
+    return 1.2 if state.keep_dynamic else 3
 
 
 MOVE = Move("pin", _propose, Role.SPEED, PIN, gain=_gain, cost=1.5)

@@ -1,45 +1,50 @@
-"""Other forms of the same matrix products. Whether they are faster depends on the GPU, so they are tried only there."""
+"""Rearranges matrix products. Whether that is faster depends on the GPU, so it is tried only on one."""
 
 from oxinb.advice.move import Move, Role, State
 from oxinb.model.model import graph_of
 from oxinb.rewrites import partial_sums, sibling_products
 from oxinb.rewrites.rule import Change, Rule
 
-_FEW, _MANY = partial_sums.rule("partial-sums", 2**20), partial_sums.rule("more-partial-sums", 2**21)
+_FEW_PARTS, _MANY_PARTS = partial_sums.rule("partial-sums", 2**20), partial_sums.rule("more-partial-sums", 2**21)
 _WEIGHTED = ("MatMul", "Gemm", "Conv", "ConvTranspose", "LSTM", "GRU")
 
 
-def _is_open(state: State) -> bool:
-    """Whether it is timed, and has none of these forms yet."""
-    return state.lab.ms > 0 and not any(each.name in state.fixes for each in MOVES)
+def _may_try(state: State) -> bool:
+    """True if the model is timed, and has none of these moves yet."""
+    return state.lab.ms > 0 and not any(move.name in state.fixes for move in MOVES)
 
 
-def _in_parts(rule: Rule, most_gain: float) -> Move:
+def _partial_sums_move(rule: Rule, most_gain: float) -> Move:
+    """Make a move that merges products which share an input, and then applies the rule.
+
+    Its expected gain is `most_gain` if the rule fits every layer, and less in proportion.
+    """
+
     def propose(state: State) -> Change | None:
-        merged = sibling_products.merged(graph := state.as_run(state.graph))
-        change = rule.apply(state.as_run(graph.derive(merged.proto)) if merged and merged.proto else graph)
+        merged = sibling_products.merged(graph := state.with_step_shapes(state.graph))
+        change = rule.apply(state.with_step_shapes(graph.derive(merged.proto)) if merged and merged.proto else graph)
         return Change(f"{merged.description} {change.description}", change.proto) if merged and change else change
 
     def gain(state: State) -> float:
-        if not _is_open(state):
+        if not _may_try(state):
             return 0
-        graph = state.as_run(graph_of(state.model))
+        graph = state.with_step_shapes(graph_of(state.model))
         fitting = sum(rule.matches(graph.site(node)) for node in graph.nodes)
-        return fitting and 1 + (most_gain - 1) * fitting / sum(each.op_type in _WEIGHTED for each in graph.nodes)
+        return fitting and 1 + (most_gain - 1) * fitting / sum(node.op_type in _WEIGHTED for node in graph.nodes)
 
     return Move(rule.name, propose, Role.SPEED, gain=gain)
 
 
 def _gain_from_merging(state: State) -> float:
-    return 1.03 if _is_open(state) and sibling_products.siblings(state.as_run(graph_of(state.model))) else 0
+    return 1.03 if _may_try(state) and sibling_products.siblings(state.with_step_shapes(graph_of(state.model))) else 0
 
 
 MOVES = (
-    _in_parts(_FEW, 1.9),
-    _in_parts(_MANY, 1.8),
+    _partial_sums_move(_FEW_PARTS, 1.9),
+    _partial_sums_move(_MANY_PARTS, 1.8),
     Move(
         "merged-products",
-        lambda state: sibling_products.merged(state.as_run(state.graph)),
+        lambda state: sibling_products.merged(state.with_step_shapes(state.graph)),
         Role.SPEED,
         gain=_gain_from_merging,
     ),

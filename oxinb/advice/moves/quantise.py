@@ -1,10 +1,10 @@
-"""Stores the weights in 8 or 4 bits: all of them, or else those that a search finds can bear it."""
+"""Stores the weights in 8 or 4 bits: all of them, or else those with which a search finds the outputs right."""
 
 from collections.abc import Mapping
 from functools import partial
 
 from oxinb.advice.move import INT4, INT8, Move, Role, State
-from oxinb.advice.precision.halving import halves, most_that_pass
+from oxinb.advice.precision.halving import convert_by_bisection, halves
 from oxinb.graph.graph import ModelGraph
 from oxinb.model.model import graph_of
 from oxinb.rewrites.opsets.inlining import as_inlined
@@ -17,23 +17,24 @@ _GAIN = 1.05  # the arithmetic stays as it is, and less is read from memory
 _FROM_INT8 = 1.3  # how many times smaller a model gets if half of its weights go on to 4 bits
 
 
-def _weights(state: State) -> dict[str, Weight]:
+def _packable_weights(state: State) -> dict[str, Weight]:
     return packable(as_inlined(graph_of(state.model)))
 
 
 def _gain(bits: int, state: State) -> float:
-    """Int4 follows int8 only by way of the search, which starts again from the floats."""
-    has_weights = _weights(state) or graph_of(state.model).defaults
+    """Expect a small gain if there are weights to pack. After int8, only the partial search tries 4 bits."""
+    has_weights = _packable_weights(state) or graph_of(state.model).defaults
     return _GAIN if has_weights and not (bits == 4 and INT8 in state.permissions) else 0
 
 
 def _shrink(bits: int, state: State) -> float:
-    weights = _weights(state).values()
+    """Return how many times smaller the weights get in so many bits."""
+    weights = _packable_weights(state).values()
     return sum(weight.size() for weight in weights) / sum(weight.size(bits) for weight in weights) if weights else 1
 
 
-def _change(graph: ModelGraph, names: list[str], bits: int, others: Mapping[str, int]) -> Change:
-    """Pack the weights of these `names` in so many `bits`, and the `others` in theirs."""
+def _packing(graph: ModelGraph, names: list[str], bits: int, others: Mapping[str, int]) -> Change:
+    """Pack the weights `names` in so many `bits`, and the `others` in the bits given for each."""
     weights, widths = packable(graph), {**others, **dict.fromkeys(names, bits)}
     before = sum(weights[name].size(others.get(name)) for name in names)
     sizes = f"{size(before)} to {size(sum(weights[name].size(bits) for name in names))}"
@@ -43,31 +44,31 @@ def _change(graph: ModelGraph, names: list[str], bits: int, others: Mapping[str,
     return Change(text, with_packed(graph, widths))
 
 
-def _all(bits: int, state: State) -> Change:
+def _quantise_all(bits: int, state: State) -> Change:
     if not (names := list(packable(state.inlined))):
         raise CannotFix("Its weights are inputs too, which a caller may override. Export it without those inputs.")
-    return _change(state.inlined, names, bits, {})
+    return _packing(state.inlined, names, bits, {})
 
 
-def _partly(permission: str, state: State) -> Change | None:
-    """After int8, the layers that cannot bear 4 bits keep their 8."""
-    floats = (INT8 in state.permissions and state.lab.before) or state
-    names, still_floats = list(packable(floats.inlined)), packable(state.inlined)
+def _quantise_partly(permission: str, state: State) -> Change | None:
+    """Search for the weights that can take fewer bits. After int8, the others keep their 8."""
+    unquantised = (INT8 in state.permissions and state.lab.parent) or state
+    names, still_floats = list(packable(unquantised.inlined)), packable(state.inlined)
     in_int8 = {name: 8 for name in names if name not in still_floats}
 
     def convert(chosen: list[str]) -> Change:
         if len(chosen) == len(names):
             raise CannotFix("Quantising all weights is another candidate.")
-        return _change(floats.inlined, chosen, _BITS[permission], in_int8)
+        return _packing(unquantised.inlined, chosen, _BITS[permission], in_int8)
 
-    return most_that_pass(state, _PARTLY[permission], halves(names), convert)
+    return convert_by_bisection(state, _PARTLY[permission], halves(names), convert)
 
 
 _PARTLY = {
-    INT8: Move("partly-int8", partial(_partly, INT8), Role.SPEED, INT8, rounds=True, cost=12),
+    INT8: Move("partly-int8", partial(_quantise_partly, INT8), Role.SPEED, INT8, rounds=True, cost=12),
     INT4: Move(
         "partly-int4",
-        partial(_partly, INT4),
+        partial(_quantise_partly, INT4),
         Role.SPEED,
         INT4,
         rounds=True,
@@ -79,17 +80,18 @@ _PARTLY = {
 
 
 def _move(permission: str, cost: float) -> Move:
+    """Make the move that quantises all weights. If it is rejected, the partial search takes its place."""
     bits = _BITS[permission]
     return Move(
         permission,
-        partial(_all, bits),
+        partial(_quantise_all, bits),
         Role.SPEED,
         permission,
         rounds=True,
         gain=partial(_gain, bits),
         shrink=partial(_shrink, bits),
         cost=cost,
-        otherwise=_PARTLY[permission],
+        fallback=_PARTLY[permission],
     )
 
 

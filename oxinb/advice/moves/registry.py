@@ -1,4 +1,4 @@
-"""Every move. Those of one role are made in this order."""
+"""Lists every move. Those of one role are tried in this order."""
 
 from oxinb.advice.move import SPLIT, Move, Role
 from oxinb.advice.moves import (
@@ -45,7 +45,7 @@ MOVES = (
     options.NO_FUSION_IF_WARNED,
     *remedies.MOVES,
     narrow.MOVE,
-    fixed_cache.UNASKED,
+    fixed_cache.SUGGESTED,
     replay.MOVE,
     unpack.MOVE,
     pin.MOVE,
@@ -61,16 +61,20 @@ MOVES = (
 
 
 def moves_for(engine: Engine, *, may_change_runtime: bool) -> tuple[Move, ...]:
-    return *MOVES, *(runtimes.moves(engine) if may_change_runtime else ()), outputs.UNASKED, reduce_outputs.UNASKED
+    """List the moves for a model on this engine."""
+    return *MOVES, *(runtimes.moves(engine) if may_change_runtime else ()), outputs.SUGGESTED, reduce_outputs.SUGGESTED
 
 
-def moves_with_length(max_length: int) -> tuple[Move, ...]:
-    """For a decoder that may have a cache of this length. What a move does alone, with a growing one, is not shown."""
-    unfit = (fixed_cache.UNASKED, ending_on_cpu.MOVE, speed_split.MOVE, *products.MOVES[1:])
+def moves_for_decoder(max_length: int) -> tuple[Move, ...]:
+    """List the moves for a decoder that gets a cache of this length. None is tried with the growing cache."""
+    unfit = (fixed_cache.SUGGESTED, ending_on_cpu.MOVE, speed_split.MOVE, *products.MOVES[1:])
     kept = (move for move in MOVES if move not in unfit and move.role is not Role.ALONE and move.permission != SPLIT)
-    return fixed_cache.asked(max_length), *kept
+    return fixed_cache.with_length(max_length), *kept
 
 
-def moves_before_length() -> tuple[Move, ...]:
-    """For its encoder, which gets fixed shapes with it. Of the changes for speed, only a smaller type carries over."""
+def moves_for_encoder() -> tuple[Move, ...]:
+    """List the moves for that decoder's encoder: the cures, and of those for speed only the smaller types.
+
+    The encoder gets fixed shapes with the decoder, so no other gain would carry over.
+    """
     return tuple(move for move in MOVES if move.rounds or not move.role & (Role.SPEED | Role.ALONE))

@@ -1,4 +1,4 @@
-"""What may cure the nodes to blame without knowing their fault, the least intrusive first.
+"""Remedies for the nodes to blame, which need not know their fault. The least intrusive comes first.
 
 Each is tried on the reproducer, which is quick, and then made on the whole model.
 """
@@ -14,7 +14,7 @@ from oxinb.advice import on_cpu
 from oxinb.advice.blame import Blame
 from oxinb.advice.move import SPLIT, Move, Role, State
 from oxinb.advice.moves import known_faults, options, stale_shapes
-from oxinb.advice.opset_choice import moved_to_first, ranked_opsets
+from oxinb.advice.opset_choice import move_to_first_opset, ranked_opsets
 from oxinb.advice.precision.retyping import Retyped
 from oxinb.advice.trial import BY_CHANCE
 from oxinb.analyses.isolate.faults import Examiner, FedModel
@@ -42,11 +42,12 @@ _WIDEST: dict[int, int] = {
 
 
 def _blame(state: State) -> Blame | None:
+    """Find the nodes to blame, if a remedy may help."""
     return state.lab.blame() if state.lab.is_curable else None
 
 
 def _cures(rewrite: Rewrite, blame: Blame) -> bool:
-    """Whether the reproducer is right after the rewrite."""
+    """True if the reproducer is right after the rewrite."""
     with suppress(Exception):  # the libraries behind the remedies raise in many ways on what they do not support
         case = blame.reproducer
         small = replace(case.graph.without_stale_shapes(), shapes=shapes_of(case.feeds), for_rewriting=True)
@@ -58,32 +59,37 @@ def _cures(rewrite: Rewrite, blame: Blame) -> bool:
     return False
 
 
-def _on_blamed(rewrite: Rewrite, state: State) -> Change | None:
+def _rewrite_blamed(rewrite: Rewrite, state: State) -> Change | None:
+    """Apply a rewrite to the nodes to blame, if it cures their reproducer."""
     return rewrite(state.graph, blame.ids) if (blame := _blame(state)) and _cures(rewrite, blame) else None
 
 
-def _option(name: str, state: State) -> Change | None:
-    """An option needs no node to blame."""
+def _set_option(name: str, state: State) -> Change | None:
+    """Propose an option that cures the reproducer, or any option where no node could be blamed."""
     if not (state.lab.is_curable and (change := options.untried(state.provider).get(name))):
         return None
     return change if (blame := _blame(state)) is None or _cures(lambda *_: change, blame) else None
 
 
-def _known(rule: Rule, state: State) -> Change | None:
-    """A known fault may be wider than its entry says, and the nodes that it warns of need the cure too."""
+def _apply_known_cure(rule: Rule, state: State) -> Change | None:
+    """Apply a known fault's cure to the nodes to blame, and to those that are warned of that fault.
+
+    A fault may be wider than its entry says.
+    """
     warned = known_faults.warned_for(rule, state) if state.lab.is_curable else set()
     if blame := _blame(state):
         return rule.apply(state.graph, warned | blame.ids) if _cures(rule.apply, blame) else None
     return rule.apply(state.graph, warned) if warned else None
 
 
-def _other_opset(state: State) -> Change | None:
+def _try_other_opsets(state: State) -> Change | None:
+    """Move to the first opset whose other version of the operators cures the reproducer."""
     opsets = _other_versions(state.graph, blame.ids) if (blame := _blame(state)) else ()
-    return next(filter(None, (_on_blamed(partial(_at_opset, each), state) for each in opsets)), None)
+    return next(filter(None, (_rewrite_blamed(partial(_move_to_opset, opset), state) for opset in opsets)), None)
 
 
-def _off_directml(name: str, rewrite: Rewrite, state: State) -> Change | None:
-    """For the nodes to blame, or else for those that may be right only by chance."""
+def _move_to_cpu(name: str, rewrite: Rewrite, state: State) -> Change | None:
+    """Keep on the CPU the nodes to blame, or else those that may be right only by chance."""
     if state.lab.is_curable:
         blame = state.lab.blame()
         return rewrite(state.graph, blame.ids) if blame and (name == SPLIT or _cures(rewrite, blame)) else None
@@ -92,42 +98,48 @@ def _off_directml(name: str, rewrite: Rewrite, state: State) -> Change | None:
 
 
 def _other_versions(graph: ModelGraph, ids: Ids) -> list[int]:
-    """The best opset for each other version of the operators. No node loses its kernel there."""
-    operators = sorted({graph.by_id[each].op_type for each in ids if not graph.by_id[each].domain})
-    found: dict[tuple[int, ...], int] = {}
+    """List the best opset for each other version of these nodes' operators. No node loses its kernel there."""
+    operators = sorted({graph.by_id[node_id].op_type for node_id in ids if not graph.by_id[node_id].domain})
+    opsets: dict[tuple[int, ...], int] = {}
     for opset in (graph.opset, *ranked_opsets(graph)):
-        found.setdefault(tuple(each.since_version if (each := schema_at(op, opset)) else 0 for op in operators), opset)
-    return list(found.values())[1:]
+        versions = tuple(schema.since_version if (schema := schema_at(op, opset)) else 0 for op in operators)
+        opsets.setdefault(versions, opset)
+    return list(opsets.values())[1:]
 
 
-def _at_opset(opset: int, graph: ModelGraph, ids: Ids) -> Change:
-    why = f"where {listing(sorted({graph.by_id[each].op_type for each in ids}))} has another kernel"
-    return Change(f"Move from opset {graph.opset} to {opset}, {why}.", moved_to_first(graph, [opset]).proto)
+def _move_to_opset(opset: int, graph: ModelGraph, ids: Ids) -> Change:
+    why = f"where {listing(sorted({graph.by_id[node_id].op_type for node_id in ids}))} has another kernel"
+    return Change(f"Move from opset {graph.opset} to {opset}, {why}.", move_to_first_opset(graph, [opset]).proto)
 
 
-def _widened(swaps: dict[int, int], graph: ModelGraph, ids: Ids) -> Change | None:
+def _widen(swaps: dict[int, int], graph: ModelGraph, ids: Ids) -> Change | None:
+    """Compute these nodes in the wider types of `swaps`."""
     sites = [site for node in graph.nodes if node.name in ids and (site := Retyped(node, graph, swaps)).changed]
     if not sites:
         return None
     types = listing(sorted({type_name(new) for site in sites for new in site.changed.values()}))
     text = f"Compute {listing(map(node_label, sites), most=3)} in {types}"
-    text += ", in which DirectML leaves arithmetic to the CPU" * ("float64" in types)
+    if any(TensorProto.DOUBLE in site.changed.values() for site in sites):
+        text += ", in which DirectML leaves arithmetic to the CPU"
     return Change(f"{text}.", retyped(graph, {site.node.name: site.slots for site in sites}))
 
 
 def _remedy(name: str, propose: Callable[[State], Change | None], permission: str = "") -> Move:
-    # Fusion at run time takes a model as a whole, or not at all.
+    """Make a remedy's move. None fits with fusion at run time, which takes a model whole or not at all."""
     return Move(name, propose, Role.REMEDY, permission, gain=lambda state: state.provider.fusion != AT_RUN_TIME, cost=6)
 
 
 MOVES = (
-    *(_remedy(each, partial(_option, each)) for each in ("no-fusion", "no-metacommands", "basic-optimisation")),
-    _remedy(stale_shapes.MOVE.name, partial(_on_blamed, lambda graph, _: stale_shapes.change(graph))),
-    *(_remedy(rule.name, partial(_known, rule)) for rule in known_faults.CURES),
-    _remedy("other-opset", _other_opset),
-    _remedy(_EXPAND.name, partial(_on_blamed, _EXPAND.apply)),
-    _remedy("wider-type", partial(_on_blamed, partial(_widened, _WIDER))),
-    *(_remedy(r.name, partial(_off_directml, r.name, r.apply)) for r in (on_cpu.RULE, on_cpu.WITHOUT_SHAPES)),
-    _remedy("wider-type", partial(_on_blamed, partial(_widened, _WIDEST))),
-    _remedy(SPLIT, partial(_off_directml, SPLIT, on_cpu.split_off), SPLIT),
+    *(_remedy(name, partial(_set_option, name)) for name in ("no-fusion", "no-metacommands", "basic-optimisation")),
+    _remedy(stale_shapes.MOVE.name, partial(_rewrite_blamed, lambda graph, _: stale_shapes.delete_stale(graph))),
+    *(_remedy(rule.name, partial(_apply_known_cure, rule)) for rule in known_faults.CURES),
+    _remedy("other-opset", _try_other_opsets),
+    _remedy(_EXPAND.name, partial(_rewrite_blamed, _EXPAND.apply)),
+    _remedy("wider-type", partial(_rewrite_blamed, partial(_widen, _WIDER))),
+    *(
+        _remedy(rule.name, partial(_move_to_cpu, rule.name, rule.apply))
+        for rule in (on_cpu.RULE, on_cpu.WITHOUT_SHAPES)
+    ),
+    _remedy("wider-type", partial(_rewrite_blamed, partial(_widen, _WIDEST))),
+    _remedy(SPLIT, partial(_move_to_cpu, SPLIT, on_cpu.split_off), SPLIT),
 )

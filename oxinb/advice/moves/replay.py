@@ -1,4 +1,4 @@
-"""Has DirectML record a step with a cache of fixed length, and replay it. Else it binds every node again each time."""
+"""Has DirectML record a step with a cache of fixed length, and replay it, which saves binding every node again."""
 
 from oxinb.advice.move import Move, Role, State
 from oxinb.backends.protocol import Effect
@@ -7,7 +7,7 @@ from oxinb.runtime.providers import AT_RUN_TIME, CPU
 
 
 def _fits(state: State) -> bool:
-    """A replay skips any node that is not fused."""
+    """True for a timed step that is fused whole: a replay skips any node that is not."""
     placement = state.placement
     if not (placement and state.provider.max_length and state.provider.fusion is True and state.lab.is_timed):
         return False
@@ -20,4 +20,4 @@ def _propose(state: State) -> Change | None:
 
 
 # It comes with the first cures where it can, so that no other move is timed without it.
-MOVE = Move("replay", _propose, Role.CURE | Role.SPEED, gain=lambda state: 1.3 * _fits(state), cost=0.5)
+MOVE = Move("replay", _propose, Role.CURE | Role.SPEED, gain=lambda state: 1.3 if _fits(state) else 0, cost=0.5)

@@ -13,19 +13,19 @@ from oxinb.wording import quoted
 
 
 def moves(engine: Engine) -> tuple[Move, ...]:
-    """One for each that is not the engine's own."""
-    others = (each for each in other_runtimes() if (each._kind, each.runtime) != (DIRECTML, engine.meant_runtime))
+    """Make a move to each installed runtime or plug-in other than the engine's own."""
+    others = (other for other in other_runtimes() if (other._kind, other.runtime) != (DIRECTML, engine.meant_runtime))
     return tuple(map(_move_to, others))
 
 
 @cache
 def _move_to(other: Provider) -> Move:
     name = other.runtime if other._kind == DIRECTML else other._kind
-    return Move(name, partial(_moved, other), Role.ALONE | Role.SPEED, RUNTIME, gain=partial(_gain, other), cost=2)
+    return Move(name, partial(_switch_to, other), Role.ALONE | Role.SPEED, RUNTIME, gain=partial(_gain, other), cost=2)
 
 
 def _gain(other: Provider, state: State) -> float:
-    """Beyond the original it is a question of speed, which a software adapter cannot answer."""
+    """Expect a little of the original, and of other candidates only on a GPU, since there it is about speed."""
     is_directml_only = STEADY_SHAPES in state.permissions and other._kind != DIRECTML
     if is_directml_only or not {RUNTIME, SPLIT}.isdisjoint(state.permissions):
         return 0
@@ -33,7 +33,7 @@ def _gain(other: Provider, state: State) -> float:
 
 
 def hint(original: Placement | None) -> str:
-    """For where Windows ML's runtime was not tried."""
+    """Say which of the original's faults Windows ML's runtime is known to cure. For where it was not tried."""
     cured = sorted(cured_in(WINDOWSML).intersection(original.warnings["hazard"])) if original else []
     if not cured:
         return ""
@@ -42,9 +42,10 @@ def hint(original: Placement | None) -> str:
     return text if is_set_up else f"{text} After 'oxinb setup windowsml', advise tries it."
 
 
-def _moved(other: Provider, state: State) -> Change:
+def _switch_to(other: Provider, state: State) -> Change:
+    """Change the provider. A plug-in keeps none of DirectML's options."""
     if other._kind == DIRECTML:
         return Change("Run DirectML in Windows ML's build of ONNX Runtime.", options={"runtime": other.runtime})
-    plain = {name: getattr(other, name) for name in ("name", "runtime", "fusion", "options")}
-    plain["config"] = {key: each for key, each in state.provider.config.items() if not key.startswith("ep.dml.")}
-    return Change(f"Run the model on {title_of(other._kind)}, a plug-in provider.", options=plain)
+    options = {name: getattr(other, name) for name in ("name", "runtime", "fusion", "options")}
+    options["config"] = {key: value for key, value in state.provider.config.items() if not key.startswith("ep.dml.")}
+    return Change(f"Run the model on {title_of(other._kind)}, a plug-in provider.", options=options)

@@ -1,4 +1,4 @@
-"""Other forms of single nodes that DirectML is slow at. They are tried only on a GPU, which alone can tell."""
+"""Rewrites single nodes that DirectML is slow at. They are tried only on a GPU, which alone can show a gain."""
 
 from oxinb.advice.move import Move, Role, State
 from oxinb.model.model import graph_of
@@ -7,7 +7,7 @@ from oxinb.rewrites.rule import Rule
 
 
 def _move(rule: Rule, saved_ms: float) -> Move:
-    """`saved_ms` is about what each node saved on an H100, and only puts the move in its turn."""
+    """Make a move of a rule. `saved_ms` is about what each node saved on an H100; it only orders the moves."""
 
     def gain(state: State) -> float:
         graph = graph_of(state.model)

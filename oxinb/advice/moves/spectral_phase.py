@@ -11,16 +11,17 @@ from oxinb.advice.move import Move
 from oxinb.graph.operators import MOVES
 from oxinb.graph.site import Site
 
-_ON_THE_WAY = (*MOVES, "Div", "Cast", "Add", "Neg")
+_BEFORE_ATAN = (*MOVES, "Div", "Cast", "Add", "Neg")
 
 
 def _has_phase_taken(site: Site) -> bool:
+    """True if the node's output reaches an Atan through light arithmetic alone."""
     waiting, seen = list(site.node.output), set[str]()
     while waiting:
         for reader, _ in site.graph.consumers(waiting.pop()):
             if reader.op_type == "Atan":
                 return True
-            if reader.op_type in _ON_THE_WAY and reader.name not in seen:
+            if reader.op_type in _BEFORE_ATAN and reader.name not in seen:
                 seen.add(reader.name)
                 waiting += reader.output
     return False

@@ -9,15 +9,18 @@ from oxinb.rewrites.dimension_names import DISTINCT_NAMES, with_distinct_names
 from oxinb.rewrites.rule import Change
 
 
-def change(graph: ModelGraph) -> Change:
-    """A graph that is for rewriting has lost them already. But an output keeps its sizes unless they get names."""
+def delete_stale(graph: ModelGraph) -> Change:
+    """Return the model without its stale sizes, which a graph for rewriting has lost already.
+
+    An output would keep its old sizes, so those that vary with the inputs are given names.
+    """
     proto, doubled = graph.edit(), dict(graph.shapes)
     for name, shape in graph.shapes.items():
         dims = graph.inputs[name].dims or shape
         doubled[name] = tuple(size * (1 if isinstance(dim, int) else 2) for dim, size in zip(dims, shape, strict=True))
     sized = graph.sized, graph.with_shapes(doubled).sized
-    for output in (each for each in proto.graph.output if graph.outputs[each.name].dims is None):
-        first, second = (each.get(output.name, UNKNOWN) for each in sized)
+    for output in (output for output in proto.graph.output if graph.outputs[output.name].dims is None):
+        first, second = (shapes.get(output.name, UNKNOWN) for shapes in sized)
         if first.kind == "tensor" and first.dims and second.dims:
             pairs = enumerate(zip(first.dims, second.dims, strict=False))
             named = [one if one == other else f"{output.name}_{axis}" for axis, (one, other) in pairs]
@@ -27,7 +30,7 @@ def change(graph: ModelGraph) -> Change:
 
 def _propose(state: State) -> Change | None:
     if state.warned_of("stale-shape"):
-        return change(state.graph)
+        return delete_stale(state.graph)
     return Change(DISTINCT_NAMES, with_distinct_names(state.graph)) if state.warned_of("same-names") else None
 
 

@@ -1,4 +1,4 @@
-"""Trades memory for the time of a token, in a small model with quantised weights."""
+"""Unpacks the quantised weights of a small language model, which trades memory for the time of a token."""
 
 from oxinb.advice.move import Move, Role, State
 from oxinb.graph import walk
@@ -13,10 +13,11 @@ def _gain(state: State) -> float:
     if not (state.provider.max_length and state.lab.ms > 0):
         return 0
     sites = filter(RULE.matches, map((graph := graph_of(state.model)).site, graph.nodes))
-    return 1.4 * (0 < sum(site.get("K") * site.get("N") for site in sites) <= _MOST_WEIGHTS)
+    return 1.4 if 0 < sum(site.get("K") * site.get("N") for site in sites) <= _MOST_WEIGHTS else 0
 
 
 def _propose(state: State) -> Change | None:
+    """Unpack the weights, and delete the packed ones that nothing reads any more."""
     if (change := RULE.apply(state.graph)) and change.proto:
         graph = change.proto.graph
         read = {name for _, node in walk.nodes(graph) for name in node.input}

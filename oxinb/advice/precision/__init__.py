@@ -1,1 +1,1 @@
-"""What the fixes need to change the types that nodes compute in."""
+"""Helpers for the moves that change the types which nodes compute in."""

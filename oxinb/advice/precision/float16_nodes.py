@@ -28,7 +28,10 @@ _measured: WeakKeyDictionary[ModelGraph, tuple[Inputs, TensorRanges]] = WeakKeyD
 
 @dataclass(frozen=True)
 class Float16Nodes:
-    """`sites` are the nodes that compute in float32, in running order. `kept` must stay so, each with the reason."""
+    """The nodes of a model that compute in float32, and which of them must stay so.
+
+    sites: all of them as they would be in float16, in running order.  kept: the reason for each that must stay.
+    """
 
     sites: dict[str, Retyped]
     kept: dict[str, str]
@@ -36,6 +39,7 @@ class Float16Nodes:
 
     @classmethod
     def of(cls, state: State) -> "Float16Nodes":
+        """Measure the model's tensors, once for each model and input, and choose the nodes."""
         sites, kept = _convertible(state)
         if not sites.keys() - kept.keys():
             return cls(sites, kept, TensorRanges())
@@ -43,9 +47,9 @@ class Float16Nodes:
             raise CannotFix("The adapter lacks float16.")
         if (file := graph_of(state.model)) not in _measured or _measured[file][0] is not state.fed:
             _measured[file] = state.fed, measure_with_growth(state)
-        for each, reason in float16_risks(state, ranges := _measured[file][1]):
-            if each in sites:
-                kept.setdefault(each, reason)
+        for node_id, reason in float16_risks(state, ranges := _measured[file][1]):
+            if node_id in sites:
+                kept.setdefault(node_id, reason)
         return cls(sites, kept, ranges)
 
     def margin(self, ids: list[str]) -> str:
@@ -58,19 +62,15 @@ class Float16Nodes:
 
 
 def _convertible(state: State) -> tuple[dict[str, Retyped], dict[str, str]]:
-    """The nodes that compute in float32; and those that must stay so whatever their values, with the reason."""
+    """Return the nodes that compute in float32, and the reason for each that must stay so whatever its values."""
     sites, kept = {}, {}
-    shapes, followers, types = (
-        shape_values(state.graph),
-        state.falling_back(Reason.SHAPE_ARITHMETIC),
-        state.adapter_types,
-    )
+    shapes, shape_arithmetic = shape_values(state.graph), state.falling_back(Reason.SHAPE_ARITHMETIC)
     for path, node in walk.nodes(state.graph.proto.graph):
         site = Retyped(node, state.graph, _HALVED)
         if not site.changed or node.op_type in SHAPE_OPERATORS:
             continue
         sites[node.name] = site
-        if node.name in followers or refusal(site, types):
+        if node.name in shape_arithmetic or refusal(site, state.adapter_types):
             kept[node.name] = "would run on the CPU"
         elif node.output[0] in shapes and not any(name in state.graph.weights for name in node.input[:1]):
             kept[node.name] = "would round sizes"

@@ -1,4 +1,4 @@
-"""Finds by trial which layers can bear fewer bits."""
+"""Finds by bisection which layers can take fewer bits."""
 
 import time
 from collections import deque
@@ -14,10 +14,11 @@ _TO_FINISH = 3  # trials' time, to place, time and verify what was found
 
 
 def halves(block: list[str]) -> list[list[str]]:
+    """Split a block in two. A block of one gives none."""
     return [block[: len(block) // 2], block[len(block) // 2 :]] if block[1:] else []
 
 
-def most_that_pass(
+def convert_by_bisection(
     state: State, move: Move, blocks: Iterable[list[str]], convert: Callable[[list[str]], Change]
 ) -> Change | None:
     """Convert one block after another, and halve a block that spoils the outputs. None if nothing can be converted."""

@@ -1,4 +1,4 @@
-"""One run on the CPU, in float32, that shows how each tensor would fare in float16."""
+"""Runs a model on the CPU in float32, to measure how each tensor would fare in float16."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -36,9 +36,11 @@ _NORMS = {
 
 @dataclass
 class TensorRanges:
-    """`magnitudes` are by tensor, and the rest by node id.
+    """What was measured of a model's values.
 
-    sums: those that it forms inside. variances: a normalisation's largest. errors: when its inputs are rounded.
+    magnitudes: by tensor, its largest value.
+    sums, variances, errors: by node id, the sum that it forms inside; a normalisation's largest variance; and the error
+        of its outputs when its inputs are rounded to float16.
     """
 
     magnitudes: dict[str, float] = field(default_factory=dict)
@@ -50,41 +52,45 @@ class TensorRanges:
 
 
 def measure_tensors(state: State, *, errors: bool) -> TensorRanges:
-    """Of the main graph: tensors inside subgraphs cannot be exposed."""
+    """Measure the main graph's tensors, and the rounding `errors` if asked. A subgraph's cannot be exposed."""
     pieces = Pieces(state.graph, state.fed.shapes)
     # Where inference loses the sizes, each node would be a piece of its own.
     pieces.graph = pieces.graph.with_sizes(measured_sizes(pieces.graph, pieces.graph, state.fed.feeds))
     engine = Engine.cpu(local_host(), "none")
     track = Track(engine, pieces, state.fed.feeds, in_float32=has_float16(pieces.graph.proto))
-    found = TensorRanges({name: magnitude(value) for name, value in track.values.items()})
+    ranges = TensorRanges({name: magnitude(value) for name, value in track.values.items()})
     try:
         for piece in track.walk(_PIECE_BYTES):
-            found.magnitudes |= {name: magnitude(track.values[name]) for name in piece.tensors}
-            found.sums |= {node.name: _inner_sum(node, track.values) for node in piece.nodes}
+            ranges.magnitudes |= {name: magnitude(track.values[name]) for name in piece.tensors}
+            ranges.sums |= {node.name: _inner_sum(node, track.values) for node in piece.nodes}
             norms = (site for site in map(pieces.graph.site, piece.nodes) if _is_norm(site))
-            found.variances |= {site.node.name: _largest_variance(site, track.values) for site in norms}
+            ranges.variances |= {site.node.name: _largest_variance(site, track.values) for site in norms}
             if errors and not piece.random:
-                found.errors |= _rounding_errors(track, piece)
+                ranges.errors |= _rounding_errors(track, piece)
     except RuntimeFailure as failure:
         raise CannotFix(f"Its tensors could not be measured. {failure}") from failure
-    return found
+    return ranges
 
 
 def measure_with_growth(state: State) -> TensorRanges:
     """Measure with rounding errors, and for a dynamic model once more on longer inputs. Keeps the larger values."""
-    found = measure_tensors(state, errors=True)
-    if not (feeds := state.lab.longer()):
-        return found
+    ranges = measure_tensors(state, errors=True)
+    if not (feeds := state.lab.longer_inputs()):
+        return ranges
     longer = measure_tensors(replace(state, fed=replace(state.fed, feeds=feeds)), errors=False)
-    grown = (name for name, most in longer.magnitudes.items() if most > _GROWS * found.magnitudes.get(name, 0) > 0)
-    found.growing, found.where = set(grown), changed_sizes(state.fed.feeds, feeds)
-    for own, other in zip(*((each.magnitudes, each.sums, each.variances) for each in (found, longer)), strict=True):
-        own |= {name: max(most, own.get(name, 0)) for name, most in other.items()}
-    return found
+    grown = (name for name, most in longer.magnitudes.items() if most > _GROWS * ranges.magnitudes.get(name, 0) > 0)
+    ranges.growing, ranges.where = set(grown), changed_sizes(state.fed.feeds, feeds)
+    for own, other in (
+        (ranges.magnitudes, longer.magnitudes),
+        (ranges.sums, longer.sums),
+        (ranges.variances, longer.variances),
+    ):
+        own.update({name: max(most, own.get(name, 0)) for name, most in other.items()})
+    return ranges
 
 
 def _is_norm(site: Site) -> bool:
-    """In any type. A Div is one only where the runtime fuses it into one."""
+    """True for a normalisation of any type. A Div counts only where the runtime fuses it into one."""
     return NORMS.matches(site) if site.key == "Div" else site.key in NORMS.operators.split()
 
 
@@ -94,7 +100,7 @@ def _is_float32(value: Any) -> bool:
 
 @np.errstate(all="ignore")
 def _inner_sum(node: NodeProto, values: Values) -> float:
-    """Of a typical row; the caller's headroom covers the others."""
+    """Estimate the sum that a node forms inside, for a typical row. The caller's headroom covers other rows."""
     op = node.op_type
     if op not in (*_SUMS, *_SUMS_OF_SQUARES, *_NORMS) or not _is_float32(value := values.get(node.input[0])):
         return 0
@@ -108,7 +114,10 @@ def _inner_sum(node: NodeProto, values: Values) -> float:
 
 @np.errstate(all="ignore")
 def _largest_variance(site: Site, values: Values) -> float:
-    """Or what stands for it: the mean square in a simplified normalisation, and the squared norm in LpNormalization."""
+    """Return a normalisation's largest variance over its rows.
+
+    For a simplified one that is the mean square, and for LpNormalization the squared norm.
+    """
     op, value = site.node.op_type, values.get(site.node.input[0])
     if op == "EmbedLayerNormalization" or not _is_float32(value):
         return 0
@@ -128,7 +137,7 @@ def _largest_variance(site: Site, values: Values) -> float:
 
 
 def _rounded(value: Any) -> Any:
-    """To float16's 11 bits but not to its range, which is judged apart. Far quicker than a cast, too."""
+    """Round to float16's 11 bits but not to its range, which is judged apart. That is far quicker than a cast."""
     if not _is_float32(value):
         return value
     bits = value.reshape(-1).view(np.uint32) + np.uint32(0x1000)
@@ -137,10 +146,12 @@ def _rounded(value: Any) -> Any:
 
 
 def _sampled(value: Any) -> Any:
+    """Take evenly spaced elements of a float32 array."""
     return value.reshape(-1)[:: value.size // _SAMPLE | 1] if _is_float32(value) else value
 
 
 def _rounding_errors(track: Track, piece: Piece) -> dict[str, float]:
+    """Run each node alone on rounded inputs, and return the error of its outputs by its id."""
     names = {name for node in piece.nodes for name in walk.reads(node)} & track.values.keys()
     alone = track.run_isolated(piece, {name: _rounded(track.values[name]) for name in names})
     if piece.tensors and not alone:  # a rounded size or index can stop a node: find which

@@ -1,4 +1,4 @@
-"""Nodes as they would be in another type, for the fixes that change types."""
+"""Describes nodes as they would be in another type, for the moves that change types."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -23,10 +23,11 @@ class Retyped(Site):
 
     @cached_property
     def slots(self) -> Slots:
+        """The new type of each input and of each output that changes, by its position."""
         inputs, outputs, accepted = _signature(self)
         on_host = host_inputs(self)
         # What only describes the work, such as Slice's ends or Resize's region, stays as it is.
-        working = {*outputs, *(each for at, each in enumerate(inputs) if at not in on_host)}
+        working = {*outputs, *(constraint for at, constraint in enumerate(inputs) if at not in on_host)}
 
         def changing(names: list[str], constraints: list[str]) -> Iterator[tuple[int, int]]:
             for at, name in enumerate(names if constraints else []):
@@ -39,6 +40,7 @@ class Retyped(Site):
 
     @cached_property
     def changed(self) -> dict[str, int]:
+        """The new type of each value that changes, by its name."""
         sides = zip((self.node.input, self.node.output), self.slots, strict=True)
         return {names[at]: new for names, slots in sides for at, new in slots.items()}
 
@@ -52,20 +54,21 @@ class Retyped(Site):
 
 
 def _signature(site: Site) -> tuple[list[str], list[str], Mapping[str, list[str]]]:
-    """The constraint of each input and output, and the types that each constraint accepts."""
+    """Return the type constraint of each input and output, and the types that each constraint accepts."""
     if any(walk.bodies(site.node)) or site.node.op_type == "Constant":
         return [], [], {}
     if schema := site.schema:
         names = {f"tensor({name.lower()})": type_name(number) for name, number in TensorProto.DataType.items()}
         accepted = {
-            each.type_param_str: [names.get(text, text) for text in each.allowed_type_strs]
-            for each in schema.type_constraints
+            constraint.type_param_str: [names.get(text, text) for text in constraint.allowed_type_strs]
+            for constraint in schema.type_constraints
         }
-        return [each.type_str for each in schema.inputs], [each.type_str for each in schema.outputs], accepted
+        return [formal.type_str for formal in schema.inputs], [formal.type_str for formal in schema.outputs], accepted
     operator = directml_kernels().find(site)
     kernels = operator.kernels_at(site.opset) if operator else []
     return (kernels[0].inputs, kernels[0].outputs, kernels[0].types) if kernels else ([], [], {})
 
 
 def with_types(state: State, sites: Mapping[str, Retyped]) -> ModelProto:
+    """Return the model with these nodes in their new types, and casts around them."""
     return retyped(state.graph, {node_id: site.slots for node_id, site in sites.items()})

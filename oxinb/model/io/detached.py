@@ -1,11 +1,13 @@
 """Moves a model's large weights to a temporary file, so that copies of its graph are cheap to make and to send."""
 
 import hashlib
+import os
 import shutil
 import tempfile
 import weakref
 from dataclasses import replace
 from pathlib import Path
+from typing import BinaryIO
 
 from onnx import ModelProto, TensorProto, external_data_helper
 
@@ -33,15 +35,14 @@ class DetachedWeights:
         if _held_bytes(graph.proto) < _WORTH_IT:
             return graph
         proto, digest, partial = graph.edit(), hashlib.sha256(), self.folder / "partial"
-        moved = [each for each in proto.graph.initializer if _size(each) >= _LARGE_TENSOR]
+        moved = [initializer for initializer in proto.graph.initializer if _size(initializer) >= _LARGE_TENSOR]
         try:
             with partial.open("wb") as file:
                 for tensor in moved:  # with those that are here already, so that a worker is sent one file
                     external = tensor.data_location == TensorProto.EXTERNAL
                     data = _read(tensor, self.folder) if external else tensor.raw_data
-                    offset = file.seek(-(-file.tell() // _ALIGNMENT) * _ALIGNMENT)
+                    point_to_file(tensor, offset=append_aligned(file, data), length=len(data))
                     digest.update(data)
-                    _point(tensor, offset=offset, length=file.write(data))
             name = partial.replace(self.folder / f"{digest.hexdigest()[:32]}.data").name
         except OSError as error:
             partial.unlink(missing_ok=True)
@@ -67,8 +68,8 @@ def _size(tensor: TensorProto) -> int:
 
 
 def _held_bytes(proto: ModelProto) -> int:
-    sizes = (_size(each) for each in proto.graph.initializer if each.data_location != TensorProto.EXTERNAL)
-    return sum(each for each in sizes if each >= _LARGE_TENSOR)
+    sizes = (_size(tensor) for tensor in proto.graph.initializer if tensor.data_location != TensorProto.EXTERNAL)
+    return sum(size for size in sizes if size >= _LARGE_TENSOR)
 
 
 def _read(tensor: TensorProto, folder: Path) -> bytes:
@@ -78,7 +79,15 @@ def _read(tensor: TensorProto, folder: Path) -> bytes:
         return file.read(place.length)
 
 
-def _point(tensor: TensorProto, **place: int) -> None:
+def append_aligned(file: BinaryIO, data: bytes, alignment: int = _ALIGNMENT) -> int:
+    """Write `data` at the next multiple of `alignment`, and return that offset."""
+    offset = file.seek(-file.tell() % alignment, os.SEEK_CUR)
+    file.write(data)
+    return offset
+
+
+def point_to_file(tensor: TensorProto, **place: int | str) -> None:
+    """Replace a tensor's data by where it is: its `location`, `offset` and `length`."""
     tensor.ClearField("raw_data")
     tensor.data_location = TensorProto.EXTERNAL
     del tensor.external_data[:]
