@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from oxinb.advice.goal import Goal
 from oxinb.advice.memory_findings import memory_comparison
-from oxinb.advice.moves import quantise
+from oxinb.advice.moves import known_faults, quantise
 from oxinb.advice.rows import CandidateRow, Status
 from oxinb.advice.start_up import baseline_of
 from oxinb.advice.trial import OnDevice
@@ -14,7 +14,7 @@ from oxinb.wording import count, duration, listing, ratio
 if TYPE_CHECKING:
     from oxinb.advice.result import Advice
 
-# What a fix does, by its name. One that is not here replaces some nodes by others with the same result.
+# What a fix does, by its name.
 _ACTIONS = {
     name: action
     for action, names in {
@@ -46,6 +46,7 @@ _ACTIONS = {
     }.items()
     for name in names.split()
 }
+_ACTIONS |= {rule.name: f"rewriting {rule.operators}" for rule in known_faults.CURES if rule.operators.isalnum()}
 
 
 def headline(advice: "Advice") -> str:
@@ -60,7 +61,7 @@ def headline(advice: "Advice") -> str:
         return f"No allowed fix that was tried helps: keep the model{noise}."
     if best.stays_on_cpu:
         return _stay_on_cpu(advice)
-    return f"{actions(best)} {_effect(advice)}."
+    return _cure(advice) if original.is_faulty else f"{actions(best)} {_gain(advice)}."
 
 
 def is_undecided(advice: "Advice") -> bool:
@@ -77,7 +78,7 @@ def why_stopped(advice: "Advice") -> str:
 def actions(row: CandidateRow) -> str:
     """Name a candidate's fixes as the subject of a sentence, such as "Changing the opset and dropping outputs"."""
     runtimes = dict.fromkeys(row.runs_on.split("@"), f"moving to {row.device}")
-    text = listing(dict.fromkeys((_ACTIONS | runtimes).get(fix, "rewriting some nodes") for fix in row.fixes))
+    text = listing(dict.fromkeys((_ACTIONS | runtimes).get(fix, f"applying the fix '{fix}'") for fix in row.fixes))
     return text[0].upper() + text[1:]
 
 
@@ -124,20 +125,36 @@ def _stay_on_cpu(advice: "Advice") -> str:
     return f"{opening}, and no fix {'has cured it so far' if advice.untried else 'cures it'}."
 
 
-def _effect(advice: "Advice") -> str:
-    """Say what the best's fixes bring: a cure, and then a gain in memory, in speed or in placement."""
-    best, original = advice._best, advice._rows[0]
-    cure = f"makes the model work on {best.device}"
-    is_quantised = not quantise.NAMES.isdisjoint(best.fixes)
-    if advice._goal == Goal.MEMORY or (is_quantised and not best.median_ms > 0):
-        memory = f"brings {memory_comparison(best, original, on_gpu=advice._timed)}"
+def _cure(advice: "Advice") -> str:
+    """Name the fewest of the best's fixes that were seen to work, and then say what all of them gain."""
+    best = advice._best
+    working = (row for row in advice._rows if row.outcome is OnDevice.AGREES and row.runs_on == best.runs_on)
+    steps = (row for row in working if row.fixes and row.fixes == best.fixes[: len(row.fixes)])
+    cure = min(steps, key=lambda row: len(row.fixes), default=best)
+    sentence, is_all = f"{actions(cure)} makes the model work on {best.device}", cure.fixes == best.fixes
+    if _is_about_memory(advice):
+        return f"{sentence}{', and' if is_all else '; the whole fix'} {_gain(advice)}."
+    if not best.median_ms > 0:
+        return f"{sentence}."
+    speed = f"it is {speed_gain(advice, best)}" if has_speed_gain(advice, best) else _time_of(best)
+    return f"{sentence}{', where' if is_all else '. With the whole fix'} {speed}."
+
+
+def _gain(advice: "Advice") -> str:
+    """Say what the best's fixes gain: in memory, in speed, or else in placement."""
+    best = advice._best
+    if _is_about_memory(advice):
         speed = f". A call takes {duration(best.median_ms)}" if best.median_ms > 0 else ""
-        return f"{cure}, and {memory}{speed}" if original.is_faulty else f"{memory}{speed}"
+        return f"brings {memory_comparison(best, advice._rows[0], on_gpu=advice._timed)}{speed}"
     if has_speed_gain(advice, best):
-        return f"{f'{cure}, where it is' if original.is_faulty else 'makes the model'} {speed_gain(advice, best)}"
-    if original.is_faulty:
-        return f"{cure}, where {_time_of(best)}" if best.median_ms > 0 else cure
+        return f"makes the model {speed_gain(advice, best)}"
     return f"gives a model for which {_time_of(best)}" if best.median_ms > 0 else _placement_gain(advice)
+
+
+def _is_about_memory(advice: "Advice") -> bool:
+    """True if memory is the goal, or if smaller weights are the only gain that could be measured."""
+    best = advice._best
+    return advice._goal == Goal.MEMORY or not (best.median_ms > 0 or quantise.NAMES.isdisjoint(best.fixes))
 
 
 def _time_of(row: CandidateRow, against: str = "") -> str:

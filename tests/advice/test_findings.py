@@ -28,7 +28,7 @@ def test_a_faster_fix_that_is_not_allowed_follows_the_answer():
     assert kinds(advice)[:2] == [Kind.ADVICE, Kind.ADVICE] and "8.7 times" in advice.summary.splitlines()[1]
 
 
-def test_a_fix_that_costs_something_is_never_called_a_mere_rewrite():
+def test_a_fix_that_costs_something_has_plain_words():
     moves = [*registry.MOVES, *filter(None, (move.fallback for move in registry.MOVES))]
     assert {move.name for move in moves if move.permission} <= headline._ACTIONS.keys()
 
@@ -38,3 +38,10 @@ def test_a_pipeline_leads_with_the_stage_that_gains_and_gives_a_caveat_once(no_d
     advice = oxinb.advise(oxinb.Pipeline({"first": parse(CHAIN), "last": last}), budget=0)
     assert advice.summary.index("'last'") < advice.summary.index("'first'")
     assert kinds(advice).count(Kind.CAVEAT) == 2  # one for the speed, and one for the budget
+
+
+def test_only_the_fixes_that_cure_are_credited_with_the_cure():
+    advice = oxinb.load_run("recorded:float16_overflow-advice")
+    statuses = advice.table["candidate"].map({"keep-float32 + pin": "best", "original": "rejected"}).fillna("verified")
+    first = replace(advice, table=advice.table.assign(status=statuses)).summary.splitlines()[0]
+    assert "float32" in first and "shapes" not in first and "0.273 ms" in first
