@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -23,7 +24,7 @@ _MADE_BY_USERS = (oxinb.Graph, oxinb.Provider, oxinb.Session)
 def _signature(name: str, function: Callable[..., Any]) -> str:
     parameters = inspect.signature(function).parameters.values()
     bare = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
-    return f"{name}{inspect.Signature(bare)}"
+    return re.sub(r"<class '([\w.]+)'>", r"\1", f"{name}{inspect.Signature(bare)}").replace("<factory>", "{}")
 
 
 def _members(cls: type) -> list[str]:
@@ -51,7 +52,8 @@ def _section(name: str, thing: Any) -> str:
 
 def reference() -> str:
     things = {name: getattr(oxinb, name) for name in oxinb.__all__}
-    return "\n".join([_OPENING, *(_section(name, thing) for name, thing in things.items())])
+    contents = " · ".join(f"[{name}](#{name.lower()})" for name in things) + "\n"
+    return "\n".join([_OPENING, contents, *(_section(name, thing) for name, thing in things.items())])
 
 
 if __name__ == "__main__":
