@@ -40,8 +40,12 @@ def _members(cls: type) -> list[str]:
     return ["| Member | |", "|---|---|", *rows] if rows else []
 
 
+def _is_called(thing: Any) -> bool:
+    return inspect.isfunction(thing) or thing in _MADE_BY_USERS
+
+
 def _section(name: str, thing: Any) -> str:
-    called = inspect.isfunction(thing) or thing in _MADE_BY_USERS
+    called = _is_called(thing)
     parts = [f"## {name}", f"`oxinb.{_signature(name, thing)}`" if called else ""]
     parts.append(f"```text\n{doc}\n```" if "\n" in (doc := inspect.getdoc(thing) or "") else doc)
     if dataclasses.is_dataclass(thing) and not called:
@@ -52,7 +56,7 @@ def _section(name: str, thing: Any) -> str:
 
 def reference() -> str:
     things = {name: getattr(oxinb, name) for name in oxinb.__all__}
-    contents = " · ".join(f"[{name}](#{name.lower()})" for name in things) + "\n"
+    contents = " · ".join(f"[{name}](#{name.lower()})" for name, thing in things.items() if _is_called(thing)) + "\n"
     return "\n".join([_OPENING, contents, *(_section(name, thing) for name, thing in things.items())])
 
 
