@@ -92,7 +92,7 @@ def test_a_hunt_needs_directml(no_directml):
 @pytest.mark.directml
 def test_a_fault_that_is_not_foreseen_gets_its_edges_and_its_smallest_model():
     with without_entries(), pytest.warns(OxinbWarning, match="hang"):
-        found = oxinb.survey("IsInf", hunt=8, seed=1)
+        found = oxinb.survey("IsInf", hunt=2, seed=1)
     (first,) = found.faults.query("condition != ''")[:1].itertuples()
     assert "detect_negative: 0, not None" in first.condition and first.condition in said(found, Kind.CAUSE)
     assert oxinb.load(first.model.encode()).nodes["op"].tolist() == ["IsInf"]

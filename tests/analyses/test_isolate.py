@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import threading
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -9,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import oxinb
-from benchmarks.isolation import CULPRITS, bury, isolate_buried, run_script
+from benchmarks.isolation import CULPRITS, PLACES, bury, run_script
 from oxinb.activity import Cancelled, Watcher, watched_by
+from oxinb.analyses.isolate import shrinker
 from oxinb.analyses.isolate.faults import Examiner
 from oxinb.analyses.isolate.search import shrink
 from tests.helpers import AWKWARD_NAMES, case, endless_loop, parse
@@ -167,7 +169,7 @@ def test_it_can_be_cancelled():
     [("convtranspose_1d_dynamic", "side branch", "run"), ("fp16_square_overflow", "late", "values")],
 )
 def test_a_buried_directml_fault_is_found(name, place, fault, tmp_path):
-    result = isolate_buried(name, place)
+    result = oxinb.isolate(bury(onnx.load(case(name)), *PLACES[place], total=24))
     assert result.fault == fault and CULPRITS[name] in result.nodes and len(result.nodes) <= 2
     shown = run_script(result.export(tmp_path))
     assert shown.returncode == 1 and b"The fault shows." in shown.stdout
@@ -183,7 +185,9 @@ def test_a_fault_of_fusion_follows_the_providers_options():
 @pytest.mark.directml
 def test_nodes_that_only_link_others_are_wired_past():
     # Among these neighbours the fault of Split is a refusal, which reaches past a Cast that changes nothing.
-    result = isolate_buried("split_gate", "early")
+    with mock.patch.object(shrinker, "bypassed", wraps=shrinker.bypassed) as bypassed:
+        result = oxinb.isolate(bury(onnx.load(case("split_gate")), 0.5, False, total=20))
+    assert "Cast" in {node.op_type for node in bypassed.call_args_list[0].args[0].graph.main_nodes}
     assert "split_1" in result.nodes and "Cast" not in list(result.table["op"])
 
 

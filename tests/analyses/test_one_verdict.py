@@ -7,10 +7,11 @@ import re
 
 import numpy as np
 import pytest
-from matplotlib import pyplot
+from matplotlib.figure import Figure
 
 import oxinb
 from oxinb.cli import main
+from oxinb.remedies import Audience
 from oxinb.widgets.answers import GOOD, QUESTIONS
 from tests.analyses.test_probes import PINNED, PRODUCTS, TWICE, behind_a_threshold, growing, in_a_branch, stale
 from tests.helpers import case, parse
@@ -65,10 +66,16 @@ OUTCOMES = [
 
 
 def title(draw):
-    figure = draw(None).figure
+    figure = draw(Figure().add_subplot()).figure
     text = figure.get_suptitle() or " ".join(each.get_title("left") for each in figure.axes)
-    pyplot.close(figure)
     return " ".join(text.split())
+
+
+def chart_words(result, name):
+    """All that the report's chart would say. Laying it out would take most of this file's time."""
+    figure = result._charts()[name](Figure().add_subplot()).figure
+    texts = [figure.get_suptitle(), figure.get_supxlabel(), *(ax.get_title("left") for ax in figure.axes)]
+    return " ".join(" ".join([*texts, *(each.get_text() for ax in figure.axes for each in ax.texts)]).split())
 
 
 def check_surfaces(run, charts):
@@ -78,7 +85,8 @@ def check_surfaces(run, charts):
         assert run.passed is False or not DISAGREES.search(text), text
     assert (card.tone == GOOD) is bool(run.passed) and json.loads(run.to_json())["passed"] is run.passed
     verdict = " ".join(run._verdict.text.split())
-    assert all(text == verdict for name, text in titles.items() if name in OF_THE_VERDICT) and verdict in card.detail
+    assert all(text == verdict for name, text in titles.items() if name in OF_THE_VERDICT)
+    assert card.detail == run._verdict.reason.words(Audience.WIDGET)
     if run.passed is False:
         assert run.summary.startswith(run._verdict.text)
         assert all(DISAGREES.search(text) for name, text in titles.items() if name in run._CHARTS)
@@ -87,7 +95,8 @@ def check_surfaces(run, charts):
 
 
 @pytest.mark.parametrize(("passed", "make"), OUTCOMES)
-def test_no_surface_contradicts_the_verdict(passed, make, tmp_path):
+def test_no_surface_contradicts_the_verdict(passed, make, tmp_path, monkeypatch):
+    monkeypatch.setattr("oxinb.views.report.inline_chart", chart_words)
     run, chance = make(), random.Random(0)
     assert run.passed is passed
     check_surfaces(run, [name for name in run._charts() if name in (*run._CHARTS, *OF_THE_VERDICT)])

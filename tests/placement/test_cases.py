@@ -1,16 +1,23 @@
 """Small models with the placement and outcome that were measured on the DirectML wheel."""
 
+from functools import cache
+
 import pytest
 
 import oxinb
 from tests.helpers import CASES, SOURCES, case
 
 
+@cache
+def placed(name, source):
+    return oxinb.place(case(name), shapes=CASES[name].get("shapes"), observe=source == "observed")
+
+
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("source", SOURCES)
 def test_placement_and_reasons(name, source):
     expected = CASES[name]
-    placement = oxinb.place(case(name), shapes=expected.get("shapes"), observe=source == "observed")
+    placement = placed(name, source)
     assert (placement.source, placement.counts) == (source, expected["counts"])
     nodes = placement.nodes.set_index("name")
     assert {node: nodes["device"][node] for node in expected["placement"]} == expected["placement"]
@@ -20,7 +27,7 @@ def test_placement_and_reasons(name, source):
 @pytest.mark.parametrize("name", CASES)
 def test_a_warning_foretells_the_outcome(name):
     expected = CASES[name]
-    kinds = set(oxinb.place(case(name), shapes=expected.get("shapes"), observe=False).warnings["kind"]) - {"unfused"}
+    kinds = set(placed(name, "predicted").warnings["kind"]) - {"unfused"}
     refused = expected["outcome"].startswith("fails") and not expected["reasons"]
     assert kinds == ({"refused"} if refused else {expected["outcome"]} & {"differs"})
 

@@ -12,10 +12,19 @@ WAYS = {"copy": copy.copy, "deepcopy": copy.deepcopy, "pickle": lambda each: pic
 pytestmark = pytest.mark.parametrize("again", WAYS.values(), ids=WAYS)
 
 
-def test_every_kind_of_result_survives(again):
-    for file in FOLDER.glob("*.oxinb"):
-        result = oxinb.load_run(file)
-        assert isinstance(result, oxinb.Result) and again(result).to_json() == result.to_json()
+@pytest.fixture(scope="module")
+def saved():
+    return {(result := oxinb.load_run(file)): result.to_json() for file in FOLDER.glob("*.oxinb")}
+
+
+@pytest.fixture(scope="module")
+def isolation(directml):
+    return oxinb.isolate(case("matmul_rank5"))
+
+
+def test_every_kind_of_result_survives(again, saved):
+    for result, text in saved.items():
+        assert isinstance(result, oxinb.Result) and again(result).to_json() == text
 
 
 def test_a_live_placement_still_gives_its_partitions(again):
@@ -31,6 +40,5 @@ def test_live_advice_keeps_its_models(again, no_directml):
 
 
 @pytest.mark.directml
-def test_a_live_isolation_keeps_its_reproducer(again):
-    isolation = oxinb.isolate(case("matmul_rank5"))
+def test_a_live_isolation_keeps_its_reproducer(again, isolation):
     assert again(isolation).text == isolation.text and isolation.fault

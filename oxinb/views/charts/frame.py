@@ -99,7 +99,7 @@ def finish(ax: Axes, finding: str, result: Result | str, caveat: str = "") -> Ax
     origin = result if isinstance(result, str) else result._origin()
     alone = len(figure.axes) == 1
     inches = figure.bbox.width / figure.dpi / (1 if alone else 1.3 * len({a.bbox.x0 for a in figure.axes}))
-    title = textwrap.fill(finding, max(30, int(inches * 10.5)))
+    title = textwrap.fill(finding, max(30, int(inches * 10.5)), break_on_hyphens=False)
     lines = [line for each in (caveat, *origin.split("\n")) for line in textwrap.wrap(each, max(40, int(inches * 16)))]
     _make_taller(ax, 0.12 * max(len(lines) - 3, 0) + 0.2 * title.count("\n"))
     if alone:
