@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -35,6 +36,7 @@ class Advice(Result, kind="advice"):
     """
 
     _TABLES = ("table", "inputs")
+    _ROWS = MappingProxyType({"table": CandidateRow})
     _CHARTS = ("candidates",)
 
     table: pd.DataFrame

@@ -177,7 +177,7 @@ def _advise(options: argparse.Namespace) -> int:
         **_checking(options),
     )
     columns = ["candidate", "status", "cpu_nodes", "directml", "median_ms", "speedup", "why"]
-    columns[4:4] = ["plugin"] * any(advice.table["plugin"] != OnDevice.UNTESTED)
+    columns[4:4] = ["plugin"] if any(advice.table["plugin"] != OnDevice.UNTESTED) else []
     columns[-1:-1] = [each for each in ("gpu_mb", "file_mb") if options.goal == Goal.MEMORY]
     columns[-1:-1] = ["prompt_ms"] if advice.table["prompt_ms"].notna().any() else []
     columns[:0] = ["stage"] if advice.stages else []

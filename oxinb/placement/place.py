@@ -199,7 +199,7 @@ def place_on(
     own = placer.notes(source, placed)
     if measured:
         own.append(
-            f"Sizes that depend on the data are from one run on the CPU{', on made-up inputs' * (feeds is None)}."
+            f"Sizes that depend on the data are from one run on the CPU{'' if feeds else ', on made-up inputs'}."
         )
     of_model = model_notes(model, [placer.engine])
     notes = [*own, *of_model] if backend.target else [*of_model, *own]

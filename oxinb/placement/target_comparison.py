@@ -98,7 +98,7 @@ class TargetComparison(Result, kind="target_comparison"):
                 about.setdefault(note, []).append(label)
         everyone = len(self.placements)
         notes = [note if len(who) == everyone else f"{quoted(who)}: {note}" for note, who in about.items()]
-        return notes + [_OTHER_NODES] * any(not each.target for each in self.placements)
+        return notes if all(each.target for each in self.placements) else [*notes, _OTHER_NODES]
 
     def _findings(self) -> Iterator[Finding]:
         for each, row in zip(self.placements, rows_of(TargetRow, self.table), strict=True):
@@ -142,7 +142,7 @@ def _operator_cells(placement: Placement) -> dict[str, str]:
     for (domain, op), rows in nodes[nodes["op"] != "Constant"].groupby(["domain", "op"]):
         placed = rows[rows["device"] != REMOVED]
         words = [*filter(None, placed["reason"].unique())]
-        words += [NOT_STATED] * bool(placed["id"].isin(placement._level_unstated).any())
+        words += [NOT_STATED] if placed["id"].isin(placement._level_unstated).any() else []
         cell = f"{(placed['device'] == DIRECTML).sum():,} of {len(placed):,}" if len(placed) else "optimised away"
         cells[operator_key(str(domain), str(op))] = f"{cell} ({', '.join(words)})" if words else cell
     return cells

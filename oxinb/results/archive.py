@@ -145,7 +145,7 @@ def _decode(stored: Any, hint: Any, archive: _Entries) -> Any:
         hints = typing.get_type_hints(hint)
         present = [field.name for field in _saved_fields(hint) if field.name.lstrip("_") in stored]
         fields = {name: _decode(stored[name.lstrip("_")], hints[name], archive) for name in present}
-        return hint(**(upgraded(getattr(hint, "_kind", ""), fields, stored) if archive.version < VERSION else fields))
+        return hint(**(upgraded(hint, fields, stored) if archive.version < VERSION else fields))
     if hint is pd.DataFrame:
         columns = json.loads(archive.read(stored, b"["))
         return pd.DataFrame({each["name"]: _decode_column(each, archive) for each in columns})

@@ -3,7 +3,6 @@
 Fields and columns were added within a version too, so each step looks at what the file has.
 """
 
-import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -12,6 +11,7 @@ import pandas as pd
 
 from oxinb.graph.values import Dimension
 from oxinb.model.inputs.request import ValueSource
+from oxinb.rows import rows_of, table_of
 
 Fields = dict[str, Any]
 Stored = Mapping[str, Any]
@@ -23,24 +23,29 @@ _NO_SESSION = ("The nodes were placed, but no session could be created.", "The C
 _SET_SHAPES = " Pass shapes= to change that."
 
 
-def upgraded(kind: str, fields: Fields, stored: Stored) -> Fields:
-    """Return the `fields` of a result as they are today. `stored` is its manifest, which has the retired ones too."""
+def upgraded(cls: type, fields: Fields, stored: Stored) -> Fields:
+    """Return the `fields` of a `cls` as they are today. `stored` is its manifest, which has the retired ones too."""
+    if step := _BY_KIND.get(getattr(cls, "_kind", "")):
+        fields = fields | step(fields, stored)
     if "inputs" in fields:
         fields = fields | {"inputs": _with_value_sources(fields["inputs"])}
-    return fields | _BY_KIND[kind](fields, stored) if kind in _BY_KIND else fields
+    rows = getattr(cls, "_ROWS", {})
+    return fields | {name: _with_defaults(fields[name], rows[name]) for name in rows.keys() & fields}
+
+
+def _with_defaults(table: pd.DataFrame, row: type) -> pd.DataFrame:
+    """Add the columns that the `row` type has gained since."""
+    whole = table_of(row, rows_of(row, table))
+    return table.assign(**{str(name): whole[name] for name in whole if name not in table})
 
 
 def _comparison(fields: Fields, stored: Stored) -> Fields:
-    errors = _with_columns(
-        fields["errors"], noise_tolerance=math.nan, at_fault=None, opinion="", score=math.nan, where=""
-    )
-    changes = {"errors": errors, **_judging(stored, errors["passed"].notna().any())}
+    changes = _judging(stored, fields["errors"]["passed"].notna().any())
     return changes | ({"_fewest_rounds": 5} if _has_old_measure(stored) else {})
 
 
 def _layer_errors(fields: Fields, stored: Stored) -> Fields:
-    outputs = _with_columns(fields["outputs"], at_fault=None, opinion="")
-    return {"outputs": outputs, **_judging(stored, fields["table"]["error"].notna().any())}
+    return _judging(stored, fields["table"]["error"].notna().any())
 
 
 def _judging(stored: Stored, has_errors: object) -> Fields:
@@ -82,10 +87,6 @@ def _dims(shape: str) -> list[Dimension] | None:
     return [int(part) if part.isdecimal() else None if part == "?" else part for part in parts]
 
 
-def _profile(fields: Fields, _: Stored) -> Fields:
-    return {name: _with_columns(fields[name], gpu_ms=math.nan) for name in ("table", "operators")}
-
-
 def _advice(fields: Fields, _: Stored) -> Fields:
     """Add the columns that say what the candidates' labels used to."""
     if "fixes" in (table := fields["table"]):
@@ -109,14 +110,9 @@ def _source(values: str) -> ValueSource:
     return ValueSource.IMPLIED if values.startswith("implied") else ValueSource.GENERATED
 
 
-def _with_columns(table: pd.DataFrame, **defaults: Any) -> pd.DataFrame:
-    return table.assign(**{name: cell for name, cell in defaults.items() if name not in table})
-
-
 _BY_KIND = {
     "comparison": _comparison,
     "layer_errors": _layer_errors,
     "placement": _placement,
-    "profile": _profile,
     "advice": _advice,
 }

@@ -38,7 +38,7 @@ class Runtime:
     @property
     def name(self) -> str:
         build = "Windows ML's ONNX Runtime" if self.wheel == WINDOWSML_WHEEL else "ONNX Runtime"
-        return f"{build} {self.version}" + f" with {self.library}" * bool(self.library)
+        return f"{build} {self.version} with {self.library}" if self.library else f"{build} {self.version}"
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Provenance:
             return [each.name for each in self.runtimes] or [f"ONNX Runtime {self.runtime}"]
         return [
             f"{listing(each.providers)} in {each.name}, {_system(each)}"
-            + f", {each.processor}" * (each.processor != self.processor)
+            + ("" if each.processor == self.processor else f", {each.processor}")
             for each in self.runtimes
         ]
 

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,6 +39,7 @@ class Result(ABC):
     # The fields of a subclass are its saved format: add one with a default, but never rename.
     _kind: ClassVar[str]
     _TABLES: ClassVar[tuple[str, ...]]  # attributes, in the order in which they are shown
+    _ROWS: ClassVar[Mapping[str, type]] = {}  # a table's row type, whose defaults fill the columns that a file lacks
     _CHARTS: ClassVar[tuple[str, ...]] = ()  # each has a method plot_NAME
     _DATA_CHARTS: ClassVar[tuple[str, ...]] = ()  # those that show the user's data, and stay out of a report
     _HEADLINES: ClassVar[tuple[str, ...]] = ()  # the single values that a program would ask for

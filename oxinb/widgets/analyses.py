@@ -47,7 +47,7 @@ class Analysis:
     def facts(self, choice: Choice, sizing: Sizing) -> dict[Fact, Any]:
         """The settings that its result depends on. They are read off the call, so that none can be forgotten."""
         call = self.call(choice, sizing)
-        ignored = ("shapes", "seconds", *["tolerance"] * self.rejudged)
+        ignored = ("shapes", "seconds", "tolerance") if self.rejudged else ("shapes", "seconds")
         arguments: dict[Fact, Any] = {name: each for name, each in call.keywords.items() if name not in ignored}
         sizes: dict[Fact, Any] = {SizeOf(name): list(each) for name, each in sizing.sizes.items()}
         return {**arguments, "sweep": call.over, **sizes}

@@ -62,6 +62,7 @@ class Explorer:
 
     @property
     def placement(self) -> Placement | None:
+        """The placement whose graph is on show."""
         return self._on_show(PLACEMENT)  # type: ignore[no-any-return]
 
     @property

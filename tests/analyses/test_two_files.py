@@ -11,7 +11,7 @@ import oxinb
 from oxinb import OxinbError
 from oxinb.execution.judging.metric import Metric
 from oxinb.results.findings import Kind
-from tests.findings import said
+from tests.findings import kinds, said
 from tests.helpers import case, parse
 from tests.stateful import decoder, with_weights
 
@@ -73,6 +73,14 @@ def test_two_stateful_files_are_compared_over_steps():
 def test_a_metric_decides_the_verdict(metric, threshold, factor, passed):
     run = compared(scores(factor), metric=metric, threshold=threshold)
     assert run.passed is passed and metric in run.summary
+
+
+@pytest.mark.directml
+def test_the_answer_on_the_changed_file_comes_before_the_originals_failure():
+    graph = "g (float[2, 2, 2, 4, 4] x) => (float[2, 2, 2, 4, 4] y) <int64[3] flat = {{8, 4, 4}}> {{ {} }}"
+    merged = "f = Reshape(x, flat) m = MatMul(f, f) s = Shape(x) y = Reshape(m, s)"
+    run = oxinb.compare_models(*(parse(graph.format(each)) for each in ("y = MatMul(x, x)", merged)), seconds=0)
+    assert run.passed and kinds(run)[:2] == [Kind.AGREEMENT, Kind.CAVEAT]
 
 
 def test_a_function_is_given_both_sides_and_its_verdict_is_saved(tmp_path):

@@ -39,6 +39,13 @@ def test_the_warning_of_an_older_measure_outlasts_another_save(kind, tmp_path):
     assert "older oxinb" not in oxinb.load_run(FOLDER / f"v2-{kind}.oxinb").summary
 
 
+@pytest.mark.parametrize("file", sorted(FOLDER.glob("v[12]-*.oxinb")), ids=lambda file: file.stem)
+def test_an_old_table_has_the_columns_that_were_added_since(file):
+    old, new = (oxinb.load_run(each)._tables() for each in (file, FOLDER / f"v3{file.name[2:]}"))
+    names = old.keys() & new.keys() - {"differences"}  # whose columns are the runs
+    assert [(name, column) for name in names for column in new[name] if column not in old[name]] == []
+
+
 def test_an_old_placement_without_a_session_says_so_first(tmp_path):
     notes = ["The nodes were placed, but no session could be created. DirectML refused it."]
     assert kinds(opened_with("v1-placement", tmp_path, notes=notes))[0] is Kind.FAILURE

@@ -62,11 +62,12 @@ def test_every_surface_folds_the_same_findings(tmp_path):
     assert len(shown) == MOST_LINES and folded and SOFTWARE_CAVEAT in shown
     assert len(run.summary.splitlines()) == len(json.loads(run.to_json())["findings"]) == len(shown + folded)
     assert [text in repr(run) for text in (shown[-1], folded[0], ".summary")] == [True, False, True]
+    detail = said(run, Kind.TIMING_DETAIL).splitlines()[0]
     (explorer := oxinb.explore(run))._actions.update(tab="fast")
     explorer._redraw()
     for html in (run._repr_html_(), run.report(tmp_path / "run.html").read_text("utf-8"), explorer._body.html):
         page = Page(html)
-        assert SOFTWARE_CAVEAT in page.shown and folded[-1] in page.folded and folded[-1] not in page.shown
+        assert SOFTWARE_CAVEAT in page.shown and detail in page.folded and detail not in page.shown
 
 
 def test_the_command_says_how_to_see_the_rest(capsys):

@@ -25,10 +25,11 @@ def findings(run: "Comparison") -> Iterator[Finding]:
     verdict = run._verdict.findings
     yield from (each for each in verdict if each.kind is not Kind.AGREEMENT)
     said = {each.text for each in verdict}
-    yield from all_of(Kind.CAVEAT, (each for each in absences(run) if each not in said))
-    answers = [_speeds(run), (each for each in verdict if each.kind is Kind.AGREEMENT)]
-    # A software adapter's speed answers nothing, so its outputs come first.
-    yield from chain(*(answers[::-1] if run.provenance.software_adapter else answers))
+    absent = [each for each in absences(run) if each not in said]
+    agreement = [each for each in verdict if each.kind is Kind.AGREEMENT]
+    answers = [_speeds(run), [*agreement, *all_of(Kind.CAVEAT, absent)]]
+    # The outputs come first where the speed answers little: on a software adapter, or with a provider missing.
+    yield from chain(*(answers[::-1] if run.provenance.software_adapter or absent else answers))
     yield from texts.findings(run._texts)
     yield from step_findings.findings(run)
     yield from _stages(run)

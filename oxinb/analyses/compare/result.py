@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -47,6 +48,7 @@ class Comparison(Result, kind="comparison"):
     _HEADLINES = ("winner", "passed", "first_bad_step")
     _DATA_CHARTS = ("pictures", "sounds")
     _TABLES = ("latency", "errors", "inputs")
+    _ROWS = MappingProxyType({"latency": LatencyRow, "errors": ErrorRow, "steps": StepRow})
     _CHARTS = ("latency", "distribution", "run_order", "startup", "error", "error_histogram")
 
     latency: pd.DataFrame

@@ -81,7 +81,8 @@ class Stepping:
     def measure(self, seconds: float, judged: Collection[str]) -> list[StepRow]:
         if self._workload.steps == 1 or self._reference.cause:
             unmatched = [*self._state.carry, *self._state.unmatched]
-            self.notes += [f"It looks stateful ({quoted(unmatched, most=2)}), but was run once."] * bool(unmatched)
+            if unmatched:
+                self.notes.append(f"The model seems to keep state ({quoted(unmatched, most=2)}), but was run once.")
             return []
         with self._generators:
             self._runs = [run for run in self._runs if self._takes_steps(run, run.label in judged)]
@@ -157,7 +158,7 @@ class Stepping:
             ran = count(len(self._script), "time") if self._script[1:] else "once"
             # With no room for a further position, there is no next step that could go wrong.
             is_gap = len(self._script) < 2 and has_room_for_a_step(self._reference.graph, self._workload)
-            (self.gaps if is_gap else self.notes).append(f"It looks stateful, but was run {ran}. {failure}")
+            (self.gaps if is_gap else self.notes).append(f"The model seems to keep state, but was run {ran}. {failure}")
 
     def _followed(self, run: ProviderRun, steps: Iterator[Step], is_judged: bool) -> Iterator[StepRow]:
         assert run.session

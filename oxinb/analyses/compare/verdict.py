@@ -167,4 +167,4 @@ def _largest(rows: list[ErrorRow]) -> float:
 
 
 def _verb(verb: str, rows: list[ErrorRow]) -> str:
-    return verb + "s" * (len({row.provider for row in rows}) == 1)
+    return f"{verb}s" if len({row.provider for row in rows}) == 1 else verb

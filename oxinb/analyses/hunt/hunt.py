@@ -42,7 +42,7 @@ def run_hunt(operators: Sequence[str], cases: int, seed: int, provider: Provider
         settings = {"operators": list(operators), "seed": seed, "provider": provider._default_label}
         journal = Journal(resume, "hunt", settings, provenance)
         text = "A hunt runs odd models, which can hang a graphics driver. Save your work."
-        warnings.warn(text + " Pass resume= to keep what it finds." * (resume is None), OxinbWarning, 4)
+        warnings.warn(text if resume else f"{text} Pass resume= to keep what it finds.", OxinbWarning, 4)
         try:
             for case in (each for each in range(cases) if str(each) not in journal.rows):
                 trial = trial_of(operators, seed, case)

@@ -41,6 +41,7 @@ class Hunt(Result, kind="hunt"):
 
     @property
     def interrupted(self) -> bool:
+        """Whether it stopped before it had tried all the models."""
         return len(self.table) < self._planned
 
     @property

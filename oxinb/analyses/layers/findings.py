@@ -67,8 +67,9 @@ def headline(layers: "LayerErrors") -> str:
     if tested.empty:
         return f"No tensors were compared. On {layers._reference}, no node turns finite inputs into NaN or Inf."
     providers = tested["provider"].unique()
+    agree = "agrees" if len(providers) == 1 else "agree"
     return (
-        f"No node is bad: {listing(providers)} agree{'s' * (len(providers) == 1)} with {layers._reference} on "
+        f"No node is bad: {listing(providers)} {agree} with {layers._reference} on "
         f"{count(tested['tensor'].nunique(), 'tensor')}. "
         f"The largest significant error is {tested['significant_error'].max():.2g}."
     )

@@ -4,11 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from oxinb.analyses.layers import damage, findings
+from oxinb.analyses.layers.lockstep import OutputRow
 from oxinb.analyses.layers.rows import judge_tensors
 from oxinb.execution.judging.judge import Judge
 from oxinb.execution.judging.precision import Precision
@@ -34,6 +36,7 @@ class LayerErrors(Result, kind="layer_errors"):
     _HEADLINES = ("first_bad", "at_fault")
     _CHARTS = ("errors",)
     _TABLES = ("table", "outputs", "inputs")
+    _ROWS = MappingProxyType({"outputs": OutputRow})
 
     table: pd.DataFrame
     outputs: pd.DataFrame

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -13,7 +14,7 @@ from oxinb.placement.result import Placement
 from oxinb.placement.rows import REMOVED
 from oxinb.remedies import Remedy
 from oxinb.results.columns import FusedInto
-from oxinb.results.findings import SOFTWARE_CAVEAT, Finding, Kind, all_of, context
+from oxinb.results.findings import Finding, Kind, all_of, context, software_caveat
 from oxinb.results.result import Result
 from oxinb.rows import rows_of, table_of
 from oxinb.runtime.providers import CPU, DIRECTML, title_of
@@ -117,6 +118,7 @@ class Profile(Result, kind="profile"):
 
     _HEADLINES = ("provider", "fell_back", "kernel_share")
     _TABLES = ("table", "operators", "parts", "inputs")
+    _ROWS = MappingProxyType({"table": NodeTime, "operators": OperatorTime})
     _CHARTS = ("nodes", "operators", "parts")
 
     provider: str
@@ -221,9 +223,9 @@ class Profile(Result, kind="profile"):
         return f"{self._title} ran no node: this is the CPU's profile." if asked else ""
 
     def _caveats(self) -> list[str]:
-        unfused = " Graph fusion was off, to reveal the nodes." * (self._asked_for == DIRECTML)
+        unfused = " Graph fusion was off, to reveal the nodes." if self._asked_for == DIRECTML else ""
         method = _UNFUSED_CAVEAT if len(self.parts) else f"{self._title}'s {_SUBMISSION_CAVEAT}{unfused}"
-        return [method] * self._submits + [SOFTWARE_CAVEAT] * self.provenance.software_adapter
+        return list(filter(None, (method if self._submits else "", software_caveat(self.provenance).text)))
 
     def _findings(self) -> Iterator[Finding]:
         yield Finding(Kind.NOT_TESTED, f"{self._absence()} {self.fell_back}".strip())

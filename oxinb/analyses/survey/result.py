@@ -35,6 +35,7 @@ class Survey(Result, kind="survey"):
 
     @property
     def interrupted(self) -> bool:
+        """Whether it stopped before it had all its rows."""
         return len(self.table) < self._planned
 
     @cached_property

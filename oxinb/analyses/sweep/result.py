@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from oxinb.analyses.sweep import findings
+from oxinb.analyses.sweep.rows import ReshapeRow, SweepRow
 from oxinb.results.findings import Finding
 from oxinb.results.result import Result
 
@@ -26,6 +28,7 @@ class Sweep(Result, kind="sweep"):
 
     _HEADLINES = ("crossover", "interrupted")
     _TABLES = ("table", "reshaping", "inputs")
+    _ROWS = MappingProxyType({"table": SweepRow, "reshaping": ReshapeRow})
     _CHARTS = ("latency", "throughput")
 
     table: pd.DataFrame

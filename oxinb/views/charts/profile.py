@@ -64,5 +64,5 @@ def _bars(run: Profile, ax: Axes | None, table: pd.DataFrame, labels: list[str],
         if shown["device"].nunique() > 1 or work.any():
             frame.legend(ax)
     omitted = f"Not drawn: {count(len(rest), f'more {noun}')}, with {rest['share'].sum():.0%} of the time."
-    caveats = [omitted] * bool(len(rest)) + run._caveats()
+    caveats = [omitted, *run._caveats()] if len(rest) else run._caveats()
     return frame.finish(ax, f"{run._absence()} {finding}".strip(), run, " ".join(caveats))
