@@ -10,7 +10,8 @@ from typing import Any, BinaryIO
 from onnx import ModelProto, TensorProto, external_data_helper
 
 from oxinb.folders import whole_folder
-from oxinb.graph.graph import ModelGraph, serialised
+from oxinb.graph.graph import ModelGraph
+from oxinb.graph.serialising import serialised
 from oxinb.model.code.render import generator_code
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.state import State

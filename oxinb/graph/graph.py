@@ -2,23 +2,19 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from google.protobuf.message import EncodeError
 from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from oxinb.errors import OxinbError
 from oxinb.graph import walk
 from oxinb.graph.inference import declared_types, forget_shapes, sized_types
 from oxinb.graph.operators import is_random
+from oxinb.graph.serialising import pieces
 from oxinb.graph.site import Site
 from oxinb.graph.values import SMALL_ELEMENTS, UNKNOWN, Array, Dimension, Shape, ValueType
-
-MOST_FILE_BYTES = 2**31 - 1  # protobuf's own limit; external weights have none
 
 
 @dataclass(frozen=True)
@@ -49,7 +45,11 @@ class ModelGraph:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(serialised(self.proto)).hexdigest()
+        """The SHA-256 of the model's bytes, without its external weights."""
+        digest = hashlib.sha256()
+        for piece in pieces(self.proto):
+            digest.update(piece)
+        return digest.hexdigest()
 
     @cached_property
     def inputs(self) -> dict[str, ValueType]:
@@ -291,17 +291,6 @@ class ModelGraph:
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the indexes, each of which would copy the nodes or weights again."""
         return {declared.name: getattr(self, declared.name) for declared in fields(self)}
-
-
-def serialised(model: ModelProto) -> bytes:
-    """Return the model's bytes, or raise an error if they pass protobuf's limit."""
-    with suppress(EncodeError):
-        if len(data := model.SerializeToString()) <= MOST_FILE_BYTES:
-            return data
-    raise OxinbError(
-        f"The model holds more than {MOST_FILE_BYTES:,} bytes, which is all that one ONNX file can. "
-        "Save it with external data, and load it by its path."
-    )
 
 
 def _declarations(model: ModelProto) -> list[ValueInfoProto]:

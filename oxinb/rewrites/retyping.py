@@ -11,8 +11,9 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from oxinb.graph import walk
-from oxinb.graph.graph import MOST_FILE_BYTES, ModelGraph
+from oxinb.graph.graph import ModelGraph
 from oxinb.graph.operators import SHAPE_OPERATORS
+from oxinb.graph.serialising import MOST_FILE_BYTES
 from oxinb.graph.values import Array, numpy_type, type_name
 from oxinb.rewrites.patch import Patch, set_inputs
 from oxinb.rewrites.rule import CannotFix

@@ -14,9 +14,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+import numpy as np
+
 from oxinb.activity import Watcher, stop_if_cancelled, watcher
 from oxinb.errors import OxinbError
 from oxinb.graph.graph import ModelGraph
+from oxinb.graph.serialising import pieces
 from oxinb.runtime import memory
 from oxinb.runtime.addons.record import ADDONS, PACKAGES
 from oxinb.runtime.failures import ProviderAbsent, RuntimeFailure, WorkerLost, explain
@@ -112,10 +115,13 @@ class Host:
         """Make sure that the worker has the model and its weights, and return how it knows them."""
         weights = self._upload_weights(graph.weights_folder, graph.weight_files) if graph.weights_folder else None
         if not self.call("has", key=graph.digest):
-            data = graph.proto.SerializeToString()
-            for offset in range(0, len(data), _CHUNK_BYTES):
-                end = offset + _CHUNK_BYTES
-                self._put(graph.digest, "model.onnx", offset, data[offset:end], last=end >= len(data))
+            offset, chunk = 0, bytearray()
+            for piece in pieces(graph.proto):
+                chunk += piece
+                if len(chunk) >= _CHUNK_BYTES:
+                    self._put(graph.digest, "model.onnx", offset, chunk, last=False)
+                    offset, chunk = offset + len(chunk), bytearray()
+            self._put(graph.digest, "model.onnx", offset, chunk, last=True)
         return {"model": graph.digest, "weights": weights}
 
     def stop(self) -> None:
@@ -154,8 +160,9 @@ class Host:
             raise OxinbError(f"Cannot read the weights file '{error.filename}': {error.strerror}.") from error
         return key
 
-    def _put(self, key: str, name: str, offset: int, data: bytes, *, last: bool) -> None:
-        self.call("put", "receiving the model", key=key, name=name, offset=offset, data=data, last=last)
+    def _put(self, key: str, name: str, offset: int, data: bytes | bytearray, *, last: bool) -> None:
+        block = np.frombuffer(data, np.uint8)  # an array crosses the channel without being copied
+        self.call("put", "receiving the model", key=key, name=name, offset=offset, data=block, last=last)
 
 
 _hosts: dict[tuple[int, tuple[str, ...], Variables], Host] = {}

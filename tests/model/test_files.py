@@ -13,8 +13,8 @@ from onnx import helper, numpy_helper
 
 import oxinb
 from benchmarks.large import heavy_model
-from oxinb.graph.graph import MOST_FILE_BYTES
 from oxinb.graph.operators import NEWEST_IR_VERSION, NEWEST_OPSETS
+from oxinb.graph.serialising import MOST_FILE_BYTES
 from oxinb.model.io import limits
 from tests.helpers import AWKWARD_NAMES, SOURCES, parse
 

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
 from oxinb.errors import OxinbError
-from oxinb.graph.graph import MOST_FILE_BYTES
+from oxinb.graph.serialising import MOST_FILE_BYTES
 from oxinb.model.io import limits
 from oxinb.wording import shorten
 

@@ -12,7 +12,7 @@ from onnx import ModelProto, StringStringEntryProto
 
 from oxinb.errors import OxinbError, OxinbWarning
 from oxinb.graph import walk
-from oxinb.graph.graph import serialised
+from oxinb.graph.serialising import pieces
 from oxinb.model.io.weights import copy_weights
 from oxinb.paths import atomic_write, copy_permissions
 
@@ -92,5 +92,5 @@ def _give_usual_name(model: ModelProto, target: Path, first: Path, data_file: Pa
 def _write_graph(model: ModelProto, target: Path, data_file: Path) -> None:
     for _, location in walk.external_tensors(model):
         location.value = data_file.name
-    with atomic_write(target) as partial:
-        partial.write_bytes(serialised(model))
+    with atomic_write(target) as partial, partial.open("wb") as file:
+        file.writelines(pieces(model))

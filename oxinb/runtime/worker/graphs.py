@@ -53,7 +53,8 @@ def partition(store: Store, setup: Setup, with_weights: bool) -> dict[str, Any]:
         with Path("log").open("w+b") as log:
             with _standard_error_to(log):
                 # The public class drops the session, and the record with it, when initialisation fails.
-                session = native.InferenceSession(options, store.model(setup["model"]), False, False)
+                model = store.model(setup)
+                session = native.InferenceSession(options, model, isinstance(model, str), False)
                 try:
                     providers = dict(listed_providers(setup))
                     session.initialize_session(list(providers), list(providers.values()), set())
@@ -71,19 +72,25 @@ def compile_graph(store: Store, setup: Setup, with_weights: bool) -> dict[str, A
     options = _options(store, setup)
     with store.in_scratch_folder():
         graph_file = Path("graph.onnx")
+        to_file = {"external_initializers_file_path": _WEIGHTS, "external_initializers_size_threshold": _INLINE_BYTES}
         try:
             if setup["provider"] != "CPUExecutionProvider":
                 options.add_provider(setup["provider"], setup["provider_options"])
             ort.ModelCompiler(
                 options,
-                store.model(setup["model"]),
-                external_initializers_file_path=_WEIGHTS,
-                external_initializers_size_threshold=_INLINE_BYTES,
+                store.model(setup),
+                **(to_file if with_weights else {"get_initializer_location_func": _leave_out}),
                 graph_optimization_level=options.graph_optimization_level,
             ).compile_to_file(str(graph_file))
         except Exception as error:
             return {"failure": message_of(error), **_collect(graph_file, with_weights)}
         return {"failure": None, **_collect(graph_file, with_weights)}
+
+
+def _leave_out(_name: str, weight: Any, _location: Any) -> Any:
+    """Have the compiler refer to a large weight without writing it."""
+    size = 0 if weight.data_type() == "tensor(string)" else weight.tensor_size_in_bytes()
+    return ort.OrtExternalInitializerInfo(_WEIGHTS, 0, size) if size >= _INLINE_BYTES else None
 
 
 def kernels(provider: str) -> dict[str, Any]:

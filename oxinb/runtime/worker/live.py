@@ -98,7 +98,7 @@ class Live:
     """A session, with the feeds of its last run."""
 
     def __init__(self, store: Store, setup: Setup, options: Any) -> None:
-        model, providers = store.model(setup["model"]), listed_providers(setup) or None
+        model, providers = store.model(setup), listed_providers(setup) or None
         self._shared = OneBuffer(setup, providers) if "one_buffer" in setup else None  # first, so it is not the newest
         start = time.perf_counter()
         self.session = ort.InferenceSession(model, options, providers=providers, enable_fallback=False)

@@ -82,8 +82,9 @@ class Meter:
         before = account.read()
         reply = self._plain["open"](handle=handle, setup=setup, **arguments)
         machine.return_free_memory()
-        # The session holds on to the bytes that it was made from. An application would pass a path.
-        account.add(account.read() - before - (0, self._store.model_file(setup["model"]).stat().st_size))
+        # A session that is made from bytes holds on to them. An application would pass a path.
+        held = self._store.model_file(setup).stat().st_size if setup["weights"] else 0
+        account.add(account.read() - before - (0, held))
         self._accounts[handle] = account
         return reply
 

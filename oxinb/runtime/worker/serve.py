@@ -5,6 +5,7 @@ import faulthandler
 import locale
 import os
 import queue
+import re
 import sys
 import threading
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from . import wire
 from .store import NoRoom, Store
 
 _GRACE_SECONDS, _LONGEST_SECONDS = 5, 30 * 86400
+_OWN_PATH = re.compile(r"Load model from .*?model\.onnx failed:")  # in the store, which means nothing to the user
 
 
 def message_of(error: BaseException) -> str:
@@ -21,9 +23,10 @@ def message_of(error: BaseException) -> str:
 
     It is in the system's code page, whatever PYTHONUTF8 says.
     """
+    message = str(error)
     if isinstance(error, UnicodeDecodeError):
-        return bytes(error.object).decode(locale.getencoding(), errors="replace")
-    return str(error) or type(error).__name__
+        message = bytes(error.object).decode(locale.getencoding(), errors="replace")
+    return _OWN_PATH.sub("", message) or type(error).__name__
 
 
 def _private_streams() -> tuple[IO[bytes], IO[bytes]]:

@@ -6,9 +6,12 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 _PREFIX = "oxinb-worker-"
-_MOST_ENTRIES = 12
+_FEWEST_ENTRIES = 12
+_TIMES_THE_LARGEST = 4  # room for more entries, so that the pieces of a large model do not push it out
+_LEAST_BYTES = 2**20  # that an entry counts as
 _PROBE_BYTES = 2**16
 
 
@@ -27,7 +30,7 @@ class Store:
 
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
-        self._complete: dict[str, None] = {}  # least recently used first
+        self._complete: dict[str, int] = {}  # their bytes, least recently used first
 
     def has(self, key: str) -> bool:
         if key not in self._complete or not (self.folder / key).is_dir():
@@ -35,7 +38,7 @@ class Store:
         self._complete[key] = self._complete.pop(key)
         return True
 
-    def put(self, key: str, name: str, offset: int, data: bytes, last: bool) -> None:
+    def put(self, key: str, name: str, offset: int, data: Any, last: bool) -> None:
         file = self.folder / key / name
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -45,16 +48,20 @@ class Store:
             shutil.rmtree(self.folder / key, ignore_errors=True)
             raise NoRoom(self.folder, error) from error
         if last:
-            self._complete[key] = None
-            for old in list(self._complete)[:-_MOST_ENTRIES]:
-                del self._complete[old]
-                shutil.rmtree(self.folder / old, ignore_errors=True)
+            size = sum(part.stat().st_size for part in (self.folder / key).rglob("*"))
+            self._complete[key] = max(size, _LEAST_BYTES)
+            self._make_room()
 
-    def model_file(self, key: str) -> Path:
-        return self.folder / key / "model.onnx"
+    def model_file(self, setup: dict[str, Any]) -> Path:
+        return self.folder / str(setup["model"]) / "model.onnx"
 
-    def model(self, key: str) -> bytes:
-        return self.model_file(key).read_bytes()
+    def model(self, setup: dict[str, Any]) -> str | bytes:
+        """What to create a session from: the model's path, as an application would, which spares two copies.
+
+        With external weights it is the model's bytes, since only then does the runtime look in another folder.
+        """
+        file = self.model_file(setup)
+        return file.read_bytes() if setup["weights"] else str(file)
 
     @contextmanager
     def in_scratch_folder(self) -> Iterator[None]:
@@ -72,6 +79,12 @@ class Store:
         """Remove the folder of the worker that this one replaces, which had no chance to."""
         if name.startswith(_PREFIX):
             shutil.rmtree(self.folder.with_name(name), ignore_errors=True)
+
+    def _make_room(self) -> None:
+        for old in list(self._complete)[:-_FEWEST_ENTRIES]:
+            if sum(sizes := self._complete.values()) > _TIMES_THE_LARGEST * max(sizes):
+                del self._complete[old]
+                shutil.rmtree(self.folder / old, ignore_errors=True)
 
     def _require_room(self, folder: Path) -> None:
         """On a full disk the runtime cuts its files short, or fails without saying why."""
