@@ -17,7 +17,7 @@ from oxinb.placement.rows import NodeRow
 from oxinb.remedies import Remedy
 from oxinb.rows import grouped, rows_of
 from oxinb.runtime.engine import Engine
-from oxinb.runtime.failures import RuntimeFailure, Stage, WorkerLost, is_over_ceiling
+from oxinb.runtime.failures import RuntimeFailure, Stage, WorkerLost, explain, is_over_ceiling
 from oxinb.runtime.providers import CPU, DIRECTML, Provider
 from oxinb.wording import listing, shorten
 
@@ -37,7 +37,9 @@ class Explainer:
         if isinstance(error, WorkerLost):
             if on_cpu or is_over_ceiling(error) or error.stage is None:
                 return
-        elif not error.is_about_model or (on_cpu and error.may_come_of_inputs):
+        elif not error.is_about_model:
+            return self._correct_if_foreseen(error, shapes)
+        elif on_cpu and error.may_come_of_inputs:
             return
         placements, named = self._placements(shapes), error.nodes if isinstance(error, RuntimeFailure) else set()
         if error.stage is Stage.PLACEMENT:
@@ -51,6 +53,16 @@ class Explainer:
             error.is_foreseen = bool(sentences)
             sentences.append(str(Remedy.ADVISE if sentences or isinstance(self.graph, StagedGraph) else Remedy.ISOLATE))
         error.args = (" ".join([str(error), *sentences]),)
+
+    def _correct_if_foreseen(self, error: RuntimeFailure, shapes: Mapping[str, Shape]) -> None:
+        """Replace the message if it names a node with a known fault. DirectML can report one as a lack of memory."""
+        if self.engine.runs_on == CPU or not error.nodes:
+            return
+        placements = self._placements(shapes)
+        if faults := [text for found in placements for text in _known_refusals(found, error.nodes, only_named=True)]:
+            said = f"The runtime said: {explain(error.raw, self.graph.file_names)}"
+            error.args = (" ".join([f"{self.engine.title} failed.", *faults, str(Remedy.ADVISE), said]),)
+            error.is_foreseen = True
 
     def _placements(self, shapes: Mapping[str, Shape]) -> list[Placement]:
         """Predict the placement of each graph that is meant for DirectML, or of every graph if the CPU failed."""

@@ -55,6 +55,15 @@ def test_a_refusal_names_the_node_and_its_cure(name):
 
 
 @pytest.mark.directml
+def test_a_known_fault_that_directml_reports_as_a_lack_of_memory_is_named():
+    text = """g (float[N, 8, H, W] x) => (y) <int64[2] s = {-1, 8}> {
+        p = GlobalAveragePool(x) [view] y = Reshape <allowzero = 1> (p, s) }"""
+    session = oxinb.Session(parse(text, 18), fallback=False)
+    message = raised(session.run, {"x": np.ones((1, 8, 4, 4), np.float32)})
+    assert "8007000E" in message and f"'view': {ALLOWZERO}" in message and "smaller inputs" not in message
+
+
+@pytest.mark.directml
 def test_the_command_says_it_too(tmp_path, capsys):
     onnx.save(reshaping(1), file := tmp_path / "model.onnx")
     main(["compare", str(file), "--seconds", "0"])
