@@ -17,9 +17,11 @@ from oxinb.execution.judging.judge import Judge
 from oxinb.execution.judging.noise import Noise
 from oxinb.execution.judging.opinion import Arbiter, Evidence, Side
 from oxinb.model.model import graph_of
+from oxinb.results.findings import Kind
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.host import local_host
 from oxinb.runtime.session import WorkerSession, run_once
+from tests.findings import kinds, said
 from tests.helpers import FAULTS, FAULTS_FOLDER, case, fault, parse
 
 EVIDENCE = {
@@ -164,7 +166,7 @@ def test_a_crash_on_the_cpu_leaves_directmls_results(order, call, monkeypatch):
 
     monkeypatch.setattr(WorkerSession, "run", crashing)
     run = oxinb.compare(case("conv_small"), order, seconds=0)
-    assert run.passed is None and "The CPU crashed" in run.summary.partition("\n")[0]
+    assert run.passed is None and kinds(run)[0] is Kind.NOT_TESTED and "CPU crashed" in said(run, Kind.NOT_TESTED)
     assert run.latency.set_index("provider")["median_ms"]["directml"] > 0
 
 

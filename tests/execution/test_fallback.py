@@ -7,19 +7,21 @@ import pytest
 
 import oxinb
 from oxinb.backends.directml.execution import why_absent
+from oxinb.results.findings import Kind
 from oxinb.runtime.host import Host
+from tests.findings import kinds, said
 from tests.helpers import case, parse
 
 
 def test_without_directml_compare_finishes_and_says_so(no_directml):
-    run = oxinb.compare("sample:cnn", seconds=0.1)
+    run = oxinb.compare("sample:cnn", seconds=0)
     assert list(run.latency["ran_on"]) == ["cpu", "cpu"]
-    assert run.summary.startswith("DirectML was not tested")
+    assert kinds(run)[0] is Kind.NOT_TESTED
     assert (run.winner, run.passed, list(run.errors["passed"])) == (None, None, [None])
     assert not run.provenance.adapters
     ax = run.plot_latency()
     assert [label.get_text() for label in ax.get_yticklabels()] == ["cpu"]
-    assert ax.figure.get_suptitle().startswith("DirectML was not tested")
+    assert ax.figure.get_suptitle().startswith("DirectML was not tested")  # nothing else says so there
     assert not run.plot_error().collections
 
 
@@ -67,7 +69,7 @@ def test_a_runtime_installed_over_directmls_is_detected(tmp_path, monkeypatch):
 def test_a_model_that_directml_refuses_runs_on_the_cpu(name):
     run = oxinb.compare(case(name), seconds=0)
     assert list(run.latency["ran_on"]) == ["cpu", "cpu"]
-    assert run.summary.startswith("DirectML was not tested") and "80070057" in run.summary
+    assert kinds(run)[0] is Kind.NOT_TESTED and "80070057" in said(run, Kind.NOT_TESTED)
     with pytest.warns(oxinb.OxinbWarning, match="80070057"):
         session = oxinb.Session(case(name))
         assert session.run()
@@ -77,7 +79,7 @@ def test_a_model_that_directml_refuses_runs_on_the_cpu(name):
 @pytest.mark.directml
 def test_a_run_in_which_directml_takes_no_node_is_the_cpus():
     run = oxinb.compare(parse("g (float[3, 3] x) => (float y) { y = Det(x) }"), seconds=0)
-    assert list(run.latency["ran_on"]) == ["cpu", "cpu"] and "none of the model's nodes" in run.summary
+    assert list(run.latency["ran_on"]) == ["cpu", "cpu"] and "none of the model's nodes" in said(run, Kind.NOT_TESTED)
 
 
 @pytest.mark.directml

@@ -8,7 +8,9 @@ import pandas as pd
 import pytest
 
 import oxinb
+from oxinb.results.findings import Kind
 from oxinb.results.result import RECORDED, recording_names
+from tests.findings import kinds, said
 from tests.helpers import case, parse
 
 
@@ -27,16 +29,16 @@ def numbers(text):
 
 def test_a_slow_model_has_a_winner_after_few_rounds():
     run = with_times(cpu=[124, 120, 130], directml=[4400, 4300, 4500])
-    assert run.winner == "cpu" and "No clear winner" not in run.summary
+    assert run.winner == "cpu" and numbers(said(run, Kind.SPEED))[:3] == [35.5, 124, 4400]
 
 
 def test_medians_far_apart_are_never_called_close():
     run = with_times(cpu=[124, 120, 5000], directml=[4400, 4300, 4500])
-    assert run.winner is None and run.summary.startswith("cpu seems faster")
+    assert run.winner is None and "seems faster" in said(run, Kind.SPEED)
 
 
 def test_a_large_ratio_is_written_out():
-    assert "cpu is 1,120 times as fast" in with_times(cpu=[1] * 5, directml=[1120] * 5).summary
+    assert "1,120 times" in said(with_times(cpu=[1] * 5, directml=[1120] * 5), Kind.SPEED)
 
 
 def test_a_ratio_is_that_of_the_times_beside_it():
@@ -63,9 +65,7 @@ def test_a_transfer_is_positive_or_said_to_be_too_small(name):
 @pytest.mark.directml
 def test_wrong_outputs_come_first():
     run = oxinb.compare(case("split_gate"), seconds=0)
-    assert run.summary.startswith("directml disagrees") and oxinb.side_by_side(run, run).summary.startswith(
-        "The outputs disagree"
-    )
+    assert kinds(run)[0] is kinds(oxinb.side_by_side(run, run))[0] is Kind.WRONG_VALUES
     assert run.plot_latency().figure.get_suptitle().startswith("The outputs disagree")
 
 

@@ -11,16 +11,13 @@ from benchmarks.memory import leaking, stack_of_products
 from oxinb.results.findings import Kind
 from oxinb.runtime import usage
 from oxinb.runtime.usage import MB
+from tests.findings import kinds
 from tests.helpers import parse
 
 pytestmark = pytest.mark.skipif("sys.platform == 'darwin'", reason="macOS has no figure.")
 QUICK = {"seconds": 0.05, "trials": 1}
 WIDENS = """g (float[n] x) => (float y) <int64[2] s = {1024, 1}> {
     e = Expand(x, s) a = Sin(e) y = ReduceMax<keepdims=0>(a)}"""
-
-
-def kinds(result):
-    return {finding.kind for finding in result._findings() if finding.text}
 
 
 def test_the_cpu_holds_its_weights_whatever_ran_before(no_directml):
@@ -40,11 +37,13 @@ def test_a_provider_that_is_absent_has_no_gpu_figure(no_directml):
 def test_one_session_is_never_charged_for_another():
     small, large = stack_of_products(2, 1000), stack_of_products(8, 1000)  # 8 and 32 MB
     providers = ["directml", oxinb.Provider("directml", label="twin")]
-    runs = [oxinb.compare(model, providers, **QUICK) for model in (small, large, small)]
+    runs = [
+        oxinb.compare(model, providers, np.ones((1, 1000), np.float32), seconds=0) for model in (small, large, small)
+    ]
     for run, weights in zip(runs, (8, 32, 8), strict=True):
         assert run.latency["gpu_mb"].tolist() == pytest.approx([weights + 4] * 2, abs=4)
         assert Kind.MEMORY in kinds(run)
-        assert not kinds(run) & {Kind.MEMORY_GROWTH, Kind.MEMORY_BUDGET}
+        assert not {*kinds(run)} & {Kind.MEMORY_GROWTH, Kind.MEMORY_BUDGET}
     crowded = runs[1].latency.assign(gpu_budget_mb=40.0)
     assert Kind.MEMORY_BUDGET in kinds(replace(runs[1], latency=crowded))
 

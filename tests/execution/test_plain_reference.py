@@ -143,10 +143,16 @@ def test_an_operator_that_only_directml_has_gets_a_true_verdict(name, passed):
     assert run.errors["at_fault"].tolist() == [None if passed else "directml"] and not cpu.fell_back
 
 
-@pytest.mark.directml
-def test_the_node_is_named_and_isolated():
+@pytest.fixture(scope="module")
+def isolated(directml):
     model, inputs, _ = report("groupnorm_loud")
-    layers, found = oxinb.layer_errors(model, inputs=inputs), oxinb.isolate(model, inputs=inputs)
+    return oxinb.isolate(model, inputs=inputs)
+
+
+@pytest.mark.directml
+def test_the_node_is_named_and_isolated(isolated):
+    model, inputs, _ = report("groupnorm_loud")
+    layers, found = oxinb.layer_errors(model, inputs=inputs), isolated
     assert found.fault == "values" and len(found.nodes) == 1
     assert all(name.startswith("groupnorm_") for name in (layers.first_bad, *found.nodes))
     assert all(plain_form_note(graph_of(model)) in each.summary for each in (layers, found))
@@ -155,9 +161,8 @@ def test_the_node_is_named_and_isolated():
 
 
 @pytest.mark.directml
-def test_a_reproducer_holds_the_reference_that_its_script_cannot_compute(tmp_path):
-    model, inputs, _ = report("groupnorm_loud")
-    oxinb.isolate(model, inputs=inputs).export(tmp_path)
+def test_a_reproducer_holds_the_reference_that_its_script_cannot_compute(isolated, tmp_path):
+    isolated.export(tmp_path)
     # The CPU stands in for DirectML: on the right form of the node, and on one that leaves its activation out.
     settings, faulty = json.loads((tmp_path / "reproduce.json").read_text()), onnx.load(tmp_path / "reproducer.onnx")
     settings["session"] |= {"provider": "CPUExecutionProvider", "provider_options": {}}

@@ -4,6 +4,9 @@ import pytest
 
 import oxinb
 from oxinb.execution import statistics
+from oxinb.results.findings import Kind
+from oxinb.wording import duration
+from tests.findings import said
 from tests.helpers import case
 
 
@@ -37,19 +40,19 @@ def test_every_round_has_every_provider_in_a_shuffled_order():
 
 def test_paced_calls_are_few_and_said_to_be_paced():
     run = oxinb.compare("sample:cnn", ["cpu"], seconds=0.3, pace_ms=50)
-    assert run.latency["calls"].iloc[0] <= 20 and "one every 50 ms" in run.summary
+    assert run.latency["calls"].iloc[0] <= 20 and "50 ms" in said(run, Kind.DETAIL)
     with pytest.raises(oxinb.OxinbError, match="pace_ms"):
         oxinb.compare("sample:cnn", pace_ms=-1)
 
 
 @pytest.mark.directml
 def test_directml_is_also_timed_with_its_data_on_the_device():
-    run = oxinb.compare(case("conv_small"), seconds=0.1)
+    run = oxinb.compare(case("conv_small"), seconds=0)
     assert list(run.latency["on_device_ms"] > 0) == [False, True]
-    assert "kept on the device" in run.summary
+    assert duration(run.latency["on_device_ms"][1]) in run.summary
 
 
 @pytest.mark.directml
 def test_strings_cannot_stay_on_the_device_and_the_run_goes_on():
-    run = oxinb.compare(case("gather_string"), seconds=0.05)
+    run = oxinb.compare(case("gather_string"), seconds=0.01)
     assert run.latency["on_device_ms"].isna().all() and run.passed

@@ -1,15 +1,19 @@
 """What must not pass, and what must not fail."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
 
 import oxinb
-from oxinb.execution.judging.judge import Judge
+from oxinb.execution.judging.judge import Judge, Untested
 from oxinb.execution.judging.noise import Noise
 from oxinb.execution.judging.precision import Precision
 from oxinb.model.model import graph_of
+from oxinb.results.findings import Kind
 from scripts.make_saved_samples import FOLDER
+from tests.findings import kinds, said
 from tests.helpers import fault, parse
 
 RANDOM = np.random.default_rng(0)
@@ -110,17 +114,18 @@ def test_a_quantised_model_may_be_a_step_off_here_and_there_but_not_all_along_a_
 
 
 @pytest.mark.parametrize(
-    ("graph", "given", "words"),
+    ("graph", "given", "why"),
     [
-        ("g (float[4] x) => (int64[1, N] y) { y = NonZero(x) }", np.zeros(4), "it is empty"),
-        ("g (float[4] x) => (float[4] y) { y = Log(x) }", -np.ones(4), "all NaN or Inf"),
-        ("g (float16[2] x) => (float16[2] y) { y = Tanh(x) }", np.array([1e5, 1]), "became Inf"),
-        ("g (float[2] x) => (float16[2] y) { y = Cast<to = 10>(x) }", np.full(2, 1e5), "all NaN or Inf"),
+        ("g (float[4] x) => (int64[1, N] y) { y = NonZero(x) }", np.zeros(4), Untested.EMPTY),
+        ("g (float[4] x) => (float[4] y) { y = Log(x) }", -np.ones(4), Untested.NOT_FINITE),
+        ("g (float16[2] x) => (float16[2] y) { y = Tanh(x) }", np.array([1e5, 1]), Untested.INFINITE_INPUT),
+        ("g (float[2] x) => (float16[2] y) { y = Cast<to = 10>(x) }", np.full(2, 1e5), Untested.NOT_FINITE),
     ],
 )
-def test_where_nothing_was_tested_there_is_no_verdict(graph, given, words):
+def test_where_nothing_was_tested_there_is_no_verdict(graph, given, why):
     run = oxinb.compare(parse(graph), PLAIN, given, seconds=0)
-    assert run.passed is None and words in run.summary.partition("\n")[0] and "outputs agree" not in run.summary
+    assert run.passed is None and list(run.errors["finding"]) == [why]
+    assert kinds(run)[0] is Kind.NOT_TESTED and Kind.AGREEMENT not in kinds(run)
 
 
 def test_an_output_that_is_empty_on_one_input_is_judged_on_the_other():
@@ -146,15 +151,15 @@ NESTED = parse("""g (float[2] x, bool c) => (float[2] y) <float zero = {0}> {
 @pytest.mark.parametrize(
     ("sets", "missed"),
     [
-        ([(1, False)], "then_branch of 'outer',"),
-        ([(1, True)], "else_branch of 'outer' and else_branch of 'inner',"),
-        ([(1, True), (-1, True), (1, False)], None),
+        ([(1, False)], ["then_branch of 'outer'"]),
+        ([(1, True)], ["else_branch of 'outer'", "else_branch of 'inner'"]),
+        ([(1, True), (-1, True), (1, False)], []),
     ],
 )
 def test_branches_that_no_input_reached_are_named(sets, missed):
     inputs = [{"x": np.full(2, x, np.float32), "c": np.array(c)} for x, c in sets]
-    summary = oxinb.compare(NESTED, PLAIN, inputs, seconds=0).summary
-    assert f"No input reached {missed}" in summary if missed else "No input reached" not in summary
+    run = oxinb.compare(NESTED, PLAIN, inputs, seconds=0)
+    assert re.findall(r"\w+_branch of '\w+'", run.summary) == missed
 
 
 PICTURE = parse("g (float[32, 32] x) => (uint8[32, 32] y) <float k = {255}> { a = Mul(x, k) y = Cast<to = 2>(a) }")
@@ -199,7 +204,10 @@ CANCELLING = parse("""g (float[4, 4096] x) => (float[4, 1] y) <int64[1] last = {
 @pytest.mark.directml
 def test_a_sum_that_cancels_agrees_and_says_why():
     run = oxinb.compare(CANCELLING, seconds=0)
-    assert run.passed and run.errors["error"][0] > 1e-3 and "own rounding explains it" in run.summary
+    assert (
+        run.passed and run.errors["error"][0] > 1e-3 and run.errors["noise_tolerance"][0] == run.errors["tolerance"][0]
+    )
+    assert "rounding" in run.summary
     assert run.with_tolerance(1e-3).passed is False and run.with_tolerance(1e-3).with_tolerance(None).passed
     assert oxinb.layer_errors(CANCELLING).first_bad is None
 
@@ -219,4 +227,4 @@ def test_float16_in_a_local_function_is_judged_as_float16():
 
 def test_a_comparison_of_version_1_keeps_its_measure_and_says_so():
     run = oxinb.load_run(FOLDER / "v1-comparison.oxinb")
-    assert "An older oxinb measured this" in run.summary and list(run.errors["at_fault"]) == [None]
+    assert "older oxinb" in said(run, Kind.CAVEAT) and list(run.errors["at_fault"]) == [None]
