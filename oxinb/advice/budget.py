@@ -2,7 +2,7 @@
 
 import time
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from oxinb.activity import until
 
@@ -15,7 +15,9 @@ class Budget:
 
     seconds: float
     interrupted: bool = False
-    _start: float = field(default_factory=time.monotonic)
+
+    def __post_init__(self) -> None:
+        self._start = time.monotonic()
 
     @property
     def left(self) -> float:

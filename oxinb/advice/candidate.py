@@ -105,11 +105,11 @@ class Candidate(Model):
             other._reduced = {**other._reduced, **change.reduced}
         if proto := next((change.proto for _, change in reversed(made) if change.proto), None):
             graph = graph_of(self._derive(_with_metadata(proto, graph_of(self).proto), self.name))
-            other._take(self._store.detach(graph) if self._store else graph)
+            other._set_graph(self._store.detach(graph) if self._store else graph)
         other.name, other._address = f"{self._original_name} after {' + '.join(other.fixes)}", None
         return other
 
-    def _take(self, graph: ModelGraph) -> None:
+    def _set_graph(self, graph: ModelGraph) -> None:
         """Replace the graph. Unchanged weight files keep their first stamp, so a later edit still shows."""
         before, self._graph = self._graph, graph
         if graph.weight_files != before.weight_files:
@@ -137,7 +137,7 @@ class Candidate(Model):
         if self._store:
             whole = self._copy()
             whole._store = None
-            whole._take(self._store.attach(self._graph))
+            whole._set_graph(self._store.attach(self._graph))
             return whole._delivered
         return self._pipeline() if self._on_cpu else self
 

@@ -46,7 +46,7 @@ _ACTIONS = {
     }.items()
     for name in names.split()
 }
-_ACTIONS |= {rule.name: f"rewriting {rule.operators}" for rule in known_faults.CURES if rule.operators.isalnum()}
+_REWRITES = {rule.name: f"rewriting {rule.operators}" for rule in known_faults.CURES if rule.operators.isalnum()}
 
 
 def headline(advice: "Advice") -> str:
@@ -78,7 +78,9 @@ def why_stopped(advice: "Advice") -> str:
 def actions(row: CandidateRow) -> str:
     """Name a candidate's fixes as the subject of a sentence, such as "Changing the opset and dropping outputs"."""
     runtimes = dict.fromkeys(row.runs_on.split("@"), f"moving to {row.device}")
-    text = listing(dict.fromkeys((_ACTIONS | runtimes).get(fix, f"applying the fix '{fix}'") for fix in row.fixes))
+    text = listing(
+        dict.fromkeys((_REWRITES | _ACTIONS | runtimes).get(fix, f"applying the fix '{fix}'") for fix in row.fixes)
+    )
     return text[0].upper() + text[1:]
 
 

@@ -164,18 +164,21 @@ class State:
 
     def falling_back(self, *reasons: Reason) -> set[str]:
         """Return the ids of the file's nodes that run on the CPU for one of these reasons."""
-        if self.placement is None:
-            return set()
-        nodes = self.placement.nodes
-        return self._file_ids(nodes.loc[nodes["reason"].isin(reasons), "sources"])
+        return self._file_ids(sources for _, reason, sources in self._placed_nodes if reason in reasons)
 
     def warned_of(self, *hazards: str) -> set[str]:
         """Return the ids of the file's nodes that have a warning with one of these names."""
-        if self.placement is None:
-            return set()
-        nodes, warnings = self.placement.nodes, self.placement.warnings
-        warned = nodes["id"].isin(warnings.loc[warnings["hazard"].isin(hazards), "id"])
-        return self._file_ids(nodes.loc[warned, "sources"])
+        warned = {node_id for node_id, hazard in self._warnings if hazard in hazards}
+        return self._file_ids(sources for node_id, _, sources in self._placed_nodes if node_id in warned)
+
+    # Every move asks, so these are read from the placement's tables only once.
+    @cached_property
+    def _placed_nodes(self) -> list[tuple[str, Reason, Iterable[str]]]:
+        return list(self.placement.nodes[["id", "reason", "sources"]].itertuples(index=False)) if self.placement else []
+
+    @cached_property
+    def _warnings(self) -> list[tuple[str, str]]:
+        return list(self.placement.warnings[["id", "hazard"]].itertuples(index=False)) if self.placement else []
 
     def _file_ids(self, sources: Iterable[Iterable[str]]) -> set[str]:
         """Turn the sources of placed nodes into ids of the file. A step's nodes are matched by their outputs."""

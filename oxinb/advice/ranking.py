@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from oxinb.advice.goal import Goal, gpu_mb
 from oxinb.advice.move import FLOAT16, QUANTISED, RUNTIME, STEADY_SHAPES
 from oxinb.advice.trial import OnDevice, Trial
@@ -11,7 +13,6 @@ from oxinb.backends.directml.faults import FAULTS
 from oxinb.backends.protocol import Effect
 from oxinb.execution.statistics import NOISE_BAND
 from oxinb.model.model import graph_of
-from oxinb.placement.findings import fallback_costs
 from oxinb.placement.hazards import ON_LARGE_VALUES
 from oxinb.rewrites.in_float32 import NORMS
 from oxinb.runtime.session import plain_form_note
@@ -70,23 +71,19 @@ def _placement_problems(trial: Trial) -> tuple[float, ...]:
 
     The kinds: foreseen faults, the cost of its fallbacks, their number, a lack of fusion, and CPU nodes.
     """
-    placement = trial.placement
-    if placement is None:
+    if trial.placement is None:
         return (math.inf,)
-    warnings = placement.warnings
     # A run on DirectML outranks a warning, and so do the values that a move has measured.
-    foreseen = (warnings["kind"] != Effect.UNFUSED) & ~warnings["hazard"].isin(ON_LARGE_VALUES)
-    if FLOAT16 in trial.permissions:
-        foreseen &= warnings["hazard"] != "float16-square"
-    costs = fallback_costs(placement.nodes, placement.transfers)
-    leans_on_failing_cpu = bool(placement.counts["cpu"] and plain_form_note(graph_of(trial.candidate)))
-    doubts = int(foreseen.sum()) + leans_on_failing_cpu - (NORMS.name in trial.candidate.fixes)
+    measured = {*ON_LARGE_VALUES, "float16-square"} if FLOAT16 in trial.permissions else ON_LARGE_VALUES
+    foreseen = sum(kind != Effect.UNFUSED and name not in measured for name, kind in trial.warnings)
+    leans_on_failing_cpu = bool(trial.cpu_nodes and plain_form_note(graph_of(trial.candidate)))
+    doubts = foreseen + leans_on_failing_cpu - (NORMS.name in trial.candidate.fixes)
     return (
         doubts if trial.on_directml == OnDevice.UNTESTED else 0,
-        float(f"{costs['cost'].sum():.1e}"),
-        len(costs),
-        not trial.candidate.provider.fusion or Effect.UNFUSED in set(warnings["kind"]),
-        placement.counts["cpu"],
+        float(f"{np.nansum(trial.fallback_costs):.1e}"),
+        len(trial.fallback_costs),
+        not trial.candidate.provider.fusion or any(kind == Effect.UNFUSED for _, kind in trial.warnings),
+        trial.cpu_nodes,
     )
 
 

@@ -9,11 +9,13 @@ from onnx.external_data_helper import ExternalDataInfo
 
 from oxinb.advice.candidate import Candidate
 from oxinb.backends.directml.faults import FAULTS
+from oxinb.backends.protocol import Effect
 from oxinb.execution.benchmark import LatencyRow
 from oxinb.execution.example import Example
 from oxinb.execution.judging.opinion import Opinion
 from oxinb.graph import walk
 from oxinb.model.model import graph_of
+from oxinb.placement.findings import fallback_costs
 from oxinb.placement.result import Placement
 from oxinb.runtime.providers import CPU
 from oxinb.runtime.session import WorkerSession
@@ -116,10 +118,24 @@ class Trial:
     def stays_on_cpu(self) -> bool:
         return self.candidate.provider._kind == CPU
 
+    # The search ranks every trial at each step, so these are read from the placement's tables only once.
+    @cached_property
+    def warnings(self) -> list[tuple[str, Effect]]:
+        """The name and the kind of each warning in its placement."""
+        return list(self.placement.warnings[["hazard", "kind"]].itertuples(index=False)) if self.placement else []
+
+    @cached_property
+    def fallback_costs(self) -> list[float]:
+        """The estimated cost of each node that falls back to the CPU."""
+        return fallback_costs(self.placement.nodes, self.placement.transfers)["cost"].tolist() if self.placement else []
+
+    @cached_property
+    def cpu_nodes(self) -> int:
+        return self.placement.counts[CPU] if self.placement else 0
+
     @property
     def hazards(self) -> set[str]:
-        """The names of the warnings in its placement."""
-        return set(self.placement.warnings["hazard"]) if self.placement else set()
+        return {name for name, _ in self.warnings}
 
     @property
     def is_faulty(self) -> bool:

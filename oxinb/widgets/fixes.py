@@ -81,7 +81,7 @@ class Fix:
         else:
             model = self.model._copy()
             if self.pinned:
-                model._take(graph_of(model).pinned(self.pinned))
+                model._set_graph(graph_of(model).pinned(self.pinned))
             Model.save(model, file := folder / self.model_file)
             if self.is_one_file:
                 return file

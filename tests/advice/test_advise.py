@@ -9,12 +9,13 @@ import oxinb
 from oxinb.advice.candidate import Candidate
 from oxinb.advice.move import Move, Role
 from oxinb.advice.moves import options, registry
-from oxinb.backends.directml.execution import EXECUTION, DirectMLExecution
+from oxinb.backends.directml.execution import DirectMLExecution
 from oxinb.cli import main
 from oxinb.model.inputs.request import make_inputs
 from oxinb.model.model import graph_of
 from oxinb.results.findings import Kind
 from oxinb.rewrites.rule import Change
+from tests.advice.helpers import advise_allowed
 from tests.findings import kinds
 from tests.fixing import case_of
 from tests.helpers import CASES, case, parse
@@ -34,7 +35,7 @@ def statuses(advice):
 @pytest.mark.parametrize("name", CURABLE)
 def test_the_saved_best_runs_on_directml_and_agrees_with_the_original(name, tmp_path):
     shapes = CASES[name].get("shapes")
-    best = oxinb.advise(case(name), shapes=shapes).best
+    best = advise_allowed(case(name), shapes=shapes).best
     best.save(tmp_path / "best.onnx")
     feeds = make_inputs(graph_of(best), None, shapes, seed=99).feeds
     expected = oxinb.Session(case(name), "cpu").run(feeds)
@@ -53,7 +54,7 @@ def test_the_opset_22_sample_ends_with_no_cpu_node():
 @pytest.mark.directml
 def test_what_no_fix_cures_stays_on_the_cpu(tmp_path, capsys):
     model = parse('g (double[1, 6, 2] x, int64 axis) => (double[1, 6, 2] y) { y = DFT(x, "", axis) }', 20)
-    advice = oxinb.advise(model, inputs={"axis": 1})
+    advice = advise_allowed(model, inputs={"axis": 1})
     assert (
         advice.best.provider.name == "cpu" and advice.table["directml"][0] == "fails" and Kind.FAILURE in kinds(advice)
     )
@@ -65,7 +66,7 @@ def test_without_directml_it_ranks_by_placement_and_says_so(no_directml, tmp_pat
     proto = onnx.load(case("conv_opset22"))
     proto.producer_name, proto.doc_string = "mine", "卷积"
     onnx.helper.set_model_props(proto, {"labels": "a,b"})
-    advice = oxinb.advise(proto)
+    advice = advise_allowed(proto)
     assert Kind.CAVEAT in kinds(advice) and advice._absence and advice.table["median_ms"].isna().all()
     assert advice.after.model == "model after lower-opset"
     best = advice.best.to_proto()
@@ -77,7 +78,7 @@ def test_without_directml_it_ranks_by_placement_and_says_so(no_directml, tmp_pat
 
 
 def test_a_model_that_the_cpu_cannot_run_is_checked_on_its_plain_form(no_directml):
-    advice = oxinb.advise(case("lstm_batch_first"))
+    advice = advise_allowed(case("lstm_batch_first"))
     assert advice.best.fixes == ["batch-first"] and "rewritten copy" in advice._reference
 
 
@@ -105,7 +106,7 @@ def test_costly_fixes_are_listed_but_need_allowing(no_directml):
 def test_a_wrong_rewrite_is_rejected(wrong, why, monkeypatch, no_directml):
     fix = Move("wrong", lambda _: Change("Wrong.", parse(f"g (float[N, 4] x) => {wrong}", 20)))
     monkeypatch.setattr(registry, "MOVES", (fix,))
-    advice = oxinb.advise(parse("g (float[N, 4] x) => (float[N, 4] y) { y = Gelu(x) }", 20))
+    advice = advise_allowed(parse("g (float[N, 4] x) => (float[N, 4] y) { y = Gelu(x) }", 20))
     assert statuses(advice) == {"original": "best", "wrong": "rejected"} and why in advice.table["why"][1]
 
 
@@ -128,11 +129,8 @@ def test_the_command_saves_the_best_and_never_over_the_original(tmp_path, capsys
 
 
 @pytest.mark.directml
-def test_on_an_adapter_that_counts_as_a_gpu_every_working_candidate_is_timed(monkeypatch):
-    # Only a GPU is timed, and none is at hand: the times are real, but the adapter's label is not.
-    choose = EXECUTION.choose_adapter
-    monkeypatch.setattr(EXECUTION, "choose_adapter", lambda *given: replace(choose(*given), software=False))
-    advice = oxinb.advise(case("gelu_opset20"), seconds=0.05)
+def test_on_an_adapter_that_counts_as_a_gpu_every_working_candidate_is_timed(timed):
+    advice = advise_allowed(case("gelu_opset20"), also=["float16"])
     table = advice.table.set_index("candidate")
     working = table[table["directml"].eq("agrees") | (table.index == "stay on the CPU")]
     assert len(working) > 2 and (working["median_ms"] > 0).all() and table["speedup"]["original"] == 1
@@ -148,5 +146,5 @@ def test_wrong_values_are_tried_without_metacommands(monkeypatch):
     monkeypatch.setattr(
         DirectMLExecution, "session_config", lambda own, each: configure(own, replace(each, fusion=not each.options))
     )
-    best = oxinb.advise(case("split_gate")).best
+    best = advise_allowed(case("split_gate")).best
     assert best.fixes == ["no-metacommands"] and "'disable_metacommands': 'True'" in best.code

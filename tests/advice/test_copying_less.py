@@ -9,6 +9,7 @@ import oxinb
 from oxinb.advice.move import Lab
 from oxinb.advice.moves import ending_on_cpu, reduce_outputs
 from oxinb.rewrites import reductions
+from tests.advice.helpers import advise_allowed
 from tests.fixing import case_of, outputs_of
 from tests.helpers import parse
 from tests.rewrites.test_forms import weighted
@@ -31,7 +32,7 @@ X = {"x": np.random.default_rng(1).normal(size=(1, 3, 16, 20)).astype(np.float32
 
 
 def advised(model, outputs, **more):
-    advice = oxinb.advise(model, outputs=outputs, inputs=X, seconds=0, **more)
+    advice = advise_allowed(model, outputs=outputs, inputs=X, seconds=0, **more)
     return advice, outputs_of(model, X), outputs_of(advice.best, X)
 
 
@@ -69,7 +70,7 @@ def test_other_outputs_are_kept_or_dropped_and_still_read_the_whole_value():
 
 def test_classes_whose_number_is_not_fixed_do_not_overflow():
     model, x = parse("g (float[N,C] x) => (y) {y = Neg(x)}"), np.zeros((1, 300), np.float32)
-    best = oxinb.advise(model, outputs={"y": "classes"}, shapes={"x": (2, 5)}, seconds=0).best
+    best = advise_allowed(model, outputs={"y": "classes"}, shapes={"x": (2, 5)}, seconds=0).best
     x[0, 299] = -1
     assert outputs_of(best, {"x": x})["y"].tolist() == [299]
 
@@ -77,7 +78,7 @@ def test_classes_whose_number_is_not_fixed_do_not_overflow():
 @pytest.mark.directml
 @pytest.mark.parametrize(("model", "wish"), [(segmenter(), "classes"), (painter("y = Sigmoid(c)"), "picture")])
 def test_every_candidate_has_the_reduction_and_float16_passes_despite_ties(model, wish):
-    advice = oxinb.advise(model, outputs={"y": wish}, inputs=X, allow=("pin", "float16"), seconds=0)
+    advice = advise_allowed(model, outputs={"y": wish}, inputs=X, allow=("pin", "float16"), seconds=0)
     assert {"reduce-outputs", "float16"} <= set(advice.best.fixes) and advice._best.directml == "agrees"
 
 
@@ -86,7 +87,7 @@ def test_a_wrong_reduction_is_caught(kind, wish, monkeypatch):
     add = kind.add
     monkeypatch.setattr(kind, "add", lambda self, patch, value, of: add(self, patch, patch.add("Abs", value), of))
     with pytest.raises(oxinb.OxinbError, match="not verified"):
-        oxinb.advise(painter("y = Tanh(c)"), outputs={"y": wish}, inputs=X, seconds=0)
+        advise_allowed(painter("y = Tanh(c)"), outputs={"y": wish}, inputs=X, seconds=0)
 
 
 def test_only_a_near_tie_is_restored_to_nearly_the_original():
@@ -130,10 +131,10 @@ def test_a_small_output_or_an_ending_that_enlarges_nothing_is_left():
 
 def test_a_pictures_range_comes_from_all_inputs_or_from_its_last_operator():
     bright, same = np.abs(X["x"]) * 100, parse("g (float[N,3,H,W] x) => (y) {y = Abs(x)}")
-    best = oxinb.advise(same, outputs={"y": "picture"}, inputs=[{"x": bright / 500}, {"x": bright}], seconds=0).best
+    best = advise_allowed(same, outputs={"y": "picture"}, inputs=[{"x": bright / 500}, {"x": bright}], seconds=0).best
     assert best._reduced == {"y": reductions.Picture(0, 255)}
     signed = parse("g (float[N,3,H,W] x) => (y) {y = Tanh(x)}")
-    best = oxinb.advise(signed, outputs={"y": "picture"}, inputs={"x": bright}, seconds=0).best
+    best = advise_allowed(signed, outputs={"y": "picture"}, inputs={"x": bright}, seconds=0).best
     assert best._reduced == {"y": reductions.Picture(-1, 1)}
 
 
@@ -141,7 +142,7 @@ def test_top1_is_taken_along_the_axis_of_the_classes():
     model = weighted("g (float[1,12,12,256] x) => (y) {y = MatMul(x, w)}", 21, w=(256, 64))
     x = {"x": np.random.default_rng(0).normal(size=(1, 12, 12, 256)).astype(np.float32)}
     asked = {"outputs": {"y": "classes"}, "metric": "top1", "threshold": 0.5, "allow": ("int4",), "goal": "memory"}
-    advice = oxinb.advise(model, inputs=x, trials=1, seconds=0, **asked)
+    advice = advise_allowed(model, inputs=x, trials=1, seconds=0, **asked)
     same = np.mean(outputs_of(advice.best, x)["y"] == outputs_of(model, x)["y"].argmax(3))
     assert same < 1 and (advice._best.score, advice._best.top1) == pytest.approx((same, same), abs=0.02)
 
@@ -149,7 +150,7 @@ def test_top1_is_taken_along_the_axis_of_the_classes():
 def test_a_product_with_the_weights_first_does_not_show_the_axis():
     model = weighted("g (float[4,6] x) => (y) {y = MatMul(w, x)}", w=(5, 4))
     with pytest.raises(oxinb.OxinbError, match="which axis"):
-        oxinb.advise(model, outputs={"y": "classes"}, seconds=0)
+        advise_allowed(model, outputs={"y": "classes"}, seconds=0)
 
 
 def test_features_are_not_offered_as_classes():

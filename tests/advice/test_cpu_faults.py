@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-import oxinb
 from oxinb.execution.judging.opinion import Arbiter, Opinion
 from oxinb.results.findings import Kind
+from tests.advice.helpers import advise_allowed
 from tests.findings import kinds
 from tests.fixing import assert_same_outputs, case_of, outputs_of
 from tests.helpers import parse
@@ -82,7 +82,7 @@ def assert_right(advice, provider, feeds, wanted):
 @pytest.mark.parametrize("name", CASES)
 def test_without_directml_the_fault_is_avoided_and_the_original_rejected(no_directml, name):
     fix, text, opset, feeds, wanted = CASES[name]
-    advice = oxinb.advise(parse(text, opset, ', "com.microsoft" : 1'), inputs=feeds)
+    advice = advise_allowed(parse(text, opset, ', "com.microsoft" : 1'), inputs=feeds)
     assert fix in advice.best.fixes and advice.table["status"][0] == "rejected"
     assert advice._mended == fix and kinds(advice)[0] is Kind.WRONG_VALUES
     assert set(advice.table["directml"]) == {"not tested"} and "on DirectML" not in advice.summary
@@ -94,19 +94,19 @@ def test_without_directml_the_fault_is_avoided_and_the_original_rejected(no_dire
 @pytest.mark.parametrize("name", ["complex", "reverse", "rotary", "past", "uneven", "attribute", "input"])
 def test_the_best_is_right_on_directml_in_one_file(name):
     _, text, opset, feeds, wanted = CASES[name]
-    advice = oxinb.advise(parse(text, opset, ', "com.microsoft" : 1'), inputs=feeds)
+    advice = advise_allowed(parse(text, opset, ', "com.microsoft" : 1'), inputs=feeds)
     assert advice.table.query("status == 'best'")["directml"].item() == "agrees"
     assert_right(advice, advice.best.provider, feeds, wanted)
 
 
 def test_the_original_stays_the_reference_where_the_cpu_is_right(no_directml):
-    advice = oxinb.advise(parse(REVERSE, 10), inputs={"x": X, "n": np.maximum(LENGTHS, 1)})
+    advice = advise_allowed(parse(REVERSE, 10), inputs={"x": X, "n": np.maximum(LENGTHS, 1)})
     assert advice.best.fixes == ["reverse-rank"] and advice.table["status"][0] != "rejected"
 
 
 def test_the_fault_is_found_where_unwritten_memory_holds_the_right_values(no_directml):
     for _ in range(8):
-        best = oxinb.advise(parse(REVERSE, 10), inputs={"x": X, "n": LENGTHS}).best
+        best = advise_allowed(parse(REVERSE, 10), inputs={"x": X, "n": LENGTHS}).best
         assert best.fixes == ["no-zero-length", "reverse-rank"]
 
 
@@ -124,7 +124,7 @@ SELECTED = "g (float[N] x) => (y) { i = NonZero(x) y = ReduceSumSquare <axes = [
     ],
 )
 def test_inputs_that_the_original_gets_right_stay_right(no_directml, text, fed, other):
-    best = oxinb.advise(model := parse(text, 17), inputs=fed).best
+    best = advise_allowed(model := parse(text, 17), inputs=fed).best
     assert best.fixes
     assert_same_outputs(outputs_of(model, other), outputs_of(best, other))
 
@@ -134,6 +134,6 @@ def test_memory_that_directml_leaves_unwritten_never_becomes_the_reference(monke
     # Such memory holds the right values only now and then, and the opinion then blames the CPU.
     monkeypatch.setattr(Arbiter, "on", lambda *_: Opinion("cpu", "The CPU is at fault."))
     _, text, opset, feeds, wanted = CASES["input"]
-    advice = oxinb.advise(parse(text, opset), inputs=feeds)
+    advice = advise_allowed(parse(text, opset), inputs=feeds)
     assert not advice._cpu_fault
     assert_right(advice, advice.best.provider, feeds, wanted)

@@ -12,6 +12,9 @@ from oxinb.advice import on_cpu
 from oxinb.cli import main
 from oxinb.graph.splitting import split
 from oxinb.model.model import graph_of
+from oxinb.results.findings import Kind
+from tests.advice.helpers import advise_allowed
+from tests.findings import said
 from tests.fixing import assert_same_outputs, case_of, outputs_of
 from tests.helpers import SOURCES, parse
 
@@ -83,9 +86,9 @@ def test_a_clip_on_the_cpu_keeps_the_bounds_of_its_type(kind, dtype, bounds):
 
 def test_a_node_that_could_be_right_by_chance_is_kept_on_the_cpu(no_directml):
     model = parse("g (float[2, N] x, float[2, 1] b) => (y) { p = ReduceSum <axes = [1]> (x) y = Add(p, b) }", 12)
-    advice = oxinb.advise(model, shapes={"N": 0})
+    advice = advise_allowed(model, shapes={"N": 0})
     assert advice.best.fixes == ["keep-on-cpu"] and "empty-input" not in set(advice.after.warnings["hazard"])
-    assert oxinb.advise(model, shapes={"N": 3}).best.fixes == []
+    assert advise_allowed(model, shapes={"N": 3}).best.fixes == []
 
 
 def test_a_split_has_as_few_stages_as_the_wiring_allows():
@@ -98,14 +101,14 @@ def test_a_split_has_as_few_stages_as_the_wiring_allows():
 class TestOnDirectml:
     def test_it_repeats_until_the_model_is_right(self):
         with without_entries():
-            advice = oxinb.advise(parse(TWO_FAULTS), shapes={"N": 4})
+            advice = advise_allowed(parse(TWO_FAULTS), shapes={"N": 4})
         assert len(advice.best.changes) == 2 and oxinb.compare(advice.best, seconds=0, fallback=False).passed
 
     @pytest.mark.parametrize("entries", [nullcontext, without_entries])
     def test_a_stale_shape_is_deleted_and_nothing_else_changes(self, entries):
         model = parse("g (float[N, 4] x) => (float[N, 4] y) <float[1, 4] r> { r = Relu(x) y = Neg(r) }")
         with entries():
-            assert oxinb.advise(model, shapes={"N": 3}).best.fixes == ["stale-shapes"]
+            assert advise_allowed(model, shapes={"N": 3}).best.fixes == ["stale-shapes"]
 
     def test_a_buried_fault_is_cured_and_the_rest_stays(self):
         advice = buried("dequantize_per_axis")
@@ -113,10 +116,10 @@ class TestOnDirectml:
 
     def test_a_split_is_a_pipeline_with_the_models_own_inputs_and_outputs(self, tmp_path):
         model, x = parse(NEEDS_A_SPLIT, 18), np.arange(64, dtype=np.float32).reshape(1, 1, 8, 8)
-        advice = oxinb.advise(model)
+        advice = advise_allowed(model, also=["split"])
         assert "allow=('split',)" in advice.summary.splitlines()[0] and advice.best.provider.name == "cpu"
         assert "split" not in advice.candidates and advice.table["candidate"].str.startswith("keep-on-cpu").sum() <= 2
-        pipeline = oxinb.advise(model, allow="split").best
+        pipeline = advise_allowed(model, allow="split").best
         assert_same_outputs(outputs_of(model, {"x": x}), outputs_of(pipeline, {"x": x}, pipeline.provider))
         assert oxinb.compare(pipeline, ["cpu", pipeline.provider], seconds=0).passed
         onnx.save(model, tmp_path / "m.onnx")
@@ -135,36 +138,37 @@ class TestOnDirectml:
         ],
     )
     def test_a_fault_of_other_sizes_is_cured_too(self, text, fed, fix):
-        best = oxinb.advise(parse(f"g {text}"), shapes={"N": fed}).best
+        best = advise_allowed(parse(f"g {text}"), shapes={"N": fed}).best
         assert best.fixes == [fix] and oxinb.compare(best, shapes={"N": 3}, seconds=0, fallback=False).passed
 
     def test_a_refusal_on_a_branch_that_no_input_takes(self):
         model = parse("""g (float[N, 2, 2, 3, 3] a, bool c) => (float[N, 2, 2, 3, 3] y) { y = If(c) <
             then_branch = t () => (float[N, 2, 2, 3, 3] p) { p = Neg(a) },
             else_branch = e () => (float[N, 2, 2, 3, 3] q) { q = Trilu(a) }> }""")
-        assert oxinb.advise(model, inputs={"c": True}, shapes={"N": 2}).best.fixes == ["trilu-rank"]
+        assert advise_allowed(model, inputs={"c": True}, shapes={"N": 2}).best.fixes == ["trilu-rank"]
         with without_entries():
-            assert "that was forced" in oxinb.advise(model, inputs={"c": True}, shapes={"N": 2}).summary
+            advice = advise_allowed(model, inputs={"c": True}, shapes={"N": 2})
+        assert advice.best.fixes == [] and "forced" in said(advice, Kind.CAVEAT)
 
     def test_a_split_that_leaves_directml_nothing_is_no_cure(self):
         alone = parse('g (double[1, 6, 2] x, int64 axis) => (double[1, 6, 2] y) { y = DFT(x, "", axis) }', 20)
-        advice = oxinb.advise(alone, inputs={"axis": 1}, allow=("split",))
+        advice = advise_allowed(alone, inputs={"axis": 1}, allow=("split",))
         assert "takes no node" in set(advice.table["directml"]) and advice.best.fixes == []
         assert advice.best.provider.name == "cpu"
 
     def test_where_a_remedy_brings_a_fault_of_its_own_a_plain_split_is_left(self):
         model = parse("""g (float[N, 2, 2, 1, 2, 2, 1, 3] x) => (r, y) <int64[2, 2] i = {1, 2, 0, 1}> {
             r = Relu(x) g = Gather <axis = -1> (r, i) y = ReduceSum <keepdims = 0> (g) }""")
-        best = oxinb.advise(model, shapes={"N": 2}, allow="split").best
+        best = advise_allowed(model, shapes={"N": 2}, allow="split").best
         assert isinstance(best, oxinb.Pipeline)
         feeds = case_of(model, {"N": 2}).fed.feeds
         assert_same_outputs(outputs_of(model, feeds), outputs_of(best, feeds, best.provider), 1e-4)
 
     def test_a_node_that_could_be_right_by_chance_and_cannot_be_kept_leaves_directml(self):
-        advice = oxinb.advise(parse(EMPTY_SUM), inputs=NO_COLUMNS, allow="split")
+        advice = advise_allowed(parse(EMPTY_SUM), inputs=NO_COLUMNS, allow="split")
         assert advice.after.warnings["hazard"].ne("empty-input").all() and advice._best.directml == "agrees"
         np.testing.assert_array_equal(outputs_of(advice.best, NO_COLUMNS, advice.best.provider)["y"], np.ones((4, 1)))
 
 
 def test_where_that_cannot_be_tried_it_is_split_off(no_directml):
-    assert isinstance(oxinb.advise(parse(EMPTY_SUM), inputs=NO_COLUMNS, allow="split").best, oxinb.Pipeline)
+    assert isinstance(advise_allowed(parse(EMPTY_SUM), inputs=NO_COLUMNS, allow="split").best, oxinb.Pipeline)

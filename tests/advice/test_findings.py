@@ -35,7 +35,7 @@ def test_a_fix_that_costs_something_has_plain_words():
 
 def test_a_pipeline_leads_with_the_stage_that_gains_and_gives_a_caveat_once(no_directml):
     last = parse("g (float[N, 8] y) => (float[N, 8] z) { z = Gelu(y) }", 20)
-    advice = oxinb.advise(oxinb.Pipeline({"first": parse(CHAIN), "last": last}), budget=0)
+    advice = oxinb.advise(oxinb.Pipeline({"first": parse(CHAIN), "last": last}), budget=0, seconds=0)
     assert advice.summary.index("'last'") < advice.summary.index("'first'")
     assert kinds(advice).count(Kind.CAVEAT) == 2  # one for the speed, and one for the budget
 

@@ -9,7 +9,7 @@ from oxinb import progress_bar
 from oxinb.activity import Watcher, watched_by
 from oxinb.cli import main
 from oxinb.results.findings import Kind
-from tests.advice.helpers import CHAIN, rows, with_weights
+from tests.advice.helpers import CHAIN, advise_allowed, rows, with_weights
 from tests.findings import kinds
 from tests.fixing import assert_same_outputs, outputs_of
 from tests.helpers import parse
@@ -44,7 +44,7 @@ def large():
     ],
 )
 def test_the_best_is_right_on_its_provider_at_other_sizes(text, shape):
-    best, feeds = oxinb.advise(model := parse(f"g {text}")).best, {"x": RANDOM.standard_normal(shape, np.float32)}
+    best, feeds = advise_allowed(model := parse(f"g {text}")).best, {"x": RANDOM.standard_normal(shape, np.float32)}
     assert best.provider.name == "directml"
     assert_same_outputs(outputs_of(model, feeds), outputs_of(best, feeds, best.provider))
 
@@ -54,7 +54,7 @@ def test_float16_leaves_out_a_sum_that_grows_with_the_input_and_states_its_range
     model = parse("""g (float[1, T, 64] x) => (float[1, 64] y) <int64[1] time = {1}> {
         h = MatMul(x, w) q = Abs(h) s = ReduceSum<keepdims = 0>(q, time) n = ReduceMax<axes = [1]>(s) y = Div(s, n)
     }""")
-    best = oxinb.advise(with_weights(model, w=RANDOM.standard_normal((64, 64), np.float32) / 2), allow="float16").best
+    best = advise_allowed(with_weights(model, w=RANDOM.standard_normal((64, 64), np.float32) / 2), allow="float16").best
     feeds = {"x": RANDOM.standard_normal((1, 40_000, 64), np.float32)}
     assert best.fixes == ["float16"] and "[1, 512, 64]" in best.changes[0]
     assert_same_outputs(outputs_of(model, feeds), outputs_of(best, feeds, best.provider), 1e-2)
@@ -73,15 +73,21 @@ def test_a_second_call_goes_on_from_the_first(no_directml):
 
 @pytest.mark.parametrize("other", [{"shapes": {"N": 5}}, {"seed": 1}, {"tolerance": 0.1}, {"keep_dynamic": "N"}])
 def test_another_question_starts_afresh(other, no_directml):
-    oxinb.advise(parse(CHAIN), allow="pin")
-    assert "Checking original" in reported(parse(CHAIN), allow="pin", **other)[1]
+    oxinb.advise(parse(CHAIN), allow="pin", budget=0)
+    assert "Checking original" not in reported(parse(CHAIN), allow="pin", budget=0)[1]
+    assert "Checking original" in reported(parse(CHAIN), allow="pin", budget=0, **other)[1]
 
 
 def test_large_weights_come_back_into_the_file_and_other_weights_are_another_model(tmp_path, no_directml):
-    advice, feeds = oxinb.advise(large(), allow="float16"), {"x": RANDOM.standard_normal((2, 1536), np.float32)}
+    advice = advise_allowed(large(), allow="float16", also=["pin"])
+    feeds = {"x": RANDOM.standard_normal((2, 1536), np.float32)}
     changed = large()
     changed.graph.initializer[-1].CopyFrom(onnx.numpy_helper.from_array(np.eye(1536, dtype=np.float32), "w"))
-    assert_same_outputs(outputs_of(changed, feeds), outputs_of(oxinb.advise(changed).best, feeds), 1e-4)
+    assert_same_outputs(
+        outputs_of(changed, feeds),
+        outputs_of(advise_allowed(changed, allow="float16", also=["pin"], budget=0).best, feeds),
+        1e-4,
+    )
     for name, candidate in advice.candidates.items():
         candidate.save(tmp_path / "saved.onnx")
         assert [each.name for each in tmp_path.iterdir()] == ["saved.onnx"], name
@@ -91,7 +97,7 @@ def test_large_weights_come_back_into_the_file_and_other_weights_are_another_mod
 
 @pytest.mark.directml
 def test_a_candidate_has_one_time_everywhere(timed):
-    advice = oxinb.advise(parse(CHAIN), allow="pin", seconds=0.05)
+    advice = advise_allowed(parse(CHAIN), allow="pin")
     table = rows(advice).dropna(subset="median_ms")
     assert (table["baseline_ms"] == table["median_ms"]["original"]).all() and len(table) > 2
     assert np.allclose(table["speedup"], table["baseline_ms"] / table["median_ms"])
@@ -110,7 +116,7 @@ def test_a_sum_over_any_dynamic_axis_stays_in_float32(dims, keep, no_directml):
     model = parse(f"""g (float[{dims}] x) => (y) <int64[1] first = {{0}}> {{
         h = MatMul(x, w) q = Abs(h) y = ReduceSum<keepdims = 0>(q, first) }}""")
     model = with_weights(model, w=RANDOM.standard_normal((64, 64), np.float32))
-    best = oxinb.advise(model, allow=("float16", "pin") if keep else "float16", keep_dynamic=keep).best
+    best = advise_allowed(model, allow=("float16", "pin") if keep else "float16", keep_dynamic=keep).best
     assert "float16" in best.fixes and "would overflow on a long enough input" in best.changes[-1]
 
 
@@ -120,7 +126,7 @@ def test_a_branch_that_no_input_takes_is_verified_at_other_sizes():
         then_branch = t () => (float[1, 1, L] p) { p = Neg(x) },
         else_branch = e () => (float[1, 1, K] q) {
             q = MaxPool<kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1>(x) }> }""")
-    best = oxinb.advise(model, inputs={"c": True}).best
+    best = advise_allowed(model, inputs={"c": True}).best
     feeds = {"x": RANDOM.standard_normal((1, 1, 33), np.float32), "c": np.array(False)}
     assert_same_outputs(outputs_of(model, feeds), outputs_of(best, feeds, best.provider))
 
@@ -131,10 +137,10 @@ def test_an_interrupt_in_the_first_cure_is_said_first_and_the_next_call_finishes
             raise KeyboardInterrupt
 
     with watched_by(Watcher(report)):
-        advice = oxinb.advise("sample:cnn_opset22")
+        advice = advise_allowed("sample:cnn_opset22")
     assert kinds(advice)[0] is Kind.INTERRUPTED and Kind.FAILURE not in kinds(advice)
     assert advice._interrupted and advice.untried
-    assert oxinb.advise("sample:cnn_opset22").best.fixes == ["lower-opset"]
+    assert advise_allowed("sample:cnn_opset22").best.fixes == ["lower-opset"]
 
 
 def test_an_array_that_is_changed_between_two_calls_leaves_no_stale_reference(no_directml):

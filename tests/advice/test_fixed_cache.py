@@ -19,6 +19,7 @@ from oxinb.rewrites import tanh_gelu
 from oxinb.rewrites.fixed_cache.attention import AttentionBuilder
 from oxinb.rewrites.rule import Change
 from oxinb.runtime.host import directml_host
+from tests.advice.helpers import advise_allowed, only_moves, slow_machine
 from tests.advice.test_code import attempt
 from tests.execution.test_generation import GENERATORS, expected
 from tests.stateful import accumulator
@@ -28,12 +29,13 @@ LENGTH = 48
 
 def advise(name, **options):
     options = {"max_length": LENGTH, "budget": 0} | options
-    return oxinb.advise(GENERATORS / name, inputs=expected(name)["prompt_ids"], seconds=0.02, trials=1, **options)
+    with slow_machine():  # or the original is verified too, and DirectML compiles it again for every token
+        return advise_allowed(GENERATORS / name, inputs=expected(name)["prompt_ids"], trials=1, **options)
 
 
 @cache
 def advised(name):
-    return advise(name, budget=1)
+    return advise(name)
 
 
 def script_tokens(command, folder, code, wanted):
@@ -74,7 +76,7 @@ def test_a_fault_that_shows_only_in_a_full_cache_is_found(monkeypatch):
 
     hidden = AttentionBuilder._right_aligned_mask
     monkeypatch.setattr(AttentionBuilder, "_right_aligned_mask", hides_the_oldest_place)
-    advice = advise("llama", max_length=LENGTH + 1, budget=1)
+    advice = advise("llama", max_length=LENGTH + 1)
     assert advice.best.provider.max_length is None
     assert set(advice.table.loc[advice.table["costs"] == "max-length", "status"]) == {"rejected"}
 
@@ -82,7 +84,8 @@ def test_a_fault_that_shows_only_in_a_full_cache_is_found(monkeypatch):
 @pytest.mark.directml
 def test_without_a_length_steps_decide_and_nothing_recompiles_at_each_token(monkeypatch):
     monkeypatch.setattr(Runs, "is_timed", lambda *_: True)
-    advice = advise("llama", max_length=None, allow=("pin",), budget=30)
+    with only_moves(lambda move: move.name in ("pin", "runtime-fusion", "fixed-cache")):
+        advice = advise("llama", max_length=None, allow=("pin",), also=["max-length"], budget=1e6, steps=3)
     table = advice.table.set_index("candidate")
     assert advice.best.provider.max_length is None
     assert not any({"pin", "runtime-fusion"} & set(fixes) for fixes in table["fixes"])
@@ -97,7 +100,7 @@ def test_a_length_that_the_model_or_the_prompt_cannot_have_is_refused():
         assert advice.best.provider.max_length is None
         assert "rejected" in set(advice.table.loc[advice.table["candidate"] == "fixed-cache", "status"])
     with pytest.raises(OxinbError, match="language model"):
-        oxinb.advise(accumulator(), max_length=LENGTH)
+        advise_allowed(accumulator(), max_length=LENGTH)
     with pytest.raises(OxinbError, match="max_length"):
         advise("gpt2", max_length="long")
 

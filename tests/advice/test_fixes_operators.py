@@ -91,7 +91,7 @@ def test_batch_first(op, batch, steps, with_state, with_sequence):
     inputs = f"float[{batch}, {steps}, 5] x, float[1, {gates}, 5] w, float[1, {gates}, 2] r"
     states = (["h0", "c0"] if op == "LSTM" else ["h0"]) if with_state else []
     inputs += "".join(f", float[{batch}, 1, 2] {name}" for name in states)
-    outputs = f"float[{batch}, 1, 2] h" + with_sequence * f", float[{batch}, {steps}, 1, 2] y"
+    outputs = f"float[{batch}, 1, 2] h" + (f", float[{batch}, {steps}, 1, 2] y" if with_sequence else "")
     reads = ", ".join(["x, w, r", *(["", "", *states] if states else [])])
     model = parse(f"g ({inputs}) => ({outputs}) {{ y, h = {op}<layout = 1, hidden_size = 2>({reads}) }}")
     before, expected = referenced(model)

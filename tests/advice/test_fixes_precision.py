@@ -1,3 +1,4 @@
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -91,11 +92,11 @@ def test_float16_keeps_large_sums_and_sensitive_nodes_and_says_why():
         a = Add(p, k)
         z = Sin(a)
     }""")
-    assert float16.MOVE.propose(case_of(model)).description == (
-        "Convert 1 node to float16. Their values reach 17.3, and float16 holds 3,784 times that. "
-        "Keep 3 nodes in float32: "
-        "2 would lose too much precision and 1 could overflow in a sum."
-    )
+    after, description = fixed(float16.MOVE, case_of(model)), float16.MOVE.propose(case_of(model)).description
+    assert [types_read(after, op) for op in ("MatMul", "ReduceMean", "Add", "Sin")] == [{"float16"}, *[{"float32"}] * 3]
+    # The node converted, its largest value and the margin; then those kept, for their precision and for a sum.
+    assert re.findall(r"\b\d+(?:[.,]\d+)?", description) == ["1", "17.3", "3,784", "3", "2", "1"]
+    assert description.index("precision") < description.index("overflow")
 
 
 def test_float16_with_subgraph_resize_and_external_weights(tmp_path):

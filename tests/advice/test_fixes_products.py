@@ -5,6 +5,7 @@ import pytest
 
 import oxinb
 from oxinb.rewrites import empty_sum, matmul_rank, matmul_vector
+from tests.advice.helpers import advise_allowed
 from tests.fixing import assert_exact, assert_same_outputs, case_of, fix_of, outputs_of
 from tests.helpers import parse
 
@@ -48,7 +49,7 @@ def test_zero_points_with_batch_axes_keep_their_operand_as_it_is():
 def test_a_sum_of_no_terms_is_zero_after_advice_and_others_stay(form, provider, request):
     if provider == "cpu":
         request.getfixturevalue("no_directml")
-    best = oxinb.advise(model := product(form, "4, K", "K, 2"), shapes={"K": 0}).best
+    best = advise_allowed(model := product(form, "4, K", "K, 2"), shapes={"K": 0}).best
     assert "no-empty-sum" in best.fixes
     empty, full = (case_of(model, {"K": each}).fed.feeds for each in (0, 3))
     with oxinb.Session(best, provider, fallback=False) as session:
@@ -68,7 +69,7 @@ def test_a_sum_of_no_terms_is_zero_after_advice_and_others_stay(form, provider, 
 )
 def test_so_is_one_that_the_cpu_takes_for_several_matrices(no_directml, a, b, node, shape):
     model = parse(f"g (float[{a}] a, float[{b}] b) => (y) {{ y = {node} (a, b) }}", 17, ', "com.microsoft" : 1')
-    best = oxinb.advise(model, shapes={"K": 0}).best
+    best = advise_allowed(model, shapes={"K": 0}).best
     empty, full = (case_of(model, {"K": each}).fed.feeds for each in (0, 3))
     assert "no-empty-sum" in best.fixes
     assert_same_outputs({"y": np.zeros(shape, np.float32)}, outputs_of(best, empty))
@@ -77,13 +78,13 @@ def test_so_is_one_that_the_cpu_takes_for_several_matrices(no_directml, a, b, no
 
 def test_the_cpu_is_not_blamed_for_a_plain_empty_product(no_directml):
     model = parse("g (float[3, 4, K] a, float[3, K, 5] b) => (y) { y = MatMul(a, b) }")
-    assert "no-empty-sum" not in oxinb.advise(model, shapes={"K": 0}).best.fixes
+    assert "no-empty-sum" not in advise_allowed(model, shapes={"K": 0}).best.fixes
 
 
 def test_the_cpu_is_blamed_for_one_that_it_fuses_into_a_quantised_product(no_directml):
     model = parse("""g (uint8[4, K] a, uint8[K, 2] b) => (y) <float s = {0.5}, uint8 p = {9}> {
         c = DequantizeLinear(a, s, p) d = DequantizeLinear(b, s, p) m = MatMul(c, d) y = QuantizeLinear(m, s, p) }""")
-    best = oxinb.advise(model, shapes={"K": 0}).best
+    best = advise_allowed(model, shapes={"K": 0}).best
     assert "no-empty-sum" in best.fixes and (outputs_of(best, case_of(model, {"K": 0}).fed.feeds)["y"] == 9).all()
 
 

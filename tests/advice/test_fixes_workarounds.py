@@ -67,7 +67,7 @@ def test_matmul_keeps_its_outputs_however_the_batch_axes_broadcast(data, ranks):
     }
     opset, in_branch = data.draw(st.sampled_from([9, 13, 21])), data.draw(st.booleans())
     model = model_of(f"float[{dims['a']}] a, float[{dims['b']}] b", "z = MatMul(a, b)", opset, in_branch=in_branch)
-    check(fix_of(matmul_rank), model, first, *[second] * dynamic)
+    check(fix_of(matmul_rank), model, first, *([second] if dynamic else []))
 
 
 def test_matmul_still_takes_an_empty_batch():
@@ -131,8 +131,8 @@ def test_pad_keeps_its_outputs(first, others, mode, opset, computed, in_branch):
         body = f'z = Pad<mode = "{mode}", value = 1.5, pads = [{listed(pads)}]>(x)'
     else:
         body = ints("q", [-each for each in pads]) + "p = Neg(q)\n" if computed else ints("p", pads)
-        body += "v = Constant<value = float {1.5}>()\n" + ints("k", [-1, 0]) * (opset >= 18)
-        body += f'z = Pad<mode = "{mode}">(x, p, v{", k" * (opset >= 18)})'
+        body += "v = Constant<value = float {1.5}>()\n" + (ints("k", [-1, 0]) if opset >= 18 else "")
+        body += f'z = Pad<mode = "{mode}">(x, p, v{", k" if opset >= 18 else ""})'
     model = model_of("float[H, 8] x", body, opset, in_branch=in_branch)
     if mode == "reflect":  # advise leaves it alone, since DirectML crops it rightly, but the rule must be exact
         assert_exact(Move("negative-pads", lambda case: negative_pads.RULE.apply(case.inlined)), model, {"H": 7})
@@ -170,7 +170,7 @@ def test_split_keeps_its_outputs(opset, sizes, dynamic, negative_axis):
     attributes, before, inputs = f"axis = {-1 if negative_axis else 1}", "", "x"
     length = 6 if sizes == "equal" and opset < 18 else 5
     if sizes == "equal":
-        attributes += ", num_outputs = 3" * (opset >= 18)
+        attributes += ", num_outputs = 3" if opset >= 18 else ""
     elif opset < 13:
         attributes += ", split = [2, 2, 1]"
     else:
@@ -182,7 +182,7 @@ def test_split_keeps_its_outputs(opset, sizes, dynamic, negative_axis):
     placement = oxinb.place(model, shapes=fed.shapes, pin=True, observe=False)
     after = fixed(fix_of(split_to_slices), State(model, oxinb.Provider("directml", pin=True), placement, fed))
     assert "Split" not in set(after.nodes["op"])
-    other = case_of(model, {"x": (3, length + 3 * (sizes == "equal"))}).fed if dynamic else fed
+    other = case_of(model, {"x": (3, length + 3 if sizes == "equal" else length)}).fed if dynamic else fed
     for feeds in (fed.feeds, other.feeds):
         assert_same_outputs(outputs_of(model, feeds), outputs_of(after, feeds))
 

@@ -9,6 +9,7 @@ import pytest
 import oxinb
 from oxinb.advice.moves import widen
 from oxinb.rewrites.in_float32 import NORMS
+from tests.advice.helpers import advise_allowed
 from tests.fixing import assert_same_outputs, case_of, fixed, outputs_of
 from tests.helpers import parse
 
@@ -95,17 +96,17 @@ def test_one_that_overflows_brings_the_cure_to_all_and_to_nothing_else():
 
 @pytest.mark.parametrize(("size", "fixes"), [(150, []), (2000, [NORMS.name])])
 def test_without_directml_the_values_decide(size, fixes, no_directml):
-    assert oxinb.advise(norm("layer"), inputs=values(size)).best.fixes == fixes
+    assert advise_allowed(norm("layer"), inputs=values(size)).best.fixes == fixes
 
 
 def test_a_warning_does_not_keep_a_norm_from_directml(no_directml):
-    assert oxinb.advise(model_of(BODIES["instance"], 22)).best.fixes == ["lower-opset"]
+    assert advise_allowed(model_of(BODIES["instance"], 22)).best.fixes == ["lower-opset"]
 
 
 @pytest.mark.directml
 def test_a_healthy_model_passes_and_is_left_alone():
     assert oxinb.compare(norm("skip"), seconds=0).passed is True
-    assert oxinb.advise(norm("skip")).best.fixes == []
+    assert advise_allowed(norm("skip")).best.fixes == []
 
 
 @pytest.mark.directml
@@ -118,7 +119,7 @@ def test_a_healthy_model_passes_and_is_left_alone():
     ids=["on-later-inputs", "written-out-in-float16"],
 )
 def test_advice_cures_what_is_not_measured_as_a_norm(body, sets):
-    advice = oxinb.advise(model_of(body), inputs=sets)
+    advice = advise_allowed(model_of(body), inputs=sets)
     assert_right_on_directml(advice, sets[-1], outputs_of(model_of(body), sets[-1]))
 
 
@@ -128,7 +129,7 @@ def test_advice_cures_what_is_not_measured_as_a_norm(body, sets):
 )
 def test_advice_names_the_cause_of_a_report(name, fix):
     inputs, right = (dict(np.load(REPORTS / f"{name}.{each}.npz")) for each in ("inputs", "right"))
-    advice = oxinb.advise(REPORTS / f"{name}.onnx", inputs=inputs)
+    advice = advise_allowed(REPORTS / f"{name}.onnx", inputs=inputs)
     assert advice.best.fixes == [fix]
     assert_right_on_directml(advice, inputs, right)
 

@@ -7,8 +7,9 @@ from oxinb.activity import Watcher, watched_by
 from oxinb.advice.moves import speed_split
 from oxinb.cli import main
 from oxinb.results.findings import Kind
-from tests.advice.helpers import CHAIN, rows, with_weights
-from tests.findings import kinds
+from oxinb.runtime.session import WorkerSession
+from tests.advice.helpers import CHAIN, advise_allowed, rows, with_weights
+from tests.findings import kinds, said
 from tests.fixing import assert_same_outputs, outputs_of
 from tests.helpers import parse
 
@@ -19,12 +20,12 @@ WITH_A_MAP = """g (float[4] x) => (float[4] y, float[100000, 4] attention) <int6
 class TestOutputs:
     def test_only_those_named_stay(self, no_directml):
         model, feeds = parse(WITH_A_MAP), {"x": np.arange(4, dtype=np.float32)}
-        advice = oxinb.advise(model, outputs=["y"])
+        advice = advise_allowed(model, outputs=["y"])
         assert list(advice.best.nodes["op"]) == ["Tanh"] and "'attention'" in advice.summary
         assert_same_outputs({"y": outputs_of(model, feeds)["y"]}, outputs_of(advice.best, feeds))
 
     def test_a_large_one_is_pointed_out_and_never_dropped_unasked(self, no_directml):
-        advice = oxinb.advise(
+        advice = advise_allowed(
             parse(WITH_A_MAP), allow=("pin", "split"), metric=lambda a, b: b["attention"].ndim, threshold=2
         )
         dropping = rows(advice).loc["drop-outputs"]
@@ -39,8 +40,8 @@ class TestOutputs:
     def test_state_is_not_dropped_by_accident(self, no_directml):
         model = parse("g (float[4] x, float[4] h) => (float[4] y, float[4] hn) { hn = Add(x, h) y = Tanh(hn) }")
         with pytest.raises(oxinb.OxinbError, match="next step needs 'hn'"):
-            oxinb.advise(model, outputs="y", carry={"h": "hn"})
-        assert len(oxinb.advise(model, outputs="y", carry=False).best.outputs) == 1
+            advise_allowed(model, outputs="y", carry={"h": "hn"})
+        assert len(advise_allowed(model, outputs="y", carry=False).best.outputs) == 1
 
     def test_the_command_takes_them(self, tmp_path, no_directml):
         onnx.save(parse(WITH_A_MAP), tmp_path / "m.onnx")
@@ -49,7 +50,7 @@ class TestOutputs:
 
     @pytest.mark.directml
     def test_the_cpu_is_timed_without_them_too(self, timed):
-        advice = oxinb.advise(parse(WITH_A_MAP), outputs=["y"], seconds=0.05)
+        advice = advise_allowed(parse(WITH_A_MAP), outputs=["y"])
         assert len(advice.candidates["stay on the CPU"].outputs) == len(advice.best.outputs) == 1
         assert rows(advice)["median_ms"][["original", "drop-outputs", "stay on the CPU"]].gt(0).all()
 
@@ -67,7 +68,7 @@ class TestNoise:
     def test_it_becomes_an_input_with_the_same_distribution(self, node, shape, expected, no_directml):
         model = parse(f"g (float[{shape}] x) => (float[{shape}] y) {{ r = {node} y = Add(x, r) }}")
         x = np.linspace(0, 1, 6, dtype=np.float32).reshape(2, 3)
-        advice = oxinb.advise(model, allow="noise", inputs={"x": x})
+        advice = advise_allowed(model, allow="noise", inputs={"x": x})
         declared = advice.best.to_proto().graph.input[1].type.tensor_type.shape
         noise = np.random.default_rng(0).random([each.dim_value for each in declared.dim], np.float32)
         y = outputs_of(advice.best, {"x": x, "noise": noise})["y"]
@@ -76,17 +77,17 @@ class TestNoise:
 
     def test_it_lets_fixes_be_verified_and_needs_allowing(self, no_directml):
         model = parse("g (float[N, 3] x) => (float[N, 3] y) { r = RandomNormalLike(x) a = Add(x, r) y = Gelu(a) }", 20)
-        assert "allow=('noise',)" in " ".join(oxinb.advise(model).table["why"])
-        assert oxinb.advise(model, allow="noise").best.fixes
+        assert "allow=('noise',)" in " ".join(advise_allowed(model).table["why"])
+        assert advise_allowed(model, allow="noise").best.fixes
 
     def test_noise_that_only_a_dropped_output_needs_is_no_input(self, no_directml):
         model = parse("g (float[2] x) => (float[2] y, float[2] r) { y = Relu(x) r = RandomNormalLike(x) }")
-        assert list(oxinb.advise(model, outputs=np.array(["y"]), allow="noise").best.inputs["name"]) == ["x"]
+        assert list(advise_allowed(model, outputs=np.array(["y"]), allow="noise").best.inputs["name"]) == ["x"]
 
     def test_an_empty_input_still_runs(self, no_directml):
         model = parse("g (float[4, N] x) => (float[4, N] y) { r = RandomNormalLike(x) y = Add(x, r) }")
         feeds = {"x": np.zeros((4, 0), np.float32), "noise": np.zeros(2**18, np.float32)}
-        assert outputs_of(oxinb.advise(model, allow="noise").best, feeds)["y"].shape == (4, 0)
+        assert outputs_of(advise_allowed(model, allow="noise").best, feeds)["y"].shape == (4, 0)
 
 
 class TestBudget:
@@ -99,7 +100,7 @@ class TestBudget:
             {"a": parse(CHAIN), "b": parse("g (float[N, 8] y) => (float[N, 8] z) { z = Neg(y) }")}
         )
         with watched_by(Watcher(report)):
-            advice = oxinb.advise(pipeline, allow="pin")
+            advice = advise_allowed(pipeline, allow="pin")
         assert advice.whole is None and advice.best.stages["a"].fixes == ["pin"]
         advice.save(tmp_path / "a.oxinb")
         assert kinds(oxinb.load_run(tmp_path / "a.oxinb"))[0] is Kind.INTERRUPTED
@@ -107,7 +108,7 @@ class TestBudget:
     def test_with_none_the_known_faults_are_cured_and_the_rest_is_named(self, no_directml, tmp_path):
         advice = oxinb.advise("sample:cnn_opset22", budget=0)
         assert list(advice.table["candidate"]) == ["original", "lower-opset"] and not advice._interrupted
-        assert "best so far" in advice.summary
+        assert "budget" in said(advice, Kind.CAVEAT)
         advice.save(tmp_path / "a.oxinb")
         assert "pin" in oxinb.load_run(tmp_path / "a.oxinb").untried
 
@@ -123,15 +124,25 @@ class TestBudget:
 
 class TestFusionAtRunTime:
     def test_it_needs_steady_shapes_and_leaves_the_model_dynamic(self, no_directml):
-        best = oxinb.advise(parse(CHAIN), allow="steady-shapes").best
+        best = advise_allowed(parse(CHAIN), allow="steady-shapes").best
         assert best.provider.fusion == "runtime" and list(best.inputs["shape"]) == ["[N, 8]"]
-        assert oxinb.advise(parse(CHAIN), allow="pin", keep_dynamic="N").best.provider.fusion is True
+        assert advise_allowed(parse(CHAIN), allow="pin", keep_dynamic="N").best.provider.fusion is True
 
     @pytest.mark.directml
-    def test_a_change_of_shape_is_timed(self, timed):
+    def test_a_change_of_shape_costs_what_it_adds_to_a_steady_call(self, timed, monkeypatch):
+        def with_known_times(session, script, *more):
+            batches.append([len(feeds["x"]) for feeds, _ in script])
+            ms, rest = time_steps(session, script, *more)
+            return np.full_like(ms, 1e6), rest
+
+        batches, time_steps = [], WorkerSession.time_steps
+        monkeypatch.setattr(WorkerSession, "time_steps", with_known_times)
         sets = [{"x": np.ones((size, 8), np.float32)} for size in (2, 5)]
-        advice = oxinb.advise(parse(CHAIN), inputs=sets, seconds=0.05)
-        assert rows(advice)["reshape_ms"]["runtime-fusion"] >= 0 and not advice.untried
+        advice = advise_allowed(parse(CHAIN), also=["steady-shapes"], inputs=sets)
+        table = rows(advice)
+        assert table["reshape_ms"].dropna().to_dict() == {"runtime-fusion": 1e6 - table["median_ms"]["runtime-fusion"]}
+        assert all(np.diff(sizes).all() for sizes in batches) and [2, 5] * 4 in batches
+        assert table["status"]["runtime-fusion"] == "not allowed" and not advice.untried
 
 
 class TestSplit:
@@ -155,10 +166,10 @@ class TestSplit:
         seen = []
         monkeypatch.setattr(speed_split, "best_stretch", lambda costs: seen.append(costs) or range(2, 4))
         model, feeds = parse(CHAIN), {"x": np.ones((3, 8), np.float32)}
-        listed = oxinb.advise(model, seconds=0.05)
+        listed = advise_allowed(model, also=["split"])
         assert rows(listed)["median_ms"]["split"] > 0 and "split" not in listed.candidates
         assert (seen[0].cpu > 0).any() and (seen[0].directml > 0).any() and len(seen[0].upload) == 5
-        pipeline = oxinb.advise(model, allow="split", seconds=0.05).candidates["split"]
+        pipeline = advise_allowed(model, allow="split").candidates["split"]
         assert [each.name for each in pipeline.provider.values()] == ["cpu", "directml"]
         assert_same_outputs(outputs_of(model, feeds), outputs_of(pipeline, feeds, pipeline.provider))
 
@@ -171,7 +182,7 @@ class TestFloat16Search:
             else_branch = e () => (float[8] b) { b = Neg(x) }> }""")
         reports = []
         with watched_by(Watcher(lambda doing, _: reports.append(doing))):
-            advice = oxinb.advise(model, allow="float16", inputs={"c": np.array(True)})
+            advice = advise_allowed(model, allow="float16", inputs={"c": np.array(True)})
         assert reports.count("Trying partly-float16") == 1
         halved = advice.candidates["partly-float16"]
         assert "Convert 4 nodes" in halved.changes[0]
@@ -182,7 +193,7 @@ class TestFloat16Search:
 def test_a_model_whose_work_is_sized_by_its_data_is_not_pinned(no_directml):
     model = parse("""g (float[N] x) => (float[?, 128] y) <int64[1] one = {1}> {
         n = NonZero(x)  t = Transpose(n)  f = Cast <to = 1> (t)  h = MatMul(f, u)  y = MatMul(h, w) }""")
-    advice = oxinb.advise(
+    advice = advise_allowed(
         with_weights(model, u=np.ones((1, 128), np.float32), w=np.eye(128, dtype=np.float32)), allow="pin"
     )
     assert "pin" not in advice.best.fixes and rows(advice)["status"]["pin"] == "rejected"

@@ -9,6 +9,7 @@ from oxinb.execution.judging.evaluator import evaluate
 from oxinb.model.model import graph_of
 from oxinb.rewrites import explicit_pads
 from oxinb.rewrites.cpu_faults import CPU_FAULTS
+from tests.advice.helpers import advise_allowed
 from tests.fixing import outputs_of
 from tests.helpers import parse
 
@@ -25,7 +26,7 @@ PYTORCH = [[[[14 / 9, 30 / 9, 2], [57 / 9, 11, 6], [4.5, 7.5, 4]]]]
 def test_an_overhanging_average_is_directmls_fault_and_is_cured_there(sides, opset):
     model = parse(AVERAGE.format(sides), opset)
     assert list(oxinb.compare(model, inputs=FEEDS, seconds=0).errors["at_fault"]) == ["directml"]
-    advice = oxinb.advise(model, inputs=FEEDS)
+    advice = advise_allowed(model, inputs=FEEDS)
     assert advice.best.fixes == ["explicit-pads"] and not len(advice.after.causes)
     np.testing.assert_allclose(outputs_of(advice.best, FEEDS, "directml")["y"], PYTORCH, 1e-5)
 
@@ -58,5 +59,5 @@ def test_the_cpus_wrong_pooling_is_not_kept_where_directml_refuses_another_node(
         u = ConvTranspose <strides = [2], output_padding = [1]> (x, w)
     }""")
     feeds = {"x": np.arange(6, dtype=np.float32).reshape(1, 1, 6), "w": np.ones((1, 1, 3), np.float32)}
-    best = oxinb.advise(model, inputs=feeds).best
+    best = advise_allowed(model, inputs=feeds).best
     assert outputs_of(best, feeds, best.provider)["y"].tolist() == [[[2, 3, 4, 5, 4, 5]]]

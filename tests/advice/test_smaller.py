@@ -17,6 +17,7 @@ from oxinb.advice.trial import OnDevice, StartUp, Trial
 from oxinb.execution.benchmark import LatencyRow
 from oxinb.runtime.providers import Provider
 from oxinb.runtime.usage import Usage
+from tests.advice.helpers import advise_allowed
 from tests.helpers import parse
 
 BOTH = ("int8", "int4")
@@ -57,7 +58,7 @@ def sparse():
 
 
 def advise(model, **options):
-    return oxinb.advise(model, **{"goal": "memory", "seconds": 0} | options)
+    return advise_allowed(model, **{"goal": "memory", "seconds": 0} | options)
 
 
 def bits_of(model):
@@ -80,8 +81,8 @@ def test_the_smallest_file_that_is_allowed_wins(allow, bits, share, tmp_path):
 
 
 def test_weights_are_quantised_unasked_only_to_show_what_memory_they_would_save():
-    assert row(advise(branches()), "int8")["status"] == "not allowed"
-    assert not advise(branches(), goal="speed").table["candidate"].str.contains("int").any()
+    assert row(advise(branches(), also=["int8"]), "int8")["status"] == "not allowed"
+    assert not advise(branches(), also=BOTH, goal="speed").table["candidate"].str.contains("int").any()
     assert "int8" in advise(branches(), goal="speed", allow=("int8",)).best.fixes
 
 
@@ -142,7 +143,7 @@ def test_a_tolerance_decides_in_place_of_the_similarity():
 
 
 def test_float16_and_int8_go_together():
-    advice = advise(branches(), allow=("float16", "int8"))
+    advice = advise(branches(), allow=("float16", "int8"), also=["int4"])
     assert advice.best.fixes == ["float16", "int8"]
     tried = advice.table["candidate"].tolist()
     assert tried.index("float16 + int8") < tried.index("int4")  # which is not allowed

@@ -36,9 +36,7 @@ def test_memory_is_measured_on_any_adapter_and_the_start_on_a_gpu(is_gpu, monkey
 
 
 @pytest.mark.directml
-def test_a_fixed_cache_has_its_start_and_memory_too(monkeypatch):
-    choose = EXECUTION.choose_adapter
-    monkeypatch.setattr(EXECUTION, "choose_adapter", lambda *given: replace(choose(*given), software=False))
+def test_a_fixed_cache_has_its_start_and_memory_too(timed):
     rows = [row for row in advise("llama_genai", steps=2)._rows if row.median_ms > 0]
     assert any("fixed-cache" in row.fixes for row in rows)
     assert all(row.start_ms > 0 and (row.gpu_mb > 0) != row.stays_on_cpu for row in rows)
