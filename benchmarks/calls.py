@@ -36,13 +36,16 @@ MODELS: dict[str, tuple[ExportedModel, dict[str, Any]]] = {
 }
 _TWO_CPUS = ("cpu", "cpu")
 _CALLS = 6  # for each provider of a comparison: three sets of inputs, and three rounds of timing
+# The model comes on standard input, because Wine's sandbox does not see this machine's files.
 _ON_DIRECTML = """
-import sys, time, onnxruntime as ort
+import pathlib, sys, tempfile, time, onnxruntime as ort
 def seconds():
     start = time.perf_counter()
-    session = ort.InferenceSession(sys.argv[1], providers=["DmlExecutionProvider"], enable_fallback=False)
+    session = ort.InferenceSession(file, providers=["DmlExecutionProvider"], enable_fallback=False)
     return time.perf_counter() - start
-print(min(seconds(), seconds()))
+with tempfile.TemporaryDirectory() as folder:
+    (file := pathlib.Path(folder, "model.onnx")).write_bytes(sys.stdin.buffer.read())
+    print(min(seconds(), seconds()))
 """
 
 
@@ -93,7 +96,8 @@ class Subject:
 
     @cached_property
     def directml_session(self) -> float:
-        return float(subprocess.check_output([*directml_host().command, "-c", _ON_DIRECTML, self.file]))
+        command = [*directml_host().command, "-c", _ON_DIRECTML]
+        return float(subprocess.check_output(command, input=self.file.read_bytes()))
 
     @cached_property
     def python_start(self) -> float:
