@@ -23,7 +23,8 @@ def asked(tmp_path, monkeypatch):
                 return
             self.send_response(403 if "refused" in self.path else 404 if "absent" in self.path else 200)
             for name, value in {"X-Repo-Commit": "a" * 40, "ETag": '"b"', "Content-Length": len(data)}.items():
-                self.send_header(name, value)
+                if not (name == "X-Repo-Commit" and "absent-on-a-mirror" in self.path):
+                    self.send_header(name, value)
             self.end_headers()
 
         def do_GET(self):
@@ -92,3 +93,10 @@ def test_without_a_network_the_cache_answers_and_nothing_is_tried_twice(asked):
     assert companions.companion(graph, "tokenizer.json") == cached and asked == ["offline"]
     assert not any(companions.companion(graph, name) for name in ("absent.json", "never.json", "asked.json"))
     assert len(asked) == 2
+
+
+def test_a_mirror_is_asked_for_an_absent_file_only_the_first_time(asked):
+    graph = oxinb.load("hf://org/repo/onnx/m.onnx")._graph
+    assert companions.companion(graph, "absent-on-a-mirror.json") is None
+    asked.clear()
+    assert companions.companion(graph, "absent-on-a-mirror.json") is None and not asked

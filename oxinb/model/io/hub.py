@@ -18,6 +18,7 @@ _ADDRESS = re.compile(
 )
 _SECONDS_OFFLINE = 60  # how long a hub that gave no answer is not asked for files that may not exist
 _offline_until = 0.0
+_absent_urls: set[str] = set()  # the hub's cache notes absent files too, but not from a mirror that names no commit
 
 
 @dataclass(frozen=True)
@@ -83,23 +84,28 @@ class HubFile:
         if known is not None:
             return Path(known) if isinstance(known, str) else None
         with suppress(OxinbError):
-            return self.download() if self._hub_answers() else None
+            return self.download() if self._is_worth_fetching() else None
         return None
 
-    def _hub_answers(self) -> bool:
-        """Ask once, where a download would try again for half a minute."""
+    def _is_worth_fetching(self) -> bool:
+        """False if the hub gives no answer, or has said before that there is no such file.
+
+        It asks once, where a download would try again for half a minute.
+        """
         import huggingface_hub
 
         global _offline_until
-        if time.monotonic() < _offline_until:
-            return False
         url = huggingface_hub.hf_hub_url(self.repo, self.path, repo_type=self.type, revision=self.revision)
+        if time.monotonic() < _offline_until or url in _absent_urls:
+            return False
         try:
             huggingface_hub.get_hf_file_metadata(url)
         except Exception as error:
-            if (_status(error) or 500) >= 500:
+            if (status := _status(error) or 500) >= 500:
                 _offline_until = time.monotonic() + _SECONDS_OFFLINE
                 return False
+            if status == 404:  # it is fetched this once, so that the cache can note it
+                _absent_urls.add(url)
         return True
 
 
