@@ -46,9 +46,14 @@ def test_only_the_faulty_twin_is_warned_of(op, healthy, change, name):
     assert [trial.warnings() for trial in twins(op, healthy, change)] == [[], [name]]
 
 
+@pytest.mark.directml
+@each_edge
+def test_the_healthy_twin_is_right_on_directml(op, healthy, change, name):
+    assert twins(op, healthy, change)[0].run(*engines_for(["directml"]))[0] not in FAULTY
+
+
 @pytest.mark.slow
 @pytest.mark.directml
 @each_edge
-def test_only_the_faulty_twin_fails_on_directml(op, healthy, change, name):
-    (engine,) = engines_for(["directml"])
-    assert [trial.run(engine)[0] in FAULTY for trial in twins(op, healthy, change)] == [False, True]
+def test_the_faulty_twin_fails_on_directml(op, healthy, change, name):
+    assert twins(op, healthy, change)[1].run(*engines_for(["directml"]))[0] in FAULTY

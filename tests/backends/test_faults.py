@@ -15,8 +15,11 @@ from tests.fixing import assert_same_outputs, case_of, outputs_of
 from tests.helpers import FAULTS, FAULTS_FOLDER, fault, parse
 from tests.stateful import GQA, empty_output_of_if, greedy, tokens_of
 
-each_entry = pytest.mark.parametrize("entry", KNOWN, ids=lambda entry: entry.name)
-TROUBLED = [name for name, each in FAULTS.items() if each["directml"] != "right"]
+TROUBLED = [name for name, report in FAULTS.items() if report["directml"] != "right"]
+
+
+def for_entries(entries):
+    return pytest.mark.parametrize("entry", list(entries), ids=lambda entry: entry.name)
 
 
 def symptom(model, feeds):
@@ -24,7 +27,7 @@ def symptom(model, feeds):
     return found and found.kind
 
 
-@each_entry
+@for_entries(KNOWN)
 def test_it_is_foreseen_and_its_cure_changes_no_value(entry):
     case = case_of(entry.model)
     assert entry.name in set(case.placement.warnings["hazard"])
@@ -36,25 +39,31 @@ def test_it_is_foreseen_and_its_cure_changes_no_value(entry):
 
 @pytest.mark.slow
 @pytest.mark.directml
-@each_entry
-def test_directml_has_it_and_its_cure_works(entry):
+@for_entries(entry for entry in KNOWN if entry.cure)
+def test_its_cure_works_on_directml(entry):
     case = case_of(entry.model)
-    if entry.cure:
-        assert not symptom(case.model._derive(entry.cure.apply(case.graph).proto, "cured"), case.fed.feeds)
-    if not entry.by_chance:
-        found = symptom(case.model, case.fed.feeds)
-        assert found and (found is Symptom.VALUES) == (entry.effect is Effect.DIFFERS)
+    assert not symptom(case.model._derive(entry.cure.apply(case.graph).proto, "cured"), case.fed.feeds)
 
 
 @pytest.mark.slow
 @pytest.mark.directml
-@pytest.mark.parametrize("entry", [each for each in KNOWN if each.effect is Effect.DIFFERS], ids=lambda each: each.name)
-def test_a_warning_blames_the_cpu_where_a_comparison_does(entry):
-    blamed = set(oxinb.compare(entry.model, seconds=0).errors["at_fault"])
-    assert ("cpu" in blamed) == ("the CPU is wrong" in entry.detail)
+@for_entries(entry for entry in KNOWN if entry.effect is Effect.DIFFERS)
+def test_directml_gives_other_values_and_the_warning_blames_the_cpu_where_a_comparison_does(entry):
+    errors = oxinb.compare(entry.model, seconds=0).errors
+    assert entry.by_chance or False in set(errors["passed"])
+    assert ("cpu" in set(errors["at_fault"])) == ("the CPU is wrong" in entry.detail)
 
 
-@pytest.mark.parametrize("name", [each for each in TROUBLED if FAULTS[each]["directml"] != "falls back"])
+# A refusal ends the worker, so these come after the tests that can share one.
+@pytest.mark.slow
+@pytest.mark.directml
+@for_entries(entry for entry in KNOWN if entry.effect is Effect.REFUSED)
+def test_directml_refuses_it(entry):
+    case = case_of(entry.model)
+    assert symptom(case.model, case.fed.feeds) not in (None, Symptom.VALUES)
+
+
+@pytest.mark.parametrize("name", [name for name in TROUBLED if FAULTS[name]["directml"] != "falls back"])
 def test_a_reported_fault_is_warned_of_without_directml(name):
     assert set(oxinb.place(fault(name)[0], observe=False).warnings["kind"]) & {Effect.REFUSED, Effect.DIFFERS}
 
@@ -73,14 +82,14 @@ def test_the_best_advice_is_right_on_directml_in_one_file(name):
 
 @pytest.mark.directml
 def test_after_advice_a_language_model_gives_the_cpus_tokens():
-    run = oxinb.compare(oxinb.advise(GQA).best, inputs={"input_ids": [[3, 14, 15]]}, seconds=0, steps=16)
+    run = oxinb.compare(oxinb.advise(GQA, budget=0).best, inputs={"input_ids": [[3, 14, 15]]}, seconds=0, steps=16)
     assert run.passed and tokens_of(run, "directml") == greedy(GQA, [3, 14, 15], 16)
     assert set(run.placement.nodes.query("op == 'MatMul'")["device"]) == {"directml"}
 
 
 @pytest.mark.directml
 def test_after_advice_a_merged_decoder_passes_its_steps():
-    assert oxinb.compare(oxinb.advise(empty_output_of_if()).best, seconds=0).passed
+    assert oxinb.compare(oxinb.advise(empty_output_of_if(), budget=0).best, seconds=0).passed
 
 
 @pytest.mark.parametrize(
@@ -110,7 +119,7 @@ def test_the_causal_bias_is_the_cpus_mask_at_any_lengths(queries, keys):
 def test_a_known_fix_reaches_into_a_local_function(no_directml):
     text = """g (float[2, 3] a, float[3] b) => (float[2] y) { y = own.product(a, b) }
         <domain: "own", opset_import: ["" : 17]> product (p, q) => (r) { r = MatMul(p, q) }"""
-    assert oxinb.advise(parse(text, 17, ', "own" : 1')).best.fixes == ["matmul-vector"]
+    assert oxinb.advise(parse(text, 17, ', "own" : 1'), budget=0).best.fixes == ["matmul-vector"]
 
 
 def test_a_size_that_inference_only_lost_is_not_stale():
@@ -181,7 +190,7 @@ def faults_of(model, **options):
 
 @pytest.mark.parametrize(("x", "body", "opset", "name"), EDGES)
 def test_a_warning_ends_at_the_edge_of_its_fault(x, body, opset, name):
-    assert faults_of(edge(x, body, opset)) == [name] * bool(name)
+    assert faults_of(edge(x, body, opset)) == ([name] if name else [])
 
 
 @pytest.mark.directml

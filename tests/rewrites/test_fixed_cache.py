@@ -1,5 +1,8 @@
 """The static graphs and their loop, on the CPU, against the model with its growing cache."""
 
+import json
+import runpy
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -7,6 +10,7 @@ from onnx import numpy_helper
 from onnx.parser import parse_model
 
 import oxinb
+from oxinb.model.code.render import generator_code
 from oxinb.model.inputs.state import state_of
 from oxinb.model.model import graph_of
 from oxinb.rewrites.fixed_cache.build import fix_cache
@@ -70,7 +74,10 @@ def decoder(body, heads, size):
 
 
 def fixed(model, length=LENGTH):
-    graph = graph_of(oxinb.load(model))
+    return fixed_graph(graph_of(oxinb.load(model)), length)
+
+
+def fixed_graph(graph, length):
     sizes = {name: [dim if isinstance(dim, int) else 1 for dim in each.dims] for name, each in graph.inputs.items()}
     return fix_cache(graph, state_of(graph), length, {name: np.zeros(shape) for name, shape in sizes.items()})
 
@@ -106,6 +113,19 @@ def test_every_prompt_length_gives_the_models_logits_up_to_a_full_cache(kind):
     assert (loop.feed(TEXT[:2]), loop.feed(TEXT[2:9])) == (wanted[1].argmax(), wanted[8].argmax())
 
 
+@pytest.mark.parametrize("listed", [["step", "prompt"], ["step"]])
+def test_a_saved_script_opens_only_the_stages_that_its_plan_lists(listed, tmp_path):
+    model = decoder(*DECODERS["multi-head"])
+    cache, cpu = fixed(model), ("CPUExecutionProvider", {})
+    stages = [{"name": name, "file": f"{name}.onnx", "provider": cpu, "threads": 1} for name in cache.graphs]
+    plan = cache.plan | {"start": [], "end": [], "stages": stages}
+    (tmp_path / "run.py").write_text(generator_code("python", plan), "utf-8")
+    (tmp_path / "generator.json").write_text(json.dumps(plan | {"stages": stages[: len(listed)]}))
+    for name in listed:
+        (tmp_path / f"{name}.onnx").write_bytes(cache.graphs[name].proto.SerializeToString())
+    assert runpy.run_path(str(tmp_path / "run.py"))["generate"](TEXT[:9], 1) == [growing(model)[8].argmax()]
+
+
 def test_what_does_not_fit_is_refused_and_changes_nothing():
     model = decoder(*DECODERS["no mask or positions"])
     loop = opened(fixed(model))
@@ -128,24 +148,23 @@ def test_what_changes_with_the_length_of_the_text_is_not_taken_for_a_position():
         fixed(decoder(f"{scaled} x = Add(words, far) {PLAIN}", 1, WIDTH))
 
 
-def fixed_t5():
-    graph = oxinb.load(GENERATORS / "t5")._joined
-    sizes = {name: [dim if isinstance(dim, int) else 1 for dim in each.dims] for name, each in graph.inputs.items()}
-    return fix_cache(graph, state_of(graph), LENGTH, {name: np.zeros(shape) for name, shape in sizes.items()})
+@pytest.fixture(scope="module")
+def t5():
+    cache = fixed_graph(oxinb.load(GENERATORS / "t5")._joined, LENGTH)
+    cache.plan.update(start=[0], end=[])
+    return cache
 
 
 @pytest.mark.parametrize("ids", [[], [4.7, 5.5], [-4, 5], [259, 5], "abc", [5] * (LENGTH + 1)])
-def test_an_encoders_ids_are_checked(ids):
-    cache = fixed_t5()
-    cache.plan.update(start=[0], end=[])
-    loop = opened(cache)
+def test_an_encoders_ids_are_checked(ids, t5):
+    loop = opened(t5)
     with pytest.raises(ValueError, match="input_ids"):
         loop.generate(ids, 2)
     assert len(loop.generate([258, 0], 2)) == 2
 
 
-def test_a_merged_decoder_is_taken_apart_and_its_source_is_projected_once():
-    graphs = fixed_t5().graphs
+def test_a_merged_decoder_is_taken_apart_and_its_source_is_projected_once(t5):
+    graphs = t5.graphs
     assert list(graphs) == ["encoder", "cross", "step"]
     assert not {"If", "Shape"} & {node.op_type for each in graphs.values() for node in each.nodes}
     assert {name.partition(".")[0] for name in graphs["step"].inputs} == {"ids", "position", "past", "cross"}

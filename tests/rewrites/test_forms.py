@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import oxinb
+from oxinb.execution.exposing.float32 import has_float16, widen
 from oxinb.model.model import graph_of
 from oxinb.rewrites import fusion, gathered_grid_sample, partial_sums, repeated_rows, sibling_products
 from tests.fixing import assert_same_outputs, case_of, outputs_of
@@ -84,6 +85,14 @@ def test_attention_and_its_norm_are_fused_and_stay_on_directml(provider):
     assert {"MultiHeadAttention", "SkipLayerNormalization"} <= set(checked(fusion.fused, model, provider))
     after = fusion.fused(case_of(model).graph).proto
     assert oxinb.place(after, observe=False).counts["cpu"] == 0
+
+
+def test_widening_reaches_a_type_that_only_an_attribute_states():
+    model = parse("g (int64 n) => (float[N] y) { w = HannWindow<output_datatype=10>(n) y = Cast<to=1>(w) }")
+    assert has_float16(model)
+    widen(model)
+    assert not has_float16(model)
+    np.testing.assert_allclose(outputs_of(model, {"n": np.array(7)})["y"], np.hanning(8)[:-1], atol=1e-6)
 
 
 def test_a_model_without_attention_or_norms_is_not_fused():
