@@ -1,12 +1,10 @@
 """Computes float16 normalisations in float32."""
 
-from collections.abc import Iterable
-
 from onnx import NodeProto, TensorProto
 
 from oxinb.graph.site import Site
 from oxinb.rewrites.patch import Patch
-from oxinb.rewrites.retyping import Swap, keep_between_casts
+from oxinb.rewrites.retyping import keep_between_casts
 from oxinb.rewrites.rule import Rule
 
 _NORMS = (
@@ -18,10 +16,6 @@ _NORMS = (
 
 def _is_float16(site: Site, name: str) -> bool:
     return site.type_of(name).element == TensorProto.FLOAT16
-
-
-def _widening(site: Site, names: Iterable[str]) -> dict[int, Swap]:
-    return {at: (TensorProto.FLOAT16, TensorProto.FLOAT) for at, name in enumerate(names) if _is_float16(site, name)}
 
 
 def _trace_back(site: Site, name: str, *operators: str) -> NodeProto | None:
@@ -64,7 +58,9 @@ def _widen_norm(patch: Patch) -> None:
     if node.op_type == "Div":  # in float32 already, and without a Div it is not fused
         patch.add("Mul", node.input[0], patch.add("Reciprocal", node.input[1]), to=node.output[0])
     else:
-        keep_between_casts(patch, _widening(patch.site, node.input), _widening(patch.site, node.output))
+        swap, sides = (TensorProto.FLOAT16, TensorProto.FLOAT), (node.input, node.output)
+        swaps = ({at: swap for at, name in enumerate(names) if _is_float16(patch.site, name)} for names in sides)
+        keep_between_casts(patch, *swaps)
 
 
 NORMS = Rule(

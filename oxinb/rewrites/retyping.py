@@ -5,7 +5,7 @@ leave, and the constants that they read.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
@@ -20,31 +20,29 @@ from oxinb.rewrites.rule import CannotFix
 from oxinb.wording import size
 
 TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
+INT8_SHIFT = 128  # added to quantised int8 values and to their zero point, it gives the same numbers in uint8
 _FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 
 Slots = tuple[dict[int, int], dict[int, int]]  # the new type of each input, and each output, that changes; by position
 Swap = tuple[int, int]  # an old element type, and the new one
 
 
-def add_cast(patch: Patch, name: str, swap: Swap, to: str = "") -> str:
-    return patch.add("Cast", name, to=to, to_=swap[1])
-
-
-def keep_between_casts(
-    patch: Patch,
-    inputs: Mapping[int, Swap],
-    outputs: Mapping[int, Swap],
-    cast: Callable[[Patch, str, Swap, str], str] = add_cast,
-) -> NodeProto:
+def keep_between_casts(patch: Patch, inputs: Mapping[int, Swap], outputs: Mapping[int, Swap]) -> NodeProto:
     """Add the patch's node with the inputs at these positions cast to a new type, and the outputs cast back."""
-    new_inputs = {at: cast(patch, patch.site.node.input[at], swap, "") for at, swap in inputs.items()}
+    new_inputs = {at: _add_cast(patch, patch.site.node.input[at], *swap) for at, swap in inputs.items()}
     set_inputs(node := patch.keep(), new_inputs)
     for at, (old, new) in outputs.items():
         name, node.output[at] = node.output[at], patch.fresh(type_name(new))
-        cast(patch, node.output[at], (new, old), name)
-    if 0 in outputs:
-        _state_output_type(node, outputs[0][1])
+        _add_cast(patch, node.output[at], new, old, to=name)
+        _state_output_type(node, new)
     return node
+
+
+def _add_cast(patch: Patch, name: str, old: int, new: int, to: str = "") -> str:
+    if {old, new} == {TensorProto.INT8, TensorProto.UINT8}:
+        shift = patch.constant(INT8_SHIFT if old == TensorProto.INT8 else -INT8_SHIFT, "int32")
+        name = patch.add("Add", patch.add("Cast", name, to_=TensorProto.INT32), shift)
+    return patch.add("Cast", name, to=to, to_=new)
 
 
 def _state_output_type(node: NodeProto, element: int) -> None:

@@ -12,7 +12,7 @@ from oxinb.graph.operators import quantises
 from oxinb.graph.site import Site
 from oxinb.graph.values import type_name
 from oxinb.rewrites.patch import Patch, patched, set_inputs
-from oxinb.rewrites.retyping import Swap, add_cast, keep_between_casts
+from oxinb.rewrites.retyping import INT8_SHIFT, Swap, keep_between_casts
 from oxinb.rewrites.rule import Change
 from oxinb.wording import count, listing
 
@@ -27,8 +27,6 @@ _NEAREST = {
     **dict.fromkeys(("int32", "uint32", "float64"), ("float32",)),
     **dict.fromkeys(("int64", "uint64"), ("int64", "float64", "float32")),
 }
-_SHIFT = 128  # added to quantised int8 values and to their zero point, it gives the same numbers in uint8
-_TO_UNSIGNED: Swap = TensorProto.INT8, TensorProto.UINT8
 _ELEMENTS = {type_name(number): number for number in TensorProto.DataType.values()}
 
 
@@ -101,14 +99,7 @@ def _add_casts(patch: Patch, retyping: Retyping) -> None:
         padded = constraints + constraints[-1:] * len(names)  # the last may be variadic
         return {at: swaps[padded[at]] for at, name in enumerate(names) if name and padded[at] in swaps}
 
-    shifted = (at for at, constraint in enumerate(kernel.inputs) if swaps.get(constraint) == _TO_UNSIGNED)
-    zero_points = {at: patch.constant(_SHIFT, "uint8") for at in shifted if not site.has_input(at)}
+    shifted = (at for at, constraint in enumerate(kernel.inputs) if retyping.swaps.get(constraint) == ("int8", "uint8"))
+    zero_points = {at: patch.constant(INT8_SHIFT, "uint8") for at in shifted if not site.has_input(at)}
     inputs, outputs = by_position(kernel.inputs, site.node.input), by_position(kernel.outputs, site.node.output)
-    set_inputs(keep_between_casts(patch, inputs, outputs, _add_shifting_cast), zero_points)
-
-
-def _add_shifting_cast(patch: Patch, name: str, swap: Swap, to: str) -> str:
-    if {*swap} == {*_TO_UNSIGNED}:
-        shift = patch.constant(_SHIFT if swap == _TO_UNSIGNED else -_SHIFT, "int32")
-        name = patch.add("Add", patch.add("Cast", name, to_=TensorProto.INT32), shift)
-    return add_cast(patch, name, swap, to)
+    set_inputs(keep_between_casts(patch, inputs, outputs), zero_points)

@@ -8,6 +8,7 @@ from typing import Any
 from oxinb.errors import OxinbError
 from oxinb.wording import quoted
 
+Stages = Sequence[Mapping[str, Any]]
 _DEFAULTS: dict[str, Any] = {
     "provider": ("DmlExecutionProvider", {}),
     "config": {},
@@ -35,35 +36,30 @@ _LITERALS: dict[str, Callable[[Any], str]] = {
 }
 
 
-def code_for(
-    language: str, stages: Sequence[Mapping[str, Any]], outputs: Sequence[str], on_device: bool = False
-) -> str:
+def code_for(language: str, stages: Stages, outputs: Sequence[str], on_device: bool = False) -> str:
     """Write code that runs the stages, and never falls back. `stages` are as `Pipeline` plans them."""
     _check(language)
-    stages = [_DEFAULTS | dict(stage) for stage in stages]
-    if language != "python" and any(stage["plugin"] for stage in stages):
+    if language != "python" and any(stage.get("plugin") for stage in stages):
         raise OxinbError("For a plug-in provider, oxinb writes Python only.")
-    if on_device and (language != "python" or stages[0]["provider"][0] != "DmlExecutionProvider"):
+    if on_device and (language != "python" or (_DEFAULTS | dict(stages[0]))["provider"][0] != "DmlExecutionProvider"):
         raise OxinbError("on_device=True is for Python, and for a model that runs on DirectML.")
-    return _render(language, language, stages=stages, outputs=list(outputs), on_device=on_device, saved=False, cache=())
+    return _render(language, language, stages, outputs=list(outputs), on_device=on_device, saved=False, cache=())
 
 
-def pipeline_script(stages: Sequence[Mapping[str, Any]], outputs: Sequence[str], cache: Sequence[str]) -> str:
+def pipeline_script(stages: Stages, outputs: Sequence[str], cache: Sequence[str]) -> str:
     """Write a saved pipeline's run.py. `cache` are the inputs that choose between a pair of decoders."""
-    stages = [_DEFAULTS | dict(stage) for stage in stages]
-    return _render("python", "python", stages=stages, outputs=outputs, on_device=False, saved=True, cache=cache) + "\n"
+    return _render("python", "python", stages, outputs=outputs, on_device=False, saved=True, cache=cache) + "\n"
 
 
 def generator_code(language: str, plan: Mapping[str, Any]) -> str:
     """Write the loop that generates with a cache of fixed length. `plan` is as in generator.json."""
     _check(language)
-    stages = [_DEFAULTS | dict(stage) for stage in plan["stages"]]
     if language == "python":
         source = resources.files("oxinb.runtime.worker").joinpath("fixed_cache.py").read_text("utf-8")
         decoder = source.partition("\nimport onnxruntime\n")[2]
-        return _render("python_generator", language, stages=stages, saved=True, decoder=decoder) + "\n"
-    numbers = {stage["name"]: number for number, stage in enumerate(stages, 1)}
-    return _render(f"{language}_generator", language, plan=plan, stages=stages, numbers=numbers)
+        return _render("python_generator", language, plan["stages"], saved=True, decoder=decoder) + "\n"
+    numbers = {stage["name"]: number for number, stage in enumerate(plan["stages"], 1)}
+    return _render(f"{language}_generator", language, plan["stages"], plan=plan, numbers=numbers)
 
 
 def _check(language: str) -> None:
@@ -71,7 +67,7 @@ def _check(language: str) -> None:
         raise OxinbError(f"The languages are {quoted(_LITERALS)}, not {language!r}.")
 
 
-def _render(template: str, language: str, **values: Any) -> str:
+def _render(template: str, language: str, stages: Stages, **values: Any) -> str:
     import jinja2
 
     environment = jinja2.Environment(
@@ -82,4 +78,5 @@ def _render(template: str, language: str, **values: Any) -> str:
         keep_trailing_newline=True,
     )
     environment.filters["literal"] = _LITERALS[language]
-    return environment.get_template(f"{template}.jinja").render(values).rstrip()
+    stages = [_DEFAULTS | dict(stage) for stage in stages]
+    return environment.get_template(f"{template}.jinja").render(values, stages=stages).rstrip()

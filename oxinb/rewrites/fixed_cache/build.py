@@ -38,7 +38,7 @@ _PROMPT_PIECE, _OLDEST_OPSET = 64, 11
 
 @dataclass(frozen=True)
 class FixedCache:
-    """`graphs` are in running order. `plan` is what the worker's `Decoder` needs beside their sessions."""
+    """A model's static `graphs`, in running order, and the `plan` that the worker's `Decoder` needs to run them."""
 
     graphs: Mapping[str, ModelGraph]
     plan: dict[str, Any]
