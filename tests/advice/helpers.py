@@ -3,6 +3,7 @@ from unittest import mock
 import onnx
 
 import oxinb
+from oxinb.advice.move import Role
 from oxinb.advice.moves import registry
 
 CHAIN = "g (float[N, 8] x) => (float[N, 8] y) { a = Tanh(x) b = Mul(a, x) c = Sigmoid(b) y = Add(c, a) }"
@@ -29,6 +30,11 @@ def slow_machine():
 def only_moves(is_kept):
     """A context in which advice knows only some of its moves."""
     return mock.patch.object(registry, "MOVES", tuple(filter(is_kept, registry.MOVES)))
+
+
+def only_remedies(*names):
+    """A context in which advice has only these remedies. Any other that DirectML refuses would cost a new worker."""
+    return only_moves(lambda move: move.role is not Role.REMEDY or move.name in names)
 
 
 def advise_allowed(model, *, allow=(), also=(), seconds=0.02, **options):

@@ -54,12 +54,16 @@ def test_the_opset_22_sample_ends_with_no_cpu_node():
 @pytest.mark.directml
 def test_what_no_fix_cures_stays_on_the_cpu(tmp_path, capsys):
     model = parse('g (double[1, 6, 2] x, int64 axis) => (double[1, 6, 2] y) { y = DFT(x, "", axis) }', 20)
-    advice = advise_allowed(model, inputs={"axis": 1})
+    advice = advise_allowed(model, inputs={"axis": 1}, also=["split"])
     assert (
         advice.best.provider.name == "cpu" and advice.table["directml"][0] == "fails" and Kind.FAILURE in kinds(advice)
     )
     advice.best.save(tmp_path / "best.onnx")
     assert "CPUExecutionProvider" in capsys.readouterr().out
+    # Nor is a split that leaves DirectML nothing a cure.
+    advice = advise_allowed(model, inputs={"axis": 1}, allow="split")
+    assert "takes no node" in set(advice.table["directml"]) and advice.best.fixes == []
+    assert advice.best.provider.name == "cpu"
 
 
 def test_without_directml_it_ranks_by_placement_and_says_so(no_directml, tmp_path):

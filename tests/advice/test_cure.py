@@ -9,11 +9,12 @@ import pytest
 import oxinb
 from benchmarks.cures import buried, share_on_directml, without_entries
 from oxinb.advice import on_cpu
+from oxinb.advice.move import Role
 from oxinb.cli import main
 from oxinb.graph.splitting import split
 from oxinb.model.model import graph_of
 from oxinb.results.findings import Kind
-from tests.advice.helpers import advise_allowed
+from tests.advice.helpers import advise_allowed, only_moves, only_remedies
 from tests.findings import said
 from tests.fixing import assert_same_outputs, case_of, outputs_of
 from tests.helpers import SOURCES, parse
@@ -100,7 +101,7 @@ def test_a_split_has_as_few_stages_as_the_wiring_allows():
 @pytest.mark.directml
 class TestOnDirectml:
     def test_it_repeats_until_the_model_is_right(self):
-        with without_entries():
+        with without_entries(), only_remedies("keep-on-cpu"):
             advice = advise_allowed(parse(TWO_FAULTS), shapes={"N": 4})
         assert len(advice.best.changes) == 2 and oxinb.compare(advice.best, seconds=0, fallback=False).passed
 
@@ -123,7 +124,8 @@ class TestOnDirectml:
         assert_same_outputs(outputs_of(model, {"x": x}), outputs_of(pipeline, {"x": x}, pipeline.provider))
         assert oxinb.compare(pipeline, ["cpu", pipeline.provider], seconds=0).passed
         onnx.save(model, tmp_path / "m.onnx")
-        assert main(["advise", str(tmp_path / "m.onnx"), "--allow", "split", "-o", str(tmp_path / "parts")]) == 0
+        with only_remedies("split"), only_moves(lambda move: move.role is Role.REMEDY):
+            assert main(["advise", str(tmp_path / "m.onnx"), "--allow", "split", "-o", str(tmp_path / "parts")]) == 0
         assert (tmp_path / "parts" / "run.py").exists() and (tmp_path / "parts" / "cpu_2.onnx").exists()
 
     @pytest.mark.parametrize(
@@ -150,16 +152,13 @@ class TestOnDirectml:
             advice = advise_allowed(model, inputs={"c": True}, shapes={"N": 2})
         assert advice.best.fixes == [] and "forced" in said(advice, Kind.CAVEAT)
 
-    def test_a_split_that_leaves_directml_nothing_is_no_cure(self):
-        alone = parse('g (double[1, 6, 2] x, int64 axis) => (double[1, 6, 2] y) { y = DFT(x, "", axis) }', 20)
-        advice = advise_allowed(alone, inputs={"axis": 1}, allow=("split",))
-        assert "takes no node" in set(advice.table["directml"]) and advice.best.fixes == []
-        assert advice.best.provider.name == "cpu"
-
     def test_where_a_remedy_brings_a_fault_of_its_own_a_plain_split_is_left(self):
         model = parse("""g (float[N, 2, 2, 1, 2, 2, 1, 3] x) => (r, y) <int64[2, 2] i = {1, 2, 0, 1}> {
             r = Relu(x) g = Gather <axis = -1> (r, i) y = ReduceSum <keepdims = 0> (g) }""")
-        best = advise_allowed(model, shapes={"N": 2}, allow="split").best
+        with only_remedies("keep-on-cpu", "split"):
+            advice = advise_allowed(model, shapes={"N": 2}, allow="split")
+        assert advice.table.set_index("candidate")["status"]["keep-on-cpu"] == "rejected"
+        best = advice.best
         assert isinstance(best, oxinb.Pipeline)
         feeds = case_of(model, {"N": 2}).fed.feeds
         assert_same_outputs(outputs_of(model, feeds), outputs_of(best, feeds, best.provider), 1e-4)

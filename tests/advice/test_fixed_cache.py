@@ -28,7 +28,7 @@ LENGTH = 48
 
 
 def advise(name, **options):
-    options = {"max_length": LENGTH, "budget": 0} | options
+    options = {"max_length": LENGTH, "budget": 0, "steps": 3} | options
     with slow_machine():  # or the original is verified too, and DirectML compiles it again for every token
         return advise_allowed(GENERATORS / name, inputs=expected(name)["prompt_ids"], trials=1, **options)
 
@@ -85,7 +85,7 @@ def test_a_fault_that_shows_only_in_a_full_cache_is_found(monkeypatch):
 def test_without_a_length_steps_decide_and_nothing_recompiles_at_each_token(monkeypatch):
     monkeypatch.setattr(Runs, "is_timed", lambda *_: True)
     with only_moves(lambda move: move.name in ("pin", "runtime-fusion", "fixed-cache")):
-        advice = advise("llama", max_length=None, allow=("pin",), also=["max-length"], budget=1e6, steps=3)
+        advice = advise("llama", max_length=None, allow=("pin",), also=["max-length"], budget=1e6)
     table = advice.table.set_index("candidate")
     assert advice.best.provider.max_length is None
     assert not any({"pin", "runtime-fusion"} & set(fixes) for fixes in table["fixes"])

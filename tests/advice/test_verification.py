@@ -18,7 +18,7 @@ from oxinb.results.findings import Kind
 from oxinb.rewrites.rule import Change
 from oxinb.runtime.session import WorkerSession
 from oxinb.runtime.worker import wire
-from tests.advice.helpers import advise_allowed
+from tests.advice.helpers import advise_allowed, only_remedies
 from tests.findings import said
 from tests.helpers import case, parse
 
@@ -132,7 +132,8 @@ def test_an_empty_batch_is_verified_at_a_size_that_has_values(monkeypatch, no_di
 @pytest.mark.directml
 def test_a_refusal_is_cured_where_the_outputs_are_always_empty():
     model = parse("g (float[0,2] a, float[2] b, float[2] c) => (float[0,2] y) { y = Sum(a, b, c) }")
-    table = advise_allowed(model).table.set_index("status")
+    with only_remedies("keep-on-cpu"):
+        table = advise_allowed(model).table.set_index("status")
     assert table["directml"]["best"] == "agrees" and table["candidate"]["best"] != "original"
 
 
