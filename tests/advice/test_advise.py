@@ -146,7 +146,7 @@ def test_on_an_adapter_that_counts_as_a_gpu_every_working_candidate_is_timed(tim
 def test_wrong_values_are_tried_without_metacommands(monkeypatch):
     """Only a vendor's driver has metacommands, so here their cure is the fusion that is turned off with them."""
     configure = DirectMLExecution.session_config
-    monkeypatch.setattr(registry, "MOVES", tuple(each for each in registry.MOVES if Role.CURE not in each.role))
+    monkeypatch.setattr(registry, "MOVES", tuple(move for move in registry.MOVES if Role.CURE not in move.role))
     monkeypatch.setattr(
         DirectMLExecution, "session_config", lambda own, each: configure(own, replace(each, fusion=not each.options))
     )

@@ -36,7 +36,7 @@ def in_two_stages():
 
 
 def attempt(command, folder, code, call="run({'x': x})['y']"):
-    files = {each.name: each.read_bytes() for each in folder.iterdir()}
+    files = {file.name: file.read_bytes() for file in folder.iterdir()}
     program = DRIVER.format(files=files, code=code, call=call)
     return subprocess.run([*command, "-"], input=program, capture_output=True, text=True, timeout=120, check=False)
 
@@ -48,8 +48,8 @@ def answers(*arguments):
 
 
 def assert_right(found):
-    for each, expected in zip(found, EXPECTED, strict=True):
-        np.testing.assert_allclose(each, expected, rtol=1e-4)
+    for answer, expected in zip(found, EXPECTED, strict=True):
+        np.testing.assert_allclose(answer, expected, rtol=1e-4)
 
 
 def test_the_python_runs_on_the_cpu(tmp_path):

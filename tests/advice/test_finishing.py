@@ -90,7 +90,7 @@ def test_large_weights_come_back_into_the_file_and_other_weights_are_another_mod
     )
     for name, candidate in advice.candidates.items():
         candidate.save(tmp_path / "saved.onnx")
-        assert [each.name for each in tmp_path.iterdir()] == ["saved.onnx"], name
+        assert [file.name for file in tmp_path.iterdir()] == ["saved.onnx"], name
         own = {"x": feeds["x"][: 1 if "pin" in candidate.fixes else 2]}
         assert_same_outputs(outputs_of(large(), own), outputs_of(tmp_path / "saved.onnx", own), 2e-2)
 

@@ -139,6 +139,6 @@ def test_a_fault_that_a_fixed_cache_only_keeps_under_the_tolerance_is_cured_in_t
     fixed = model._changed((fixed_cache.SUGGESTED, Change("", options={"max_length": LENGTH})))
     graph = graph_of(model).with_shapes(start.placement.shapes)
     cured = fixed._changed((everywhere(tanh_gelu.RULE), tanh_gelu.RULE.apply(graph)))
-    placed = {each: oxinb.place(each, observe=False) for each in (fixed, cured)}
-    trials = [Trial(each, found, on_directml=OnDevice.AGREES, parent=start) for each, found in placed.items()]
+    placed = {candidate: oxinb.place(candidate, observe=False) for candidate in (fixed, cured)}
+    trials = [Trial(candidate, found, on_directml=OnDevice.AGREES, parent=start) for candidate, found in placed.items()]
     assert ranking.choose(trials).candidate.fixes == ["fixed-cache", *cures]

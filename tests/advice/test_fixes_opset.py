@@ -154,7 +154,7 @@ def test_subgraphs_functions_and_metadata():
 def test_external_weights_stay_outside(tmp_path):
     onnx.save(onnx.load(case("conv_opset22")), tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
     after = assert_exact(MOVE, tmp_path / "m.onnx")
-    assert all(each.external_data for each in walk.stored_tensors(graph_of(after).proto))
+    assert all(tensor.external_data for tensor in walk.stored_tensors(graph_of(after).proto))
 
 
 def test_an_opset_too_new_to_load():

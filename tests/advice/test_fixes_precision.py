@@ -143,7 +143,9 @@ def test_float16_magika_stays_finite_and_keeps_its_answers(public, provider):
     after = fixed(float16.MOVE, before)
     with oxinb.Session(before.model, "cpu") as original, oxinb.Session(after, provider, fallback=False) as halved:
         for data in contents:
-            (expected,), (actual,) = (each.run({"bytes": magika_input(data)}).values() for each in (original, halved))
+            (expected,), (actual,) = (
+                session.run({"bytes": magika_input(data)}).values() for session in (original, halved)
+            )
             assert np.isfinite(actual).all()
             assert actual.argmax() == expected.argmax()
             assert np.abs(actual - expected).max() < 2e-2

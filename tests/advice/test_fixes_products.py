@@ -51,7 +51,7 @@ def test_a_sum_of_no_terms_is_zero_after_advice_and_others_stay(form, provider, 
         request.getfixturevalue("no_directml")
     best = advise_allowed(model := product(form, "4, K", "K, 2"), shapes={"K": 0}).best
     assert "no-empty-sum" in best.fixes
-    empty, full = (case_of(model, {"K": each}).fed.feeds for each in (0, 3))
+    empty, full = (case_of(model, {"K": size}).fed.feeds for size in (0, 3))
     with oxinb.Session(best, provider, fallback=False) as session:
         found = session.run(full)  # which leaves other values in its memory
         np.testing.assert_array_equal(session.run(empty)["y"], np.broadcast_to(FORMS[form][2], (4, 2)))
@@ -70,7 +70,7 @@ def test_a_sum_of_no_terms_is_zero_after_advice_and_others_stay(form, provider, 
 def test_so_is_one_that_the_cpu_takes_for_several_matrices(no_directml, a, b, node, shape):
     model = parse(f"g (float[{a}] a, float[{b}] b) => (y) {{ y = {node} (a, b) }}", 17, ', "com.microsoft" : 1')
     best = advise_allowed(model, shapes={"K": 0}).best
-    empty, full = (case_of(model, {"K": each}).fed.feeds for each in (0, 3))
+    empty, full = (case_of(model, {"K": size}).fed.feeds for size in (0, 3))
     assert "no-empty-sum" in best.fixes
     assert_same_outputs({"y": np.zeros(shape, np.float32)}, outputs_of(best, empty))
     assert_same_outputs(outputs_of(model, full), outputs_of(best, full))

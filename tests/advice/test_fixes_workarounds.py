@@ -105,7 +105,7 @@ def test_convtranspose_keeps_its_outputs(stride, dilation, group, more, opset, i
     attributes = f"strides = [{stride}], dilations = [{dilation}], group = {group}, output_padding = [1], {more}"
     inputs = f"float[2, 4, T] x, float[4, 3, 3] w, float[{3 * group}] c"
     model = model_of(inputs, f"z = ConvTranspose<{attributes}>(x, w, c)", opset, in_branch=in_branch)
-    check(fix_of(convtranspose_1d), model, *({"T": each} for each in lengths))
+    check(fix_of(convtranspose_1d), model, *({"T": length} for length in lengths))
 
 
 def test_convtranspose_leaves_external_weights_where_they_are(tmp_path):
@@ -130,7 +130,7 @@ def test_pad_keeps_its_outputs(first, others, mode, opset, computed, in_branch):
     if opset < 11:
         body = f'z = Pad<mode = "{mode}", value = 1.5, pads = [{listed(pads)}]>(x)'
     else:
-        body = ints("q", [-each for each in pads]) + "p = Neg(q)\n" if computed else ints("p", pads)
+        body = ints("q", [-pad for pad in pads]) + "p = Neg(q)\n" if computed else ints("p", pads)
         body += "v = Constant<value = float {1.5}>()\n" + (ints("k", [-1, 0]) if opset >= 18 else "")
         body += f'z = Pad<mode = "{mode}">(x, p, v{", k" if opset >= 18 else ""})'
     model = model_of("float[H, 8] x", body, opset, in_branch=in_branch)
@@ -148,7 +148,7 @@ def test_pad_keeps_its_outputs(first, others, mode, opset, computed, in_branch):
     st.booleans(),
 )
 def test_slice_keeps_its_outputs(steps, element, opset, in_branch):
-    starts, ends = [1 if each > 0 else -1 for each in steps], [99 * each for each in steps]
+    starts, ends = [1 if step > 0 else -1 for step in steps], [99 * step for step in steps]
     body = ints("a", starts, element) + ints("e", ends, element) + ints("s", steps, element)
     model = model_of("float[N, 5, 2] x", body + 'z = Slice(x, a, e, "", s)', opset, in_branch=in_branch)
     check(fix_of(slice_axes), model, {"N": 4}, {"N": 7})
@@ -237,7 +237,7 @@ def test_a_split_with_an_unread_part_needs_fusion_off_since_its_slice_is_refused
     before = case_of(small("float[1, 8] x", "r = Relu(x) a, b = Split<axis = 1, num_outputs = 2>(r) z = Neg(a)"))
     assert fix_of(split_to_slices).propose(before) is None
     provider = oxinb.Provider("directml", **options.NO_FUSION_IF_WARNED.propose(before).options)
-    assert_same_outputs(*(outputs_of(before.model, before.fed.feeds, each) for each in ("cpu", provider)))
+    assert_same_outputs(*(outputs_of(before.model, before.fed.feeds, device) for device in ("cpu", provider)))
 
 
 @pytest.mark.parametrize("opset", [10, 17])

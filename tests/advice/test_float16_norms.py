@@ -128,7 +128,7 @@ def test_advice_cures_what_is_not_measured_as_a_norm(body, sets):
     ("name", "fix"), [("rms_block", NORMS.name), ("groupnorm_loud", NORMS.name), ("flow_warp_half", "cast-to-float32")]
 )
 def test_advice_names_the_cause_of_a_report(name, fix):
-    inputs, right = (dict(np.load(REPORTS / f"{name}.{each}.npz")) for each in ("inputs", "right"))
+    inputs, right = (dict(np.load(REPORTS / f"{name}.{part}.npz")) for part in ("inputs", "right"))
     advice = advise_allowed(REPORTS / f"{name}.onnx", inputs=inputs)
     assert advice.best.fixes == [fix]
     assert_right_on_directml(advice, inputs, right)

@@ -30,7 +30,7 @@ class TestOutputs:
         )
         dropping = rows(advice).loc["drop-outputs"]
         assert dropping["status"] == "not allowed" and "outputs=['y']" in dropping["why"]
-        assert all(len(each.outputs) == 2 for each in advice.candidates.values())
+        assert all(len(candidate.outputs) == 2 for candidate in advice.candidates.values())
 
     @pytest.mark.parametrize(("outputs", "why"), [(["z"], "it can have 'y' and 'attention'"), ([], "is empty")])
     def test_a_wrong_list_is_refused(self, outputs, why):
@@ -70,7 +70,7 @@ class TestNoise:
         x = np.linspace(0, 1, 6, dtype=np.float32).reshape(2, 3)
         advice = advise_allowed(model, allow="noise", inputs={"x": x})
         declared = advice.best.to_proto().graph.input[1].type.tensor_type.shape
-        noise = np.random.default_rng(0).random([each.dim_value for each in declared.dim], np.float32)
+        noise = np.random.default_rng(0).random([dim.dim_value for dim in declared.dim], np.float32)
         y = outputs_of(advice.best, {"x": x, "noise": noise})["y"]
         np.testing.assert_allclose(y, x + expected(x, noise.ravel()[:6].reshape(2, 3)), rtol=1e-5, atol=1e-6)
         assert "'noise'" in advice.summary
@@ -170,7 +170,7 @@ class TestSplit:
         assert rows(listed)["median_ms"]["split"] > 0 and "split" not in listed.candidates
         assert (seen[0].cpu > 0).any() and (seen[0].directml > 0).any() and len(seen[0].upload) == 5
         pipeline = advise_allowed(model, allow="split").candidates["split"]
-        assert [each.name for each in pipeline.provider.values()] == ["cpu", "directml"]
+        assert [provider.name for provider in pipeline.provider.values()] == ["cpu", "directml"]
         assert_same_outputs(outputs_of(model, feeds), outputs_of(pipeline, feeds, pipeline.provider))
 
 

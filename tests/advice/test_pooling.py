@@ -38,7 +38,7 @@ def test_an_average_whose_windows_fit_agrees():
 
 @pytest.mark.parametrize("op", explicit_pads.RULE.operators.split())
 def test_the_rewrite_gives_the_third_opinions_values_and_the_cpus_faults_are_foreseen(op):
-    (shows,), compared = (each.shows for each in CPU_FAULTS if each.rule is explicit_pads.RULE), 0
+    (shows,), compared = (fault.shows for fault in CPU_FAULTS if fault.rule is explicit_pads.RULE), 0
     for seed in range(40):
         trial = Trial(op, str(seed), dict.fromkeys(("before", "after", "opset", "type", "with indices"), 0))
         graph = graph_of(trial.model)

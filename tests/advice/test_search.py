@@ -41,7 +41,7 @@ class Fake:
         return list(self._trials.values())
 
     def attempt(self, start, moves, cures=()):
-        made = [(each, Change("")) for each in moves or cures if each.name not in start.candidate.fixes]
+        made = [(move, Change("")) for move in moves or cures if move.name not in start.candidate.fixes]
         return self._tried(start.candidate._changed(*made)) if made else None
 
     def verify(self, trial):
@@ -84,7 +84,7 @@ def searched(fake, moves, allow=(), seconds=1e6, search=None):
 
 
 def product_of(gains):
-    return lambda names: 100 / math.prod(gains.get(each, 1) for each in names)
+    return lambda names: 100 / math.prod(gains.get(name, 1) for name in names)
 
 
 def test_the_foreseen_cures_come_first_together_and_are_finished_without_a_budget():
@@ -95,10 +95,10 @@ def test_the_foreseen_cures_come_first_together_and_are_finished_without_a_budge
 
 
 def test_remedies_come_before_speed_and_one_that_needs_a_permission_comes_last():
-    remedies = [Move("split", None, Role.REMEDY, "split"), *(Move(each, None, Role.REMEDY) for each in ("x", "y"))]
+    remedies = [Move("split", None, Role.REMEDY, "split"), *(Move(name, None, Role.REMEDY) for name in ("x", "y"))]
     fake = Fake(product_of({"fast": 9}), is_right=lambda names: bool({"y", "split"} & names))
     search = searched(fake, [speed("fast", 9), *remedies], ["fast", "split"])
-    assert fake.order[:3] == ["", "x", "x + y"] and not any("split" in each for each in fake.order)
+    assert fake.order[:3] == ["", "x", "x + y"] and not any("split" in label for label in fake.order)
     assert search.best.candidate.fixes == ["x", "y", "fast"]
 
 
@@ -109,7 +109,7 @@ def test_a_cure_that_does_harm_is_left_out():
 
 def test_the_largest_gain_for_each_second_is_reached_first():
     moves = [speed("small", 1.2), speed("large", 4), speed("slow", 5, cost=10), speed("last", 1.5)]
-    gains = {each.name: each.gain(None) for each in moves}
+    gains = {move.name: move.gain(None) for move in moves}
     searched(fake := Fake(product_of(gains)), moves, gains)
     assert fake.order[:3] == ["", "large", "large + last"]
 
@@ -146,29 +146,29 @@ def test_a_second_run_goes_on_and_repeats_nothing():
 @pytest.mark.parametrize("seed", range(20))
 def test_once_finished_allowing_more_is_never_worse(seed):
     chance, names = random.Random(seed), ["a", "b", "c", "d"]
-    sets = [frozenset(each) for size in range(5) for each in itertools.combinations(names, size)]
-    times = {each: chance.choice([10, 20, 40, 80, 160]) for each in sets}
+    sets = [frozenset(chosen) for size in range(5) for chosen in itertools.combinations(names, size)]
+    times = {chosen: chance.choice([10, 20, 40, 80, 160]) for chosen in sets}
     faulty, unsound = (set(chance.sample(sets[1:], 3)) for _ in range(2))
-    moves = [speed(each, chance.uniform(0.5, 4)) for each in names]
+    moves = [speed(name, chance.uniform(0.5, 4)) for name in names]
 
     def best(allow):
         fake = Fake(times.get, lambda own: own not in faulty, lambda own: frozenset(own) in unsound)
         return searched(fake, moves, allow).best.ms
 
-    found = {each: best(each) for each in sets}
+    found = {chosen: best(chosen) for chosen in sets}
     assert all(found[more] <= found[fewer] for fewer in sets for more in sets if fewer < more)
 
 
 def test_a_move_that_brought_nothing_is_tried_again_only_after_those_that_are_untried():
     moves = [speed("first", 1.3), speed("hoped", 2), speed("last", 1.2)]
-    searched(fake := Fake(product_of({"first": 1.3, "last": 1.2})), moves, [each.name for each in moves])
+    searched(fake := Fake(product_of({"first": 1.3, "last": 1.2})), moves, [move.name for move in moves])
     assert fake.order[1] == "hoped" and fake.order.index("first + last") < fake.order.index("first + hoped")
 
 
 def test_a_form_of_the_arithmetic_is_built_on_only_where_it_wins():
     forms = [Move(name, None, Role.SPEED, gain=lambda _: 1.5) for name in ("idle", "better")]
     search = searched(fake := Fake(product_of({"better": 1.5, "last": 2})), [*forms, speed("last", 2)], ["last"])
-    assert search.best.candidate.fixes == ["better", "last"] and not any("idle +" in each for each in fake.order)
+    assert search.best.candidate.fixes == ["better", "last"] and not any("idle +" in label for label in fake.order)
 
 
 def test_a_long_move_that_could_not_be_finished_is_begun_only_if_nothing_else_has_gained():

@@ -31,7 +31,7 @@ def _on_the_cpu_unless_marked(request):
 
 
 def with_weights(proto, **weights):
-    proto.graph.initializer.extend(numpy_helper.from_array(np.float32(each), name) for name, each in weights.items())
+    proto.graph.initializer.extend(numpy_helper.from_array(np.float32(value), name) for name, value in weights.items())
     return proto
 
 
@@ -54,7 +54,7 @@ def outlier(weights):
 def sparse():
     sets = np.float32(np.random.default_rng(1).normal(size=(3, 8, 128)))
     sets[..., 0] = 0
-    return [{"x": each} for each in sets]
+    return [{"x": x} for x in sets]
 
 
 def advise(model, **options):
@@ -64,7 +64,7 @@ def advise(model, **options):
 def bits_of(model):
     """Each product's bits, in the order of the layers."""
     products = [node for node in model.to_proto().graph.node if "MatMul" in node.op_type]
-    return [next((each.i for each in node.attribute if each.name == "bits"), 32) for node in products]
+    return [next((attribute.i for attribute in node.attribute if attribute.name == "bits"), 32) for node in products]
 
 
 def row(advice, name):

@@ -19,7 +19,7 @@ from tests.advice.test_fixed_cache import advise
 def test_a_slower_start_is_made_up_for_by_faster_calls(start_ms, median_ms, calls):
     row = oxinb.load_run("recorded:cnn-advice")._rows[0]
     rows = [replace(row, start_ms=100, median_ms=10), replace(row, start_ms=start_ms, median_ms=median_ms)]
-    assert [each.pays_from for each in with_break_even(rows)] == pytest.approx([math.nan, calls], nan_ok=True)
+    assert [weighed.pays_from for weighed in with_break_even(rows)] == pytest.approx([math.nan, calls], nan_ok=True)
 
 
 @pytest.mark.directml

@@ -89,7 +89,7 @@ def test_the_interface_stays_whole(no_directml):
         batch = value.type.tensor_type.shape.dim[0]
         assert (value.doc_string, value.type.denotation) == ("As it was.", "TENSOR")
         assert (batch.denotation, batch.dim_value) == ("DATA_BATCH", 1)
-    del best.graph.initializer[[each.name for each in best.graph.initializer].index("w")]
+    del best.graph.initializer[[tensor.name for tensor in best.graph.initializer].index("w")]
     assert outputs(best, x=np.ones((1, 4)), w=np.ones((4, 4)))["y"].tolist() == [[4] * 4]
 
 
