@@ -63,7 +63,8 @@ def test_advice_for_memory_has_the_trade_off(visit):
     visit.explore("sample:cnn")
     visit.tab("change")
     visit.choose("For", "memory")
-    visit.find("label:has-text('float16') input").check()
+    visit.find("label:has-text('float16') input").click()  # check() would fail if a drawing came in between
+    expect(visit.find("label:has-text('float16') input[checked]")).to_be_visible()
     visit.do("Advise", "section")
     expect(visit.answer("change")).to_contain_text("float16")
     visit.press("tradeoff")
