@@ -198,6 +198,7 @@ class Move:
     gain: for speed, how many times as fast it is expected to make a call; 0 where it does not fit. It runs nothing.
     shrink: how many times smaller it is expected to make the model, where it fits.
     cost: about how many trials' time it takes.  fallback: what to try in its place, if it is rejected.
+    proves_fault: it is proposed only where it has measured a fault, so it helps even if DirectML cannot be run.
     """
 
     name: str
@@ -209,3 +210,4 @@ class Move:
     cost: float = 1
     fallback: "Move | None" = None
     shrink: Callable[[State], float] = lambda _: 1.0
+    proves_fault: bool = False

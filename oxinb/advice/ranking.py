@@ -8,16 +8,17 @@ import numpy as np
 
 from oxinb.advice.goal import Goal, gpu_mb
 from oxinb.advice.move import FLOAT16, QUANTISED, RUNTIME, STEADY_SHAPES
+from oxinb.advice.moves.registry import MOVES
 from oxinb.advice.trial import OnDevice, Trial
 from oxinb.backends.directml.faults import FAULTS
 from oxinb.backends.protocol import Effect
 from oxinb.execution.statistics import NOISE_BAND
 from oxinb.model.model import graph_of
 from oxinb.placement.hazards import ON_LARGE_VALUES
-from oxinb.rewrites.in_float32 import NORMS
 from oxinb.runtime.session import plain_form_note
 
 _AS_SMALL = 1.01  # within this of the least memory, speed and placement decide
+_PROVEN_CURES = frozenset(move.name for move in MOVES if move.proves_fault)
 
 
 def choose(eligible: Sequence[Trial], goal: Goal = Goal.SPEED) -> Trial | None:
@@ -77,7 +78,7 @@ def _placement_problems(trial: Trial) -> tuple[float, ...]:
     measured = {*ON_LARGE_VALUES, "float16-square"} if FLOAT16 in trial.permissions else ON_LARGE_VALUES
     foreseen = sum(kind != Effect.UNFUSED and name not in measured for name, kind in trial.warnings)
     leans_on_failing_cpu = bool(trial.cpu_nodes and plain_form_note(graph_of(trial.candidate)))
-    doubts = foreseen + leans_on_failing_cpu - (NORMS.name in trial.candidate.fixes)
+    doubts = foreseen + leans_on_failing_cpu - len(_PROVEN_CURES.intersection(trial.candidate.fixes))
     return (
         doubts if trial.on_directml == OnDevice.UNTESTED else 0,
         float(f"{np.nansum(trial.fallback_costs):.1e}"),

@@ -14,7 +14,7 @@ from tests.fixing import assert_same_outputs, case_of, fixed, outputs_of
 from tests.helpers import parse
 
 REPORTS = Path(__file__).parents[1] / "reports"
-CURE = widen.NORMS_MOVE
+CURE, OVERFLOW = widen.NORMS_MOVE, "sample:float16_overflow"
 _ONE = 15360  # the bits of a float16 1
 _WEIGHTS = f"""float16[4] g = {{{_ONE}, {_ONE}, {_ONE}, {_ONE}}}, float[4] wide = {{1, 1, 1, 1}}, float two = {{2}},
     float e = {{1e-5}}, float16 half_two = {{16384}}, float16 half_e = {{168}}"""
@@ -97,6 +97,12 @@ def test_one_that_overflows_brings_the_cure_to_all_and_to_nothing_else():
 @pytest.mark.parametrize(("size", "fixes"), [(150, []), (2000, [NORMS.name])])
 def test_without_directml_the_values_decide(size, fixes, no_directml):
     assert advise_allowed(norm("layer"), inputs=values(size)).best.fixes == fixes
+
+
+@pytest.mark.parametrize(("size", "fixes"), [(0.001, []), (1, ["keep-float32"])])
+def test_without_directml_a_measured_overflow_is_cured_outside_a_norm_too(size, fixes, no_directml):
+    inputs = (size * np.random.default_rng(0).standard_normal((1, 64))).astype(oxinb.load(OVERFLOW).inputs["type"][0])
+    assert advise_allowed(OVERFLOW, inputs=inputs).best.fixes == fixes
 
 
 def test_a_warning_does_not_keep_a_norm_from_directml(no_directml):

@@ -80,6 +80,7 @@ def _widen_fallbacks(state: State) -> Change | None:
     )
 
 
-NORMS_MOVE, MOVE = Move(NORMS.name, _widen_norms, cost=3), Move("keep-float32", _widen_overflows, cost=3)
+NORMS_MOVE = Move(NORMS.name, _widen_norms, cost=3, proves_fault=True)
+MOVE = Move("keep-float32", _widen_overflows, cost=3, proves_fault=True)
 FALLBACKS = Move("cast-to-float32", _widen_fallbacks)
 MOVES = (NORMS_MOVE, MOVE, FALLBACKS)
