@@ -41,7 +41,7 @@ _ON_DIRECTML = """
 import pathlib, sys, tempfile, time, onnxruntime as ort
 def seconds():
     start = time.perf_counter()
-    session = ort.InferenceSession(file, providers=["DmlExecutionProvider"], enable_fallback=False)
+    session = ort.InferenceSession(file, providers=[("DmlExecutionProvider", {"device_id": 0})], enable_fallback=False)
     return time.perf_counter() - start
 with tempfile.TemporaryDirectory() as folder:
     (file := pathlib.Path(folder, "model.onnx")).write_bytes(sys.stdin.buffer.read())
