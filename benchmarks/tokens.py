@@ -31,7 +31,7 @@ from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.inference import forget_shapes
 from oxinb.model.inputs.state import state_of
-from oxinb.model.model import graph_of, load
+from oxinb.model.model import graph_of, load_model
 from oxinb.rewrites import partial_sums, sibling_products, unpacked_weights
 from oxinb.rewrites.fixed_cache.build import fix_cache
 from oxinb.runtime.host import directml_host
@@ -100,7 +100,7 @@ def _one_buffer(graph: ModelGraph, length: int) -> ModelProto:
 
 
 def _unpacked(model: ModelProto) -> ModelProto:
-    change = unpacked_weights.RULE.apply(graph_of(load(model)))
+    change = unpacked_weights.RULE.apply(graph_of(load_model(model)))
     return change.proto if change and change.proto else model
 
 
@@ -121,7 +121,7 @@ def _with_wide_cache(model: ModelProto) -> ModelProto:
 
 
 def _in_parts(model: ModelProto, elements: int) -> ModelProto:
-    graph = graph_of(load(model))
+    graph = graph_of(load_model(model))
     if (merged := sibling_products.merged(graph)) and merged.proto:
         graph = graph.derive(merged.proto)
     change = partial_sums.rule("partial-sums", elements).apply(graph)

@@ -15,7 +15,7 @@ from oxinb.backends.directml.faults.runs import FILE, RIGHT, UNCHECKED, FaultRun
 from oxinb.backends.registry import engines_for
 from oxinb.execution.judging.judge import Judge
 from oxinb.model.inputs.request import make_inputs
-from oxinb.model.model import graph_of, load
+from oxinb.model.model import graph_of, load_model
 from oxinb.results.provenance import Provenance, Runtime
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.providers import DIRECTML
@@ -25,7 +25,7 @@ _WORDS = {Symptom.VALUES: "wrong", Symptom.CRASH: "crashes", Symptom.HANG: "hang
 
 
 def outcome(entry: KnownFault, engine: Engine, *, cured: bool = False) -> str:
-    model = load(entry.model)
+    model = load_model(entry.model)
     for seed in range(_SEEDS):
         graph, fed = graph_of(model), make_inputs(graph_of(model), None, None, seed)
         if cured and entry.cure:

@@ -16,7 +16,7 @@ from oxinb.builder.shaping import Sizes
 from oxinb.builder.value import Operand, Value
 from oxinb.graph import walk
 from oxinb.graph.values import ValueType
-from oxinb.model.model import Model, load
+from oxinb.model.model import Model, load_model
 from oxinb.wording import count, size
 
 
@@ -77,7 +77,7 @@ class Graph(Layers, ControlFlow):
             output_names[graph.output[-1].name] = name
         keys = (key for _, each in walk.graphs(graph) for key in walk.defined(each))
         walk.rename_values(graph, self._names.final(keys, output_names))
-        model = load(in_model(graph, self.opset))
+        model = load_model(in_model(graph, self.opset))
         model.name = self._name
         return model
 

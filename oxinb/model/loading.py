@@ -4,10 +4,9 @@ import os
 from collections.abc import Sequence
 from typing import Any, overload
 
-from oxinb.model import model as single
 from oxinb.model.io import layouts, sources
 from oxinb.model.links import find_links
-from oxinb.model.model import Model, ModelLike, graph_of
+from oxinb.model.model import Model, ModelLike, graph_of, load_model, load_stages
 from oxinb.model.pipeline import Pipeline
 from oxinb.paths import PathLike, unquoted
 
@@ -24,11 +23,11 @@ def load(model: ModelLike | Pipeline, *, custom_ops: PathLike | Sequence[PathLik
     custom_ops: libraries of custom operators, on the machine that runs the model. They are code, and will be run.
     """
     if isinstance(model, Pipeline):
-        stages = {name: single.load(each, custom_ops=custom_ops) for name, each in model.stages.items()}
+        stages = {name: load_model(each, custom_ops=custom_ops) for name, each in model.stages.items()}
         return Pipeline(stages, model.links) if custom_ops else model
     if not isinstance(model, str | os.PathLike) or not (folder := sources.folder_at(model)):
-        return single.load(model, custom_ops=custom_ops)
-    stages = {name: single.load(each, custom_ops=custom_ops) for name, each in single.load_stages(folder).items()}
+        return load_model(model, custom_ops=custom_ops)
+    stages = {name: load_model(each, custom_ops=custom_ops) for name, each in load_stages(folder).items()}
     if len(stages) == 1:
         return next(iter(stages.values()))
     if layouts.ENCODER in stages and not find_links({name: graph_of(each) for name, each in stages.items()}, {}):

@@ -144,13 +144,13 @@ def _describe(values: Mapping[str, ValueType]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["name", "type", "shape"])
 
 
-def load(model: ModelLike, *, custom_ops: PathLike | Sequence[PathLike] = ()) -> Model:
-    """Like `oxinb.load`, for what takes one model and no Pipeline."""
+def load_model(model: ModelLike, *, custom_ops: PathLike | Sequence[PathLike] = ()) -> Model:
+    """Load one model as `oxinb.load` does, but refuse a Pipeline or a folder that holds one."""
     if custom_ops:
-        plain = load(model)
+        plain = load_model(model)
         graph = replace(plain._graph, custom_ops=sources.libraries(custom_ops))
         files = [*plain._files, *map(Path, graph.custom_ops)]
-        return load(Model(plain.name, graph, plain._address, files, plain._adapted))
+        return load_model(Model(plain.name, graph, plain._address, files, plain._adapted))
     if isinstance(model, Model):
         note_read(*model._files)
         return model
@@ -181,7 +181,7 @@ def load(model: ModelLike, *, custom_ops: PathLike | Sequence[PathLike] = ()) ->
 def load_stages(folder: sources.Folder) -> dict[str, Model]:
     """The folder's models. The last one has the note on which files were chosen."""
     try:
-        stages = {name: load(f"{folder.address}/{file}") for name, file in folder.layout.stages.items()}
+        stages = {name: load_model(f"{folder.address}/{file}") for name, file in folder.layout.stages.items()}
     except OxinbError as error:
         raise OxinbError(f"In the folder, oxinb chose {quoted(folder.layout.files)}. {error}") from error
     last = list(stages.values())[-1]

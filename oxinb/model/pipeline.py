@@ -16,7 +16,7 @@ from oxinb.graph.walk import fresh_name
 from oxinb.model.code.render import code_for, pipeline_script
 from oxinb.model.io.saving import models_using
 from oxinb.model.links import decoder_pair, find_links, joined
-from oxinb.model.model import Model, ModelLike, graph_of, load
+from oxinb.model.model import Model, ModelLike, graph_of, load_model
 from oxinb.paths import PathLike, files_read, sparing, user_path
 from oxinb.wording import count, listing, quoted
 
@@ -35,7 +35,7 @@ class Pipeline:
         if not (isinstance(stages, Mapping) and stages and all(isinstance(name, str) and name for name in stages)):
             raise OxinbError("A pipeline is a dict of models by name, such as {'encoder': ..., 'decoder': ...}.")
         with sparing():
-            models = {name: load(stage) for name, stage in stages.items()}
+            models = {name: load_model(stage) for name, stage in stages.items()}
             files = files_read()
         graphs = {name: graph_of(model) for name, model in models.items()}
         found = find_links(graphs, {} if links is None else links)

@@ -12,7 +12,7 @@ from oxinb.backends.tables.target import NOT_STATED, TargetLike, target_or_none
 from oxinb.errors import OxinbError
 from oxinb.graph.operators import operator_key
 from oxinb.model.inputs.sizes import Shapes
-from oxinb.model.model import ModelLike, load
+from oxinb.model.model import ModelLike, load_model
 from oxinb.paths import sparing
 from oxinb.placement.findings import headline
 from oxinb.placement.place import place
@@ -131,7 +131,7 @@ def compare_targets(
     asked = list(targets) if isinstance(targets, Iterable) and not isinstance(targets, str) else [targets]
     if not 1 <= len(asked) <= _MOST_TARGETS:
         raise OxinbError(f"Give 1 to {_MOST_TARGETS} targets, such as ['oxionnx', 'basic']; got {len(asked):,}.")
-    loaded, model = list(map(target_or_none, asked)), load(model)
+    loaded, model = list(map(target_or_none, asked)), load_model(model)
     placements = tuple(place(model, target=each, shapes=shapes) for each in loaded)
     real = next((each for each in placements if not each.target), placements[0])
     return TargetComparison(model=model.name, provenance=real.provenance, placements=placements)

@@ -10,7 +10,6 @@ from xml.etree import ElementTree
 import pytest
 
 import oxinb
-from benchmarks.prediction_speed import long_model
 from oxinb.results.columns import Error, FusedInto
 from oxinb.views.graph.colouring import colourings
 from oxinb.views.graph.details import node_details
@@ -24,6 +23,7 @@ from oxinb.views.graph.scene import make_scene
 from oxinb.views.graph.svg import graph_svg
 from oxinb.views.palette import RISING_COLOURS
 from tests.helpers import AWKWARD_NAMES, awkwardly_named, case, parse
+from tests.long_model import long_model
 
 
 def predicted(model):

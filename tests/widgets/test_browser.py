@@ -10,8 +10,8 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import oxinb
-from benchmarks.prediction_speed import long_model
 from tests.helpers import AWKWARD_NAMES, awkwardly_named, case, parse
+from tests.long_model import long_model
 from tests.widgets.visit import DYNAMIC
 
 pytestmark = pytest.mark.slow

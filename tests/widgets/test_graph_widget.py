@@ -7,9 +7,9 @@ import weakref
 import pytest
 
 import oxinb
-from benchmarks.prediction_speed import long_model
 from oxinb.widgets.graph import GraphWidget
 from tests.helpers import case
+from tests.long_model import long_model
 
 
 @pytest.fixture(scope="module")

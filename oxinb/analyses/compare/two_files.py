@@ -19,7 +19,7 @@ from oxinb.model.inputs.given import Given
 from oxinb.model.inputs.sizes import Shapes
 from oxinb.model.inputs.state import Carry
 from oxinb.model.io.weights import content_hash
-from oxinb.model.model import Model, ModelLike, graph_of, load
+from oxinb.model.model import Model, ModelLike, graph_of, load_model
 from oxinb.paths import sparing
 from oxinb.placement.place import placement_for
 from oxinb.runtime.providers import CPU, DIRECTML, Provider, ProviderLike, labelled
@@ -54,8 +54,8 @@ def compare_models(
     The tolerance is 5e-2 for a conversion to float16. A newly quantised output is judged by its similarity.
     The other arguments are those of `compare`, in the original's names and types. `placement` is the changed file's.
     """
-    seconds, first = amount("seconds", seconds), load(original)
-    second = _in_the_names_of(graph_of(first), load(changed))
+    seconds, first = amount("seconds", seconds), load_model(original)
+    second = _in_the_names_of(graph_of(first), load_model(changed))
     graphs, by_default = (graph_of(first), graph_of(second)), metric is None and tolerance is None and threshold is None
     workload = Workload.of(first, inputs, shapes, seed, trials, steps, carry)
     similarity = similarity_metric(graphs[1], graphs[0]) if by_default else None

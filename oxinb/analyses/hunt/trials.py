@@ -18,7 +18,7 @@ from oxinb.execution.judging.judge import Judge
 from oxinb.execution.workload import all_finite
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.request import shapes_of
-from oxinb.model.model import Model, graph_of, load
+from oxinb.model.model import Model, graph_of, load_model
 from oxinb.placement.place import place
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import WorkerLost, is_over_ceiling
@@ -63,7 +63,7 @@ class Trial:
     @cached_property
     def _built(self) -> tuple[Draw, Model]:
         FAMILIES[self.op](draw := Draw(self.op, self.seed, self.fixed))
-        return draw, load(draw.model())
+        return draw, load_model(draw.model())
 
     @property
     def model(self) -> Model:

@@ -22,7 +22,7 @@ from oxinb.graph.graph import FileNode
 from oxinb.model.inputs.given import Given, own_sets
 from oxinb.model.inputs.sizes import Shapes
 from oxinb.model.inputs.state import Carry
-from oxinb.model.model import Model, ModelLike, graph_of, load
+from oxinb.model.model import Model, ModelLike, graph_of, load_model
 from oxinb.paths import sparing
 from oxinb.results.findings import context
 from oxinb.results.provenance import Provenance
@@ -53,7 +53,7 @@ def isolate(
     """
     if not isinstance(provider, str | Provider):
         raise OxinbError(f"isolate takes one provider, such as 'directml'; not {provider!r}.")
-    model = load(model)
+    model = load_model(model)
     judge = Judge.of(model, tolerance)
     workload = with_later_steps(graph_of(model), _workload(model, inputs, shapes, seed, steps, carry))
     with open_experiment(model, workload, provider) as experiment:

@@ -18,7 +18,7 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.given import Given
 from oxinb.model.inputs.sizes import Shapes
 from oxinb.model.inputs.state import Carry
-from oxinb.model.model import ModelLike, graph_of, load
+from oxinb.model.model import ModelLike, graph_of, load_model
 from oxinb.paths import sparing
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.providers import CPU, DIRECTML, ProviderLike
@@ -52,7 +52,7 @@ def layer_errors(
     """
     if not (isinstance(memory, numbers.Real) and float(memory) > 0):
         raise OxinbError(f"memory is a number of bytes above 0, such as 400e6; not {memory!r}.")
-    model = load(model)
+    model = load_model(model)
     judge = Judge.of(model, tolerance)
     workload = with_later_steps(graph_of(model), Workload.of(model, inputs, shapes, seed, steps=steps, carry=carry))
     with open_experiment(model, workload, providers, fallback=fallback) as experiment:
@@ -78,7 +78,9 @@ def layer_errors(
         )
         if original is None or worst.has_failure:
             return layers
-        return _against_original(graph_of(load(original)), layers, experiment, number - 1, tolerance, float(memory))
+        return _against_original(
+            graph_of(load_model(original)), layers, experiment, number - 1, tolerance, float(memory)
+        )
 
 
 def _which_inputs(workload: Workload, number: int) -> list[str]:

@@ -18,7 +18,7 @@ from oxinb.execution.workload import Workload
 from oxinb.graph.graph import FileNode, ModelGraph
 from oxinb.model.inputs.given import Given
 from oxinb.model.inputs.sizes import Shapes
-from oxinb.model.model import ModelLike, graph_of, load
+from oxinb.model.model import ModelLike, graph_of, load_model
 from oxinb.paths import sparing
 from oxinb.rows import grouped, shared_fields, table_of
 from oxinb.runtime.failures import WorkerLost
@@ -44,7 +44,7 @@ def profile(
     The profiler slows a run down, so take latencies from `compare`. On DirectML graph fusion is turned off, and each
     node is also run alone and waited for, which gives its `gpu_ms`: the largest first, for `budget` seconds at most.
     """
-    runs, budget, model = whole_number("runs", runs, _MOST_RUNS), amount("budget", budget), load(model)
+    runs, budget, model = whole_number("runs", runs, _MOST_RUNS), amount("budget", budget), load_model(model)
     with open_experiment(model, Workload.of(model, inputs, shapes, seed), [provider]) as experiment:
         (engine,) = experiment.engines
         experiment.report("Profiling", 0)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from oxinb.errors import OxinbError
-from oxinb.model.model import Model, graph_of, load
+from oxinb.model.model import Model, graph_of, load_model
 from oxinb.wording import size
 
 MOST_WEIGHT_BYTES = 2**29
@@ -57,6 +57,6 @@ class PackedModel:
             yield self._load(own)
 
     def _load(self, source: str | bytes | Path) -> Model:
-        model = load(source, custom_ops=self.custom_ops)
+        model = load_model(source, custom_ops=self.custom_ops)
         model.name = self.name
         return model

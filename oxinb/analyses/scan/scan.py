@@ -18,7 +18,7 @@ from oxinb.analyses.scan.task import Settings, examine
 from oxinb.arguments import amount
 from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError, OxinbWarning
-from oxinb.model.model import ModelLike, load
+from oxinb.model.model import ModelLike, load_model
 from oxinb.paths import PathLike, sparing, user_path
 from oxinb.results.journal import Journal
 from oxinb.results.provenance import Provenance
@@ -98,7 +98,7 @@ def _fill(
         for name, source in found.items():
             stop_if_cancelled()
             try:
-                model = load(source)
+                model = load_model(source)
                 version = stamp(model)
                 if journal.rows.get(name, {}).get("stamp") == version:
                     rows[name] = ScanRow.from_json(journal.rows[name])

@@ -13,7 +13,7 @@ from oxinb.execution.experiment import Experiment, ProviderRun
 from oxinb.execution.judging.judge import Judge
 from oxinb.execution.timing import without_spinning
 from oxinb.execution.workload import Workload
-from oxinb.model.model import Model, load
+from oxinb.model.model import Model, load_model
 from oxinb.placement.place import place_on
 from oxinb.placement.rows import REMOVED, NodeRow
 from oxinb.rows import rows_of
@@ -79,7 +79,7 @@ class Surveyor:
         row = SurveyRow(*case)
         try:
             proto, feeds = build(case)
-            row.shape, model = "x".join(map(str, feeds["x0"].shape)), load(proto)
+            row.shape, model = "x".join(map(str, feeds["x0"].shape)), load_model(proto)
             if case[:3] not in self._placements:
                 self._placements[case[:3]] = self._place(model)
             row.device, row.reason, row.detail = self._placements[case[:3]]

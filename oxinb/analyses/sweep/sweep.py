@@ -17,7 +17,7 @@ from oxinb.execution.workload import working_guess
 from oxinb.model.inputs.given import Given, first_set
 from oxinb.model.inputs.request import InputRequest
 from oxinb.model.inputs.sizes import Guess, Shapes
-from oxinb.model.model import ModelLike, graph_of, load
+from oxinb.model.model import ModelLike, graph_of, load_model
 from oxinb.paths import sparing
 from oxinb.placement.place import model_notes
 from oxinb.results.provenance import Provenance
@@ -48,7 +48,7 @@ def sweep(
     seconds, seed = amount("seconds", seconds), as_seed(seed)
     if not isinstance(over, Mapping | None):
         raise OxinbError(f"The second argument is a dict, such as {{'batch': [1, 4, 16]}}; not {over!r}.")
-    model, over = load(model), {**(over or {}), **named}
+    model, over = load_model(model), {**(over or {}), **named}
     graph = graph_of(model)
     request = InputRequest(graph, first_set(graph, inputs, shapes), shapes)
     # An input without a declared rank has no shape but those of the sweep.
