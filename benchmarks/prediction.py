@@ -40,7 +40,7 @@ def disagreement(model: ModelLike, provider: str = "directml") -> list[str] | No
         observed = oxinb.place(model, observe=True, provider=provider)
     except oxinb.OxinbError:
         return None
-    if any("no session" in note for note in observed.notes):
+    if observed._failure:
         return None
     seen, predicted = _nodes(observed), _nodes(oxinb.place(model, observe=False, provider=provider))
     sides = (("observed", seen - predicted), ("predicted", predicted - seen))
