@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from oxinb.advice.goal import Goal
 from oxinb.advice.headline import actions, has_speed_gain, headline, is_undecided, speed_gain, why_stopped
 from oxinb.advice.memory_findings import memory_comparison, smallest_not_allowed
+from oxinb.advice.move import PIN
 from oxinb.advice.moves import fixed_cache, outputs, reduce_outputs
 from oxinb.advice.rows import CandidateRow, Status
 from oxinb.advice.start_up import start_up_sentence
@@ -15,6 +16,8 @@ from oxinb.advice.trial import OnDevice
 from oxinb.execution.judging.metric import SIMILARITY
 from oxinb.execution.memory_findings import gpu_not_measured, peaks_in_words, usage_in, warnings
 from oxinb.execution.statistics import NOISE_BAND
+from oxinb.placement.hazards import untested_on_large_values
+from oxinb.remedies import Remedy
 from oxinb.results.findings import Finding, Kind, Severity, all_of, context
 from oxinb.wording import count, duration, listing
 
@@ -24,7 +27,14 @@ if TYPE_CHECKING:
 
 def findings(advice: "Advice") -> Iterator[Finding]:
     yield from _of_pipeline(advice) if advice.stages else _of_model(advice)
-    yield from context(advice.inputs)
+    for finding in context(advice.inputs):
+        if finding.remedy is Remedy.SET_SHAPES and any(PIN in part._best.fixes for part in _parts(advice)):
+            finding = replace(finding, kind=Kind.CAVEAT, text=f"{finding.text} The file takes no others.")
+        yield finding
+
+
+def _parts(advice: "Advice") -> list["Advice"]:
+    return list(advice.stages.values()) or [advice]
 
 
 def _of_model(advice: "Advice", *, is_stage: bool = False) -> Iterator[Finding]:
@@ -41,6 +51,8 @@ def _of_model(advice: "Advice", *, is_stage: bool = False) -> Iterator[Finding]:
     yield from _doubts_about_reference(advice)
     yield Finding(Kind.AGREEMENT, _agreement(advice))
     yield Finding(Kind.CAVEAT, best.why if best.changes or best.directml is OnDevice.AGREES else "")
+    if advice.after and not (best.stays_on_cpu or best.is_faulty) and (text := untested_on_large_values(advice.after)):
+        yield Finding(Kind.CAVEAT, f"{text} Advice does that only where your inputs need it, so give it your largest.")
     if not is_stage:
         yield from _search_caveats(advice)
     if is_fixed:
@@ -140,7 +152,7 @@ def _search_caveats(advice: "Advice") -> Iterator[Finding]:
         why = software if advice.provenance.software_adapter else "nothing runs on DirectML"
         order = "the size of their files" if advice._goal == Goal.MEMORY else "where their nodes run"
         yield Finding(Kind.CAVEAT, f"Speed was not measured, because {why}. The fixes are ranked by {order}.")
-    if any(part.untried and not is_undecided(part) for part in advice.stages.values() or [advice]):
+    if any(part.untried and not is_undecided(part) for part in _parts(advice)):
         yield Finding(Kind.CAVEAT, f"{why_stopped(advice)}, so this is the best so far. Advise again to go on.")
 
 

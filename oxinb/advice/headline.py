@@ -9,6 +9,7 @@ from oxinb.advice.moves import known_faults, quantise
 from oxinb.advice.rows import CandidateRow, Status
 from oxinb.advice.start_up import baseline_of
 from oxinb.advice.trial import OnDevice
+from oxinb.placement.hazards import hazards_of
 from oxinb.wording import count, duration, listing, ratio
 
 if TYPE_CHECKING:
@@ -172,7 +173,7 @@ def _placement_gain(advice: "Advice") -> str:
         return "lets the runtime load the model" if after else "keeps the outputs the same"
     if advice._fixed:
         return "gives every step the same shapes, so DirectML compiles the model once and not for each token"
-    moved, cleared = before.counts["cpu"] - after.counts["cpu"], len(before.warnings) - len(after.warnings)
+    moved, faults = before.counts["cpu"] - after.counts["cpu"], len(hazards_of(before)) - len(hazards_of(after))
     gains = []
     if moved > 0:
         share = "all " if moved > 1 and not after.counts["cpu"] else ""
@@ -182,8 +183,10 @@ def _placement_gain(advice: "Advice") -> str:
             if has_fewer_nodes
             else f"moves {share}{count(moved, 'CPU node')} to {advice._best.device}"
         )
-    if cleared > 0:
-        gains.append(f"clears {count(cleared, 'warning')}")
+    if faults > 0:
+        gains.append(f"avoids {count(faults, 'known fault')}")
+    if len(before.warnings) - len(after.warnings) > faults:  # the other warnings are of a lack of fusion
+        gains.append(f"lets {advice._best.device} fuse its nodes")
     if not gains:
         return "keeps the outputs right, but no gain could be measured here"
     return f"{listing(gains)} ({' and '.join(dict.fromkeys((after.source, before.source)))})"

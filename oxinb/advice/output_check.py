@@ -26,8 +26,8 @@ from oxinb.runtime.session import Outputs
 from oxinb.wording import shorten
 
 _LOOSE_CHECK = (
-    "Rounding alone moves '{}' as far as the fix does, on the CPU too, so its values could be checked only loosely. "
-    "Choose a metric that suits it, such as the spectrum for sound (metric='spectrum')."
+    "On these inputs, mere rounding changes '{}' greatly even on the CPU, so its values could be checked only loosely. "
+    "For a firmer check, pass a metric for your task, such as 'cosine', or 'spectrum' for sound."
 )
 
 

@@ -164,7 +164,7 @@ def _missing_permissions(trial: Trial, allow: frozenset[str]) -> str:
         missing.append(f"a cache of fixed length (max_length={candidate.provider.max_length})")
     needed = tuple(name for name in candidate._permissions if name in trial.permissions - {OUTPUTS, MAX_LENGTH})
     if not allow.issuperset(needed):
-        missing.append(f"{listing(PERMISSION_WORDS[name] for name in needed)} (allow={needed!r})")
+        missing.append(f"{listing(PERMISSION_WORDS[name] for name in needed if name not in allow)} (allow={needed!r})")
     return f"It needs your permission for {listing(missing)}." if missing else ""
 
 

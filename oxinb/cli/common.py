@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+import textwrap
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -78,13 +79,20 @@ def check_outputs(options: argparse.Namespace) -> None:
         raise OxinbError("Two of the outputs have the same file name, so one would replace the other.")
 
 
+def _cell(value: object) -> object:
+    """Fit a text into a column: a sentence keeps its start, and a name its end too."""
+    if not isinstance(value, str):
+        return value
+    return textwrap.shorten(value, 80, placeholder="…") if len(value.split()) > 5 else shorten(value, 60)
+
+
 def deliver(result: Result, options: argparse.Namespace, *tables: pd.DataFrame) -> None:
     if options.json:
         print(result._json(Audience.COMMAND))
     else:
         print(printable(result._text(Audience.COMMAND, whole=options.all)))
         for table in (each for each in tables if len(each)):
-            cells = table.head(30).map(lambda cell: shorten(cell, 60) if isinstance(cell, str) else cell)
+            cells = table.head(30).map(_cell)
             print("\n" + printable(cells.to_string(index=False, float_format="{:.4g}".format, na_rep="-")))
             if len(table) > len(cells):
                 print(f"... and {len(table) - len(cells):,} more; --json gives them all.")

@@ -9,7 +9,7 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.graph.values import Shape
 from oxinb.placement.result import Placement
 from oxinb.rows import rows_of
-from oxinb.wording import shorten
+from oxinb.wording import count, shorten
 
 _BY_NAME = {each.name: each for each in FAULTS}
 ON_LARGE_VALUES = frozenset(each.name for each in FAULTS if each.on_large_values)  # most models never meet these
@@ -32,6 +32,14 @@ def hazards_of(placement: Placement) -> list[Hazard]:
     sources = dict(zip(placement.nodes["id"], placement.nodes["sources"], strict=True))
     warnings = (each for each in rows_of(WarningRow, placement.warnings) if each.kind is not Effect.UNFUSED)
     return [Hazard(each, tuple(sources.get(each.id, ()))) for each in warnings]
+
+
+def untested_on_large_values(placement: Placement) -> str:
+    """Warn of a fault that needs larger values than those of a run that agreed. Empty if there is none."""
+    if not (left := [each.warning for each in hazards_of(placement) if each.warning.hazard in ON_LARGE_VALUES]):
+        return ""
+    first, more = left[0], f" and {count(len(left) - 1, 'more node')}" if left[1:] else ""
+    return f"Larger input values could still go wrong, in '{shorten(first.name, 50)}'{more}: {first.detail}"
 
 
 def at_other_sizes(file: ModelGraph, shapes: Mapping[str, Shape], hazards: list[Hazard]) -> list[Hazard]:

@@ -9,7 +9,7 @@ from oxinb.advice import headline
 from oxinb.advice.moves import registry
 from oxinb.results.findings import Kind
 from tests.advice.helpers import CHAIN
-from tests.findings import kinds
+from tests.findings import kinds, said
 from tests.helpers import parse
 
 
@@ -45,3 +45,9 @@ def test_only_the_fixes_that_cure_are_credited_with_the_cure():
     statuses = advice.table["candidate"].map({"keep-float32 + pin": "best", "original": "rejected"}).fillna("verified")
     first = replace(advice, table=advice.table.assign(status=statuses)).summary.splitlines()[0]
     assert "float32" in first and "shapes" not in first and "0.273 ms" in first
+
+
+@pytest.mark.parametrize(("shapes", "is_said"), [(None, True), ({"batch": 2}, False)])
+def test_sizes_that_oxinb_chose_and_pinned_are_a_caveat(shapes, is_said, no_directml):
+    advice = oxinb.advise("sample:cnn", allow=("pin",), shapes=shapes)
+    assert "pin" in advice.best.fixes and ("[1, 3, 64, 64]" in said(advice, Kind.CAVEAT)) == is_said

@@ -8,8 +8,10 @@ import pytest
 
 import oxinb
 from oxinb.advice.moves import widen
+from oxinb.results.findings import Kind
 from oxinb.rewrites.in_float32 import NORMS
 from tests.advice.helpers import advise_allowed
+from tests.findings import said
 from tests.fixing import assert_same_outputs, case_of, fixed, outputs_of
 from tests.helpers import parse
 
@@ -111,8 +113,10 @@ def test_a_warning_does_not_keep_a_norm_from_directml(no_directml):
 
 @pytest.mark.directml
 def test_a_healthy_model_passes_and_is_left_alone():
-    assert oxinb.compare(norm("skip"), seconds=0).passed is True
-    assert advise_allowed(norm("skip")).best.fixes == []
+    run, advice = oxinb.compare(norm("skip"), seconds=0), advise_allowed(norm("skip"))
+    assert run.passed is True and advice.best.fixes == []
+    (risk,) = run.placement.warnings["detail"]  # which these inputs were too small to meet
+    assert risk in said(run, Kind.WEAK_TEST) and risk in said(advice, Kind.CAVEAT)
 
 
 @pytest.mark.directml

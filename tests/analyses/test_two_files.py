@@ -11,6 +11,7 @@ import oxinb
 from oxinb import OxinbError
 from oxinb.execution.judging.metric import Metric
 from oxinb.results.findings import Kind
+from tests.advice.helpers import advise_allowed
 from tests.findings import kinds, said
 from tests.helpers import case, parse
 from tests.stateful import decoder, with_weights
@@ -113,6 +114,15 @@ def test_both_files_are_timed_on_each_provider(tmp_path):
     assert run.latency["provider"].tolist() == ["original on cpu", "original on directml", "changed on directml"]
     assert run.passed and run.errors["provider"].tolist() == ["changed on directml"]
     run.report(tmp_path / "run.html")
+
+
+@pytest.mark.directml
+def test_a_cure_passes_though_its_original_fails_on_directml():
+    broken = case("reshape_allowzero")
+    cured = advise_allowed(broken).best
+    run = oxinb.compare_models(broken, cured, [cured.provider], seconds=0)
+    assert run.passed is True and "original on directml" in said(run, Kind.CAVEAT)
+    assert oxinb.compare_models(cured, broken, ["directml"], seconds=0).passed is None
 
 
 @pytest.mark.directml

@@ -15,16 +15,16 @@ from tests.helpers import case, parse
 
 @pytest.fixture(scope="module", params=["ocr_classifier", "minilm"])
 def example(request, public):
-    """A public model, with its name, inputs and outputs."""
+    """A public model, with its inputs and outputs."""
     model = public(name := request.param)
     feeds = make_inputs(graph_of(model), None, PUBLIC_MODELS[name].shapes, 0).feeds
-    return model, name, feeds, oxinb.Session(model, "cpu").run(feeds)
+    return model, feeds, oxinb.Session(model, "cpu").run(feeds)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("target", ["oxionnx", "basic"])
 def test_the_stages_of_a_routing_compute_the_model(example, target):
-    model, _, feeds, expected = example
+    model, feeds, expected = example
     graph, values, stages = graph_of(model), dict(feeds), _stages(graph_of(model), load_target(target))
     for stage in (graph.derive(proto) for _, proto in stages):
         values |= run_once(Engine.cpu(local_host()), stage, {name: values[name] for name in stage.inputs})
@@ -35,9 +35,9 @@ def test_the_stages_of_a_routing_compute_the_model(example, target):
 
 @pytest.mark.slow
 @pytest.mark.directml
-def test_public_models_run_under_a_routing_and_agree(example):
-    model, name, feeds, expected = example
-    target = {"ocr_classifier": "basic", "minilm": "oxionnx"}[name]  # each has a session for each of some 100 stages
+@pytest.mark.parametrize("target", ["oxionnx", "basic"])
+def test_public_models_run_under_a_routing_and_agree(example, target):
+    model, feeds, expected = example
     with oxinb.Session(model, "directml", target=target, fallback=False) as session:
         assert f"routing of {target}" in session.routing and session.routing in repr(session)
         assert session.ran_on == "directml"

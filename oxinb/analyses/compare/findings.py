@@ -10,6 +10,7 @@ from oxinb.analyses.compare.verdict import absences, outputs_of, providers_of, t
 from oxinb.execution import memory_findings, statistics
 from oxinb.execution.benchmark import LatencyRow
 from oxinb.placement.findings import headline
+from oxinb.placement.hazards import untested_on_large_values
 from oxinb.remedies import Remedy
 from oxinb.results.findings import Finding, Kind, all_of, context, software_caveat
 from oxinb.rows import grouped
@@ -44,13 +45,13 @@ def findings(run: "Comparison") -> Iterator[Finding]:
 
 def _speeds(run: "Comparison") -> Iterator[Finding]:
     """The providers' speed, and what it cannot be read without."""
+    yield software_caveat(run.provenance)
     one_call = f"{speed(run)} {_the_rest(run)}".strip()
     if rates := step_findings.rates(run):
         yield Finding(Kind.SPEED, rates)
         yield Finding(Kind.TIMING_DETAIL, f"For a single call: {one_call}")
     else:
         yield Finding(Kind.SPEED, one_call)
-    yield software_caveat(run.provenance)
     yield Finding(Kind.CAVEAT, _unlike(run))
     yield from (Finding(Kind.CAVEAT, f"{row.provider}: {row.routing}") for row in run._latencies if row.routing)
     if run._one_at_a_time:
@@ -125,6 +126,8 @@ def _weak_tests(run: "Comparison") -> Iterator[Finding]:
     if rows := [row for row in tested(run) if row.passed and row.tolerance == row.noise_tolerance]:
         most = max(row.error for row in rows)
         text = f"The error of {outputs_of(rows)}, up to {most:.2g}, passes: the model's own rounding explains it."
+        yield Finding(Kind.WEAK_TEST, text)
+    if run.placement and run.passed and (text := untested_on_large_values(run.placement)):
         yield Finding(Kind.WEAK_TEST, text)
     if run._unreached and tested(run):
         text = f"No input reached {listing(run._unreached, most=3)}, so that was not tested."

@@ -147,9 +147,12 @@ def _gaps(run: "Comparison") -> Iterator[Finding]:
     """What was not tested, and could hide a fault."""
     unjudged = [row for row in run._errors if row.passed is None]
     causes = (Untested.FELL_BACK, Untested.NO_REFERENCE)
-    if any(row.finding in causes for row in unjudged) or not all(row.ran_on for row in run._latencies):
+    # Of two files, the first is only timed beside the reference, and its failure may be why there is a second.
+    reference, *others = run._latencies
+    judged = [reference, *(row for row in others if row.provider not in run._originals.values())]
+    if any(row.finding in causes for row in unjudged) or not all(row.ran_on for row in judged):
         yield from all_of(Kind.NOT_TESTED, absences(run))
-    if not run._latencies[0].ran_on:
+    if not reference.ran_on:
         yield Finding(Kind.NOT_TESTED, "Without the reference there is no verdict on the outputs.")
     for why, rows in grouped(unjudged, lambda row: row.finding).items():
         if why not in causes or not any(row.cause for row in run._latencies):

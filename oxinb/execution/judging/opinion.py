@@ -163,7 +163,10 @@ class Arbiter:
             return
         for branch, side in product(taken[:_MOST_SUSPECTS], (1, 0)):
             if self._changes_side(variant := _Variant(side, branch=branch), output):
-                evidence = Evidence.BRANCH if self._is_repeatable(variant, output) else Evidence.UNREPEATABLE
+                # Such an If may leave memory unwritten, so it need not be wrong in the same way again.
+                is_wrong_again = not self._matches(1 - side, output, self._rerun(_Variant(side)).get(output))
+                is_cause = is_wrong_again and self._changes_side(variant, output, attempt=1)
+                evidence = Evidence.BRANCH if is_cause else Evidence.UNREPEATABLE
                 yield self._blame(side, evidence, graph.site(graph.producers[branch.holder]))
 
     def _blame(self, side: int, evidence: Evidence, site: Site | None = None) -> Opinion:
