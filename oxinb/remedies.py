@@ -1,5 +1,6 @@
 """What to do next, in the terms of the notebook, the command and the explorer."""
 
+import re
 from enum import Enum, auto
 
 
@@ -83,5 +84,6 @@ class Remedy(Enum):
 def reworded(text: str, audience: Audience) -> str:
     """Give the remedies that were written into an error or a table in the audience's own words."""
     for remedy in Remedy:
-        text = text.replace(str(remedy), remedy.words(audience))
+        # Only as a sentence of its own, and not in a quoted name.
+        text = re.sub(rf"(?<!\S){re.escape(str(remedy))}(?!\S)", remedy.words(audience), text)
     return text

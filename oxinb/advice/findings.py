@@ -51,6 +51,7 @@ def _of_model(advice: "Advice", *, is_stage: bool = False) -> Iterator[Finding]:
     yield from _doubts_about_reference(advice)
     yield Finding(Kind.AGREEMENT, _agreement(advice))
     yield Finding(Kind.CAVEAT, best.why if best.changes or best.directml is OnDevice.AGREES else "")
+    yield Finding(Kind.CAVEAT, advice._condition)
     if advice.after and not (best.stays_on_cpu or best.is_faulty) and (text := untested_on_large_values(advice.after)):
         yield Finding(Kind.CAVEAT, f"{text} Advice does that only where your inputs need it, so give it your largest.")
     if not is_stage:

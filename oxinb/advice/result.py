@@ -54,6 +54,7 @@ class Advice(Result, kind="advice"):
     _limit: str = ""  # where a call's time goes, if nothing helped
     _fixed: str = ""  # what a cache of fixed length costs
     _hint: str = ""
+    _condition: str = ""  # how the best must be run to give right values
     _doubt: str = ""  # why the reference may be wrong
     _interrupted: bool = False
     _seconds_needed: float = 0.0  # for what is untried, and could become the best

@@ -97,11 +97,17 @@ def _on_the_cpu(placement: "Placement") -> str:
     return f"{rest} on the CPU, with {percent(1 - share)} of the estimated arithmetic{left_out}."
 
 
+def failures(placement: "Placement") -> list[str]:
+    """Return those of its notes which say that a session failed or crashed, in any stage."""
+    parts = (placement, *placement.stages.values())
+    return list(dict.fromkeys(note for part in parts for note in (part._failure, part._crash) if note))
+
+
 def findings(placement: "Placement") -> Iterator[Finding]:
-    yield Finding(Kind.FAILURE, placement._failure)
+    yield from all_of(Kind.FAILURE, failures(placement))
     yield Finding(Kind.PLACEMENT, headline(placement))
     notes = placement.notes[:-1] if placement._chosen_sizes else placement.notes
-    notes = tuple(each for each in notes if each != placement._failure)
+    notes = tuple(each for each in notes if each not in failures(placement))
     if placement.target:  # its first note says what the target is, and is not
         yield from all_of(Kind.CAVEAT, notes[:1])
         notes = notes[1:]

@@ -176,7 +176,8 @@ def _observed_or_predicted(
         if not engine.adapter or engine.execution.is_plugin:
             raise
         predicted = place_on(engine.on_cpu("DirectML crashed."), model, sizes, backend, feeds)
-        return replace(predicted, notes=(f"Asking DirectML failed, so this is a prediction. {lost}", *predicted.notes))
+        crash = f"Asking DirectML failed, so this is a prediction. {lost}"
+        return replace(predicted, notes=(crash, *predicted.notes), _crash=crash)
 
 
 def place_on(

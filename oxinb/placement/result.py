@@ -59,6 +59,7 @@ class Placement(Result, kind="placement"):
     _adapter_types: tuple[str, ...] = DEFAULT_ADAPTER_TYPES
     _wiring: pd.DataFrame
     _values: pd.DataFrame
+    _crash: str = ""  # the note which says that DirectML crashed when it was asked
     _failure: str = ""  # why no session could be created; it is one of `notes` too
     _chosen_sizes: str = ""  # the last of `notes`, without its remedy
     _level_unstated: tuple[str, ...] = ()  # the ids of nodes that a target takes without stating a level

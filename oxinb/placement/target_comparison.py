@@ -14,7 +14,7 @@ from oxinb.graph.operators import operator_key
 from oxinb.model.inputs.sizes import Shapes
 from oxinb.model.model import ModelLike, load_model
 from oxinb.paths import sparing
-from oxinb.placement.findings import headline
+from oxinb.placement.findings import failures, headline
 from oxinb.placement.place import place
 from oxinb.placement.result import Placement
 from oxinb.placement.rows import REMOVED
@@ -94,13 +94,15 @@ class TargetComparison(Result, kind="target_comparison"):
         """Each note once, after the names of the targets that it is about."""
         about: dict[str, list[str]] = {}
         for label, each in self._labelled.items():
-            for note in each.notes:
+            for note in (note for note in each.notes if note not in failures(each)):
                 about.setdefault(note, []).append(label)
         everyone = len(self.placements)
         notes = [note if len(who) == everyone else f"{quoted(who)}: {note}" for note, who in about.items()]
         return notes if all(each.target for each in self.placements) else [*notes, _OTHER_NODES]
 
     def _findings(self) -> Iterator[Finding]:
+        for label, each in self._labelled.items():
+            yield from all_of(Kind.FAILURE, (f"'{label}': {note}" for note in failures(each)))
         for each, row in zip(self.placements, rows_of(TargetRow, self.table), strict=True):
             made = f"{count(row.partitions, 'partition')} on the GPU, and {count(row.crossings, 'copy', 'copies')}"
             yield Finding(Kind.PLACEMENT, f"{headline(each)} That makes {made} to or from it.")

@@ -106,7 +106,7 @@ def _with_value_sources(inputs: pd.DataFrame) -> pd.DataFrame:
 
 def _source(values: str) -> ValueSource:
     if values.startswith("yours"):
-        return ValueSource.GIVEN if values == "yours" else ValueSource.CUT if ". " in values else ValueSource.PREPARED
+        return ValueSource.GIVEN if values == "yours" else ValueSource.PREPARED
     return ValueSource.IMPLIED if values.startswith("implied") else ValueSource.GENERATED
 
 

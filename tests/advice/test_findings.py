@@ -1,11 +1,13 @@
 """What the summary of advice says first."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 import oxinb
 from oxinb.advice import headline
+from oxinb.advice.candidate import ONE_BUFFER
 from oxinb.advice.moves import registry
 from oxinb.results.findings import Kind
 from tests.advice.helpers import CHAIN
@@ -51,3 +53,7 @@ def test_only_the_fixes_that_cure_are_credited_with_the_cure():
 def test_sizes_that_oxinb_chose_and_pinned_are_a_caveat(shapes, is_said, no_directml):
     advice = oxinb.advise("sample:cnn", allow=("pin",), shapes=shapes)
     assert "pin" in advice.best.fixes and ("[1, 3, 64, 64]" in said(advice, Kind.CAVEAT)) == is_said
+
+
+def test_a_condition_for_right_values_is_not_folded_away(no_directml):
+    assert ONE_BUFFER in repr(oxinb.advise(Path(__file__).parents[1] / "generators" / "llama_genai", budget=0))

@@ -144,3 +144,8 @@ def test_what_points_the_same_way_is_not_therefore_right(name, reference, other)
 def test_nan_in_another_output_fails_top1():
     reference = {"logits": np.array([[1.0, 2.0, 0.0]]), "boxes": np.ones((1, 1))}
     assert Metric("top1", 0.99).score(reference, reference | {"boxes": np.full((1, 1), np.nan)}) < 0
+
+
+def test_without_directml_the_score_of_what_was_tested_is_still_given(no_directml):
+    run = oxinb.compare_models(scores(), scores(1.5), seconds=0, metric="cosine")
+    assert run.passed is None and run._metric.words(run.errors["score"][0]) in said(run, Kind.DETAIL)

@@ -10,7 +10,9 @@ from oxinb.backends.protocol import Effect
 from oxinb.backends.registry import engines_for
 from oxinb.execution.judging.judge import Judge
 from oxinb.model.model import graph_of
+from oxinb.results.findings import Kind
 from oxinb.rewrites import causal_bias
+from tests.findings import said
 from tests.fixing import assert_same_outputs, case_of, outputs_of
 from tests.helpers import FAULTS, FAULTS_FOLDER, fault, parse
 from tests.stateful import GQA, empty_output_of_if, greedy, tokens_of
@@ -131,7 +133,7 @@ def test_a_size_that_inference_only_lost_is_not_stale():
 @pytest.mark.directml
 def test_a_crash_while_placing_leaves_a_prediction_that_says_so():
     placement = oxinb.place(parse('g (float[3] a, float[3] b) => (y) { y = Einsum <equation = "i,i->"> (a, b) }'))
-    assert placement.source == "predicted" and "Asking DirectML failed" in placement.summary
+    assert placement.source == "predicted" and "Asking DirectML failed" in said(placement, Kind.FAILURE)
 
 
 @pytest.mark.parametrize(

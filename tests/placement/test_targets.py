@@ -8,9 +8,11 @@ import pytest
 import oxinb
 from oxinb.backends.tables.target import load_target, target_names
 from oxinb.cli import main
+from oxinb.results.findings import Kind
 from oxinb.views.graph.embed import graph_html
 from oxinb.views.graph.svg import graph_svg
-from tests.helpers import AWKWARD_NAMES, awkwardly_named, parse
+from tests.findings import said
+from tests.helpers import AWKWARD_NAMES, awkwardly_named, case, parse
 
 INPUTS = "T[2,2] m, T[2] v, T[1,2,4,4] image, T[2,2,1,1] w, T[1,2,2] steps, T[1,8,2] four, T[1,6,2] three"
 CONSTANTS = "<int64[1] flat = {4}, int64[1] zero = {0}, int64[1] one = {1}>"
@@ -178,3 +180,10 @@ def test_a_model_of_one_constant_and_awkward_names(tmp_path):
     (placement,) = both.placements
     assert both.save_charts(tmp_path) and placement.save_charts(tmp_path)
     assert "<script>alert" not in both._repr_html_() + graph_svg(placement) + graph_html(placement)
+
+
+@pytest.mark.directml
+def test_a_session_that_fails_is_not_folded_away_beside_other_targets():
+    both = oxinb.compare_targets(case("reshape_allowzero"))
+    failure = both.placements[-1]._failure
+    assert failure and failure in said(both, Kind.FAILURE) and failure in repr(both)

@@ -84,6 +84,7 @@ def test_a_model_without_large_weights_is_placed_and_profiled_from_such_a_tempor
     placement = oxinb.place(case("hardswish"), observe=True)
     assert placement.counts == CASES["hardswish"]["counts"]
     assert "Unicode" not in placement.to_json()
+    assert not oxinb.place(case("hardswish"), observe=False)._failure
     assert len(oxinb.profile(case("hardswish"), runs=1).table)
 
 

@@ -60,9 +60,9 @@ def verdict_on(run: "Comparison") -> Verdict:
     found = [*_with_stages(run, list(filter(None, wrong))), *_gaps(run)]
     if rows and not found:
         return Verdict((Finding(Kind.AGREEMENT, f"{_agreement(run, rows)} {step_findings.agreement(run)}".strip()),))
-    if rows and all(row.passed for row in rows) and not (run._metric or run._known_wrong):
+    if rows and all(row.passed for row in rows) and not run._known_wrong:
         text = f"In a single call, what was tested is within the tolerance: the largest error is {_largest(rows):.2g}."
-        found.append(Finding(Kind.DETAIL, text))
+        found.append(Finding(Kind.DETAIL, f"Of what was tested, {_agreement(run, rows)}" if run._metric else text))
     return Verdict(tuple(found))
 
 

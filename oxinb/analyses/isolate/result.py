@@ -96,4 +96,4 @@ class Isolation(Result, kind="isolation"):
         else:
             text = f"There is nothing to isolate: no fault was found on {self.provider} with these inputs."
             yield Finding(Kind.AGREEMENT, text)
-        yield from all_of(Kind.NOTICE, self.notes)
+        yield from all_of(Kind.CAVEAT, self.notes)

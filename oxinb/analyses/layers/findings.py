@@ -41,9 +41,9 @@ def findings(layers: "LayerErrors") -> Iterator[Finding]:
         yield Finding(Kind.DETAIL, f"{why}: {count(rounding, 'tensor')}.")
     if table["finding"].eq(Untested.RANDOM_NODE.value).any():
         yield Finding(
-            Kind.DETAIL, "Random nodes are not tested: every provider is given the reference's random values."
+            Kind.WEAK_TEST, "Random nodes are not tested: every provider is given the reference's random values."
         )
-    yield from all_of(Kind.DETAIL, layers._notes)
+    yield from all_of(Kind.WEAK_TEST, layers._notes)
     yield from context(layers.inputs, layers._model_notes)
 
 

@@ -76,9 +76,11 @@ def compile_graph(store: Store, setup: Setup, with_weights: bool) -> dict[str, A
         try:
             if setup["provider"] != "CPUExecutionProvider":
                 options.add_provider(setup["provider"], setup["provider_options"])
+            model = store.model(setup)
             ort.ModelCompiler(
                 options,
-                store.model(setup),
+                # The compiler cannot open a full path with letters that the code page lacks.
+                os.path.relpath(model) if isinstance(model, str) else model,
                 **(to_file if with_weights else {"get_initializer_location_func": _leave_out}),
                 graph_optimization_level=options.graph_optimization_level,
             ).compile_to_file(str(graph_file))
