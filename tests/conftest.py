@@ -15,12 +15,10 @@ from tests.helpers import unavailable
 matplotlib.use("agg")
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
-# Advice tries every runtime that is set up, so only the tests that ask for `addons` see them.
 _SET_UP = {
     FOLDER_VARIABLE: str(ADDONS["webgpu"].home.parent),
-    WINDOWSML_VARIABLE: os.environ.pop(WINDOWSML_VARIABLE, ""),
+    WINDOWSML_VARIABLE: os.environ.get(WINDOWSML_VARIABLE, ""),
 }
-os.environ[FOLDER_VARIABLE] = os.path.join(_SET_UP[FOLDER_VARIABLE], "hidden")  # noqa: PTH118
 _DIRECTML_COMMAND, _SEES_DIRECTML = os.environ.get(COMMAND_VARIABLE, ""), pytest.StashKey()
 
 
@@ -42,6 +40,13 @@ def pytest_runtest_setup(item):
     if item.config.stash.get(_SEES_DIRECTML, True) != is_marked:  # or else a module's own setting would be undone
         item.config.stash[_SEES_DIRECTML] = is_marked
         os.environ[COMMAND_VARIABLE] = _DIRECTML_COMMAND if is_marked else sys.executable
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _hide_addons():
+    """Advice tries every runtime that is set up, so only the tests that ask for `addons` see them."""
+    os.environ[FOLDER_VARIABLE] = os.path.join(_SET_UP[FOLDER_VARIABLE], "hidden")  # noqa: PTH118
+    os.environ.pop(WINDOWSML_VARIABLE, None)
 
 
 @pytest.fixture(scope="session")

@@ -42,7 +42,7 @@ def test_with_the_other_runtimes(tmp_path, windowsml, webgpu):
 def test_the_downloaded_models_hear_and_see(tmp_path, no_directml):
     """On the CPU, because Whisper takes minutes on a software adapter."""
     shown = execute(bundled("notebooks") / f"{DOWNLOADS}.ipynb", tmp_path)
-    assert len(live_origins(shown)) >= 3 and "walk in the park" in shown and "'text.png', at 320x160" in shown
+    assert len(live_origins(shown)) >= 3 and "walk in the park" in shown and "at 320x160, BGR" in shown
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

@@ -26,7 +26,7 @@ from oxinb.rows import shared_fields, table_of
 from oxinb.runtime.providers import CPU, DIRECTML, WINDOWSML, Provider
 from oxinb.runtime.session import plain_form_note
 from oxinb.runtime.usage import Usage
-from oxinb.wording import listing
+from oxinb.wording import listing, quoted
 
 _UNVERIFIED = "It passed a quick check, but the search ended before the full one."
 
@@ -163,9 +163,9 @@ def _missing_permissions(trial: Trial, allow: frozenset[str]) -> str:
         missing.append(f"a change of outputs (outputs={_outputs_argument(candidate)!r})")
     if MAX_LENGTH in trial.permissions - allow:
         missing.append(f"a cache of fixed length (max_length={candidate.provider.max_length})")
-    needed = tuple(name for name in candidate._permissions if name in trial.permissions - {OUTPUTS, MAX_LENGTH})
-    if not allow.issuperset(needed):
-        missing.append(f"{listing(PERMISSION_WORDS[name] for name in needed if name not in allow)} (allow={needed!r})")
+    lacking = trial.permissions - allow - {OUTPUTS, MAX_LENGTH}
+    if needed := [name for name in candidate._permissions if name in lacking]:
+        missing.append(f"{listing(PERMISSION_WORDS[name] for name in needed)} (allow {quoted(needed)})")
     return f"It needs your permission for {listing(missing)}." if missing else ""
 
 

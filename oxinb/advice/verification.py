@@ -59,7 +59,7 @@ class Verifier:
         if reference.random_outputs:
             return Outcome(
                 objection=f"It cannot be verified, because {quoted(reference.random_outputs, most=3)} is random. "
-                "Give inputs that turn the noise off, or permit noise as an input (allow=('noise',)), which works for "
+                "Give inputs that turn the noise off, or permit noise as an input (allow 'noise'), which works for "
                 "nodes in a single model's main graph."
             )
         if not reference.can_detect_errors:

@@ -114,7 +114,7 @@ def test_a_size_that_was_asked_for_is_never_changed():
 def test_the_search_is_remembered_and_skipped_for_own_values(monkeypatch):
     model = load(PICKY)
     Workload.of(model)
-    monkeypatch.delattr(feeding, "_search")
+    monkeypatch.delattr(feeding, "_search_for_guess")
     assert Workload.of(model, None, seed=1).first.shapes == {"x": (1, 16)}
     assert Workload.of(model, np.ones((1, 3)), seed=1).first.shapes == {"x": (1, 3)}
 

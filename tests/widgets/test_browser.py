@@ -291,7 +291,7 @@ def test_a_profile_names_the_fallbacks_first(visit):
     visit.tab("fast")
     visit.do("Profile")
     findings = visit.find("section[data-name=profile] .oxinb-findings")
-    expect(findings.locator("p").first).to_contain_text("1 node falls back to the CPU: Det")
+    expect(findings.locator("p").first).to_contain_text("Det 'det_1'")
     expect(findings).not_to_contain_text("Fusion")
 
 

@@ -29,6 +29,8 @@ def test_apply_ends_in_success_and_advising_again_finds_nothing_more(visit):
     before_and_after = visit.find("section[data-name=applied] tr:has-text('Where') td b")
     expect(before_and_after).to_have_text(["5 nodes fall to the CPU", "On DirectML"])
     expect(visit.find("mark, .oxinb-old")).to_have_count(0)
+    visit.choose("CPU threads", "auto")  # or the option would come with it, in a zip file
+    visit.settle()
     name, data = visit.download("Download", "section[data-name=applied]")
     assert name == "cnn_opset22-lower-opset.onnx" and oxinb.load(data).opsets["ai.onnx"] < 22
 
