@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import oxinb
 
 ROOT = Path(oxinb.__file__).parent
@@ -34,6 +36,7 @@ def test_rows_become_dicts_only_on_their_way_to_json():
     assert files_with(r'to_dict\("(records|index)"\)') == {"results/archive.py"}
 
 
+@pytest.mark.slow
 def test_importing_oxinb_loads_no_drawing_or_widget_library():
     code = "import oxinb, sys; assert not {'matplotlib', 'ipywidgets'} & set(sys.modules); print(oxinb.Explorer)"
     assert "Explorer" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout

@@ -54,6 +54,7 @@ def marked(page):
     return pytest.param(page, marks=[pytest.mark.directml] if "# needs DirectML" in text(page) else [], id=page.stem)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [marked(page) for page in MANUAL])
 def test_a_page_opens_with_code_that_prints_what_it_shows(page, request, tmp_path, monkeypatch, capsys):
     if not request.node.get_closest_marker("directml"):

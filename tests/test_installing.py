@@ -23,6 +23,7 @@ def test_a_python_without_wheels_is_told_so(version, platform, words):
     assert not any(run.why_unsupported((3, 14), each) for each in ("win-amd64", "macosx-14.0-arm64", "linux-aarch64"))
 
 
+@pytest.mark.slow
 def test_a_user_gets_no_tools_of_development(tmp_path, monkeypatch):
     installs = []
     monkeypatch.setattr(run, "VENV", tmp_path)

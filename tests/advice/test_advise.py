@@ -45,12 +45,14 @@ def test_the_saved_best_runs_on_directml_and_agrees_with_the_original(name, tmp_
         np.testing.assert_allclose(value, expected[output], rtol=5e-3, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_the_opset_22_sample_ends_with_no_cpu_node():
     advice = oxinb.advise("sample:cnn_opset22")
     assert (advice.after.source, advice.before.counts["cpu"], advice.after.counts["cpu"]) == ("observed", 5, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_what_no_fix_cures_stays_on_the_cpu(tmp_path, capsys):
     model = parse('g (double[1, 6, 2] x, int64 axis) => (double[1, 6, 2] y) { y = DFT(x, "", axis) }', 20)
@@ -86,6 +88,7 @@ def test_a_model_that_the_cpu_cannot_run_is_checked_on_its_plain_form(no_directm
     assert advice.best.fixes == ["batch-first"] and "rewritten copy" in advice._reference
 
 
+@pytest.mark.slow
 def test_costly_fixes_are_listed_but_need_allowing(no_directml):
     model = parse("g (float[N, M] x) => (float[N, M] y) { t = Relu(x) y = Neg(t) }")
     waiting = dict.fromkeys(("pin", "runtime-fusion", "float16"), "not allowed")
@@ -132,6 +135,7 @@ def test_the_command_saves_the_best_and_never_over_the_original(tmp_path, capsys
     assert original.read_bytes() == case("gelu_opset20").read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_on_an_adapter_that_counts_as_a_gpu_every_working_candidate_is_timed(timed):
     advice = advise_allowed(case("gelu_opset20"), also=["float16"])
@@ -142,6 +146,7 @@ def test_on_an_adapter_that_counts_as_a_gpu_every_working_candidate_is_timed(tim
     assert "(ms)" in advice.plot_candidates().get_xlabel()
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_wrong_values_are_tried_without_metacommands(monkeypatch):
     """Only a vendor's driver has metacommands, so here their cure is the fusion that is turned off with them."""

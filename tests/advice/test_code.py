@@ -57,6 +57,7 @@ def test_the_python_runs_on_the_cpu(tmp_path):
     assert_right(answers([sys.executable], tmp_path, best.code_for("python")))
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize("on_device", [False, True])
 def test_the_python_runs_on_directml_as_shapes_change(on_device, tmp_path):
@@ -70,6 +71,7 @@ def test_the_python_runs_on_directml_as_shapes_change(on_device, tmp_path):
         np.testing.assert_allclose(found, -np.tanh(once) * once, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_the_python_of_a_pipeline_runs(tmp_path):
     (pipeline := in_two_stages()).save(tmp_path)
@@ -138,6 +140,7 @@ def test_the_saved_script_finds_an_adapter_by_itself(tmp_path):
     assert_right(answers(directml_host().command, tmp_path, code))
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_code_for_windows_ml_does_not_run_unnoticed_on_another_runtime(tmp_path):
     (pipeline := oxinb.Pipeline({"only": candidate(oxinb.Provider("directml", runtime="windowsml"))})).save(tmp_path)

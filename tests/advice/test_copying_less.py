@@ -75,6 +75,7 @@ def test_classes_whose_number_is_not_fixed_do_not_overflow():
     assert outputs_of(best, {"x": x})["y"].tolist() == [299]
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize(("model", "wish"), [(segmenter(), "classes"), (painter("y = Sigmoid(c)"), "picture")])
 def test_every_candidate_has_the_reduction_and_float16_passes_despite_ties(model, wish):

@@ -90,6 +90,7 @@ def test_without_directml_the_fault_is_avoided_and_the_original_rejected(no_dire
     assert_right(advice, "cpu", feeds, wanted)
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize("name", ["complex", "reverse", "rotary", "past", "uneven", "attribute", "input"])
 def test_the_best_is_right_on_directml_in_one_file(name):

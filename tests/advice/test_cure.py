@@ -100,25 +100,29 @@ def test_a_split_has_as_few_stages_as_the_wiring_allows():
 
 @pytest.mark.directml
 class TestOnDirectml:
+    @pytest.mark.slow
     def test_it_repeats_until_the_model_is_right(self):
         with without_entries(), only_remedies("keep-on-cpu"):
             advice = advise_allowed(parse(TWO_FAULTS), shapes={"N": 4})
         assert len(advice.best.changes) == 2 and oxinb.compare(advice.best, seconds=0, fallback=False).passed
 
+    @pytest.mark.slow
     @pytest.mark.parametrize("entries", [nullcontext, without_entries])
     def test_a_stale_shape_is_deleted_and_nothing_else_changes(self, entries):
         model = parse("g (float[N, 4] x) => (float[N, 4] y) <float[1, 4] r> { r = Relu(x) y = Neg(r) }")
         with entries():
             assert advise_allowed(model, shapes={"N": 3}).best.fixes == ["stale-shapes"]
 
+    @pytest.mark.slow
     def test_a_buried_fault_is_cured_and_the_rest_stays(self):
         advice = buried("dequantize_per_axis")
         assert advice.best.fixes == ["other-opset"] and share_on_directml(advice, 200) >= 0.9
 
+    @pytest.mark.slow
     def test_a_split_is_a_pipeline_with_the_models_own_inputs_and_outputs(self, tmp_path):
         model, x = parse(NEEDS_A_SPLIT, 18), np.arange(64, dtype=np.float32).reshape(1, 1, 8, 8)
         advice = advise_allowed(model, also=["split"])
-        assert "allow=('split',)" in advice.summary.splitlines()[0] and advice.best.provider.name == "cpu"
+        assert "allow 'split'" in advice.summary.splitlines()[0] and advice.best.provider.name == "cpu"
         assert "split" not in advice.candidates and advice.table["candidate"].str.startswith("keep-on-cpu").sum() <= 2
         pipeline = advise_allowed(model, allow="split").best
         assert_same_outputs(outputs_of(model, {"x": x}), outputs_of(pipeline, {"x": x}, pipeline.provider))
@@ -128,6 +132,7 @@ class TestOnDirectml:
             assert main(["advise", str(tmp_path / "m.onnx"), "--allow", "split", "-o", str(tmp_path / "parts")]) == 0
         assert (tmp_path / "parts" / "run.py").exists() and (tmp_path / "parts" / "cpu_2.onnx").exists()
 
+    @pytest.mark.slow
     @pytest.mark.parametrize(
         ("text", "fed", "fix"),
         [
@@ -143,6 +148,7 @@ class TestOnDirectml:
         best = advise_allowed(parse(f"g {text}"), shapes={"N": fed}).best
         assert best.fixes == [fix] and oxinb.compare(best, shapes={"N": 3}, seconds=0, fallback=False).passed
 
+    @pytest.mark.slow
     def test_a_refusal_on_a_branch_that_no_input_takes(self):
         model = parse("""g (float[N, 2, 2, 3, 3] a, bool c) => (float[N, 2, 2, 3, 3] y) { y = If(c) <
             then_branch = t () => (float[N, 2, 2, 3, 3] p) { p = Neg(a) },
@@ -152,6 +158,7 @@ class TestOnDirectml:
             advice = advise_allowed(model, inputs={"c": True}, shapes={"N": 2})
         assert advice.best.fixes == [] and "forced" in said(advice, Kind.CAVEAT)
 
+    @pytest.mark.slow
     def test_where_a_remedy_brings_a_fault_of_its_own_a_plain_split_is_left(self):
         model = parse("""g (float[N, 2, 2, 1, 2, 2, 1, 3] x) => (r, y) <int64[2, 2] i = {1, 2, 0, 1}> {
             r = Relu(x) g = Gather <axis = -1> (r, i) y = ReduceSum <keepdims = 0> (g) }""")
@@ -163,6 +170,7 @@ class TestOnDirectml:
         feeds = case_of(model, {"N": 2}).fed.feeds
         assert_same_outputs(outputs_of(model, feeds), outputs_of(best, feeds, best.provider), 1e-4)
 
+    @pytest.mark.slow
     def test_a_node_that_could_be_right_by_chance_and_cannot_be_kept_leaves_directml(self):
         advice = advise_allowed(parse(EMPTY_SUM), inputs=NO_COLUMNS, allow="split")
         assert advice.after.warnings["hazard"].ne("empty-input").all() and advice._best.directml == "agrees"

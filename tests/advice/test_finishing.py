@@ -29,6 +29,7 @@ def large():
     return with_weights(model, w=np.random.default_rng(0).standard_normal((1536, 1536), np.float32) / 40)
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize(
     ("text", "shape"),
@@ -49,6 +50,7 @@ def test_the_best_is_right_on_its_provider_at_other_sizes(text, shape):
     assert_same_outputs(outputs_of(model, feeds), outputs_of(best, feeds, best.provider))
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_float16_leaves_out_a_sum_that_grows_with_the_input_and_states_its_range():
     model = parse("""g (float[1, T, 64] x) => (float[1, 64] y) <int64[1] time = {1}> {
@@ -78,6 +80,7 @@ def test_another_question_starts_afresh(other, no_directml):
     assert "Checking original" in reported(parse(CHAIN), allow="pin", budget=0, **other)[1]
 
 
+@pytest.mark.slow
 def test_large_weights_come_back_into_the_file_and_other_weights_are_another_model(tmp_path, no_directml):
     advice = advise_allowed(large(), allow="float16", also=["pin"])
     feeds = {"x": RANDOM.standard_normal((2, 1536), np.float32)}
@@ -95,6 +98,7 @@ def test_large_weights_come_back_into_the_file_and_other_weights_are_another_mod
         assert_same_outputs(outputs_of(large(), own), outputs_of(tmp_path / "saved.onnx", own), 2e-2)
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_a_candidate_has_one_time_everywhere(timed):
     advice = advise_allowed(parse(CHAIN), allow="pin")
@@ -120,6 +124,7 @@ def test_a_sum_over_any_dynamic_axis_stays_in_float32(dims, keep, no_directml):
     assert "float16" in best.fixes and "would overflow on a long enough input" in best.changes[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_a_branch_that_no_input_takes_is_verified_at_other_sizes():
     model = parse("""g (float[1, 1, L] x, bool c) => (float[1, 1, K] y) { y = If(c) <

@@ -45,6 +45,7 @@ def script_tokens(command, folder, code, wanted):
     return json.loads(done.stdout.splitlines()[-1])[0]
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize("name", ["llama_genai", "t5"])
 def test_the_best_writes_the_right_tokens_in_a_session_and_from_its_folder(name, tmp_path):
@@ -60,6 +61,7 @@ def test_the_best_writes_the_right_tokens_in_a_session_and_from_its_folder(name,
     assert advice.best.code_for("python") == (tmp_path / "run.py").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_the_graphs_of_a_folder_share_their_weights_and_run_without_oxinb(tmp_path):
     best, wanted = advised("llama").best, expected("llama")
     best.save(tmp_path)
@@ -70,6 +72,7 @@ def test_the_graphs_of_a_folder_share_their_weights_and_run_without_oxinb(tmp_pa
     assert f"max_length={LENGTH}" in subprocess.run(too_long, cwd=tmp_path, capture_output=True, text=True).stderr
 
 
+@pytest.mark.slow
 def test_a_fault_that_shows_only_in_a_full_cache_is_found(monkeypatch):
     def hides_the_oldest_place(self):
         return self.add("Or", hidden(self), self.array(np.arange(self.max_length) == 0))
@@ -81,6 +84,7 @@ def test_a_fault_that_shows_only_in_a_full_cache_is_found(monkeypatch):
     assert set(advice.table.loc[advice.table["costs"] == "max-length", "status"]) == {"rejected"}
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_without_a_length_steps_decide_and_nothing_recompiles_at_each_token(monkeypatch):
     monkeypatch.setattr(Runs, "is_timed", lambda *_: True)
@@ -94,6 +98,7 @@ def test_without_a_length_steps_decide_and_nothing_recompiles_at_each_token(monk
     assert (timed["step_ms"] == timed["median_ms"]).all() and timed["prompt_ms"].notna().all()
 
 
+@pytest.mark.slow
 def test_a_length_that_the_model_or_the_prompt_cannot_have_is_refused():
     for length in (10, 300):
         advice = advise("gpt2", max_length=length)
@@ -105,6 +110,7 @@ def test_a_length_that_the_model_or_the_prompt_cannot_have_is_refused():
         advise("gpt2", max_length="long")
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize("name", ["llama_genai", "t5"])
 def test_on_a_gpu_the_step_is_replayed_and_new_texts_stay_right(name, monkeypatch, tmp_path):

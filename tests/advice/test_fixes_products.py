@@ -44,6 +44,7 @@ def test_zero_points_with_batch_axes_keep_their_operand_as_it_is():
     assert matmul_rank.RULE.apply(case_of(parse(text)).graph) is None
 
 
+@pytest.mark.slow
 @each_form
 @pytest.mark.parametrize("provider", ["cpu", pytest.param("directml", marks=pytest.mark.directml)])
 def test_a_sum_of_no_terms_is_zero_after_advice_and_others_stay(form, provider, request):

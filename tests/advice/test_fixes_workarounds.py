@@ -51,6 +51,7 @@ def check(fix, model, *shape_sets, inputs=None):
     return after
 
 
+@pytest.mark.slow
 @settings(quick, max_examples=25)
 @given(st.data(), st.sampled_from([(5, 5), (6, 5), (5, 6), (4, 5), (5, 4), (5, 3), (5, 2), (2, 5), (5, 1), (1, 6)]))
 def test_matmul_keeps_its_outputs_however_the_batch_axes_broadcast(data, ranks):
@@ -75,6 +76,7 @@ def test_matmul_still_takes_an_empty_batch():
     check(fix_of(matmul_rank), model, {"N": 2}, {"N": 0})
 
 
+@pytest.mark.slow
 @quick
 @given(st.integers(1, 4), st.sampled_from([14, 21]), st.booleans(), st.booleans())
 def test_reshape_keeps_its_outputs(size, opset, computed, in_branch):
@@ -90,6 +92,7 @@ def test_reshape_keeps_allowzero_where_a_size_may_be_zero():
     assert fix_of(reshape_allowzero).propose(case_of(model)) is None
 
 
+@pytest.mark.slow
 @quick
 @given(
     st.integers(2, 3),
@@ -115,6 +118,7 @@ def test_convtranspose_leaves_external_weights_where_they_are(tmp_path):
     assert graph_of(check(fix_of(convtranspose_1d), tmp_path / "m.onnx", None)).weight_files
 
 
+@pytest.mark.slow
 @settings(quick, max_examples=25)
 @given(
     st.integers(-2, -1),
@@ -140,6 +144,7 @@ def test_pad_keeps_its_outputs(first, others, mode, opset, computed, in_branch):
         check(fix_of(negative_pads), model, {"H": 7}, {"H": 9})
 
 
+@pytest.mark.slow
 @quick
 @given(
     st.lists(st.sampled_from([-2, -1, 1, 2]), min_size=1, max_size=2),
@@ -162,6 +167,7 @@ def test_slice_over_any_number_of_axes():
     assert_same_outputs(outputs_of(model, feeds), outputs_of(after, feeds))
 
 
+@pytest.mark.slow
 @settings(quick, max_examples=20)
 @given(st.sampled_from([9, 11, 13, 18]), st.sampled_from(["equal", "stored", "computed"]), st.booleans(), st.booleans())
 def test_split_keeps_its_outputs(opset, sizes, dynamic, negative_axis):

@@ -119,6 +119,7 @@ def test_a_healthy_model_passes_and_is_left_alone():
     assert risk in said(run, Kind.WEAK_TEST) and risk in said(advice, Kind.CAVEAT)
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize(
     ("body", "sets"),
@@ -133,6 +134,7 @@ def test_advice_cures_what_is_not_measured_as_a_norm(body, sets):
     assert_right_on_directml(advice, sets[-1], outputs_of(model_of(body), sets[-1]))
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize(
     ("name", "fix"), [("rms_block", NORMS.name), ("groupnorm_loud", NORMS.name), ("flow_warp_half", "cast-to-float32")]

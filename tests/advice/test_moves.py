@@ -48,6 +48,7 @@ class TestOutputs:
         assert main(["advise", str(tmp_path / "m.onnx"), "--keep-output", "y", "-o", str(tmp_path / "y.onnx")]) == 0
         assert list(oxinb.load(tmp_path / "y.onnx").outputs["name"]) == ["y"]
 
+    @pytest.mark.slow
     @pytest.mark.directml
     def test_the_cpu_is_timed_without_them_too(self, timed):
         advice = advise_allowed(parse(WITH_A_MAP), outputs=["y"])
@@ -77,7 +78,7 @@ class TestNoise:
 
     def test_it_lets_fixes_be_verified_and_needs_allowing(self, no_directml):
         model = parse("g (float[N, 3] x) => (float[N, 3] y) { r = RandomNormalLike(x) a = Add(x, r) y = Gelu(a) }", 20)
-        assert "allow=('noise',)" in " ".join(advise_allowed(model).table["why"])
+        assert "allow 'noise'" in " ".join(advise_allowed(model).table["why"])
         assert advise_allowed(model, allow="noise").best.fixes
 
     def test_noise_that_only_a_dropped_output_needs_is_no_input(self, no_directml):
@@ -128,6 +129,7 @@ class TestFusionAtRunTime:
         assert best.provider.fusion == "runtime" and list(best.inputs["shape"]) == ["[N, 8]"]
         assert advise_allowed(parse(CHAIN), allow="pin", keep_dynamic="N").best.provider.fusion is True
 
+    @pytest.mark.slow
     @pytest.mark.directml
     def test_a_change_of_shape_costs_what_it_adds_to_a_steady_call(self, timed, monkeypatch):
         def with_known_times(session, script, *more):
@@ -160,6 +162,7 @@ class TestSplit:
     def test_there_is_none_unless_it_beats_both(self, directml):
         assert speed_split.best_stretch(self.costs([5, 5, 5], directml, 1)) is None
 
+    @pytest.mark.slow
     @pytest.mark.directml
     def test_it_is_verified_timed_and_only_listed_unless_allowed(self, timed, monkeypatch):
         # A software adapter beats the CPU on no stretch, so the choice among the measured costs is made here.
@@ -175,6 +178,7 @@ class TestSplit:
 
 
 class TestFloat16Search:
+    @pytest.mark.slow
     @pytest.mark.directml  # the CPU would hide the loss, by computing in float32
     def test_nodes_inside_a_branch_are_converted_where_a_trial_bears_it_out(self):
         model = parse("""g (float[8] x, bool c) => (float[8] y) <float big = {3000.0}> { y = If(c) <

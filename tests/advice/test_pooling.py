@@ -21,6 +21,7 @@ FEEDS = {"x": np.arange(1, 17, dtype=np.float32).reshape(1, 1, 4, 4)}
 PYTORCH = [[[[14 / 9, 30 / 9, 2], [57 / 9, 11, 6], [4.5, 7.5, 4]]]]
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize(("sides", "opset"), [("4, 4", 19), ("H, W", 21)])
 def test_an_overhanging_average_is_directmls_fault_and_is_cured_there(sides, opset):
@@ -36,6 +37,7 @@ def test_an_average_whose_windows_fit_agrees():
     assert oxinb.compare(parse(AVERAGE.format("5, 5"), 19), seconds=0).passed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", explicit_pads.RULE.operators.split())
 def test_the_rewrite_gives_the_third_opinions_values_and_the_cpus_faults_are_foreseen(op):
     (shows,), compared = (fault.shows for fault in CPU_FAULTS if fault.rule is explicit_pads.RULE), 0
@@ -52,6 +54,7 @@ def test_the_rewrite_gives_the_third_opinions_values_and_the_cpus_faults_are_for
     assert compared > 20
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_the_cpus_wrong_pooling_is_not_kept_where_directml_refuses_another_node():
     model = parse("""g (float[1, 1, 6] x, float[1, 1, 3] w) => (y, u) {

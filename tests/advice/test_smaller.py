@@ -97,12 +97,14 @@ def test_a_sensitive_layer_stays_in_floats():
     assert bits_of(advice.best) == [8, 8, 32, 8]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("allow", "wide"), [(("int4",), 32), pytest.param(BOTH, 8, marks=pytest.mark.directml)])
 def test_the_users_metric_decides_which_layers_take_four_bits(allow, wide):
     advice = advise(branches((1, 300, 1, 1)), allow=allow, metric="cosine", threshold=0.999)
     assert bits_of(advice.best) == [4, wide, 4, 4]
 
 
+@pytest.mark.slow
 def test_every_input_of_the_users_counts():
     def is_close(wanted, got):
         return float(np.abs(wanted["y"] - got["y"]).max() < 1e-6)

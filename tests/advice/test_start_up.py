@@ -22,6 +22,7 @@ def test_a_slower_start_is_made_up_for_by_faster_calls(start_ms, median_ms, call
     assert [weighed.pays_from for weighed in with_break_even(rows)] == pytest.approx([math.nan, calls], nan_ok=True)
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize("is_gpu", [False, True])
 def test_memory_is_measured_on_any_adapter_and_the_start_on_a_gpu(is_gpu, monkeypatch):
@@ -35,6 +36,7 @@ def test_memory_is_measured_on_any_adapter_and_the_start_on_a_gpu(is_gpu, monkey
         assert math.isnan(table["gpu_mb"]["stay on the CPU"]) and table["host_mb"]["stay on the CPU"] > 4
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_a_fixed_cache_has_its_start_and_memory_too(timed):
     rows = [row for row in advise("llama_genai", steps=2)._rows if row.median_ms > 0]

@@ -129,6 +129,7 @@ def test_an_empty_batch_is_verified_at_a_size_that_has_values(monkeypatch, no_di
     assert advise_allowed(model, inputs=np.zeros(0)).table.set_index("candidate")["status"]["wrong"] == "rejected"
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_a_refusal_is_cured_where_the_outputs_are_always_empty():
     model = parse("g (float[0,2] a, float[2] b, float[2] c) => (float[0,2] y) { y = Sum(a, b, c) }")
@@ -178,6 +179,7 @@ def test_the_search_goes_on_until_each_output_can_tell(monkeypatch, no_directml,
     assert advice.table.set_index("candidate")["status"]["wrong"] == "rejected"
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_a_size_that_does_not_fit_a_packed_weight_rejects_no_fix():
     model = parse("""g (float16[N, M] x, float16[K] gamma) => (float16[N, M] y)
@@ -186,6 +188,7 @@ def test_a_size_that_does_not_fit_a_packed_weight_rejects_no_fix():
     assert advise_allowed(model, shapes={"N": 2, "M": 2, "K": 2}).best.fixes == ["skip-apart"]
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_where_nothing_gives_values_it_says_that_only_shapes_were_compared():
     stored = "int64[1] a = {0}, int64[1] b = {9}, int64[1] back = {-1}"

@@ -46,6 +46,7 @@ def test_the_tolerance_fits_the_coarsest_type_in_the_model():
     assert (loose, tight) == (2e-2, 1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_a_tolerance_changes_the_verdict_without_a_run():
     run = oxinb.compare("sample:cnn", seconds=0)
@@ -60,6 +61,7 @@ def test_a_failed_run_names_the_node_and_what_was_fed():
         oxinb.compare(model, TWICE, shapes={"N": 2})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("format", "start"), [("png", b"\x89PNG"), ("svg", b"<?xml"), ("pdf", b"%PDF")])
 def test_charts_export(run, tmp_path, format, start):
     run.plot_error().figure.savefig(tmp_path / f"own.{format}")

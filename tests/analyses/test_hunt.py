@@ -32,6 +32,7 @@ LEFT_OUT = ("Memcpy", ".dml.", "SequenceEmpty")  # the runtime's own, and one wi
 quietly = pytest.mark.filterwarnings("ignore:A hunt runs odd models")
 
 
+@pytest.mark.slow
 def test_every_operator_with_a_kernel_has_valid_models():
     wanted = [op for op in directml_kernels().operators if not any(word in op for word in LEFT_OUT)]
     assert [op for op in wanted if op not in FAMILIES or not Trial.drawn(op, "test")] == []
@@ -44,6 +45,7 @@ def test_one_choice_changes_alone():
     assert {name for name in trial.choices if trial.choices[name] != other.choices[name]} == {"upper"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("op", "rule"),
     [
@@ -89,6 +91,7 @@ def test_a_hunt_needs_directml(no_directml):
         oxinb.survey(hunt=1)
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_a_fault_that_is_not_foreseen_gets_its_edges_and_its_smallest_model():
     with without_entries(), pytest.warns(OxinbWarning, match="hang"):

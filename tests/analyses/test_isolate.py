@@ -119,6 +119,7 @@ def test_a_fault_is_followed_into_the_branch_that_is_taken():
     assert oxinb.isolate(model, "cpu", {"c": np.array(True)}).nodes == ["inner"]
 
 
+@pytest.mark.slow
 def test_a_crash_is_isolated(tmp_path):
     model = parse("""g (int32[2] x, int32[2] d) => (int32[2] y) {
         a = Identity(x)  b = Neg(d)  [trap] c = Div(a, b)  y = Abs(c)
@@ -175,6 +176,7 @@ def test_a_buried_directml_fault_is_found(name, place, fault, tmp_path):
     assert shown.returncode == 1 and b"The fault shows." in shown.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_a_fault_of_fusion_follows_the_providers_options():
     result = oxinb.isolate(case("split_gate"))
@@ -182,6 +184,7 @@ def test_a_fault_of_fusion_follows_the_providers_options():
     assert oxinb.isolate(case("split_gate"), oxinb.Provider("directml", fusion=False)).fault is None
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_nodes_that_only_link_others_are_wired_past():
     # Among these neighbours the fault of Split is a refusal, which reaches past a Cast that changes nothing.

@@ -57,7 +57,7 @@ def test_every_kind_of_value_and_a_random_node_cross_pieces():
     }""")
     layers = oxinb.layer_errors(model, TWICE, memory=1, isolated=True)
     assert list(layers.table["passed"]) == [None] + [True] * 6
-    assert layers.table["finding"][0] == Untested.RANDOM_NODE and "random" in said(layers, Kind.DETAIL)
+    assert layers.table["finding"][0] == Untested.RANDOM_NODE and "random" in said(layers, Kind.WEAK_TEST)
 
 
 def test_external_weights_and_subgraphs(tmp_path):
@@ -98,6 +98,7 @@ def test_bad_options(option):
         oxinb.layer_errors("sample:cnn", TWICE, **option)
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_real_faults():
     assert oxinb.layer_errors("sample:cnn").table["passed"].eq(True).all()
@@ -111,6 +112,7 @@ def test_real_faults():
     assert resize.with_tolerance(1e3).first_bad is None
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_the_first_bad_node_is_where_the_error_leaps_and_not_where_it_creeps_past_the_tolerance():
     def model(ending):

@@ -94,6 +94,7 @@ def check_surfaces(run, charts):
     assert (run.passed is False) == (False in verdicts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("passed", "make"), OUTCOMES)
 def test_no_surface_contradicts_the_verdict(passed, make, tmp_path, monkeypatch):
     monkeypatch.setattr("oxinb.views.report.inline_chart", chart_words)
@@ -109,6 +110,7 @@ def test_no_surface_contradicts_the_verdict(passed, make, tmp_path, monkeypatch)
         check_surfaces(saved.with_tolerance(tolerance), [chance.choice(saved._CHARTS)])
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize(
     ("model", "flags", "code"),

@@ -67,6 +67,7 @@ class TestHiddenFaults:
         assert oxinb.compare(model, shapes={"L": 32}, seconds=0).passed is is_healthy
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize(("declared", "passed"), [("", True), ("<float[1, 4] r>", False)])
 def test_a_pipeline_is_given_other_sizes_as_a_whole(declared, passed):
@@ -87,6 +88,7 @@ def test_a_fault_in_a_branch_that_cannot_be_forced_leaves_no_verdict():
     assert run.passed is None and run.errors["passed"].all() and "MatMul" in said(run, Kind.NOT_TESTED)
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_steps_that_a_pinned_provider_cannot_run_leave_no_verdict():
     faulty = growing("<float[1, 2, 1, 4] r>")

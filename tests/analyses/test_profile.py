@@ -128,6 +128,7 @@ def test_the_cpu_is_not_passed_off_as_directml(no_directml):
     assert run.plot_operators().figure.get_suptitle().startswith("DirectML was not tested")
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_each_time_on_directml_says_what_it_measures():
     run = oxinb.profile(awkwardly_named(), "directml", runs=2)
@@ -157,6 +158,7 @@ def with_a_heavy_node():
     return with_weights(parse(graph), u=(32, 32, 1, 1), v=(32, 32, 9, 9), w=(32, 32, 1, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_a_heavy_node_in_a_light_graph_comes_first(tmp_path):
     run = oxinb.profile(with_a_heavy_node(), "directml", runs=2)
@@ -167,6 +169,7 @@ def test_a_heavy_node_in_a_light_graph_comes_first(tmp_path):
     assert run.plot_parts().get_xlabel() == "time per call (ms)"
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_nodes_beyond_the_budget_have_no_gpu_time():
     run = oxinb.profile(with_a_heavy_node(), "directml", runs=1, budget=1e-6)

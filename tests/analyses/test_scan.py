@@ -110,6 +110,7 @@ def test_the_cpu_standing_in_is_not_called_directml(no_directml):
     assert row["ran_on"] == "cpu" and pd.isna(row["directml_ms"]) and row["passed"] is None
 
 
+@pytest.mark.slow
 def test_a_hang_is_a_row(no_directml, monkeypatch):
     monkeypatch.setenv("OXINB_TIMEOUT", "2")
     run = oxinb.scan([endless_loop(), case("conv_small")], compare=True, seconds=0.01)
@@ -131,6 +132,7 @@ def test_a_crash_is_a_row(no_directml, monkeypatch):
     assert list(run.table["status"]) == ["crashed", "done"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["threads", "spawn", *["fork"] * (sys.platform == "linux")])
 def test_any_executor_gives_the_same_tables(folder, kind):
     serial = predict(folder)
@@ -150,6 +152,7 @@ def test_a_packed_model_needs_no_files_unless_it_is_large(folder, monkeypatch):
     assert "Share the folder" in task.examine(large, settings).detail
 
 
+@pytest.mark.slow
 def test_a_broken_pool_keeps_the_finished_rows():
     with ProcessPoolExecutor(1, SPAWN) as pool:
         worker = psutil.Process(pool.submit(os.getpid).result())
@@ -179,6 +182,7 @@ def test_dask_loses_nothing_with_a_worker(folder, capsys):
     assert [row["model"] for row in json.loads(capsys.readouterr().out)["table"]] == NAMES
 
 
+@pytest.mark.slow
 def test_timing_waits_for_another_process(no_directml, monkeypatch, tmp_path):
     monkeypatch.setenv("OXINB_CACHE", str(tmp_path))
     engine = placing_engine(oxinb.Provider("directml"), None)
@@ -206,6 +210,7 @@ def test_the_command(folder, capsys):
     assert main(["scan", str(folder), "--jobs", "0"]) == 2
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_ends_the_command_quietly(folder):
     command = [sys.executable, "-m", "oxinb", "scan", folder, "--predict"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
@@ -213,6 +218,7 @@ def test_a_closed_pipe_ends_the_command_quietly(folder):
         assert process.stderr.read() == b""
 
 
+@pytest.mark.slow
 def test_a_worker_that_cannot_notice_ends_with_its_notebook():
     code = "from oxinb.runtime.host import *; h = local_host(); h.facts; print(h.pid, flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as notebook:

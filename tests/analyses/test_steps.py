@@ -140,24 +140,28 @@ class TestOnDirectml:
         own = run.steps[run.steps["provider"] == "directml"]
         assert run.passed and own["passed"].tolist() == [True] * 16 and (own[["ms", "on_device_ms"]] > 0).all(axis=None)
 
+    @pytest.mark.slow
     def test_grouped_attention_fails_at_the_first_step_with_a_cache(self):
         run = oxinb.compare(GQA, seconds=0)
         assert run.errors["passed"].all() and run.passed is False and run.first_bad_step == 1
         assert "GroupQueryAttention 'attention'" in said(run, Kind.WRONG_VALUES)
         assert run.with_tolerance(1e9).passed
 
+    @pytest.mark.slow
     def test_an_if_that_is_wrong_as_a_whole_is_named(self):
         run = oxinb.compare(empty_output_of_if(), seconds=0)
         assert run.first_bad_step == 1 and "If 'choose'" in run.summary
         layers = oxinb.layer_errors(empty_output_of_if())
         assert (layers.first_bad, layers.at_fault) == ("choose", "directml")
 
+    @pytest.mark.slow
     def test_the_other_analyses_work_on_the_failing_step(self):
         layers, found, advice = oxinb.layer_errors(GQA), oxinb.isolate(GQA), oxinb.advise(GQA)
         assert layers.first_bad == "attention" and "step 1" in layers.summary
         assert found.nodes == ["attention"] and "step 1" in found.summary
         assert "step 1" in advice.table.set_index("candidate")["why"]["original"]
 
+    @pytest.mark.slow
     def test_a_pinned_provider_fixes_its_cache_or_says_that_it_cannot_grow(self):
         providers, batch = ["cpu", oxinb.Provider("directml", pin=True)], {"input_ids": [PROMPT, PROMPT]}
         assert oxinb.compare(decoder(), providers, seconds=0).steps["passed"].eq(True).sum() == 4

@@ -141,6 +141,7 @@ def test_changes_name_both_drivers(recorded, tmp_path, capsys):
     assert all(each in shown["findings"][0] for each in (adapter.name, adapter.driver, "99.1"))
 
 
+@pytest.mark.slow
 def test_the_recording_is_from_a_gpu(recorded, tmp_path):
     assert recorded.source == "observed" and not recorded.provenance.software_adapter
     agreeing = recorded.table.query("verdict == 'agrees'").groupby("type")["op"].nunique()

@@ -63,6 +63,7 @@ def test_bad_requests(dims, request_, message):
         oxinb.sweep(relu(dims), **request_)
 
 
+@pytest.mark.slow
 def test_table_and_reshaping(run):
     table = run.table
     assert list(table["size"]) == [1, 1, 4, 4, 16, 16, 64, 64]

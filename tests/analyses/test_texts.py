@@ -25,6 +25,7 @@ def text_of(tokens):
     return decode(graph_of(oxinb.load(GENERATORS / "llama")), tokens)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["llama", "t5"])
 def test_each_provider_writes_its_text_also_with_a_fixed_cache(name):
     wanted, fixed = expected(name), Provider("cpu", pin=True, label="fixed")
@@ -34,6 +35,7 @@ def test_each_provider_writes_its_text_also_with_a_fixed_cache(name):
     assert kinds(run)[0] is Kind.SPEED and "tokens" in said(run, Kind.SPEED) and MARK not in run.summary
 
 
+@pytest.mark.slow
 def test_a_pair_of_decoders_is_compared_as_one_and_by_stage():
     wanted = expected("t5")
     run = oxinb.compare(generator("t5_pair"), CPUS, wanted["prompt"], seconds=0, steps=6)
@@ -41,6 +43,7 @@ def test_a_pair_of_decoders_is_compared_as_one_and_by_stage():
     assert tokens_of(run.stages["decoder_with_past"]) == wanted["tokens"][1:7]
 
 
+@pytest.mark.slow
 def test_by_default_the_text_goes_on_to_its_end_and_is_kept(tmp_path):
     wanted = expected("llama")
     run = oxinb.compare(GENERATORS / "llama", CPUS, wanted["prompt"], seconds=0)
@@ -79,6 +82,7 @@ def test_only_a_language_model_has_texts():
     assert len(run.steps) and run.texts == {} and "tokens" not in run.summary
 
 
+@pytest.mark.slow
 def test_steps_past_max_length_are_an_error_only_if_they_were_asked_for():
     wanted, providers = expected("gpt2"), ["cpu", Provider("cpu", max_length=24, label="fixed")]
     run = oxinb.compare(GENERATORS / "gpt2", providers, wanted["prompt"], seconds=0)

@@ -76,6 +76,7 @@ def test_a_metric_decides_the_verdict(metric, threshold, factor, passed):
     assert run.passed is passed and metric in run.summary
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_the_answer_on_the_changed_file_comes_before_the_originals_failure():
     graph = "g (float[2, 2, 2, 4, 4] x) => (float[2, 2, 2, 4, 4] y) <int64[3] flat = {{8, 4, 4}}> {{ {} }}"
@@ -116,6 +117,7 @@ def test_both_files_are_timed_on_each_provider(tmp_path):
     run.report(tmp_path / "run.html")
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_a_cure_passes_though_its_original_fails_on_directml():
     broken = case("reshape_allowzero")
@@ -125,6 +127,7 @@ def test_a_cure_passes_though_its_original_fails_on_directml():
     assert oxinb.compare_models(cured, broken, ["directml"], seconds=0).passed is None
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_a_metric_decides_in_advise_too():
     def status(**arguments):

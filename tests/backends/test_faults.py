@@ -82,6 +82,7 @@ def test_the_best_advice_is_right_on_directml_in_one_file(name):
     assert advice.best.fixes and not len(advice.after.causes)
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_after_advice_a_language_model_gives_the_cpus_tokens():
     run = oxinb.compare(oxinb.advise(GQA, budget=0).best, inputs={"input_ids": [[3, 14, 15]]}, seconds=0, steps=16)
@@ -89,6 +90,7 @@ def test_after_advice_a_language_model_gives_the_cpus_tokens():
     assert set(run.placement.nodes.query("op == 'MatMul'")["device"]) == {"directml"}
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_after_advice_a_merged_decoder_passes_its_steps():
     assert oxinb.compare(oxinb.advise(empty_output_of_if(), budget=0).best, seconds=0).passed
@@ -130,6 +132,7 @@ def test_a_size_that_inference_only_lost_is_not_stale():
     assert "stale-shape" not in set(oxinb.place(parse(text, 17), observe=False).warnings["hazard"])
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_a_crash_while_placing_leaves_a_prediction_that_says_so():
     placement = oxinb.place(parse('g (float[3] a, float[3] b) => (y) { y = Einsum <equation = "i,i->"> (a, b) }'))
@@ -195,6 +198,7 @@ def test_a_warning_ends_at_the_edge_of_its_fault(x, body, opset, name):
     assert faults_of(edge(x, body, opset)) == ([name] if name else [])
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize(("x", "body", "opset", "name"), EDGES)
 def test_directml_has_the_same_edge(x, body, opset, name):

@@ -105,6 +105,7 @@ def drawn(operators):
     return ax, [label.get_text() for label in ax.get_yticklabels()]
 
 
+@pytest.mark.slow
 def test_the_heat_map():
     ax, rows = drawn(["Conv2D", "relu"])
     assert rows == ["Conv", "Relu"]

@@ -31,6 +31,7 @@ def test_steps_and_carry(compare):
     assert code == 0 and [row["step"] for row in json.loads(out)["steps"]] == [0, 1, 2] * 2
 
 
+@pytest.mark.slow
 def test_a_clear_slowdown_fails_and_a_speed_up_does_not(compare, tmp_path):
     flags = ["--provider", "cpu", "--seconds", 0.5]
     compare(products(1), *flags, "--save", tmp_path / "fast.oxinb")
@@ -45,6 +46,7 @@ def test_a_baseline_that_is_no_comparison_is_bad_input(compare, tmp_path):
     assert compare("sample:cnn", "--baseline", "")[0] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_a_new_fallback_fails_and_an_old_one_does_not(compare, tmp_path):
     compare("sample:cnn", *QUICK, "--save", tmp_path / "a.oxinb")
@@ -56,6 +58,7 @@ def test_a_new_fallback_fails_and_an_old_one_does_not(compare, tmp_path):
     assert code == 0 and "No worse" in out
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_wrong_outputs_fail(compare, tmp_path):
     compare(GQA, *QUICK, "--steps", 1, "--save", tmp_path / "old.oxinb")
@@ -63,6 +66,7 @@ def test_wrong_outputs_fail(compare, tmp_path):
     assert code == 1 and "Wrong outputs" in out
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_pinning_and_fusion(compare):
     code, out = compare("sample:cnn", *QUICK, "--pin", "--no-fusion", "--json", "--check")

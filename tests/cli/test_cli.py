@@ -35,6 +35,7 @@ def test_place_writes_a_report_and_tables(tmp_path):
     assert all("predicted placement" in (tmp_path / name).read_text("utf-8") for name in ("report.html", "nodes.csv"))
 
 
+@pytest.mark.slow
 def test_bad_input_exits_2_without_a_traceback():
     done = subprocess.run([sys.executable, "-m", "oxinb", "place", "missing.onnx"], capture_output=True, text=True)
     assert done.returncode == 2 and done.stderr.startswith("oxinb: Cannot load 'missing.onnx'")

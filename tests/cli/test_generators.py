@@ -13,6 +13,7 @@ from oxinb.model.model import graph_of
 from tests.model.test_folders import GENERATORS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["llama", "t5"])
 def test_a_folder_and_a_prompt_are_enough(name, tmp_path, capsys):
     folder, expected = str(GENERATORS / name), json.loads((GENERATORS / name / "expected.json").read_text())
@@ -30,6 +31,7 @@ def test_advise_reduces_an_output(no_directml, tmp_path):
     assert "int" in oxinb.load(best).outputs["type"][0]
 
 
+@pytest.mark.slow
 def test_advise_aims_at_memory(no_directml, tmp_path):
     best, flags = tmp_path / "best.onnx", ["--goal=memory", "--allow=int8", "--seconds=0"]
     assert main(["advise", "sample:transformer", *flags, "-o", str(best)]) == 0
@@ -38,6 +40,7 @@ def test_advise_aims_at_memory(no_directml, tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_advise_saves_a_generator(no_directml, tmp_path):
     expected = json.loads((GENERATORS / "t5" / "expected.json").read_text())
     flags = ["--max-length=32", "--seconds=0", "--inputs", expected["prompt"], "-o", str(tmp_path / "out")]

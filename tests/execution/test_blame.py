@@ -33,6 +33,7 @@ EVIDENCE = {
 REMEDIES = {"transpose_matvec": "ORT_DISABLE_ALL", "nbits_block512": "off the CPU"}
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize("name", FAULTS)
 def test_the_side_at_fault_is_named(name, opinions):
@@ -47,6 +48,7 @@ def test_the_side_at_fault_is_named(name, opinions):
         assert run.passed is None and oxinb.compare("sample:cnn", seconds=0).passed
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize("name", ["transpose_matvec", "nbits_block512"])
 def test_every_analysis_knows_when_the_cpu_is_wrong(name, capsys, opinions):
@@ -131,6 +133,7 @@ def test_a_fault_is_found_inside_a_branch_and_a_function():
     assert list(oxinb.compare(model, inputs={"c": np.array(True)}, seconds=0).errors["at_fault"]) == ["directml"]
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_a_refusal_is_followed_by_a_new_worker():
     session = oxinb.Session("sample:cnn")
@@ -143,6 +146,7 @@ def test_a_refusal_is_followed_by_a_new_worker():
         assert host.generation > generation
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize("order", [["cpu", "directml"], ["directml", "cpu"]])
 @pytest.mark.parametrize("call", [1, 3])

@@ -157,6 +157,7 @@ def graph_with(key, inputs, outputs, attributes):
     return graph_of(oxinb.load(model))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", OPERATORS)
 def test_the_numpy_version_gives_the_cpus_values(key):
     cpu, compared = Engine.cpu(local_host(), "none"), 0

@@ -47,6 +47,7 @@ REPORTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize("name", REPORTS)
 def test_a_refusal_names_the_node_and_its_cure(name):
@@ -63,6 +64,7 @@ def test_a_known_fault_that_directml_reports_as_a_lack_of_memory_is_named():
     assert "8007000E" in message and f"'view': {ALLOWZERO}" in message and "smaller inputs" not in message
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_the_command_says_it_too(tmp_path, capsys):
     onnx.save(reshaping(1), file := tmp_path / "model.onnx")
@@ -83,6 +85,7 @@ def test_a_failure_that_place_does_not_foresee_points_to_isolate():
     assert Remedy.ISOLATE.words() in text and "known fault" not in text
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_a_node_that_nobody_runs_gets_directmls_reason():
     model = parse("g (double[3] x) => (y) { n = Neg(x) y = Cos(n) }")

@@ -64,6 +64,7 @@ def test_a_runtime_installed_over_directmls_is_detected(tmp_path, monkeypatch):
         host.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize("name", ["matmul_rank5", "convtranspose_1d_dynamic"])
 def test_a_model_that_directml_refuses_runs_on_the_cpu(name):
@@ -82,6 +83,7 @@ def test_a_run_in_which_directml_takes_no_node_is_the_cpus():
     assert list(run.latency["ran_on"]) == ["cpu", "cpu"] and "none of the model's nodes" in said(run, Kind.NOT_TESTED)
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_bad_inputs_do_not_send_a_session_to_the_cpu_for_good():
     session = oxinb.Session(parse("g (float[N] a, float[M] b) => (float[?] y) { y = Add(a, b) }"))
@@ -90,6 +92,7 @@ def test_bad_inputs_do_not_send_a_session_to_the_cpu_for_good():
     assert session.run({"a": [1.0], "b": [2.0]})["y"] == 3 and session.ran_on == "directml"
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_adapters_are_named_and_a_missing_one_lists_them():
     adapter = oxinb.devices().query("default").iloc[0]

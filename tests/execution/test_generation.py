@@ -39,6 +39,7 @@ def test_a_session_writes_the_tokens_of_transformers(name, options):
     assert found.text and found.prompt_ms > 0 and found.step_ms > 0
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize(("name", "options"), [("llama_genai", {}), ("t5_pair", {}), ("llama", {"pin": True})])
 def test_directml_writes_them_too(name, options):
@@ -180,11 +181,13 @@ class TestOneBuffer:
         (folder / "genai_config.json").unlink()
         return folder / "model.onnx"
 
+    @pytest.mark.slow
     def test_it_is_no_fault_where_the_config_asks_for_it(self):
         run = oxinb.compare(generator("llama_genai"), inputs="the quick brown fox", seconds=0, steps=6)
         assert run.passed and run.texts["directml"] == run.texts["cpu"]
         assert "gqa-cache" not in run.placement.warnings["hazard"].tolist()
 
+    @pytest.mark.slow
     def test_without_the_config_the_cache_grows_and_fails(self, without_config):
         run = oxinb.compare(without_config, inputs="the quick brown fox", seconds=0, steps=6)
         assert run.first_bad_step == 1 and run.texts["directml"] != run.texts["cpu"]

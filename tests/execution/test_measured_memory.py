@@ -20,6 +20,7 @@ WIDENS = """g (float[n] x) => (float y) <int64[2] s = {1024, 1}> {
     e = Expand(x, s) a = Sin(e) y = ReduceMax<keepdims=0>(a)}"""
 
 
+@pytest.mark.slow
 def test_the_cpu_holds_its_weights_whatever_ran_before(no_directml):
     few, many = stack_of_products(4, 1600), stack_of_products(100, 200)  # 41 MB, and 16 MB in small blocks
     rows = [oxinb.compare(model, ["cpu"], **QUICK).latency.iloc[0] for model in (many, few, many)]
@@ -33,6 +34,7 @@ def test_a_provider_that_is_absent_has_no_gpu_figure(no_directml):
     assert (run.latency["host_mb"] > 0).all()
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_one_session_is_never_charged_for_another():
     small, large = stack_of_products(2, 1000), stack_of_products(8, 1000)  # 8 and 32 MB
@@ -48,6 +50,7 @@ def test_one_session_is_never_charged_for_another():
     assert Kind.MEMORY_BUDGET in kinds(replace(runs[1], latency=crowded))
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize("where", ["host", "gpu"])
 def test_a_planted_leak_is_reported_with_its_size(where):
@@ -71,6 +74,7 @@ def test_only_steady_growth_of_its_own_is_a_leak(gained, process, expected):
     assert usage.leak(np.full(8, 2), np.array(gained) * MB, np.array(process) * MB) == expected * MB
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize(("lengths", "grows"), [((256, 512, 1024, 2048), True), ((2048, 2047, 2046, 2045), False)])
 def test_memory_that_grows_with_changing_shapes_is_reported(lengths, grows):
@@ -80,6 +84,7 @@ def test_memory_that_grows_with_changing_shapes_is_reported(lengths, grows):
     assert run.latency["gpu_mb"][1] > 2 * 2048 * 1024 * 4 / MB
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_a_sweep_draws_memory_against_size(tmp_path):
     run = oxinb.sweep(parse(WIDENS), n=[1024, 2048, 4096], providers=["directml"], seconds=0.02)

@@ -131,6 +131,7 @@ def test_the_twin_passes_as_it_is(name):
     assert run.passed and not run.latency["rewritten"].any()
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize(("name", "passed"), [("groupnorm_unet", True), ("groupnorm_loud", False)])
 def test_an_operator_that_only_directml_has_gets_a_true_verdict(name, passed):
@@ -149,6 +150,7 @@ def isolated(directml):
     return oxinb.isolate(model, inputs=inputs)
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_the_node_is_named_and_isolated(isolated):
     model, inputs, _ = report("groupnorm_loud")
@@ -173,6 +175,7 @@ def test_a_reproducer_holds_the_reference_that_its_script_cannot_compute(isolate
         assert subprocess.run([sys.executable, tmp_path / "reproduce.py"], capture_output=True).returncode == shows
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize("name", ["groupnorm_unet", *HAZARDS])
 def test_advice_gives_the_right_outputs_with_all_real_work_on_directml(name):

@@ -74,6 +74,7 @@ def test_a_routing_with_nothing_on_directml_is_not_called_directml():
         assert oxinb.Session(case("conv_small"), target="oxionnx").ran_on == "cpu"
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_other_questions_refuse_a_routing():
     with pytest.raises(oxinb.OxinbError, match="Session, compare and sweep only"):

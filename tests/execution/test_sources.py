@@ -28,6 +28,7 @@ def named(declared, values):
     return {each.name: np.asarray(v) if np.isscalar(v) else v for each, v in zip(declared, arrays, strict=True)}
 
 
+@pytest.mark.slow
 def test_it_gives_what_onnxs_node_tests_expect_of_directmls_operators():
     from onnx.backend.test.case.node import collect_testcases
 

@@ -68,6 +68,7 @@ def test_an_example_has_the_noise_of_its_inputs():
     np.testing.assert_equal(example.noise.of("y")[0][0], measured[0][0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [PLAIN, BRANCHING], ids=["plain", "branching"])
 def test_advice_verifies_every_picture_in_the_memory_that_a_few_take(model, tmp_path, no_directml):
     files, seen = [tmp_path / f"{number}.png" for number in range(24)], set()

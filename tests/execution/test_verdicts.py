@@ -82,6 +82,7 @@ def with_quantised_input():
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_quantising_the_input_does_not_hide_a_wrong_scale():
     model, inputs = with_quantised_input(), fault("dequantize_close_scales")[1]
@@ -201,6 +202,7 @@ CANCELLING = parse("""g (float[4, 4096] x) => (float[4, 1] y) <int64[1] last = {
 }""")
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_a_sum_that_cancels_agrees_and_says_why():
     run = oxinb.compare(CANCELLING, seconds=0)

@@ -16,6 +16,7 @@ def test_layer_errors_finds_what_only_a_later_set_shows():
     assert layers.first_bad.startswith("Log") and "number 2" in layers.summary
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_isolate_finds_what_only_a_later_set_shows():
     assert oxinb.isolate(LOG_SUM_EXP, inputs=MILD).fault is None
@@ -23,6 +24,7 @@ def test_isolate_finds_what_only_a_later_set_shows():
     assert list(found.table["op"]) == ["ReduceLogSumExp"] and "number 2" in found.summary
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_isolate_takes_a_bare_array():
     assert oxinb.isolate(LOG_SUM_EXP, inputs=LARGE).fault == "values"

@@ -248,6 +248,7 @@ def test_only_the_last_logits_are_kept():
     assert fed(shipped("int64[N, T] input_ids, int64 num_logits_to_keep")).feeds["num_logits_to_keep"] == 1
 
 
+@pytest.mark.slow
 def test_transformers_is_imported_only_for_a_prompt_and_says_nothing():
     code = f"""import oxinb, sys
 model = oxinb.load({str(GENERATORS / "llama")!r})

@@ -354,6 +354,7 @@ def test_a_custom_operator_still_gives_a_placement_and_a_graph(tmp_path, source)
     works(parse(RELU.replace("Relu", "com.microsoft.Gelu"), imports=', "com.microsoft" : 1'))
 
 
+@pytest.mark.slow
 def test_a_custom_op_library(no_directml, monkeypatch):
     # Importing that package sets this variable, which would slow down every later child process.
     monkeypatch.setenv("PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION", "upb")
@@ -420,6 +421,7 @@ def test_the_limits_on_files(tmp_path):
         oxinb.load_run(tmp_path / "run.oxinb")
 
 
+@pytest.mark.slow
 def test_importing_loads_no_drawing_library():
     code = "import sys, oxinb; print(sorted({'matplotlib', 'ipywidgets'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.strip() == b"[]"

@@ -73,6 +73,7 @@ def test_a_decoder_loads_with_its_configs(name):
     assert companions.shares_buffer(graph_of(model)) == (name == "llama_genai")
 
 
+@pytest.mark.slow
 def test_an_encoder_and_a_decoder_load_as_a_pipeline(tmp_path):
     shutil.copytree(GENERATORS / "t5", tmp_path, ignore=shutil.ignore_patterns("*.onnx"), dirs_exist_ok=True)
     shutil.copytree(GENERATORS / "t5", tmp_path / "onnx", ignore=shutil.ignore_patterns("*.json"))

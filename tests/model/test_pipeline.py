@@ -108,6 +108,7 @@ def test_an_encoders_mask_does_not_grow_with_the_decoders_cache():
 
 @pytest.mark.directml
 class TestOnDirectml:
+    @pytest.mark.slow
     def test_a_comparison_shows_each_stage_and_the_whole(self, pipeline, tmp_path):
         run = oxinb.compare(pipeline, ("cpu", "directml", MIXED), seconds=0)
         assert run.passed and run.latency["provider"].tolist() == ["cpu", "directml", "front: directml, back: cpu"]
@@ -116,6 +117,7 @@ class TestOnDirectml:
         run.report(tmp_path / "run.html")
         assert oxinb.load_run(tmp_path / "run.oxinb").summary == run.summary
 
+    @pytest.mark.slow
     @pytest.mark.filterwarnings("ignore:Nothing joins")
     def test_a_wrong_stage_is_named_and_the_cpu_can_take_it(self):
         wrong = oxinb.compare(embedded(GQA), seconds=0)
@@ -126,6 +128,7 @@ class TestOnDirectml:
         with oxinb.Session(pipeline, MIXED, fallback=False) as session:
             assert np.allclose(session.run(X)["y"], np.exp(X.clip(0)), rtol=1e-4)
 
+    @pytest.mark.slow
     def test_advice_mends_a_stage_and_verifies_the_whole(self, tmp_path):
         first = oxinb.load(case("split_gate"))
         last = parse("g (float[] u) => (float[] v) { v = Neg(u) }")

@@ -13,6 +13,7 @@ def placed(name, source):
     return oxinb.place(case(name), shapes=CASES[name].get("shapes"), observe=source == "observed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("source", SOURCES)
 def test_placement_and_reasons(name, source):
@@ -32,6 +33,7 @@ def test_a_warning_foretells_the_outcome(name):
     assert kinds == ({"refused"} if refused else {expected["outcome"]} & {"differs"})
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize("name", CASES)
 def test_outcome(name):

@@ -75,6 +75,7 @@ def test_some_recurrent_layers_keep_a_buffer_as_large_as_their_weights(op, gates
     assert parts(model, shapes={"x": (3, 1, 512)})["activations"] == pytest.approx(measured, abs=0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_the_estimate_is_near_what_directml_takes():
     model = parse("g (float[n] x) => (y) <int64[2] s = {1500, 1}> {e = Expand(x, s) a = Sin(e) y = ReduceMax(a)}")

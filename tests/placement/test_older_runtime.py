@@ -34,6 +34,7 @@ def older_runtime():
     shutil.rmtree(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["conv_small", "conv_opset22", "fp16_det", "hardswish", "loop_slice_add", "lstm_batch_first"]
 )

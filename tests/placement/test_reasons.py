@@ -82,6 +82,7 @@ def test_a_pinned_model_fuses():
     assert predicted("sample:cnn", pin=True).warnings.empty
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize(
     ("hazard", "graph", "opset"),

@@ -39,6 +39,7 @@ def test_live_advice_keeps_its_models(again, no_directml):
     assert np.array_equal(*(oxinb.Session(each, "cpu").run()["y"] for each in (best, advice.best)))
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_a_live_isolation_keeps_its_reproducer(again, isolation):
     assert again(isolation).text == isolation.text and isolation.fault

@@ -127,6 +127,7 @@ for stop_at in range(1, 60):
 """
 
 
+@pytest.mark.slow
 @posix_only
 @pytest.mark.parametrize("how", ["kill", "error"])
 def test_old_and_new_files_are_never_mixed(how, tmp_path):

@@ -21,6 +21,7 @@ def test_every_kind_has_a_file_of_the_current_version():
     assert [kind for kind in _KINDS if not (FOLDER / f"v{archive.VERSION}-{kind}.oxinb").exists()] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", sorted(FOLDER.glob("*.oxinb")), ids=lambda file: file.stem)
 def test_a_released_file_opens_whole(file, tmp_path):
     result = oxinb.load_run(file)

@@ -50,6 +50,7 @@ def test_doubts_are_shown_even_if_they_do_not_fit():
     assert len(summary.shown) == 7 and [each.kind for each in summary.folded] == [Kind.DETAIL]
 
 
+@pytest.mark.slow
 def test_every_recording_fits_and_says_where_it_came_from():
     for name in recording_names():
         result = oxinb.load_run(f"recorded:{name}")
@@ -84,6 +85,7 @@ def test_noisy_timing_takes_one_line():
     assert kinds(run).count(Kind.NOISY_TIMING) == 1 and "cpu and directml" in said(run, Kind.NOISY_TIMING)
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_a_placement_without_a_session_says_so_first():
     assert kinds(oxinb.place(case("matmul_rank5")))[:2] == [Kind.FAILURE, Kind.PLACEMENT]

@@ -113,6 +113,7 @@ for stop_at in range(1, 40):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="Forks.")
 @pytest.mark.parametrize("how", ["kill", "error"])
 def test_a_graph_and_its_weights_are_replaced_together(how, folder):
@@ -153,6 +154,7 @@ def test_runs_side_by_side_know_a_model_by_its_content(folder):
         different.save("0.oxinb")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("typed", ['"{}"', " '{}' ", "~{}"])
 def test_a_path_works_however_it_is_typed(typed, folder):
     names = ["model.onnx", "inputs.npz", "nodes.csv"]
@@ -177,6 +179,7 @@ def test_an_impossible_path_is_an_error(path):
             use(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["deflated", "bzip2", "lying", "padded"])
 def test_an_archive_of_nonsense_is_refused_before_it_is_unpacked(how, tmp_path):
     import tracemalloc

@@ -104,6 +104,7 @@ def test_other_opsets(form, opset):
     check(before, packed(before, 4), "cpu")
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize(("bits", "dtype", "opset"), [(8, "float32", 21), (4, "float16", 17)])
 @pytest.mark.parametrize("form", FORMS)
@@ -127,6 +128,7 @@ def test_the_runtime_does_not_widen_them_when_it_loads_the_model(form, opset, tm
     assert sum(numpy_helper.to_array(tensor).nbytes for tensor in loaded) < np.prod(FORMS[form][1]) * 4 / 3
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_directml_widens_one_weight_at_a_time():
     layers = " ".join(f"x{at + 1} = Conv <pads = [1, 1, 1, 1]> (x{at}, w{at})" for at in range(12))

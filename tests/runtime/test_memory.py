@@ -33,6 +33,7 @@ def test_the_ceiling_names_the_session_that_passed_it(monkeypatch):
     assert "idle" not in str(raised.value)
 
 
+@pytest.mark.slow
 def test_measuring_sizes_for_a_placement_gives_up_far_below_the_ceiling():
     graph = graph_of(oxinb.load(HUNGRY))
     assert measured_sizes(graph, graph, {"n": np.array([600_000_000])}) == {}
@@ -56,6 +57,7 @@ def test_a_bad_ceiling_is_named(setting, monkeypatch):
         oxinb.Session("sample:cnn", "cpu")
 
 
+@pytest.mark.slow
 def test_the_ceiling_leaves_no_lasting_verdict(monkeypatch, tmp_path, no_directml):
     def verdict():
         return oxinb.survey("Add", types="float32", sizes=2**24, seconds=0, resume=tmp_path / "rows").table["verdict"][

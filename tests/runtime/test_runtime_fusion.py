@@ -13,6 +13,7 @@ SLICED = """g (float[N, 8] x) => (float[?] y) <int64[1] one = {1}, int64[1] zero
 WITH_CPU_WORK = "g (float[N, 2, 2] x) => (float[N] y) { t = Neg(x) d = Det(t) y = Neg(d) }"
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 @pytest.mark.parametrize(("model", "rest"), [("sample:cnn", None), (parse(SLICED), (8,))], ids=["cnn", "sliced"])
 def test_outputs_stay_right_over_50_calls_with_changing_values_and_shapes(model, rest):
@@ -24,6 +25,7 @@ def test_outputs_stay_right_over_50_calls_with_changing_values_and_shapes(model,
             np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.directml
 def test_the_configuration_entry_means_the_same_in_every_analysis():
     provider = oxinb.Provider("directml", config={"ep.dml.enable_graph_capture": "1"})

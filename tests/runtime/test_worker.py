@@ -105,6 +105,7 @@ def test_one_worker_serves_every_call():
     assert hosts.local_host().pid == pid
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["close", "drop"])
 def test_sessions_are_released(how):
     session = oxinb.Session("sample:cnn", "cpu")

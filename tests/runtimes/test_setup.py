@@ -28,6 +28,7 @@ def test_what_is_not_set_up_names_its_command(provider, name, no_directml):
             analysis("sample:cnn", provider)
 
 
+@pytest.mark.slow
 def test_a_failed_or_interrupted_set_up_leaves_the_working_one():
     def failing(error):
         def verify(_):

@@ -53,6 +53,7 @@ def test_each_chart_draws_into_the_callers_axes_with_its_provenance(run):
         assert plot(ax) is ax and ax.get_title("left") and "live" in ax.texts[-1].get_text()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Glyph")
 @pytest.mark.parametrize("name", ["error", "error_histogram", "transfers"])
 def test_names_stay_text(run, name):

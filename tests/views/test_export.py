@@ -79,6 +79,7 @@ def test_mistakes_are_named_and_write_nothing(run, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_control_characters_leave_every_svg_valid(tmp_path):
     model = parse("g (float[4, 3, 3] x) => (float[4] y) { a = Relu(x) y = Det(a) }")
     for number, node in enumerate(model.graph.node):

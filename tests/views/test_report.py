@@ -37,6 +37,7 @@ def page(run, tmp_path_factory):
     return Page(file.read_text("utf-8"))
 
 
+@pytest.mark.slow
 def test_findings_come_first_and_each_result_has_a_section(run, page):
     assert page.texts["b"][0] == run.summary.splitlines()[0]
     assert page.texts["h2"] == ["Graph", "Charts", "Tables", "Provenance", "Charts", "Tables", "Provenance"]
@@ -57,6 +58,7 @@ def test_nothing_comes_from_outside(page):
     assert policy.startswith("default-src 'none'") and "http" not in policy and "*" not in policy
 
 
+@pytest.mark.slow
 def test_a_report_holds_no_weights_and_no_input_data():
     model = parse("""g (float[3] x) => (float[3] y) <float[3] w = {73519.25, 73519.25, 73519.25}> {
         c = Constant<value_floats = [86427.5, 86427.5, 86427.5]>()

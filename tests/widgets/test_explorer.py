@@ -141,6 +141,7 @@ def test_switching_between_targets(no_directml):
         assert explorer.placement.target == shown
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", {each.rpartition("-")[2]: each for each in recording_names()}.values())
 def test_a_recording_of_any_kind_opens_on_its_own_sentences(name, no_directml):
     explorer = oxinb.explore(RECORDED + name)
@@ -191,6 +192,7 @@ def test_text_goes_into_an_input_of_strings(no_directml):
     assert press(explorer, "set", "inputs", "two words") == "" and explorer.measure().inputs["values"][0] == "yours"
 
 
+@pytest.mark.slow
 def test_a_pipeline_keeps_the_sizes_and_follows_its_files(tmp_path, no_directml):
     one, two = tmp_path / "one.onnx", tmp_path / "two.onnx"
     onnx.save(parse("g (float[N, 4] x) => (float[N, 4] y) { y = Sin(x) }"), one)
@@ -218,6 +220,7 @@ def test_applying_a_fix_leaves_the_sizes_free(tmp_path, no_directml):
     assert press(explorer, "set", "inputs", str(file)) == "" and explorer.placement.shapes["image"][0] == 2
 
 
+@pytest.mark.slow
 def test_a_prompt_may_be_a_chat_and_gives_way_to_a_file_of_inputs(tmp_path, no_directml):
     folder = shutil.copytree(Path(__file__).parents[1] / "generators" / "llama", tmp_path / "llama")
     (folder / "chat_template.jinja").write_text("user: {{ messages[0].content }} answer:")

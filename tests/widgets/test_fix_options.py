@@ -31,6 +31,7 @@ def applied(folder, *settings):
     return explorer
 
 
+@pytest.mark.slow
 def test_the_download_follows_an_option_that_is_changed_after_apply(tmp_path):
     explorer = applied(tmp_path)
     assert NO_FUSION not in explorer._pages.code_of("version").text and explorer._pages.is_as_verified
@@ -52,6 +53,7 @@ def test_a_fix_from_python_opens_with_its_options():
     assert "oxinb.Provider('directml', fusion=False)" in oxinb.explore(fix).code
 
 
+@pytest.mark.slow
 def test_outputs_are_reduced_and_dropped_once(tmp_path):
     explorer = applied(tmp_path, ("outputs", "the best class", "y"), ("outputs", "not needed", "z"))
     assert press(explorer, "take", "version") == press(explorer, "start", "advice") == ""
@@ -74,6 +76,7 @@ def test_each_stage_keeps_the_options_that_advice_gave_it(tmp_path, moved, fused
     assert [NO_FUSION not in each["config"] for each in plan["stages"]] == fused
 
 
+@pytest.mark.slow
 def test_threads_and_pinned_sizes_that_are_set_after_apply_are_in_the_download(tmp_path):
     explorer = applied(tmp_path)
     for action, name, value in (("set", "threads", "2"), ("size", "N", "3"), ("set", "pin", "true")):
@@ -85,6 +88,7 @@ def test_threads_and_pinned_sizes_that_are_set_after_apply_are_in_the_download(t
     assert oxinb.load(download.read(name)).inputs["shape"][0] == "[3, 4]" != explorer.model.inputs["shape"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("op", "passed"), [("Tanh", False), ("Sin", True)])
 def test_a_fix_of_a_copy_has_the_copys_verdict_everywhere(tmp_path, op, passed):
     original, copy = (parse(f"g (float[N, 4] x) => (float[N, 4] y) {{ y = {each}(x) }}", 22) for each in ("Sin", op))

@@ -94,6 +94,7 @@ def test_unknown_nodes_and_colours_are_refused_and_change_nothing(widget):
     assert widget.get_state() == before
 
 
+@pytest.mark.slow
 def test_placements_that_are_no_longer_shown_can_be_freed(widget, long):
     widget.show(placement := small())
     widget.show(long)
