@@ -125,6 +125,7 @@ def test_without_directml_the_python_fails_and_the_saved_script_says_so(tmp_path
 
 
 @pytest.mark.directml
+@pytest.mark.slow
 def test_an_adapter_that_fails_is_not_replaced_by_the_cpu(tmp_path):
     absent = Candidate(oxinb.load(parse(CHAIN)), AT_RUN_TIME, device_id=99)
     (pipeline := oxinb.Pipeline({"only": absent})).save(tmp_path)

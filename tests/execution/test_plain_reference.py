@@ -163,6 +163,7 @@ def test_the_node_is_named_and_isolated(isolated):
 
 
 @pytest.mark.directml
+@pytest.mark.slow
 def test_a_reproducer_holds_the_reference_that_its_script_cannot_compute(isolated, tmp_path):
     isolated.export(tmp_path)
     # The CPU stands in for DirectML: on the right form of the node, and on one that leaves its activation out.

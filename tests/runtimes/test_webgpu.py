@@ -74,6 +74,7 @@ def test_a_model_of_which_it_takes_nothing_is_a_fallback():
     assert list(run.latency["ran_on"]) == ["cpu", "cpu"] and "WebGPU was not tested" in run.summary
 
 
+@pytest.mark.slow
 def test_layers_and_sweeps():
     layers = oxinb.layer_errors("sample:cnn", ["cpu", "webgpu"])
     assert layers.first_bad is None and set(layers.table["ran_on"]) == {"webgpu"}
@@ -81,6 +82,7 @@ def test_layers_and_sweeps():
     assert "WebGPU" in sweep.summary and "DirectML" not in sweep.summary
 
 
+@pytest.mark.slow
 def test_its_reproducer_shows_the_fault_without_oxinb(tmp_path):
     found = oxinb.isolate(OVERFLOW, "webgpu")
     found.export(tmp_path)
@@ -112,6 +114,7 @@ def test_a_library_that_is_none(content, words, tmp_path):
 
 
 @pytest.mark.parametrize("allow", [(), ("runtime",)])
+@pytest.mark.slow
 def test_advice_takes_it_only_when_allowed(allow, no_directml, tmp_path):
     model = parse("g (float[1, 2, 4, 4] x) => (float[1, 2, 4, 4] y) { a = Relu(x) y = Gelu(a) }", 20)
     advice = oxinb.advise(model, allow=allow)
@@ -123,6 +126,7 @@ def test_advice_takes_it_only_when_allowed(allow, no_directml, tmp_path):
     assert as_a_user("-c", candidate.code + call, cwd=tmp_path).stdout.split() == ["WebGpuExecutionProvider", "9.0"]
 
 
+@pytest.mark.slow
 def test_the_explorers_switch():
     explorer = quick("sample:cnn", "webgpu")
     assert ">WebGPU" in explorer._head.html and explorer.placement.counts == {"webgpu": 11, "cpu": 0}
@@ -136,6 +140,7 @@ def test_advice_never_moves_to_a_provider_that_takes_no_node(no_directml):
     assert advice.best.provider.name == "directml" and "webgpu" not in advice.candidates
 
 
+@pytest.mark.slow
 def test_its_failure_costs_only_its_own_row():
     """The plug-in corrupts its memory on this model."""
     try:

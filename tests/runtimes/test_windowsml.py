@@ -70,6 +70,7 @@ def test_what_is_recorded_as_cured_still_is(windowsml):
 
 
 @pytest.mark.parametrize("allow", [(), ("runtime",)])
+@pytest.mark.slow
 def test_advice_says_that_it_cures_a_fault(allow, windowsml):
     model, inputs = fault("dequantize_per_axis")
     advice = oxinb.advise(model, inputs=inputs, allow=allow)
@@ -140,6 +141,7 @@ def packages(windowsml):
     directml_host().stop()
 
 
+@pytest.mark.slow
 def test_an_applications_own_python_is_used_as_it_is(packages, monkeypatch):
     _python_with(packages, monkeypatch)
     placement = oxinb.place(BY_NAME["scales-per-axis"].model, observe=True)
@@ -147,6 +149,7 @@ def test_an_applications_own_python_is_used_as_it_is(packages, monkeypatch):
     assert windowsml_host() is directml_host()
 
 
+@pytest.mark.slow
 def test_doctor_notices_wheels_that_overwrote_each_other(packages, tmp_path, monkeypatch, capsys):
     shutil.copytree(
         setup_dir() / "python/Lib/site-packages",
