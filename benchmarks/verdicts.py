@@ -85,7 +85,7 @@ def _trouble(model: oxinb.Model, seed: int, total: Counter[str]) -> str:
         try:
             cpu, directml = experiment.start_all()
         except RuntimeFailure as failure:
-            return f"no verdict: {shorten(str(failure), 80)}"
+            return f"no verdict: {str(failure).partition('. ')[0]}"
         run = compare_in(experiment, judge, seconds=0)
     if not run.passed:
         return shorten(run._verdict.text, 200)
