@@ -63,7 +63,7 @@ def _unrefuted_warnings(trial: Trial) -> int:
         original = original.parent
     if trial.candidate.provider.max_length and original.on_directml is OnDevice.DIFFERS:
         # Fixed shapes leave the arithmetic as it was, so such a fault has only stayed under the tolerance.
-        doubted |= original.hazards & {fault.name for fault in FAULTS if fault.cure} - set(ON_LARGE_VALUES)
+        doubted |= original.hazards & {fault.name for fault in FAULTS if fault.cure} - ON_LARGE_VALUES
     return len(doubted & trial.hazards)
 
 
@@ -75,8 +75,7 @@ def _placement_problems(trial: Trial) -> tuple[float, ...]:
     if trial.placement is None:
         return (math.inf,)
     # A run on DirectML outranks a warning, and so do the values that a move has measured.
-    measured = {*ON_LARGE_VALUES, "float16-square"} if FLOAT16 in trial.permissions else ON_LARGE_VALUES
-    foreseen = sum(kind != Effect.UNFUSED and name not in measured for name, kind in trial.warnings)
+    foreseen = sum(kind != Effect.UNFUSED and name not in ON_LARGE_VALUES for name, kind in trial.warnings)
     leans_on_failing_cpu = bool(trial.cpu_nodes and plain_form_note(graph_of(trial.candidate)))
     doubts = foreseen + leans_on_failing_cpu - len(_PROVEN_CURES.intersection(trial.candidate.fixes))
     return (

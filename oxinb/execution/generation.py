@@ -6,19 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from oxinb.errors import OxinbError
-from oxinb.execution.fixed_session import FixedSession, fixed_cache_for
+from oxinb.execution.fixed_session import FixedSession
 from oxinb.execution.prompts import position_limit, stated_positions
 from oxinb.graph.graph import ModelGraph
 from oxinb.graph.staged import StagedGraph, graphs_in
 from oxinb.model.inputs.given import Feeds
 from oxinb.model.inputs.one_buffer import grouped_caches, shared_cache
-from oxinb.model.inputs.state import State, state_of
+from oxinb.model.inputs.state import State
 from oxinb.model.io import companions
-from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure
 from oxinb.runtime.providers import DIRECTML
 from oxinb.runtime.session import WorkerSession, carrier_of
-from oxinb.runtime.staged_session import open_session
 
 
 @dataclass(frozen=True)
@@ -35,13 +33,6 @@ class Generation:
     ended: bool
     prompt_ms: float
     step_ms: float
-
-
-def open_generator(engine: Engine, graph: ModelGraph, feeds: Feeds, max_tokens: int) -> WorkerSession:
-    """Create a session to generate in, with a fixed cache if asked for. Raises CannotFix or RuntimeFailure."""
-    if fixed := fixed_cache_for(engine, graph, state_of(graph), feeds, max_tokens):
-        return FixedSession(engine, graph, fixed, feeds)
-    return open_session(engine, graph, as_is=True)
 
 
 def check_prompt(graph: ModelGraph, state: State, feeds: Feeds) -> None:

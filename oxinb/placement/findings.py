@@ -104,10 +104,11 @@ def failures(placement: "Placement") -> list[str]:
 
 
 def findings(placement: "Placement") -> Iterator[Finding]:
-    yield from all_of(Kind.FAILURE, failures(placement))
+    failed = failures(placement)
+    yield from all_of(Kind.FAILURE, failed)
     yield Finding(Kind.PLACEMENT, headline(placement))
     notes = placement.notes[:-1] if placement._chosen_sizes else placement.notes
-    notes = tuple(each for each in notes if each not in failures(placement))
+    notes = tuple(each for each in notes if each not in failed)
     if placement.target:  # its first note says what the target is, and is not
         yield from all_of(Kind.CAVEAT, notes[:1])
         notes = notes[1:]

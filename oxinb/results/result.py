@@ -144,9 +144,9 @@ class Result(ABC):
         return f"{self.model} · {self.provenance}"
 
     def _text(self, audience: Audience, *, whole: bool = False) -> str:
-        summary = self._summary()
-        lines = self._sentences(audience) if whole else [each.words(audience) for each in summary.shown]
-        if summary.folded and not whole:
+        summary = Summary(self._ordered_findings(), []) if whole else self._summary()
+        lines = [each.words(audience) for each in summary.shown]
+        if summary.folded:
             how = "--all prints" if audience is Audience.COMMAND else ".summary has"
             lines.append(f"({count(len(summary.folded), 'more finding')}: {how} them all.)")
         return "\n".join([*lines, f"[{self._origin()}]"])

@@ -54,13 +54,8 @@ def first_set(graph: ModelGraph, given: Given, shapes: Shapes | None = None) -> 
     return next(each_set(graph, given, shapes))
 
 
-def sources_in(graph: ModelGraph, given: Given) -> list[Mapping[str, Any]]:
-    """Values by input name, in which pictures, sound and text are still as they were given."""
-    return list(each_source(graph, given))
-
-
 def each_source(graph: ModelGraph, given: Given) -> Iterator[Mapping[str, Any]]:
-    """The same sources, each read when it is reached."""
+    """Yield each set of values by input name, with pictures, sound and text still as they were given."""
     prompt = prompt_input(graph) if given is not None else ""
     is_several = isinstance(given, list | tuple) and not is_chat(given) and not (prompt and is_sequence(given))
     sources: list[Any] = list(given) if is_several else [{} if given is None else given]  # type: ignore[arg-type]
