@@ -199,9 +199,8 @@ def place_on(
     sized = f"{'Pinned to' if engine.provider.pin else 'Sizes are for'} {listing(chosen, most=4)}." if chosen else ""
     own = placer.notes(source, placed)
     if measured:
-        own.append(
-            f"Sizes that depend on the data are from one run on the CPU{'' if feeds else ', on made-up inputs'}."
-        )
+        made_up = ", on made-up inputs" if feeds is None else ""
+        own.append(f"Sizes that depend on the data are from one run on the CPU{made_up}.")
     of_model = model_notes(model, [placer.engine])
     notes = [*own, *of_model] if backend.target else [*of_model, *own]
     return Placement(
