@@ -21,7 +21,7 @@ from oxinb.advice.noise_inputs import with_noise_as_inputs
 from oxinb.advice.report import advice_from
 from oxinb.advice.result import Advice
 from oxinb.advice.search import Search
-from oxinb.advice.stages import advise_stages
+from oxinb.advice.stages import advise_stages, for_generating
 from oxinb.advice.step_timing import has_steps
 from oxinb.advice.texts import Texts
 from oxinb.analyses.profile.result import largest_part
@@ -38,7 +38,7 @@ from oxinb.graph.graph import ModelGraph
 from oxinb.graph.staged import graphs_in
 from oxinb.model.inputs.given import Given
 from oxinb.model.inputs.sizes import Shapes, dimension_labels
-from oxinb.model.inputs.state import Carry
+from oxinb.model.inputs.state import Carry, state_of
 from oxinb.model.loading import load
 from oxinb.model.model import Model, ModelLike, graph_of
 from oxinb.model.pipeline import Pipeline
@@ -117,6 +117,8 @@ def advise(
             raise OxinbError("outputs= is for one model. Call advise on that stage, and make a Pipeline with its best.")
         if model._unsplit:
             raise OxinbError("advise made this pipeline of one model. Call it on that model instead.")
+        model, dropped = for_generating(model, state_of(model._joined, carry)) if max_length else (model, "")
+        whole = model._whole
         workloads = workloads_of(model, inputs, shapes, seed, trials, steps, carry)
         providers, judge = stage_providers(model.stages, provider), Judge.of(whole, tolerance, chosen_metric)
         with Memo.for_new_call() as memo:
@@ -124,9 +126,10 @@ def advise(
                 memo, allow - {SPLIT}, dynamic_dims, seconds, Goal(goal), max_length=max_length, is_stage=True
             )
             texts = _generation_check(graph_of(whole), workloads.whole, max_length)
-            return advise_stages(
+            advice = advise_stages(
                 model, workloads, providers, judge, seconds, time_budget, texts, partial(_advise, request)
             )
+            return replace(advice, _dropped=dropped)
     kept_outputs = _checked_names(
         "outputs", graph_of(whole).outputs if outputs is None else outputs, graph_of(whole).outputs
     )

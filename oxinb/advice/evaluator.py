@@ -144,7 +144,9 @@ class Evaluator:
     def verify(self, trial: Trial) -> None:
         """Check a trial on every input, size and branch, and time it in full."""
         self.report(f"Verifying {trial.candidate._label}")
-        self.runs.verify(trial, self.verifier, trial.parent)
+        is_warned_of = self.verifier.reference.has_size_hazard and (not trial.placement or self._has_size_hazard(trial))
+        verifier = replace(self.verifier, tries_every_size=True) if is_warned_of else self.verifier
+        self.runs.verify(trial, verifier, trial.parent)
         if trial is self.start and self.on_cpu and trial.cpu.objection and trial.cpu.tested:  # it is the same file
             self.on_cpu.cpu = trial.cpu
 
@@ -242,13 +244,16 @@ class Evaluator:
             self.report(f"Checking {candidate._label}")
             start = began or time.monotonic()
             trial = Trial(candidate, placement if began else self._placement(candidate), parent=parent)
-            if trial.placement and not (parent or self.verifier.reference.has_size_hazard):
-                shapes = self.runs.experiment.workload.first.shapes
-                hazards = at_other_sizes(graph_of(candidate), shapes, hazards_of(trial.placement))
-                self.verifier.reference.has_size_hazard = bool(hazards)
+            if not (parent or self.verifier.reference.has_size_hazard):
+                self.verifier.reference.has_size_hazard = self._has_size_hazard(trial)
             self.runs.try_out(trial, self.verifier)
             trial.seconds, self._trials[key] = time.monotonic() - start, trial
         return self._trials[key]
+
+    def _has_size_hazard(self, trial: Trial) -> bool:
+        """True if its placement warns of a fault that other sizes than the first inputs' may show."""
+        hazards = hazards_of(trial.placement) if trial.placement else []
+        return bool(at_other_sizes(graph_of(trial.candidate), self.runs.experiment.workload.first.shapes, hazards))
 
     def _placement(self, candidate: Candidate) -> Placement | None:
         """Place a candidate as it would run: whole, in stages, or as one step. None if that is not possible."""

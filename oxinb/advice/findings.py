@@ -84,6 +84,7 @@ def _of_pipeline(advice: "Advice") -> Iterator[Finding]:
     if whole and whole.passed is not False:
         yield Finding(whole._verdict.reason.kind, f"The whole pipeline: {whole._verdict.text}")
     yield from _search_caveats(advice)
+    yield Finding(Kind.CHANGE, advice._dropped)
     yield from details
 
 

@@ -51,6 +51,7 @@ class Advice(Result, kind="advice"):
     _metric: str = ""
     _goal: str = Goal.SPEED.value
     _noise: str = ""  # how random nodes were made inputs
+    _dropped: str = ""  # which outputs of a pipeline were left out
     _limit: str = ""  # where a call's time goes, if nothing helped
     _fixed: str = ""  # what a cache of fixed length costs
     _hint: str = ""

@@ -9,6 +9,7 @@ from oxinb.activity import Report, progress, silent
 from oxinb.advice.budget import Budget
 from oxinb.advice.candidate import Candidate
 from oxinb.advice.generator_folder import GeneratorPipeline
+from oxinb.advice.moves.outputs import keep_only
 from oxinb.advice.result import Advice
 from oxinb.advice.texts import Texts
 from oxinb.analyses.compare.compare import compare_in
@@ -19,10 +20,27 @@ from oxinb.execution.judging.precision import Precision
 from oxinb.execution.judging.quantised import similarity_metric
 from oxinb.execution.stages import Workloads, sized_whole, staged_engines
 from oxinb.execution.workload import Workload
+from oxinb.model.inputs.state import State
 from oxinb.model.model import Model
 from oxinb.model.pipeline import Pipeline
 from oxinb.placement.stages import joined_placement
 from oxinb.runtime.providers import CPU, Provider
+from oxinb.wording import quoted
+
+
+def for_generating(pipeline: Pipeline, state: State) -> tuple[Pipeline, str]:
+    """Drop the outputs that generating never reads, such as attention weights. Returns a sentence about that too."""
+    whole = pipeline._joined
+    unread = [name for name in whole.outputs if name not in {state.logits, *state.carry.values(), *whole.cache}]
+    stages = dict(pipeline.stages)
+    for part in whole.parts if state.tokens else ():
+        kept = [own for own in part.graph.outputs if part.outputs.get(own) not in unread]
+        if kept and (change := keep_only(part.graph, kept)) and change.proto:
+            stages[part.name] = stages[part.name]._derive(change.proto, stages[part.name].name)
+    if stages == pipeline.stages:
+        return pipeline, ""
+    text = f"Generating never reads {quoted(unread, most=3)}, so they are left out, of the original too."
+    return Pipeline(stages, pipeline.links), text
 
 
 def advise_stages(

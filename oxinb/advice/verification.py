@@ -41,6 +41,7 @@ class Verifier:
     """Checks candidates against one reference.
 
     original: has the interface that every candidate must keep.  similar: the similarity that quantised outputs need.
+    tries_every_size: however long that takes, because the candidate is warned of at some.
     """
 
     original: ModelGraph
@@ -48,6 +49,7 @@ class Verifier:
     reference: Reference
     judge: Judge
     similar: float = SIMILAR
+    tries_every_size: bool = False
 
     def check_without_run(self, candidate: Candidate) -> Outcome | None:
         """Find out without a run whether a changed candidate is wrong or cannot be checked. None if it may run."""
@@ -90,7 +92,7 @@ class Verifier:
         if graph.is_static:
             return
         examples = [*(reference.longer(graph) if candidate._is_rounded else ()), *reference.resized]
-        deadline = time.monotonic() + (math.inf if reference.has_size_hazard else _RESIZING_SECONDS)
+        deadline = time.monotonic() + (math.inf if self.tries_every_size else _RESIZING_SECONDS)
         for number, example in enumerate(example for example in examples if accepts(graph, example.feeds)):
             if number < _FEWEST_RESIZED or time.monotonic() < deadline:
                 yield example

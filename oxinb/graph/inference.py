@@ -1,8 +1,11 @@
 """Infers the types and shapes of a graph's values."""
 
+import gc
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 
 import onnx
 from onnx import ModelProto, ValueInfoProto
@@ -20,7 +23,7 @@ def declared_types(proto: ModelProto) -> dict[str, ValueType]:
     types = _all_types(_standard_inference(proto, data_prop=False))
     outputs = (name for _, node in walk.nodes(proto.graph) for name in node.output if name)
     if any(not types.get(name, UNKNOWN).element for name in outputs):  # ONNX knows no com.microsoft operator
-        for name, found in _all_types(_symbolic_inference(proto)).items():
+        for name, found in _symbolic_types(proto.SerializeToString()).items():
             if not types.get(name, UNKNOWN).element:
                 types[name] = found
     return types
@@ -31,7 +34,7 @@ def sized_types(pinned: ModelProto, declared: Mapping[str, ValueType]) -> dict[s
     for _, graph in walk.graphs(pinned.graph):
         forget_shapes(*graph.value_info, *graph.output)
     types = dict(declared)
-    for name, found in _all_types(_symbolic_inference(pinned)).items():
+    for name, found in _symbolic_types(pinned.SerializeToString()).items():
         known = types.get(name, UNKNOWN)
         if found.kind == "tensor" and found.dims is not None and known.shape is None:
             # Sizes that depend on the data get made-up names, which would mean nothing to the user.
@@ -58,14 +61,29 @@ def _standard_inference(proto: ModelProto, *, data_prop: bool) -> ModelProto:
         return proto
 
 
-def _symbolic_inference(proto: ModelProto) -> ModelProto:
+@lru_cache(maxsize=4)  # equal graphs are derived by several routes, and a large one takes a second
+def _symbolic_types(serialised: bytes) -> Mapping[str, ValueType]:
     """Run the inference that follows shape arithmetic and knows the runtime's operators, or else ONNX's."""
     import onnx_ir
     from onnx_shape_inference import infer_symbolic_shapes
 
+    proto = ModelProto.FromString(serialised)
     try:
-        model = infer_symbolic_shapes(onnx_ir.from_proto(proto), warn_on_missing=False, adopt_declared_symbols=False)
-        inferred: ModelProto = onnx_ir.to_proto(model)
-        return inferred
+        with collector_paused():
+            model = onnx_ir.from_proto(proto)
+            model = infer_symbolic_shapes(model, warn_on_missing=False, adopt_declared_symbols=False)
+            return _all_types(onnx_ir.to_proto(model))
     except Exception:  # it raises in many ways on what it does not support, such as map types
-        return _standard_inference(proto, data_prop=True)
+        return _all_types(_standard_inference(proto, data_prop=True))
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Pause the garbage collector. onnx-ir makes so many objects that its passes add a third to the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -10,7 +10,7 @@ from onnx import GraphProto, ModelProto, helper
 
 from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
-from oxinb.graph.inference import forget_shapes
+from oxinb.graph.inference import collector_paused, forget_shapes
 from oxinb.graph.values import ValueType
 from oxinb.rewrites.rule import CannotFix
 
@@ -27,6 +27,7 @@ def folded(graph: ModelGraph) -> ModelProto:
     return through_onnx_ir(graph, _fold, "The shape arithmetic could not be folded")
 
 
+@collector_paused()
 def through_onnx_ir(graph: ModelGraph, transform: Callable[["onnx_ir.Model"], None], failure: str) -> ModelProto:
     """Apply a library's pass. Nodes that survive keep their ids, and external weights stay references."""
     import onnx_ir
