@@ -39,7 +39,7 @@ from oxinb.runtime.wine.launch import is_wine
 from oxinb.runtime.worker import fixed_cache
 
 _MODELS, _LENGTH, _BUDGET = (DECODER, "smollm2", "whisper"), 256, 120
-_LOOP_SECONDS, _TOKENS = 150, 32
+_LOOP_SECONDS, _TEXTS, _TOKENS = 150, 6, 32
 _COLUMNS = ("stage", "candidate", "status", "directml_error", "step_ms", "prompt_ms")
 Job = dict[str, Any]
 
@@ -214,8 +214,10 @@ def advised(names: list[str], given: argparse.Namespace) -> None:
         columns = [column for column in _COLUMNS if column in advice.table]
         print(f"{name}, in {time.monotonic() - start:.0f} s", advice, advice.table[columns].to_string(), sep="\n")
         with oxinb.Session(advice.best, advice.best.provider, fallback=False) as session:
-            found = [session.generate(inputs, max_tokens=_TOKENS if given.length else 4) for _ in range(2)][-1]
-        print(f"In a session: {found.step_ms:.2f} ms a token, {found.prompt_ms:.1f} ms for the prompt", flush=True)
+            for _ in range(_TEXTS):
+                found = session.generate(inputs, max_tokens=_TOKENS if given.length else 4)
+                times = f"{found.step_ms:.2f} ms each, after {found.prompt_ms:.1f} ms for the prompt"
+                print(f"In a session: {len(found.tokens)} tokens of {times}", flush=True)
         if given.save:
             advice.save(given.save / f"tokens-{Path(name).name}.oxinb")
 

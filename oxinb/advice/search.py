@@ -181,8 +181,12 @@ class Search:
             needed = self._evaluator.seconds_to_verify(leader)
             is_first = leader is not self.start and not has_gained
             is_cheap = needed <= max(_QUICK_SECONDS, (_FIRST_SHARE if is_first else _CHEAP_SHARE) * budget.seconds)
-            # An exact one is verified in the end whatever the budget, so no time is set aside for it.
-            is_due = not task or urgency > Urgency.GAIN or (leader.permissions and needed + task.seconds > budget.left)
+            # An exact one is verified in the end whatever the budget, so it gives way to a gain that is not.
+            gives_way = not leader.permissions and any(
+                rank <= Urgency.GAIN and (later.move.permission or later.start.permissions)
+                for rank, later in self.unfinished
+            )
+            is_due = not task or urgency > Urgency.GAIN or (needed + task.seconds > budget.left and not gives_way)
             if is_cheap or is_due:
                 self._verify(leader)
                 return True

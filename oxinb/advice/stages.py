@@ -39,7 +39,7 @@ def for_generating(pipeline: Pipeline, state: State) -> tuple[Pipeline, str]:
             stages[part.name] = stages[part.name]._derive(change.proto, stages[part.name].name)
     if stages == pipeline.stages:
         return pipeline, ""
-    text = f"Generating never reads {quoted(unread, most=3)}, so they are left out, of the original too."
+    text = f"The original and its fixes leave out what generating never reads: {quoted(unread, most=3)}."
     return Pipeline(stages, pipeline.links), text
 
 

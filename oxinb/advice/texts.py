@@ -117,6 +117,7 @@ class Texts:
         """Time the tokens that follow the first prompt."""
         state = self.workload.state
         steps = min(_TIMED_TOKENS, session.max_length + 1 - self.feeds[state.tokens].size)
+        session.generate(state, self.feeds, min(steps, 2))  # a session's first calls compile, and may be its only round
         return time_tokens(session, state, self.feeds, steps, seconds)
 
     def check(self, candidate: Candidate, session: FixedSession, verifier: Verifier, *, thorough: bool) -> Outcome:

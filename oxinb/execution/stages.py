@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError
 from oxinb.execution.prompts import encoder_mask, later_only_inputs, placeholder_feeds
-from oxinb.execution.workload import Workload
+from oxinb.execution.workload import Workload, is_same
 from oxinb.graph.staged import FIRST, LATER, Part, StagedGraph
 from oxinb.model.inputs.given import Feeds, Given, Own, each_source
 from oxinb.model.inputs.request import InputRow, Inputs, ShapeSource, with_all_cuts
@@ -146,7 +147,13 @@ def _stage_workload(part: Part, sets: list[Inputs], whole: Workload) -> Workload
     """Build a stage's workload, with the part of the whole's state that stays inside it."""
     outputs, carry = {name: own for own, name in part.outputs.items()}, whole.state.carry
     own = {own: outputs[carry[name]] for own, name in part.inputs.items() if carry.get(name) in outputs}
+    # Sets that differ only in what is made up for a later stage are the same to this one.
+    sets = [sets[0], *(fed for before, fed in pairwise(sets) if not _are_equal(before.feeds, fed.feeds))]
     return replace(whole, sets=sets, state=state_of(part.graph, own), steps=whole.steps if own else 1)
+
+
+def _are_equal(first: Feeds, second: Feeds) -> bool:
+    return first.keys() == second.keys() and all(is_same(value, second[name]) for name, value in first.items())
 
 
 def _whole_inputs(pipeline: Pipeline, done: _Progress) -> Inputs:

@@ -4,6 +4,7 @@ import sys
 from functools import cache
 
 import numpy as np
+import onnx
 import pytest
 
 import oxinb
@@ -148,3 +149,19 @@ def test_a_fault_that_a_fixed_cache_only_keeps_under_the_tolerance_is_cured_in_t
     placed = {candidate: oxinb.place(candidate, observe=False) for candidate in (fixed, cured)}
     trials = [Trial(candidate, found, on_directml=OnDevice.AGREES, parent=start) for candidate, found in placed.items()]
     assert ranking.choose(trials).candidate.fixes == ["fixed-cache", *cures]
+
+
+@pytest.mark.slow
+def test_outputs_that_generating_never_reads_are_left_out():
+    t5, wanted = oxinb.load(GENERATORS / "t5"), expected("t5")
+    encoder = graph_of(t5.stages["encoder"]).edit()
+    encoder.graph.node.append(onnx.helper.make_node("Neg", ["last_hidden_state"], ["attentions"]))
+    encoder.graph.output.add().CopyFrom(encoder.graph.output[0])
+    encoder.graph.output[-1].name = "attentions"
+    model = oxinb.Pipeline(t5.stages | {"encoder": t5.stages["encoder"]._derive(encoder, "encoder")}, t5.links)
+    with slow_machine():
+        advice = oxinb.advise(model, inputs=wanted["prompt_ids"], max_length=LENGTH, budget=0, steps=3, trials=1)
+    assert list(graph_of(advice.best.stages["encoder"]).outputs) == ["last_hidden_state"]
+    assert "never reads: 'attentions'" in advice.summary and "attentions" in graph_of(model.stages["encoder"]).outputs
+    with oxinb.Session(advice.best, "cpu") as session:
+        assert session.generate(wanted["prompt_ids"], max_tokens=24).tokens == wanted["tokens"]

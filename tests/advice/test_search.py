@@ -183,3 +183,14 @@ def test_the_first_gain_is_verified_at_once_where_the_budget_allows():
     moves, gains = [speed("first", 3), speed("second", 2)], {"first": 3, "second": 2}
     searched(fake := Fake(product_of(gains)), moves, gains, seconds=50)
     assert fake.verified[:2] == ["first", "first + second"]
+
+
+def test_time_is_kept_to_verify_a_cure_unless_a_gain_that_was_allowed_would_lose_it():
+    cure, exact = Move("cure", None), Move("exact", None, Role.SPEED, gain=lambda _: 2, cost=1.5)
+    fakes = [Fake(product_of({"exact": 2, "fast": 2}), is_right=lambda names: "cure" in names) for _ in range(2)]
+    for fake in fakes:
+        fake.seconds_to_verify = lambda _: 15
+    searched(fakes[0], [cure, exact], seconds=35)
+    assert fakes[0].verified[0] == "cure"
+    searched(fakes[1], [cure, speed("fast", 2, cost=1.5)], ["fast"], seconds=35)
+    assert fakes[1].verified[0] == "cure + fast"

@@ -6,6 +6,7 @@ import pytest
 
 import oxinb
 from oxinb import OxinbError, OxinbWarning, Pipeline
+from oxinb.execution.stages import workloads_of
 from tests.helpers import case, parse
 from tests.stateful import GQA, decoder, greedy, tokens_of
 
@@ -140,3 +141,9 @@ class TestOnDirectml:
         assert advice.whole.passed and oxinb.compare(advice.best, ["cpu", advice.best.provider], seconds=0).passed
         advice.save(tmp_path / "advice.oxinb")
         assert oxinb.load_run(tmp_path / "advice.oxinb").table["stage"].unique().tolist() == ["gate", "last"]
+
+
+def test_a_stage_gets_an_input_once_where_only_a_later_stage_has_values_made_up():
+    back = parse("g (float[N, 4] middle, float[N, 4] b) => (float[N, 4] y) { y = Add(middle, b) }")
+    workloads = workloads_of(Pipeline({"front": stage("x", "Relu", "middle"), "back": back}), {"x": X}, None, trials=3)
+    assert [len(workload.sets) for workload in (*workloads.stages.values(), workloads.whole)] == [1, 3, 3]
