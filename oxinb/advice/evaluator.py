@@ -273,7 +273,7 @@ class Evaluator:
     def _step_placement(self, candidate: Candidate, step: ModelGraph, engine: Engine) -> Placement | None:
         """Place the graph of one step. The latest placement is kept, since it is asked for twice."""
         if (key := _trial_key(candidate)) not in self._steps_placed:
-            model = Model(f"a step of {candidate.name}", step)
+            model, engine = Model(f"a step of {candidate.name}", step), engine.with_options(max_length=None)
             self._steps_placed = {key: placement_for([engine], model, InputRequest(step, {}, None).make(0))}
         return self._steps_placed[key]
 

@@ -71,8 +71,8 @@ class Generator:
         stages, shapes = [], dict[str, Any]()
         for at, (name, graph) in enumerate(fixed.graphs.items()):
             settings: dict[str, Any] = self.stages[at if name.startswith("encoder") else -1]._settings()
-            if name != "step" or "upload" not in fixed.graphs:
-                settings["config"] = {key: value for key, value in settings["config"].items() if key != GRAPH_CAPTURE}
+            config = {key: value for key, value in settings["config"].items() if key != GRAPH_CAPTURE}
+            settings["config"] = config | ({GRAPH_CAPTURE: "1"} if name == "step" and "upload" in fixed.graphs else {})
             stages.append({"name": name, "file": f"{name}.onnx", **settings})
             shapes |= {
                 input_name: f"{declared.name} {declared.shape_text}" for input_name, declared in graph.inputs.items()

@@ -20,7 +20,6 @@ _ACTIONS = {
     name: action
     for action, names in {
         "changing the opset": "lower-opset other-opset",
-        "rewriting Gelu": "gelu unfused-gelu",
         "rearranging the matrix products": "merged-products partial-sums more-partial-sums",
         "fusing attention": "fused-attention",
         "correcting the declared shapes": "stale-shapes",
@@ -47,7 +46,8 @@ _ACTIONS = {
     }.items()
     for name in names.split()
 }
-_REWRITES = {rule.name: f"rewriting {rule.operators}" for rule in known_faults.CURES if rule.operators.isalnum()}
+_REWRITES = {rule.name: rule.operators for rule in known_faults.CURES if rule.operators.isalnum()}
+_REWRITES |= dict.fromkeys(("gelu", "unfused-gelu"), "Gelu")
 
 
 def headline(advice: "Advice") -> str:
@@ -79,8 +79,10 @@ def why_stopped(advice: "Advice") -> str:
 def actions(row: CandidateRow) -> str:
     """Name a candidate's fixes as the subject of a sentence, such as "Changing the opset and dropping outputs"."""
     runtimes = dict.fromkeys(row.runs_on.split("@"), f"moving to {row.device}")
+    rewritten = {fix: _REWRITES[fix] for fix in row.fixes if fix in _REWRITES and fix not in _ACTIONS}
+    rewrites = dict.fromkeys(rewritten, f"rewriting {listing(dict.fromkeys(rewritten.values()))}" if rewritten else "")
     text = listing(
-        dict.fromkeys((_REWRITES | _ACTIONS | runtimes).get(fix, f"applying the fix '{fix}'") for fix in row.fixes)
+        dict.fromkeys((rewrites | _ACTIONS | runtimes).get(fix, f"applying the fix '{fix}'") for fix in row.fixes)
     )
     return text[0].upper() + text[1:]
 

@@ -140,7 +140,7 @@ class FixedSession(WorkerSession):
             is_encoder = name.startswith("encoder")
             engine = engine.stages[self._graph.parts[[*self._fixed.graphs].index(name) if is_encoder else -1].name]
         if name == "step":
-            return engine
+            return engine.with_options(max_length=None)
         return replace(engine, provider=replace(engine.provider, fusion=bool(engine.provider.fusion)))
 
 

@@ -118,6 +118,11 @@ class Provider:
         return short_name(self.name.partition(":")[0])
 
     @property
+    def _fusion(self) -> bool | Literal["runtime"]:
+        """How its sessions are fused. Beside `max_length`, "runtime" is for the step alone, which is then replayed."""
+        return bool(self.fusion) if self.max_length else self.fusion
+
+    @property
     def _device_id(self) -> int | None:
         index = self.name.partition(":")[2]
         return int(index) if index else None

@@ -119,7 +119,8 @@ def test_on_a_gpu_the_step_is_replayed_and_new_texts_stay_right(name, monkeypatc
     monkeypatch.setattr(
         ranking, "choose", lambda found, _: max(found, key=lambda t: len(t.candidate.fixes), default=None)
     )
-    best, wanted = advise(name).best, expected(name)
+    best, wanted = (advice := advise(name)).best, expected(name)
+    assert name != "t5" or (advice.whole.passed and "fell back" not in advice.summary)  # its decoder has an If
     assert "replay" in (best.stages["decoder"] if name == "t5" else best).fixes
     best.save(tmp_path)
     code = "import sys; sys.path.insert(0, '.'); from run import *; generate([7], 2); assert load()._replay"

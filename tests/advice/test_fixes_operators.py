@@ -158,7 +158,8 @@ def test_a_fourier_transform_stays_on_the_cpu_only_where_its_phase_is_taken(endi
         <int64 step = {{5}}, int64 size = {{20}}, int64 a = {{0}}, int64 b = {{1}}> {{
         s = STFT(x, step, , size) re = Gather<axis=3>(s, a) im = Gather<axis=3>(s, b) {ending}}}""")
     if is_kept:
-        nodes = oxinb.place(assert_exact(spectral_phase.MOVE, model), observe=False).nodes.set_index("op")
+        nodes = oxinb.place(cured := assert_exact(spectral_phase.MOVE, model), observe=False).nodes.set_index("op")
         assert (nodes["device"]["STFT"], nodes["device"]["Atan"]) == ("cpu", "directml")
+        assert spectral_phase.MOVE.propose(case_of(cured)) is None
     else:
         assert spectral_phase.MOVE.propose(case_of(model)) is None

@@ -32,6 +32,6 @@ RULE = replace(
     name="phase-on-cpu",
     operators="STFT DFT",
     description="Keep the Fourier transform on the CPU ({}): a GPU's rounding can turn a phase of pi into -pi.",
-    condition=_has_phase_taken,
+    condition=lambda site: _has_phase_taken(site) and not on_cpu.is_kept(site),
 )
 MOVE = Move(RULE.name, lambda state: RULE.apply(state.inlined))

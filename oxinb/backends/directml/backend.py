@@ -34,7 +34,7 @@ class DirectML(Backend):
         if engine.adapter:
             adapter_types = probes.adapter_types(engine.host, engine.adapter, EXECUTION)
         types = cls.adapter_types if adapter_types is None else tuple(adapter_types)
-        return cls(types, engine.provider.fusion, engine.meant_runtime)
+        return cls(types, engine.provider._fusion, engine.meant_runtime)
 
     def refusal(self, site: Site) -> Refusal | None:
         return rules.refusal(site, self.adapter_types)

@@ -111,7 +111,7 @@ class DirectMLExecution(ExecutionProvider):
 
     def session_config(self, provider: Provider) -> dict[str, str]:
         fusion = {False: {"ep.dml.disable_graph_fusion": "1"}, AT_RUN_TIME: {GRAPH_CAPTURE: "1"}}
-        return super().session_config(provider) | fusion.get(provider.fusion or False, {})
+        return super().session_config(provider) | fusion.get(provider._fusion or False, {})
 
     def explain(self, raw: str, node_names: Mapping[str, str] | None = None) -> str:
         return explain(raw, node_names, failures.meaning(raw))
