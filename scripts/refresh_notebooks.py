@@ -13,7 +13,7 @@ from nbclient import NotebookClient
 from oxinb.paths import bundled
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
-_RECORDED = {"09": {"run": "whisper-steps", "two": "whisper-int8", "found": "ocr_detector-text"}}
+_RECORDED = {"09": {"two": "whisper-int8", "found": "ocr_detector-text"}}
 
 
 def _without_widgets(outputs: list[Any]) -> list[Any]:
