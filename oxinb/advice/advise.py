@@ -44,6 +44,7 @@ from oxinb.model.model import Model, ModelLike, graph_of
 from oxinb.model.pipeline import Pipeline
 from oxinb.paths import sparing
 from oxinb.runtime.providers import (
+    CPU,
     DIRECTML,
     MOST_POSITIONS,
     Provider,
@@ -121,6 +122,8 @@ def advise(
         whole = model._whole
         workloads = workloads_of(model, inputs, shapes, seed, trials, steps, carry)
         providers, judge = stage_providers(model.stages, provider), Judge.of(whole, tolerance, chosen_metric)
+        if max_length and providers[decoder := model._joined.parts[-1].name]._kind == CPU:
+            raise OxinbError(f"max_length is for a decoder on DirectML, but '{decoder}' is asked for on the CPU.")
         with Memo.for_new_call() as memo:
             request = _Request(
                 memo, allow - {SPLIT}, dynamic_dims, seconds, Goal(goal), max_length=max_length, is_stage=True

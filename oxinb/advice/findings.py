@@ -185,10 +185,12 @@ def _other_candidates(advice: "Advice") -> Iterator[str]:
             yield f"The CPU seems faster, at {duration(row.median_ms)}, but its times varied too much to be sure."
     if not advice._timed and (waiting := sum(row.status is Status.NOT_ALLOWED for row in rows)):
         yield f"With your permission, {count(waiting, 'more fix is', 'more fixes are')} possible; the table says how."
+    works = (row for row in rows if row.outcome is OnDevice.AGREES and row.status is not Status.REJECTED)
+    has_working_cache = any(fixed_cache.NAME in row.fixes for row in works)
     for row in (row for row in rows if fixed_cache.NAME in row.fixes[-1:] and not advice._fixed):
         if row.status is Status.NOT_ALLOWED and not advice._timed:
             yield f"A cache of fixed length would let DirectML compile the model once, not for each token. {row.why}"
-        elif row.status is Status.REJECTED:
+        elif row.status is Status.REJECTED and not has_working_cache:
             yield f"A cache of fixed length does not work for this model. {row.why}"
     untested = [row for row in rows if row.status is Status.NOT_TESTED]
     if advice.untried:  # which names those that passed a quick check

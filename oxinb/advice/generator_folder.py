@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -79,12 +80,14 @@ class Generator:
             }
         source = [name for name in fixed.plan["source"] if name in shapes]
         start = companions.start_tokens(self.graph) or self.feeds[self.state.tokens].ravel().tolist()
+        # A graph leaves its outputs on the device only if all that follow are there too.
+        on_device = takewhile(lambda stage: stage["provider"][0] == "DmlExecutionProvider", reversed(stages))
         return fixed.plan | {
             "source": source,
             "shapes": {name: shapes[name] for name in source},
             "start": start if fixed.plan["before"] else [],
             "end": companions.end_tokens(self.graph),
-            "on_device": [stage["name"] for stage in stages if stage["provider"][0] == "DmlExecutionProvider"],
+            "on_device": [stage["name"] for stage in on_device],
             "stages": stages,
         }
 

@@ -166,6 +166,10 @@ class State:
         """Return the ids of the file's nodes that run on the CPU for one of these reasons."""
         return self._file_ids(sources for _, reason, sources in self._placed_nodes if reason in reasons)
 
+    def on_device(self) -> set[str]:
+        """Return the ids of the file's nodes that do not run on the CPU."""
+        return self.falling_back(Reason.NONE)
+
     def warned_of(self, *hazards: str) -> set[str]:
         """Return the ids of the file's nodes that have a warning with one of these names."""
         warned = {node_id for node_id, hazard in self._warnings if hazard in hazards}

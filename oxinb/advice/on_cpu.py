@@ -105,13 +105,6 @@ def _replacement(patch: Patch, *, with_shapes: bool = True) -> None:
         patch.nodes[-1].output[0] = name
 
 
-def is_kept(site: Site) -> bool:
-    """True if the node's first input already comes through the helper nodes."""
-    squeeze = site.graph.producers.get(site.node.input[0])
-    before = site.graph.producers.get(squeeze.input[0]) if squeeze and squeeze.op_type == "Squeeze" else None
-    return bool(before and before.op_type == "ExpandDims")
-
-
 RULE = Rule(
     "keep-on-cpu",
     "",

@@ -181,12 +181,7 @@ class Search:
             needed = self._evaluator.seconds_to_verify(leader)
             is_first = leader is not self.start and not has_gained
             is_cheap = needed <= max(_QUICK_SECONDS, (_FIRST_SHARE if is_first else _CHEAP_SHARE) * budget.seconds)
-            # An exact one is verified in the end whatever the budget, so it gives way to a gain that is not.
-            gives_way = not leader.permissions and any(
-                rank <= Urgency.GAIN and (later.move.permission or later.start.permissions)
-                for rank, later in self.unfinished
-            )
-            is_due = not task or urgency > Urgency.GAIN or (needed + task.seconds > budget.left and not gives_way)
+            is_due = not task or urgency > Urgency.GAIN or self._needs_the_rest(leader, budget.left - task.seconds)
             if is_cheap or is_due:
                 self._verify(leader)
                 return True
@@ -199,6 +194,16 @@ class Search:
                 self._verify(trial)
                 return True
         return False
+
+    def _needs_the_rest(self, leader: Trial, seconds: float) -> bool:
+        """True if the leader must be verified now, because only these seconds would be left after the next task.
+
+        An exact one is verified in the end whatever the budget. So it gives way to a gain that is not, and the
+        original gives way to any.
+        """
+        gains = (task for urgency, task in self.unfinished if urgency <= Urgency.GAIN)
+        gives_way = leader is self.start or any(task.move.permission or task.start.permissions for task in gains)
+        return self._evaluator.seconds_to_verify(leader) > seconds and bool(leader.permissions or not gives_way)
 
     def _rank(self, task: Task, leader: Trial | None) -> tuple[float, ...] | None:
         """Return a task's sort key, which starts with its Urgency. None for a task that is needless."""

@@ -14,7 +14,7 @@ from oxinb.execution.prompts import encoder_mask, later_only_inputs, placeholder
 from oxinb.execution.workload import Workload, is_same
 from oxinb.graph.staged import FIRST, LATER, Part, StagedGraph
 from oxinb.model.inputs.given import Feeds, Given, Own, each_source
-from oxinb.model.inputs.request import InputRow, Inputs, ShapeSource, with_all_cuts
+from oxinb.model.inputs.request import InputRow, Inputs, ShapeSource
 from oxinb.model.inputs.sizes import Shapes, Sizes
 from oxinb.model.inputs.state import Carry, state_of, token_input
 from oxinb.model.io.companions import start_tokens
@@ -97,10 +97,10 @@ def workloads_of(
         except OxinbError as error:
             kind = RuntimeFailure if isinstance(error, RuntimeFailure) else OxinbError
             raise kind(f"Stage '{part.name}': {error}") from error
-    stages = {part.name: _stage_workload(part, [done.fed[part.name] for done in sets], plan) for part in whole.parts}
     if not plan.sets:
         others = (_whole_inputs(pipeline, done).spilled() for done in sets[1:])
-        plan = replace(plan, sets=with_all_cuts([_whole_inputs(pipeline, sets[0]), *others]))
+        plan = plan.with_sets([_whole_inputs(pipeline, sets[0]), *others], steps)
+    stages = {part.name: _stage_workload(part, [done.fed[part.name] for done in sets], plan) for part in whole.parts}
     return Workloads(sized_whole(pipeline, stages), plan, stages)
 
 
@@ -147,8 +147,8 @@ def _stage_workload(part: Part, sets: list[Inputs], whole: Workload) -> Workload
     """Build a stage's workload, with the part of the whole's state that stays inside it."""
     outputs, carry = {name: own for own, name in part.outputs.items()}, whole.state.carry
     own = {own: outputs[carry[name]] for own, name in part.inputs.items() if carry.get(name) in outputs}
-    # Sets that differ only in what is made up for a later stage are the same to this one.
-    sets = [sets[0], *(fed for before, fed in pairwise(sets) if not _are_equal(before.feeds, fed.feeds))]
+    if not own:  # without state, sets that differ only in what is made up for a later stage are the same to this one
+        sets = [sets[0], *(fed for before, fed in pairwise(sets) if not _are_equal(before.feeds, fed.feeds))]
     return replace(whole, sets=sets, state=state_of(part.graph, own), steps=whole.steps if own else 1)
 
 

@@ -84,8 +84,7 @@ class Workload:
         if varies and sets[1:] and all(is_same(value, sets[1].feeds[name]) for name, value in sets[0].feeds.items()):
             del sets[1:]  # all that was made up is masks and empty caches
         sets[0] = _from_start_tokens(first, plan.state, shapes, seed) or sets[0]
-        is_stream = steps is None and plan.state.carry and not plan.state.tokens
-        return replace(plan, sets=with_all_cuts(sets), steps=max(plan.steps, len(sets)) if is_stream else plan.steps)
+        return plan.with_sets(sets, steps)
 
     @classmethod
     def planned(cls, graph: ModelGraph, steps: int | None, carry: Carry) -> "Workload":
@@ -98,6 +97,11 @@ class Workload:
                 f"the inputs are {quoted(graph.inputs)}, and the outputs {quoted(graph.outputs)}."
             )
         return cls([], state, count, asked=steps is not None or bool(carry))
+
+    def with_sets(self, sets: list[Inputs], steps: int | None) -> "Workload":
+        """Give a planned workload its inputs. A stream takes a step for each set, unless the user gave `steps`."""
+        is_stream = steps is None and self.state.carry and not self.state.tokens
+        return replace(self, sets=with_all_cuts(sets), steps=max(self.steps, len(sets)) if is_stream else self.steps)
 
     @property
     def first(self) -> Inputs:

@@ -109,6 +109,8 @@ def test_a_length_that_the_model_or_the_prompt_cannot_have_is_refused():
         advise_allowed(accumulator(), max_length=LENGTH)
     with pytest.raises(OxinbError, match="max_length"):
         advise("gpt2", max_length="long")
+    with pytest.raises(OxinbError, match="'decoder' is asked for on the CPU"):
+        advise("t5", provider={"encoder": "directml", "decoder": "cpu"})
 
 
 @pytest.mark.slow

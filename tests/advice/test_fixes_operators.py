@@ -11,6 +11,7 @@ from oxinb.advice.moves import function_bodies, gelu, spectral_phase
 from oxinb.model.inputs.request import make_inputs
 from oxinb.model.model import graph_of
 from oxinb.rewrites import batch_first, layer_norm
+from oxinb.rewrites.folding import folded
 from tests.fixing import assert_exact, assert_same_outputs, case_of, fix_of, fixed, outputs_of
 from tests.helpers import case, parse
 
@@ -161,5 +162,8 @@ def test_a_fourier_transform_stays_on_the_cpu_only_where_its_phase_is_taken(endi
         nodes = oxinb.place(cured := assert_exact(spectral_phase.MOVE, model), observe=False).nodes.set_index("op")
         assert (nodes["device"]["STFT"], nodes["device"]["Atan"]) == ("cpu", "directml")
         assert spectral_phase.MOVE.propose(case_of(cured)) is None
+        pinned = cured._derive(folded(graph_of(cured)), "pinned")  # which takes some of the helper nodes away
+        again = oxinb.place(fixed(spectral_phase.MOVE, case_of(pinned)), observe=False)
+        assert again.nodes.set_index("op")["device"]["STFT"] == "cpu"
     else:
         assert spectral_phase.MOVE.propose(case_of(model)) is None

@@ -194,3 +194,10 @@ def test_time_is_kept_to_verify_a_cure_unless_a_gain_that_was_allowed_would_lose
     assert fakes[0].verified[0] == "cure"
     searched(fakes[1], [cure, speed("fast", 2, cost=1.5)], ["fast"], seconds=35)
     assert fakes[1].verified[0] == "cure + fast"
+
+
+def test_no_time_is_kept_to_verify_the_original_while_a_gain_is_expected():
+    fake = Fake(product_of({"exact": 4}))
+    fake.seconds_to_verify = lambda _: 24
+    searched(fake, [Move("exact", None, Role.SPEED, gain=lambda _: 4)], seconds=5)
+    assert fake.verified == ["exact"]

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import oxinb
@@ -212,3 +213,25 @@ class TestOneBuffer:
                     with pytest.raises(OxinbError, match="one token a call"):
                         session.run({"input_ids": [[7, 8]]})
         assert np.allclose(logits["directml"], logits["cpu"], atol=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.directml
+@pytest.mark.parametrize("options", [{}, {"max_length": 48}], ids=["growing", "fixed"])
+@pytest.mark.parametrize("devices", ["directml directml cpu", "directml cpu directml"])
+def test_a_stage_on_the_cpu_reads_what_directml_gave(devices, options):
+    wanted, (encoder, first, later) = expected("t5"), devices.split()
+    providers = {"encoder": encoder, "decoder": first, "decoder_with_past": Provider(later, **options)}
+    with oxinb.Session(generator("t5_pair"), providers, fallback=False) as session:
+        session.generate([5, 6], 2)
+        assert session.generate(wanted["prompt_ids"], 6).tokens == wanted["tokens"][:6]
+
+
+def test_the_logits_of_an_encoder_are_not_taken_for_the_decoders(tmp_path):
+    folder, wanted = shutil.copytree(GENERATORS / "t5", tmp_path / "t5"), expected("t5")
+    encoder = onnx.load(folder / "encoder_model.onnx")
+    encoder.graph.node.append(onnx.helper.make_node("Neg", [encoder.graph.output[0].name], ["logits"]))
+    encoder.graph.output.append(onnx.helper.make_value_info("logits", encoder.graph.output[0].type))
+    onnx.save(encoder, folder / "encoder_model.onnx")
+    with oxinb.Session(folder, "cpu") as session:
+        assert session.generate(wanted["prompt_ids"], 24).tokens == wanted["tokens"]

@@ -8,7 +8,7 @@ import oxinb
 from oxinb import OxinbError, OxinbWarning, Pipeline
 from oxinb.execution.stages import workloads_of
 from tests.helpers import case, parse
-from tests.stateful import GQA, decoder, greedy, tokens_of
+from tests.stateful import GQA, accumulator, decoder, greedy, tokens_of
 
 X = np.linspace(-2, 2, 8, dtype=np.float32).reshape(2, 4)
 MIXED = {"front": "directml", "back": "cpu"}
@@ -147,3 +147,11 @@ def test_a_stage_gets_an_input_once_where_only_a_later_stage_has_values_made_up(
     back = parse("g (float[N, 4] middle, float[N, 4] b) => (float[N, 4] y) { y = Add(middle, b) }")
     workloads = workloads_of(Pipeline({"front": stage("x", "Relu", "middle"), "back": back}), {"x": X}, None, trials=3)
     assert [len(workload.sets) for workload in (*workloads.stages.values(), workloads.whole)] == [1, 3, 3]
+
+
+def test_a_stream_takes_a_step_for_each_piece_even_where_pieces_repeat():
+    stream = Pipeline({"front": stage("sound", "Relu", "x", "float[1, 4]"), "back": accumulator("state", "stateN")})
+    pieces = [1, 1, 1, 2, 0, 0, 3]
+    workloads = workloads_of(stream, [{"sound": np.full((1, 4), n, np.float32)} for n in pieces], None)
+    assert workloads.whole.steps == workloads.stages["back"].steps == len(pieces)
+    assert [fed.feeds["x"][0, 0] for fed in workloads.stages["back"].sets] == pieces

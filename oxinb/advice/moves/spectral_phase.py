@@ -7,9 +7,10 @@ between a phase of pi and of -pi. It follows from the GPU's own sine, and the la
 from dataclasses import replace
 
 from oxinb.advice import on_cpu
-from oxinb.advice.move import Move
+from oxinb.advice.move import Move, State
 from oxinb.graph.operators import MOVES
 from oxinb.graph.site import Site
+from oxinb.rewrites.rule import Change
 
 _BEFORE_ATAN = (*MOVES, "Div", "Cast", "Add", "Neg")
 
@@ -32,6 +33,13 @@ RULE = replace(
     name="phase-on-cpu",
     operators="STFT DFT",
     description="Keep the Fourier transform on the CPU ({}): a GPU's rounding can turn a phase of pi into -pi.",
-    condition=lambda site: _has_phase_taken(site) and not on_cpu.is_kept(site),
+    condition=_has_phase_taken,
 )
-MOVE = Move(RULE.name, lambda state: RULE.apply(state.inlined))
+
+
+def _propose(state: State) -> Change | None:
+    """Go by the placement, since a later move such as pinning can undo the helper nodes."""
+    return RULE.apply(state.inlined, state.on_device() if state.placement else None)
+
+
+MOVE = Move(RULE.name, _propose)

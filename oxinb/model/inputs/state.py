@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from itertools import dropwhile
 from typing import Any
 
 from oxinb.errors import OxinbError
@@ -55,7 +56,8 @@ def state_of(graph: ModelGraph, carry: Carry = None) -> State:
     free = {name: each for name, each in inputs.items() if name not in pairs and each.kind == "tensor"}
     stateful = _of_stateful_stages(graph, pairs, free)
     tokens = token_input(stateful) or token_input(free)
-    logits = [name for name, each in graph.outputs.items() if name not in pairs.values() and "float" in each.name]
+    outputs = _outputs_of_each_step(graph, pairs)
+    logits = [name for name, each in outputs.items() if name not in pairs.values() and "float" in each.name]
     logits = [name for name in logits if says(name, "logit|log_?prob|scores")] or logits * (len(logits) == 1)
     is_language = bool(tokens and logits and (inputs[tokens].dims or (0,))[-1] in (1, *_open_dims(inputs[tokens])))
     # In one file with its encoder, only the decoder's mask grows.
@@ -81,6 +83,15 @@ def _of_stateful_stages(
         return free
     taken = [part.inputs.values() for part in graph.parts if any(name in carried for name in part.inputs.values())]
     return {name: each for name, each in free.items() if any(name in names for names in taken)}
+
+
+def _outputs_of_each_step(graph: ModelGraph, carried: Collection[str]) -> Mapping[str, ValueType]:
+    """Those of the first stage with state, and of the stages after it. An encoder's are not the tokens' scores."""
+    if not isinstance(graph, StagedGraph):
+        return graph.outputs
+    parts = dropwhile(lambda part: not any(name in carried for name in part.inputs.values()), graph.parts)
+    given = {name for part in parts for name in part.outputs.values()}
+    return {name: each for name, each in graph.outputs.items() if name in given}
 
 
 def token_input(inputs: Mapping[str, ValueType]) -> str:

@@ -40,11 +40,12 @@ class Decoder:
         """Begin a new text. A model with an encoder needs that one's inputs, by name."""
         self.position, self._has_source = 0, False
         values: dict[str, Any] = {}
-        for name in self._plan["before"]:
-            session = self._sessions[name]
+        sessions = [self._sessions[name] for name in (*self._plan["before"], "step")]
+        for at, session in enumerate(sessions[:-1]):
             ports = (port for port in session.get_inputs() if port.name not in values)
             values |= {port.name: self._encoder_input(port, source or {}) for port in ports}
-            values |= _run(session, values, {port.name: self._cross.get(port.name) for port in session.get_outputs()})
+            outputs = {port.name: self._cross.get(port.name) for port in session.get_outputs()}
+            values |= _run(session, values, outputs, sessions[at + 1 :])
         self._cross = self._cross or {name: value for name, value in values.items() if name.startswith("cross.")}
         self._has_source = True
 
@@ -205,15 +206,21 @@ def _recorded_as(number: int) -> Any:
 _UNRECORDED = _recorded_as(-1)
 
 
-def _run(session: Any, values: Mapping[str, Any], outputs: Mapping[str, Any]) -> dict[str, Any]:
-    """Run a session once, and leave those outputs on its device: in the buffer that is given, or else in a new one."""
+def _run(
+    session: Any, values: Mapping[str, Any], outputs: Mapping[str, Any], readers: Sequence[Any] = ()
+) -> dict[str, Any]:
+    """Run a session once, and leave those outputs in the buffer that is given, or else in a new one.
+
+    That is on its device, unless one of the `readers` is on the CPU and so could not fetch it.
+    """
     binding = session.io_binding()
+    device = "dml" if all(_DIRECTML in each.get_providers() for each in (session, *readers)) else "cpu"
     for port in session.get_inputs():
         value = values[port.name]
         (binding.bind_cpu_input if isinstance(value, np.ndarray) else binding.bind_ortvalue_input)(port.name, value)
     for name, buffer in outputs.items():
         if buffer is None:
-            binding.bind_output(name, "dml" if _DIRECTML in session.get_providers() else "cpu")
+            binding.bind_output(name, device)
         else:
             binding.bind_ortvalue_output(name, buffer)
     session.run_with_iobinding(binding, _UNRECORDED)

@@ -107,6 +107,7 @@ class Live:
         if setup["provider"] not in self.session.get_providers():
             raise RuntimeError(f"The runtime did not start {setup['provider']}.")
         self.setup, self.run_options = setup, _run_options(setup)
+        self.is_on_directml = setup["provider"] == newest.DIRECTML
         self.output_names = [each.name for each in self.session.get_outputs()]
         self.needs_ort_values = any(_element(each.type) in _BEYOND_NUMPY for each in self.session.get_outputs())
         self._dims = {each.name: each.shape for each in self.session.get_inputs()}
@@ -127,7 +128,7 @@ class Live:
 
     def step(self, feeds: dict[str, Any], _changed: set[str], kept: set[str]) -> dict[str, Any]:
         """DirectML leaves the outputs that are `kept` in its memory, and takes them from there."""
-        if not (kept and self.setup["provider"] == newest.DIRECTML) or self.needs_ort_values:
+        if not (kept and self.is_on_directml) or self.needs_ort_values:
             self.feed({name: each.numpy() if isinstance(each, ort.OrtValue) else each for name, each in feeds.items()})
             return self.outputs(self.call())
         return self._run_bound(feeds, kept)
