@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import onnx
 from onnx import ModelProto, ValueInfoProto
@@ -67,6 +67,7 @@ def _symbolic_types(serialised: bytes) -> Mapping[str, ValueType]:
     import onnx_ir
     from onnx_shape_inference import infer_symbolic_shapes
 
+    _register_expand_dims()
     proto = ModelProto.FromString(serialised)
     try:
         with collector_paused():
@@ -75,6 +76,16 @@ def _symbolic_types(serialised: bytes) -> Mapping[str, ValueType]:
             return _all_types(onnx_ir.to_proto(model))
     except Exception:  # it raises in many ways on what it does not support, such as map types
         return _all_types(_standard_inference(proto, data_prop=True))
+
+
+@cache
+def _register_expand_dims() -> None:
+    """Teach the inference the type of the helper that keeps a node on the CPU. Without it no later type is known."""
+    from onnx_shape_inference import registry
+
+    registry.register("com.microsoft", "ExpandDims")(
+        lambda context, node: context.set_shape_and_dtype(node.outputs[0], None, node.inputs[0].dtype)
+    )
 
 
 @contextmanager

@@ -179,3 +179,9 @@ class TestOnDirectml:
 
 def test_where_that_cannot_be_tried_it_is_split_off(no_directml):
     assert isinstance(advise_allowed(parse(EMPTY_SUM), inputs=NO_COLUMNS, allow="split").best, oxinb.Pipeline)
+
+
+def test_types_are_known_after_a_node_of_dynamic_size_that_is_kept_on_the_cpu():
+    case = case_of(parse("g (float[N, 4] x) => (float[N, 4] y) { a = Tanh(x) b = Exp(a) c = Neg(b) y = Abs(c) }"))
+    kept = case_of(case.model._derive(on_cpu.RULE.apply(case.graph, ["n1"]).proto, "kept"))
+    assert kept.graph.declared["c"].name == "float32"

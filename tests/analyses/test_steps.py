@@ -155,6 +155,15 @@ class TestOnDirectml:
         assert (layers.first_bad, layers.at_fault) == ("choose", "directml")
 
     @pytest.mark.slow
+    def test_no_node_is_blamed_for_running_beside_an_empty_tensor(self):
+        text = """g (float[2, N] x) => (float[2, N] y{}) <int64[1] zero = {{0}}, int64[1] one = {{1}}> {{
+            a = Tanh(x) none = Slice(a, zero, zero, one) b = Concat <axis = 1> (a, none) y = Neg(b) }}"""
+        assert oxinb.layer_errors(parse(text.format("")), shapes={"N": 4}).first_bad is None
+        layers = oxinb.layer_errors(parse(text.format(", float[2, M] none")), shapes={"N": 4})
+        assert (layers.first_bad, layers.at_fault) == (None, "directml")
+        assert "another output is empty" in layers.summary and "fused" not in layers.summary
+
+    @pytest.mark.slow
     def test_the_other_analyses_work_on_the_failing_step(self):
         layers, found, advice = oxinb.layer_errors(GQA), oxinb.isolate(GQA), oxinb.advise(GQA)
         assert layers.first_bad == "attention" and "step 1" in layers.summary

@@ -89,3 +89,10 @@ def test_steps_past_max_length_are_an_error_only_if_they_were_asked_for():
     assert run.passed and run.texts["fixed"] == text_of(wanted["tokens"][:6])
     with pytest.raises(OxinbError, match=r"step 6.*max_length=24"):
         oxinb.compare(GENERATORS / "gpt2", providers, wanted["prompt"], seconds=0, steps=8)
+
+
+@pytest.mark.slow
+@pytest.mark.directml
+def test_a_merged_decoder_is_blamed_for_its_if_and_not_for_casting_the_logarithm_of_zero():
+    run = oxinb.compare(GENERATORS / "t5", inputs=[5, 6, 7], seconds=0, steps=2)
+    assert run.passed is False and "If 'optimum::if'" in run.summary

@@ -14,7 +14,7 @@ from oxinb.errors import OxinbError
 from oxinb.execution.experiment import Experiment
 from oxinb.execution.exposing.float32 import has_float16
 from oxinb.execution.exposing.pieces import Piece, Pieces
-from oxinb.execution.exposing.tracks import Track
+from oxinb.execution.exposing.tracks import Track, empty_outputs
 from oxinb.execution.judging.difference import magnitude
 from oxinb.execution.judging.judge import Judge, Untested
 from oxinb.execution.judging.noise import Noise
@@ -189,7 +189,8 @@ class Lockstep:
 
     def _compare_outputs(self, piece: Piece) -> None:
         """Note each output's error with the tensors exposed, to be set beside that of the model as it is."""
-        wanted = self._wholes[0].outputs
+        if empty_outputs(wanted := self._wholes[0].outputs):
+            return  # a track leaves those out, so a difference need not come from fusion
         for builder in self._builders:
             if builder.track and not builder.track.failure:
                 for name in wanted.keys() & piece.tensors:

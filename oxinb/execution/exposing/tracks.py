@@ -1,5 +1,6 @@
 """Takes one provider through a model's pieces, carrying the values from each piece to the next."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -8,11 +9,18 @@ from onnx import ModelProto
 from oxinb.activity import stop_if_cancelled
 from oxinb.execution.exposing.float32 import widen, widened_value
 from oxinb.execution.exposing.pieces import ISOLATED, Piece, Pieces, Values
+from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.model.inputs.request import shapes_of
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, WorkerLost
+from oxinb.runtime.providers import CPU
 from oxinb.runtime.session import WorkerSession
+
+
+def empty_outputs(outputs: Values) -> list[str]:
+    """Name the tensors that have no elements."""
+    return [name for name, value in outputs.items() if getattr(value, "size", None) == 0]
 
 
 class Track:
@@ -82,7 +90,15 @@ class Track:
         if self._in_float32:
             widen(model)
         with self._open(self.engine.declare(self.pieces.graph.derive(model), shapes_of(feeds))) as session:
-            return session.run(feeds)[0]
+            outputs = session.run(feeds)[0]
+        if self.engine.runs_on == CPU or not (empty := empty_outputs(outputs)):
+            return outputs
+        # Beside an empty output DirectML leaves the others unwritten, and their nodes would be blamed for it.
+        # A node that gives the whole model such an output is to blame, so its values stay.
+        causes = (self.pieces.graph.producers[name] for name in empty if name in self.pieces.graph.outputs)
+        model = copy.deepcopy(model)
+        walk.remove_named(model.graph.output, {*empty, *(name for node in causes for name in node.output)})
+        return outputs | self._run(model, feeds)
 
     def _open(self, graph: ModelGraph) -> WorkerSession:
         """Create a session at the first optimisation level that the provider accepts for an exposed graph."""

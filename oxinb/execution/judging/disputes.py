@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from oxinb.graph.site import Site
+from oxinb.graph.values import is_float, type_name
 from oxinb.graph.windows import pads_same, shifts_windows, window_axes
 from oxinb.rewrites.patch import node_label
 
@@ -23,6 +24,8 @@ def dispute(site: Site, values: Mapping[str, Any] | None = None) -> str:
         value.shape if isinstance(value, np.ndarray) else site.input(at).dims for at, value in enumerate(fed)
     )
     how = _how_sources_differ(site, first or (), second or (), fed[1])
+    if site.key == "Cast" and "int" in type_name(site.get("to")) and not _is_finite(fed[0]):
+        how = "ONNX does not say which integer NaN or Inf becomes"
     return how and f"Independent sources differ on what {node_label(site)} should give: {how}."
 
 
@@ -54,6 +57,10 @@ def _how_sources_differ(site: Site, first: _Dims, second: _Dims, setting: Any) -
             "PyTorch starts it at the first, and the CPU mixes the two"
         )
     return ""
+
+
+def _is_finite(fed: Any) -> bool:
+    return not (isinstance(fed, np.ndarray) and is_float(fed.dtype)) or bool(np.isfinite(fed).all())
 
 
 def _has_gaps(site: Site, dims: _Dims) -> bool:

@@ -15,7 +15,7 @@ from oxinb.errors import OxinbError
 from oxinb.execution.coverage import branches_taken
 from oxinb.execution.exposing.float32 import has_float16
 from oxinb.execution.exposing.pieces import Piece, Pieces, Values
-from oxinb.execution.exposing.tracks import Track
+from oxinb.execution.exposing.tracks import Track, empty_outputs
 from oxinb.execution.judging.difference import as_tensor, difference, magnitude, without_reference
 from oxinb.execution.judging.disputes import dispute
 from oxinb.execution.judging.evaluator import evaluate, is_resize_tie
@@ -52,6 +52,7 @@ class Evidence(Enum):
     CALCULATION = auto()  # an independent calculation of one node agrees with one side
     OPTIMISATION = auto()  # one side agrees with the other once its optimisations are off
     BRANCH = auto()  # one side agrees with the other once an If is replaced by its branch
+    EMPTY_OUTPUT = auto()  # one side agrees with the other once the outputs that are empty are left out
     UNREPEATABLE = auto()  # one side agrees with the other in some sessions only
     TIE = auto()  # rounding alone can give either result
     OVERFLOW = auto()  # the model itself overflows float16
@@ -63,6 +64,7 @@ _ACCUSATIONS = {
     Evidence.CALCULATION: "{wrong} computes {node} wrongly. An independent calculation agrees with {right}.",
     Evidence.OPTIMISATION: "{wrong} optimises this model wrongly. With optimisations off, it agrees with {right}.",
     Evidence.BRANCH: "{wrong} computes {node} wrongly. With the If replaced by its branch, it agrees with {right}.",
+    Evidence.EMPTY_OUTPUT: "{wrong} goes wrong because another output is empty. Without that, it agrees with {right}.",
     Evidence.UNREPEATABLE: "{wrong} gives different values from run to run, and only sometimes agrees with {right}.",
 }
 _CPU_REMEDIES = {
@@ -99,11 +101,12 @@ class Side(NamedTuple):
 
 
 class _Variant(NamedTuple):
-    """A way to run one side again: as it is, without optimisations, or with one If replaced by a branch."""
+    """A way to run one side again: as it is, unoptimised, with one If replaced by a branch, or without some outputs."""
 
     side: int
     unoptimised: bool = False
     branch: Branch | None = None
+    dropped: tuple[str, ...] = ()
 
 
 UNDECIDED = Opinion(None, "oxinb could not tell which of the two is right.")
@@ -143,7 +146,7 @@ class Arbiter:
         ids, opinions = self._ids_behind(name), self._opinions_behind(name)
         settled = (found for found in (*opinions, *self._overflows.values()) if found.settled and found.node in ids)
         disputed = (found for found in opinions if found.evidence is Evidence.DISPUTE)
-        return next(chain(settled, self._wrong_ifs(name), disputed), UNDECIDED)
+        return next(chain(settled, self._wrong_ifs(name), self._spoilt_by_empty(name), disputed), UNDECIDED)
 
     def _wrong_node(self, name: str) -> Opinion | None:
         """Return the opinion on the first node behind a tensor that one side computes wrongly."""
@@ -168,6 +171,13 @@ class Arbiter:
                 is_cause = is_wrong_again and self._changes_side(variant, output, attempt=1)
                 evidence = Evidence.BRANCH if is_cause else Evidence.UNREPEATABLE
                 yield self._blame(side, evidence, graph.site(graph.producers[branch.holder]))
+
+    def _spoilt_by_empty(self, output: str) -> Iterator[Opinion]:
+        """Yield an opinion on a side that is right once the model's empty outputs are left out."""
+        for side in (1, 0) if output in self._noise.graph.outputs else ():
+            empty = tuple(empty_outputs(self._sides[side].outputs))
+            if empty and self._changes_side(_Variant(side, dropped=empty), output):
+                yield self._blame(side, Evidence.EMPTY_OUTPUT)
 
     def _blame(self, side: int, evidence: Evidence, site: Site | None = None) -> Opinion:
         """Build the opinion that a side is wrong. One provider in two runtimes is named with its runtime."""
@@ -222,6 +232,9 @@ class Arbiter:
             with suppress(OxinbError):
                 if variant.branch:
                     graph = with_branches_inlined(self._branches[0], [variant.branch])
+                if variant.dropped:
+                    walk.remove_named((proto := graph.edit()).graph.output, variant.dropped)
+                    graph = graph.derive(proto)
                 self._reruns[variant, attempt] = run_once(engine, engine.declare(graph, shapes_of(feeds)), feeds)
         return self._reruns[variant, attempt]
 
