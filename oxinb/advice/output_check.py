@@ -18,11 +18,12 @@ from oxinb.execution.judging.opinion import Arbiter, Side
 from oxinb.execution.judging.scores import top_agreement, top_answers
 from oxinb.execution.workload import Workload
 from oxinb.graph.graph import ModelGraph
+from oxinb.model.inputs.given import Feeds
 from oxinb.rewrites.reductions import Classes
 from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure, WorkerLost
 from oxinb.runtime.providers import CPU
-from oxinb.runtime.session import Outputs
+from oxinb.runtime.session import Outputs, carrier_of
 from oxinb.wording import shorten
 
 _LOOSE_CHECK = (
@@ -48,13 +49,14 @@ class OutputCheck:
     metric: Metric | None
     _scores: list[float] = field(default_factory=list)
     _top1_shares: list[float] = field(default_factory=list)
+    _own_state: dict[int, Feeds] = field(default_factory=dict)  # for the next step, by its number
 
     def over(self, examples: Iterable[Example], run: Run, so_far: Outcome) -> Outcome:
         """Check the examples up to the first that goes wrong, and return `so_far` with what that adds."""
         outcome = so_far
         for example in () if outcome.objection else examples:
             try:
-                actual = run(example.feeds)
+                actual = self._run(run, example)
             except (RuntimeFailure, WorkerLost) as failure:
                 if self.reference.drop_if_ill_defined(example):
                     continue
@@ -67,6 +69,15 @@ class OutputCheck:
                 return checked
             outcome = replace(outcome, caveat=checked.caveat) if checked.objection else checked
         return self._with_scores(outcome)
+
+    def _run(self, run: Run, example: Example) -> Outputs:
+        """Run an example. Over the steps a rounded candidate carries its own state, since its errors add up in use."""
+        is_step = example.step or example is self.reference.examples[0]
+        if not (is_step and self.candidate._is_rounded and self.workload.state.carry):
+            return run(example.feeds)
+        outputs = run(feeds := example.feeds | self._own_state.get(example.step, {}))
+        self._own_state = {example.step + 1: carrier_of(self.workload.state).carried(feeds, outputs)}
+        return outputs
 
     def _check_example(self, example: Example, actual: Outputs, outcome: Outcome) -> Outcome:
         """Judge one example's outputs by the metric, and then each by its tolerance."""

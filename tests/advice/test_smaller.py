@@ -97,6 +97,24 @@ def test_a_sensitive_layer_stays_in_floats():
     assert bits_of(advice.best) == [8, 8, 32, 8]
 
 
+def test_rounding_errors_that_add_up_in_the_state_count():
+    model = parse("""g (float[1, 64] x, float[1, 64] state) => (float[1, 64] y, float[1, 64] stateN) {
+        turned = MatMul(state, w) stateN = Add(turned, x) y = Neg(stateN)}""")
+    random = np.random.default_rng(0)
+    model = with_weights(model, w=np.linalg.qr(random.normal(size=(64, 64)))[0])
+    pieces = [{"x": x} for x in np.float32(random.normal(size=(40, 1, 64)))]
+    advice = advise(model, allow=BOTH, inputs=pieces)
+    assert bits_of(advice.best) == [8] and row(advice, "int4")["status"] == "rejected"
+
+
+def test_a_weight_that_holds_inf_is_not_said_to_be_quantised():
+    def masked(weights):
+        weights["w2"][0, 0] = -np.inf
+
+    advice = advise(branches(spoil=masked), allow=("int8",))
+    assert bits_of(advice.best) == [8, 8, 32, 8] and "Store 3 weight tensors" in advice.summary
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("allow", "wide"), [(("int4",), 32), pytest.param(BOTH, 8, marks=pytest.mark.directml)])
 def test_the_users_metric_decides_which_layers_take_four_bits(allow, wide):

@@ -5,6 +5,7 @@ from functools import partial
 
 from oxinb.advice.move import INT4, INT8, Move, Role, State
 from oxinb.advice.precision.halving import convert_by_bisection, halves
+from oxinb.graph import walk
 from oxinb.graph.graph import ModelGraph
 from oxinb.model.model import graph_of
 from oxinb.rewrites.opsets.inlining import as_inlined
@@ -35,13 +36,16 @@ def _shrink(bits: int, state: State) -> float:
 
 def _packing(graph: ModelGraph, names: list[str], bits: int, others: Mapping[str, int]) -> Change:
     """Pack the weights `names` in so many `bits`, and the `others` in the bits given for each."""
-    weights, widths = packable(graph), {**others, **dict.fromkeys(names, bits)}
+    weights, proto = packable(graph), with_packed(graph, {**others, **dict.fromkeys(names, bits)})
+    unpacked = walk.defined_anywhere(proto.graph)
+    if not (names := [name for name in names if name not in unpacked]):
+        raise CannotFix("Weights that hold NaN or Inf cannot be quantised.")
     before = sum(weights[name].size(others.get(name)) for name in names)
     sizes = f"{size(before)} to {size(sum(weights[name].size(bits) for name in names))}"
     text = f"Store {count(len(names), 'weight tensor')} in {bits} bits, which takes them from {sizes}."
     if wide := [name for name in weights if name not in names]:
         text += f" {quoted(wide, most=3)} {'keep' if wide[1:] else 'keeps'} more bits, so that the outputs stay right."
-    return Change(text, with_packed(graph, widths))
+    return Change(text, proto)
 
 
 def _quantise_all(bits: int, state: State) -> Change:
