@@ -1,7 +1,7 @@
 """Builds a pipeline's workloads and engines: those of each stage, and those of the whole."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError
 from oxinb.execution.prompts import encoder_mask, later_only_inputs, placeholder_feeds
+from oxinb.execution.steps import reference_steps
 from oxinb.execution.workload import Workload, is_same
 from oxinb.graph.staged import FIRST, LATER, Part, StagedGraph
 from oxinb.model.inputs.given import Feeds, Given, Own, each_source
@@ -27,6 +28,7 @@ from oxinb.runtime.failures import RuntimeFailure
 from oxinb.runtime.host import local_host
 from oxinb.runtime.providers import CPU, DEFAULT, Provider, ProviderLike, StageProviders, labelled, stage_providers
 from oxinb.runtime.session import WorkerSession, carrier_of
+from oxinb.runtime.staged_session import open_session
 from oxinb.wording import quoted
 
 
@@ -68,6 +70,28 @@ def workloads_of(
         given, shapes = [{name: fed.feeds[name] for name in whole.inputs} for fed in plan.sets], None
     else:
         plan = Workload.planned(whole, steps, carry)
+    sets = _through_stages(pipeline, given, shapes, seed, trials)
+    if not plan.sets:
+        others = (_whole_inputs(pipeline, done).spilled() for done in sets[1:])
+        plan = plan.with_sets([_whole_inputs(pipeline, sets[0]), *others], steps)
+    if later := _later_feeds(whole, plan):
+        sets[1 : 1 + len(later)] = _through_stages(pipeline, later, None, seed, 1)
+    stages = {part.name: _stage_workload(part, [done.fed[part.name] for done in sets], plan) for part in whole.parts}
+    return Workloads(sized_whole(pipeline, stages), plan, stages)
+
+
+def _later_feeds(whole: StagedGraph, plan: Workload) -> list[Spilled]:
+    """Return a stream's feeds in each step after the first. What a stage gets there depends on the others' state."""
+    later: list[Spilled] = []
+    if plan.steps > 1 and not (plan.state.tokens or whole.cache):
+        with suppress(OxinbError), open_session(Engine.cpu(local_host()), whole) as session:
+            later += (Spilled.of(step.feeds) for step in reference_steps(whole, session, plan) if step.number)
+    return later
+
+
+def _through_stages(pipeline: Pipeline, given: Given, shapes: Shapes | None, seed: int, trials: int) -> list[_Progress]:
+    """Take each set of inputs through the stages on the CPU, and make up what a stage lacks."""
+    whole = pipeline._joined
     sizes, taken = by_stage(whole, shapes, dimensions=True), {name for p in whole.parts for name in p.inputs.values()}
     sources = (by_stage(whole, source) for source in each_source(whole, given))
     sets = [_Progress({stage: Spilled(values) for stage, values in source.items()}, {}, {}) for source in sources]
@@ -97,11 +121,7 @@ def workloads_of(
         except OxinbError as error:
             kind = RuntimeFailure if isinstance(error, RuntimeFailure) else OxinbError
             raise kind(f"Stage '{part.name}': {error}") from error
-    if not plan.sets:
-        others = (_whole_inputs(pipeline, done).spilled() for done in sets[1:])
-        plan = plan.with_sets([_whole_inputs(pipeline, sets[0]), *others], steps)
-    stages = {part.name: _stage_workload(part, [done.fed[part.name] for done in sets], plan) for part in whole.parts}
-    return Workloads(sized_whole(pipeline, stages), plan, stages)
+    return sets
 
 
 def _with_start_tokens(part: Part, own: Own) -> Own:

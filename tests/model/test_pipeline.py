@@ -155,3 +155,19 @@ def test_a_stream_takes_a_step_for_each_piece_even_where_pieces_repeat():
     workloads = workloads_of(stream, [{"sound": np.full((1, 4), n, np.float32)} for n in pieces], None)
     assert workloads.whole.steps == workloads.stages["back"].steps == len(pieces)
     assert [fed.feeds["x"][0, 0] for fed in workloads.stages["back"].sets] == pieces
+
+
+def test_a_stage_of_a_stream_is_fed_what_the_state_of_an_earlier_one_makes():
+    stream = Pipeline({"front": accumulator("state", "stateN"), "back": stage("y", "Neg", "z", "float[1, 4]")})
+    pieces = [0.1, 0.2, 0.3, -1, 0.5]
+    workloads = workloads_of(stream, [{"x": np.full((1, 4), n, np.float32)} for n in pieces], None)
+    assert np.allclose([fed.feeds["y"][0, 0] for fed in workloads.stages["back"].sets], np.tanh(np.cumsum(pieces)))
+
+
+@pytest.mark.slow
+@pytest.mark.directml
+def test_state_goes_from_a_later_stage_on_directml_back_to_an_earlier_one():
+    front = parse("g (float[1, 4] x, float[1, 4] memory) => (float[1, 4] total) { total = Add(x, memory) }")
+    back = parse("g (float[1, 4] total) => (float[1, 4] y, float[1, 4] kept) { y = Neg(total) kept = Abs(total) }")
+    with oxinb.Session(Pipeline({"front": front, "back": back}), "directml", carry={"memory": "kept"}) as session:
+        assert [session.run({"x": np.ones((1, 4), np.float32)})["y"][0, 0] for _ in range(3)] == [-1, -2, -3]

@@ -129,7 +129,7 @@ class Live:
     def step(self, feeds: dict[str, Any], _changed: set[str], kept: set[str]) -> dict[str, Any]:
         """DirectML leaves the outputs that are `kept` in its memory, and takes them from there."""
         if not (kept and self.is_on_directml) or self.needs_ort_values:
-            self.feed({name: each.numpy() if isinstance(each, ort.OrtValue) else each for name, each in feeds.items()})
+            self.feed(feeds)
             return self.outputs(self.call())
         return self._run_bound(feeds, kept)
 
