@@ -198,3 +198,13 @@ def test_nodes_that_only_link_others_are_wired_past():
 def test_a_random_model_is_not_a_fault():
     model = parse("g (float[64] x) => (float[64] y) { a = Relu(x)  r = RandomNormalLike(a)  y = Add(a, r) }")
     assert oxinb.isolate(model).fault is None
+
+
+@pytest.mark.slow
+@pytest.mark.directml
+def test_a_cut_that_makes_an_empty_tensor_an_output_is_not_the_same_fault():
+    model = parse("""g (float[2, N] x) => (float[2, 1] y) <int64[1] zero = {0}, int64[1] one = {1}> {
+        a = Abs(x) none = Slice(a, zero, zero, one) b = Concat <axis = 1> (a, none)
+        c = ReduceLogSumExp <axes = [1]> (b) y = Neg(c) }""")
+    found = oxinb.isolate(model, inputs=np.full((2, 4), 100, np.float32))
+    assert list(found.table["op"]) == ["ReduceLogSumExp"]

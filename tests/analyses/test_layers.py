@@ -125,3 +125,12 @@ def test_the_first_bad_node_is_where_the_error_leaps_and_not_where_it_creeps_pas
     faulty = oxinb.layer_errors(model("[product] y = MatMul(v12, b)"), tolerance=1e-4)
     assert healthy.first_bad == healthy.table["name"][healthy.table["passed"].eq(False)].iloc[0]
     assert (faulty.first_bad, faulty.at_fault) == ("product", "directml") and healthy.first_bad in faulty.summary
+
+
+@pytest.mark.slow
+@pytest.mark.directml
+def test_an_inf_that_both_sides_share_does_not_hide_that_the_outputs_differ():
+    model = parse("""g (float[2, 4] x) => (float[2, 1] y) <float hundred = {100}> {
+        a = Log(x) b = Exp(a) c = Add(b, hundred) y = ReduceLogSumExp <axes = [1]> (c) }""")
+    layers = oxinb.layer_errors(model, inputs=np.float32([[0, 1, 2, 3]] * 2))
+    assert layers.at_fault == "directml" and "The model's outputs differ" in layers.summary

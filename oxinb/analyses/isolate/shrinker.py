@@ -8,6 +8,7 @@ from oxinb.analyses.isolate.bypass import bypassed
 from oxinb.analyses.isolate.faults import Examiner, Fault, FedModel, Symptom
 from oxinb.analyses.isolate.parts import Parts
 from oxinb.analyses.isolate.search import shrink
+from oxinb.execution.exposing.tracks import empty_outputs
 
 _TRIES = 3  # for a fault that does not show every time
 _USUAL_TRIALS = 12
@@ -90,6 +91,8 @@ class Shrinker:
         self._report(f"Trying {len(fed.graph.main_nodes):,} of the nodes", trials / (trials + _USUAL_TRIALS))
         for _ in range(self._tries):
             fault = self._examiner.examine(fed, values=values)
+            if fault and empty_outputs(fault.expected) and not empty_outputs(self._fault.expected):
+                return None  # the cut has made an empty tensor an output, which is a fault of its own
             if fault and fault.signature == self._fault.signature:
                 # What the CPU could run before and cannot now was broken here.
                 broken = self._cpu_runs and not values and self._examiner.on_cpu(fed) is None

@@ -51,8 +51,9 @@ def headline(layers: "LayerErrors") -> str:
     table = layers.table
     bad, tested = first_bad(table), table[table["error"].notna()]
     if len(bad):
-        first = _first_bad(rows_of(TensorRow, bad)[0], layers._reference, layers._node_at_fault)
-        if layers._node_at_fault not in (None, layers.at_fault):
+        first = _first_bad(row := rows_of(TensorRow, bad)[0], layers._reference, layers._node_at_fault)
+        is_shared = row.turns_non_finite and math.isfinite(row.error)  # so it is not what the providers differ on
+        if layers.at_fault != layers._node_at_fault and (layers._node_at_fault or is_shared):
             whole = layers.outputs["opinion"][layers.outputs["at_fault"] == layers.at_fault].iloc[0]
             first = f"The model's outputs differ. {whole} Running it node by node brings out another fault. {first}"
         return f"{first} {layers._opinion}".strip()
