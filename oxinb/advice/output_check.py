@@ -151,7 +151,10 @@ class OutputCheck:
     def _restore_reduced(self, expected: Outputs, actual: Outputs) -> tuple[Outputs, Outputs]:
         """Give each reduced output the form of the original's. For top-1, that is a row of scores for each choice."""
         for name, reduction in self.candidate._reduced.items():
-            pair = [expected[name], reduction.restored(expected[name], actual[name])]
+            whole, is_by_tolerance = expected[name], not self.metric or name in self.metric.exempt
+            if isinstance(reduction, Classes) and self.candidate._is_quantised and is_by_tolerance:
+                whole = reduction.without_offset(whole)  # float16's error grows with it, but that of weights does not
+            pair = [whole, reduction.restored(whole, actual[name])]
             if self._uses("top1") and isinstance(reduction, Classes) and pair[0].shape == pair[1].shape:
                 pair = list(map(reduction.rows, pair))
             expected, actual = expected | {name: pair[0]}, actual | {name: pair[1]}

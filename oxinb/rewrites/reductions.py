@@ -63,6 +63,11 @@ class Classes:
         """Reshape the scores to a row for each decision, and a column for each class."""
         return np.moveaxis(scores, self.axis, -1).reshape(-1, scores.shape[self.axis])
 
+    def without_offset(self, scores: Array) -> Array:
+        """Subtract what all classes of a decision share. It does not change the best one, but widens a tolerance."""
+        shared = np.clip(0, scores.min(self.axis, keepdims=True), scores.max(self.axis, keepdims=True))
+        return np.asarray(scores - np.nan_to_num(shared, posinf=0, neginf=0), scores.dtype)
+
     def restored(self, original: Array, reduced: Array) -> Array:
         """Swap the scores of the chosen class and the best one."""
         if reduced.shape != self.dims(original.shape) or ((reduced < 0) | (reduced >= original.shape[self.axis])).any():
@@ -87,9 +92,9 @@ class Picture:
         return f"uint8, with {self.low:g} as 0 and {self.high:g} as {_WHITE}"
 
     def add(self, patch: Patch, value: str, element: int) -> int:
-        if element == TensorProto.DOUBLE:  # for which few versions of Clip have a kernel
-            value, element = patch.add("Cast", value, to_=TensorProto.FLOAT), TensorProto.FLOAT
-        dtype, scale = numpy_type(element), _WHITE / (self.high - self.low)
+        if element != TensorProto.FLOAT:  # few versions of Clip take doubles, and the scale may overflow float16
+            value = patch.add("Cast", value, to_=TensorProto.FLOAT)
+        dtype, scale = numpy_type(TensorProto.FLOAT), _WHITE / (self.high - self.low)
         scaled = patch.add("Mul", value, patch.constant(scale, dtype))
         scaled = patch.add("Add", scaled, patch.constant(0.5 - self.low * scale, dtype))  # since Cast rounds down
         if patch.site.graph.opset < _FIRST_OPSET_WITH_CLIP_INPUTS:

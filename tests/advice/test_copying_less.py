@@ -38,7 +38,11 @@ def advised(model, outputs, **more):
 
 @pytest.mark.parametrize(
     ("ending", "axis"),
-    [("y = Identity(large)", 1), ("t = Transpose<perm=[0,2,3,1]>(large) y = Sigmoid(t)", 3)],
+    [
+        ("y = Identity(large)", 1),
+        ("t = Transpose<perm=[0,2,3,1]>(large) y = Sigmoid(t)", 3),
+        ("gate = Softmax<axis=3>(large) y = Mul(gate, large)", 1),
+    ],
 )
 def test_classes_are_taken_along_the_axis_that_the_graph_shows(ending, axis):
     advice, whole, small = advised(segmenter(ending), {"y": "classes"})
@@ -59,6 +63,12 @@ def test_a_picture_is_scaled_from_its_range_rounded_and_clipped(ending, wish, lo
     _, whole, small = advised(painter(ending), {"y": wish})
     assert small["y"].dtype == np.uint8
     assert np.abs(small["y"] - np.clip((whole["y"] - low) / (high - low) * 255, 0, 255)).max() < 0.501
+
+
+def test_a_float16_picture_may_have_a_range_whose_scale_is_beyond_float16():
+    model, x = parse("g (float16[1,5] x) => (y) {y = Abs(x)}"), {"x": np.float16([[0, 4e-4, 8e-4, 2e-3, 1]])}
+    best = advise_allowed(model, outputs={"y": "picture:0,0.002"}, inputs=x, seconds=0).best
+    assert outputs_of(best, x)["y"].tolist() == [[0, 51, 102, 255, 255]]
 
 
 def test_other_outputs_are_kept_or_dropped_and_still_read_the_whole_value():

@@ -148,13 +148,14 @@ def test_what_the_search_finds_passes_on_longer_inputs_too():
 
 
 @pytest.mark.parametrize(("beside", "bits"), [(0, 4), (20, 8)])
-def test_a_reduced_output_must_keep_its_classes(beside, bits):
+@pytest.mark.parametrize("offset", [0, -1000])
+def test_a_reduced_output_must_keep_its_classes(beside, bits, offset):
     """A large weight beside the best class's rounds that to 0 in 4 bits, and leaves the scores similar."""
     weights = np.zeros((32, 64))
     weights[0] = [1, 0.5, *np.linspace(-2, 0, 62)]
     weights[1, 0] = beside
-    model = with_weights(parse("g (float[1, 32] x) => (float[1, 64] y) {y = MatMul(x, w)}"), w=weights)
-    x = np.float32(np.eye(32)[:1])
+    model = parse("g (float[1, 32] x) => (float[1, 64] y) {p = MatMul(x, w) y = Add(p, offset)}")
+    model, x = with_weights(model, w=weights, offset=offset), np.float32(np.eye(32)[:1])
     assert bits_of(advise(model, allow=BOTH, inputs={"x": x}, outputs={"y": "classes"}).best) == [bits]
 
 

@@ -155,6 +155,11 @@ class TestOnDirectml:
         assert (layers.first_bad, layers.at_fault) == ("choose", "directml")
 
     @pytest.mark.slow
+    def test_each_provider_that_fails_in_a_step_is_named(self):
+        run = oxinb.compare(GQA, ["cpu", "directml", oxinb.Provider("directml", label="again")], seconds=0)
+        assert run.summary.count("from step 1") == 2 and "'again' disagrees" in run.summary
+
+    @pytest.mark.slow
     def test_no_node_is_blamed_for_running_beside_an_empty_tensor(self):
         text = """g (float[2, N] x) => (float[2, N] y{}) <int64[1] zero = {{0}}, int64[1] one = {{1}}> {{
             a = Tanh(x) none = Slice(a, zero, zero, one) b = Concat <axis = 1> (a, none) y = Neg(b) }}"""

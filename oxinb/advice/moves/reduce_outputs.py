@@ -132,10 +132,12 @@ def _channel_axis(graph: ModelGraph, name: str, rank: int) -> tuple[int | None, 
         if node.op_type == "Transpose":
             order = list(site.get("perm", range(rank)[::-1]))
             axes = [axes[order.index(at)] for at in range(rank)]
-        alike = (
+        alike = [
             source for at, source in enumerate(node.input) if site.rank(at) == rank and source not in graph.constants
-        )
-        name = next(alike, "")
+        ]
+        if node.op_type == "Mul":  # a Softmax that weighs other values is a gate, and may run along any axis
+            alike.sort(key=lambda source: _last_operator(graph, source) in _SOFTMAXES)
+        name = next(iter(alike), "")
     return None, None
 
 

@@ -98,10 +98,13 @@ def agreement(run: "Comparison") -> str:
     return f"They agree over {steps} too: the largest error is {max(each.error for each in tested):.2g}."
 
 
-def failure(run: "Comparison") -> str:
-    """Describe the first step that fails. Empty if none does."""
-    if not (row := first_bad(run)):
-        return ""
+def failures(run: "Comparison") -> list[str]:
+    """Describe the first step that fails on each provider, the earliest first."""
+    bad = sorted((row for row in run._steps if row.passed is False), key=lambda row: row.step)
+    return [_failure(run, rows[0]) for rows in grouped(bad, lambda row: row.provider).values()]
+
+
+def _failure(run: "Comparison", row: StepRow) -> str:
     cache = f", with {count(row.cache, 'position')} in its cache" if row.cache else ""
     if not row.output:
         return f"{as_subject(row.provider)} fails at step {row.step}{cache}. {row.finding}"

@@ -56,7 +56,8 @@ class Verdict:
 def verdict_on(run: "Comparison") -> Verdict:
     """A disagreement outranks a gap in the testing, and the outputs agree only where there is neither."""
     rows = tested(run)
-    wrong = [run._known_wrong, _disagreement(run, [row for row in rows if not row.passed]), step_findings.failure(run)]
+    wrong = [run._known_wrong, _disagreement(run, [row for row in rows if not row.passed])]
+    wrong += step_findings.failures(run)
     found = [*_with_stages(run, list(filter(None, wrong))), *_gaps(run)]
     if rows and not found:
         return Verdict((Finding(Kind.AGREEMENT, f"{_agreement(run, rows)} {step_findings.agreement(run)}".strip()),))
