@@ -21,7 +21,7 @@ from oxinb.advice.noise_inputs import with_noise_as_inputs
 from oxinb.advice.report import advice_from
 from oxinb.advice.result import Advice
 from oxinb.advice.search import Search
-from oxinb.advice.stages import advise_stages, for_generating
+from oxinb.advice.stages import advise_stages, for_generating, rounding_to_withdraw
 from oxinb.advice.step_timing import has_steps
 from oxinb.advice.texts import Texts
 from oxinb.analyses.profile.result import largest_part
@@ -124,15 +124,15 @@ def advise(
         providers, judge = stage_providers(model.stages, provider), Judge.of(whole, tolerance, chosen_metric)
         if max_length and providers[decoder := model._joined.parts[-1].name]._kind == CPU:
             raise OxinbError(f"max_length is for a decoder on DirectML, but '{decoder}' is asked for on the CPU.")
-        with Memo.for_new_call() as memo:
-            request = _Request(
-                memo, allow - {SPLIT}, dynamic_dims, seconds, Goal(goal), max_length=max_length, is_stage=True
-            )
-            texts = _generation_check(graph_of(whole), workloads.whole, max_length)
-            advice = advise_stages(
-                model, workloads, providers, judge, seconds, time_budget, texts, partial(_advise, request)
-            )
-            return replace(advice, _dropped=dropped)
+        texts, withdrawn = _generation_check(graph_of(whole), workloads.whole, max_length), frozenset[str]()
+        while True:
+            with Memo.for_new_call() as memo:
+                request = _Request(memo, allow - {SPLIT}, dynamic_dims, seconds, Goal(goal), max_length=max_length)
+                advise_one = partial(_advise, replace(request, is_stage=True, withdrawn=withdrawn))
+                advice = advise_stages(model, workloads, providers, judge, seconds, time_budget, texts, advise_one)
+            if not (rounding := rounding_to_withdraw(advice)):
+                return replace(advice, _dropped=dropped)
+            withdrawn |= {rounding}
     kept_outputs = _checked_names(
         "outputs", graph_of(whole).outputs if outputs is None else outputs, graph_of(whole).outputs
     )
@@ -197,6 +197,7 @@ class _Request:
     reductions: tuple[tuple[str, str], ...] = ()
     max_length: int | None = None
     is_stage: bool = False  # a stage must stay one file, in the runtime of the other stages
+    withdrawn: frozenset[str] = frozenset()  # permissions with which the stages go wrong together
 
 
 def _advise(
@@ -264,12 +265,12 @@ def _advise(
         evaluator, search = resumed
         evaluator.attach(experiment, budget)
         try:
-            search.run(request.allow, budget)
+            search.run(request.allow - request.withdrawn, budget)
             limit = _bottleneck(evaluator, search, budget)
         finally:
             evaluator.runs.close()
     request.memo.keep(key, evaluator, search)
-    return advice_from(evaluator, search, model.name, request.noise, limit)
+    return advice_from(evaluator, search, model.name, request.noise, limit, request.withdrawn)
 
 
 def _bottleneck(evaluator: Evaluator, search: Search, budget: Budget) -> str:

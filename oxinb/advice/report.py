@@ -31,8 +31,13 @@ from oxinb.wording import listing, quoted
 _UNVERIFIED = "It passed a quick check, but the search ended before the full one."
 
 
-def advice_from(evaluator: Evaluator, search: Search, name: str, noise: str, limit: str) -> Advice:
-    """Build the result. `noise` says how noise was made an input, and `limit` where a call's time goes."""
+def advice_from(
+    evaluator: Evaluator, search: Search, name: str, noise: str, limit: str, withdrawn: frozenset[str]
+) -> Advice:
+    """Build the result. `noise` says how noise was made an input, and `limit` where a call's time goes.
+
+    With the permissions that are `withdrawn`, the stages of a pipeline go wrong together.
+    """
     original, best, trials = evaluator.original, search.best or search.start, _labelled(evaluator.trials)
     (engine,), verifier = evaluator.runs.experiment.engines, evaluator.verifier
     reference, metric = verifier.reference, verifier.judge.metric
@@ -41,11 +46,15 @@ def advice_from(evaluator: Evaluator, search: Search, name: str, noise: str, lim
         _with_step_times(_row(label, trial, trial is best, search.allow, baseline), trial, verifier.workload)
         for label, trial in trials.items()
     ]
+    for at, trial in enumerate(trials.values()):
+        if coarse := [PERMISSION_WORDS[each] for each in sorted(trial.permissions & withdrawn) if not trial.objection]:
+            why = f"With {listing(coarse)}, the stages give wrong outputs together."
+            rows[at] = replace(rows[at], status=Status.REJECTED, why=why)
     length, texts = best.candidate.provider.max_length, evaluator.runs.texts
     count_type = int if all(trial.placement for trial in trials.values()) else float
     count_types = dict.fromkeys(("cpu_nodes", "fallbacks", "warnings"), count_type)
     other_runtimes = _other_runtimes(trials.values())
-    table_only = {SPLIT, OUTPUTS} - search.allow  # so that `candidates` are single models, with the outputs asked for
+    table_only = {SPLIT, OUTPUTS, *withdrawn} - search.allow  # `candidates` are single models, as asked for
     rewritten = plain_form_note(reference.graph)
     cpu = "the CPU, which runs a rewritten copy" if rewritten else "the CPU"
     hint = "" if any(other.runtime == WINDOWSML for other in other_runtimes) else runtimes.hint(original.placement)

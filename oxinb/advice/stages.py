@@ -9,10 +9,12 @@ from oxinb.activity import Report, progress, silent
 from oxinb.advice.budget import Budget
 from oxinb.advice.candidate import Candidate
 from oxinb.advice.generator_folder import GeneratorPipeline
+from oxinb.advice.move import FLOAT16, INT4, INT8
 from oxinb.advice.moves.outputs import keep_only
 from oxinb.advice.result import Advice
 from oxinb.advice.texts import Texts
 from oxinb.analyses.compare.compare import compare_in
+from oxinb.analyses.compare.result import Comparison
 from oxinb.errors import OxinbError
 from oxinb.execution.experiment import Experiment
 from oxinb.execution.judging.judge import Judge
@@ -24,7 +26,7 @@ from oxinb.model.inputs.state import State
 from oxinb.model.model import Model
 from oxinb.model.pipeline import Pipeline
 from oxinb.placement.stages import joined_placement
-from oxinb.runtime.providers import CPU, Provider
+from oxinb.runtime.providers import CPU, Provider, ProviderLike, StageProviders
 from oxinb.wording import quoted
 
 
@@ -87,15 +89,19 @@ def advise_stages(
         is_quantised = any(candidate._is_quantised for candidate in bests.values())
         if is_quantised and not judge.metric and judge.tolerance is None:
             judge = replace(judge, metric=similarity_metric(best._joined))
-        engines = staged_engines(pipeline, [CPU, best.provider])
-        engines = [
-            engine.with_options(label=label) for engine, label in zip(engines, ("original on cpu", "best"), strict=True)
-        ]
-        sized = {"best": sized_whole(best, workloads.stages)}
-        whole = None
+        sized, whole = sized_whole(best, workloads.stages), None
+
+        def compared(label: str, provider: ProviderLike | StageProviders) -> Comparison:
+            on_cpu, other = staged_engines(pipeline, [CPU, provider])
+            engines = [on_cpu.with_options(label="original on cpu"), other.with_options(label=label)]
+            with Experiment(workloads.model, workloads.whole, engines, True, report, {label: sized}) as experiment:
+                return replace(compare_in(experiment, judge, seconds), placement=None)
+
         try:
-            with Experiment(workloads.model, workloads.whole, engines, True, report, sized) as experiment:
-                whole = replace(compare_in(experiment, judge, seconds), placement=None)
+            whole = compared("best", best.provider)
+            if whole.passed is None and any(candidate._is_rounded for candidate in bests.values()):
+                # Without DirectML there is no verdict, but the CPU still shows whether the stages' errors add up.
+                whole = on_cpu if (on_cpu := compared("best on cpu", CPU)).passed is False else whole
         except KeyboardInterrupt:
             budget.interrupted = True
     before, after = (
@@ -118,3 +124,11 @@ def advise_stages(
         _candidates={},
         _pipeline=pipeline if whole and whole.passed is False else best,
     )
+
+
+def rounding_to_withdraw(advice: Advice) -> str:
+    """Name the coarsest rounding among the stages' best, if they go wrong together: their errors add up."""
+    if not advice.whole or advice.whole.passed is not False:
+        return ""
+    used = {name for stage in advice.stages.values() for name in stage._models[stage._best.candidate]._permissions}
+    return next((name for name in (INT4, INT8, FLOAT16) if name in used), "")

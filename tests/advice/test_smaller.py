@@ -192,6 +192,19 @@ def test_a_pipeline_is_judged_by_its_similarity_as_a_whole():
     assert [bits_of(stage) for stage in advice.best.stages.values()] == [[8] * 4] * 2
 
 
+@pytest.mark.parametrize("passed", [None, pytest.param(True, marks=[pytest.mark.slow, pytest.mark.directml])])
+def test_stages_whose_errors_add_up_to_too_much_take_more_bits(passed):
+    def turn(seed):
+        model = parse("g (float[N, 128] x) => (float[N, 128] y) {y = MatMul(x, w)}")
+        return with_weights(model, w=np.linalg.qr(np.random.default_rng(seed).normal(size=(128, 128)))[0])
+
+    pipeline = oxinb.Pipeline({"a": turn(0), "b": turn(1), "c": turn(2)}, {"b.x": "a.y", "c.x": "b.y"})
+    assert bits_of(advise(turn(0), allow=BOTH, shapes={"N": 8}).best) == [4]
+    advice = advise(pipeline, allow=BOTH, shapes={"N": 8})
+    assert advice.whole.passed is passed and [bits_of(stage) for stage in advice.best.stages.values()] == [[8]] * 3
+    assert row(advice.stages["a"], "int4")["status"] == "rejected" and "permission" not in advice.summary
+
+
 @pytest.mark.slow
 def test_a_quantised_encoder_does_not_cost_the_decoder_its_fixed_cache():
     folder = Path(__file__).parents[1] / "generators" / "t5"
