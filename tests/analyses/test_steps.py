@@ -157,7 +157,7 @@ class TestOnDirectml:
     @pytest.mark.slow
     def test_each_provider_that_fails_in_a_step_is_named(self):
         run = oxinb.compare(GQA, ["cpu", "directml", oxinb.Provider("directml", label="again")], seconds=0)
-        assert run.summary.count("from step 1") == 2 and "'again' disagrees" in run.summary
+        assert all(f"{label} disagrees with cpu from step 1" in run.summary for label in ("directml", "again"))
 
     @pytest.mark.slow
     def test_no_node_is_blamed_for_running_beside_an_empty_tensor(self):

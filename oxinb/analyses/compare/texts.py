@@ -57,7 +57,7 @@ def findings(texts: Sequence[Text]) -> Iterator[Finding]:
     for tokens in dict.fromkeys(each.tokens for each in texts):
         own, *same = [each for each in texts if each.tokens == tokens]
         writers = listing(as_subject(each.provider) for each in (own, *same)) + (" write" if same else " writes")
-        how = f", and differs from step {steps[own]:,} on, at {MARK}" if own in steps else ""
+        how = f", and {'differ' if same else 'differs'} from step {steps[own]:,} on, at {MARK}" if own in steps else ""
         mark = min(agreed.values(), default=None) if own is reference else agreed.get(own)
         length = f"{'the same ' if same else ''}{count(len(tokens), 'token')}"
         yield Finding(Kind.TEXT, f"{writers} {length}{how}: {_shown(own, mark)}")
