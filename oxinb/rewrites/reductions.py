@@ -13,6 +13,7 @@ from oxinb.graph.values import UNKNOWN, Array, Dimension, numpy_type
 from oxinb.rewrites.patch import Patch
 
 _FIRST_OPSET_WITH_CLIP_INPUTS, _WHITE = 11, 255
+_MASKED = 1000  # a score so far below the best belongs to a class that is ruled out
 
 
 class Reduction(Protocol):
@@ -65,7 +66,8 @@ class Classes:
 
     def without_offset(self, scores: Array) -> Array:
         """Subtract what all classes of a decision share. It does not change the best one, but widens a tolerance."""
-        shared = np.clip(0, scores.min(self.axis, keepdims=True), scores.max(self.axis, keepdims=True))
+        best = scores.max(self.axis, keepdims=True)
+        shared = np.clip(0, np.where(scores > best - _MASKED, scores, best).min(self.axis, keepdims=True), best)
         return np.asarray(scores - np.nan_to_num(shared, posinf=0, neginf=0), scores.dtype)
 
     def restored(self, original: Array, reduced: Array) -> Array:

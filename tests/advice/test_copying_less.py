@@ -41,7 +41,8 @@ def advised(model, outputs, **more):
     [
         ("y = Identity(large)", 1),
         ("t = Transpose<perm=[0,2,3,1]>(large) y = Sigmoid(t)", 3),
-        ("gate = Softmax<axis=3>(large) y = Mul(gate, large)", 1),
+        ("mean = ReduceMean<axes=[1]>(large) gate = Softmax<axis=3>(mean) y = Mul(gate, large)", 1),
+        ("p = Softmax<axis=1>(large) mask = ReduceMean<axes=[1]>(large) y = Mul(mask, p)", 1),
     ],
 )
 def test_classes_are_taken_along_the_axis_that_the_graph_shows(ending, axis):
@@ -162,6 +163,11 @@ def test_a_product_with_the_weights_first_does_not_show_the_axis():
     model = weighted("g (float[4,6] x) => (y) {y = MatMul(w, x)}", w=(5, 4))
     with pytest.raises(oxinb.OxinbError, match="which axis"):
         advise_allowed(model, outputs={"y": "classes"}, seconds=0)
+
+
+def test_a_softmax_that_may_be_a_gate_or_the_scores_does_not_show_the_axis():
+    with pytest.raises(oxinb.OxinbError, match="which axis"):
+        advised(segmenter("gate = Softmax<axis=3>(large) y = Mul(gate, large)"), {"y": "classes"})
 
 
 def test_features_are_not_offered_as_classes():

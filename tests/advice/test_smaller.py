@@ -148,7 +148,7 @@ def test_what_the_search_finds_passes_on_longer_inputs_too():
 
 
 @pytest.mark.parametrize(("beside", "bits"), [(0, 4), (20, 8)])
-@pytest.mark.parametrize("offset", [0, -1000])
+@pytest.mark.parametrize("offset", [0, -1000, [*[100] * 63, -np.inf]])
 def test_a_reduced_output_must_keep_its_classes(beside, bits, offset):
     """A large weight beside the best class's rounds that to 0 in 4 bits, and leaves the scores similar."""
     weights = np.zeros((32, 64))

@@ -12,6 +12,7 @@ from oxinb.analyses.compare.pictures import as_picture
 from oxinb.errors import OxinbError
 from oxinb.execution.judging.scores import may_be_scores
 from oxinb.graph.graph import ModelGraph
+from oxinb.graph.site import Site
 from oxinb.graph.values import Array, is_float
 from oxinb.rewrites.opsets.inlining import inlined
 from oxinb.rewrites.reductions import Classes, Picture, Reduction, reduced
@@ -135,10 +136,22 @@ def _channel_axis(graph: ModelGraph, name: str, rank: int) -> tuple[int | None, 
         alike = [
             source for at, source in enumerate(node.input) if site.rank(at) == rank and source not in graph.constants
         ]
-        if node.op_type == "Mul":  # a Softmax that weighs other values is a gate, and may run along any axis
-            alike.sort(key=lambda source: _last_operator(graph, source) in _SOFTMAXES)
-        name = next(iter(alike), "")
+        if node.op_type == "Mul" and any(_last_operator(graph, source) in _SOFTMAXES for source in alike):
+            name = _weighed_factor(graph, site, alike, rank)
+        else:
+            name = next(iter(alike), "")
     return None, None
+
+
+def _weighed_factor(graph: ModelGraph, product: Site, factors: list[str], rank: int) -> str:
+    """Choose the factor that holds the scores, where a Softmax may be those or a gate. Empty if that is ambiguous.
+
+    A factor that is broadcast is a mask or a gate.
+    """
+    ones = {factor: (product.type_of(factor).dims or ()).count(1) for factor in factors}
+    whole = (factor for factor in factors if ones[factor] == min(ones.values()))
+    by_axis = {axis: factor for factor in whole if (axis := _channel_axis(graph, factor, rank)[0]) is not None}
+    return by_axis.popitem()[1] if len(by_axis) == 1 else ""
 
 
 def _may_mix_positions(graph: ModelGraph, product: NodeProto) -> bool:
