@@ -1,6 +1,6 @@
 """Builds a pipeline's workloads and engines: those of each stage, and those of the whole."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -74,9 +74,8 @@ def workloads_of(
     if not plan.sets:
         others = (_whole_inputs(pipeline, done).spilled() for done in sets[1:])
         plan = plan.with_sets([_whole_inputs(pipeline, sets[0]), *others], steps)
-    if later := _later_feeds(whole, plan):
-        sets[1 : 1 + len(later)] = _through_stages(pipeline, later, None, seed, 1)
-    stages = {part.name: _stage_workload(part, [done.fed[part.name] for done in sets], plan) for part in whole.parts}
+    later = _through_stages(pipeline, feeds, None, seed, 1) if (feeds := _later_feeds(whole, plan)) else []
+    stages = {part.name: _stage_workload(part, sets, later, plan) for part in whole.parts}
     return Workloads(sized_whole(pipeline, stages), plan, stages)
 
 
@@ -163,17 +162,29 @@ def sized_whole(pipeline: Pipeline, stages: Mapping[str, Workload]) -> Model:
     return Model(pipeline.name, graph, files=pipeline._whole._files)
 
 
-def _stage_workload(part: Part, sets: list[Inputs], whole: Workload) -> Workload:
-    """Build a stage's workload, with the part of the whole's state that stays inside it."""
+def _stage_workload(part: Part, alone: list[_Progress], later: list[_Progress], whole: Workload) -> Workload:
+    """Build a stage's workload, with the part of the whole's state that stays inside it.
+
+    The whole is judged on each set `alone`, and in the `later` steps. Where those differ for the stage, it gets both.
+    """
     outputs, carry = {name: own for own, name in part.outputs.items()}, whole.state.carry
     own = {own: outputs[carry[name]] for own, name in part.inputs.items() if carry.get(name) in outputs}
+    sets = [done.fed[part.name] for done in alone]
+    displaced = []
+    for number, step in enumerate((done.fed[part.name] for done in later), 1):
+        if number == len(sets):
+            sets.append(step)
+        elif not _are_equal(sets[number].feeds, step.feeds, but=own):
+            displaced.append(sets[number])
+            sets[number] = step
+    sets += displaced
     if not own:  # without state, sets that differ only in what is made up for a later stage are the same to this one
         sets = [sets[0], *(fed for before, fed in pairwise(sets) if not _are_equal(before.feeds, fed.feeds))]
     return replace(whole, sets=sets, state=state_of(part.graph, own), steps=whole.steps if own else 1)
 
 
-def _are_equal(first: Feeds, second: Feeds) -> bool:
-    return first.keys() == second.keys() and all(is_same(value, second[name]) for name, value in first.items())
+def _are_equal(first: Feeds, second: Feeds, but: Collection[str] = ()) -> bool:
+    return first.keys() == second.keys() and all(name in but or is_same(first[name], second[name]) for name in first)
 
 
 def _whole_inputs(pipeline: Pipeline, done: _Progress) -> Inputs:

@@ -23,6 +23,7 @@ from oxinb.runtime.session import Outputs, WorkerSession, carrier_of
 from oxinb.wording import quoted
 
 _STRENGTHS = (0, 1, 1, 1, 1)  # of the jitter, in each of the runs that measure the noise
+_FROM_ENCODER = "encoder.*(hidden|state|mask|out|key|value)"  # what a decoder attends to, which stays for all its steps
 
 
 class Step(NamedTuple):
@@ -82,12 +83,13 @@ def _next_data(workload: Workload, number: int, feeds: Feeds, outputs: Outputs) 
     if (state := workload.state).tokens:
         return (carrier := carrier_of(state)).with_token(feeds, carrier.last_scores(outputs).argmax(-1))
     other, shapes = workload.sets[number % len(workload.sets)].feeds, shapes_of(feeds)
+    has_cache = any(shapes_of(outputs).get(output) != shapes.get(name) for name, output in state.carry.items())
     return {
         n: other[n]
         for n, shape in shapes_of(other).items()
         if (len(shape) < 2 or shape[0] == shapes[n][0] or shape[1:] == shapes[n][1:])
         and n not in state.filled
-        and not says(n, "encoder")
+        and not (has_cache and says(n, _FROM_ENCODER))
     }
 
 

@@ -161,7 +161,17 @@ def test_a_stage_of_a_stream_is_fed_what_the_state_of_an_earlier_one_makes():
     stream = Pipeline({"front": accumulator("state", "stateN"), "back": stage("y", "Neg", "z", "float[1, 4]")})
     pieces = [0.1, 0.2, 0.3, -1, 0.5]
     workloads = workloads_of(stream, [{"x": np.full((1, 4), n, np.float32)} for n in pieces], None)
-    assert np.allclose([fed.feeds["y"][0, 0] for fed in workloads.stages["back"].sets], np.tanh(np.cumsum(pieces)))
+    in_steps_then_alone = np.tanh([*np.cumsum(pieces), *pieces[1:]])
+    assert np.allclose([fed.feeds["y"][0, 0] for fed in workloads.stages["back"].sets], in_steps_then_alone)
+    assert len(workloads.stages["front"].sets) == len(pieces)
+
+
+def test_a_stream_goes_on_to_its_next_piece_although_its_input_is_named_for_an_encoder():
+    front = parse("""g (float[1, 4] encoder_out, float[1, 4] state) => (float[1, 4] y, float[1, 4] stateN) {
+        stateN = Add(encoder_out, state) y = Abs(stateN) }""")
+    stream = Pipeline({"front": front, "back": stage("y", "Neg", "z", "float[1, 4]")})
+    workloads = workloads_of(stream, [{"encoder_out": np.full((1, 4), n, np.float32)} for n in (1, 2, 4, 8)], None)
+    assert [fed.feeds["y"][0, 0] for fed in workloads.stages["back"].sets][:4] == [1, 3, 7, 15]
 
 
 @pytest.mark.slow
