@@ -21,7 +21,7 @@ from oxinb.advice.noise_inputs import with_noise_as_inputs
 from oxinb.advice.report import advice_from
 from oxinb.advice.result import Advice
 from oxinb.advice.search import Search
-from oxinb.advice.stages import advise_stages, for_generating, rounding_to_withdraw
+from oxinb.advice.stages import advise_stages, for_generating, with_enough_bits
 from oxinb.advice.step_timing import has_steps
 from oxinb.advice.texts import Texts
 from oxinb.analyses.profile.result import largest_part
@@ -124,15 +124,17 @@ def advise(
         providers, judge = stage_providers(model.stages, provider), Judge.of(whole, tolerance, chosen_metric)
         if max_length and providers[decoder := model._joined.parts[-1].name]._kind == CPU:
             raise OxinbError(f"max_length is for a decoder on DirectML, but '{decoder}' is asked for on the CPU.")
-        texts, withdrawn = _generation_check(graph_of(whole), workloads.whole, max_length), frozenset[str]()
-        while True:
-            with Memo.for_new_call() as memo:
-                request = _Request(memo, allow - {SPLIT}, dynamic_dims, seconds, Goal(goal), max_length=max_length)
-                advise_one = partial(_advise, replace(request, is_stage=True, withdrawn=withdrawn))
-                advice = advise_stages(model, workloads, providers, judge, seconds, time_budget, texts, advise_one)
-            if not (rounding := rounding_to_withdraw(advice)):
-                return replace(advice, _dropped=dropped)
-            withdrawn |= {rounding}
+        texts = _generation_check(graph_of(whole), workloads.whole, max_length)
+        with Memo.for_new_call() as memo:
+            request = _Request(
+                memo, allow - {SPLIT}, dynamic_dims, seconds, Goal(goal), max_length=max_length, is_stage=True
+            )
+
+            def advise_without(withdrawn: frozenset[str]) -> Advice:
+                advise_one = partial(_advise, replace(request, withdrawn=withdrawn))
+                return advise_stages(model, workloads, providers, judge, seconds, time_budget, texts, advise_one)
+
+            return replace(with_enough_bits(advise_without), _dropped=dropped)
     kept_outputs = _checked_names(
         "outputs", graph_of(whole).outputs if outputs is None else outputs, graph_of(whole).outputs
     )

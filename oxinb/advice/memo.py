@@ -41,8 +41,8 @@ class Memo:
         store = DetachedWeights()
         detached = Model(model.name, store.detach(graph), model._address, model._files)
         key = graph_of(detached).digest, _identity(model)  # the file of weights is named by their hash
-        self._detached[key] = (self._previous and self._previous._detached.get(key)) or (detached, store)
-        return self._detached[key][0]
+        kept = self._previous and self._previous._detached.get(key)
+        return self._detached.setdefault(key, kept or (detached, store))[0]
 
     def store_of(self, model: Model) -> DetachedWeights | None:
         """Find the store that holds a model's detached weights, if any does."""
@@ -51,8 +51,8 @@ class Memo:
         )
 
     def search(self, key: Hashable) -> tuple[Evaluator, Search] | None:
-        """Take over the last call's search for this key, unless the caller has since written into its inputs."""
-        if not (self._previous and (kept := self._previous._searches.pop(key, None))):
+        """Take over this call's or the last one's search for this key, unless its inputs have been written into."""
+        if not (kept := self._searches.pop(key, None) or (self._previous and self._previous._searches.pop(key, None))):
             return None
         evaluator, search, inputs_digest = kept
         return (evaluator, search) if _digest(evaluator.verifier.workload) == inputs_digest else None

@@ -126,9 +126,12 @@ def advise_stages(
     )
 
 
-def rounding_to_withdraw(advice: Advice) -> str:
-    """Name the coarsest rounding among the stages' best, if they go wrong together: their errors add up."""
-    if not advice.whole or advice.whole.passed is not False:
-        return ""
-    used = {name for stage in advice.stages.values() for name in stage._models[stage._best.candidate]._permissions}
-    return next((name for name in (INT4, INT8, FLOAT16) if name in used), "")
+def with_enough_bits(advise_without: Callable[[frozenset[str]], Advice]) -> Advice:
+    """Advise, and withdraw the coarsest rounding for as long as the stages go wrong together: their errors add up."""
+    first = advice = advise_without(withdrawn := frozenset[str]())
+    while advice.whole and advice.whole.passed is False:
+        used = {name for stage in advice.stages.values() for name in stage._models[stage._best.candidate]._permissions}
+        if not (coarsest := [name for name in (INT4, INT8, FLOAT16) if name in used - withdrawn][:1]):
+            return first  # rounding is not the cause
+        advice = advise_without(withdrawn := withdrawn.union(coarsest))
+    return advice
