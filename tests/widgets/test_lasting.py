@@ -38,7 +38,7 @@ def test_the_notebook_has_the_last_result_whatever_became_of_the_page_and_the_ke
     visit.choose("CPU threads", "2")
     visit.do("Run")
     expect_in_the_saved_notebook(visit, "threads=2")
-    output = visit.run(2, "oxinb.compare('sample:cnn', ['cpu'], seconds=1); print('done')")
+    output = visit.run(2, "oxinb.compare('sample:cnn', ['cpu'], seconds=5); print('done')")  # outlasts a slow poll
     expect(output.locator("progress")).to_be_visible()
     expect(output.last).to_have_text("done")
 
