@@ -11,7 +11,7 @@ import numpy as np
 from oxinb.backends.registry import engines_for
 from oxinb.errors import OxinbError
 from oxinb.execution.prompts import encoder_mask, later_only_inputs, placeholder_feeds
-from oxinb.execution.steps import reference_steps
+from oxinb.execution.steps import later_steps
 from oxinb.execution.workload import Workload, is_same
 from oxinb.graph.staged import FIRST, LATER, Part, StagedGraph
 from oxinb.model.inputs.given import Feeds, Given, Own, each_source
@@ -28,7 +28,6 @@ from oxinb.runtime.failures import RuntimeFailure
 from oxinb.runtime.host import local_host
 from oxinb.runtime.providers import CPU, DEFAULT, Provider, ProviderLike, StageProviders, labelled, stage_providers
 from oxinb.runtime.session import WorkerSession, carrier_of
-from oxinb.runtime.staged_session import open_session
 from oxinb.wording import quoted
 
 
@@ -83,8 +82,8 @@ def _later_feeds(whole: StagedGraph, plan: Workload) -> list[Spilled]:
     """Return a stream's feeds in each step after the first. What a stage gets there depends on the others' state."""
     later: list[Spilled] = []
     if plan.steps > 1 and not (plan.state.tokens or whole.cache):
-        with suppress(OxinbError), open_session(Engine.cpu(local_host()), whole) as session:
-            later += (Spilled.of(step.feeds) for step in reference_steps(whole, session, plan) if step.number)
+        with suppress(OxinbError):
+            later += (Spilled.of(step.feeds) for step in later_steps(whole, plan))
     return later
 
 

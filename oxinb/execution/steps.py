@@ -20,6 +20,7 @@ from oxinb.runtime.engine import Engine
 from oxinb.runtime.failures import RuntimeFailure
 from oxinb.runtime.host import local_host
 from oxinb.runtime.session import Outputs, WorkerSession, carrier_of
+from oxinb.runtime.staged_session import open_session
 from oxinb.wording import quoted
 
 _STRENGTHS = (0, 1, 1, 1, 1)  # of the jitter, in each of the runs that measure the noise
@@ -83,7 +84,8 @@ def _next_data(workload: Workload, number: int, feeds: Feeds, outputs: Outputs) 
     if (state := workload.state).tokens:
         return (carrier := carrier_of(state)).with_token(feeds, carrier.last_scores(outputs).argmax(-1))
     other, shapes = workload.sets[number % len(workload.sets)].feeds, shapes_of(feeds)
-    has_cache = any(shapes_of(outputs).get(output) != shapes.get(name) for name, output in state.carry.items())
+    made = shapes_of(outputs)
+    has_cache = any(made.get(output) != shapes.get(name) for name, output in state.carry.items())
     return {
         n: other[n]
         for n, shape in shapes_of(other).items()
@@ -93,23 +95,28 @@ def _next_data(workload: Workload, number: int, feeds: Feeds, outputs: Outputs) 
     }
 
 
+def later_steps(graph: ModelGraph, workload: Workload) -> Iterator[Step]:
+    """Run the workload's steps on the CPU, and yield those after the first."""
+    with open_session(Engine.cpu(local_host()), graph) as session:
+        yield from (step for step in reference_steps(graph, session, workload) if step.number)
+
+
 def with_later_steps(graph: ModelGraph, workload: Workload) -> Workload:
     """Add to the workload a set of inputs for each later step, with the state that the CPU has there."""
     later: list[Inputs] = []
     if workload.steps > 1:
         first = workload.first
         try:
-            with WorkerSession(Engine.cpu(local_host()), graph) as session:
-                for step in (step for step in reference_steps(graph, session, workload) if step.number):
-                    shapes, how = shapes_of(step.feeds), f"as in step {step.number}"
-                    rows = (
-                        row
-                        if step.feeds[row.name] is first.feeds[row.name]
-                        else InputRow(row.name, row.type, str(list(shapes.get(row.name, ()))), row.shape_from, how)
-                        for row in first.rows
-                    )
-                    fed = Inputs(step.feeds, tuple(rows), replace(first.sizes, shapes=shapes), step.number)
-                    later.append(fed.spilled())
+            for step in later_steps(graph, workload):
+                shapes, how = shapes_of(step.feeds), f"as in step {step.number}"
+                rows = (
+                    row
+                    if step.feeds[row.name] is first.feeds[row.name]
+                    else InputRow(row.name, row.type, str(list(shapes.get(row.name, ()))), row.shape_from, how)
+                    for row in first.rows
+                )
+                fed = Inputs(step.feeds, tuple(rows), replace(first.sizes, shapes=shapes), step.number)
+                later.append(fed.spilled())
         except OxinbError:
             if workload.asked:
                 raise

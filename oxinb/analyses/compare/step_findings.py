@@ -80,7 +80,12 @@ def rates(run: "Comparison") -> str:
 
 
 def first_bad(run: "Comparison") -> StepRow | None:
-    return min((row for row in run._steps if row.passed is False), key=lambda row: row.step, default=None)
+    return next(iter(_bad_steps(run)), None)
+
+
+def _bad_steps(run: "Comparison") -> list[StepRow]:
+    """The steps that fail on any provider, the earliest first."""
+    return sorted((row for row in run._steps if row.passed is False), key=lambda row: row.step)
 
 
 def first_other_token(reference: list[StepRow], rows: list[StepRow]) -> tuple[StepRow, StepRow] | None:
@@ -100,8 +105,7 @@ def agreement(run: "Comparison") -> str:
 
 def failures(run: "Comparison") -> list[str]:
     """Describe the first step that fails on each provider, the earliest first."""
-    bad = sorted((row for row in run._steps if row.passed is False), key=lambda row: row.step)
-    return [_failure(run, rows[0]) for rows in grouped(bad, lambda row: row.provider).values()]
+    return [_failure(run, rows[0]) for rows in grouped(_bad_steps(run), lambda row: row.provider).values()]
 
 
 def _failure(run: "Comparison", row: StepRow) -> str:
